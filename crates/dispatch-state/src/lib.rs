@@ -1,0 +1,1 @@
+//! A durable task ledger behind one lock.

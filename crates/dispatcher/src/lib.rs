@@ -1,0 +1,1 @@
+//! The engine that claims, launches and settles tasks.

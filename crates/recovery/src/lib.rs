@@ -1,0 +1,1 @@
+//! The one verdict function, and restart recovery.

@@ -1,0 +1,19 @@
+//! The seams between the ledger and running work.
+//!
+//! A [`Supervisor`] probes and stops runs, which is all that recovery needs. A [`Runtime`] also
+//! launches them and keeps their logs. This crate must never know how any work is really run, and
+//! it never takes the lock.
+//!
+//! ```
+//! use runtime::Command;
+//!
+//! let command = Command::shell("make test").cwd("/srv/project");
+//! assert_eq!(Command::from_payload(&command.to_payload())?, command);
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+mod command;
+mod seams;
+
+pub use command::{Command, OsText};
+pub use seams::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

@@ -1,0 +1,122 @@
+//! The two traits: what recovery needs of running work, and what a dispatcher needs besides.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use dispatch_state::{Environment, Exit, Failure, Json, Run};
+
+/// Looks at runs and ends them. This is all that recovery and the watchdog need.
+///
+/// Neither call waits for the work: each answers at once with what it knows, and may be repeated,
+/// by this process or a later one.
+#[async_trait]
+pub trait Supervisor: Send + Sync {
+    /// What has become of the run. Changes nothing.
+    async fn probe(&self, run: &Run) -> Probe;
+
+    /// Starts to end the run's whole tree, and forbids any later launch of it.
+    async fn stop(&self, run: &Run) -> Stop;
+}
+
+/// Starts runs and keeps their logs.
+#[async_trait]
+pub trait Runtime: Supervisor {
+    /// Starts the run. However often it is called, the work starts at most once, and never after
+    /// [`Supervisor::stop`].
+    ///
+    /// # Errors
+    /// When the run could not be started. The caller ends it with that failure and stops it.
+    async fn launch(&self, launch: Launch) -> Result<(), Failure>;
+
+    /// Returns when a probe or stop of this run may have a new answer, so that nobody polls.
+    /// It must return once the run is no longer alive, may return earlier, and may be dropped.
+    async fn changed(&self, run: &Run);
+
+    /// Says that the ledger has durably recorded the run's death. The log stays.
+    async fn forget(&self, _run: &Run) {}
+
+    /// Up to `limit` bytes of the run's log from `offset`, which is 0 or a [`LogChunk::next`].
+    /// An empty chunk means that there is no more for now.
+    ///
+    /// # Errors
+    /// When the log exists but cannot be read.
+    async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk>;
+}
+
+/// What a [`Supervisor`] sees of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Probe {
+    /// It has certainly never started, and a launch could still start it.
+    NotStarted,
+    /// It is running.
+    Alive {
+        /// Starts at 0, and changes whenever the run makes progress. It is a mark and not a time,
+        /// so no clock but the watchdog's own can make a run look stuck.
+        progress: u64,
+    },
+    /// It has ended, and its whole tree is dead.
+    Exited(Exit),
+    /// It will never report. Parts of it may still run until [`Supervisor::stop`] says otherwise.
+    Gone,
+    /// There is no telling, for this reason. Unreachable is not dead.
+    CannotTell(String),
+}
+
+/// How far a [`Supervisor::stop`] has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// Nothing of the run is left, and nothing can start. Holds its exit, if that was recorded.
+    Dead(Option<Exit>),
+    /// It has been told to end. Ask again.
+    Dying,
+    /// There is no telling, for this reason. Ask again.
+    CannotTell(String),
+}
+
+/// Everything that a [`Runtime`] needs to start a run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The claimed run.
+    pub run: Run,
+    /// The task's payload.
+    pub payload: Json,
+    /// The whole environment of the work.
+    pub environment: Environment,
+    /// The runtime ends the run as timed out after this much time awake.
+    pub timeout: Option<Duration>,
+    /// The run counts as stale after this long without progress, so progress must show sooner.
+    pub stuck_after: Option<Duration>,
+}
+
+impl Launch {
+    /// A launch with an empty environment and no time limits.
+    pub fn new(run: Run, payload: Json) -> Self {
+        Self {
+            run,
+            payload,
+            environment: Environment::default(),
+            timeout: None,
+            stuck_after: None,
+        }
+    }
+}
+
+/// A piece of a run's log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogChunk {
+    /// The bytes, which need not be text. A cut in a capped log is marked among them.
+    pub bytes: Vec<u8>,
+    /// The offset to ask for next.
+    pub next: u64,
+}
+
+impl LogChunk {
+    /// These bytes, followed by whatever is at `next`.
+    pub fn new(bytes: Vec<u8>, next: u64) -> Self {
+        Self { bytes, next }
+    }
+}

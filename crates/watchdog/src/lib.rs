@@ -1,0 +1,1 @@
+//! The periodic scan for stuck work.
