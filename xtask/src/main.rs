@@ -1,2 +1,31 @@
-//! Chores.
-fn main() {}
+//! Chores of the workspace, one module each. Run `cargo xtask --help` for the list.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+mod check_cycles;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// Chores of the Dogwatch workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Check that the crates depend on each other only as their layers allow
+    CheckCycles(check_cycles::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Chore::parse() {
+        Chore::CheckCycles(options) => check_cycles::run(options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
