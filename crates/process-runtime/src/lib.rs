@@ -1,1 +1,37 @@
-//! Runs commands on this machine, each under a keeper process.
+//! Runs commands on this machine, each under a keeper process that outlives its daemon.
+//!
+//! The keeper owns the run's process tree, its capped log and its exit record, and keeps them in
+//! one folder. [`ProcessRuntime`] starts keepers and reads those folders, so a later daemon sees
+//! all that an earlier one saw. This crate must never know of the ledger, of retries or of what
+//! makes a run stale. It needs Linux 5.3 or later.
+//!
+//! ```standalone_crate
+//! use process_runtime::{Keeper, ProcessRuntime};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     // First of all: this same program serves as the keeper.
+//!     process_runtime::keep_if_asked();
+//!
+//!     let home = tempfile::tempdir()?;
+//!     let processes = ProcessRuntime::builder(home.path().join("runs"), Keeper::this_program())
+//!         .stop_grace(std::time::Duration::from_secs(5))
+//!         .build()?;
+//!     # drop(processes);
+//!     Ok(())
+//! }
+//! ```
+
+mod boot;
+mod builder;
+mod folder;
+mod keeper;
+mod launch;
+mod linux;
+mod processes;
+mod stop;
+mod supervise;
+mod survivors;
+
+pub use builder::{Builder, Keeper, SetupError};
+pub use keeper::keep_if_asked;
+pub use processes::ProcessRuntime;

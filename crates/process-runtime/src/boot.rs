@@ -1,0 +1,106 @@
+//! Tells a run that never started from one whose folder a power cut took.
+//!
+//! Run folders are not synced, so after a reboot a missing one proves nothing. Instead one synced
+//! file says which daemon starts have launched anything, and in which boot. That costs a sync for
+//! each daemon start, not for each run.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use dispatch_state::{Run, Timestamp};
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "boot";
+const DRAFT: &str = "boot.new";
+
+#[derive(Debug)]
+pub(crate) struct Boot {
+    id: String,
+    runs: PathBuf,
+    loaded: Timestamp,
+    record: Mutex<Record>,
+    /// Held across the sync, which probes thus never wait for.
+    saving: Mutex<()>,
+}
+
+impl Boot {
+    pub(crate) fn load(runs: &Path, id: String) -> io::Result<Self> {
+        let record = match fs::read(runs.join(FILE)) {
+            // A damaged record could have covered any run.
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .unwrap_or(Record { launched_through: Some(u64::MAX), ..Record::default() }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Record::default(),
+            Err(error) => return Err(error),
+        };
+        let record = if record.boot == id {
+            record
+        } else {
+            Record { boot: id.clone(), earlier_boots_through: record.launched_through, ..record }
+        };
+        Ok(Self {
+            id,
+            runs: runs.to_owned(),
+            loaded: SystemTime::now().into(),
+            record: Mutex::new(record),
+            saving: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether the run could have been launched before this boot. No clock has a say.
+    pub(crate) fn may_predate(&self, run: &Run) -> bool {
+        Some(run.start.get()) <= self.record().earlier_boots_through
+    }
+
+    /// Durably notes that the run may be launched in this boot, unless an earlier boot may have.
+    pub(crate) fn admit(&self, run: &Run) -> io::Result<bool> {
+        let _saving = self.saving.lock().unwrap_or_else(PoisonError::into_inner);
+        let start = run.start.get();
+        let mut record = self.record().clone();
+        if self.may_predate(run) {
+            if run.claimed.wall < self.loaded {
+                return Ok(false);
+            }
+            // A new claim under an old start: the ledger was restored, and counts from there.
+            record.earlier_boots_through = start.checked_sub(1);
+        } else if Some(start) <= record.launched_through {
+            return Ok(true);
+        }
+        record.launched_through = Some(start);
+        self.save(&record)?;
+        *self.record() = record;
+        Ok(true)
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn save(&self, record: &Record) -> io::Result<()> {
+        let mut draft = File::create(self.runs.join(DRAFT))?;
+        draft.write_all(&serde_json::to_vec(record)?)?;
+        draft.sync_all()?;
+        fs::rename(self.runs.join(DRAFT), self.runs.join(FILE))?;
+        File::open(&self.runs)?.sync_all()?;
+        // The runs folder may be new as well. A parent that we may not read is not our making.
+        match self.runs.parent().map(File::open) {
+            Some(Ok(parent)) => parent.sync_all(),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Record {
+    boot: String,
+    /// The latest daemon start with a run launched in any boot.
+    launched_through: Option<u64>,
+    /// The same, for the boots before `boot`.
+    earlier_boots_through: Option<u64>,
+}

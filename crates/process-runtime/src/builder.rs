@@ -1,0 +1,125 @@
+//! Setting up a [`ProcessRuntime`].
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::boot::Boot;
+use crate::{ProcessRuntime, keeper, linux};
+
+const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
+const DEFAULT_MAX_LOG_SIZE: u64 = 64 << 20;
+
+/// The program that is started once for each run, to watch it.
+#[derive(Clone, Debug)]
+pub struct Keeper(Option<PathBuf>);
+
+impl Keeper {
+    /// The running program, whose `main` begins with [`keep_if_asked`](crate::keep_if_asked).
+    /// This goes on working after an upgrade has replaced the program's file.
+    pub fn this_program() -> Self {
+        Self(None)
+    }
+
+    /// The `dogwatch-keeper` program, or any other that calls
+    /// [`keep_if_asked`](crate::keep_if_asked).
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(Some(path.into()))
+    }
+
+    fn program(self) -> Result<PathBuf, SetupError> {
+        match self.0 {
+            Some(path) => path::absolute(&path)
+                .and_then(|program| program.metadata().map(|_| program))
+                .map_err(|source| SetupError::Keeper { path, source }),
+            None if keeper::is_available() => Ok(linux::THIS_PROGRAM.into()),
+            // Each launch would run the embedder's whole `main` again.
+            None => Err(SetupError::NotAKeeper),
+        }
+    }
+}
+
+/// Makes a [`ProcessRuntime`]. See [`ProcessRuntime::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    runs: PathBuf,
+    keeper: Keeper,
+    limits: Limits,
+}
+
+impl Builder {
+    /// How long a stopped run has between TERM and KILL. The default is 10 seconds.
+    pub fn stop_grace(mut self, grace: Duration) -> Self {
+        self.limits.stop_grace = grace;
+        self
+    }
+
+    /// How many bytes of each run's log are kept. The default is 64 MiB.
+    pub fn max_log_size(mut self, bytes: u64) -> Self {
+        self.limits.max_log_size = bytes;
+        self
+    }
+
+    /// Makes the runs folder if it is missing, and the runtime.
+    ///
+    /// # Errors
+    /// When the folder or the keeper cannot be used.
+    pub fn build(self) -> Result<ProcessRuntime, SetupError> {
+        let keeper = self.keeper.program()?;
+        let boot_id = linux::boot_id().map_err(SetupError::BootId)?;
+        let open = || {
+            let runs = path::absolute(&self.runs)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&runs)?;
+            let boot = Boot::load(&runs, boot_id)?;
+            Ok(ProcessRuntime::new(runs, keeper, boot, self.limits))
+        };
+        open().map_err(|source| SetupError::Folder { path: self.runs, source })
+    }
+
+    pub(crate) fn new(runs: PathBuf, keeper: Keeper) -> Self {
+        let limits = Limits { stop_grace: DEFAULT_STOP_GRACE, max_log_size: DEFAULT_MAX_LOG_SIZE };
+        Self { runs, keeper, limits }
+    }
+}
+
+/// Why a [`ProcessRuntime`] could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// The runs folder cannot be made or read.
+    #[error("cannot use `{}` as the runs folder: {source}", path.display())]
+    Folder {
+        /// The folder.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The program given to [`Keeper::at`] cannot be found.
+    #[error("cannot use `{}` as the keeper: {source}", path.display())]
+    Keeper {
+        /// The program.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// [`Keeper::this_program`] was used in a program that cannot serve as one.
+    #[error(
+        "this program cannot be a keeper; call `process_runtime::keep_if_asked()` first in `main`"
+    )]
+    NotAKeeper,
+    /// There is no telling one boot of this machine from another.
+    #[error("cannot read this machine's boot id: {0}; is /proc mounted?")]
+    BootId(#[source] io::Error),
+}
+
+/// The settings that a run takes with it at launch.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub(crate) stop_grace: Duration,
+    pub(crate) max_log_size: u64,
+}

@@ -1,0 +1,170 @@
+//! A run's folder: all that a keeper and its daemons share.
+//!
+//! The name `state` is the marker that starting and stopping race for. A keeper links a file there
+//! that it has already filled and locked, so nobody sees a started run without its proof of life.
+//! A stop creates an empty one. Whoever comes second finds the name taken.
+
+mod bell;
+mod log;
+mod state;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use dispatch_state::Exit;
+use runtime::LogChunk;
+
+pub(crate) use log::LogWriter;
+pub(crate) use state::{ExitRecord, Header, StateFile};
+
+use crate::linux::Handle;
+use crate::supervise::output;
+use bell::Listener;
+
+const STATE: &str = "state";
+const BELL: &str = "bell";
+const OUTPUT: &str = "output";
+
+pub(crate) struct RunFolder(PathBuf);
+
+/// What a run's folder shows.
+pub(crate) enum Sighting {
+    /// Neither a keeper nor a stop has been here.
+    Unmarked,
+    /// A stop came first, or a power cut emptied the state file.
+    WrittenOff,
+    Kept(StateFile),
+    Exited(ExitRecord),
+    /// The keeper has gone without a record.
+    Abandoned(StateFile),
+}
+
+impl RunFolder {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn output(&self) -> PathBuf {
+        self.0.join(OUTPUT)
+    }
+
+    pub(crate) fn blame(&self, error: &io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("run folder `{}`: {error}", self.0.display()))
+    }
+
+    pub(crate) fn is_marked(&self) -> io::Result<bool> {
+        self.0.join(STATE).try_exists()
+    }
+
+    /// Takes the marker for this process as the run's keeper, unless it is taken.
+    pub(crate) fn mark_started(&self, header: &Header) -> io::Result<Option<StateFile>> {
+        self.create()?;
+        let draft = self.0.join(format!("{STATE}.{}", header.lineage.mark()));
+        let marked = StateFile::create(&draft, header).and_then(|state| {
+            let linked = fs::hard_link(&draft, self.0.join(STATE));
+            Ok(unless(io::ErrorKind::AlreadyExists, linked)?.map(|()| state))
+        });
+        let _ = fs::remove_file(draft);
+        marked
+    }
+
+    /// Takes the marker so that no keeper can, unless it is taken.
+    pub(crate) fn mark_written_off(&self) -> io::Result<()> {
+        self.create()?;
+        unless(io::ErrorKind::AlreadyExists, File::create_new(self.0.join(STATE))).map(drop)
+    }
+
+    pub(crate) fn look(&self) -> io::Result<Sighting> {
+        let Some(state) = self.state()? else {
+            return Ok(Sighting::Unmarked);
+        };
+        // The lock first: a keeper writes its record and then lets go, so in the other order a
+        // run that ends between the two reads would look abandoned.
+        if state.is_running()? {
+            return Ok(Sighting::Kept(state));
+        }
+        if state.header()?.is_none() {
+            return Ok(Sighting::WrittenOff);
+        }
+        Ok(state.exit()?.map_or(Sighting::Abandoned(state), Sighting::Exited))
+    }
+
+    /// The whole exit, or `None` if a power cut kept the record but took the output.
+    pub(crate) fn exit(&self, record: ExitRecord) -> io::Result<Option<Exit>> {
+        let output = match record.output_bytes() {
+            None => None,
+            Some(length) => match output::read(&self.output())? {
+                Ok(Some(json)) if json.as_str().len() == length => Some(json),
+                _ => return Ok(None),
+            },
+        };
+        Ok(Some(record.into_exit(output)))
+    }
+
+    /// The keeper, if it is still there, running or finished.
+    pub(crate) fn keeper(&self) -> io::Result<Option<Handle>> {
+        self.state()?.map_or(Ok(None), |state| state.keeper())
+    }
+
+    pub(crate) fn hang_bell(&self) -> io::Result<File> {
+        bell::hang(&self.0.join(BELL))
+    }
+
+    pub(crate) fn remove_bell(&self) -> io::Result<()> {
+        unless(io::ErrorKind::NotFound, fs::remove_file(self.0.join(BELL))).map(drop)
+    }
+
+    /// # Errors
+    /// When the run may yet change, but no bell will tell of it.
+    pub(crate) fn listen(&self) -> io::Result<Listener> {
+        bell::listen(&self.0.join(BELL)).or_else(|error| match self.state()? {
+            Some(state) if !state.is_running()? => Ok(Listener::Rung),
+            _ => Err(error),
+        })
+    }
+
+    pub(crate) fn log_writer(&self, max_size: u64) -> LogWriter<'_> {
+        LogWriter::new(&self.0, max_size)
+    }
+
+    pub(crate) fn read_log(&self, offset: u64, limit: usize) -> io::Result<LogChunk> {
+        // Before the log is read: only then is what it lacks of this length lost, and not just late.
+        let final_length = match self.look()? {
+            Sighting::Exited(record) => record.log_bytes(),
+            _ => 0,
+        };
+        log::read(&self.0, offset, limit, final_length)
+    }
+
+    /// Makes the run's log, output and exit record survive a power cut.
+    pub(crate) fn sync(&self, state: &StateFile) -> io::Result<()> {
+        // A log that cannot be synced must not cost the exit status.
+        let _ = log::sync(&self.0);
+        let _ = output::open(&self.output()).and_then(|file| file.sync_all());
+        state.sync()?;
+        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    fn create(&self) -> io::Result<()> {
+        unless(io::ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(&self.0))
+            .map(drop)
+    }
+
+    fn state(&self) -> io::Result<Option<StateFile>> {
+        unless(io::ErrorKind::NotFound, StateFile::open(&self.0.join(STATE)))
+    }
+}
+
+/// Turns the one error that is an answer into `None`.
+fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == expected => Ok(None),
+        other => other.map(Some),
+    }
+}

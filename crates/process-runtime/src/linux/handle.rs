@@ -1,0 +1,88 @@
+//! Signals that cannot reach a stranger who was given a dead process's pid.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::{Process, Request};
+
+/// Names one process within one boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub(crate) pid: i32,
+    /// Clock ticks from the boot to its start.
+    pub(crate) born: u64,
+}
+
+impl Identity {
+    pub(crate) fn freeze(self) -> io::Result<()> {
+        self.pin()?.map_or(Ok(()), |handle| handle.send(Signal::STOP))
+    }
+
+    pub(crate) fn kill(self) -> io::Result<()> {
+        self.pin()?.map_or(Ok(()), |handle| handle.kill())
+    }
+
+    pub(crate) async fn ended(self) -> io::Result<()> {
+        if let Some(handle) = self.pin()? {
+            let _ready =
+                AsyncFd::with_interest(handle.pidfd, Interest::READABLE)?.readable().await?;
+        }
+        Ok(())
+    }
+
+    /// The handle is opened first and the start time checked after, so both are of one process.
+    fn pin(self) -> io::Result<Option<Handle>> {
+        let handle = Handle::open(self.pid)?;
+        let is_same = Process::read(self.pid)?.is_some_and(|process| process.identity == self);
+        Ok(handle.filter(|_| is_same))
+    }
+}
+
+/// Stays with one process, whatever becomes of its pid.
+pub(crate) struct Handle {
+    pid: i32,
+    pidfd: OwnedFd,
+}
+
+impl Handle {
+    pub(crate) fn open(pid: i32) -> io::Result<Option<Self>> {
+        let Some(visible) = Pid::from_raw(pid.max(0)) else {
+            return Err(io::Error::other("its keeper is in another pid namespace"));
+        };
+        match pidfd_open(visible, PidfdFlags::empty()) {
+            Ok(pidfd) => Ok(Some(Self { pid, pidfd })),
+            // The last two: it is being reaped, or the pid now names a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Asks something of a keeper, and wakes it in case it is frozen.
+    pub(crate) fn ask(&self, request: Request) -> io::Result<()> {
+        self.send(request.signal())?;
+        self.send(Signal::CONT)
+    }
+
+    pub(crate) fn kill(&self) -> io::Result<()> {
+        self.send(Signal::KILL)
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        matches!(Process::read(self.pid), Ok(Some(process)) if process.is_frozen)
+    }
+
+    fn send(&self, signal: Signal) -> io::Result<()> {
+        match pidfd_send_signal(&self.pidfd, signal) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(errno) => {
+                Err(io::Error::other(format!("cannot signal process {}: {errno}", self.pid)))
+            }
+        }
+    }
+}

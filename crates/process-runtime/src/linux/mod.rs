@@ -1,0 +1,57 @@
+//! All that only Linux has, and all of the crate's `unsafe`.
+#![allow(unsafe_code, reason = "process control that no safe wrapper offers")]
+
+mod handle;
+pub(crate) mod locks;
+mod signals;
+mod spawn;
+mod table;
+
+use std::io;
+
+pub(crate) use handle::{Handle, Identity};
+pub(crate) use signals::{Request, Requests, Signals, signal_name};
+pub(crate) use spawn::spawn;
+pub(crate) use table::{
+    Process, grow, has_variable, newest_pid, processes, session_serial, traffic,
+};
+
+/// The running program, even after its file was replaced or removed.
+pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
+
+pub(crate) fn boot_id() -> io::Result<String> {
+    Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+pub(crate) fn random() -> io::Result<u128> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(u128::from_ne_bytes(bytes))
+}
+
+/// Makes this process a keeper: in its own session, holding nothing of its parent's, and the heir
+/// of every orphan below it. To be called before it has opened anything or started a thread.
+pub(crate) fn detach() -> io::Result<Signals> {
+    rustix::process::setsid()?;
+    close_inherited_descriptors()?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    // Not "dogwatch": `pkill dogwatch` is meant for the daemon, and must leave runs going.
+    rustix::thread::set_name(c"run-keeper")?;
+    Signals::take_over()
+}
+
+fn close_inherited_descriptors() -> io::Result<()> {
+    const FIRST: libc::c_int = 3;
+    // SAFETY: nothing in this process owns a descriptor past the standard three yet.
+    if unsafe { libc::syscall(libc::SYS_close_range, FIRST, libc::c_uint::MAX, 0) } == 0 {
+        return Ok(());
+    }
+    // Kernels before 5.9.
+    for descriptor in table::numbered_entries("/proc/self/fd")? {
+        if descriptor >= FIRST {
+            // SAFETY: as above. The listing's own descriptor is closed already, which is harmless.
+            unsafe { libc::close(descriptor) };
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Tells a tree that works in silence from one that only ticks over.
+
+use std::time::Duration;
+
+use super::tree::descendants;
+use crate::linux::{self, Process};
+
+const SAMPLES_A_THRESHOLD: u32 = 4;
+const MIN_SAMPLE_GAP: Duration = Duration::from_millis(100);
+const MAX_SAMPLE_GAP: Duration = Duration::from_secs(10);
+/// For a run without `stuck_after`.
+const DEFAULT_CENSUS_GAP: Duration = Duration::from_secs(600);
+
+/// Milliseconds. Starting `sleep` ten times a second costs 1 to 2% of a core, and the kernel's four
+/// counters can each round by 10 ms.
+const CPU: Meter = Meter::new(40, 40);
+/// Bytes. Each program that starts reads some kilobytes of libraries and locales.
+const READ: Meter = Meter::new(1 << 20, 256 << 10);
+/// Bytes. An idle event loop or a line in a file stays far below this, and a slow download does not.
+const TRANSFERRED: Meter = Meter::new(2 << 10, 8 << 10);
+
+pub(super) struct Activity {
+    sample_gap: Duration,
+    census_gap: Duration,
+    sampled: Duration,
+    /// When the tree last worked, or every process was last looked at.
+    trusted: Duration,
+    members: Vec<i32>,
+    newest_pid: i32,
+    meters: [Meter; 3],
+}
+
+impl Activity {
+    pub(super) fn new(stuck_after: Option<Duration>) -> Self {
+        let census_gap =
+            stuck_after.map_or(DEFAULT_CENSUS_GAP, |limit| limit / SAMPLES_A_THRESHOLD);
+        Self {
+            sample_gap: census_gap.clamp(MIN_SAMPLE_GAP, MAX_SAMPLE_GAP),
+            census_gap,
+            sampled: Duration::ZERO,
+            trusted: Duration::ZERO,
+            members: Vec::new(),
+            newest_pid: rustix::process::getpid().as_raw_pid(),
+            meters: [CPU, READ, TRANSFERRED],
+        }
+    }
+
+    pub(super) fn due(&self) -> Duration {
+        self.sampled + self.sample_gap
+    }
+
+    /// Whether the tree has really worked since the last sample.
+    pub(super) fn sample(&mut self, now: Duration) -> bool {
+        let elapsed = now - std::mem::replace(&mut self.sampled, now);
+        let mut cpu = Process::this().map_or(Duration::ZERO, |keeper| keeper.reaped_cpu);
+        let (mut read, mut transferred) = (0, 0);
+        for member in self.find_members(now) {
+            let traffic = linux::traffic(member.identity.pid);
+            cpu += member.own_cpu + member.reaped_cpu;
+            read += traffic.read;
+            transferred += traffic.transferred;
+        }
+        let totals = [u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX), read, transferred];
+        let mut has_worked = false;
+        for (meter, total) in self.meters.iter_mut().zip(totals) {
+            has_worked |= meter.overflows(total, elapsed);
+        }
+        if has_worked {
+            self.trusted = now;
+        }
+        has_worked
+    }
+
+    /// Reads only known members and processes born since the last sample. That misses some if pids
+    /// went right round meanwhile, so a tree that seems idle gets a census well before it is stale.
+    fn find_members(&mut self, now: Duration) -> Vec<Process> {
+        let previous = self.newest_pid;
+        let newest = linux::newest_pid();
+        let candidates = match newest {
+            Some(newest) if newest == previous => {
+                Ok(self.members.iter().filter_map(|&pid| Process::read(pid).ok()?).collect())
+            }
+            Some(newest) if newest > previous && now - self.trusted < self.census_gap => {
+                linux::processes(|pid| {
+                    pid > previous && pid <= newest || self.members.contains(&pid)
+                })
+            }
+            _ => {
+                self.trusted = now;
+                linux::processes(|_| true)
+            }
+        };
+        let Ok(members) = candidates.map(descendants) else {
+            return Vec::new();
+        };
+        self.newest_pid = newest.unwrap_or(previous);
+        self.members = members.iter().map(|member| member.identity.pid).collect();
+        members
+    }
+}
+
+/// A leaky bucket: use fills it, a trickle drains away, and an overflow is real work.
+struct Meter {
+    trickle_a_second: u64,
+    capacity: u64,
+    level: u64,
+    total: u64,
+}
+
+impl Meter {
+    const fn new(trickle_a_second: u64, capacity: u64) -> Self {
+        Self { trickle_a_second, capacity, level: 0, total: 0 }
+    }
+
+    fn overflows(&mut self, total: u64, elapsed: Duration) -> bool {
+        let used = total.saturating_sub(std::mem::replace(&mut self.total, total));
+        let drained = (self.trickle_a_second as f64 * elapsed.as_secs_f64()) as u64;
+        self.level = self.level.saturating_add(used).saturating_sub(drained);
+        let overflows = self.level > self.capacity;
+        if overflows {
+            self.level = 0;
+        }
+        overflows
+    }
+}

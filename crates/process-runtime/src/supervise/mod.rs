@@ -1,0 +1,141 @@
+//! Supervises one command from its start to the death of its whole tree.
+//!
+//! This is the keeper's core. It knows nothing of run folders: what it sees goes to an
+//! [`Observer`]. It must have its process to itself, since it takes every child for the job's.
+
+mod activity;
+pub(crate) mod output;
+mod start;
+mod streams;
+mod tree;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use dispatch_state::{Exit, Failure, FailureKind, Json};
+use rustix::process::WaitStatus;
+use serde::{Deserialize, Serialize};
+
+use crate::linux::{self, Identity, Signals};
+use streams::Capture;
+use watch::{Interruption, Watch};
+
+const OUTPUT_VARIABLE: &str = "DOGWATCH_OUTPUT";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) folder: OsString,
+    pub(crate) environment: BTreeMap<OsString, OsString>,
+    pub(crate) stdin: Option<String>,
+    pub(crate) answers_on_stdout: bool,
+    pub(crate) check: Option<String>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) stuck_after: Option<Duration>,
+    pub(crate) stop_grace: Duration,
+}
+
+/// Hears what a job does. No method may wait long, since nothing is watched meanwhile.
+pub(crate) trait Observer {
+    /// The command has started, or its check has.
+    fn started(&mut self, leader: Identity);
+    fn printed(&mut self, bytes: &[u8]);
+    /// The tree has made real use of the CPU or of I/O.
+    fn worked(&mut self);
+}
+
+/// Returns once nothing of the job is left. The job may leave its result in `output_file`.
+///
+/// `None` means that a shutdown cut it short. That is no failure of the job's, so the run is lost.
+pub(crate) fn run(
+    mut job: Job,
+    output_file: &Path,
+    signals: &Signals,
+    observer: &mut dyn Observer,
+) -> Option<Exit> {
+    job.environment.insert(OUTPUT_VARIABLE.into(), output_file.into());
+    let mut watch = Watch::new(&job, signals, observer);
+    let mut status = None;
+    let result = attempt(&mut job, output_file, &mut watch, &mut status);
+    if result.is_err() && watch.interruption() == Some(Interruption::Shutdown) {
+        return None;
+    }
+    let mut exit = Exit::new(result);
+    exit.code = status.and_then(WaitStatus::exit_status);
+    exit.signal = status.and_then(WaitStatus::terminating_signal);
+    Some(exit)
+}
+
+fn attempt(
+    job: &mut Job,
+    output_file: &Path,
+    watch: &mut Watch<'_>,
+    status: &mut Option<WaitStatus>,
+) -> Result<Option<Json>, Failure> {
+    let capture = if job.answers_on_stdout { Capture::Answer } else { Capture::Nothing };
+    let stdin = job.stdin.take();
+    let command = watch.until_dead(start::start(job, &job.argv, stdin, capture)?);
+    *status = command.status;
+    if let Some(interruption) = command.cut_short_by {
+        return Err(interrupted(interruption, job, &describe(command.status)));
+    }
+    if !succeeded(command.status) {
+        return Err(Failure::new(FailureKind::Failed, describe(command.status)));
+    }
+    let answer = job.answers_on_stdout.then(|| output::answer(&command.captured)).transpose()?;
+    if let Some(line) = &job.check {
+        check(job, line, watch)?;
+    }
+    // Last, since the check could have changed the file.
+    let written = output::read(output_file).map_err(|error| output::unreadable(&error))??;
+    Ok(answer.or(written))
+}
+
+fn check(job: &Job, line: &str, watch: &mut Watch<'_>) -> Result<(), Failure> {
+    if let Some(interruption) = watch.interruption() {
+        return Err(interrupted(interruption, job, "had yet to be checked"));
+    }
+    let argv = [start::SHELL, "-c", line].map(OsString::from);
+    let check = watch.until_dead(start::start(job, &argv, None, Capture::Tail)?);
+    if let Some(interruption) = check.cut_short_by {
+        return Err(interrupted(interruption, job, "was being checked"));
+    }
+    if succeeded(check.status) {
+        return Ok(());
+    }
+    let mut message = format!("the check {}", describe(check.status));
+    let tail = String::from_utf8_lossy(&check.captured);
+    if !tail.trim().is_empty() {
+        message = format!("{message}:\n{}", tail.trim_end());
+    }
+    Err(Failure::new(FailureKind::CheckFailed, message))
+}
+
+fn interrupted(interruption: Interruption, job: &Job, fate: &str) -> Failure {
+    match (interruption, job.timeout) {
+        (Interruption::Timeout, Some(limit)) => {
+            Failure::new(FailureKind::TimedOut, format!("timed out after {limit:?}, and {fate}"))
+        }
+        _ => Failure::new(FailureKind::Failed, format!("was stopped, and {fate}")),
+    }
+}
+
+fn succeeded(status: Option<WaitStatus>) -> bool {
+    status.and_then(WaitStatus::exit_status) == Some(0)
+}
+
+fn describe(status: Option<WaitStatus>) -> String {
+    if let Some(code) = status.and_then(WaitStatus::exit_status) {
+        return format!("exited with status {code}");
+    }
+    match status.and_then(WaitStatus::terminating_signal) {
+        Some(signal) => match linux::signal_name(signal) {
+            Some(name) => format!("was killed by signal {signal} ({name})"),
+            None => format!("was killed by signal {signal}"),
+        },
+        None => "ended without a status".to_owned(),
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds a program and starts it, or says what to change.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use dispatch_state::{Failure, FailureKind};
+use rustix::fs::Access;
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::Job;
+use super::streams::{Capture, Streams};
+use crate::linux;
+
+pub(super) const SHELL: &str = "/bin/sh";
+/// Searched for a task that has no PATH.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(super) struct Started {
+    pub(super) leader: Pid,
+    pub(super) streams: Streams,
+}
+
+pub(super) fn start(
+    job: &Job,
+    argv: &[OsString],
+    stdin: Option<String>,
+    capture: Capture,
+) -> Result<Started, Failure> {
+    let name =
+        argv.first().ok_or_else(|| structural("the command is empty; name a program".into()))?;
+    std::env::set_current_dir(&job.folder).map_err(|error| {
+        structural(format!(
+            "cannot run in folder `{}`: {error}; make it, or change the task's `cwd`",
+            job.folder.display()
+        ))
+    })?;
+    let program = find(name, job.environment.get(OsStr::new("PATH")))?;
+    let mut argv =
+        argv.iter().map(|word| c_string(word, "an argument")).collect::<Result<Vec<_>, _>>()?;
+    let environment = job.environment.iter().map(variable).collect::<Result<Vec<_>, _>>()?;
+    let path = c_string(program.as_os_str(), "the program's path")?;
+
+    let (streams, ends) =
+        Streams::open(stdin, capture).map_err(|error| explain(&program, &error))?;
+    let stdio = ends.each_ref().map(AsFd::as_fd);
+    let mut leader = linux::spawn(&path, &argv, &environment, stdio);
+    // As a shell does: a script without a `#!` line is a shell script.
+    if leader.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::NOEXEC)) {
+        let shell = c_string(SHELL.as_ref(), "the shell's path")?;
+        argv.splice(..1, [shell.clone(), path]);
+        leader = linux::spawn(&shell, &argv, &environment, stdio);
+    }
+    let leader = leader.map_err(|error| explain(&program, &error))?;
+    Ok(Started { leader, streams })
+}
+
+fn find(name: &OsStr, path: Option<&OsString>) -> Result<PathBuf, Failure> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let path = path.map_or(DEFAULT_PATH.as_ref(), OsString::as_os_str);
+    let files = || {
+        std::env::split_paths(path).map(|folder| folder.join(name)).filter(|file| file.is_file())
+    };
+    files()
+        .find(|file| rustix::fs::access(file, Access::EXEC_OK).is_ok())
+        // Starting this one will fail, with the better message.
+        .or_else(|| files().next())
+        .ok_or_else(|| {
+            let advice = if name.as_bytes().contains(&b' ') {
+                "a command line needs a shell, as in `sh -c`"
+            } else {
+                "install it, or give its full path"
+            };
+            structural(format!("program `{}` is not on the task's PATH; {advice}", name.display()))
+        })
+}
+
+fn explain(program: &Path, error: &io::Error) -> Failure {
+    let name = program.display();
+    structural(match Errno::from_io_error(error) {
+        Some(Errno::NOENT) if program.exists() => format!(
+            "the interpreter of `{name}` does not exist; check its `#!` line, and that it has no CRLF line ends"
+        ),
+        Some(Errno::NOENT | Errno::NOTDIR) => {
+            format!("program `{name}` does not exist; check its path, and the task's `cwd`")
+        }
+        Some(Errno::ACCESS) if program.is_dir() => format!("`{name}` is a folder; name a program"),
+        Some(Errno::ACCESS) => {
+            format!("program `{name}` is not executable; allow it with `chmod +x`")
+        }
+        Some(Errno::TOOBIG) => {
+            format!(
+                "the arguments and environment of `{name}` are too long; pass large data in a file"
+            )
+        }
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::TXTBSY) => {
+            return Failure::new(
+                FailureKind::Transient,
+                format!("cannot start `{name}` for now: {error}"),
+            );
+        }
+        _ => format!("cannot start `{name}`: {error}"),
+    })
+}
+
+fn variable((name, value): (&OsString, &OsString)) -> Result<CString, Failure> {
+    let shown = name.display();
+    if name.is_empty() || name.as_bytes()[1..].contains(&b'=') {
+        return Err(structural(format!(
+            "`{shown}` cannot name a variable; change the task's `env`"
+        )));
+    }
+    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+        .map_err(|_| structural(format!("variable `{shown}` holds a NUL byte; remove it")))
+}
+
+fn c_string(text: &OsStr, what: &str) -> Result<CString, Failure> {
+    CString::new(text.as_bytes())
+        .map_err(|_| structural(format!("{what} holds a NUL byte; remove it")))
+}
+
+fn structural(message: String) -> Failure {
+    Failure::new(FailureKind::Structural, message)
+}

@@ -1,0 +1,88 @@
+//! The processes below this one. As it is a subreaper, none can leave, whatever its session.
+
+use std::collections::HashSet;
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait,
+};
+
+use crate::linux::{self, Process};
+
+/// How many orphans are reaped before signals and output get a turn.
+const MAX_REAPS_A_TURN: usize = 4096;
+
+pub(super) struct Tree {
+    /// `None` once it is reaped. Until then its pid cannot be reused.
+    leader: Option<Pid>,
+    status: Option<WaitStatus>,
+}
+
+/// What reaping has left.
+#[derive(PartialEq, Eq)]
+pub(super) enum Left {
+    Nothing,
+    Running,
+    MoreToReap,
+}
+
+impl Tree {
+    pub(super) fn new(leader: Pid) -> Self {
+        Self { leader: Some(leader), status: None }
+    }
+
+    /// The leader's, once it has ended.
+    pub(super) fn status(&self) -> Option<WaitStatus> {
+        self.status
+    }
+
+    /// Having no child proves that the tree is dead, so the usual run ends without a look at /proc.
+    pub(super) fn reap(&mut self) -> Left {
+        for _ in 0..MAX_REAPS_A_TURN {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if Some(pid) == self.leader => {
+                    self.leader = None;
+                    self.status = Some(status);
+                }
+                Ok(Some(_orphan)) => {}
+                Err(Errno::CHILD) => return Left::Nothing,
+                Ok(None) | Err(_) => return Left::Running,
+            }
+        }
+        Left::MoreToReap
+    }
+
+    pub(super) fn terminate_leader(&self) {
+        if let Some(leader) = self.leader {
+            let _ = kill_process(leader, Signal::TERM);
+            let _ = kill_process(leader, Signal::CONT);
+        }
+    }
+
+    /// One sweep. It misses what is forked meanwhile, so it is repeated until nothing is left.
+    pub(super) fn kill_all(&self) {
+        let this = getpid().as_raw_pid();
+        let members = descendants(linux::processes(|_| true).unwrap_or_default());
+        // A group dies at one stroke, which catches a process that forks and exits faster than we
+        // look. An unreaped child keeps its group's id from being reused.
+        let groups: HashSet<i32> = members
+            .iter()
+            .filter(|member| member.parent == this && member.group != this)
+            .map(|child| child.group)
+            .collect();
+        for group in groups.into_iter().filter(|&group| group > 1).filter_map(Pid::from_raw) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        for member in members.iter().filter(|member| !member.is_dead) {
+            let _ = member.identity.kill();
+        }
+    }
+}
+
+/// Those of `processes` that descend from this one by way of the others.
+pub(super) fn descendants(mut processes: Vec<Process>) -> Vec<Process> {
+    let mut members = HashSet::from([getpid().as_raw_pid()]);
+    linux::grow(&mut members, &processes, |process, members| members.contains(&process.parent));
+    processes.retain(|process| members.contains(&process.parent));
+    processes
+}

@@ -1,0 +1,138 @@
+//! The keeper's one loop: sleeps until there is output, a signal or a deadline.
+
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::WaitStatus;
+
+use super::activity::Activity;
+use super::start::Started;
+use super::streams::Streams;
+use super::tree::{Left, Tree};
+use super::{Job, Observer};
+use crate::linux::{Process, Requests, Signals};
+
+/// A limit is waited out in this many naps, so a freeze uses up at most that share of it.
+const NAPS_A_LIMIT: u32 = 20;
+const MIN_NAP: Duration = Duration::from_millis(10);
+/// Sweeps back off between these, for a process that is stuck in the kernel or may not be killed.
+const FIRST_SWEEP_GAP: Duration = Duration::from_millis(5);
+const MAX_SWEEP_GAP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Interruption {
+    Stop,
+    Timeout,
+    Shutdown,
+}
+
+pub(super) struct Ended {
+    pub(super) status: Option<WaitStatus>,
+    /// Set if the leader was told to end. Then even status 0 is no success.
+    pub(super) cut_short_by: Option<Interruption>,
+    pub(super) captured: Vec<u8>,
+}
+
+pub(super) struct Watch<'a> {
+    signals: &'a Signals,
+    observer: &'a mut dyn Observer,
+    timeout: Option<Duration>,
+    stop_grace: Duration,
+    activity: Activity,
+    interruption: Option<Interruption>,
+    /// Time awake and watched, which every deadline here is in.
+    now: Duration,
+    last_woken: Instant,
+}
+
+impl<'a> Watch<'a> {
+    pub(super) fn new(job: &Job, signals: &'a Signals, observer: &'a mut dyn Observer) -> Self {
+        Self {
+            signals,
+            observer,
+            timeout: job.timeout,
+            stop_grace: job.stop_grace,
+            activity: Activity::new(job.stuck_after),
+            interruption: None,
+            now: Duration::ZERO,
+            last_woken: Instant::now(),
+        }
+    }
+
+    /// Why the job should go no further, if it should not.
+    pub(super) fn interruption(&mut self) -> Option<Interruption> {
+        self.hear(self.signals.take());
+        self.interruption
+    }
+
+    pub(super) fn until_dead(&mut self, Started { leader, mut streams }: Started) -> Ended {
+        if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
+            self.observer.started(process.identity);
+        }
+        let mut tree = Tree::new(leader);
+        let mut cut_short_by = None;
+        let mut sweep_at = Duration::MAX;
+        let mut sweep_gap = FIRST_SWEEP_GAP;
+        let mut nap = self.nap(sweep_at);
+        loop {
+            self.sleep(&streams, nap);
+            streams.pump(self.observer);
+            self.hear(self.signals.take());
+            // Before any deadline: a command that ended while we were frozen has its real status.
+            let was_led = tree.status().is_none();
+            let left = tree.reap();
+            if left == Left::Nothing {
+                break;
+            }
+            if self.timeout.is_some_and(|limit| self.now >= limit) {
+                self.interruption.get_or_insert(Interruption::Timeout);
+            }
+            if was_led && tree.status().is_some() {
+                sweep_at = self.now;
+            } else if was_led && cut_short_by.is_none() && self.interruption.is_some() {
+                cut_short_by = self.interruption;
+                tree.terminate_leader();
+                sweep_at = self.now.saturating_add(self.stop_grace);
+            }
+            if self.now >= sweep_at {
+                tree.kill_all();
+                sweep_at = self.now + sweep_gap;
+                sweep_gap = MAX_SWEEP_GAP.min(sweep_gap * 2);
+            }
+            if self.now >= self.activity.due() && self.activity.sample(self.now) {
+                self.observer.worked();
+            }
+            nap = if left == Left::MoreToReap { Duration::ZERO } else { self.nap(sweep_at) };
+        }
+        Ended { status: tree.status(), cut_short_by, captured: streams.finish(self.observer) }
+    }
+
+    fn hear(&mut self, requests: Requests) {
+        if requests.stop {
+            self.interruption.get_or_insert(Interruption::Stop);
+        } else if requests.abandon {
+            self.interruption.get_or_insert(Interruption::Shutdown);
+        }
+    }
+
+    fn nap(&self, sweep_at: Duration) -> Duration {
+        let nap = sweep_at.min(self.activity.due()).saturating_sub(self.now);
+        match self.timeout.filter(|_| self.interruption.is_none()) {
+            Some(limit) => {
+                nap.min(limit.saturating_sub(self.now)).min(MIN_NAP.max(limit / NAPS_A_LIMIT))
+            }
+            None => nap,
+        }
+    }
+
+    /// The monotonic clock already leaves out suspend and jumps of the wall clock. Oversleeping is
+    /// left out here, since it means that this process was frozen.
+    fn sleep(&mut self, streams: &Streams, nap: Duration) {
+        let mut interests: Vec<_> = streams.interests().collect();
+        interests.push(PollFd::new(self.signals, PollFlags::IN));
+        // Whatever ended the wait, the caller looks at everything.
+        let _ = poll(&mut interests, Timespec::try_from(nap).ok().as_ref());
+        let previous = std::mem::replace(&mut self.last_woken, Instant::now());
+        self.now += (self.last_woken - previous).min(nap);
+    }
+}
