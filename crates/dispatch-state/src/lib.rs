@@ -1,1 +1,68 @@
-//! A durable task ledger behind one lock.
+//! A durable ledger of tasks and their runs, behind one lock.
+//!
+//! Every write is a method of [`Txn`], and the only way to a `Txn` is a section given to
+//! [`DispatchState::with_lock`]. Reads are methods of [`View`], which a `Txn` and a lock-free
+//! [`Snapshot`] both implement, so a scan and the decision that follows it share their code.
+//!
+//! This crate must never know how work is run, what a payload means, or when a run counts as stuck.
+//!
+//! ```
+//! use dispatch_state::{Claim, DispatchState, Json, Kind, NewTask, Status, View};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let state = DispatchState::open(folder.path().join("ledger.redb"))?;
+//! let task = state.with_lock(|txn| txn.submit(NewTask::new(Kind::External, "resize"))).await?.id;
+//! let run = state.with_lock(move |txn| txn.claim(task, Claim::new())).await?;
+//!
+//! let answer = Json::from_text("42");
+//! state.with_lock(move |txn| txn.complete(&run.token, Some(answer))).await?;
+//! assert_eq!(state.snapshot()?.task(task)?.status, Status::Done);
+//! # Ok(()) }
+//! ```
+
+mod audit;
+mod batch;
+mod builder;
+mod clock;
+mod error;
+mod model;
+mod progress;
+mod refusal;
+mod rules;
+mod snapshot;
+mod state;
+mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod txn;
+mod view;
+mod writer;
+
+pub use audit::{Violation, audit};
+pub use batch::{BatchItem, MAX_BATCH_TASKS};
+pub use builder::Builder;
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use error::StateError;
+pub use model::environment::Environment;
+pub use model::event::{Event, EventKind};
+pub use model::evidence::{Alert, Decider, Evidence, Finding};
+pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
+pub use model::json::{Json, MAX_TEXT_BYTES};
+pub use model::new_task::{MAX_DEPTH, NewTask, Submitted};
+pub use model::queue::{Filter, Lane, Pause};
+pub use model::reason::{Failure, FailureKind, Reason};
+pub use model::run::{Claim, Exit, Run, RunEnd};
+pub use model::status::{Counts, Status, UnknownStatus};
+pub use model::task::{Assignee, Kind, OnLost, Policy, Step, StuckAfter, Task};
+pub use model::time::{Moment, Timestamp, Watched};
+pub use model::token::{MalformedToken, Token};
+pub use progress::Waiting;
+pub use refusal::Refusal;
+pub use rules::retry::TRANSIENT_RETRIES;
+pub use rules::settle::Report;
+pub use snapshot::Snapshot;
+pub use state::DispatchState;
+pub use store::file::FORMAT_VERSION;
+pub use txn::Txn;
+pub use view::View;

@@ -33,10 +33,7 @@ pub struct Command {
 impl Command {
     /// A program and its arguments, passed as they are.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsText>>) -> Self {
-        Self {
-            argv: argv.into_iter().map(Into::into).collect(),
-            ..Self::default()
-        }
+        Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
     /// A line for `sh -c`.
@@ -107,8 +104,6 @@ impl From<Encoded> for OsString {
 
 impl From<OsText> for Encoded {
     fn from(text: OsText) -> Self {
-        text.0
-            .into_string()
-            .map_or_else(|raw| Self::Bytes(raw.into_vec()), Self::Text)
+        text.0.into_string().map_or_else(|raw| Self::Bytes(raw.into_vec()), Self::Text)
     }
 }

@@ -94,13 +94,7 @@ pub struct Launch {
 impl Launch {
     /// A launch with an empty environment and no time limits.
     pub fn new(run: Run, payload: Json) -> Self {
-        Self {
-            run,
-            payload,
-            environment: Environment::default(),
-            timeout: None,
-            stuck_after: None,
-        }
+        Self { run, payload, environment: Environment::default(), timeout: None, stuck_after: None }
     }
 }
 

@@ -1,0 +1,255 @@
+//! Checks every invariant of a ledger against its rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::DeserializeOwned;
+
+use crate::batch::Batch;
+use crate::model::task::Hold;
+use crate::store::key::{Key, Span};
+use crate::store::rows::Rows;
+use crate::store::{Table, decode, index};
+use crate::{Counts, Event, Pause, Run, StateError, Status, Task, View};
+
+/// How many rows are in memory at a time.
+const PAGE_ROWS: usize = 4096;
+
+/// A broken invariant, told for a person.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Violation(String);
+
+/// Reads the whole ledger, and gives every invariant that does not hold.
+///
+/// # Errors
+/// When the disk fails. A row that cannot be read is a violation.
+pub fn audit(view: &impl View) -> Result<Vec<Violation>, StateError> {
+    let mut audit = Audit {
+        view,
+        violations: Vec::new(),
+        entries: BTreeMap::new(),
+        tallies: BTreeMap::new(),
+        all: Counts::default(),
+    };
+    audit.each(Table::Tasks, Audit::task)?;
+    audit.each(Table::Runs, Audit::run)?;
+    audit.each(Table::Events, Audit::event)?;
+    audit.each(Table::Batches, Audit::batch)?;
+    audit.totals()?;
+    Ok(audit.violations)
+}
+
+struct Audit<'v, V> {
+    view: &'v V,
+    violations: Vec<Violation>,
+    /// How many entries each index should have. Each was looked up, so any more are strays.
+    entries: BTreeMap<Table, usize>,
+    tallies: BTreeMap<Key, Counts>,
+    all: Counts,
+}
+
+type Checked = Result<(), StateError>;
+
+impl<V: View> Audit<'_, V> {
+    fn task(&mut self, task: Task) -> Checked {
+        let name = format!("task {}", task.id);
+        self.count(&task, 1);
+        self.indexed(&name, index::of_task(&task))?;
+        self.require(
+            task.id.get() <= self.view.rows().counters.tasks,
+            &name,
+            "has an id that was never given out",
+        );
+        let explained = matches!(task.status, Status::Blocked | Status::Cancelled);
+        self.require(
+            task.reason.is_some() == explained,
+            &name,
+            "has a reason that does not fit its status",
+        );
+        let runs = self.view.runs(&task)?;
+        self.require(
+            runs.len() == task.attempts as usize,
+            &name,
+            "has not as many runs as attempts",
+        );
+        let live: Vec<_> = runs.iter().filter(|run| !run.dead).map(|run| run.id).collect();
+        self.require(
+            live == Vec::from_iter(task.live_run),
+            &name,
+            "does not have exactly the live run that it names",
+        );
+        if let Some(parent) = task.parent.filter(|_| !task.status.has_ended()) {
+            self.require(
+                !self.view.task(parent)?.status.has_ended(),
+                &name,
+                "is open under an ended parent",
+            );
+        }
+        if task.succeeded && task.status == Status::InProgress {
+            self.require(
+                self.view.child_counts(task.id)?.open() > 0,
+                &name,
+                "has succeeded and waits for nothing",
+            );
+        }
+        self.require(
+            !task.succeeded || task.status != Status::Todo,
+            &name,
+            "has succeeded and would run again",
+        );
+        self.hold(&task, &name)
+    }
+
+    /// A task filed under a hold that nobody will lift again would never start.
+    fn hold(&mut self, task: &Task, name: &str) -> Checked {
+        let Some(hold) = task.hold.filter(|_| task.timer.is_none() && task.live_run.is_none())
+        else {
+            return Ok(());
+        };
+        let group = task.group.clone().unwrap_or_default();
+        let (key, stands) = match hold {
+            Hold::Dependency(on) => {
+                (index::task_key(on), !self.view.task(on)?.status.satisfies_dependents())
+            }
+            Hold::PausedGroup => {
+                (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)
+            }
+        };
+        let will_be_released = self.view.rows().has(Table::Releases, &key)?;
+        self.require(stands || will_be_released, name, "is held by something that no longer holds");
+        Ok(())
+    }
+
+    fn run(&mut self, run: Run) -> Checked {
+        let name = format!("run {}", run.id);
+        self.indexed(&name, index::of_run(&run))?;
+        self.require(
+            run.id.get() <= self.view.rows().counters.runs,
+            &name,
+            "has an id that was never given out",
+        );
+        self.require(run.end.is_some() || !run.dead, &name, "is dead and still holds its claim");
+        if !run.dead {
+            let task = self.view.task(run.task)?;
+            self.require(
+                task.live_run == Some(run.id),
+                &name,
+                "is live, and its task does not know",
+            );
+            let claims_rightly = run.end.is_some() || task.status == Status::InProgress;
+            self.require(claims_rightly, &name, "holds a claim on a task that is not in progress");
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, event: Event) -> Checked {
+        let name = format!("event {}", event.id);
+        self.require(
+            event.id <= self.view.last_event(),
+            &name,
+            "has an id that was never given out",
+        );
+        let entry = event
+            .task
+            .map(|task| (Table::EventsByTask, Key::of(task.get()).number(event.id.get())));
+        self.indexed(&name, Vec::from_iter(entry))
+    }
+
+    fn batch(&mut self, batch: Batch) -> Checked {
+        if let Batch::Published { next, remaining } = batch {
+            self.count(&next, remaining);
+        }
+        Ok(())
+    }
+
+    fn totals(&mut self) -> Checked {
+        for table in index::DERIVED.iter().chain([&Table::EventsByTask]) {
+            let mut found = 0;
+            for_each_row(self.view.rows(), *table, |_, _| {
+                found += 1;
+                Ok(())
+            })?;
+            let expected = self.entries.get(table).copied().unwrap_or(0);
+            self.require(
+                found <= expected,
+                &format!("index `{}`", table.name()),
+                "has entries that no row accounts for",
+            );
+        }
+        self.require(
+            self.all == self.view.counts(),
+            "the tally of all tasks",
+            "differs from the rows",
+        );
+        let mut keys: BTreeSet<_> =
+            self.view.rows().keys(Table::Tallies, &Span::all())?.into_iter().collect();
+        keys.extend(self.tallies.keys().cloned());
+        for key in keys {
+            let stored: Option<Counts> = self.view.rows().get(Table::Tallies, &key)?;
+            let agrees =
+                stored.unwrap_or_default() == self.tallies.get(&key).copied().unwrap_or_default();
+            self.require(agrees, "the tally of a group or parent", "differs from the rows");
+        }
+        Ok(())
+    }
+
+    fn each<T: DeserializeOwned>(
+        &mut self,
+        table: Table,
+        check: fn(&mut Self, T) -> Checked,
+    ) -> Checked {
+        for_each_row(self.view.rows(), table, |key, bytes| {
+            match decode(table, bytes).and_then(|row| check(self, row)) {
+                Err(error @ (StateError::Damaged(_) | StateError::Refused(_))) => {
+                    self.require(
+                        false,
+                        &format!("row {} of `{}`:", key.last_number(), table.name()),
+                        &error.to_string(),
+                    );
+                    Ok(())
+                }
+                checked => checked,
+            }
+        })
+    }
+
+    fn count(&mut self, task: &Task, count: u64) {
+        self.all.shift(None, task.status, count);
+        for key in index::tallies_of(task) {
+            self.tallies.entry(key).or_default().shift(None, task.status, count);
+        }
+    }
+
+    fn indexed(&mut self, name: &str, entries: index::Entries) -> Checked {
+        for (table, key) in entries {
+            if self.view.rows().has(table, &key)? {
+                *self.entries.entry(table).or_default() += 1;
+            } else {
+                self.require(false, name, &format!("is missing from index `{}`", table.name()));
+            }
+        }
+        Ok(())
+    }
+
+    fn require(&mut self, holds: bool, subject: &str, otherwise: &str) {
+        if !holds {
+            self.violations.push(Violation(format!("{subject} {otherwise}")));
+        }
+    }
+}
+
+fn for_each_row(
+    rows: Rows<'_>,
+    table: Table,
+    mut visit: impl FnMut(&Key, &[u8]) -> Checked,
+) -> Checked {
+    let mut last = None;
+    loop {
+        let mut page = rows.source.scan(table, &Span::all().beyond(last).limit(PAGE_ROWS))?;
+        page.iter().try_for_each(|(key, bytes)| visit(key, bytes))?;
+        if page.len() < PAGE_ROWS {
+            return Ok(());
+        }
+        last = page.pop().map(|(key, _)| key);
+    }
+}

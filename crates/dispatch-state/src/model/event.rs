@@ -1,0 +1,161 @@
+//! The ledger's history. An event is written in the same section as the change that it tells of.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::time::roughly;
+use crate::{EventId, Evidence, Failure, Pause, Reason, RunEnd, RunId, Status, TaskId, Timestamp};
+
+/// Something that happened. `Display` tells it as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its place in the history.
+    pub id: EventId,
+    /// When it happened.
+    pub at: Timestamp,
+    /// The task that it happened to.
+    pub task: Option<TaskId>,
+    /// The run that it happened to.
+    pub run: Option<RunId>,
+    /// What happened.
+    pub kind: EventKind,
+    /// For a verdict or an alert, its grounds.
+    pub evidence: Option<Evidence>,
+}
+
+/// What happened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A task was submitted.
+    TaskAdded,
+    /// A workflow started or resumed, or a parent went back to waiting for its children.
+    TaskStarted,
+    /// A task finished well.
+    TaskDone,
+    /// A step's condition was false.
+    TaskSkipped,
+    /// A task was called off.
+    TaskCancelled(Reason),
+    /// A task needs a person.
+    TaskBlocked(Reason),
+    /// A stranded task went back to `todo`; holds its count of recoveries.
+    TaskRecovered(u32),
+    /// A task was given a fresh start.
+    TaskRetried,
+    /// An operator overrode a task's status; holds the old and the new.
+    TaskMoved(Status, Status),
+    /// A task waits for approval.
+    ReviewRequested,
+    /// A reviewer approved a task.
+    TaskApproved,
+    /// A task will be tried again after this delay, because of this failure.
+    RetryScheduled(Duration, Failure),
+    /// A task's priority was set.
+    PriorityChanged(i32),
+    /// A task looks stuck, and was left as it is.
+    AlertRaised,
+    /// An attempt began; holds its number.
+    RunClaimed(u32),
+    /// A new daemon found a run alive, and took it over.
+    RunAdopted,
+    /// A run did its work.
+    RunSucceeded,
+    /// A run failed.
+    RunFailed(Failure),
+    /// A stale run lost its claim.
+    RunSuperseded,
+    /// A run vanished.
+    RunLost,
+    /// A run lost its claim because its task was cancelled or moved.
+    RunCancelled,
+    /// A run that had ended before is now wholly dead.
+    RunStopped,
+    /// A run reported after it had ended in this way. Nothing changed.
+    ReportRefused(RunEnd),
+    /// Dispatch was paused.
+    Paused(Pause),
+    /// A pause was lifted.
+    Resumed(Pause),
+}
+
+impl EventKind {
+    /// Its name in JSON.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::TaskAdded => "task_added",
+            Self::TaskStarted => "task_started",
+            Self::TaskDone => "task_done",
+            Self::TaskSkipped => "task_skipped",
+            Self::TaskCancelled(_) => "task_cancelled",
+            Self::TaskBlocked(_) => "task_blocked",
+            Self::TaskRecovered(_) => "task_recovered",
+            Self::TaskRetried => "task_retried",
+            Self::TaskMoved(..) => "task_moved",
+            Self::ReviewRequested => "review_requested",
+            Self::TaskApproved => "task_approved",
+            Self::RetryScheduled(..) => "retry_scheduled",
+            Self::PriorityChanged(_) => "priority_changed",
+            Self::AlertRaised => "alert_raised",
+            Self::RunClaimed(_) => "run_claimed",
+            Self::RunAdopted => "run_adopted",
+            Self::RunSucceeded => "run_succeeded",
+            Self::RunFailed(_) => "run_failed",
+            Self::RunSuperseded => "run_superseded",
+            Self::RunLost => "run_lost",
+            Self::RunCancelled => "run_cancelled",
+            Self::RunStopped => "run_stopped",
+            Self::ReportRefused(_) => "report_refused",
+            Self::Paused(_) => "paused",
+            Self::Resumed(_) => "resumed",
+        }
+    }
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TaskAdded => f.write_str("added"),
+            Self::TaskStarted => f.write_str("started"),
+            Self::TaskDone => f.write_str("done"),
+            Self::TaskSkipped => f.write_str("skipped"),
+            Self::TaskCancelled(reason) => write!(f, "cancelled: {reason}"),
+            Self::TaskBlocked(reason) => write!(f, "blocked: {reason}"),
+            Self::TaskRecovered(count) => write!(f, "back in todo, recovery {count}"),
+            Self::TaskRetried => f.write_str("retried"),
+            Self::TaskMoved(from, to) => write!(f, "moved from {from} to {to} by an operator"),
+            Self::ReviewRequested => f.write_str("waits for review"),
+            Self::TaskApproved => f.write_str("approved"),
+            Self::RetryScheduled(delay, failure) => {
+                write!(f, "will be tried again in {}: {failure}", roughly(*delay))
+            }
+            Self::PriorityChanged(priority) => write!(f, "priority set to {priority}"),
+            Self::AlertRaised => f.write_str("looks stuck, left as it is"),
+            Self::RunClaimed(attempt) => write!(f, "attempt {attempt} claimed"),
+            Self::RunAdopted => f.write_str("run adopted after a restart"),
+            Self::RunSucceeded => f.write_str("run succeeded"),
+            Self::RunFailed(failure) => write!(f, "run failed: {failure}"),
+            Self::RunSuperseded => f.write_str("run superseded"),
+            Self::RunLost => f.write_str("run lost"),
+            Self::RunCancelled => f.write_str("run cancelled"),
+            Self::RunStopped => f.write_str("run confirmed dead"),
+            Self::ReportRefused(end) => {
+                write!(f, "late report refused: the run had ended as {}", end.name())
+            }
+            Self::Paused(pause) => write!(f, "{pause} paused"),
+            Self::Resumed(pause) => write!(f, "{pause} resumed"),
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.evidence {
+            Some(evidence) => write!(f, "{}: {evidence}", self.kind),
+            None => self.kind.fmt(f),
+        }
+    }
+}

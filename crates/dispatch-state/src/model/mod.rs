@@ -1,0 +1,17 @@
+//! The values that the ledger stores and hands out.
+//!
+//! Their serde layout is the stored format: fields and variants are encoded by position.
+
+pub(crate) mod environment;
+pub(crate) mod event;
+pub(crate) mod evidence;
+pub(crate) mod ids;
+pub(crate) mod json;
+pub(crate) mod new_task;
+pub(crate) mod queue;
+pub(crate) mod reason;
+pub(crate) mod run;
+pub(crate) mod status;
+pub(crate) mod task;
+pub(crate) mod time;
+pub(crate) mod token;

@@ -1,0 +1,229 @@
+//! A task before it is submitted, and the answer to submitting it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Assignee, Environment, Json, Kind, MAX_TEXT_BYTES, OnLost, Policy, Refusal, Step, StuckAfter,
+    TaskId,
+};
+
+/// The most ancestors that a task may have: 32 nested workflows with a map in each, and room for subtasks.
+pub const MAX_DEPTH: u32 = 128;
+
+const MAX_NAME_BYTES: usize = 512;
+const MAX_TITLE_CHARS: usize = 200;
+const MAX_DEPENDENCIES: usize = 10_000;
+/// Room for the longest prompt, escaped as JSON, and what goes with it.
+const MAX_PAYLOAD_BYTES: usize = 8 * MAX_TEXT_BYTES;
+
+/// A task to submit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct NewTask {
+    pub(crate) kind: Kind,
+    pub(crate) title: String,
+    pub(crate) payload: Option<Json>,
+    pub(crate) environment: Option<Environment>,
+    pub(crate) parent: Option<TaskId>,
+    pub(crate) step: Option<Step>,
+    pub(crate) group: Option<String>,
+    pub(crate) key: Option<String>,
+    pub(crate) request: Option<String>,
+    pub(crate) after: Vec<TaskId>,
+    pub(crate) priority: i32,
+    pub(crate) pool: Option<String>,
+    pub(crate) assignee: Option<Assignee>,
+    pub(crate) policy: Policy,
+}
+
+/// The tasks that a submission stands for. Their ids are consecutive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Submitted {
+    /// The task; for a batch, the first.
+    pub id: TaskId,
+    /// How many there are.
+    pub count: u64,
+    /// False if the key was known, so that these are the tasks submitted with it before.
+    pub created: bool,
+}
+
+impl NewTask {
+    /// A task of this kind. A title past 200 characters is cut.
+    pub fn new(kind: Kind, title: impl Into<String>) -> Self {
+        Self {
+            kind,
+            title: shortened(title.into()),
+            payload: None,
+            environment: None,
+            parent: None,
+            step: None,
+            group: None,
+            key: None,
+            request: None,
+            after: Vec::new(),
+            priority: 0,
+            pool: None,
+            assignee: None,
+            policy: Policy::default(),
+        }
+    }
+
+    /// What its runtime or worker needs to know.
+    pub fn payload(mut self, payload: Json) -> Self {
+        self.payload = Some(payload);
+        self
+    }
+
+    /// The variables that it runs with. A child without any has its parent's.
+    pub fn environment(mut self, environment: Environment) -> Self {
+        self.environment = Some(environment);
+        self
+    }
+
+    /// Makes it a child of an open task, which then waits for it.
+    pub fn parent(mut self, parent: TaskId) -> Self {
+        self.parent = Some(parent);
+        self
+    }
+
+    /// Its place in its parent's workflow.
+    pub fn step(mut self, step: Step) -> Self {
+        self.step = Some(step);
+        self
+    }
+
+    /// A label to select it by. A child without one has its parent's.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.group = Some(group.into());
+        self
+    }
+
+    /// Submitting this key again returns the same task, and adds nothing.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Like [`key`](Self::key), which outranks it, but never shown: a client sets a fresh one on
+    /// each submission, so that it can safely send again when the answer was lost.
+    pub fn request_id(mut self, id: impl Into<String>) -> Self {
+        self.request = Some(id.into());
+        self
+    }
+
+    /// Starts only once this task is done or skipped. May be repeated.
+    pub fn after(mut self, task: TaskId) -> Self {
+        self.after.push(task);
+        self
+    }
+
+    /// Higher starts first. The default is 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Runs in this pool's slots.
+    pub fn pool(mut self, pool: impl Into<String>) -> Self {
+        self.pool = Some(pool.into());
+        self
+    }
+
+    /// Addresses it to an agent or a team.
+    pub fn assignee(mut self, assignee: Assignee) -> Self {
+        self.assignee = Some(assignee);
+        self
+    }
+
+    /// Retries this many failures before it blocks. The default is 0.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.policy.retries = retries;
+        self
+    }
+
+    /// Fails a run that takes longer.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.policy.timeout = Some(timeout);
+        self
+    }
+
+    /// How long a run may go without progress.
+    pub fn stuck_after(mut self, stuck_after: StuckAfter) -> Self {
+        self.policy.stuck_after = stuck_after;
+        self
+    }
+
+    /// What happens when a run is lost.
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.policy.on_lost = on_lost;
+        self
+    }
+
+    /// Whether success leads to `review` instead of `done`.
+    pub fn review(mut self, review: bool) -> Self {
+        self.policy.review = review;
+        self
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The pool that it asks for.
+    pub fn requested_pool(&self) -> Option<&str> {
+        self.pool.as_deref()
+    }
+
+    /// Whom it is addressed to.
+    pub fn requested_assignee(&self) -> Option<&Assignee> {
+        self.assignee.as_ref()
+    }
+
+    pub(crate) fn check_limits(&self) -> Result<(), Refusal> {
+        let assignee =
+            self.assignee.as_ref().map(|(Assignee::Agent(name) | Assignee::Team(name))| name);
+        for (field, name) in [
+            ("group", self.group.as_ref()),
+            ("key", self.key.as_ref()),
+            ("request id", self.request.as_ref()),
+            ("pool", self.pool.as_ref()),
+            ("agent", assignee),
+            ("step", self.step.as_ref().map(|step| &step.name)),
+        ] {
+            name.map_or(Ok(()), |name| check_name(field, name))?;
+        }
+        Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
+        self.payload.as_ref().map_or(Ok(()), check_payload)
+    }
+}
+
+impl Submitted {
+    /// Every task's id, in order.
+    pub fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
+        (self.id.get()..self.id.get() + self.count).map(TaskId::new)
+    }
+}
+
+pub(crate) fn check_payload(payload: &Json) -> Result<(), Refusal> {
+    Refusal::check_limit("bytes in a payload", payload.as_str().len(), MAX_PAYLOAD_BYTES)
+}
+
+/// Names become parts of keys, where a NUL ends them.
+pub(crate) fn check_name(field: &'static str, name: &str) -> Result<(), Refusal> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(Refusal::BadName { field, limit: MAX_NAME_BYTES });
+    }
+    Ok(())
+}
+
+pub(crate) fn shortened(mut title: String) -> String {
+    if let Some((cut, _)) = title.char_indices().nth(MAX_TITLE_CHARS) {
+        title.truncate(cut);
+        title.push('…');
+    }
+    title
+}

@@ -1,0 +1,160 @@
+//! The run row: one attempt at a task.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Json, Kind, Moment, RunId, StartId, TaskId, Timestamp, Token};
+
+/// A copy of a run's row.
+///
+/// A run is *fenced* the moment it has an [`end`](Self::end): its token is worth nothing from then
+/// on. It stays *live*, and keeps its task and its slot, until it is confirmed [`dead`](Self::dead).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// Its id.
+    pub id: RunId,
+    /// Its task.
+    pub task: TaskId,
+    /// Its task's kind.
+    pub kind: Kind,
+    /// Its number among its task's runs, from 1.
+    pub attempt: u32,
+    /// Its task's run before it.
+    pub previous: Option<RunId>,
+    /// The secret that its reports must carry.
+    pub token: Token,
+    /// The agent or worker that has it.
+    pub agent: Option<String>,
+    /// Its task's pool.
+    pub pool: Option<String>,
+    /// Its slot in that pool, from 0.
+    pub slot: Option<u32>,
+    /// The start of the daemon that claimed it.
+    pub start: StartId,
+    /// When it was claimed.
+    pub claimed: Moment,
+    /// How it ended.
+    pub end: Option<RunEnd>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Whether nothing of it can still be running.
+    pub dead: bool,
+    /// Its program's exit code.
+    pub exit_code: Option<i32>,
+    /// The signal that ended its program.
+    pub signal: Option<i32>,
+    /// Why it failed.
+    pub failure: Option<Failure>,
+    pub(crate) nonce: u32,
+}
+
+/// The ways that a run ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunEnd {
+    /// It did its work.
+    Succeeded,
+    /// It reported a failure.
+    Failed,
+    /// The watchdog found it stale.
+    Superseded,
+    /// It vanished without a report.
+    Lost,
+    /// Its task was cancelled or moved.
+    Cancelled,
+}
+
+/// The terms of a claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Claim {
+    pub(crate) agent: Option<String>,
+    pub(crate) slot: Option<u32>,
+    pub(crate) lender: Option<RunId>,
+}
+
+/// How a run that is now wholly dead came out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Its program's exit code.
+    pub code: Option<i32>,
+    /// The signal that ended its program.
+    pub signal: Option<i32>,
+    /// Its output, or why it failed.
+    pub result: Result<Option<Json>, Failure>,
+}
+
+impl Run {
+    /// A name for its folder or job. Unlike the id, it differs between ledgers, so what another
+    /// ledger left behind is never taken for this run.
+    pub fn key(&self) -> String {
+        format!("{}-{:08x}", self.id, self.nonce)
+    }
+
+    /// `running`, or the name of its end.
+    pub fn status_name(&self) -> &'static str {
+        self.end.map_or("running", RunEnd::name)
+    }
+}
+
+impl RunEnd {
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Superseded => "superseded",
+            Self::Lost => "lost",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Claim {
+    /// A claim that names no agent and takes no slot.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the agent or worker.
+    pub fn agent(mut self, agent: impl Into<String>) -> Self {
+        self.agent = Some(agent.into());
+        self
+    }
+
+    /// Takes this slot of the task's pool, which must be free.
+    pub fn slot(mut self, slot: u32) -> Self {
+        self.slot = Some(slot);
+        self
+    }
+
+    /// Shares the slot of a run that waits for this task. No later run may be in that slot.
+    pub fn borrowing_from(mut self, lender: &Run) -> Self {
+        self.slot = lender.slot;
+        self.lender = Some(lender.id);
+        self
+    }
+}
+
+impl Exit {
+    /// An exit with no code or signal.
+    pub fn new(result: Result<Option<Json>, Failure>) -> Self {
+        Self { code: None, signal: None, result }
+    }
+
+    /// With this exit code.
+    #[must_use]
+    pub fn code(mut self, code: i32) -> Self {
+        self.code = Some(code);
+        self
+    }
+
+    /// With this signal.
+    #[must_use]
+    pub fn signal(mut self, signal: i32) -> Self {
+        self.signal = Some(signal);
+        self
+    }
+}

@@ -1,0 +1,95 @@
+//! The ways that the rules say no.
+
+use crate::{Kind, Pause, RunEnd, RunId, Status, TaskId};
+
+/// A request that the rules do not allow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// No task has this id.
+    #[error("there is no task {0}")]
+    NoSuchTask(TaskId),
+    /// No run has this id.
+    #[error("there is no run {0}")]
+    NoSuchRun(RunId),
+    /// The token was never issued by this ledger.
+    #[error("that token belongs to no run")]
+    BadToken,
+    /// The run no longer holds its claim.
+    #[error("run {0} has already ended as {end}, so its report changes nothing", end = .1.name())]
+    RunEnded(RunId, RunEnd),
+    /// The task's status does not allow the action.
+    #[error("task {task} is {status}, so it cannot be {action}")]
+    WrongStatus {
+        /// The task.
+        task: TaskId,
+        /// Its status.
+        status: Status,
+        /// What was asked, as in "claimed".
+        action: &'static str,
+    },
+    /// The task's kind does not allow the action.
+    #[error("task {task} is of kind `{kind}`, so it cannot be {action}")]
+    WrongKind {
+        /// The task.
+        task: TaskId,
+        /// Its kind.
+        kind: Kind,
+        /// What was asked, as in "claimed".
+        action: &'static str,
+    },
+    /// The task has a run that is not confirmed dead.
+    #[error("task {0} is still occupied by run {1}")]
+    StillLive(TaskId, RunId),
+    /// The first task comes after the second, which is not done.
+    #[error("task {0} waits for task {1}")]
+    DependencyUnmet(TaskId, TaskId),
+    /// The task's back-off has not ended.
+    #[error("task {0} is backing off after a failure; `retry` starts it now")]
+    BackingOff(TaskId),
+    /// A pause holds the task back.
+    #[error("{0} is paused")]
+    Paused(Pause),
+    /// This run occupies the slot.
+    #[error("that slot is occupied by run {0}")]
+    SlotTaken(RunId),
+    /// An ended task can have no open child.
+    #[error("the parent, task {0}, is {1}; reopen it first")]
+    ParentEnded(TaskId, Status),
+    /// The task has this many children that have not ended.
+    #[error("task {0} still has open children ({1})")]
+    OpenChildren(TaskId, u64),
+    /// The new task would come after the first task, which waits for its parent, the second.
+    #[error(
+        "that would be a cycle: task {0} cannot finish before task {1}, which would wait for the new task"
+    )]
+    Cycle(TaskId, TaskId),
+    /// A batch has no tasks.
+    #[error("the batch is empty")]
+    EmptyBatch,
+    /// A name is empty, too long, or holds a control character.
+    #[error("the {field} must be 1 to {limit} bytes long, with no control characters")]
+    BadName {
+        /// Which name.
+        field: &'static str,
+        /// Its greatest length.
+        limit: usize,
+    },
+    /// Something is past its limit.
+    #[error("too many {what}: the limit is {limit}")]
+    OverLimit {
+        /// What is counted.
+        what: &'static str,
+        /// The most allowed.
+        limit: usize,
+    },
+}
+
+impl Refusal {
+    pub(crate) fn check_limit(what: &'static str, count: usize, limit: usize) -> Result<(), Self> {
+        if count > limit {
+            return Err(Self::OverLimit { what, limit });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Starting an attempt.
+
+use crate::model::new_task::check_name;
+use crate::store::key::Span;
+use crate::store::rows::Sealed;
+use crate::store::{Table, index};
+use crate::{Claim, EventKind, Refusal, Run, RunId, StateError, Task, TaskId, Token, Txn, View};
+
+impl Txn<'_> {
+    /// Starts an attempt: the run's row, the task's status and the slot, in one write.
+    ///
+    /// Every condition is checked here against the rows themselves, whatever the caller has seen.
+    ///
+    /// # Errors
+    /// The task's [`obstacle`](View::obstacle), [`Refusal::SlotTaken`], or
+    /// [`Refusal::WrongKind`] for a task that has no runs.
+    pub fn claim(&mut self, task: TaskId, claim: Claim) -> Result<Run, StateError> {
+        let mut task = self.draft(task)?;
+        if !task.kind.has_runs() {
+            return Err(
+                Refusal::WrongKind { task: task.id, kind: task.kind, action: "claimed" }.into()
+            );
+        }
+        if let Some(obstacle) = self.obstacle(&task)? {
+            return Err(obstacle.into());
+        }
+        self.check_slot(&task, &claim)?;
+        if let Some(agent) = claim.agent {
+            check_name("agent", &agent)?;
+            task.agent = Some(agent);
+        }
+
+        self.counters.runs += 1;
+        let id = RunId::new(self.counters.runs);
+        task.attempts = task.attempts.saturating_add(1);
+        let run = Run {
+            id,
+            task: task.id,
+            kind: task.kind,
+            attempt: task.attempts,
+            previous: task.last_run.replace(id),
+            token: Token::new(id, u128::from_le_bytes(self.random()?)),
+            agent: task.agent.clone(),
+            pool: task.pool.clone(),
+            slot: claim.slot,
+            start: self.shared.start,
+            claimed: self.now(),
+            end: None,
+            ended_at: None,
+            dead: false,
+            exit_code: None,
+            signal: None,
+            failure: None,
+            nonce: u32::from_le_bytes(self.random()?),
+        };
+        task.live_run = Some(id);
+        self.write_run(Vec::new(), &run)?;
+        self.transition(task, EventKind::RunClaimed(run.attempt).of_run(id))?;
+        self.shared.progress.track(id, run.claimed.watched);
+        Ok(run)
+    }
+
+    /// A slot passes down a line of borrowers, so only its latest run can lend it.
+    fn check_slot(&self, task: &Task, claim: &Claim) -> Result<(), StateError> {
+        let Some(slot) = claim.slot else { return Ok(()) };
+        let span =
+            Span::under(index::slot_key(task.pool.as_deref(), slot)).backwards(true).limit(1);
+        match self.rows().ids(Table::Slots, &span, RunId::new)?.pop() {
+            Some(occupant) if Some(occupant) != claim.lender => {
+                Err(Refusal::SlotTaken(occupant).into())
+            }
+            _ => Ok(()),
+        }
+    }
+}

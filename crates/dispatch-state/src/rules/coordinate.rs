@@ -1,0 +1,97 @@
+//! The writes of whoever drives workflows and gates, which have no runs of their own.
+
+use super::settle::check_output;
+use crate::store::Table;
+use crate::store::key::{Key, Span};
+use crate::store::rows::Sealed;
+use crate::txn::Draft;
+use crate::{EventKind, Json, Kind, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View};
+
+impl Txn<'_> {
+    /// Starts a ready workflow, resumes a blocked one, or puts a ready gate up for review.
+    ///
+    /// # Errors
+    /// The task's [`obstacle`](View::obstacle), or [`Refusal::WrongKind`] for a task that has runs.
+    pub fn start(&mut self, task: TaskId) -> Result<Task, StateError> {
+        let task = self.coordinated(task, "started without a run")?;
+        if let Some(obstacle) = self.obstacle(&task)?.filter(|_| task.status != Status::Blocked) {
+            return Err(obstacle.into());
+        }
+        let event = if task.kind == Kind::Gate {
+            EventKind::ReviewRequested
+        } else {
+            EventKind::TaskStarted
+        };
+        self.transition(task, event)
+    }
+
+    /// Finishes a workflow with this output.
+    ///
+    /// # Errors
+    /// A [`Refusal`] unless it is a workflow in progress with no open child.
+    pub fn finish(&mut self, task: TaskId, output: Option<Json>) -> Result<(), StateError> {
+        check_output(output.as_ref())?;
+        self.refuse_open_children(task)?;
+        self.succeed(self.coordinated(task, "finished without a run")?, output)
+    }
+
+    /// Skips a task that has not started.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongStatus`] unless it is in `todo`.
+    pub fn skip(&mut self, task: TaskId) -> Result<Task, StateError> {
+        self.transition(self.draft(task)?, EventKind::TaskSkipped)
+    }
+
+    /// Blocks a task, and fences its run if it has one.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongStatus`] if it is blocked already, or has ended.
+    pub fn block(&mut self, task: TaskId, reason: Reason) -> Result<Task, StateError> {
+        self.transition(self.draft(task)?, EventKind::TaskBlocked(reason))
+    }
+
+    /// Cancels a task and its open descendants, for a reason other than an operator's word.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongStatus`] if it has ended.
+    pub fn call_off(&mut self, task: TaskId, reason: Reason) -> Result<Task, StateError> {
+        self.transition(self.draft(task)?, EventKind::TaskCancelled(reason))
+    }
+
+    /// Notes a coordinator's own state beside a task, without writing the task's row.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn set_memo(&mut self, task: TaskId, memo: &Json) -> Result<(), StateError> {
+        self.put_bytes(Table::Memos, Key::of(task.get()), memo.as_str().as_bytes())
+    }
+
+    /// Takes a workflow that has news, with its children that have ended, blocked or reopened
+    /// since it was last taken. The youngest workflow comes first, so news travels up a tree.
+    ///
+    /// The news is stored by the section that makes it, so none is lost if that section does not
+    /// advance the workflow itself.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn take_join(&mut self) -> Result<Option<(TaskId, Vec<TaskId>)>, StateError> {
+        let last = self.rows().first_key(Table::Joins, Span::all().backwards(true))?;
+        let Some(workflow) = last.and_then(|key| key.parts().number()) else { return Ok(None) };
+        let children =
+            self.rows().ids(Table::Joins, &Span::under(Key::of(workflow)), TaskId::new)?;
+        for child in &children {
+            self.remove(Table::Joins, Key::of(workflow).number(child.get()))?;
+        }
+        Ok(Some((TaskId::new(workflow), children)))
+    }
+
+    fn coordinated(&self, task: TaskId, action: &'static str) -> Result<Draft, StateError> {
+        match self.task(task)? {
+            task if task.kind.has_runs() => {
+                Err(Refusal::WrongKind { task: task.id, kind: task.kind, action }.into())
+            }
+            task => Ok(task.into()),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The life cycle of tasks and runs, as methods of [`Txn`](crate::Txn). Plain synchronous
+//! functions over the rows: no I/O, and no clock but the section's.
+
+mod claim;
+mod coordinate;
+mod queue;
+mod recover;
+pub(crate) mod retry;
+pub(crate) mod settle;
+mod steer;
+mod submit;
+mod transition;

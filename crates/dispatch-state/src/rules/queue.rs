@@ -1,0 +1,133 @@
+//! Moving `todo` tasks between their lanes and whatever they wait for, a bounded number at a time.
+
+use crate::model::task::Hold;
+use crate::store::Table;
+use crate::store::key::{Key, Span};
+use crate::store::rows::Sealed;
+use crate::txn::Draft;
+use crate::{
+    Failure, FailureKind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+};
+
+/// How many tasks one call refiles, so that no section is long.
+const MAX_REFILED: usize = 256;
+
+impl Txn<'_> {
+    /// Does a bounded share of the work that time, or an earlier section, left to do: back-offs and
+    /// external timeouts that are due, the rest of a large release, the rest of a large batch.
+    /// Whoever drives the ledger calls it until it returns false, and again at [`View::next_timer`].
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn catch_up(&mut self) -> Result<bool, StateError> {
+        let fired = self.fire_timers()?;
+        let lifted = self.rows().first_key(Table::Releases, Span::all())?;
+        let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
+        Ok(self.advance_batches()? || fired || released)
+    }
+
+    /// The first task in a lane that can start now, slots aside.
+    ///
+    /// Tasks that turn out to be held are filed under their holds on the way. After many of those
+    /// it gives up for this section, and the next call goes on from there.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn next_ready(&mut self, lane: &Lane) -> Result<Option<Task>, StateError> {
+        for _ in 0..MAX_REFILED {
+            let Some(task) = self.first_readable(lane)? else { break };
+            match self.obstacle(&task)? {
+                None => return Ok(Some(task)),
+                Some(Refusal::DependencyUnmet(..) | Refusal::Paused(Pause::Group(_))) => {
+                    self.refile(task.into())?
+                }
+                Some(_) => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// What a `todo` task must be filed under, if not its lane.
+    pub(crate) fn hold_on(&self, task: &Task) -> Result<Option<Hold>, StateError> {
+        if let Some(dependency) = self.unmet_dependency(task)? {
+            return Ok(Some(Hold::Dependency(dependency.id)));
+        }
+        let paused =
+            task.group.clone().map(|group| self.is_paused(&Pause::Group(group))).transpose()?;
+        Ok(paused.unwrap_or(false).then_some(Hold::PausedGroup))
+    }
+
+    /// Looks again at the tasks filed under a hold that was lifted. What does not fit in this
+    /// section is left for [`catch_up`](Self::catch_up).
+    pub(crate) fn release(&mut self, hold: Key) -> Result<(), StateError> {
+        let held = self.rows().ids(
+            Table::Held,
+            &Span::under(hold.clone()).limit(MAX_REFILED),
+            TaskId::new,
+        )?;
+        let mut moved = 0;
+        for task in &held {
+            let Some(task) = self.readable(*task)? else { continue };
+            // The hold may have come back since it was lifted.
+            if self.hold_on(&task)? != task.hold {
+                self.refile(task.into())?;
+                moved += 1;
+            }
+        }
+        if moved > 0 && held.len() == MAX_REFILED {
+            self.put_bytes(Table::Releases, hold, &[])
+        } else {
+            self.remove(Table::Releases, hold)
+        }
+    }
+
+    pub(crate) fn refile(&mut self, mut task: Draft) -> Result<(), StateError> {
+        task.hold = if task.status == Status::Todo { self.hold_on(&task)? } else { None };
+        self.save(task).map(drop)
+    }
+
+    fn fire_timers(&mut self) -> Result<bool, StateError> {
+        let later = Key::of(self.now().watched.as_millis() + 1);
+        let span =
+            Span::all().backwards(true).beyond(Some(later)).backwards(false).limit(MAX_REFILED);
+        let mut fired = false;
+        for task in self.rows().ids(Table::Timers, &span, TaskId::new)? {
+            let Some(task) = self.readable(task)? else { continue };
+            let mut task = Draft::from(task);
+            task.timer = None;
+            fired = true;
+            match task.live_run.filter(|_| task.status == Status::InProgress) {
+                Some(run) => {
+                    let failure = Failure::new(
+                        FailureKind::TimedOut,
+                        "its worker did not finish within the timeout",
+                    );
+                    self.end_by_result(task, self.run(run)?, Err(failure))?;
+                }
+                None => self.refile(task)?,
+            }
+        }
+        Ok(fired)
+    }
+
+    fn first_readable(&self, lane: &Lane) -> Result<Option<Task>, StateError> {
+        for limit in [1, MAX_REFILED] {
+            let ready = self.ready(lane, limit)?;
+            if ready.is_empty() {
+                break;
+            }
+            if let Some(task) = ready.into_iter().find_map(|task| self.readable(task).transpose()) {
+                return task.map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// A damaged row must not hold up the tasks queued behind it. Whoever reads it by id is told.
+    fn readable(&self, task: TaskId) -> Result<Option<Task>, StateError> {
+        match self.task(task) {
+            Err(StateError::Damaged(_)) => Ok(None),
+            read => read.map(Some),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The writes that recovery makes. Whether to make them is decided elsewhere, in the same section.
+
+use crate::store::Table;
+use crate::store::key::Key;
+use crate::txn::{Draft, Happening};
+use crate::{
+    Alert, EventKind, Evidence, Reason, Refusal, RunEnd, RunId, StateError, Status, Task, TaskId,
+    Txn, View,
+};
+
+impl Txn<'_> {
+    /// Takes the claim from a stale run. Its task stays in progress until the run is dead and has
+    /// had a verdict. False if the run had ended already.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn supersede(&mut self, run: RunId, evidence: Evidence) -> Result<bool, StateError> {
+        self.interrupt(run, RunEnd::Superseded, EventKind::RunSuperseded.on(evidence))
+    }
+
+    /// Takes the claim from a run that will never report. Parts of it may still be running, so it
+    /// stays live. False if the run had ended already.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn lose(&mut self, run: RunId) -> Result<bool, StateError> {
+        self.interrupt(run, RunEnd::Lost, EventKind::RunLost.into())
+    }
+
+    /// Puts a stranded task back in `todo` and counts the recovery, in one write.
+    ///
+    /// # Errors
+    /// A [`Refusal`] unless the task is in progress with no live run.
+    pub fn recover(&mut self, task: TaskId, evidence: Evidence) -> Result<Task, StateError> {
+        let mut task = self.runless(task)?;
+        task.recoveries = task.recoveries.saturating_add(1);
+        let event = EventKind::TaskRecovered(task.recoveries).on(evidence);
+        self.transition(task, event)
+    }
+
+    /// Blocks a stranded task.
+    ///
+    /// # Errors
+    /// A [`Refusal`] unless the task is in progress with no live run.
+    pub fn give_up(
+        &mut self,
+        task: TaskId,
+        reason: Reason,
+        evidence: Evidence,
+    ) -> Result<Task, StateError> {
+        self.transition(self.runless(task)?, EventKind::TaskBlocked(reason).on(evidence))
+    }
+
+    /// Records that a task in progress looks stuck, without writing its row. False if this
+    /// incident has its alert already.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchTask`].
+    pub fn raise_alert(&mut self, task: TaskId, evidence: Evidence) -> Result<bool, StateError> {
+        let task = self.task(task)?;
+        if task.status != Status::InProgress || self.alert(&task)?.is_some() {
+            return Ok(false);
+        }
+        let alert = Alert { task: task.id, version: task.version, raised: self.now(), evidence };
+        self.put(Table::Alerts, Key::of(task.id.get()), &alert)?;
+        self.record(
+            Some(task.id),
+            Happening { run: task.live_run, ..EventKind::AlertRaised.on(evidence) },
+        )?;
+        Ok(true)
+    }
+
+    /// Records that a run of an earlier start was found alive.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn adopt(&mut self, run: RunId) -> Result<(), StateError> {
+        match self.run(run)? {
+            run if run.end.is_some() => Ok(()),
+            run => self.record(Some(run.task), EventKind::RunAdopted.of_run(run.id)),
+        }
+    }
+
+    fn interrupt(&mut self, run: RunId, end: RunEnd, event: Happening) -> Result<bool, StateError> {
+        let run = self.run(run)?;
+        if run.end.is_some() {
+            return Ok(false);
+        }
+        let mut task = self.draft(run.task)?;
+        self.fence(&mut task, run, end, event)?;
+        task.interrupted = true;
+        self.save(task).map(|_| true)
+    }
+
+    fn runless(&self, task: TaskId) -> Result<Draft, StateError> {
+        let task = self.draft(task)?;
+        match task.live_run {
+            Some(run) => Err(Refusal::StillLive(task.id, run).into()),
+            None if task.status == Status::InProgress => Ok(task),
+            None => Err(Refusal::WrongStatus {
+                task: task.id,
+                status: task.status,
+                action: "recovered",
+            }
+            .into()),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The two retry ladders.
+
+use std::time::Duration;
+
+use crate::txn::Draft;
+use crate::{
+    EventKind, Failure, FailureKind, Reason, Refusal, StateError, Status, Task, TaskId, Txn,
+};
+
+/// How many transient failures are retried, whatever the task's own `retries`.
+pub const TRANSIENT_RETRIES: u32 = 5;
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+
+impl Txn<'_> {
+    /// Records that a `todo` task could not be started, as when routing fails. It climbs the same
+    /// ladders as a failed run, and spends no attempt.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongStatus`] unless the task is in `todo`.
+    pub fn fail_to_start(&mut self, task: TaskId, failure: Failure) -> Result<Task, StateError> {
+        let task = self.draft(task)?;
+        if task.status != Status::Todo {
+            return Err(Refusal::WrongStatus {
+                task: task.id,
+                status: task.status,
+                action: "started",
+            }
+            .into());
+        }
+        self.retry_or_block(task, failure)
+    }
+
+    pub(crate) fn retry_or_block(
+        &mut self,
+        mut task: Draft,
+        failure: Failure,
+    ) -> Result<Task, StateError> {
+        let (id, retries) = (task.id, task.policy.retries);
+        let (rung, limit) = match failure.kind {
+            FailureKind::Structural => (&mut 0, 0),
+            FailureKind::Transient => (&mut task.transient_failures, TRANSIENT_RETRIES),
+            _ => (&mut task.failures, retries),
+        };
+        *rung = rung.saturating_add(1);
+        let event = if *rung > limit {
+            EventKind::TaskBlocked(Reason::Failed(failure))
+        } else {
+            EventKind::RetryScheduled(back_off(id, *rung), failure)
+        };
+        self.transition(task, event)
+    }
+}
+
+/// Doubles with each rung up to a cap, less up to half as jitter. The jitter comes from the task and
+/// the rung, so tasks that failed together spread out, and a simulation still replays exactly.
+fn back_off(task: TaskId, rung: u32) -> Duration {
+    const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+    let full = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(rung - 1)).min(LONGEST_BACK_OFF);
+    let jitter = task.get().wrapping_add(u64::from(rung) << 32).wrapping_mul(GOLDEN_RATIO) >> 56;
+    full - full * jitter as u32 / 512
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn back_off_doubles_up_to_the_cap_and_is_never_under_half() {
+        for (rung, seconds) in [(1, 1), (2, 2), (3, 4), (9, 256), (10, 300), (u32::MAX, 300)] {
+            let full = Duration::from_secs(seconds);
+            let delays: BTreeSet<_> =
+                (1..100).map(|task| back_off(TaskId::new(task), rung)).collect();
+            assert!(delays.iter().all(|delay| full / 2 <= *delay && *delay <= full), "rung {rung}");
+            assert!(delays.len() > 50, "tasks that fail together must spread out");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Ending an attempt. Two facts are kept apart: the fence, after which nothing that the run says
+//! counts, and its death, after which its task and slot are free.
+
+use crate::store::key::Key;
+use crate::store::{Table, index};
+use crate::txn::{Draft, Happening};
+use crate::{
+    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, Refusal, Run, RunEnd, RunId,
+    StateError, Token, Txn, View,
+};
+
+/// What came of a worker's report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Report {
+    /// It counted.
+    Accepted,
+    /// The run had already ended in this way. The report was recorded, and changed nothing.
+    Late(RunEnd),
+}
+
+impl Txn<'_> {
+    /// The holder of `token` reports success. Its task is done once it has no open child.
+    ///
+    /// # Errors
+    /// [`Refusal::BadToken`], or [`Refusal::OverLimit`] for an output past [`MAX_TEXT_BYTES`].
+    pub fn complete(&mut self, token: &Token, output: Option<Json>) -> Result<Report, StateError> {
+        check_output(output.as_ref())?;
+        self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Ok(output)))
+    }
+
+    /// The holder of `token` reports failure. Its task is retried or blocked.
+    ///
+    /// # Errors
+    /// [`Refusal::BadToken`].
+    pub fn fail(&mut self, token: &Token, failure: Failure) -> Result<Report, StateError> {
+        self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Err(failure)))
+    }
+
+    /// Records that a run has exited and is wholly dead. If it was fenced before, its result no
+    /// longer counts. Repeating this changes nothing.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn settle(&mut self, run: RunId, exit: Exit) -> Result<(), StateError> {
+        let stored = self.run(run)?;
+        if stored.dead {
+            return Ok(());
+        }
+        let task = self.draft(stored.task)?;
+        let mut run = Run { exit_code: exit.code, signal: exit.signal, ..stored };
+        if run.end.is_some() {
+            return self.bury(task, run);
+        }
+        let result = exit.result.and_then(|output| match check_output(output.as_ref()) {
+            Ok(()) => Ok(output),
+            Err(refusal) => Err(Failure::new(FailureKind::BadOutput, refusal.to_string())),
+        });
+        run.dead = true;
+        self.end_by_result(task, run, result)
+    }
+
+    /// Records that nothing of a run is left, though it left no exit. If it still held its claim,
+    /// it is lost. Repeating this changes nothing.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn confirm_dead(&mut self, run: RunId) -> Result<(), StateError> {
+        self.lose(run)?;
+        match self.run(run)? {
+            run if run.dead => Ok(()),
+            run => self.bury(self.draft(run.task)?, run),
+        }
+    }
+
+    pub(crate) fn heartbeat(&mut self, token: &Token) -> Result<Report, StateError> {
+        self.report(token, |txn, run| {
+            txn.shared.progress.beat(run.id, txn.now().watched);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn end_by_result(
+        &mut self,
+        mut task: Draft,
+        mut run: Run,
+        result: Result<Option<Json>, Failure>,
+    ) -> Result<(), StateError> {
+        match result {
+            Ok(output) => {
+                self.fence(&mut task, run, RunEnd::Succeeded, EventKind::RunSucceeded.into())?;
+                self.succeed(task, output)
+            }
+            Err(failure) => {
+                run.failure = Some(failure.clone());
+                self.fence(
+                    &mut task,
+                    run,
+                    RunEnd::Failed,
+                    EventKind::RunFailed(failure.clone()).into(),
+                )?;
+                self.retry_or_block(task, failure).map(drop)
+            }
+        }
+    }
+
+    pub(crate) fn succeed(
+        &mut self,
+        mut task: Draft,
+        output: Option<Json>,
+    ) -> Result<(), StateError> {
+        let key = Key::of(task.id.get());
+        match output {
+            Some(output) => self.put_bytes(Table::Outputs, key, output.as_str().as_bytes())?,
+            None => self.remove(Table::Outputs, key)?,
+        }
+        task.succeeded = true;
+        self.conclude(task).map(drop)
+    }
+
+    /// Ends a run that held its claim. The caller saves `task`.
+    pub(crate) fn fence(
+        &mut self,
+        task: &mut Draft,
+        mut run: Run,
+        end: RunEnd,
+        event: Happening,
+    ) -> Result<(), StateError> {
+        let entries = index::of_run(&Run { dead: false, ..run.clone() });
+        run.end = Some(end);
+        run.ended_at = Some(self.now().wall);
+        // An external run cannot be seen to die, so its fence is its end.
+        run.dead |= run.kind == Kind::External;
+        task.live_run = task.live_run.filter(|_| !run.dead);
+        task.timer = None;
+        self.write_run(entries, &run)?;
+        self.record(Some(task.id), Happening { run: Some(run.id), ..event })
+    }
+
+    fn report(
+        &mut self,
+        token: &Token,
+        apply: impl FnOnce(&mut Self, Run) -> Result<(), StateError>,
+    ) -> Result<Report, StateError> {
+        let run = self.run_of(token)?;
+        match run.end {
+            Some(end) => self
+                .record(Some(run.task), EventKind::ReportRefused(end).of_run(run.id))
+                .map(|()| Report::Late(end)),
+            None => apply(self, run).map(|()| Report::Accepted),
+        }
+    }
+
+    /// Frees the task and slot of a fenced run.
+    fn bury(&mut self, mut task: Draft, mut run: Run) -> Result<(), StateError> {
+        let entries = index::of_run(&run);
+        run.dead = true;
+        self.write_run(entries, &run)?;
+        self.record(Some(task.id), EventKind::RunStopped.of_run(run.id))?;
+        task.live_run = None;
+        self.refile(task)
+    }
+}
+
+pub(crate) fn check_output(output: Option<&Json>) -> Result<(), Refusal> {
+    Refusal::check_limit(
+        "bytes in an output",
+        output.map_or(0, |output| output.as_str().len()),
+        MAX_TEXT_BYTES,
+    )
+}

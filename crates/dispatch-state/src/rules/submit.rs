@@ -1,0 +1,169 @@
+//! Adding tasks.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hasher};
+
+use serde::Serialize;
+
+use crate::store::key::Key;
+use crate::store::rows::Sealed;
+use crate::store::{Table, encode};
+use crate::{
+    Assignee, EventKind, Json, MAX_DEPTH, NewTask, Refusal, StateError, Status, Submitted, Task,
+    TaskId, Txn, Version, View,
+};
+
+impl Txn<'_> {
+    /// Adds a task in `todo`, unless its key is known. Its parent's row is not written.
+    ///
+    /// # Errors
+    /// A [`Refusal`] for an unknown dependency, an unknown or ended parent, a cycle, or a limit.
+    pub fn submit(&mut self, new: NewTask) -> Result<Submitted, StateError> {
+        if let Some(earlier) = self.submitted_before(&new)? {
+            return Ok(earlier);
+        }
+        let task = self.admit(&new)?;
+        let submitted = self.reserve(&new, &task, 1)?;
+        self.insert(Task { id: submitted.id, ..task }, new.payload.as_ref())?;
+        Ok(submitted)
+    }
+
+    /// Stores a document that many tasks refer to, once, and gives the number to read it by.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn store_document(&mut self, document: &Json) -> Result<u64, StateError> {
+        self.store_once(document)
+    }
+
+    pub(crate) fn submitted_before(&self, new: &NewTask) -> Result<Option<Submitted>, StateError> {
+        new.check_limits()?;
+        let earlier =
+            idempotency_key(new).map(|key| self.rows().get(Table::Keys, &key)).transpose()?;
+        Ok(earlier.flatten().map(|(id, count)| Submitted { id, count, created: false }))
+    }
+
+    /// Checks a submission, and gives the row that its tasks start from.
+    pub(crate) fn admit(&mut self, new: &NewTask) -> Result<Task, StateError> {
+        let parent = new.parent.map(|parent| self.open_parent(parent)).transpose()?;
+        let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
+        Refusal::check_limit("levels of children", depth as usize, MAX_DEPTH as usize)?;
+        let after: BTreeSet<_> = new.after.iter().copied().collect();
+        for dependency in &after {
+            self.task(*dependency)?;
+        }
+        if let Some(parent) = new.parent {
+            self.refuse_cycle(&after, parent)?;
+        }
+        let environment =
+            new.environment.as_ref().map(|variables| self.store_once(variables)).transpose()?;
+        Ok(Task {
+            id: TaskId::new(0),
+            version: Version::new(1),
+            status: Status::Todo,
+            reason: None,
+            kind: new.kind,
+            title: new.title.clone(),
+            parent: new.parent,
+            depth,
+            step: new.step.clone(),
+            environment: environment.or(parent.as_ref().and_then(|parent| parent.environment)),
+            group: new.group.clone().or(parent.and_then(|parent| parent.group)),
+            key: new.key.clone(),
+            after: after.into_iter().collect(),
+            priority: new.priority,
+            pool: new.pool.clone(),
+            assignee: new.assignee.clone(),
+            agent: match &new.assignee {
+                Some(Assignee::Agent(agent)) => Some(agent.clone()),
+                _ => None,
+            },
+            policy: new.policy,
+            attempts: 0,
+            failures: 0,
+            transient_failures: 0,
+            recoveries: 0,
+            last_run: None,
+            live_run: None,
+            succeeded: false,
+            interrupted: false,
+            timer: None,
+            created_at: self.now().wall,
+            started_at: None,
+            ended_at: None,
+            changed: self.now(),
+            hold: None,
+        })
+    }
+
+    /// Takes ids for `count` tasks like this one, and counts them as open from now on.
+    pub(crate) fn reserve(
+        &mut self,
+        new: &NewTask,
+        like: &Task,
+        count: u64,
+    ) -> Result<Submitted, StateError> {
+        let id = TaskId::new(self.counters.tasks + 1);
+        self.counters.tasks += count;
+        self.tally(like, None, count)?;
+        idempotency_key(new).map(|key| self.put(Table::Keys, key, &(id, count))).transpose()?;
+        Ok(Submitted { id, count, created: true })
+    }
+
+    /// Writes the row of a reserved task.
+    pub(crate) fn insert(
+        &mut self,
+        mut task: Task,
+        payload: Option<&Json>,
+    ) -> Result<(), StateError> {
+        task.hold = self.hold_on(&task)?;
+        self.write_task(Vec::new(), &task)?;
+        if let Some(payload) = payload {
+            self.put_bytes(Table::Payloads, Key::of(task.id.get()), payload.as_str().as_bytes())?;
+        }
+        self.record(Some(task.id), EventKind::TaskAdded)
+    }
+
+    /// A task waits for its dependencies and its children, and `parent` will wait for the new task.
+    /// Ended tasks count too, because an operator can reopen them.
+    fn refuse_cycle(&self, after: &BTreeSet<TaskId>, parent: TaskId) -> Result<(), StateError> {
+        let mut seen = BTreeSet::new();
+        for dependency in after {
+            let mut pending = vec![*dependency];
+            while let Some(id) = pending.pop() {
+                if id == parent {
+                    return Err(Refusal::Cycle(*dependency, parent).into());
+                }
+                let task = self.task(id)?;
+                // A sibling that waited for the parent would be a cycle already.
+                if task.parent != Some(parent) && seen.insert(id) {
+                    pending.extend(task.after);
+                    pending.extend(self.children(id)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The hash only finds a likely place: if a later release hashes otherwise, it stores a copy.
+    fn store_once(&mut self, value: &impl Serialize) -> Result<u64, StateError> {
+        let bytes = encode(value)?;
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&bytes);
+        let mut number = hasher.finish();
+        loop {
+            match self.rows().source.get(Table::Blobs, &Key::of(number))? {
+                Some(stored) if stored == bytes => return Ok(number),
+                Some(_) => number = number.wrapping_add(1),
+                None => {
+                    return self.put_bytes(Table::Blobs, Key::of(number), &bytes).map(|()| number);
+                }
+            }
+        }
+    }
+}
+
+fn idempotency_key(new: &NewTask) -> Option<Key> {
+    let key = new.key.as_ref().map(|key| Key::new().tag(0).name(key));
+    key.or_else(|| new.request.as_ref().map(|request| Key::new().tag(1).name(request)))
+}

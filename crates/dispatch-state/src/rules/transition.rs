@@ -1,0 +1,147 @@
+//! The one function that changes a task's status, and all that must change with it.
+
+use crate::store::Table;
+use crate::store::index::task_key;
+use crate::store::key::Key;
+use crate::txn::{Draft, Happening};
+use crate::{
+    EventKind, Filter, Kind, Reason, Refusal, RunEnd, StateError, Status, Task, TaskId, Txn, View,
+};
+
+impl Txn<'_> {
+    /// Moves a task to where `happening` takes it, if that is legal, and records the event.
+    pub(crate) fn transition(
+        &mut self,
+        mut task: Draft,
+        happening: impl Into<Happening>,
+    ) -> Result<Task, StateError> {
+        let happening = happening.into();
+        let from = task.status;
+        let to = destination(&task, &happening.kind)?;
+        if from.has_ended() && !to.has_ended() {
+            task.parent.map(|parent| self.open_parent(parent)).transpose()?;
+        }
+        if from == Status::InProgress {
+            self.leave_progress(&mut task)?;
+        }
+        self.enter(&mut task, to, &happening.kind)?;
+        let task = self.save(task)?;
+        self.record(Some(task.id), happening)?;
+
+        if to.has_ended() {
+            self.abandon_children(task.id)?;
+        }
+        if to.satisfies_dependents() {
+            self.release(task_key(task.id))?;
+        }
+        let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
+        if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
+            self.join(parent, task.id)?;
+        }
+        Ok(task)
+    }
+
+    /// Ends a task whose own work succeeded, unless children are still open.
+    pub(crate) fn conclude(&mut self, task: Draft) -> Result<Task, StateError> {
+        if self.child_counts(task.id)?.open() > 0 {
+            return self.save(task);
+        }
+        let event =
+            if task.policy.review { EventKind::ReviewRequested } else { EventKind::TaskDone };
+        self.transition(task, event)
+    }
+
+    /// A task that may have open children.
+    pub(crate) fn open_parent(&self, parent: TaskId) -> Result<Task, StateError> {
+        match self.task(parent)? {
+            parent if parent.status.has_ended() => {
+                Err(Refusal::ParentEnded(parent.id, parent.status).into())
+            }
+            parent => Ok(parent),
+        }
+    }
+
+    /// Only a task in progress may have a run that holds its claim.
+    fn leave_progress(&mut self, task: &mut Draft) -> Result<(), StateError> {
+        if let Some(run) =
+            task.live_run.map(|run| self.run(run)).transpose()?.filter(|run| run.end.is_none())
+        {
+            self.fence(task, run, RunEnd::Cancelled, EventKind::RunCancelled.into())?;
+        }
+        self.remove(Table::Alerts, Key::of(task.id.get()))
+    }
+
+    fn enter(&self, task: &mut Task, to: Status, event: &EventKind) -> Result<(), StateError> {
+        let now = self.now();
+        task.status = to;
+        task.interrupted = false;
+        task.reason = match event {
+            EventKind::TaskBlocked(reason) | EventKind::TaskCancelled(reason) => {
+                Some(reason.clone())
+            }
+            _ => matches!(to, Status::Blocked | Status::Cancelled).then_some(Reason::Operator),
+        };
+        task.timer = match event {
+            EventKind::RetryScheduled(delay, _) => Some(now.watched + *delay),
+            // Every other kind of run is timed by its runtime, which outlives the daemon.
+            EventKind::RunClaimed(_) if task.kind == Kind::External => {
+                task.policy.timeout.map(|limit| now.watched + limit)
+            }
+            _ => None,
+        };
+        task.started_at = task.started_at.or((to == Status::InProgress).then_some(now.wall));
+        task.ended_at = to.has_ended().then_some(now.wall);
+        task.hold = if to == Status::Todo { self.hold_on(task)? } else { None };
+        Ok(())
+    }
+
+    fn abandon_children(&mut self, parent: TaskId) -> Result<(), StateError> {
+        if self.child_counts(parent)?.open() > 0 {
+            for child in self.task_ids(&Filter::new().parent(parent).statuses(Status::OPEN))? {
+                self.transition(
+                    self.draft(child)?,
+                    EventKind::TaskCancelled(Reason::Abandoned { by: parent }),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells a parent that a child came to rest or left it. Its row is written only if it ends.
+    fn join(&mut self, parent: TaskId, child: TaskId) -> Result<(), StateError> {
+        let parent = self.task(parent)?;
+        if parent.kind == Kind::Workflow && !parent.status.has_ended() {
+            self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.get()), &[])?;
+        } else if parent.succeeded
+            && parent.status == Status::InProgress
+            && self.child_counts(parent.id)?.open() == 0
+        {
+            self.conclude(parent.into())?;
+        }
+        Ok(())
+    }
+}
+
+/// The legal moves.
+fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
+    use Status::{Blocked, Cancelled, Done, InProgress, Review, Skipped, Todo};
+    let (from, to, action): (&[Status], _, _) = match event {
+        EventKind::RunClaimed(_) => (&[Todo], InProgress, "claimed"),
+        EventKind::TaskStarted => (&[Todo, Blocked], InProgress, "started"),
+        EventKind::TaskDone => (&[InProgress], Done, "finished"),
+        EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
+        EventKind::ReviewRequested => (&[Todo, InProgress], Review, "put up for review"),
+        EventKind::TaskApproved => (&[Review], Done, "approved"),
+        EventKind::RetryScheduled(..) => (&[Todo, InProgress], Todo, "tried again"),
+        EventKind::TaskRecovered(_) => (&[InProgress], Todo, "recovered"),
+        EventKind::TaskBlocked(_) => (&[Todo, InProgress, Review], Blocked, "blocked"),
+        EventKind::TaskCancelled(_) => (Status::OPEN, Cancelled, "cancelled"),
+        EventKind::TaskRetried => (&[Todo, Blocked, Cancelled], Todo, "retried"),
+        EventKind::TaskMoved(_, to) => (Status::ALL, *to, "moved"),
+        _ => (&[], task.status, "changed in that way"),
+    };
+    if from.contains(&task.status) {
+        return Ok(to);
+    }
+    Err(Refusal::WrongStatus { task: task.id, status: task.status, action })
+}

@@ -1,0 +1,223 @@
+//! The handle to a ledger: the lock, snapshots, and signs of life.
+
+use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use redb::{Database, ReadableDatabase};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::progress::Progress;
+use crate::store::tables::Frozen;
+use crate::writer::{self, Request};
+use crate::{
+    Builder, Clock, Moment, Report, RunId, Snapshot, StartId, StateError, Token, Txn, View,
+    Waiting, Watched,
+};
+
+/// An open ledger. Clones share it, and it closes when the last one is dropped.
+#[derive(Clone)]
+pub struct DispatchState(Arc<Handle>);
+
+struct Handle {
+    // Dropped before `_writer`, whose thread ends once the queue has no sender.
+    queue: mpsc::Sender<Request>,
+    shared: Arc<Shared>,
+    _writer: JoinOnDrop,
+}
+
+/// What the handle, the writer and snapshots have in common.
+pub(crate) struct Shared {
+    /// The open file, or why there is none just now.
+    pub(crate) database: RwLock<Result<Database, StateError>>,
+    pub(crate) progress: Progress,
+    pub(crate) changes: watch::Sender<()>,
+    pub(crate) start: StartId,
+    pub(crate) clock: Box<dyn Clock>,
+    /// The clock's reading at this start, and the watched time that it carries on from.
+    pub(crate) origin: (Duration, Watched),
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl DispatchState {
+    /// Opens the ledger at `path`, making it if there is none.
+    ///
+    /// # Errors
+    /// As for [`Builder::open`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StateError> {
+        Self::builder().open(path)
+    }
+
+    /// For a ledger with another clock.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Runs `section` with the lock held, and resolves once its writes are durable.
+    ///
+    /// Sections run one at a time, in the order in which their futures were first polled. If a
+    /// section returns `Err` or panics, its writes vanish; so a refusal that must be recorded is an
+    /// `Ok`. Dropping the future does not undo a section that is already queued: it runs whole.
+    ///
+    /// A section is synchronous, so nothing can happen between its reads and its writes:
+    ///
+    /// ```compile_fail,E0728
+    /// # use dispatch_state::*;
+    /// # async fn example(state: DispatchState, task: TaskId) {
+    /// state.with_lock(move |txn| {
+    ///     let seen = txn.task(task)?;
+    ///     tokio::task::yield_now().await;
+    ///     txn.cancel(seen.id)
+    /// });
+    /// # }
+    /// ```
+    ///
+    /// Nor can it hand its `Txn` to a future:
+    ///
+    /// ```compile_fail
+    /// # use dispatch_state::*;
+    /// # async fn example(state: DispatchState, task: TaskId) {
+    /// state.with_lock(move |txn| Ok(async move { txn.cancel(task) }));
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// The section's own, a failed commit's, or [`StateError::Reentered`] from inside a section.
+    pub fn with_lock<T, F>(
+        &self,
+        section: F,
+    ) -> impl Future<Output = Result<T, StateError>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
+    {
+        // Asked twice: a section might make the future and have it polled elsewhere, or the reverse.
+        let made_in_section = writer::in_section();
+        let state = self.clone();
+        async move {
+            if made_in_section || writer::in_section() {
+                return Err(StateError::Reentered);
+            }
+            let (request, answer) = Request::section(section);
+            state.0.queue.send(request).await.map_err(|_| StateError::Closed)?;
+            answer.await.map_err(|_| StateError::Closed)?
+        }
+    }
+
+    /// The ledger as last committed. Never waits for the lock.
+    ///
+    /// # Errors
+    /// When the ledger is closed, or its disk has failed.
+    pub fn snapshot(&self) -> Result<Snapshot, StateError> {
+        Snapshot::take(&self.0.shared)
+    }
+
+    /// Fires after each commit, and when a run starts [`waiting`](Self::waiting).
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.shared.changes.subscribe()
+    }
+
+    /// How many sections wait for the lock.
+    pub fn queued(&self) -> usize {
+        self.0.queue.max_capacity() - self.0.queue.capacity()
+    }
+
+    /// The time, by this ledger's clock.
+    pub fn now(&self) -> Moment {
+        self.0.shared.now()
+    }
+
+    /// Names this opening of the ledger. Runs of earlier starts are restart recovery's business.
+    pub fn start(&self) -> StartId {
+        self.0.shared.start
+    }
+
+    /// A sign of life from the holder of `token`. It takes the lock only to record a late one.
+    ///
+    /// # Errors
+    /// [`Refusal::BadToken`](crate::Refusal::BadToken), or a failure of the ledger.
+    pub async fn heartbeat(&self, token: Token) -> Result<Report, StateError> {
+        let run = self.snapshot()?.run_of(&token)?;
+        if run.end.is_some() {
+            return self.with_lock(move |txn| txn.heartbeat(&token)).await;
+        }
+        self.0.shared.progress.beat(run.id, self.now().watched);
+        Ok(Report::Accepted)
+    }
+
+    /// Notes a run's progress mark. A mark that differs from the last, at first 0, is a sign of life.
+    pub fn note_progress(&self, run: RunId, mark: u64) {
+        self.0.shared.progress.mark(run, mark, self.now().watched);
+    }
+
+    /// Says that a run waits for its descendants, for as long as the result is kept.
+    pub fn waiting(&self, run: RunId) -> Waiting {
+        Waiting::begin(self.0.shared.clone(), run)
+    }
+
+    /// Finishes the queued sections, and closes the file for every clone of this handle.
+    pub async fn close(&self) {
+        let (closed, confirmation) = oneshot::channel();
+        if !writer::in_section() && self.0.queue.send(Request::Close(closed)).await.is_ok() {
+            // An error here means that the writer has gone, which is as good.
+            let _ = confirmation.await;
+        }
+    }
+
+    pub(crate) fn new(
+        queue: mpsc::Sender<Request>,
+        shared: Arc<Shared>,
+        writer: Option<JoinHandle<()>>,
+    ) -> Self {
+        Self(Arc::new(Handle { queue, shared, _writer: JoinOnDrop(writer) }))
+    }
+}
+
+impl std::fmt::Debug for DispatchState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DispatchState").field("start", &self.start()).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    pub(crate) fn now(&self) -> Moment {
+        let (reading, watched) = self.origin;
+        Moment {
+            wall: self.clock.wall(),
+            watched: watched + self.clock.awake().saturating_sub(reading),
+        }
+    }
+
+    pub(crate) fn with_database<T>(
+        &self,
+        act: impl FnOnce(&Database) -> Result<T, StateError>,
+    ) -> Result<T, StateError> {
+        act(self
+            .database
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .map_err(Clone::clone)?)
+    }
+
+    pub(crate) fn frozen(&self) -> Result<Frozen, StateError> {
+        self.with_database(|database| {
+            database.begin_read().map(Frozen::new).map_err(StateError::from_redb)
+        })
+    }
+}
+
+impl Drop for JoinOnDrop {
+    /// Waits for the file to close, so that it can be opened again at once.
+    fn drop(&mut self) {
+        let thread = self.0.take();
+        // A section may own the last handle, and a thread cannot wait for itself.
+        if let Some(thread) =
+            thread.filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            let _ = thread.join();
+        }
+    }
+}

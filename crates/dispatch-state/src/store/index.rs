@@ -1,0 +1,142 @@
+//! The index entries of a row, as a pure function of that row.
+//!
+//! A write removes the old row's entries and adds the new row's, and an audit recomputes them all,
+//! so no rule ever touches an index by hand.
+
+use super::Table;
+use super::key::Key;
+use crate::model::task::Hold;
+use crate::{Assignee, Lane, Pause, Run, Status, Step, Task, TaskId};
+
+pub(crate) type Entries = Vec<(Table, Key)>;
+
+/// The tables whose entries all come from [`of_task`] and [`of_run`].
+pub(crate) const DERIVED: &[Table] = &[
+    Table::ByStatus,
+    Table::ByGroup,
+    Table::Children,
+    Table::Steps,
+    Table::Ready,
+    Table::Held,
+    Table::Timers,
+    Table::LiveRuns,
+    Table::FencedRuns,
+    Table::Slots,
+    Table::AgentRuns,
+];
+
+pub(crate) fn of_task(task: &Task) -> Entries {
+    let status = task.status as u8;
+    let mut prefixes = vec![(Table::ByStatus, Key::new().tag(status))];
+    if let Some(group) = &task.group {
+        prefixes.push((Table::ByGroup, Key::new().name(group).tag(status)));
+    }
+    if let Some(parent) = task.parent {
+        prefixes.push((Table::Children, Key::of(parent.get()).tag(status)));
+        prefixes.extend(task.step.as_ref().map(|step| (Table::Steps, step_key(parent, step))));
+    }
+    prefixes.extend(queue(task));
+    ending_with(prefixes, task.id.get())
+}
+
+pub(crate) fn of_run(run: &Run) -> Entries {
+    if run.dead {
+        return Entries::new();
+    }
+    let mut prefixes = vec![(Table::LiveRuns, Key::new())];
+    prefixes.extend(run.end.map(|_| (Table::FencedRuns, Key::new())));
+    prefixes.extend(run.slot.map(|slot| (Table::Slots, slot_key(run.pool.as_deref(), slot))));
+    prefixes.extend(run.agent.as_ref().map(|agent| (Table::AgentRuns, Key::new().name(agent))));
+    ending_with(prefixes, run.id.get())
+}
+
+/// The tallies that count a task, besides the one of all tasks.
+pub(crate) fn tallies_of(task: &Task) -> impl Iterator<Item = Key> + use<> {
+    task.group.as_deref().map(group_key).into_iter().chain(task.parent.map(task_key))
+}
+
+/// A group, where a group or a task could stand: in a tally's key or a hold's.
+pub(crate) fn group_key(group: &str) -> Key {
+    Key::new().tag(0).name(group)
+}
+
+/// A task, where a group or a task could stand.
+pub(crate) fn task_key(task: TaskId) -> Key {
+    Key::new().tag(1).number(task.get())
+}
+
+pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
+    let item = step.item.map_or(0, |item| u64::from(item) + 1);
+    Key::of(parent.get()).name(&step.name).number(item)
+}
+
+pub(crate) fn pool_key(pool: Option<&str>) -> Key {
+    Key::new().name(pool.unwrap_or_default())
+}
+
+pub(crate) fn slot_key(pool: Option<&str>, slot: u32) -> Key {
+    pool_key(pool).number(slot.into())
+}
+
+pub(crate) fn pause_key(pause: &Pause) -> Key {
+    match pause {
+        Pause::All => Key::new().tag(0),
+        Pause::Group(group) => Key::new().tag(1).name(group),
+        Pause::Agent(agent) => Key::new().tag(2).name(agent),
+    }
+}
+
+pub(crate) fn lane_key(lane: &Lane) -> Key {
+    match lane {
+        Lane::Coordinator => Key::new().tag(0),
+        Lane::External => Key::new().tag(1),
+        Lane::Pool { pool, assignee } => {
+            let key = Key::new().tag(2).name(pool.as_deref().unwrap_or_default());
+            match assignee {
+                None => key.tag(0),
+                Some(Assignee::Agent(agent)) => key.tag(1).name(agent),
+                Some(Assignee::Team(team)) => key.tag(2).name(team),
+            }
+        }
+    }
+}
+
+/// The lane of an entry in [`Table::Ready`].
+pub(crate) fn lane_of(key: &Key) -> Option<Lane> {
+    let mut parts = key.parts();
+    Some(match parts.tag()? {
+        0 => Lane::Coordinator,
+        1 => Lane::External,
+        _ => Lane::Pool {
+            pool: Some(parts.name()?).filter(|pool| !pool.is_empty()),
+            assignee: match parts.tag()? {
+                0 => None,
+                1 => Some(Assignee::Agent(parts.name()?)),
+                _ => Some(Assignee::Team(parts.name()?)),
+            },
+        },
+    })
+}
+
+/// The one place where a task waits, which is where whatever frees it will look.
+fn queue(task: &Task) -> Option<(Table, Key)> {
+    if let Some(timer) = task.timer {
+        return Some((Table::Timers, Key::of(timer.as_millis())));
+    }
+    if task.status != Status::Todo || task.live_run.is_some() {
+        return None;
+    }
+    Some(match task.hold {
+        Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
+        Some(Hold::PausedGroup) => {
+            (Table::Held, group_key(task.group.as_deref().unwrap_or_default()))
+        }
+        None => {
+            (Table::Ready, lane_key(&task.lane()).number(i32::MAX.abs_diff(task.priority).into()))
+        }
+    })
+}
+
+fn ending_with(prefixes: Entries, id: u64) -> Entries {
+    prefixes.into_iter().map(|(table, prefix)| (table, prefix.number(id))).collect()
+}

@@ -1,0 +1,231 @@
+//! For tests of this crate and of those built on it. Nothing here is promised to stay.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use redb::{BackendError, Database, StorageBackend};
+
+use crate::store::file::{self, Medium};
+use crate::store::key::Key;
+use crate::store::{FORMAT_KEY, Table};
+use crate::writer::Writer;
+use crate::{
+    Builder, DispatchState, Kind, Moment, Run, RunId, StartId, StateError, TaskId, Token, Txn,
+};
+
+/// Writes reach the platter in pieces of this size, each whole or not at all.
+const SECTOR_BYTES: usize = 512;
+
+/// A disk in memory that fails on demand. Its clones are the same disk.
+#[derive(Clone, Debug, Default)]
+pub struct Disk(Arc<Mutex<Platter>>);
+
+/// What goes wrong with a [`Disk`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The next write fails, and writes nothing.
+    Write,
+    /// The next sync fails, though what was written may stay.
+    Sync,
+    /// Every write fails for want of room, until [`Disk::heal`].
+    Full,
+}
+
+/// The writer of a ledger that has no thread: sections run when a test says so.
+pub struct SteppedWriter(Writer);
+
+#[derive(Debug, Default)]
+struct Platter {
+    bytes: Vec<u8>,
+    /// What each sector written since the last sync held before, oldest first.
+    unsynced: Vec<(usize, Vec<u8>)>,
+    fault: Option<Fault>,
+    syncs: u64,
+    /// Goes up with each crash, which cuts off whoever had the disk open.
+    generation: u64,
+    initialised: bool,
+}
+
+/// One opening of a [`Disk`].
+#[derive(Debug)]
+struct Backend(Disk, u64);
+
+/// A [`Disk`] as one process has it.
+struct Attached(Disk, u64);
+
+/// A run that no ledger knows, for testing a runtime by itself.
+pub fn run(id: u64) -> Run {
+    Run {
+        id: RunId::new(id),
+        task: TaskId::new(id),
+        kind: Kind::Command,
+        attempt: 1,
+        previous: None,
+        token: Token::new(RunId::new(id), id.into()),
+        agent: None,
+        pool: None,
+        slot: None,
+        start: StartId::new(1),
+        claimed: Moment { wall: std::time::SystemTime::now().into(), ..Moment::default() },
+        end: None,
+        ended_at: None,
+        dead: false,
+        exit_code: None,
+        signal: None,
+        failure: None,
+        nonce: 0,
+    }
+}
+
+/// Overwrites a task's row with bytes that cannot be read.
+pub fn damage_task(txn: &mut Txn<'_>, task: TaskId) -> Result<(), StateError> {
+    txn.put_bytes(Table::Tasks, Key::of(task.get()), &[0xFF; 3])
+}
+
+/// Stamps the ledger with another format version.
+pub fn set_format(txn: &mut Txn<'_>, version: u32) -> Result<(), StateError> {
+    txn.put(Table::Meta, FORMAT_KEY.into(), &version)
+}
+
+impl Disk {
+    /// An empty disk.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Opens the ledger on this disk, making it if there is none.
+    pub fn open(&self, builder: Builder) -> Result<DispatchState, StateError> {
+        builder.spawn(self.attach())
+    }
+
+    /// Like [`open`](Self::open), with no writer thread.
+    pub fn open_stepped(
+        &self,
+        builder: Builder,
+    ) -> Result<(DispatchState, SteppedWriter), StateError> {
+        let (queue, shared, writer) = builder.assemble(self.attach())?;
+        Ok((DispatchState::new(queue, shared, None), SteppedWriter(writer)))
+    }
+
+    /// Makes something go wrong.
+    pub fn inject(&self, fault: Fault) {
+        self.lock().fault = Some(fault);
+    }
+
+    /// Takes back any fault.
+    pub fn heal(&self) {
+        self.lock().fault = None;
+    }
+
+    /// How many syncs have succeeded.
+    pub fn syncs(&self) -> u64 {
+        self.lock().syncs
+    }
+
+    /// Kills whoever has the disk open. What they wrote stays, synced or not.
+    pub fn crash(&self) {
+        self.lock().generation += 1;
+    }
+
+    /// Like [`crash`](Self::crash), and each sector written since the last sync stays only if
+    /// `survives` says so.
+    pub fn lose_power(&self, mut survives: impl FnMut() -> bool) {
+        let platter = &mut *self.lock();
+        platter.generation += 1;
+        let mut settled = std::collections::BTreeSet::new();
+        while let Some((offset, before)) = platter.unsynced.pop() {
+            if settled.contains(&offset) || survives() {
+                settled.insert(offset);
+            } else if let Some(sector) = platter.bytes.get_mut(offset..offset + before.len()) {
+                sector.copy_from_slice(&before);
+            }
+        }
+    }
+
+    fn attach(&self) -> Attached {
+        Attached(self.clone(), self.lock().generation)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Platter> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl SteppedWriter {
+    /// Runs up to `limit` waiting sections as one group. False if none was waiting.
+    pub fn step(&mut self, limit: usize) -> bool {
+        self.0.step(limit)
+    }
+}
+
+impl Medium for Attached {
+    fn open(&mut self) -> Result<Database, StateError> {
+        let backend = Backend(self.0.clone(), self.1);
+        let database =
+            file::builder().create_with_backend(backend).map_err(StateError::from_redb)?;
+        if !self.0.lock().initialised {
+            file::initialise(&database)?;
+            self.0.lock().initialised = true;
+        }
+        file::check_format(&database)?;
+        Ok(database)
+    }
+}
+
+impl Backend {
+    fn platter(&self) -> io::Result<MutexGuard<'_, Platter>> {
+        Some(self.0.lock())
+            .filter(|platter| platter.generation == self.1)
+            .ok_or_else(|| io::Error::other("crashed"))
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.platter()?.bytes.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        let platter = self.platter()?;
+        let bytes = platter.bytes.get(offset as usize..offset as usize + out.len());
+        out.copy_from_slice(bytes.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
+        Ok(())
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        let bytes = &mut self.platter()?.bytes;
+        let added = vec![0; (length as usize).saturating_sub(bytes.len())];
+        bytes.truncate(length as usize);
+        bytes.extend_from_slice(&added);
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        let mut platter = self.platter()?;
+        if platter.fault.take_if(|fault| *fault == Fault::Sync).is_some() {
+            return Err(io::Error::other("the sync failed").into());
+        }
+        platter.unsynced.clear();
+        platter.syncs += 1;
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        let platter = &mut *self.platter()?;
+        if platter.fault == Some(Fault::Full) {
+            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+        }
+        if platter.fault.take_if(|fault| *fault == Fault::Write).is_some() {
+            return Err(io::Error::other("the write failed").into());
+        }
+        let offset = offset as usize;
+        let target = platter.bytes.get_mut(offset..offset + data.len());
+        let target = target.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+        let sectors = target.chunks(SECTOR_BYTES).enumerate();
+        platter.unsynced.extend(
+            sectors.map(|(index, before)| (offset + index * SECTOR_BYTES, before.to_vec())),
+        );
+        target.copy_from_slice(data);
+        Ok(())
+    }
+}

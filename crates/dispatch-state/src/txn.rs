@@ -1,0 +1,260 @@
+//! What a section holds, and the row-level writes that the rules are made of.
+
+use std::io::Read;
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::Serialize;
+
+use crate::state::Shared;
+use crate::store::index::{self, Entries};
+use crate::store::key::Key;
+use crate::store::rows::{self, Rows, Sealed};
+use crate::store::tables::Writable;
+use crate::store::{COUNTERS_KEY, Counters, Table, encode};
+use crate::{
+    Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status, Task,
+    TaskId, Version, View,
+};
+
+/// The ledger, with the lock held. Every write is one of its methods, and it reads through [`View`].
+///
+/// A method that returns `Err` may have written part of its work. Pass the error up, which undoes
+/// the whole section, or call the method inside [`attempt`](Self::attempt).
+pub struct Txn<'t> {
+    tables: Writable<'t>,
+    pub(crate) counters: Counters,
+    pub(crate) shared: &'t Shared,
+    entropy: &'t mut dyn Read,
+    now: Moment,
+    died: Vec<RunId>,
+    /// Set when an undo failed, after which nothing of this transaction may be committed.
+    broken: Option<StateError>,
+}
+
+/// A task's row being changed. It remembers the stored row, whose index entries must go.
+pub(crate) struct Draft {
+    stored: Task,
+    task: Task,
+}
+
+/// An event before it has an id and a time.
+pub(crate) struct Happening {
+    pub(crate) kind: EventKind,
+    pub(crate) run: Option<RunId>,
+    pub(crate) evidence: Option<Evidence>,
+}
+
+impl<'t> Txn<'t> {
+    /// Runs part of a section by itself: if it fails or panics, its writes vanish and the rest of
+    /// the section goes on.
+    ///
+    /// # Errors
+    /// Whatever `part` returns, or [`StateError::Panicked`].
+    pub fn attempt<T>(
+        &mut self,
+        part: impl FnOnce(&mut Self) -> Result<T, StateError>,
+    ) -> Result<T, StateError> {
+        let (writes, counters, died) = (self.tables.writes(), self.counters, self.died.len());
+        let result = catch_unwind(AssertUnwindSafe(|| part(self)))
+            .unwrap_or_else(|panic| Err(StateError::from_panic(&*panic)));
+        if result.is_err() {
+            self.counters = counters;
+            self.died.truncate(died);
+            if let Err(error) = self.tables.undo_to(writes) {
+                self.broken = Some(error);
+            }
+        }
+        result
+    }
+
+    pub(crate) fn begin(
+        tables: Writable<'t>,
+        shared: &'t Shared,
+        entropy: &'t mut dyn Read,
+    ) -> Result<Self, StateError> {
+        let counters = rows::counters(&tables)?;
+        Ok(Self {
+            tables,
+            counters,
+            shared,
+            entropy,
+            now: shared.now(),
+            died: Vec::new(),
+            broken: None,
+        })
+    }
+
+    /// Time stands still within a section, and moves between them.
+    pub(crate) fn next_section(&mut self) {
+        self.now = self.shared.now();
+    }
+
+    pub(crate) fn bytes_written(&self) -> usize {
+        self.tables.bytes_written()
+    }
+
+    /// Writes the counters. Gives the runs that died, or `None` if there is nothing to commit.
+    pub(crate) fn finish_group(mut self) -> Result<Option<Vec<RunId>>, StateError> {
+        if let Some(error) = self.broken {
+            return Err(error);
+        }
+        if self.tables.writes() == 0 {
+            return Ok(None);
+        }
+        self.counters.commits += 1;
+        // Stored with the first write, so that a daemon can start on a full disk.
+        self.counters.starts = self.shared.start.get();
+        self.counters.watched = self.now.watched;
+        self.put(Table::Meta, COUNTERS_KEY.into(), &self.counters.clone())?;
+        Ok(Some(self.died))
+    }
+
+    pub(crate) fn put(
+        &mut self,
+        table: Table,
+        key: Key,
+        value: &impl Serialize,
+    ) -> Result<(), StateError> {
+        self.put_bytes(table, key, &encode(value)?)
+    }
+
+    pub(crate) fn put_bytes(
+        &mut self,
+        table: Table,
+        key: Key,
+        value: &[u8],
+    ) -> Result<(), StateError> {
+        self.tables.set(table, key, Some(value))
+    }
+
+    pub(crate) fn remove(&mut self, table: Table, key: Key) -> Result<(), StateError> {
+        self.tables.set(table, key, None)
+    }
+
+    pub(crate) fn random<const N: usize>(&mut self) -> Result<[u8; N], StateError> {
+        let mut bytes = [0; N];
+        self.entropy.read_exact(&mut bytes).map_err(|error| StateError::from_io(&error))?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn draft(&self, task: TaskId) -> Result<Draft, StateError> {
+        self.task(task).map(Draft::from)
+    }
+
+    /// Writes a changed row. Only `transition` may have changed its status.
+    pub(crate) fn save(&mut self, Draft { stored, mut task }: Draft) -> Result<Task, StateError> {
+        task.version = Version::new(stored.version.get() + 1);
+        task.changed = self.now;
+        if task.status != stored.status {
+            self.tally(&task, Some(stored.status), 1)?;
+        }
+        self.write_task(index::of_task(&stored), &task)?;
+        Ok(task)
+    }
+
+    pub(crate) fn write_task(
+        &mut self,
+        old_entries: Entries,
+        task: &Task,
+    ) -> Result<(), StateError> {
+        self.put(Table::Tasks, Key::of(task.id.get()), task)?;
+        self.reindex(old_entries, index::of_task(task))
+    }
+
+    pub(crate) fn write_run(&mut self, old_entries: Entries, run: &Run) -> Result<(), StateError> {
+        self.died.extend(run.dead.then_some(run.id));
+        self.put(Table::Runs, Key::of(run.id.get()), run)?;
+        self.reindex(old_entries, index::of_run(run))
+    }
+
+    /// Counts `count` tasks like this one under its status, and no longer under `from`.
+    pub(crate) fn tally(
+        &mut self,
+        task: &Task,
+        from: Option<Status>,
+        count: u64,
+    ) -> Result<(), StateError> {
+        self.counters.counts.shift(from, task.status, count);
+        for key in index::tallies_of(task) {
+            let mut counts: Counts = self.rows().get(Table::Tallies, &key)?.unwrap_or_default();
+            counts.shift(from, task.status, count);
+            self.put(Table::Tallies, key, &counts)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record(
+        &mut self,
+        task: Option<TaskId>,
+        happening: impl Into<Happening>,
+    ) -> Result<(), StateError> {
+        let Happening { kind, run, evidence } = happening.into();
+        self.counters.events += 1;
+        let id = self.counters.events;
+        let event = Event { id: EventId::new(id), at: self.now.wall, task, run, kind, evidence };
+        self.put(Table::Events, Key::of(id), &event)?;
+        task.map_or(Ok(()), |task| {
+            self.put_bytes(Table::EventsByTask, Key::of(task.get()).number(id), &[])
+        })
+    }
+
+    fn reindex(&mut self, old: Entries, mut new: Entries) -> Result<(), StateError> {
+        for entry in old {
+            match new.iter().position(|kept| *kept == entry) {
+                Some(kept) => drop(new.swap_remove(kept)),
+                None => self.remove(entry.0, entry.1)?,
+            }
+        }
+        new.into_iter().try_for_each(|(table, key)| self.put_bytes(table, key, &[]))
+    }
+}
+
+impl Sealed for Txn<'_> {
+    fn rows(&self) -> Rows<'_> {
+        Rows {
+            source: &self.tables,
+            counters: &self.counters,
+            progress: &self.shared.progress,
+            now: self.now,
+        }
+    }
+}
+
+impl View for Txn<'_> {}
+
+impl From<Task> for Draft {
+    fn from(task: Task) -> Self {
+        Self { stored: task.clone(), task }
+    }
+}
+
+impl Deref for Draft {
+    type Target = Task;
+
+    fn deref(&self) -> &Task {
+        &self.task
+    }
+}
+
+impl DerefMut for Draft {
+    fn deref_mut(&mut self) -> &mut Task {
+        &mut self.task
+    }
+}
+
+impl From<EventKind> for Happening {
+    fn from(kind: EventKind) -> Self {
+        Self { kind, run: None, evidence: None }
+    }
+}
+
+impl EventKind {
+    pub(crate) fn of_run(self, run: RunId) -> Happening {
+        Happening { run: Some(run), ..self.into() }
+    }
+
+    pub(crate) fn on(self, evidence: Evidence) -> Happening {
+        Happening { evidence: Some(evidence), ..self.into() }
+    }
+}

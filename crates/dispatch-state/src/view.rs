@@ -1,0 +1,289 @@
+//! Every read of the ledger.
+
+use crate::store::key::{Key, Span};
+use crate::store::rows::Sealed;
+use crate::store::{Table, index};
+use crate::{
+    Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Pause,
+    Refusal, Run, RunId, StateError, Status, Step, Task, TaskId, Token, Watched,
+};
+
+type Read<T> = Result<T, StateError>;
+
+/// Reads the ledger, through a [`Txn`](crate::Txn) or a [`Snapshot`](crate::Snapshot).
+///
+/// Each read costs what it returns, however long the history is.
+///
+/// # Errors
+/// Any read fails if the disk does or a row is damaged. One that names a task or run that does not
+/// exist gives a [`Refusal`], unless it returns an `Option` or a list.
+pub trait View: Sealed {
+    /// The time of this section or snapshot.
+    fn now(&self) -> Moment {
+        self.rows().now
+    }
+
+    /// A task's row.
+    fn task(&self, task: TaskId) -> Read<Task> {
+        Ok(self.rows().get(Table::Tasks, &Key::of(task.get()))?.ok_or(Refusal::NoSuchTask(task))?)
+    }
+
+    /// A task's payload; `null` if it has none.
+    fn payload(&self, task: TaskId) -> Read<Json> {
+        Ok(self.rows().json(Table::Payloads, &Key::of(task.get()))?.unwrap_or_default())
+    }
+
+    /// What a task's successful run gave.
+    fn output(&self, task: TaskId) -> Read<Option<Json>> {
+        self.rows().json(Table::Outputs, &Key::of(task.get()))
+    }
+
+    /// What [`Txn::set_memo`](crate::Txn::set_memo) noted for a task.
+    fn memo(&self, task: TaskId) -> Read<Option<Json>> {
+        self.rows().json(Table::Memos, &Key::of(task.get()))
+    }
+
+    /// What [`Txn::store_document`](crate::Txn::store_document) stored under this number.
+    fn document(&self, number: u64) -> Read<Option<Json>> {
+        self.rows().get(Table::Blobs, &Key::of(number))
+    }
+
+    /// The variables that a task was submitted with.
+    fn environment(&self, task: &Task) -> Read<Option<Environment>> {
+        task.environment.map_or(Ok(None), |blob| self.rows().get(Table::Blobs, &Key::of(blob)))
+    }
+
+    /// The ids of the tasks that a filter selects, in its order.
+    fn task_ids(&self, filter: &Filter) -> Read<Vec<TaskId>> {
+        let limit = filter.limit.unwrap_or(usize::MAX);
+        let (table, prefix) = match (filter.parent, &filter.group) {
+            (Some(parent), _) => (Table::Children, Key::of(parent.get())),
+            (None, Some(group)) => (Table::ByGroup, Key::new().name(group)),
+            (None, None) => (Table::ByStatus, Key::new()),
+        };
+        // No index has both, so there the group is checked row by row.
+        let check_group = filter.parent.is_some() && filter.group.is_some();
+        let mut ids = Vec::new();
+        for status in if filter.statuses.is_empty() { Status::ALL } else { &filter.statuses } {
+            let prefix = prefix.clone().tag(*status as u8);
+            let beyond = filter.beyond.map(|last| prefix.clone().number(last.get()));
+            let span = Span::under(prefix).backwards(filter.newest_first).beyond(beyond);
+            for id in self.rows().ids(
+                table,
+                &span.limit(if check_group { usize::MAX } else { limit }),
+                TaskId::new,
+            )? {
+                if !check_group || filter.admits_group_of(&self.task(id)?) {
+                    ids.push(id);
+                }
+            }
+        }
+        ids.sort_by(|a, b| if filter.newest_first { b.cmp(a) } else { a.cmp(b) });
+        ids.truncate(limit);
+        Ok(ids)
+    }
+
+    /// The tasks that a filter selects, in its order.
+    fn tasks(&self, filter: &Filter) -> Read<Vec<Task>> {
+        self.task_ids(filter)?.into_iter().map(|task| self.task(task)).collect()
+    }
+
+    /// A task's children, oldest first.
+    fn children(&self, parent: TaskId) -> Read<Vec<TaskId>> {
+        let mut children =
+            self.rows().ids(Table::Children, &Span::under(Key::of(parent.get())), TaskId::new)?;
+        children.sort();
+        Ok(children)
+    }
+
+    /// The latest child of a workflow that stands for this step.
+    fn step(&self, workflow: TaskId, step: &Step) -> Read<Option<TaskId>> {
+        let span = Span::under(index::step_key(workflow, step)).backwards(true).limit(1);
+        Ok(self.rows().ids(Table::Steps, &span, TaskId::new)?.pop())
+    }
+
+    /// Whether `ancestor` is above `task` in its tree.
+    fn descends_from(&self, task: TaskId, ancestor: TaskId) -> Read<bool> {
+        let mut parent = self.task(task)?.parent;
+        // A parent is older than its child, so the walk can stop once it has passed `ancestor`.
+        while let Some(above) = parent.filter(|above| *above > ancestor) {
+            parent = self.task(above)?.parent;
+        }
+        Ok(parent == Some(ancestor))
+    }
+
+    /// The first of a task's dependencies that is neither done nor skipped.
+    fn unmet_dependency(&self, task: &Task) -> Read<Option<Task>> {
+        for dependency in &task.after {
+            let dependency = self.task(*dependency)?;
+            if !dependency.status.satisfies_dependents() {
+                return Ok(Some(dependency));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The statuses of all tasks.
+    fn counts(&self) -> Counts {
+        self.rows().counters.counts
+    }
+
+    /// The statuses of a group's tasks.
+    fn group_counts(&self, group: &str) -> Read<Counts> {
+        Ok(self.rows().get(Table::Tallies, &index::group_key(group))?.unwrap_or_default())
+    }
+
+    /// The statuses of a task's children.
+    fn child_counts(&self, parent: TaskId) -> Read<Counts> {
+        Ok(self.rows().get(Table::Tallies, &index::task_key(parent))?.unwrap_or_default())
+    }
+
+    /// A run's row.
+    fn run(&self, run: RunId) -> Read<Run> {
+        Ok(self.rows().get(Table::Runs, &Key::of(run.get()))?.ok_or(Refusal::NoSuchRun(run))?)
+    }
+
+    /// The run that was given this token, whether or not it still holds its claim.
+    fn run_of(&self, token: &Token) -> Read<Run> {
+        let run: Option<Run> = self.rows().get(Table::Runs, &Key::of(token.run().get()))?;
+        Ok(run.filter(|run| run.token == *token).ok_or(Refusal::BadToken)?)
+    }
+
+    /// A task's runs, oldest first.
+    fn runs(&self, task: &Task) -> Read<Vec<Run>> {
+        let mut runs: Vec<Run> = Vec::new();
+        while let Some(run) = runs.last().map_or(task.last_run, |later| later.previous) {
+            runs.push(self.run(run)?);
+        }
+        runs.reverse();
+        Ok(runs)
+    }
+
+    /// The runs that are not confirmed dead, oldest first; only those later than `after`, if given.
+    fn live_runs(&self, after: Option<RunId>) -> Read<Vec<RunId>> {
+        let span = Span::all().beyond(after.map(|run| Key::of(run.get())));
+        self.rows().ids(Table::LiveRuns, &span, RunId::new)
+    }
+
+    /// The live runs that have ended, and so must be stopped.
+    fn fenced_runs(&self) -> Read<Vec<RunId>> {
+        self.rows().ids(Table::FencedRuns, &Span::all(), RunId::new)
+    }
+
+    /// An agent's live runs.
+    fn agent_runs(&self, agent: &str) -> Read<Vec<RunId>> {
+        self.rows().ids(Table::AgentRuns, &Span::under(Key::new().name(agent)), RunId::new)
+    }
+
+    /// A pool's occupied slots, in order. A slot that is lent appears once for each of its runs.
+    fn slots(&self, pool: Option<&str>) -> Read<Vec<(u32, RunId)>> {
+        let keys = self.rows().keys(Table::Slots, &Span::under(index::pool_key(pool)))?;
+        let read = |key: &Key| {
+            let mut parts = key.parts();
+            parts.name()?;
+            Some((u32::try_from(parts.number()?).ok()?, RunId::new(parts.number()?)))
+        };
+        keys.iter().map(|key| read(key).ok_or_else(|| Table::Slots.damaged("bad key"))).collect()
+    }
+
+    /// A live run's latest sign of life, or failing that its claim or this start, whichever is later.
+    fn last_progress(&self, run: RunId) -> Watched {
+        self.rows().progress.last(run, self.now().watched)
+    }
+
+    /// The runs that wait for their descendants just now.
+    fn waiting_runs(&self) -> Vec<RunId> {
+        self.rows().progress.waiting()
+    }
+
+    /// The lanes that have ready tasks.
+    fn lanes(&self) -> Read<Vec<Lane>> {
+        let mut lanes = Vec::new();
+        let mut span = Span::all();
+        while let Some(key) = self.rows().first_key(Table::Ready, span)? {
+            let lane = index::lane_of(&key).ok_or_else(|| Table::Ready.damaged("bad key"))?;
+            span = Span::past(&index::lane_key(&lane));
+            lanes.push(lane);
+        }
+        Ok(lanes)
+    }
+
+    /// The first tasks in a lane, by priority and then age. A pause may still hold them back.
+    fn ready(&self, lane: &Lane, limit: usize) -> Read<Vec<TaskId>> {
+        self.rows().ids(Table::Ready, &Span::under(index::lane_key(lane)).limit(limit), TaskId::new)
+    }
+
+    /// What keeps a task from starting now, slots aside. Claims are checked with this.
+    fn obstacle(&self, task: &Task) -> Read<Option<Refusal>> {
+        Ok(if task.status != Status::Todo {
+            Some(Refusal::WrongStatus { task: task.id, status: task.status, action: "started" })
+        } else if let Some(run) = task.live_run {
+            Some(Refusal::StillLive(task.id, run))
+        } else if let Some(dependency) = self.unmet_dependency(task)? {
+            Some(Refusal::DependencyUnmet(task.id, dependency.id))
+        } else if task.timer.is_some_and(|until| until > self.now().watched) {
+            Some(Refusal::BackingOff(task.id))
+        } else {
+            let holds = |pause: &Pause| match pause {
+                Pause::All => true,
+                Pause::Group(group) => task.group.as_ref() == Some(group),
+                Pause::Agent(agent) => task.agent.as_ref() == Some(agent),
+            };
+            self.pauses()?.into_iter().find(holds).map(Refusal::Paused)
+        })
+    }
+
+    /// When the next back-off ends or external run times out.
+    fn next_timer(&self) -> Read<Option<Watched>> {
+        let first = self.rows().first_key(Table::Timers, Span::all())?;
+        Ok(first.and_then(|key| key.parts().number()).map(Watched::from_millis))
+    }
+
+    /// The pauses in force.
+    fn pauses(&self) -> Read<Vec<Pause>> {
+        self.rows().values(Table::Pauses, &Span::all())
+    }
+
+    /// Whether this very pause is in force.
+    fn is_paused(&self, pause: &Pause) -> Read<bool> {
+        self.rows().has(Table::Pauses, &index::pause_key(pause))
+    }
+
+    /// The alert on a task, while its incident lasts: progress or a change of the row ends that.
+    fn alert(&self, task: &Task) -> Read<Option<Alert>> {
+        let alert: Option<Alert> = self.rows().get(Table::Alerts, &Key::of(task.id.get()))?;
+        Ok(alert.filter(|alert| match alert.evidence.finding {
+            Finding::Stale { run, .. } => {
+                task.live_run == Some(run) && self.last_progress(run) < alert.raised.watched
+            }
+            _ => alert.version == task.version,
+        }))
+    }
+
+    /// Every alert whose incident lasts.
+    fn alerts(&self) -> Read<Vec<Alert>> {
+        let tasks = self.rows().ids(Table::Alerts, &Span::all(), TaskId::new)?;
+        let alerts = tasks.into_iter().map(|task| self.alert(&self.task(task)?));
+        alerts.filter_map(Result::transpose).collect()
+    }
+
+    /// The latest event's id; 0 if there is none.
+    fn last_event(&self) -> EventId {
+        EventId::new(self.rows().counters.events)
+    }
+
+    /// Up to `limit` events later than `after`, oldest first; only one task's, if given.
+    fn events(&self, task: Option<TaskId>, after: EventId, limit: usize) -> Read<Vec<Event>> {
+        let Some(task) = task else {
+            return self.rows().values(
+                Table::Events,
+                &Span::all().beyond(Some(Key::of(after.get()))).limit(limit),
+            );
+        };
+        let prefix = Key::of(task.get());
+        let span =
+            Span::under(prefix.clone()).beyond(Some(prefix.number(after.get()))).limit(limit);
+        let keys = self.rows().ids(Table::EventsByTask, &span, Key::of)?;
+        keys.iter().filter_map(|key| self.rows().get(Table::Events, key).transpose()).collect()
+    }
+}
