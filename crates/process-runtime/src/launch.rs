@@ -70,7 +70,7 @@ pub(crate) fn start_keeper(
         _ => transient(error),
     })?;
     match hand_over(&line, orders) {
-        // The task may have killed its keeper before it could answer. It has started all the same.
+        // A keeper that took the marker may have started the run, whether or not it answered.
         Err(error) if !folder.is_marked().unwrap_or(false) => Err(transient(error)),
         _ => Ok(()),
     }

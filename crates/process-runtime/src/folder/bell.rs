@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+
+use crate::linux;
 
 pub(crate) enum Listener {
     Rung,
@@ -18,10 +18,10 @@ pub(crate) enum Listener {
 
 impl Listener {
     pub(crate) async fn rung(self) -> io::Result<()> {
-        if let Self::Waiting(bell) = self {
-            let _ready = AsyncFd::with_interest(bell, Interest::READABLE)?.readable().await?;
+        match self {
+            Self::Rung => Ok(()),
+            Self::Waiting(bell) => linux::readable(bell.into()).await,
         }
-        Ok(())
     }
 }
 

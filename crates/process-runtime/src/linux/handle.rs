@@ -6,8 +6,6 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::{Process, Request};
 
@@ -30,8 +28,7 @@ impl Identity {
 
     pub(crate) async fn ended(self) -> io::Result<()> {
         if let Some(handle) = self.pin()? {
-            let _ready =
-                AsyncFd::with_interest(handle.pidfd, Interest::READABLE)?.readable().await?;
+            super::readable(handle.pidfd).await?;
         }
         Ok(())
     }

@@ -8,6 +8,10 @@ mod spawn;
 mod table;
 
 use std::io;
+use std::os::fd::OwnedFd;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 pub(crate) use handle::{Handle, Identity};
 pub(crate) use signals::{Request, Requests, Signals, signal_name};
@@ -27,6 +31,13 @@ pub(crate) fn random() -> io::Result<u128> {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(u128::from_ne_bytes(bytes))
+}
+
+/// Waits for a FIFO's last writer to go, or for the process of a pidfd to end.
+pub(crate) async fn readable(descriptor: OwnedFd) -> io::Result<()> {
+    // SAFETY: the descriptor is owned, so it stays open and the same while it is registered.
+    let registered = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+    registered.readable().await.map(drop)
 }
 
 /// Makes this process a keeper: in its own session, holding nothing of its parent's, and the heir

@@ -1,0 +1,10 @@
+//! The runtime against real processes.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
+
+mod commands;
+mod launching;
+mod logs;
+mod progress;
+#[path = "../rig/mod.rs"]
+mod rig;
+mod stopping;
