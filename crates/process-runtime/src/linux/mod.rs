@@ -8,7 +8,9 @@ mod spawn;
 mod table;
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -31,6 +33,22 @@ pub(crate) fn random() -> io::Result<u128> {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
     Ok(u128::from_ne_bytes(bytes))
+}
+
+/// The CPU time that a process has had, to the nanosecond, unless it is gone.
+pub(crate) fn cpu_clock(pid: i32) -> Option<Duration> {
+    let mut clock = 0;
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
+    // SAFETY: both pointers are to our own variables, and `time` is read only once it is written.
+    let time = unsafe {
+        if libc::clock_getcpuclockid(pid, &raw mut clock) != 0
+            || libc::clock_gettime(clock, time.as_mut_ptr()) != 0
+        {
+            return None;
+        }
+        time.assume_init()
+    };
+    Some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
 }
 
 /// Waits for a FIFO's last writer to go, or for the process of a pidfd to end.

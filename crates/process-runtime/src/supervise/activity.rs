@@ -25,7 +25,11 @@ pub(super) struct Activity {
     sampled: Duration,
     /// When the tree last worked, or every process was last looked at.
     trusted: Duration,
+    /// Whether the last look was at every process.
+    is_complete: bool,
     members: Vec<i32>,
+    /// The members' CPU clocks before the last look.
+    clocks: Vec<Option<Duration>>,
     newest_pid: i32,
     meters: [Meter; 3],
 }
@@ -39,19 +43,25 @@ impl Activity {
             census_gap,
             sampled: Duration::ZERO,
             trusted: Duration::ZERO,
+            is_complete: false,
             members: Vec::new(),
+            clocks: Vec::new(),
             newest_pid: rustix::process::getpid().as_raw_pid(),
             meters: [CPU, READ, TRANSFERRED],
         }
     }
 
+    /// The first samples come sooner, while few other processes have been born to be looked at.
     pub(super) fn due(&self) -> Duration {
-        self.sampled + self.sample_gap
+        self.sampled + self.sampled.clamp(MIN_SAMPLE_GAP, self.sample_gap)
     }
 
     /// Whether the tree has really worked since the last sample.
     pub(super) fn sample(&mut self, now: Duration) -> bool {
         let elapsed = now - std::mem::replace(&mut self.sampled, now);
+        if self.has_slept(now) {
+            return false;
+        }
         let mut cpu = Process::this().map_or(Duration::ZERO, |keeper| keeper.reaped_cpu);
         let (mut read, mut transferred) = (0, 0);
         for member in self.find_members(now) {
@@ -71,25 +81,36 @@ impl Activity {
         has_worked
     }
 
-    /// Reads only known members and processes born since the last sample. That misses some if pids
+    /// A member that has not run at all has neither worked nor forked. So a quiet run costs two
+    /// system calls for each of its processes, however busy the machine is.
+    fn has_slept(&mut self, now: Duration) -> bool {
+        let clocks = self.members.iter().map(|&pid| linux::cpu_clock(pid)).collect();
+        let previous = std::mem::replace(&mut self.clocks, clocks);
+        previous == self.clocks
+            && !previous.is_empty()
+            && previous.iter().all(Option::is_some)
+            && (self.is_complete || !self.is_census_due(now))
+    }
+
+    fn is_census_due(&self, now: Duration) -> bool {
+        now - self.trusted >= self.census_gap
+    }
+
+    /// Reads only known members and processes born since the last look. That misses some if pids
     /// went right round meanwhile, so a tree that seems idle gets a census well before it is stale.
     fn find_members(&mut self, now: Duration) -> Vec<Process> {
         let previous = self.newest_pid;
         let newest = linux::newest_pid();
-        let candidates = match newest {
-            Some(newest) if newest == previous => {
-                Ok(self.members.iter().filter_map(|&pid| Process::read(pid).ok()?).collect())
-            }
-            Some(newest) if newest > previous && now - self.trusted < self.census_gap => {
-                linux::processes(|pid| {
-                    pid > previous && pid <= newest || self.members.contains(&pid)
-                })
-            }
-            _ => {
-                self.trusted = now;
-                linux::processes(|_| true)
-            }
-        };
+        let born = newest
+            .filter(|&newest| newest >= previous && !self.is_census_due(now))
+            .map(|newest| previous + 1..=newest);
+        let candidates = linux::processes(|pid| {
+            born.as_ref().is_none_or(|born| born.contains(&pid)) || self.members.contains(&pid)
+        });
+        self.is_complete = born.is_none() && candidates.is_ok();
+        if self.is_complete {
+            self.trusted = now;
+        }
         let Ok(members) = candidates.map(descendants) else {
             return Vec::new();
         };

@@ -38,6 +38,13 @@ async fn silent_work_anywhere_in_the_tree_is_progress() {
 }
 
 #[tokio::test]
+async fn work_that_begins_after_a_long_sleep_is_progress() {
+    let rig = watched("sleep 1; sh -c 'while [ -d runs ]; do :; done'; true").await;
+    until("progress", async || rig.progress().await >= 3).await;
+    rig.stop().await;
+}
+
+#[tokio::test]
 async fn an_idle_loop_is_not_progress() {
     let rig = watched("for n in 1 2 3 4 5 6 7 8; do sleep 0.2; echo $n >> trickle; done; echo $$ > done; sleep 120").await;
     rig.pid("done").await;

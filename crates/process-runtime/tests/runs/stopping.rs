@@ -128,6 +128,10 @@ async fn a_survivor_with_no_mark_and_no_living_parent_is_known_by_its_session() 
     let (orphan, leader) = (rig.pid("orphan").await, rig.pid("leader").await);
     rig.touch("go");
     until("the leader's exit", async || !is_alive(leader)).await;
+    // Until init reaps the leader, its zombie would be proof enough.
+    let state = rig.run_folder().join("state");
+    fs::write(&state, fs::read_to_string(&state).unwrap().replace("\n{\"pid\"", "\n{\"was\""))
+        .unwrap();
     assert_eq!(rig.stop().await, None);
     let is_provable = fs::exists("/proc/self/autogroup").unwrap();
     assert_eq!(is_alive(orphan), !is_provable);
