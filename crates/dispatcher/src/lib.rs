@@ -1,1 +1,48 @@
-//! The engine that claims, launches and settles tasks.
+//! The engine that embedders start: it claims ready tasks, launches them, settles them, and runs
+//! restart recovery and the watchdog.
+//!
+//! It keeps no queue of its own. Each commit wakes it to compare the ledger with what is running, so
+//! it acts on writes made through any handle, and a crash loses nothing but a moment.
+//!
+//! This crate must never know how work is really run, or how requests reach it.
+//!
+//! ```
+//! use dispatch_state::{DispatchState, Kind, NewTask, Status};
+//! use dispatcher::{Dispatcher, Selection};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?).start();
+//! let task = dispatcher.submit(NewTask::new(Kind::External, "resize")).await?.id;
+//!
+//! // A worker of your own takes the task, and reports on it.
+//! if let Some(run) = dispatcher.claim(None, None).await? {
+//!     dispatcher.complete(run.token, None).await?;
+//! }
+//! assert_eq!(dispatcher.wait(Selection::from(task), None).await?[0].status, Status::Done);
+//! dispatcher.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+mod builder;
+mod cause;
+mod engine;
+mod error;
+mod handle;
+mod lending;
+mod minder;
+mod plan;
+mod runtimes;
+mod settings;
+mod steer;
+mod wait;
+mod workers;
+
+pub use builder::Builder;
+pub use cause::Cause;
+pub use error::DispatchError;
+pub use handle::Dispatcher;
+pub use recovery::{Policy, QuietCommands};
+pub use settings::{Pool, Settings};
+pub use steer::{Selection, Steered};
+pub use wait::Rest;

@@ -14,6 +14,8 @@
 
 mod command;
 mod seams;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use command::{Command, OsText};
 pub use seams::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

@@ -1,0 +1,66 @@
+//! Why a dispatcher turns a request down.
+
+use dispatch_state::{Failure, FailureKind, Kind, Refusal, StateError, TaskId};
+
+/// A name must be at least this like a known one, from 0 to 1, to be taken for a slip of it.
+const SUGGEST_FROM: f64 = 0.7;
+
+/// A request that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DispatchError {
+    /// The ledger refused it, or failed.
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// It names something that is not in the settings.
+    #[error("{what} `{name}` is not configured{}", suggestion.as_ref().map_or(String::new(), |known| format!("; did you mean `{known}`?")))]
+    #[non_exhaustive]
+    Unknown {
+        /// What sort of thing, as in "pool".
+        what: &'static str,
+        /// The name given.
+        name: String,
+        /// The known name that is most like it.
+        suggestion: Option<String>,
+    },
+    /// This dispatcher was given no runtime for that kind of task.
+    #[error("this dispatcher has no runtime for tasks of kind `{0}`")]
+    NoRuntime(Kind),
+    /// A run tried to report success on a task whose check has not run.
+    #[error("task {0} has a check, so it cannot be completed by a report; exit 0 instead")]
+    Unchecked(TaskId),
+    /// A run asked to wait for a task that waits for that run.
+    #[error("a run cannot wait for task {0}, which waits for that run")]
+    WaitsForItself(TaskId),
+    /// A run's log exists and cannot be read.
+    #[error("cannot read the log: {0}")]
+    Log(String),
+}
+
+impl DispatchError {
+    pub(crate) fn unknown<'a>(
+        what: &'static str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        let scored = known.into_iter().map(|known| (strsim::jaro_winkler(name, known), known));
+        let best =
+            scored.filter(|(score, _)| *score >= SUGGEST_FROM).max_by(|a, b| a.0.total_cmp(&b.0));
+        Self::Unknown {
+            what,
+            name: name.to_owned(),
+            suggestion: best.map(|(_, known)| known.clone()),
+        }
+    }
+
+    /// For a task that was accepted under other settings, and cannot start under these.
+    pub(crate) fn as_failure(&self) -> Failure {
+        Failure::new(FailureKind::Structural, self.to_string())
+    }
+}
+
+impl From<Refusal> for DispatchError {
+    fn from(refusal: Refusal) -> Self {
+        Self::State(refusal.into())
+    }
+}

@@ -1,0 +1,143 @@
+//! The handle to a running dispatcher: submitting, looking, and ending it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dispatch_state::{
+    BatchItem, DispatchState, Kind, NewTask, Run, StateError, Status, Submitted, View,
+};
+use runtime::LogChunk;
+use tokio::task::JoinSet;
+
+use crate::engine::Engine;
+use crate::{Builder, DispatchError, Settings};
+
+/// A running dispatcher. Clones share it, and it stops when the last one is dropped.
+///
+/// Stopping leaves runs going: the next dispatcher on the same ledger adopts them.
+#[derive(Clone)]
+pub struct Dispatcher {
+    pub(crate) engine: Arc<Engine>,
+    background: Arc<Mutex<JoinSet<()>>>,
+}
+
+impl Dispatcher {
+    /// A dispatcher for this ledger. One ledger takes one dispatcher.
+    pub fn builder(state: DispatchState) -> Builder {
+        Builder::new(state)
+    }
+
+    /// The ledger, for snapshots and for sections of your own.
+    pub fn state(&self) -> &DispatchState {
+        &self.engine.state
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.engine.settings()
+    }
+
+    /// Changes the settings. Runs go on even if their pool has shrunk or gone.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.engine.recovery.set_policy(settings.recovery);
+        self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
+    }
+
+    /// Adds a task, and resolves once that is durable.
+    ///
+    /// # Errors
+    /// When it could never start here, or the ledger refuses it.
+    pub async fn submit(&self, task: NewTask) -> Result<Submitted, DispatchError> {
+        self.check(&task)?;
+        Ok(self.engine.write(move |txn| txn.submit(task)).await?)
+    }
+
+    /// Adds one task for each item, all or none, with everything else taken from `like`.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit).
+    pub async fn submit_batch(
+        &self,
+        like: NewTask,
+        items: Vec<BatchItem>,
+    ) -> Result<Submitted, DispatchError> {
+        self.check(&like)?;
+        Ok(self.engine.state.submit_batch(like, items).await?)
+    }
+
+    /// Up to `limit` bytes of a run's log, from 0 or from the last chunk's `next`. An external run
+    /// has an empty one.
+    ///
+    /// # Errors
+    /// [`DispatchError::Log`], or [`DispatchError::NoRuntime`].
+    pub async fn log(
+        &self,
+        run: &Run,
+        offset: u64,
+        limit: usize,
+    ) -> Result<LogChunk, DispatchError> {
+        if run.kind == Kind::External {
+            return Ok(LogChunk::new(Vec::new(), offset));
+        }
+        let read = self.engine.runtimes.of(run.kind)?.log(run, offset, limit).await;
+        read.map_err(|error| DispatchError::Log(error.to_string()))
+    }
+
+    /// Whether nothing can happen until someone asks for it: no task is queued or in progress, and
+    /// no run is being stopped. Tasks that are blocked or in review do not count.
+    pub fn is_idle(&self) -> bool {
+        self.engine.state.snapshot().is_ok_and(|view| {
+            let active = view.counts().of(Status::Todo) + view.counts().of(Status::InProgress);
+            active == 0 && view.live_runs(None).is_ok_and(|runs| runs.is_empty())
+        })
+    }
+
+    /// Starts nothing more, except what a running task waits for, and resolves once every run but
+    /// the external ones is dead. Queued tasks stay queued for the next dispatcher.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn drain(&self) -> Result<(), DispatchError> {
+        self.engine.planner.send_modify(|planner| planner.draining = true);
+        let mut changes = self.engine.state.changes();
+        // Through the lock, so that a claim planned just before this call is seen.
+        while self.engine.state.with_lock(|txn| has_supervised_run(txn)).await? {
+            let _ = changes.changed().await;
+        }
+        Ok(())
+    }
+
+    /// Stops dispatching, and closes the ledger. Runs go on.
+    pub async fn shutdown(&self) {
+        self.engine.planner.send_modify(|planner| planner.draining = true);
+        let mut background =
+            std::mem::take(&mut *self.background.lock().unwrap_or_else(PoisonError::into_inner));
+        background.shutdown().await;
+        self.engine.state.close().await;
+    }
+
+    pub(crate) fn spawn(engine: Engine) -> Self {
+        let engine = Arc::new(engine);
+        let mut background = JoinSet::new();
+        background.spawn(engine.clone().run());
+        Self { engine, background: Arc::new(Mutex::new(background)) }
+    }
+
+    fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
+        self.engine.planner.borrow().check(task.kind(), task.requested_pool())
+    }
+}
+
+impl std::fmt::Debug for Dispatcher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dispatcher").field("state", self.state()).finish_non_exhaustive()
+    }
+}
+
+fn has_supervised_run(view: &impl View) -> Result<bool, StateError> {
+    for run in view.live_runs(None)? {
+        if view.run(run)?.kind != Kind::External {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,108 @@
+//! Seeing one run through, from its launch to the record of its death.
+//!
+//! The watchdog and restart recovery may act on the same run at any moment. Nothing here needs to
+//! exclude them: a launch is idempotent, a stop forbids a later launch, and recording is idempotent.
+
+use std::time::Duration;
+
+use dispatch_state::{Decider, Environment, Run, RunId, StateError, View};
+use recovery::Observation;
+use runtime::{Launch, Runtime};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::DispatchError;
+use crate::engine::{Engine, RETRY_AFTER};
+
+/// How often a dying run is asked again, since a stop may take several calls to finish.
+const STOP_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
+impl Engine {
+    pub(crate) async fn mind(&self, run: RunId, mut just_claimed: bool, fenced: &Notify) {
+        loop {
+            match self.mind_once(run, std::mem::take(&mut just_claimed), fenced).await {
+                Ok(Minding::Continues) => {}
+                Ok(Minding::IsOver) | Err(DispatchError::State(StateError::Closed)) => return,
+                Err(error) => {
+                    logger::debug!(%run, %error, "cannot mind a run; trying again shortly");
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+    }
+
+    async fn mind_once(
+        &self,
+        run: RunId,
+        just_claimed: bool,
+        fenced: &Notify,
+    ) -> Result<Minding, DispatchError> {
+        let run = self.state.snapshot()?.run(run)?;
+        let runtime = self.runtimes.of(run.kind)?;
+        if run.dead {
+            runtime.forget(&run).await;
+            return Ok(Minding::IsOver);
+        }
+        let observation = if just_claimed && run.end.is_none() {
+            Observation::NotStarted
+        } else {
+            self.recovery.observe(&run).await
+        };
+        match observation {
+            news if news.is_news() => {
+                let policy = self.recovery.policy();
+                self.write(move |txn| {
+                    recovery::record(txn, &run, news, &policy, Decider::Dispatcher)
+                })
+                .await?;
+            }
+            Observation::NotStarted => match runtime.launch(self.prepare(&run)?).await {
+                Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
+                Err(failure) => _ = self.write(move |txn| txn.fail(&run.token, failure)).await?,
+            },
+            Observation::Alive => until_changed(runtime, &run, fenced.notified()).await,
+            Observation::Dying => until_changed(runtime, &run, sleep(STOP_AGAIN_AFTER)).await,
+            _ => sleep(RETRY_AFTER).await,
+        }
+        Ok(Minding::Continues)
+    }
+
+    fn prepare(&self, run: &Run) -> Result<Launch, StateError> {
+        let view = self.state.snapshot()?;
+        let task = view.task(run.task)?;
+        let settings = self.settings();
+
+        let mut environment = view.environment(&task)?.unwrap_or_else(Environment::current);
+        self.variables.iter().for_each(|(name, value)| environment.set(name, value));
+        let pool = run.pool.as_ref().and_then(|pool| settings.pools.get(pool));
+        if let Some((name, slot)) =
+            pool.zip(run.slot).and_then(|(pool, slot)| pool.assignment(slot))
+        {
+            environment.set(name, slot);
+        }
+        environment.set("DOGWATCH_TASK", task.id.to_string());
+        environment.set("DOGWATCH_ATTEMPT", run.attempt.to_string());
+        environment.set("DOGWATCH_RUN_TOKEN", run.token.reveal());
+
+        let mut launch = Launch::new(run.clone(), view.payload(task.id)?);
+        launch.environment = environment;
+        launch.timeout = task.policy.timeout;
+        launch.stuck_after = settings.recovery.threshold(&task);
+        Ok(launch)
+    }
+}
+
+enum Minding {
+    Continues,
+    IsOver,
+}
+
+async fn until_changed(runtime: &dyn Runtime, run: &Run, or_until: impl Future<Output = ()>) {
+    tokio::select! {
+        biased;
+        () = runtime.changed(run) => {}
+        () = or_until => {}
+    }
+    // A runtime may wake its minder at once, again and again. That must not starve other tasks.
+    tokio::task::consume_budget().await;
+}

@@ -1,0 +1,182 @@
+//! An operator's commands.
+
+use dispatch_state::{Filter, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
+
+use crate::{DispatchError, Dispatcher};
+
+/// How many tasks one section steers.
+const CHUNK_TASKS: usize = 256;
+
+/// Which tasks a command is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Selection {
+    /// These.
+    Tasks(Vec<TaskId>),
+    /// Those of a group, or of all groups, that have one of these statuses. With no status, those
+    /// that the command applies to.
+    Matching {
+        /// The group; any when absent.
+        group: Option<String>,
+        /// The statuses.
+        statuses: Vec<Status>,
+    },
+}
+
+/// What a command did to each task that it was for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Steered {
+    /// The tasks that it was carried out on.
+    pub changed: Vec<TaskId>,
+    /// The tasks that it was refused for. They stopped no other.
+    pub refused: Vec<(TaskId, Refusal)>,
+}
+
+impl Selection {
+    /// Every task that the command applies to.
+    pub fn all() -> Self {
+        Self::Matching { group: None, statuses: Vec::new() }
+    }
+
+    /// Every task of this group that the command applies to.
+    pub fn group(group: impl Into<String>) -> Self {
+        Self::Matching { group: Some(group.into()), statuses: Vec::new() }
+    }
+
+    /// The ids selected, where no status given means `by_default`.
+    pub(crate) fn ids(
+        &self,
+        view: &impl View,
+        by_default: &[Status],
+    ) -> Result<Vec<TaskId>, StateError> {
+        match self {
+            Self::Tasks(tasks) => Ok(tasks.clone()),
+            Self::Matching { group, statuses } => {
+                let filter =
+                    Filter::new().statuses(if statuses.is_empty() { by_default } else { statuses });
+                view.task_ids(&group.iter().fold(filter, Filter::group))
+            }
+        }
+    }
+}
+
+impl From<TaskId> for Selection {
+    fn from(task: TaskId) -> Self {
+        Self::Tasks(vec![task])
+    }
+}
+
+impl Dispatcher {
+    /// Cancels tasks with their descendants, and starts to stop their runs. With no status given,
+    /// a selection means its open tasks.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn cancel(&self, selection: Selection) -> Result<Steered, DispatchError> {
+        let mut tasks = selection.ids(&self.state().snapshot()?, Status::OPEN)?;
+        // Newest first, so that a slot freed by one chunk is not filled from the next.
+        tasks.sort_by(|a, b| b.cmp(a));
+        let mut steered = self.steer(tasks, |txn, task| txn.cancel(task)).await?;
+        steered.changed.reverse();
+        steered.refused.reverse();
+        Ok(steered)
+    }
+
+    /// Gives tasks a fresh start, as [`Txn::retry`] does. With no status given, a selection means
+    /// its blocked tasks.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn retry(&self, selection: Selection) -> Result<Steered, DispatchError> {
+        let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
+        let mut steered = self.steer(tasks, retry).await?;
+        if matches!(selection, Selection::Matching { .. }) {
+            // These were restarted along with their parent, or have moved on since they were listed.
+            steered.refused.retain(|(_, refusal)| {
+                !matches!(
+                    refusal,
+                    Refusal::WrongStatus { status: Status::Todo | Status::InProgress, .. }
+                )
+            });
+        }
+        Ok(steered)
+    }
+
+    /// Sets a task's priority. Higher starts first.
+    ///
+    /// # Errors
+    /// As for [`Txn::set_priority`].
+    pub async fn set_priority(&self, task: TaskId, priority: i32) -> Result<Task, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.set_priority(task, priority)).await?)
+    }
+
+    /// Overrides a task's status.
+    ///
+    /// # Errors
+    /// As for [`Txn::move_to`].
+    pub async fn move_to(&self, task: TaskId, status: Status) -> Result<Task, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.move_to(task, status)).await?)
+    }
+
+    /// Approves a task in review.
+    ///
+    /// # Errors
+    /// As for [`Txn::approve`].
+    pub async fn approve(&self, task: TaskId) -> Result<Task, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.approve(task)).await?)
+    }
+
+    /// Rejects a task in review.
+    ///
+    /// # Errors
+    /// As for [`Txn::reject`].
+    pub async fn reject(&self, task: TaskId, reason: String) -> Result<Task, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.reject(task, reason)).await?)
+    }
+
+    /// Starts nothing more of what `pause` covers, across restarts. False if it was in force already.
+    ///
+    /// # Errors
+    /// As for [`Txn::pause`].
+    pub async fn pause(&self, pause: Pause) -> Result<bool, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.pause(pause)).await?)
+    }
+
+    /// Lifts this very pause. False if it was not in force.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn resume(&self, pause: Pause) -> Result<bool, DispatchError> {
+        Ok(self.engine.write(move |txn| txn.resume(pause)).await?)
+    }
+
+    async fn steer(&self, tasks: Vec<TaskId>, command: Command) -> Result<Steered, DispatchError> {
+        let mut steered = Steered::default();
+        for chunk in tasks.chunks(CHUNK_TASKS).map(<[TaskId]>::to_vec) {
+            let section = move |txn: &mut Txn<'_>| {
+                for task in chunk {
+                    match txn.attempt(|txn| command(txn, task)) {
+                        Ok(_) => steered.changed.push(task),
+                        Err(StateError::Refused(refusal)) => steered.refused.push((task, refusal)),
+                        Err(error) => return Err(error),
+                    }
+                }
+                Ok(steered)
+            };
+            steered = self.engine.write(section).await?;
+        }
+        Ok(steered)
+    }
+}
+
+type Command = fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError>;
+
+/// In alert-only mode a task whose run was lost stays in progress, and it too can be retried.
+fn retry(txn: &mut Txn<'_>, task: TaskId) -> Result<Task, StateError> {
+    let row = txn.task(task)?;
+    if row.live_run.is_none() && txn.alert(&row)?.is_some() {
+        txn.move_to(task, Status::Blocked)?;
+    }
+    txn.retry(task)
+}

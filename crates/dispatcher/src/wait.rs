@@ -1,0 +1,231 @@
+//! Waiting until tasks have ended, or only a person can advance them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dispatch_state::{Filter, StateError, Status, Task, TaskId, Token, View};
+
+use crate::cause::cause;
+use crate::{Cause, DispatchError, Dispatcher, Selection};
+
+/// Where a task came to rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rest {
+    /// The task.
+    pub task: TaskId,
+    /// Its status.
+    pub status: Status,
+    /// How it ended, or what it waits for.
+    pub cause: Cause,
+    /// If it has not ended, the task that needs a person, and that task's status. It may be this one.
+    pub held_by: Option<(TaskId, Status)>,
+}
+
+/// Finds out, for one view, which tasks only a person can advance.
+struct Standstill<'v, V> {
+    view: &'v V,
+    known: BTreeMap<TaskId, Option<(TaskId, Status)>>,
+    /// Tasks with a run still dying in their scope.
+    stopping: BTreeSet<TaskId>,
+}
+
+impl Dispatcher {
+    /// Waits until each task selected has ended and its runs are dead, or only a person can advance
+    /// it: it is blocked or in review, or behind a task that is, or was cancelled. Drop the future to
+    /// stop waiting.
+    ///
+    /// A group means all its tasks, and [`Selection::all`] the open ones; both take in tasks that are
+    /// added meanwhile. A run passes its token as `caller`: while it waits for its descendants it
+    /// lends them its slot, and is not stale.
+    ///
+    /// # Errors
+    /// A refusal for an unknown task or token, [`DispatchError::WaitsForItself`], or a failure of the ledger.
+    pub async fn wait(
+        &self,
+        selection: Selection,
+        caller: Option<Token>,
+    ) -> Result<Vec<Rest>, DispatchError> {
+        let mut changes = self.state().changes();
+        let view = self.state().snapshot()?;
+        let caller = caller.map(|token| view.run_of(&token)).transpose()?.filter(|run| !run.dead);
+        let own_line = line_of(&view, caller.as_ref().map(|run| run.task))?;
+        let mut tasks = select(&view, &selection, &own_line)?;
+        let mut waits_for_descendant = false;
+        for task in &tasks {
+            view.task(*task)?;
+            if let Some(caller) = caller.as_ref().filter(|_| !waits_for_descendant) {
+                waits_for_descendant = view.descends_from(*task, caller.task)?;
+            }
+        }
+        drop(view);
+        let _lending =
+            caller.filter(|_| waits_for_descendant).map(|run| self.state().waiting(run.id));
+
+        // Each commit looks only at the first task that was still moving.
+        let mut resting = 0;
+        loop {
+            changes.mark_unchanged();
+            match self.look(&selection, &own_line, &mut tasks, &mut resting) {
+                Ok(Some(rests)) => return Ok(rests),
+                // The ledger reopens by itself after these, and says so.
+                Ok(None)
+                | Err(DispatchError::State(StateError::DiskFull | StateError::Storage(_))) => {}
+                Err(error) => return Err(error),
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    fn look(
+        &self,
+        selection: &Selection,
+        own_line: &BTreeSet<TaskId>,
+        tasks: &mut Vec<TaskId>,
+        resting: &mut usize,
+    ) -> Result<Option<Vec<Rest>>, DispatchError> {
+        let view = self.state().snapshot()?;
+        let mut standstill = Standstill::new(&view)?;
+        *resting += standstill.count_resting(&tasks[*resting..])?;
+        if *resting < tasks.len() {
+            return Ok(None);
+        }
+        // Those passed earlier may have been retried since, and others added.
+        if matches!(selection, Selection::Matching { statuses, .. } if statuses.is_empty()) {
+            tasks.extend(select(&view, selection, own_line)?);
+            tasks.sort();
+            tasks.dedup();
+        }
+        *resting = standstill.count_resting(tasks)?;
+        if *resting < tasks.len() {
+            return Ok(None);
+        }
+        let planner = self.engine.planner.borrow().clone();
+        let rests = tasks.iter().map(|task| {
+            let task = view.task(*task)?;
+            let held_by =
+                if task.status.has_ended() { None } else { standstill.held_by(task.id)? };
+            Ok(Rest {
+                task: task.id,
+                status: task.status,
+                cause: cause(&view, &task, &planner)?,
+                held_by,
+            })
+        });
+        rests.collect::<Result<_, _>>().map(Some)
+    }
+}
+
+impl<'v, V: View> Standstill<'v, V> {
+    fn new(view: &'v V) -> Result<Self, StateError> {
+        let mut stopping = BTreeSet::new();
+        for run in view.fenced_runs()? {
+            stopping.extend(line_of(view, Some(view.run(run)?.task))?);
+        }
+        Ok(Self { view, known: BTreeMap::new(), stopping })
+    }
+
+    /// How many of the first tasks are at rest.
+    fn count_resting(&mut self, tasks: &[TaskId]) -> Result<usize, StateError> {
+        for (index, task) in tasks.iter().enumerate() {
+            let is_still =
+                self.view.task(*task)?.status.has_ended() || self.held_by(*task)?.is_some();
+            if !is_still || self.stopping.contains(task) {
+                return Ok(index);
+            }
+        }
+        Ok(tasks.len())
+    }
+
+    /// The task that needs a person before this one can finish. A chain of dependencies can be as
+    /// long as the ledger, so this keeps its own stack.
+    fn held_by(&mut self, task: TaskId) -> Result<Option<(TaskId, Status)>, StateError> {
+        let mut pending = vec![task];
+        while let Some(next) = pending.last().copied() {
+            match self.judge(&self.view.task(next)?)? {
+                Judged::Held(by) => {
+                    self.known.insert(next, by);
+                    pending.pop();
+                }
+                Judged::DependsOn(others) => pending.extend(others),
+            }
+        }
+        Ok(self.known.get(&task).copied().flatten())
+    }
+
+    fn judge(&self, task: &Task) -> Result<Judged, StateError> {
+        let itself = Judged::Held(Some((task.id, task.status)));
+        let others = match task.status {
+            Status::Blocked | Status::Review | Status::Cancelled => return Ok(itself),
+            Status::Todo => task.after.clone(),
+            Status::InProgress if task.live_run.is_some() => Vec::new(),
+            Status::InProgress if self.view.alert(task)?.is_some() => return Ok(itself),
+            Status::InProgress => self.children_that_may_hold(task.id)?,
+            _ => Vec::new(),
+        };
+        let unknown: Vec<_> =
+            others.iter().copied().filter(|other| !self.known.contains_key(other)).collect();
+        if !unknown.is_empty() {
+            return Ok(Judged::DependsOn(unknown));
+        }
+        let mut holders = others.iter().map(|other| self.known.get(other).copied().flatten());
+        Ok(Judged::Held(match task.status {
+            // One dependency that will not finish is enough.
+            Status::Todo => holders.find_map(|holder| holder),
+            // A parent goes on for as long as any child does.
+            _ => holders.collect::<Option<Vec<_>>>().and_then(|holders| holders.first().copied()),
+        }))
+    }
+
+    /// The open children, unless a glance shows that one of them is moving.
+    fn children_that_may_hold(&self, parent: TaskId) -> Result<Vec<TaskId>, StateError> {
+        let children = |statuses| Filter::new().parent(parent).statuses(statuses);
+        let first = self.view.tasks(&children(&[Status::InProgress]).limit(1))?;
+        if first.iter().any(|child| child.live_run.is_some()) {
+            return Ok(Vec::new());
+        }
+        let open = self.view.task_ids(&children(Status::OPEN))?;
+        // The rest belong to a batch that is still being written out.
+        Ok(if open.len() as u64 == self.view.child_counts(parent)?.open() {
+            open
+        } else {
+            Vec::new()
+        })
+    }
+}
+
+enum Judged {
+    Held(Option<(TaskId, Status)>),
+    DependsOn(Vec<TaskId>),
+}
+
+/// A task and its ancestors.
+fn line_of(view: &impl View, mut task: Option<TaskId>) -> Result<BTreeSet<TaskId>, StateError> {
+    let mut line = BTreeSet::new();
+    while let Some(id) = task {
+        line.insert(id);
+        task = view.task(id)?.parent;
+    }
+    Ok(line)
+}
+
+/// The tasks to wait for. The caller's own line waits for the caller, so it is never among them.
+fn select(
+    view: &impl View,
+    selection: &Selection,
+    own_line: &BTreeSet<TaskId>,
+) -> Result<Vec<TaskId>, DispatchError> {
+    let is_everything = *selection == Selection::all();
+    let mut tasks = selection.ids(view, if is_everything { Status::OPEN } else { Status::ALL })?;
+    if is_everything {
+        for run in view.fenced_runs()? {
+            tasks.push(view.run(run)?.task);
+        }
+    }
+    if let (Selection::Tasks(_), Some(own)) =
+        (selection, tasks.iter().find(|task| own_line.contains(task)))
+    {
+        return Err(DispatchError::WaitsForItself(*own));
+    }
+    tasks.retain(|task| !own_line.contains(task));
+    Ok(tasks)
+}

@@ -1,0 +1,71 @@
+//! What recovery does with the lock held. Both functions take the caller's `Txn`.
+
+use dispatch_state::{Decider, Run, StateError, TaskId, Txn, View};
+
+use crate::scan::nominate;
+use crate::verdict::verdict;
+use crate::{Because, Candidate, Observation, Policy, Verdict};
+
+/// Decides and writes in one section, so no claim can land in between.
+///
+/// # Errors
+/// When a read or a write fails. Pass the error up, and the task is left as it was.
+pub fn decide(txn: &mut Txn<'_>, seen: &Candidate, policy: &Policy) -> Result<Verdict, StateError> {
+    let task = txn.task(seen.task)?;
+    if task.version != seen.version {
+        return Ok(Verdict::Leave(Because::RowChanged));
+    }
+    // A child's claim does not touch this row, so the version alone proves nothing.
+    let scope = topology::scope(txn, task.id)?;
+    if scope != seen.scope {
+        return Ok(Verdict::Leave(Because::ScopeChanged));
+    }
+    let verdict = verdict(txn, &task, &scope, policy, seen.by)?;
+    match &verdict {
+        Verdict::Leave(_) => {}
+        Verdict::Supersede(run, evidence) => {
+            txn.supersede(*run, *evidence)?;
+            rule_on_death(txn, task.id, policy, seen.by)?;
+        }
+        Verdict::Alert(evidence) => _ = txn.raise_alert(task.id, *evidence)?,
+        Verdict::Recover(evidence) => _ = txn.recover(task.id, *evidence)?,
+        Verdict::Block(reason, evidence) => _ = txn.give_up(task.id, reason.clone(), *evidence)?,
+    }
+    Ok(verdict)
+}
+
+/// Writes down what was seen of a run. If that is the death of a lost or superseded run, its task
+/// gets a verdict at once, which is returned. Repeating this changes nothing.
+///
+/// # Errors
+/// When the observation cannot be written. A verdict that fails is left to the watchdog.
+pub fn record(
+    txn: &mut Txn<'_>,
+    run: &Run,
+    observation: Observation,
+    policy: &Policy,
+    by: Decider,
+) -> Result<Option<Verdict>, StateError> {
+    match observation {
+        Observation::Exited(exit) => txn.settle(run.id, exit)?,
+        Observation::Gone => _ = txn.lose(run.id)?,
+        Observation::Dead => txn.confirm_dead(run.id)?,
+        _ => return Ok(None),
+    }
+    Ok(txn.attempt(|txn| rule_on_death(txn, run.task, policy, by)).unwrap_or_else(|error| {
+        logger::warn!(task = %run.task, %error, "cannot rule on a task whose run died");
+        None
+    }))
+}
+
+fn rule_on_death(
+    txn: &mut Txn<'_>,
+    task: TaskId,
+    policy: &Policy,
+    by: Decider,
+) -> Result<Option<Verdict>, StateError> {
+    if !txn.task(task)?.interrupted {
+        return Ok(None);
+    }
+    nominate(txn, task, policy, by)?.map(|candidate| decide(txn, &candidate, policy)).transpose()
+}

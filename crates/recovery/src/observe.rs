@@ -1,0 +1,94 @@
+//! Looking at one run, outside the lock.
+
+use std::time::Duration;
+
+use dispatch_state::{Exit, Kind, Run, RunEnd, View};
+use runtime::{Probe, Stop};
+
+use crate::Recovery;
+
+/// A supervisor that takes longer than this to answer cannot tell.
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+/// How long a run that has reported its own result may take to exit before it is stopped.
+const WIND_DOWN: Duration = Duration::from_secs(10);
+
+/// What has become of a live run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Observation {
+    /// It holds its claim, and has never been launched.
+    NotStarted,
+    /// It holds its claim, and is running.
+    Alive,
+    /// It is wholly dead, and left this.
+    Exited(Exit),
+    /// It will never report, and parts of it may still be running.
+    Gone,
+    /// It has ended, and is not dead yet.
+    Dying,
+    /// It has ended, is wholly dead, and left nothing.
+    Dead,
+    /// There is no telling, for this reason.
+    CannotTell(String),
+}
+
+impl Observation {
+    /// Whether the ledger must be told, through [`record`](crate::record).
+    pub fn is_news(&self) -> bool {
+        matches!(self, Self::Exited(_) | Self::Gone | Self::Dead)
+    }
+}
+
+impl Recovery {
+    /// Probes a run that holds its claim and notes its progress, or goes on stopping one that has
+    /// ended. The fence is the stored intent to stop, so a crash in between only delays the stop.
+    pub async fn observe(&self, run: &Run) -> Observation {
+        let looking = async {
+            match run.end {
+                None if run.kind == Kind::External => Observation::Alive,
+                None => self.probe(run).await,
+                Some(_) => self.stop(run).await,
+            }
+        };
+        let silence = |_| Observation::CannotTell("its runtime does not answer".into());
+        tokio::time::timeout(ANSWER_WITHIN, looking).await.unwrap_or_else(silence)
+    }
+
+    async fn probe(&self, run: &Run) -> Observation {
+        match self.supervisor.probe(run).await {
+            Probe::NotStarted => Observation::NotStarted,
+            Probe::Alive { progress } => {
+                self.state.note_progress(run.id, progress);
+                Observation::Alive
+            }
+            Probe::Exited(exit) => Observation::Exited(exit),
+            Probe::Gone => Observation::Gone,
+            Probe::CannotTell(why) => Observation::CannotTell(why),
+            other => Observation::CannotTell(format!("{other:?}")),
+        }
+    }
+
+    async fn stop(&self, run: &Run) -> Observation {
+        if self.is_winding_down(run)
+            && matches!(self.supervisor.probe(run).await, Probe::Alive { .. })
+        {
+            return Observation::Dying;
+        }
+        match self.supervisor.stop(run).await {
+            Stop::Dead(exit) => exit.map_or(Observation::Dead, Observation::Exited),
+            Stop::Dying => Observation::Dying,
+            Stop::CannotTell(why) => Observation::CannotTell(why),
+            other => Observation::CannotTell(format!("{other:?}")),
+        }
+    }
+
+    /// A run's report writes its task's row, so that row's age is the report's.
+    fn is_winding_down(&self, run: &Run) -> bool {
+        let reported_lately = || {
+            let view = self.state.snapshot().ok()?;
+            Some(view.now().watched.since(view.task(run.task).ok()?.changed.watched) < WIND_DOWN)
+        };
+        matches!(run.end, Some(RunEnd::Succeeded | RunEnd::Failed))
+            && reported_lately() == Some(true)
+    }
+}

@@ -1,0 +1,59 @@
+//! How patient recovery is, and how far it may go.
+
+use std::time::Duration;
+
+use dispatch_state::{Kind, StuckAfter, Task};
+
+/// Recovery's limits. Start from the default, and set fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// How long a run may go without progress, unless its task says otherwise; for ever if absent.
+    /// The default is 30 minutes.
+    pub stuck_after: Option<Duration>,
+    /// How often a task is recovered before it is blocked. The default is 3.
+    pub max_recoveries: u32,
+    /// False means alerts only: no run is stopped and no task is moved.
+    pub auto_recover: bool,
+    /// What happens to a stale command whose task sets no `stuck_after` of its own.
+    pub quiet_commands: QuietCommands,
+}
+
+/// What happens to a stale command. A quiet `ssh` looks just like a hang.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuietCommands {
+    /// Raise an alert, and leave it running.
+    #[default]
+    Alert,
+    /// Stop it, and run it again.
+    Recover,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            stuck_after: Some(Duration::from_secs(30 * 60)),
+            max_recoveries: 3,
+            auto_recover: true,
+            quiet_commands: QuietCommands::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// How long this task may go without progress; for ever if `None`.
+    pub fn threshold(&self, task: &Task) -> Option<Duration> {
+        match task.policy.stuck_after {
+            StuckAfter::After(own) => Some(own),
+            StuckAfter::Off => None,
+            _ => self.stuck_after,
+        }
+    }
+
+    pub(crate) fn may_supersede(&self, task: &Task) -> bool {
+        let asked = matches!(task.policy.stuck_after, StuckAfter::After(_))
+            || self.quiet_commands == QuietCommands::Recover;
+        self.auto_recover && (task.kind != Kind::Command || asked)
+    }
+}

@@ -1,0 +1,113 @@
+//! The one verdict function. It only reads, so a scan and a decision both call it.
+
+use dispatch_state::{
+    Decider, Evidence, Finding, OnLost, Reason, RunEnd, RunId, StateError, Status, Task, View,
+};
+use topology::Scope;
+
+use crate::Policy;
+
+/// What recovery does with one task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Nothing.
+    Leave(Because),
+    /// Say that it looks stuck, and move nothing.
+    Alert(Evidence),
+    /// Take the claim from its own stale run. That run's death gets a fresh verdict.
+    Supersede(RunId, Evidence),
+    /// Put it back in `todo`.
+    Recover(Evidence),
+    /// Block it.
+    Block(Reason, Evidence),
+}
+
+/// Why a task is left alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Because {
+    /// It is no longer in progress, or its row was written after the scan.
+    RowChanged,
+    /// A task in its scope was added or written after the scan. The next scan looks again.
+    ScopeChanged,
+    /// Nothing is wrong with it yet: its run makes progress or is being stopped, or its row is fresh.
+    NotStuck,
+    /// A descendant's run is live.
+    DescendantLive,
+    /// It waits for a child, which has its own named cause or its own verdict.
+    ChildOpen,
+    /// Its run could not be probed, and unreachable is not stuck.
+    CannotTell,
+    /// This incident has its alert already.
+    AlreadyAlerted,
+}
+
+/// What is wrong with a task, going by its own row and run. Cheap, since it walks nothing.
+pub(crate) fn finding(
+    view: &impl View,
+    task: &Task,
+    policy: &Policy,
+    by: Decider,
+) -> Result<Option<Finding>, StateError> {
+    let now = view.now().watched;
+    let threshold = policy.threshold(task);
+    let last_run = task.last_run.filter(|_| task.live_run.is_some() || task.interrupted);
+    Ok(match last_run.map(|run| view.run(run)).transpose()? {
+        _ if task.status != Status::InProgress => None,
+        Some(run) if run.end.is_none() => {
+            let quiet = now.since(view.last_progress(run.id));
+            threshold.filter(|limit| quiet >= *limit).map(|_| Finding::Stale { run: run.id, quiet })
+        }
+        Some(run) if !run.dead => None,
+        Some(run) if run.end == Some(RunEnd::Superseded) => {
+            Some(Finding::Superseded { run: run.id })
+        }
+        Some(run) => Some(Finding::Lost { run: run.id }),
+        None => {
+            let unchanged = now.since(task.changed.watched);
+            let is_due = |limit: &_| by == Decider::RestartRecovery || unchanged >= *limit;
+            threshold.filter(is_due).map(|_| Finding::Runless { unchanged })
+        }
+    })
+}
+
+/// Rules on a task, given its scope as this same view shows it.
+pub(crate) fn verdict(
+    view: &impl View,
+    task: &Task,
+    scope: &Scope,
+    policy: &Policy,
+    by: Decider,
+) -> Result<Verdict, StateError> {
+    let Some(finding) = finding(view, task, policy, by)? else {
+        return Ok(Verdict::Leave(Because::NotStuck));
+    };
+    if !scope.live_descendant_runs().is_empty() {
+        return Ok(Verdict::Leave(Because::DescendantLive));
+    }
+    let evidence = Evidence::new(by, finding, scope.size());
+    let alert = || {
+        Ok(view
+            .alert(task)?
+            .map_or(Verdict::Alert(evidence), |_| Verdict::Leave(Because::AlreadyAlerted)))
+    };
+    if let Finding::Stale { run, .. } = finding {
+        return if policy.may_supersede(task) {
+            Ok(Verdict::Supersede(run, evidence))
+        } else {
+            alert()
+        };
+    }
+    if scope.has_open_descendant() {
+        Ok(Verdict::Leave(Because::ChildOpen))
+    } else if !policy.auto_recover {
+        alert()
+    } else if task.policy.on_lost == OnLost::Block {
+        Ok(Verdict::Block(Reason::Lost, evidence))
+    } else if task.recoveries >= policy.max_recoveries {
+        Ok(Verdict::Block(Reason::RecoveriesExhausted { recoveries: task.recoveries }, evidence))
+    } else {
+        Ok(Verdict::Recover(evidence))
+    }
+}
