@@ -33,6 +33,8 @@ mod pass;
 mod policy;
 mod restart;
 mod scan;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod verdict;
 
 pub use decide::{decide, record};
