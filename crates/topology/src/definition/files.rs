@@ -1,0 +1,47 @@
+//! The one seam through which workflow files are read.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::limits::MAX_FILE_BYTES;
+
+/// Where workflow files come from.
+pub trait Files {
+    /// The one name of the file at `path`, however it was reached. The files that it names are
+    /// looked for beside this.
+    fn identify(&self, path: &Path) -> PathBuf;
+
+    /// Opens a file by the name that [`Files::identify`] gave.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read + '_>>;
+}
+
+pub(super) struct Disk;
+
+impl Files for Disk {
+    fn identify(&self, path: &Path) -> PathBuf {
+        // A pipe has no such name, and what else is wrong `open` reports.
+        path.canonicalize().unwrap_or_else(|_| path.to_owned())
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        Ok(Box::new(std::fs::File::open(path)?))
+    }
+}
+
+pub(super) const TOO_LARGE: &str = "it is larger than 1 MiB, the limit for a workflow file";
+
+pub(super) fn read_text(files: &dyn Files, path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    files
+        .open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(TOO_LARGE.to_owned());
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
+        format!("line {line} is not UTF-8; save the file as UTF-8, not as UTF-16 or in a code page")
+    })
+}

@@ -1,0 +1,265 @@
+//! Reads one step's body and options.
+
+use std::collections::BTreeMap;
+
+use dispatch_state::{OnLost, StuckAfter};
+
+use super::format::KEYS;
+use super::links::Call;
+use super::problems::quoted;
+use super::read_workflow::Outline;
+use super::reader::{Field, Reader};
+use super::references::Sight;
+use super::yaml::Kind;
+use super::{Action, Body, Expression, OnFailure, OutputSchema, Rewind, Step, Template};
+
+const BODIES: [&str; 4] = ["run", "prompt", "workflow", "gate"];
+/// Keys that mean something only beside another.
+const COMPANIONS: [(&str, &str); 4] =
+    [("agent", "prompt"), ("with", "workflow"), ("on_reject", "gate"), ("max_parallel", "map")];
+const DEFAULT_MAX_REWINDS: u32 = 3;
+
+const ON_FAILURE: [(&str, OnFailure); 3] =
+    [("block", OnFailure::Block), ("continue", OnFailure::Continue), ("cancel", OnFailure::Cancel)];
+const ON_LOST: [(&str, OnLost); 2] = [("retry", OnLost::Retry), ("block", OnLost::Block)];
+
+pub(super) struct StepReader<'a, 'r> {
+    pub(super) reader: &'a mut Reader<'r>,
+    pub(super) sight: Sight<'a>,
+    pub(super) index: usize,
+    pub(super) outline: &'a Outline<'a>,
+    pub(super) calls: &'a mut Vec<Call>,
+}
+
+impl<'a> StepReader<'a, '_> {
+    pub(super) fn read(mut self, needs: Vec<usize>) -> Option<Step> {
+        let condition =
+            self.get("if").and_then(|field| self.reader.expression(field, &mut self.sight));
+        let items = self.get("map").map(|field| self.items(field));
+        self.sight.sees_item = items.is_some();
+        let body = self.body(items);
+        let env = self.get("env").and_then(|field| self.env(field));
+        let on_failure =
+            self.get("on_failure").and_then(|field| self.reader.choice(field, &ON_FAILURE));
+        let on_lost = self.get("on_lost").and_then(|field| self.reader.choice(field, &ON_LOST));
+        let stuck_after = self.get("stuck_after").and_then(|field| self.stuck_after(field));
+        Some(Step {
+            id: self.outline.id.clone(),
+            needs,
+            condition,
+            on_failure: on_failure.unwrap_or_default(),
+            retries: self.get("retries").and_then(|field| self.reader.count(field, 0)),
+            timeout: self.get("timeout").and_then(|field| self.reader.duration(field, "")),
+            stuck_after: stuck_after.unwrap_or_default(),
+            on_lost: on_lost.unwrap_or_default(),
+            env: env.unwrap_or_default(),
+            cwd: self.get("cwd").and_then(|field| self.cwd(field)),
+            pool: self.get("pool").and_then(|field| self.pool(field)),
+            check: self.get("check").and_then(|field| self.shell_line(field)),
+            output_schema: self.get("output_schema").and_then(|field| self.output_schema(field)),
+            references: self.sight.references,
+            // Last, so that the options are checked even if the body is bad.
+            body: body?,
+        })
+    }
+
+    fn get(&self, name: &str) -> Option<Field<'a>> {
+        self.outline.fields.get(name)
+    }
+
+    fn body(&mut self, items: Option<Option<Expression>>) -> Option<Body> {
+        let field = self.body_field()?;
+        for (companion, owner) in COMPANIONS {
+            if let (Some(stray), None) = (self.get(companion), self.get(owner)) {
+                self.reader.error(
+                    stray.key,
+                    format!("`{companion}` belongs to a step that has `{owner}`"),
+                );
+            }
+        }
+        match (field.name, items) {
+            ("gate", None) => {
+                let on_reject = self.get("on_reject").and_then(|field| self.rewind(field));
+                Some(Body::Gate { question: self.template(field)?, on_reject })
+            }
+            ("gate", Some(_)) => self.reader.refuse(
+                field.key,
+                "a map's body is `run`, `prompt` or `workflow`; put the gate in a workflow",
+            ),
+            (_, None) => self.action(field).map(Body::Single),
+            (_, Some(items)) => {
+                let max_parallel =
+                    self.get("max_parallel").and_then(|field| self.reader.count(field, 1));
+                Some(Body::Map { action: self.action(field)?, items: items?, max_parallel })
+            }
+        }
+    }
+
+    fn body_field(&mut self) -> Option<Field<'a>> {
+        let step = format!("step {}", quoted(&self.outline.id));
+        let mut bodies: Vec<_> = BODIES.iter().filter_map(|name| self.get(name)).collect();
+        bodies.sort_by_key(|field| field.key.span.start);
+        match bodies[..] {
+            [only] => Some(only),
+            [] if self.outline.fields.has_unknown => None,
+            [] => {
+                let message =
+                    format!("{step} does nothing; give it `run`, `prompt`, `workflow` or `gate`");
+                self.reader.refuse(self.outline.node, message)
+            }
+            [first, second, ..] => {
+                let message = format!(
+                    "{step} has both `{}` and `{}`; make them two steps",
+                    first.name, second.name
+                );
+                self.reader.refuse(second.key, message)
+            }
+        }
+    }
+
+    fn action(&mut self, field: Field) -> Option<Action> {
+        match field.name {
+            "run" => self.shell_line(field).map(Action::Run),
+            "prompt" => {
+                let (prompt, agent) = (self.template(field), self.agent(field));
+                Some(Action::Prompt { prompt: prompt?, agent: agent? })
+            }
+            _ => self.call(field),
+        }
+    }
+
+    fn shell_line(&mut self, field: Field) -> Option<String> {
+        let advice =
+            "data reaches a shell only through `env`, so set a variable there and use \"$NAME\"";
+        self.reader.warn_if_templated(field.value, advice);
+        self.reader.text(field).map(str::to_owned)
+    }
+
+    fn template(&mut self, field: Field) -> Option<Template> {
+        self.reader.text(field)?;
+        self.reader.template(field, &mut self.sight)
+    }
+
+    fn agent(&mut self, prompt: Field) -> Option<Template> {
+        let field = match self.get("agent") {
+            Some(field) => field,
+            None if self.outline.fields.has_unknown => return None,
+            None => {
+                return self
+                    .reader
+                    .refuse(prompt.key, "a `prompt` needs an `agent`: a name, or `team:NAME`");
+            }
+        };
+        let agent = self.template(field)?;
+        if let Some(Err(message)) =
+            agent.as_literal().map(|name| self.reader.names.check_agent(name))
+        {
+            self.reader.error(field.value, message);
+        }
+        Some(agent)
+    }
+
+    fn call(&mut self, field: Field) -> Option<Action> {
+        let entries = match self.get("with") {
+            Some(with) => self.reader.entries(with, "a mapping of inputs to values")?,
+            None => Vec::new(),
+        };
+        let mut with = BTreeMap::new();
+        for &entry in &entries {
+            let value = match entry.value.text().is_some() && entry.value.to_json().is_string() {
+                true => self.reader.template(entry, &mut self.sight),
+                false => Some(Template::constant(self.reader.data(entry.value))),
+            };
+            with.extend(value.map(|value| (entry.name.to_owned(), value)));
+        }
+        let path = self.reader.text(field)?.to_owned();
+        self.reader
+            .warn_if_templated(field.value, "files are read at submission, so the path is fixed");
+        let given =
+            |entry: &Field| (entry.name.to_owned(), self.reader.place(entry.key.span.start));
+        self.calls.push(Call {
+            step: self.index,
+            path,
+            place: self.reader.place(field.value.span.start),
+            with: entries.iter().map(given).collect(),
+            target: None,
+        });
+        // `Draft::link` sets the index, once the file has been found.
+        Some(Action::Workflow { workflow: usize::MAX, with })
+    }
+
+    fn items(&mut self, field: Field) -> Option<Expression> {
+        match field.value.kind {
+            Kind::List(_) => Some(Expression::constant(&self.reader.data(field.value))),
+            _ => self.reader.expression(field, &mut self.sight),
+        }
+    }
+
+    fn rewind(&mut self, field: Field) -> Option<Rewind> {
+        let shape = "`on_reject` must be a mapping such as `{ goto: STEP, max: 3 }`";
+        let fields = self.reader.fields(field.value, &KEYS.on_reject, shape)?;
+        let max = fields.get("max").and_then(|field| self.reader.count(field, 1));
+        let Some(target) = fields.get("goto") else {
+            return self
+                .reader
+                .refuse(field.key, "`on_reject` needs `goto`, the step to run again");
+        };
+        let goto = self.reader.step_named(target, self.sight.order)?;
+        if !self.sight.order.is_upstream(goto, self.index) {
+            return self
+                .reader
+                .expected(target, "a step that this gate needs, directly or through others");
+        }
+        Some(Rewind { goto, max: max.unwrap_or(DEFAULT_MAX_REWINDS) })
+    }
+
+    fn env(&mut self, field: Field) -> Option<BTreeMap<String, Template>> {
+        let mut env = BTreeMap::new();
+        for entry in self.reader.entries(field, "a mapping such as `NAME: value`")? {
+            let starts_well = entry.name.starts_with(|first: char| !first.is_ascii_digit());
+            if !starts_well || !entry.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                let rule = "use ASCII letters, digits and `_`, and no digit first";
+                self.reader
+                    .error(entry.key, format!("bad variable name {}; {rule}", quoted(entry.name)));
+            }
+            let value = self.reader.template(entry, &mut self.sight);
+            env.extend(value.map(|value| (entry.name.to_owned(), value)));
+        }
+        Some(env)
+    }
+
+    fn stuck_after(&mut self, field: Field) -> Option<StuckAfter> {
+        match field.value.text().map(str::to_lowercase).as_deref() {
+            // A YAML 1.1 tool rewrites `off` as `false`.
+            Some("off" | "false") => Some(StuckAfter::Off),
+            _ => self.reader.duration(field, ", or `off`").map(StuckAfter::After),
+        }
+    }
+
+    fn cwd(&mut self, field: Field) -> Option<String> {
+        self.reader.warn_if_templated(field.value, "pass the folder through `env`, and `cd` to it");
+        self.reader.text(field).map(str::to_owned)
+    }
+
+    fn pool(&mut self, field: Field) -> Option<String> {
+        self.reader.warn_if_templated(field.value, "a step's pool is fixed");
+        let name = self.reader.text(field)?;
+        match self.reader.names.check_pool(name) {
+            Ok(()) => Some(name.to_owned()),
+            Err(message) => self.reader.refuse(field.value, message),
+        }
+    }
+
+    fn output_schema(&mut self, field: Field) -> Option<OutputSchema> {
+        let schema = field.value.to_json();
+        if !schema.is_object() && !schema.is_boolean() {
+            return self.reader.expected(field, "a JSON Schema such as `{ type: object }`");
+        }
+        match OutputSchema::new(schema) {
+            Ok(schema) => Some(schema),
+            Err((pointer, cause)) => self
+                .reader
+                .refuse(field.value.descend(&pointer), format!("bad `output_schema`: {cause}")),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What templates and expressions can see.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use minijinja::value::{Object, Value};
+
+use super::json::import;
+
+/// The values behind `inputs`, `steps`, `rejection`, `item` and `index`.
+///
+/// Each is converted once, when it is added. Cloning a scope, [`Scope::for_item`] and evaluating
+/// share them, so an item of a map costs the same however large the rest is.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    inputs: Value,
+    steps: Arc<BTreeMap<Value, Value>>,
+    rejection: Value,
+    item: Option<(usize, Value)>,
+}
+
+impl Scope {
+    /// A scope with these inputs and no steps.
+    pub fn new<'a>(inputs: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>) -> Self {
+        let inputs: BTreeMap<_, _> = inputs
+            .into_iter()
+            .map(|(name, value)| (Value::from(name.as_str()), import(value)))
+            .collect();
+        Self {
+            inputs: Value::from_object(inputs),
+            steps: Arc::default(),
+            rejection: Value::from(()),
+            item: None,
+        }
+    }
+
+    /// Adds `steps.ID.status` and `steps.ID.output`.
+    #[must_use]
+    pub fn with_step(mut self, id: &str, status: &str, output: &serde_json::Value) -> Self {
+        let step = BTreeMap::from([
+            (Value::from("status"), Value::from(status)),
+            (Value::from("output"), import(output)),
+        ]);
+        Arc::make_mut(&mut self.steps).insert(id.into(), Value::from_object(step));
+        self
+    }
+
+    /// Sets `rejection`, which is null unless a gate rewound the step.
+    #[must_use]
+    pub fn with_rejection(mut self, reason: Option<&str>) -> Self {
+        self.rejection = reason.map_or(Value::from(()), Value::from);
+        self
+    }
+
+    /// This scope as one item of a map sees it. `index` counts from 0.
+    #[must_use]
+    pub fn for_item(&self, index: usize, item: &serde_json::Value) -> Self {
+        Self { item: Some((index, import(item))), ..self.clone() }
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        Value::from_object(Root(self.clone()))
+    }
+}
+
+#[derive(Debug)]
+struct Root(Scope);
+
+impl Object for Root {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        let Scope { inputs, steps, rejection, item } = &self.0;
+        match name.as_str()? {
+            "inputs" => Some(inputs.clone()),
+            "steps" => Some(Value::from_dyn_object(Arc::clone(steps))),
+            "rejection" => Some(rejection.clone()),
+            "index" => item.as_ref().map(|(index, _)| Value::from(*index)),
+            "item" => item.as_ref().map(|(_, item)| item.clone()),
+            _ => None,
+        }
+    }
+}
