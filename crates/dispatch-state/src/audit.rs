@@ -114,6 +114,10 @@ impl<V: View> Audit<'_, V> {
             Hold::PausedGroup => {
                 (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)
             }
+            Hold::PausedAgent => {
+                let agent = task.agent.clone().unwrap_or_default();
+                (index::agent_key(&agent), self.view.is_paused(&Pause::Agent(agent))?)
+            }
         };
         let will_be_released = self.view.rows().has(Table::Releases, &key)?;
         self.require(stands || will_be_released, name, "is held by something that no longer holds");

@@ -2,7 +2,11 @@
 //!
 //! A large batch is *staged* in chunks that no reader sees, *published* in one small write that
 //! reserves its ids and counts its tasks as open, and then *unfolded* into rows a chunk at a time.
-//! After a crash, a batch that was only staged is dropped and a published one unfolds to its end.
+//! If its submitter crashes or gives up, a batch that was only staged is dropped and a published one
+//! unfolds to its end.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,14 +15,15 @@ use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::{
-    DispatchState, Json, NewTask, Reason, Refusal, StartId, StateError, Submitted, Task, TaskId,
-    Txn, View,
+    DispatchState, Json, NewTask, Reason, Refusal, StateError, Submitted, Task, TaskId, Txn, View,
 };
 
 /// The most tasks in one batch.
 pub const MAX_BATCH_TASKS: usize = 1_000_000;
 
+/// A chunk ends at either bound.
 const CHUNK_TASKS: usize = 1024;
+const CHUNK_BYTES: usize = 1 << 20;
 
 /// What sets one task of a batch apart from the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,10 +34,22 @@ pub struct BatchItem {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Batch {
-    /// Being staged by this start, or by nobody any more.
-    Staging(Option<StartId>),
+    /// Being staged, if it still has a [`Stager`].
+    Staging,
     /// `next` is the row of the next task to insert.
     Published { next: Box<Task>, remaining: u64 },
+}
+
+/// Keeps the chunks of the batch with this number from being dropped.
+type Stager = Arc<u64>;
+
+/// Who is staging which batch. It is not stored, since no submitter outlives the process.
+#[derive(Default)]
+pub(crate) struct Stagers(Mutex<BTreeMap<u64, Weak<u64>>>);
+
+enum Begun {
+    Before(Submitted),
+    Now(Stager),
 }
 
 impl BatchItem {
@@ -56,10 +73,12 @@ impl DispatchState {
     ) -> Result<Submitted, StateError> {
         Refusal::check_limit("tasks in a batch", items.len(), MAX_BATCH_TASKS)?;
         items.iter().try_for_each(|item| check_payload(&item.payload))?;
-        let submitted = match items.len() {
+        let count = items.len() as u64;
+        let mut chunks = chunked(items);
+        let submitted = match chunks.len() {
             0 => return Err(Refusal::EmptyBatch.into()),
-            1..=CHUNK_TASKS => self.with_lock(move |txn| txn.submit_chunk(&like, items)).await?,
-            _ => self.stage_and_publish(like, items).await?,
+            1 => self.with_lock(move |txn| txn.submit_chunk(&like, chunks.remove(0))).await?,
+            _ => self.stage_and_publish(like, chunks, count).await?,
         };
         // From here on the batch will run whole, so a failure must not read as a refusal.
         let last = TaskId::new(submitted.id.get() + submitted.count - 1);
@@ -68,30 +87,26 @@ impl DispatchState {
         Ok(submitted)
     }
 
+    /// Each section owns a clone of the stager, as it may run after this future is dropped.
     async fn stage_and_publish(
         &self,
         like: NewTask,
-        items: Vec<BatchItem>,
+        chunks: Vec<Vec<BatchItem>>,
+        count: u64,
     ) -> Result<Submitted, StateError> {
-        let batch = self.with_lock(|txn| txn.begin_batch()).await?;
-        let count = items.len() as u64;
-        let published = async {
-            let mut items = items.into_iter();
-            for chunk in 0..count.div_ceil(CHUNK_TASKS as u64) {
-                let items: Vec<_> = items.by_ref().take(CHUNK_TASKS).collect();
-                self.with_lock(move |txn| {
-                    txn.put(Table::Staged, Key::of(batch).number(chunk), &items)
-                })
-                .await?;
-            }
-            self.with_lock(move |txn| txn.publish_batch(batch, &like, count)).await
+        let trial = like.clone();
+        let stager = match self.with_lock(move |txn| txn.begin_batch(&trial)).await? {
+            Begun::Before(earlier) => return Ok(earlier),
+            Begun::Now(stager) => stager,
         };
-        let published = published.await;
-        if !published.as_ref().is_ok_and(|submitted| submitted.created) {
-            // If this fails too, the next start drops the chunks.
-            let _ = self.with_lock(move |txn| txn.disown_batch(batch)).await;
+        for (chunk, items) in (0..).zip(chunks) {
+            let stager = stager.clone();
+            self.with_lock(move |txn| {
+                txn.put(Table::Staged, Key::of(*stager).number(chunk), &items)
+            })
+            .await?;
         }
-        published
+        self.with_lock(move |txn| txn.publish_batch(*stager, &like, count)).await
     }
 }
 
@@ -101,7 +116,7 @@ impl Txn<'_> {
         for key in self.rows().keys(Table::Batches, &Span::all())? {
             let published = match self.rows().get(Table::Batches, &key)? {
                 Some(Batch::Published { next, remaining }) => Some((next, remaining)),
-                Some(Batch::Staging(owner)) if owner != Some(self.shared.start) => None,
+                Some(Batch::Staging) if !self.shared.stagers.has(key.last_number()) => None,
                 _ => continue,
             };
             let Some(chunk) = self.rows().first_key(Table::Staged, Span::under(key.clone()))?
@@ -120,6 +135,16 @@ impl Txn<'_> {
         Ok(false)
     }
 
+    /// For each published batch, the next of its tasks that has no row yet.
+    pub(crate) fn tasks_to_unfold(&self) -> Result<Vec<Task>, StateError> {
+        let batches = self.rows().values(Table::Batches, &Span::all())?.into_iter();
+        let next = batches.filter_map(|batch| match batch {
+            Batch::Published { next, remaining: 1.. } => Some(*next),
+            _ => None,
+        });
+        Ok(next.collect())
+    }
+
     fn submit_chunk(
         &mut self,
         like: &NewTask,
@@ -130,11 +155,16 @@ impl Txn<'_> {
         Ok(submitted)
     }
 
-    fn begin_batch(&mut self) -> Result<u64, StateError> {
+    /// Publishing checks all this again, but a replay or a refusal should not wait for that.
+    fn begin_batch(&mut self, like: &NewTask) -> Result<Begun, StateError> {
+        if let Some(earlier) = self.submitted_before(like)? {
+            return Ok(Begun::Before(earlier));
+        }
+        self.admit(like)?;
         self.counters.batches += 1;
         let batch = self.counters.batches;
-        self.put(Table::Batches, Key::of(batch), &Batch::Staging(Some(self.shared.start)))
-            .map(|()| batch)
+        self.put(Table::Batches, Key::of(batch), &Batch::Staging)?;
+        Ok(Begun::Now(self.shared.stagers.add(batch)))
     }
 
     fn publish_batch(
@@ -152,16 +182,6 @@ impl Txn<'_> {
             )?;
         }
         Ok(submitted)
-    }
-
-    /// A publication whose outcome was unknown may have landed, and then stands.
-    fn disown_batch(&mut self, batch: u64) -> Result<(), StateError> {
-        match self.rows().get(Table::Batches, &Key::of(batch))? {
-            Some(Batch::Staging(_)) => {
-                self.put(Table::Batches, Key::of(batch), &Batch::Staging(None))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Also gives the first task's row, unless the batch was submitted before.
@@ -190,4 +210,38 @@ impl Txn<'_> {
         }
         Ok(())
     }
+}
+
+impl Stagers {
+    fn add(&self, batch: u64) -> Stager {
+        let stager = Arc::new(batch);
+        let mut stagers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        stagers.retain(|_, stager| stager.strong_count() > 0);
+        stagers.insert(batch, Arc::downgrade(&stager));
+        stager
+    }
+
+    fn has(&self, batch: u64) -> bool {
+        let stagers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        stagers.get(&batch).is_some_and(|stager| stager.strong_count() > 0)
+    }
+}
+
+fn chunked(items: Vec<BatchItem>) -> Vec<Vec<BatchItem>> {
+    let mut chunks: Vec<Vec<BatchItem>> = Vec::new();
+    let mut bytes = 0;
+    for item in items {
+        let size = item.payload.as_str().len();
+        match chunks.last_mut().filter(|chunk| chunk.len() < CHUNK_TASKS && bytes < CHUNK_BYTES) {
+            Some(chunk) => {
+                bytes += size;
+                chunk.push(item);
+            }
+            None => {
+                bytes = size;
+                chunks.push(vec![item]);
+            }
+        }
+    }
+    chunks
 }

@@ -8,16 +8,20 @@ use std::sync::{Arc, RwLock};
 use redb::ReadableDatabase;
 use tokio::sync::{mpsc, watch};
 
+use crate::batch::Stagers;
 use crate::progress::Progress;
 use crate::state::Shared;
-use crate::store::file::{LedgerFile, Medium};
-use crate::store::rows;
 use crate::store::tables::Frozen;
+use crate::store::volume::Volume;
+use crate::store::{file, rows};
 use crate::writer::{Request, Writer};
 use crate::{Clock, DispatchState, StartId, StateError, SystemClock};
 
 /// Past this many waiting sections, callers wait for a place in the queue, still in order.
 const MAX_QUEUED: usize = 4096;
+
+/// The rules recurse through a tree of tasks, and unoptimised the deepest overflows the default.
+const WRITER_STACK_BYTES: usize = 16 << 20;
 
 /// Opens a [`DispatchState`].
 #[derive(Default)]
@@ -37,15 +41,19 @@ impl Builder {
     ///
     /// # Errors
     /// [`StateError::AlreadyOpen`], [`StateError::Damaged`], [`StateError::NewerFormat`], or a
-    /// failure of the disk.
+    /// failure of the disk. A file that is refused is not changed. One on a full disk opens, and
+    /// refuses writes until there is room.
     pub fn open(self, path: impl AsRef<Path>) -> Result<DispatchState, StateError> {
-        self.spawn(LedgerFile::at(path.as_ref())?)
+        let path = path.as_ref();
+        file::open(path).and_then(|volume| self.spawn(volume)).map_err(|error| error.naming(path))
     }
 
-    pub(crate) fn spawn(self, medium: impl Medium) -> Result<DispatchState, StateError> {
-        let (queue, shared, writer) = self.assemble(medium)?;
-        let thread =
-            std::thread::Builder::new().name("ledger".into()).spawn(move || writer.serve());
+    pub(crate) fn spawn(self, volume: Volume) -> Result<DispatchState, StateError> {
+        let (queue, shared, writer) = self.assemble(volume)?;
+        let thread = std::thread::Builder::new()
+            .name("ledger".into())
+            .stack_size(WRITER_STACK_BYTES)
+            .spawn(move || writer.serve());
         Ok(DispatchState::new(
             queue,
             shared,
@@ -55,10 +63,10 @@ impl Builder {
 
     pub(crate) fn assemble(
         self,
-        mut medium: impl Medium,
+        mut volume: Volume,
     ) -> Result<(mpsc::Sender<Request>, Arc<Shared>, Writer), StateError> {
         let io = |error| StateError::from_io(&error);
-        let database = medium.open()?;
+        let database = volume.open()?;
         let counters =
             rows::counters(&Frozen::new(database.begin_read().map_err(StateError::from_redb)?))?;
         let clock = match self.clock {
@@ -68,14 +76,16 @@ impl Builder {
         let shared = Arc::new(Shared {
             database: RwLock::new(Ok(database)),
             progress: Progress::default(),
+            stagers: Stagers::default(),
             changes: watch::Sender::new(()),
+            closed: watch::Sender::new(false),
             start: StartId::new(counters.starts + 1),
             origin: (clock.awake(), counters.watched),
             clock,
         });
         let (queue, requests) = mpsc::channel(MAX_QUEUED);
         let entropy = BufReader::new(File::open("/dev/urandom").map_err(io)?);
-        let writer = Writer::new(requests, shared.clone(), Box::new(medium), Box::new(entropy))?;
+        let writer = Writer::new(requests, shared.clone(), volume, Box::new(entropy))?;
         Ok((queue, shared, writer))
     }
 }

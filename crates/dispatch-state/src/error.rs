@@ -1,6 +1,7 @@
 //! What can go wrong with the ledger.
 
 use std::io;
+use std::path::Path;
 
 use crate::{FORMAT_VERSION, Refusal};
 
@@ -63,9 +64,19 @@ impl StateError {
             redb::Error::Io(cause) => Self::from_io(cause),
             redb::Error::DatabaseAlreadyOpen => Self::AlreadyOpen,
             redb::Error::Corrupted(_)
+            | redb::Error::UpgradeRequired(_)
             | redb::Error::TableDoesNotExist(_)
             | redb::Error::TableTypeMismatch { .. } => Self::Damaged(error.to_string()),
             _ => Self::Storage(error.to_string()),
+        }
+    }
+
+    /// Says which file a failure to open is about.
+    pub(crate) fn naming(self, path: &Path) -> Self {
+        match self {
+            Self::Storage(detail) => Self::Storage(format!("{}: {detail}", path.display())),
+            Self::Damaged(detail) => Self::Damaged(format!("{}: {detail}", path.display())),
+            other => other,
         }
     }
 

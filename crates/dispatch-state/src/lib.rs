@@ -63,6 +63,6 @@ pub use rules::retry::TRANSIENT_RETRIES;
 pub use rules::settle::Report;
 pub use snapshot::Snapshot;
 pub use state::DispatchState;
-pub use store::file::FORMAT_VERSION;
+pub use store::volume::FORMAT_VERSION;
 pub use txn::Txn;
 pub use view::View;

@@ -6,8 +6,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use redb::{Database, ReadableDatabase};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
+use crate::batch::Stagers;
 use crate::progress::Progress;
 use crate::store::tables::Frozen;
 use crate::writer::{self, Request};
@@ -32,7 +33,9 @@ pub(crate) struct Shared {
     /// The open file, or why there is none just now.
     pub(crate) database: RwLock<Result<Database, StateError>>,
     pub(crate) progress: Progress,
+    pub(crate) stagers: Stagers,
     pub(crate) changes: watch::Sender<()>,
+    pub(crate) closed: watch::Sender<bool>,
     pub(crate) start: StartId,
     pub(crate) clock: Box<dyn Clock>,
     /// The clock's reading at this start, and the watched time that it carries on from.
@@ -106,7 +109,8 @@ impl DispatchState {
         }
     }
 
-    /// The ledger as last committed. Never waits for the lock.
+    /// The ledger as last committed. Never waits for the lock, only for the file to be reopened
+    /// after a failed write; snapshots from before that failure can no longer be read.
     ///
     /// # Errors
     /// When the ledger is closed, or its disk has failed.
@@ -159,10 +163,10 @@ impl DispatchState {
 
     /// Finishes the queued sections, and closes the file for every clone of this handle.
     pub async fn close(&self) {
-        let (closed, confirmation) = oneshot::channel();
-        if !writer::in_section() && self.0.queue.send(Request::Close(closed)).await.is_ok() {
-            // An error here means that the writer has gone, which is as good.
-            let _ = confirmation.await;
+        if !writer::in_section() {
+            // If the queue is shut, someone else has asked, and the file may still be open.
+            let _ = self.0.queue.send(Request::Close).await;
+            let _ = self.0.shared.closed.subscribe().wait_for(|closed| *closed).await;
         }
     }
 

@@ -1,12 +1,12 @@
 //! For tests of this crate and of those built on it. Nothing here is promised to stay.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use redb::{BackendError, Database, StorageBackend};
-
-use crate::store::file::{self, Medium};
 use crate::store::key::Key;
+use crate::store::medium::Medium;
+use crate::store::volume::Volume;
 use crate::store::{FORMAT_KEY, Table};
 use crate::writer::Writer;
 use crate::{
@@ -25,7 +25,8 @@ pub struct Disk(Arc<Mutex<Platter>>);
 pub enum Fault {
     /// The next write fails, and writes nothing.
     Write,
-    /// The next sync fails, though what was written may stay.
+    /// The next sync fails. What was written still reads back, but as on Linux no later sync
+    /// covers it unless it is written again.
     Sync,
     /// Every write fails for want of room, until [`Disk::heal`].
     Full,
@@ -39,6 +40,9 @@ struct Platter {
     bytes: Vec<u8>,
     /// What each sector written since the last sync held before, oldest first.
     unsynced: Vec<(usize, Vec<u8>)>,
+    /// What each sector holds on the platter, where a failed sync gave up on writing it.
+    given_up: BTreeMap<usize, Vec<u8>>,
+    before_sync: Option<Hook>,
     fault: Option<Fault>,
     syncs: u64,
     /// Goes up with each crash, which cuts off whoever had the disk open.
@@ -46,12 +50,14 @@ struct Platter {
     initialised: bool,
 }
 
-/// One opening of a [`Disk`].
-#[derive(Debug)]
-struct Backend(Disk, u64);
+struct Hook(Box<dyn FnOnce() + Send>);
 
 /// A [`Disk`] as one process has it.
-struct Attached(Disk, u64);
+#[derive(Debug)]
+struct Attached {
+    disk: Disk,
+    generation: u64,
+}
 
 /// A run that no ledger knows, for testing a runtime by itself.
 pub fn run(id: u64) -> Run {
@@ -95,7 +101,7 @@ impl Disk {
 
     /// Opens the ledger on this disk, making it if there is none.
     pub fn open(&self, builder: Builder) -> Result<DispatchState, StateError> {
-        builder.spawn(self.attach())
+        builder.spawn(self.attach()?)
     }
 
     /// Like [`open`](Self::open), with no writer thread.
@@ -103,7 +109,7 @@ impl Disk {
         &self,
         builder: Builder,
     ) -> Result<(DispatchState, SteppedWriter), StateError> {
-        let (queue, shared, writer) = builder.assemble(self.attach())?;
+        let (queue, shared, writer) = builder.assemble(self.attach()?)?;
         Ok((DispatchState::new(queue, shared, None), SteppedWriter(writer)))
     }
 
@@ -115,6 +121,12 @@ impl Disk {
     /// Takes back any fault.
     pub fn heal(&self) {
         self.lock().fault = None;
+    }
+
+    /// Calls `hook` on the writer's thread as the next sync begins. That is the middle of a
+    /// commit, unless the file has to grow first.
+    pub fn before_next_sync(&self, hook: impl FnOnce() + Send + 'static) {
+        self.lock().before_sync = Some(Hook(Box::new(hook)));
     }
 
     /// How many syncs have succeeded.
@@ -132,7 +144,8 @@ impl Disk {
     pub fn lose_power(&self, mut survives: impl FnMut() -> bool) {
         let platter = &mut *self.lock();
         platter.generation += 1;
-        let mut settled = std::collections::BTreeSet::new();
+        platter.unsynced.extend(std::mem::take(&mut platter.given_up));
+        let mut settled = BTreeSet::new();
         while let Some((offset, before)) = platter.unsynced.pop() {
             if settled.contains(&offset) || survives() {
                 settled.insert(offset);
@@ -142,8 +155,15 @@ impl Disk {
         }
     }
 
-    fn attach(&self) -> Attached {
-        Attached(self.clone(), self.lock().generation)
+    fn attach(&self) -> Result<Volume, StateError> {
+        let generation = self.lock().generation;
+        let mut volume = Volume::on(Attached { disk: self.clone(), generation });
+        if !self.lock().initialised {
+            self.lock().bytes.clear();
+            volume.format()?;
+            self.lock().initialised = true;
+        }
+        Ok(volume)
     }
 
     fn lock(&self) -> MutexGuard<'_, Platter> {
@@ -158,74 +178,77 @@ impl SteppedWriter {
     }
 }
 
-impl Medium for Attached {
-    fn open(&mut self) -> Result<Database, StateError> {
-        let backend = Backend(self.0.clone(), self.1);
-        let database =
-            file::builder().create_with_backend(backend).map_err(StateError::from_redb)?;
-        if !self.0.lock().initialised {
-            file::initialise(&database)?;
-            self.0.lock().initialised = true;
-        }
-        file::check_format(&database)?;
-        Ok(database)
-    }
-}
-
-impl Backend {
+impl Attached {
     fn platter(&self) -> io::Result<MutexGuard<'_, Platter>> {
-        Some(self.0.lock())
-            .filter(|platter| platter.generation == self.1)
+        Some(self.disk.lock())
+            .filter(|platter| platter.generation == self.generation)
             .ok_or_else(|| io::Error::other("crashed"))
     }
 }
 
-impl StorageBackend for Backend {
-    fn len(&self) -> Result<u64, BackendError> {
+impl Medium for Attached {
+    fn len(&self) -> io::Result<u64> {
         Ok(self.platter()?.bytes.len() as u64)
     }
 
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let platter = self.platter()?;
-        let bytes = platter.bytes.get(offset as usize..offset as usize + out.len());
-        out.copy_from_slice(bytes.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
-        Ok(())
-    }
-
-    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+    fn set_len(&self, length: u64) -> io::Result<()> {
         let bytes = &mut self.platter()?.bytes;
+        // `resize` goes byte by byte in an unoptimised build.
         let added = vec![0; (length as usize).saturating_sub(bytes.len())];
         bytes.truncate(length as usize);
         bytes.extend_from_slice(&added);
         Ok(())
     }
 
-    fn sync_data(&self) -> Result<(), BackendError> {
-        let mut platter = self.platter()?;
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let platter = self.platter()?;
+        let bytes = platter.bytes.get(offset as usize..offset as usize + out.len());
+        out.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.check_room()?;
+        let platter = &mut *self.platter()?;
+        if platter.fault.take_if(|fault| *fault == Fault::Write).is_some() {
+            return Err(io::Error::other("the write failed"));
+        }
+        let offset = offset as usize;
+        let target = platter.bytes.get_mut(offset..offset + data.len());
+        let target = target.ok_or(io::ErrorKind::UnexpectedEof)?;
+        for (sector, before) in (offset..).step_by(SECTOR_BYTES).zip(target.chunks(SECTOR_BYTES)) {
+            let before = platter.given_up.remove(&sector).unwrap_or_else(|| before.to_vec());
+            platter.unsynced.push((sector, before));
+        }
+        target.copy_from_slice(data);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let hook = self.platter()?.before_sync.take();
+        if let Some(Hook(hook)) = hook {
+            hook();
+        }
+        let platter = &mut *self.platter()?;
         if platter.fault.take_if(|fault| *fault == Fault::Sync).is_some() {
-            return Err(io::Error::other("the sync failed").into());
+            platter.given_up.extend(platter.unsynced.drain(..).rev());
+            return Err(io::Error::other("the sync failed"));
         }
         platter.unsynced.clear();
         platter.syncs += 1;
         Ok(())
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let platter = &mut *self.platter()?;
-        if platter.fault == Some(Fault::Full) {
-            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+    fn check_room(&self) -> io::Result<()> {
+        match self.platter()?.fault {
+            Some(Fault::Full) => Err(io::ErrorKind::StorageFull.into()),
+            _ => Ok(()),
         }
-        if platter.fault.take_if(|fault| *fault == Fault::Write).is_some() {
-            return Err(io::Error::other("the write failed").into());
-        }
-        let offset = offset as usize;
-        let target = platter.bytes.get_mut(offset..offset + data.len());
-        let target = target.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
-        let sectors = target.chunks(SECTOR_BYTES).enumerate();
-        platter.unsynced.extend(
-            sectors.map(|(index, before)| (offset + index * SECTOR_BYTES, before.to_vec())),
-        );
-        target.copy_from_slice(data);
-        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Hook")
     }
 }

@@ -86,8 +86,18 @@ impl<'t> Txn<'t> {
     }
 
     /// Time stands still within a section, and moves between them.
-    pub(crate) fn next_section(&mut self) {
+    pub(crate) fn run_section<T>(
+        &mut self,
+        section: impl FnOnce(&mut Self) -> Result<T, StateError>,
+    ) -> Result<T, StateError> {
         self.now = self.shared.now();
+        // Left by a neighbour that panicked.
+        let _ = self.tables.take_refusal();
+        self.attempt(|txn| {
+            let result = section(txn);
+            // A full disk fails the whole section, as its commit would have, even from an `attempt`.
+            txn.tables.take_refusal().and(result)
+        })
     }
 
     pub(crate) fn bytes_written(&self) -> usize {
@@ -103,11 +113,15 @@ impl<'t> Txn<'t> {
             return Ok(None);
         }
         self.counters.commits += 1;
-        // Stored with the first write, so that a daemon can start on a full disk.
+        self.write_counters()?;
+        Ok(Some(self.died))
+    }
+
+    /// Stores this start and its time too. Opening does not, so that it works on a full disk.
+    pub(crate) fn write_counters(&mut self) -> Result<(), StateError> {
         self.counters.starts = self.shared.start.get();
         self.counters.watched = self.now.watched;
-        self.put(Table::Meta, COUNTERS_KEY.into(), &self.counters.clone())?;
-        Ok(Some(self.died))
+        self.put(Table::Meta, COUNTERS_KEY.into(), &self.counters.clone())
     }
 
     pub(crate) fn put(

@@ -5,15 +5,15 @@
 
 use std::cell::Cell;
 use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError};
 
-use redb::Database;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::state::Shared;
-use crate::store::file::Medium;
 use crate::store::key::Span;
 use crate::store::tables::{Source, Writable};
+use crate::store::volume::Volume;
 use crate::store::{Table, rows};
 use crate::{RunId, StateError, Txn};
 
@@ -27,7 +27,7 @@ thread_local! {
 
 pub(crate) enum Request {
     Section(Box<dyn Section>),
-    Close(oneshot::Sender<()>),
+    Close,
 }
 
 /// A caller's closure and its way back, with the result's type hidden.
@@ -40,9 +40,8 @@ pub(crate) trait Section: Send {
 pub(crate) struct Writer {
     requests: mpsc::Receiver<Request>,
     shared: Arc<Shared>,
-    medium: Box<dyn Medium>,
+    volume: Volume,
     entropy: Box<dyn Read + Send>,
-    closers: Vec<oneshot::Sender<()>>,
 }
 
 struct Pending<T, F> {
@@ -70,9 +69,8 @@ impl Request {
 impl<T: Send, F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send> Section for Pending<T, F> {
     fn run(&mut self, txn: &mut Txn<'_>) {
         if let Some(section) = self.section.take() {
-            txn.next_section();
             IN_SECTION.set(true);
-            self.result = txn.attempt(section);
+            self.result = txn.run_section(section);
             IN_SECTION.set(false);
         }
     }
@@ -87,10 +85,10 @@ impl Writer {
     pub(crate) fn new(
         requests: mpsc::Receiver<Request>,
         shared: Arc<Shared>,
-        medium: Box<dyn Medium>,
+        volume: Volume,
         entropy: Box<dyn Read + Send>,
     ) -> Result<Self, StateError> {
-        let writer = Self { requests, shared, medium, entropy, closers: Vec::new() };
+        let writer = Self { requests, shared, volume, entropy };
         writer.reconcile()?;
         Ok(writer)
     }
@@ -99,6 +97,8 @@ impl Writer {
         while let Some(request) = self.requests.blocking_recv() {
             self.serve_group(request, MAX_GROUP_SECTIONS);
         }
+        // Otherwise the next start would carry on from the time of the last write.
+        self.serve_group(Request::section(|txn| txn.write_counters()).0, 1);
     }
 
     /// Serves up to `limit` waiting sections as one group. False if none was waiting.
@@ -108,11 +108,12 @@ impl Writer {
     }
 
     fn serve_group(&mut self, first: Request, limit: usize) {
-        let Some(first) = accept(first, &mut self.requests, &mut self.closers) else { return };
+        let Some(first) = accept(first, &mut self.requests) else { return };
         let mut group = vec![first];
         let committed = self.run_and_commit(&mut group, limit);
         for section in group {
-            section.answer(committed.clone());
+            // A result that nobody waits for is dropped here, and its `Drop` is the caller's code.
+            let _ = catch_unwind(AssertUnwindSafe(|| section.answer(committed.clone())));
         }
     }
 
@@ -121,21 +122,28 @@ impl Writer {
         group: &mut Vec<Box<dyn Section>>,
         limit: usize,
     ) -> Result<(), StateError> {
-        let transaction =
-            self.begin().or_else(|error| self.reopen(error).and_then(|_| self.begin()))?;
-        let mut txn = Txn::begin(Writable::new(&transaction), &self.shared, &mut self.entropy)?;
+        let transaction = self.begin().or_else(|_| self.reopen().and_then(|_| self.begin()))?;
+        let tables = Writable::new(&transaction, self.volume.allow_writes().err());
+        let mut txn = Txn::begin(tables, &self.shared, &mut self.entropy)?;
         let commits_before = txn.counters.commits;
         while let Some(section) = group.last_mut() {
             section.run(&mut txn);
             let has_room = group.len() < limit && txn.bytes_written() < MAX_GROUP_BYTES;
             let request = has_room.then(|| self.requests.try_recv().ok()).flatten();
-            match request.and_then(|request| accept(request, &mut self.requests, &mut self.closers))
-            {
+            match request.and_then(|request| accept(request, &mut self.requests)) {
                 Some(next) => group.push(next),
                 None => break,
             }
         }
-        let Some(died) = txn.finish_group()? else { return Ok(()) };
+        let finished = txn.finish_group();
+        // A large group reaches the disk before its commit.
+        if let Some(error) = self.volume.failure() {
+            drop(transaction);
+            logger::error!(%error, "the disk failed; reopening the ledger");
+            let _ = self.reopen();
+            return Err(error);
+        }
+        let Some(died) = finished? else { return Ok(()) };
         if let Err(error) = transaction.commit() {
             return Err(self.after_failed_commit(error, commits_before));
         }
@@ -152,18 +160,20 @@ impl Writer {
     fn after_failed_commit(&mut self, error: redb::CommitError, commits_before: u64) -> StateError {
         logger::error!(%error, "a commit failed; reopening the ledger");
         let unknown = StateError::OutcomeUnknown(error.to_string());
-        let error = StateError::from_redb(error);
-        match self.reopen(error.clone()) {
+        let error = self.volume.failure().unwrap_or_else(|| StateError::from_redb(error));
+        match self.reopen() {
             Ok(commits) if commits == commits_before => error,
             _ => unknown,
         }
     }
 
     /// redb refuses everything after an I/O error until it is reopened. Gives the commits on file.
-    fn reopen(&mut self, why: StateError) -> Result<u64, StateError> {
-        self.replace_database(Err(why));
-        let reopened = self.medium.open();
-        self.replace_database(reopened);
+    fn reopen(&mut self) -> Result<u64, StateError> {
+        // Held throughout, so that a new snapshot waits for the file instead of failing.
+        let mut slot = self.shared.database.write().unwrap_or_else(PoisonError::into_inner);
+        *slot = Err(StateError::Closed);
+        *slot = self.volume.open();
+        drop(slot);
         let commits = self.reconcile()?;
         self.shared.changes.send_replace(());
         Ok(commits)
@@ -177,37 +187,27 @@ impl Writer {
         self.shared.progress.track_only(&live, self.shared.now().watched);
         Ok(rows::counters(&tables)?.commits)
     }
-
-    fn replace_database(&self, new: Result<Database, StateError>) {
-        let mut slot = self.shared.database.write().unwrap_or_else(PoisonError::into_inner);
-        let old = std::mem::replace(&mut *slot, new);
-        // Closing writes to the disk, and snapshots must not wait for that.
-        drop(slot);
-        drop(old);
-    }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.replace_database(Err(StateError::Closed));
+        let mut slot = self.shared.database.write().unwrap_or_else(PoisonError::into_inner);
+        let database = std::mem::replace(&mut *slot, Err(StateError::Closed));
+        // Closing writes to the disk, and snapshots must not wait for that.
+        drop(slot);
+        drop(database);
+        self.volume.release();
+        self.shared.closed.send_replace(true);
         self.shared.changes.send_replace(());
-        for closer in self.closers.drain(..) {
-            let _ = closer.send(());
-        }
     }
 }
 
 /// Gives the section in a request. A request to close shuts the queue to newcomers instead.
-fn accept(
-    request: Request,
-    requests: &mut mpsc::Receiver<Request>,
-    closers: &mut Vec<oneshot::Sender<()>>,
-) -> Option<Box<dyn Section>> {
+fn accept(request: Request, requests: &mut mpsc::Receiver<Request>) -> Option<Box<dyn Section>> {
     match request {
         Request::Section(section) => Some(section),
-        Request::Close(closer) => {
+        Request::Close => {
             requests.close();
-            closers.push(closer);
             None
         }
     }

@@ -17,6 +17,8 @@ const MAX_TITLE_CHARS: usize = 200;
 const MAX_DEPENDENCIES: usize = 10_000;
 /// Room for the longest prompt, escaped as JSON, and what goes with it.
 const MAX_PAYLOAD_BYTES: usize = 8 * MAX_TEXT_BYTES;
+/// More than Linux lets a program start with.
+const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 
 /// A task to submit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,6 +199,9 @@ impl NewTask {
             name.map_or(Ok(()), |name| check_name(field, name))?;
         }
         Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
+        let variables = self.environment.iter().flat_map(Environment::iter);
+        let bytes = variables.map(|(name, value)| name.len() + value.len()).sum();
+        Refusal::check_limit("bytes in an environment", bytes, MAX_ENVIRONMENT_BYTES)?;
         self.payload.as_ref().map_or(Ok(()), check_payload)
     }
 }

@@ -130,7 +130,8 @@ impl Claim {
         self
     }
 
-    /// Shares the slot of a run that waits for this task. No later run may be in that slot.
+    /// Shares the slot of an ancestor's run in the same pool, which waits for this task. No later
+    /// run may be in that slot.
     pub fn borrowing_from(mut self, lender: &Run) -> Self {
         self.slot = lender.slot;
         self.lender = Some(lender.id);

@@ -160,6 +160,8 @@ pub enum OnLost {
 pub(crate) enum Hold {
     Dependency(TaskId),
     PausedGroup,
+    /// Only in a lane that agents share. An agent's own lane just stands still.
+    PausedAgent,
 }
 
 impl Task {

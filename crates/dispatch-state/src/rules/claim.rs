@@ -4,7 +4,9 @@ use crate::model::new_task::check_name;
 use crate::store::key::Span;
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
-use crate::{Claim, EventKind, Refusal, Run, RunId, StateError, Task, TaskId, Token, Txn, View};
+use crate::{
+    Claim, EventKind, Pause, Refusal, Run, RunId, StateError, Task, TaskId, Token, Txn, View,
+};
 
 impl Txn<'_> {
     /// Starts an attempt: the run's row, the task's status and the slot, in one write.
@@ -12,8 +14,8 @@ impl Txn<'_> {
     /// Every condition is checked here against the rows themselves, whatever the caller has seen.
     ///
     /// # Errors
-    /// The task's [`obstacle`](View::obstacle), [`Refusal::SlotTaken`], or
-    /// [`Refusal::WrongKind`] for a task that has no runs.
+    /// The task's [`obstacle`](View::obstacle), [`Refusal::Paused`] for the claim's agent,
+    /// [`Refusal::SlotTaken`], or [`Refusal::WrongKind`] for a task that has no runs.
     pub fn claim(&mut self, task: TaskId, claim: Claim) -> Result<Run, StateError> {
         let mut task = self.draft(task)?;
         if !task.kind.has_runs() {
@@ -27,6 +29,10 @@ impl Txn<'_> {
         self.check_slot(&task, &claim)?;
         if let Some(agent) = claim.agent {
             check_name("agent", &agent)?;
+            let pause = Pause::Agent(agent.clone());
+            if self.is_paused(&pause)? {
+                return Err(Refusal::Paused(pause).into());
+            }
             task.agent = Some(agent);
         }
 
@@ -63,6 +69,11 @@ impl Txn<'_> {
     /// A slot passes down a line of borrowers, so only its latest run can lend it.
     fn check_slot(&self, task: &Task, claim: &Claim) -> Result<(), StateError> {
         let Some(slot) = claim.slot else { return Ok(()) };
+        if let Some(lender) = claim.lender.map(|lender| self.run(lender)).transpose()?
+            && (lender.pool != task.pool || !self.descends_from(task.id, lender.task)?)
+        {
+            return Err(Refusal::SlotTaken(lender.id).into());
+        }
         let span =
             Span::under(index::slot_key(task.pool.as_deref(), slot)).backwards(true).limit(1);
         match self.rows().ids(Table::Slots, &span, RunId::new)?.pop() {

@@ -13,7 +13,7 @@ impl Txn<'_> {
     /// # Errors
     /// The task's [`obstacle`](View::obstacle), or [`Refusal::WrongKind`] for a task that has runs.
     pub fn start(&mut self, task: TaskId) -> Result<Task, StateError> {
-        let task = self.coordinated(task, "started without a run")?;
+        let mut task = self.coordinated(task, "started without a run")?;
         if let Some(obstacle) = self.obstacle(&task)?.filter(|_| task.status != Status::Blocked) {
             return Err(obstacle.into());
         }
@@ -22,6 +22,8 @@ impl Txn<'_> {
         } else {
             EventKind::TaskStarted
         };
+        // One that was blocked in review has to be finished again.
+        task.succeeded = false;
         self.transition(task, event)
     }
 
@@ -31,8 +33,16 @@ impl Txn<'_> {
     /// A [`Refusal`] unless it is a workflow in progress with no open child.
     pub fn finish(&mut self, task: TaskId, output: Option<Json>) -> Result<(), StateError> {
         check_output(output.as_ref())?;
-        self.refuse_open_children(task)?;
-        self.succeed(self.coordinated(task, "finished without a run")?, output)
+        let task = self.coordinated(task, "finished without a run")?;
+        let (id, kind, status, action) = (task.id, task.kind, task.status, "finished");
+        if kind != Kind::Workflow {
+            return Err(Refusal::WrongKind { task: id, kind, action }.into());
+        }
+        if status != Status::InProgress {
+            return Err(Refusal::WrongStatus { task: id, status, action }.into());
+        }
+        self.refuse_open_children(id)?;
+        self.succeed(task, output)
     }
 
     /// Skips a task that has not started.
@@ -62,8 +72,9 @@ impl Txn<'_> {
     /// Notes a coordinator's own state beside a task, without writing the task's row.
     ///
     /// # Errors
-    /// When the ledger fails.
+    /// [`Refusal::NoSuchTask`].
     pub fn set_memo(&mut self, task: TaskId, memo: &Json) -> Result<(), StateError> {
+        self.task(task)?;
         self.put_bytes(Table::Memos, Key::of(task.get()), memo.as_str().as_bytes())
     }
 

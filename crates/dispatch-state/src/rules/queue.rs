@@ -5,9 +5,7 @@ use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::txn::Draft;
-use crate::{
-    Failure, FailureKind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
-};
+use crate::{Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View};
 
 /// How many tasks one call refiles, so that no section is long.
 const MAX_REFILED: usize = 256;
@@ -38,9 +36,8 @@ impl Txn<'_> {
             let Some(task) = self.first_readable(lane)? else { break };
             match self.obstacle(&task)? {
                 None => return Ok(Some(task)),
-                Some(Refusal::DependencyUnmet(..) | Refusal::Paused(Pause::Group(_))) => {
-                    self.refile(task.into())?
-                }
+                Some(_) if self.hold_on(&task)?.is_some() => self.refile(task.into())?,
+                // It is something that holds the whole lane.
                 Some(_) => break,
             }
         }
@@ -52,9 +49,18 @@ impl Txn<'_> {
         if let Some(dependency) = self.unmet_dependency(task)? {
             return Ok(Some(Hold::Dependency(dependency.id)));
         }
-        let paused =
-            task.group.clone().map(|group| self.is_paused(&Pause::Group(group))).transpose()?;
-        Ok(paused.unwrap_or(false).then_some(Hold::PausedGroup))
+        if let Some(group) = &task.group
+            && self.is_paused(&Pause::Group(group.clone()))?
+        {
+            return Ok(Some(Hold::PausedGroup));
+        }
+        if let Some(agent) = &task.agent
+            && !matches!(task.lane(), Lane::Pool { .. })
+            && self.is_paused(&Pause::Agent(agent.clone()))?
+        {
+            return Ok(Some(Hold::PausedAgent));
+        }
+        Ok(None)
     }
 
     /// Looks again at the tasks filed under a hold that was lifted. What does not fit in this
@@ -90,12 +96,16 @@ impl Txn<'_> {
         let later = Key::of(self.now().watched.as_millis() + 1);
         let span =
             Span::all().backwards(true).beyond(Some(later)).backwards(false).limit(MAX_REFILED);
-        let mut fired = false;
-        for task in self.rows().ids(Table::Timers, &span, TaskId::new)? {
-            let Some(task) = self.readable(task)? else { continue };
+        let due = self.rows().keys(Table::Timers, &span)?;
+        let fired = !due.is_empty();
+        for timer in due {
+            let Some(task) = self.readable(TaskId::new(timer.last_number()))? else {
+                // It would stay due for ever, and whoever waits for the next timer would spin.
+                self.remove(Table::Timers, timer)?;
+                continue;
+            };
             let mut task = Draft::from(task);
             task.timer = None;
-            fired = true;
             match task.live_run.filter(|_| task.status == Status::InProgress) {
                 Some(run) => {
                     let failure = Failure::new(

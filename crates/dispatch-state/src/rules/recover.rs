@@ -30,9 +30,12 @@ impl Txn<'_> {
     /// Puts a stranded task back in `todo` and counts the recovery, in one write.
     ///
     /// # Errors
-    /// A [`Refusal`] unless the task is in progress with no live run.
+    /// A [`Refusal`] unless the task is in progress with no live run, and has not succeeded.
     pub fn recover(&mut self, task: TaskId, evidence: Evidence) -> Result<Task, StateError> {
         let mut task = self.runless(task)?;
+        if task.succeeded {
+            return Err(Refusal::OpenChildren(task.id, self.child_counts(task.id)?.open()).into());
+        }
         task.recoveries = task.recoveries.saturating_add(1);
         let event = EventKind::TaskRecovered(task.recoveries).on(evidence);
         self.transition(task, event)

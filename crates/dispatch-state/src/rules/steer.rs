@@ -28,10 +28,19 @@ impl Txn<'_> {
     /// A [`Refusal`] if there is nothing to retry, or the task's parent has ended.
     pub fn retry(&mut self, task: TaskId) -> Result<Task, StateError> {
         let before = self.task(task)?;
-        if !self.restart_tree(before.clone())? {
+        let mut reopened = Vec::new();
+        self.reopen_tree(before.clone(), &mut reopened)?;
+        if reopened.is_empty() {
             return Err(
                 Refusal::WrongStatus { task, status: before.status, action: "retried" }.into()
             );
+        }
+        // Only now, or a child that ends at once could end its parent before its siblings reopen.
+        for task in reopened.into_iter().rev() {
+            let task = self.draft(task)?;
+            if task.succeeded && task.status == Status::InProgress {
+                self.conclude(task)?;
+            }
         }
         self.task(task)
     }
@@ -115,8 +124,10 @@ impl Txn<'_> {
             return Ok(false);
         }
         self.remove(Table::Pauses, index::pause_key(&pause))?;
-        if let Pause::Group(group) = &pause {
-            self.release(index::group_key(group))?;
+        match &pause {
+            Pause::All => {}
+            Pause::Group(group) => self.release(index::group_key(group))?,
+            Pause::Agent(agent) => self.release(index::agent_key(agent))?,
         }
         self.record(None, EventKind::Resumed(pause)).map(|()| true)
     }
@@ -135,8 +146,8 @@ impl Txn<'_> {
         }
     }
 
-    /// True if anything was restarted. A parent is reopened before its children, which need it open.
-    fn restart_tree(&mut self, task: Task) -> Result<bool, StateError> {
+    /// A parent is reopened before its children, which need it open.
+    fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
         let (id, succeeded) = (task.id, task.succeeded);
         let goes_down =
             (succeeded || task.kind == Kind::Workflow) && !task.status.satisfies_dependents();
@@ -149,23 +160,17 @@ impl Txn<'_> {
             if succeeded {
                 self.transition(task.into(), EventKind::TaskStarted)?;
             }
+            reopened.push(id);
         }
-        let mut restarted = reopens;
         if goes_down {
             let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
             for child in self.tasks(&Filter::new().parent(id).statuses(&unfinished))? {
                 if child.status != Status::Cancelled || self.was_abandoned_and_is_current(&child)? {
-                    restarted |= self.restart_tree(child)?;
+                    self.reopen_tree(child, reopened)?;
                 }
             }
         }
-        if reopens && succeeded {
-            let task = self.draft(id)?;
-            if task.status == Status::InProgress {
-                self.conclude(task)?;
-            }
-        }
-        Ok(restarted)
+        Ok(())
     }
 
     /// What an operator cancelled stays cancelled, and so does a step that a rewind has replaced.

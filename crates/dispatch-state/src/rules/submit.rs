@@ -52,7 +52,7 @@ impl Txn<'_> {
         for dependency in &after {
             self.task(*dependency)?;
         }
-        if let Some(parent) = new.parent {
+        if let Some(parent) = new.parent.filter(|_| !after.is_empty()) {
             self.refuse_cycle(&after, parent)?;
         }
         let environment =
@@ -128,6 +128,7 @@ impl Txn<'_> {
     /// Ended tasks count too, because an operator can reopen them.
     fn refuse_cycle(&self, after: &BTreeSet<TaskId>, parent: TaskId) -> Result<(), StateError> {
         let mut seen = BTreeSet::new();
+        let to_come = self.tasks_to_unfold()?;
         for dependency in after {
             let mut pending = vec![*dependency];
             while let Some(id) = pending.pop() {
@@ -139,6 +140,8 @@ impl Txn<'_> {
                 if task.parent != Some(parent) && seen.insert(id) {
                     pending.extend(task.after);
                     pending.extend(self.children(id)?);
+                    let children_to_come = to_come.iter().filter(|child| child.parent == Some(id));
+                    pending.extend(children_to_come.flat_map(|child| &child.after));
                 }
             }
         }

@@ -110,13 +110,13 @@ impl Txn<'_> {
     /// Tells a parent that a child came to rest or left it. Its row is written only if it ends.
     fn join(&mut self, parent: TaskId, child: TaskId) -> Result<(), StateError> {
         let parent = self.task(parent)?;
-        if parent.kind == Kind::Workflow && !parent.status.has_ended() {
-            self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.get()), &[])?;
-        } else if parent.succeeded
+        if parent.succeeded
             && parent.status == Status::InProgress
             && self.child_counts(parent.id)?.open() == 0
         {
             self.conclude(parent.into())?;
+        } else if parent.kind == Kind::Workflow && !parent.status.has_ended() {
+            self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.get()), &[])?;
         }
         Ok(())
     }

@@ -65,6 +65,11 @@ pub(crate) fn task_key(task: TaskId) -> Key {
     Key::new().tag(1).number(task.get())
 }
 
+/// An agent, in a hold's key.
+pub(crate) fn agent_key(agent: &str) -> Key {
+    Key::new().tag(2).name(agent)
+}
+
 pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
     let item = step.item.map_or(0, |item| u64::from(item) + 1);
     Key::of(parent.get()).name(&step.name).number(item)
@@ -130,6 +135,9 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
         Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
         Some(Hold::PausedGroup) => {
             (Table::Held, group_key(task.group.as_deref().unwrap_or_default()))
+        }
+        Some(Hold::PausedAgent) => {
+            (Table::Held, agent_key(task.agent.as_deref().unwrap_or_default()))
         }
         None => {
             (Table::Ready, lane_key(&task.lane()).number(i32::MAX.abs_diff(task.priority).into()))

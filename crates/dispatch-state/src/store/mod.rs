@@ -3,8 +3,11 @@
 pub(crate) mod file;
 pub(crate) mod index;
 pub(crate) mod key;
+pub(crate) mod medium;
+mod opening;
 pub(crate) mod rows;
 pub(crate) mod tables;
+pub(crate) mod volume;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -61,7 +64,7 @@ tables! {
     Steps = "steps",
     /// lane, priority reversed, task
     Ready = "ready",
-    /// the dependency or paused group that holds it, task
+    /// the dependency or pause that holds it, task
     Held = "held",
     /// watched time, task
     Timers = "timers",

@@ -31,6 +31,8 @@ pub(crate) struct Writable<'t> {
     open: Vec<OnceCell<redb::Table<'t, Bytes, Bytes>>>,
     undo_log: Vec<(Table, Key, Option<Vec<u8>>)>,
     bytes_written: usize,
+    /// Why nothing can be written just now, and whether a write has been refused for it.
+    read_only: Option<(StateError, bool)>,
 }
 
 impl Frozen {
@@ -60,9 +62,10 @@ impl Source for Frozen {
 }
 
 impl<'t> Writable<'t> {
-    pub(crate) fn new(transaction: &'t WriteTransaction) -> Self {
+    pub(crate) fn new(transaction: &'t WriteTransaction, read_only: Option<StateError>) -> Self {
         let open = Table::ALL.iter().map(|_| OnceCell::new()).collect();
-        Self { transaction, open, undo_log: Vec::new(), bytes_written: 0 }
+        let read_only = read_only.map(|why| (why, false));
+        Self { transaction, open, undo_log: Vec::new(), bytes_written: 0, read_only }
     }
 
     pub(crate) fn create_all(&self) -> Result<(), StateError> {
@@ -76,12 +79,22 @@ impl<'t> Writable<'t> {
         key: Key,
         value: Option<&[u8]>,
     ) -> Result<(), StateError> {
+        if let Some((why, refused)) = &mut self.read_only {
+            *refused = true;
+            return Err(why.clone());
+        }
         let replaced = self.replace(table, &key, value)?;
         if value.is_some() || replaced.is_some() {
             self.bytes_written += key.len() + value.map_or(0, <[u8]>::len);
             self.undo_log.push((table, key, replaced));
         }
         Ok(())
+    }
+
+    /// Fails if a write was refused since this was last asked.
+    pub(crate) fn take_refusal(&mut self) -> Result<(), StateError> {
+        let Some((why, refused)) = &mut self.read_only else { return Ok(()) };
+        if std::mem::take(refused) { Err(why.clone()) } else { Ok(()) }
     }
 
     /// How many writes stand. [`undo_to`](Self::undo_to) takes this number.

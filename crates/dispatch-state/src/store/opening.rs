@@ -1,0 +1,161 @@
+//! What redb sees of the medium during one opening.
+//!
+//! redb writes while it opens a file, before it knows whether the file is sound. So an opening
+//! starts with its writes held back in memory, and they are let through only once the ledger has
+//! passed its checks. A file that fails them keeps every byte, and one on a full disk can be read.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use redb::{BackendError, StorageBackend};
+
+use super::medium::Device;
+use crate::StateError;
+
+/// One opening of a device. Its clones are the same opening.
+#[derive(Clone, Debug)]
+pub(crate) struct Opening(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    device: Arc<Device>,
+    /// Oldest first. `None` once they have all been let through.
+    held_back: RwLock<Option<VecDeque<Change>>>,
+    failure: OnceLock<StateError>,
+}
+
+#[derive(Debug)]
+enum Change {
+    Write(u64, Vec<u8>),
+    SetLen(u64),
+    Sync,
+}
+
+impl Opening {
+    pub(crate) fn of(device: Arc<Device>) -> Self {
+        let held_back = RwLock::new(Some(VecDeque::new()));
+        Self(Arc::new(Inner { device, held_back, failure: OnceLock::new() }))
+    }
+
+    /// Makes the changes that were held back, in order, and lets later ones straight through.
+    /// After a failure it goes on from where it stopped.
+    pub(crate) fn let_through(&self) -> io::Result<()> {
+        if self.held_back().is_none() {
+            return Ok(());
+        }
+        let device = &self.0.device;
+        let mut held_back = self.held_back_mut();
+        while let Some(changes) = held_back.as_mut().filter(|changes| !changes.is_empty()) {
+            match &changes[0] {
+                Change::Write(offset, data) => device.write(*offset, data)?,
+                Change::SetLen(length) => device.medium.set_len(*length)?,
+                Change::Sync => device.sync()?,
+            }
+            changes.pop_front();
+        }
+        *held_back = None;
+        Ok(())
+    }
+
+    /// The first error that redb was given. It refuses everything afterwards, without saying why.
+    pub(crate) fn failure(&self) -> Option<StateError> {
+        self.0.failure.get().cloned()
+    }
+
+    fn change(
+        &self,
+        later: impl FnOnce() -> Change,
+        now: impl FnOnce(&Device) -> io::Result<()>,
+    ) -> Result<(), BackendError> {
+        if self.held_back().is_some()
+            && let Some(changes) = self.held_back_mut().as_mut()
+        {
+            changes.push_back(later());
+            return Ok(());
+        }
+        self.noting_failure(now(&self.0.device))
+    }
+
+    /// Reads the device as it will be once `changes` are made.
+    fn read_through(
+        &self,
+        changes: &VecDeque<Change>,
+        offset: u64,
+        out: &mut [u8],
+    ) -> io::Result<()> {
+        let medium = &self.0.device.medium;
+        let (stored, end) = (medium.len()?, offset.saturating_add(out.len() as u64));
+        if end > last_length(changes).unwrap_or(stored) {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
+        }
+        let place = |position: u64| (position.clamp(offset, end) - offset) as usize;
+        let (on_device, beyond) = out.split_at_mut(place(stored));
+        if !on_device.is_empty() {
+            medium.read(offset, on_device)?;
+        }
+        beyond.fill(0);
+        for change in changes {
+            match change {
+                Change::Write(at, data) => {
+                    let overlap = &mut out[place(*at)..place(at + data.len() as u64)];
+                    let data = data.iter().skip(offset.saturating_sub(*at) as usize);
+                    overlap.iter_mut().zip(data).for_each(|(out, byte)| *out = *byte);
+                }
+                Change::SetLen(length) => out[place(*length)..].fill(0),
+                Change::Sync => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn noting_failure<T>(&self, result: io::Result<T>) -> Result<T, BackendError> {
+        result.map_err(|error| {
+            self.0.failure.get_or_init(|| StateError::from_io(&error));
+            error.into()
+        })
+    }
+
+    fn held_back(&self) -> RwLockReadGuard<'_, Option<VecDeque<Change>>> {
+        self.0.held_back.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn held_back_mut(&self) -> RwLockWriteGuard<'_, Option<VecDeque<Change>>> {
+        self.0.held_back.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// It takes no locks: the medium is locked for longer than one opening.
+impl StorageBackend for Opening {
+    fn len(&self) -> Result<u64, BackendError> {
+        let held_back = self.held_back();
+        let length = held_back.as_ref().and_then(last_length);
+        self.noting_failure(length.map_or_else(|| self.0.device.medium.len(), Ok))
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.noting_failure(match &*self.held_back() {
+            Some(changes) => self.read_through(changes, offset, out),
+            None => self.0.device.medium.read(offset, out),
+        })
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        self.change(|| Change::SetLen(length), |device| device.medium.set_len(length))
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.change(|| Change::Sync, Device::sync)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.change(|| Change::Write(offset, data.to_vec()), |device| device.write(offset, data))
+    }
+}
+
+fn last_length(changes: &VecDeque<Change>) -> Option<u64> {
+    changes.iter().rev().find_map(|change| match change {
+        Change::SetLen(length) => Some(*length),
+        _ => None,
+    })
+}
