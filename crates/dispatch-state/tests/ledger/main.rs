@@ -1,0 +1,16 @@
+//! The ledger through its public API, a module a topic.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "this is how a test fails")]
+
+mod batches;
+mod dependencies;
+mod disk_faults;
+mod files;
+mod lock;
+mod model;
+mod queueing;
+mod rig;
+mod runs;
+mod steering;
+mod submitting;
+mod time;
