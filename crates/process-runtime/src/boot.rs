@@ -22,30 +22,16 @@ pub(crate) struct Boot {
     runs: PathBuf,
     loaded: Timestamp,
     record: Mutex<Record>,
-    /// Held across the sync, which probes thus never wait for.
-    saving: Mutex<()>,
 }
 
 impl Boot {
     pub(crate) fn load(runs: &Path, id: String) -> io::Result<Self> {
-        let record = match fs::read(runs.join(FILE)) {
-            // A damaged record could have covered any run.
-            Ok(bytes) => serde_json::from_slice(&bytes)
-                .unwrap_or(Record { launched_through: Some(u64::MAX), ..Record::default() }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Record::default(),
-            Err(error) => return Err(error),
-        };
-        let record = if record.boot == id {
-            record
-        } else {
-            Record { boot: id.clone(), earlier_boots_through: record.launched_through, ..record }
-        };
+        let record = Record::read(runs, &id)?;
         Ok(Self {
             id,
             runs: runs.to_owned(),
             loaded: SystemTime::now().into(),
             record: Mutex::new(record),
-            saving: Mutex::default(),
         })
     }
 
@@ -60,19 +46,27 @@ impl Boot {
 
     /// Durably notes that the run may be launched in this boot, unless an earlier boot may have.
     pub(crate) fn admit(&self, run: &Run) -> io::Result<bool> {
-        let _saving = self.saving.lock().unwrap_or_else(PoisonError::into_inner);
-        let start = run.start.get();
-        let mut record = self.record().clone();
-        if self.may_predate(run) {
+        let start = Some(run.start.get());
+        if self.record().admits(start) {
+            return Ok(true);
+        }
+        // A launch can outlast its runtime, and meet the next runtime's here. So the lock is on the
+        // folder, and the record is read again under it. Probes never wait for this lock.
+        let folder = File::open(&self.runs)?;
+        folder.lock()?;
+        if self.record().admits(start) {
+            return Ok(true);
+        }
+        let mut record = Record::read(&self.runs, &self.id)?;
+        if start <= record.earlier_boots_through {
             if run.claimed.wall < self.loaded {
                 return Ok(false);
             }
             // A new claim under an old start: the ledger was restored, and counts from there.
-            record.earlier_boots_through = start.checked_sub(1);
-        } else if Some(start) <= record.launched_through {
-            return Ok(true);
+            record.earlier_boots_through = run.start.get().checked_sub(1);
+            record.launched_through = start;
         }
-        record.launched_through = Some(start);
+        record.launched_through = record.launched_through.max(start);
         self.save(&record)?;
         *self.record() = record;
         Ok(true)
@@ -103,4 +97,26 @@ struct Record {
     launched_through: Option<u64>,
     /// The same, for the boots before `boot`.
     earlier_boots_through: Option<u64>,
+}
+
+impl Record {
+    fn admits(&self, start: Option<u64>) -> bool {
+        self.earlier_boots_through < start && start <= self.launched_through
+    }
+
+    /// The record in `runs`, as it stands for the boot `id`.
+    fn read(runs: &Path, id: &str) -> io::Result<Self> {
+        let record = match fs::read(runs.join(FILE)) {
+            // A damaged record could have covered any run.
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .unwrap_or(Record { launched_through: Some(u64::MAX), ..Record::default() }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Record::default(),
+            Err(error) => return Err(error),
+        };
+        Ok(if record.boot == id {
+            record
+        } else {
+            Record { boot: id.into(), earlier_boots_through: record.launched_through, ..record }
+        })
+    }
 }

@@ -97,6 +97,22 @@ async fn a_run_whose_folder_a_power_cut_took_is_gone_and_never_starts_again() {
 }
 
 #[tokio::test]
+async fn a_late_launch_by_an_earlier_runtime_does_not_hide_a_later_start() {
+    let mut rig = Rig::new();
+    let earlier = rig.runtime.clone();
+    let late = rig.launch_of(&rig.shell("true"));
+    rig.restart();
+    rig.next_run();
+    rig.run.start = StartId::new(late.run.start.get() + 1);
+    rig.start("true").await;
+    rig.exit().await;
+
+    earlier.launch(late).await.unwrap();
+    cut_the_power(&mut rig);
+    assert_eq!(rig.probe().await, Probe::Gone);
+}
+
+#[tokio::test]
 async fn a_restored_ledger_launches_new_runs_after_a_reboot() {
     let mut rig = Rig::new();
     rig.run.start = StartId::new(50);
