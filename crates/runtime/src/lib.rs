@@ -13,9 +13,13 @@
 //! ```
 
 mod command;
+#[cfg(feature = "testing")]
+pub mod conformance;
+mod prompt;
 mod seams;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use command::{Command, OsText};
+pub use prompt::Prompt;
 pub use seams::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
