@@ -1,2 +1,59 @@
-//! The binary.
-fn main() {}
+//! The `dogwatch` binary: arguments, config, wiring and terminal output.
+//!
+//! `serve` is the daemon. Every other command is a client of its HTTP API, and holds no rule of
+//! its own about tasks.
+
+mod batch;
+mod client;
+mod commands;
+mod config;
+mod daemon;
+mod error;
+mod home;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::home::Home;
+use crate::terminal::Output;
+
+/// A crash-safe dispatcher for long-running agent and shell tasks
+#[derive(Parser)]
+#[command(name = "dogwatch", version, after_help = AFTER_HELP)]
+struct Arguments {
+    /// The folder for the ledger, logs and socket [default: $DOGWATCH_HOME, else ~/.local/state/dogwatch]
+    #[arg(long, global = true, value_name = "DIR", help_heading = GLOBAL)]
+    home: Option<PathBuf>,
+    /// The config file for a daemon that this command starts
+    #[arg(long, global = true, value_name = "FILE", help_heading = GLOBAL)]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const GLOBAL: &str = "Global options";
+
+const AFTER_HELP: &str = "\
+Examples:
+  dogwatch run -- make test                 Run a command, and show its output
+  dogwatch add --retries 2 -- ./backup.sh   Queue one, and print its id
+  dogwatch wait --all                       Wait for the queue
+
+Exit codes: 0 fine; 1 blocked, cancelled or refused; 2 bad usage or a bad file;
+3 waits in review; 124 timed out.";
+
+fn main() -> ExitCode {
+    process_runtime::keep_if_asked();
+
+    let Arguments { home, config, json, command } = Arguments::parse();
+    let output = Output::new(json);
+    let exit = Home::locate(home, config).and_then(|home| command.execute(home, output));
+    exit.unwrap_or_else(|error| output.report(&error)).into()
+}

@@ -1,1 +1,35 @@
-//! The HTTP API of a dispatcher.
+//! The HTTP API of a [`Dispatcher`](dispatcher::Dispatcher): JSON under `/v1`, on a unix socket.
+//!
+//! Whoever can open the socket may do anything, so it belongs in a private folder. A request that
+//! carries a run's token gives that up, and reaches only that run's task and its descendants.
+//!
+//! This crate must never know of homes, config files or terminals, or how work is really run. It
+//! holds no rule about tasks: a handler checks its input, makes one call, and shows the result.
+//!
+//! ```
+//! use dispatch_state::DispatchState;
+//! use dispatcher::Dispatcher;
+//! use server::Server;
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?).start();
+//! let listener = tokio::net::UnixListener::bind(folder.path().join("api.sock"))?;
+//!
+//! let server = Server::new(dispatcher.clone());
+//! let until = server.shutdown_requested();
+//! # let until = async { drop(until) };
+//! server.serve(listener, until).await;
+//! dispatcher.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+pub mod api;
+mod caller;
+mod context;
+mod error;
+mod extract;
+mod routes;
+mod serve;
+
+pub use serve::Server;

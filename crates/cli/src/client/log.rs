@@ -1,0 +1,63 @@
+//! Reading a task's logs, piece by piece.
+
+use std::str::FromStr;
+
+use dispatch_state::TaskId;
+use hyper::Response;
+use hyper::body::Bytes;
+use server::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery};
+
+use super::{Call, Client};
+use crate::error::{Error, Result};
+
+/// A place in a task's logs. It moves only once a piece has arrived, so a read may be dropped.
+pub(crate) struct LogCursor {
+    task: TaskId,
+    query: LogQuery,
+}
+
+/// Some of one attempt's log.
+pub(crate) struct Piece {
+    pub(crate) attempt: u32,
+    pub(crate) bytes: Bytes,
+    /// Whether this attempt will never log anything more. The cursor is then at the next one.
+    pub(crate) complete: bool,
+}
+
+impl LogCursor {
+    /// At the start of this attempt, or of the latest.
+    pub(crate) fn new(task: TaskId, attempt: Option<u32>) -> Self {
+        let mut query = LogQuery::default();
+        query.attempt = attempt;
+        Self { task, query }
+    }
+
+    /// What is there now; `None` if the attempt has not begun.
+    pub(crate) async fn read(&mut self, client: &Client) -> Result<Option<Piece>> {
+        match self.advance(client, false).await {
+            Err(Error::Refused { problem, .. }) if problem.code == "no_such_attempt" => Ok(None),
+            piece => piece.map(Some),
+        }
+    }
+
+    /// Waits a while for more. The piece is empty if none came.
+    pub(crate) async fn await_more(&mut self, client: &Client) -> Result<Piece> {
+        self.advance(client, true).await
+    }
+
+    async fn advance(&mut self, client: &Client, wait: bool) -> Result<Piece> {
+        self.query.wait = wait;
+        let call = Call::query(&format!("/tasks/{}/log", self.task), &self.query)?;
+        let response = client.fetch(&call).await?;
+        let (attempt, complete) =
+            (header(&response, LOG_ATTEMPT)?, header(&response, LOG_COMPLETE)?);
+        self.query.offset = if complete { 0 } else { header(&response, LOG_NEXT_OFFSET)? };
+        self.query.attempt = Some(attempt + u32::from(complete));
+        Ok(Piece { attempt, bytes: response.into_body(), complete })
+    }
+}
+
+fn header<T: FromStr>(response: &Response<Bytes>, name: &str) -> Result<T> {
+    let value = response.headers().get(name).and_then(|value| value.to_str().ok()?.parse().ok());
+    value.ok_or_else(|| Error::Failed(format!("the daemon's answer has no `{name}` header")))
+}

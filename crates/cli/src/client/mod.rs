@@ -1,0 +1,183 @@
+//! The HTTP client on a home's socket. It outlasts a daemon that dies or restarts.
+
+mod autostart;
+mod events;
+mod log;
+mod reach;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{Method, Response, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use server::api::{ErrorBody, Problem};
+
+pub(crate) use events::EventStream;
+pub(crate) use log::{LogCursor, Piece};
+use reach::Stage;
+pub(crate) use reach::enclosing_run_token;
+
+use crate::error::{Error, Result};
+use crate::home::Home;
+
+/// How often in a row a request is sent again, each time to a daemon that took it and then failed.
+const MAX_RESENDS: u32 = 20;
+const RESEND_DELAY: Duration = Duration::from_millis(50);
+/// A request that was held this long had a working daemon, so its loss starts a new count.
+const HEALTHY_AFTER: Duration = Duration::from_secs(2);
+
+/// Talks to one home's daemon, over a new connection for each request.
+pub(crate) struct Client {
+    home: Home,
+    stage: Cell<Stage>,
+}
+
+/// A request, kept whole so that it can be sent again.
+pub(crate) struct Call {
+    method: Method,
+    target: String,
+    body: Bytes,
+    bearer: Option<String>,
+    repeatable: bool,
+}
+
+/// Why one try gave no answer to pass on.
+enum Miss {
+    /// The daemon did not act.
+    Leaving,
+    /// The daemon may have acted.
+    Unknown(String),
+    Final(Error),
+}
+
+impl Call {
+    /// `path` is below `/v1`.
+    pub(crate) fn get(path: &str) -> Self {
+        let (target, body) = (format!("/v1{path}"), Bytes::new());
+        Self { method: Method::GET, target, body, bearer: None, repeatable: true }
+    }
+
+    pub(crate) fn query(path: &str, query: &impl Serialize) -> Result<Self> {
+        let query = serde_urlencoded::to_string(query).map_err(Error::cannot("write the query"))?;
+        Ok(Self::get(&format!("{path}?{query}")))
+    }
+
+    pub(crate) fn post(path: &str, body: &impl Serialize) -> Result<Self> {
+        let body = serde_json::to_vec(body).map_err(Error::cannot("write the request"))?.into();
+        Ok(Self { method: Method::POST, body, repeatable: false, ..Self::get(path) })
+    }
+
+    pub(crate) fn patch(path: &str, body: &impl Serialize) -> Result<Self> {
+        Ok(Self { method: Method::PATCH, ..Self::post(path, body)? })
+    }
+
+    /// Says that acting on it twice does no more than acting on it once.
+    pub(crate) fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
+    }
+
+    pub(crate) fn bearer(self, token: String) -> Self {
+        Self { bearer: Some(token), ..self }
+    }
+}
+
+impl Client {
+    pub(crate) fn new(home: Home) -> Self {
+        Self { home, stage: Cell::new(Stage::Fresh) }
+    }
+
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
+    }
+
+    /// Sends a request, and reads its JSON answer.
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        decode(self.fetch(&call).await?.body())
+    }
+
+    async fn fetch(&self, call: &Call) -> Result<Response<Bytes>> {
+        self.persist(call, async |response| {
+            let (head, body) = response.into_parts();
+            Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+        })
+        .await
+    }
+
+    /// Sends until a success has been `read`, or sending again would be unsafe or pointless.
+    async fn persist<T>(
+        &self,
+        call: &Call,
+        read: impl AsyncFn(Response<Incoming>) -> Result<T, Miss>,
+    ) -> Result<T> {
+        let mut resends = 0;
+        loop {
+            let stream = self.connect().await?;
+            let sent = std::time::Instant::now();
+            let cause = match async { read(exchange(stream, call).await?).await }.await {
+                Ok(answer) => return Ok(answer),
+                Err(Miss::Final(error)) => return Err(error),
+                Err(Miss::Leaving) => "it is shutting down".into(),
+                Err(Miss::Unknown(cause)) if call.repeatable => cause,
+                Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
+            };
+            resends = if sent.elapsed() > HEALTHY_AFTER { 1 } else { resends + 1 };
+            if resends > MAX_RESENDS {
+                return Err(unanswered(&cause));
+            }
+            tokio::time::sleep(RESEND_DELAY * resends).await;
+        }
+    }
+}
+
+impl From<hyper::Error> for Miss {
+    fn from(error: hyper::Error) -> Self {
+        Self::Unknown(error.to_string())
+    }
+}
+
+async fn exchange(stream: tokio::net::UnixStream, call: &Call) -> Result<Response<Incoming>, Miss> {
+    let mut request = hyper::Request::builder()
+        .method(&call.method)
+        .uri(&call.target)
+        .header(header::HOST, "localhost")
+        .header(header::CONTENT_TYPE, "application/json");
+    if let Some(token) = &call.bearer {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+    }
+    let request = request.body(Full::new(call.body.clone()));
+    let request = request.map_err(Error::cannot("write the request")).map_err(Miss::Final)?;
+
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let response = sender.send_request(request).await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = response.into_body().collect().await?.to_bytes();
+    let ErrorBody { error: problem, .. } = decode(&body).map_err(Miss::Final)?;
+    Err(match problem.code.as_str() {
+        Problem::SHUTTING_DOWN => Miss::Leaving,
+        Problem::OUTCOME_UNKNOWN => Miss::Unknown(problem.message),
+        _ => Miss::Final(Error::Refused { status, problem }),
+    })
+}
+
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|error| {
+        Error::Failed(format!(
+            "cannot read the daemon's answer: {error}; if it is of another release, run `dogwatch shutdown`"
+        ))
+    })
+}
+
+fn unanswered(cause: &str) -> Error {
+    Error::Unreachable(format!(
+        "the daemon gave no answer ({cause}), and may or may not have acted; `dogwatch events` tells"
+    ))
+}

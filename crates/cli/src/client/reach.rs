@@ -1,0 +1,113 @@
+//! Getting a connection: when to start a daemon, when to wait for one, and when to give up.
+
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use server::api::Daemon;
+use tokio::net::UnixStream;
+
+use super::{Call, Client, autostart};
+use crate::error::{Error, Result};
+use crate::home::variable;
+use crate::terminal;
+
+/// How long a daemon may take to start, or to come back for a request that it dropped.
+const MAX_START: Duration = Duration::from_secs(120);
+/// How long a run, or a command that follows work, waits for a daemon.
+const MAX_ABSENCE: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long a service manager has to restart a crashed daemon before a follower does.
+const RESTART_GRACE: Duration = Duration::from_secs(1);
+const NOTE_AFTER: Duration = Duration::from_secs(3);
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+
+/// How far a client has come with its daemon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Fresh,
+    Connected,
+    Following,
+}
+
+/// The token of the run that this process is part of. A worker that has only exported a token is
+/// not inside a run.
+pub(crate) fn enclosing_run_token() -> Option<String> {
+    variable("DOGWATCH_TASK").and(variable("DOGWATCH_RUN_TOKEN"))?.into_string().ok()
+}
+
+impl Client {
+    /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.
+    pub(crate) async fn follow(&self) -> Result<()> {
+        if self.stage.get() == Stage::Fresh {
+            self.ask::<Daemon>(Call::get("/daemon")).await?;
+        }
+        self.stage.set(Stage::Following);
+        Ok(())
+    }
+
+    /// Sends a request if a daemon listens just now, and neither starts one nor waits for one.
+    pub(crate) async fn ask_if_running<T: serde::de::DeserializeOwned>(
+        &self,
+        call: Call,
+    ) -> Option<T> {
+        use http_body_util::BodyExt;
+
+        let response = super::exchange(self.dial().ok()?, &call).await.ok()?;
+        super::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
+    }
+
+    pub(super) async fn connect(&self) -> Result<UnixStream> {
+        let (began, stage) = (Instant::now(), self.stage.get());
+        let (mut delay, mut noted) = (FIRST_POLL, false);
+        let folder = self.home.folder().display();
+        loop {
+            let refusal = match self.dial() {
+                Ok(stream) => {
+                    if stage == Stage::Fresh {
+                        self.stage.set(Stage::Connected);
+                    }
+                    return Ok(stream);
+                }
+                Err(error) => match error.kind() {
+                    kind @ (ErrorKind::NotFound | ErrorKind::ConnectionRefused) => kind,
+                    ErrorKind::NotADirectory => ErrorKind::NotFound,
+                    _ => {
+                        return Err(Error::cannot(format!("reach the daemon of `{folder}`"))(error));
+                    }
+                },
+            };
+            // A daemon started from inside a run would be ended with that run's tree.
+            let in_run = enclosing_run_token().is_some();
+            let patient = in_run || stage == Stage::Following;
+            if began.elapsed() > if patient { MAX_ABSENCE } else { MAX_START } {
+                return Err(Error::Unreachable(format!(
+                    "no daemon answers on `{}`",
+                    self.home.socket().display()
+                )));
+            }
+            // A daemon that leaves on purpose removes its socket; one that crashes cannot.
+            let crashed =
+                refusal == ErrorKind::ConnectionRefused && began.elapsed() > RESTART_GRACE;
+            if !in_run && (crashed || stage != Stage::Following) && self.home.tenant().is_none() {
+                if autostart::is_allowed() {
+                    autostart::start(&self.home).await?;
+                } else if stage == Stage::Fresh {
+                    return Err(Error::Unreachable(format!(
+                        "no daemon is running on `{folder}`, and DOGWATCH_AUTOSTART is off; start one with `dogwatch serve`"
+                    )));
+                }
+            }
+            if began.elapsed() > NOTE_AFTER && !std::mem::replace(&mut noted, true) {
+                terminal::note(format_args!("waiting for the daemon of `{folder}`"));
+            }
+            tokio::time::sleep(delay).await;
+            delay = LONGEST_POLL.min(delay * 2);
+        }
+    }
+
+    fn dial(&self) -> io::Result<UnixStream> {
+        let stream = self.home.at_socket(|path| std::os::unix::net::UnixStream::connect(path))?;
+        stream.set_nonblocking(true)?;
+        UnixStream::from_std(stream)
+    }
+}

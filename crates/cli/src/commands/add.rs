@@ -1,0 +1,17 @@
+//! `add`.
+
+use serde_json::json;
+
+use super::submission::Options;
+use crate::client::Client;
+use crate::error::{Exit, Result};
+use crate::terminal::Output;
+
+pub(super) async fn add(options: Options, client: &Client, output: Output) -> Result {
+    let receipt = options.submit(client).await?;
+    let ids: Vec<_> = receipt.ids().collect();
+    let lines = || ids.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+    let answer =
+        json!({ "id": receipt.id, "ids": output.json.then_some(&ids), "created": receipt.created });
+    Exit::Fine.after(output.show(&answer, |_| lines()))
+}

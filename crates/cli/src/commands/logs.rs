@@ -1,0 +1,152 @@
+//! `logs`.
+
+use clap::Args;
+use dispatch_state::TaskId;
+use serde_json::json;
+use server::api::{Selection, Waited};
+
+use super::selection::task_id;
+use super::wait;
+use crate::client::{Client, LogCursor, Piece};
+use crate::error::{Error, Exit, Result};
+use crate::terminal::{self, Output};
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The task
+    #[arg(value_parser = task_id)]
+    id: TaskId,
+    /// Go on printing, through retries, until the task has ended or needs a person
+    #[arg(short, long)]
+    follow: bool,
+    /// Only this attempt, from 1 [default: the latest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    run: Option<u32>,
+}
+
+pub(super) async fn logs(options: Options, client: &Client, output: Output) -> Result {
+    let Options { id, follow, run } = options;
+    let mut cursor = LogCursor::new(id, run);
+    let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
+    let mut print = |piece: &Piece| printer.print(piece);
+    if follow {
+        client.follow().await?;
+    }
+    match (follow, run) {
+        (true, None) => drop(until_at_rest(id, cursor, client, print).await?),
+        (true, Some(_)) => {
+            let ended = tokio::select! {
+                ended = rest_of_attempt(&mut cursor, client, &mut print) => ended.map(|()| true)?,
+                waited = at_rest(id, client) => waited.map(|_| false)?,
+            };
+            if !ended {
+                so_far(&mut cursor, client, &mut print).await?;
+            }
+        }
+        (false, _) => drop(so_far(&mut cursor, client, &mut print).await?),
+    }
+    match (printer.attempt, run) {
+        (None, Some(run)) => return Err(Error::Failed(format!("task {id} has no attempt {run}"))),
+        (None, None) if !output.json => terminal::note(format_args!("task {id} has not run yet")),
+        _ => {}
+    }
+    Exit::Fine.after(printer.finish())
+}
+
+/// Prints attempt after attempt, until the task has ended or needs a person.
+pub(super) async fn until_at_rest(
+    id: TaskId,
+    mut cursor: LogCursor,
+    client: &Client,
+    mut print: impl FnMut(&Piece) -> Result<()>,
+) -> Result<Waited> {
+    let mut waiting = std::pin::pin!(at_rest(id, client));
+    let waited = loop {
+        tokio::select! {
+            ended = rest_of_attempt(&mut cursor, client, &mut print) => ended?,
+            waited = &mut waiting => break waited?,
+        }
+    };
+    while so_far(&mut cursor, client, &mut print).await? {}
+    Ok(waited)
+}
+
+async fn at_rest(id: TaskId, client: &Client) -> Result<Waited> {
+    let mut selection = Selection::default();
+    selection.ids.push(id);
+    wait::request(selection, None, client).await
+}
+
+async fn rest_of_attempt(
+    cursor: &mut LogCursor,
+    client: &Client,
+    print: &mut impl FnMut(&Piece) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let piece = cursor.await_more(client).await?;
+        if piece.complete || !piece.bytes.is_empty() {
+            print(&piece)?;
+        }
+        if piece.complete {
+            return Ok(());
+        }
+    }
+}
+
+/// Prints what one attempt has logged by now. True if that attempt is over.
+async fn so_far(
+    cursor: &mut LogCursor,
+    client: &Client,
+    print: &mut impl FnMut(&Piece) -> Result<()>,
+) -> Result<bool> {
+    while let Some(piece) = cursor.read(client).await? {
+        print(&piece)?;
+        if piece.complete || piece.bytes.is_empty() {
+            return Ok(piece.complete);
+        }
+    }
+    Ok(false)
+}
+
+/// Prints a log's own bytes, or its text in JSON.
+struct Printer {
+    task: TaskId,
+    output: Output,
+    /// Whether the JSON is one object, and not one for each piece.
+    whole: bool,
+    attempt: Option<u32>,
+    held: Vec<u8>,
+}
+
+impl Printer {
+    fn print(&mut self, piece: &Piece) -> Result<()> {
+        self.attempt = Some(piece.attempt);
+        if !self.output.json {
+            return terminal::write(&piece.bytes);
+        }
+        self.held.extend_from_slice(&piece.bytes);
+        if self.whole {
+            return Ok(());
+        }
+        // A piece may end in the middle of a character, whose rest is in the next.
+        let unfinished = self.held.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+        match self.held.len() - if piece.complete { 0 } else { unfinished } {
+            0 => Ok(()),
+            ready => self.print_json(ready),
+        }
+    }
+
+    fn finish(mut self) -> Result<()> {
+        if self.output.json && (self.whole || !self.held.is_empty()) {
+            self.print_json(self.held.len())?;
+        }
+        Ok(())
+    }
+
+    fn print_json(&mut self, length: usize) -> Result<()> {
+        let bytes: Vec<u8> = self.held.drain(..length).collect();
+        let text = String::from_utf8_lossy(&bytes);
+        let object = json!({ "task": self.task, "attempt": self.attempt, "text": text });
+        self.output.show(&object, |_| String::new())
+    }
+}

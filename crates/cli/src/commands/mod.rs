@@ -1,0 +1,123 @@
+//! The commands. Each has its arguments, its requests and its output in one place.
+
+mod add;
+mod events;
+mod list;
+mod logs;
+mod pause;
+mod review;
+mod run;
+mod selection;
+mod show;
+mod shutdown;
+mod status;
+mod steer;
+mod submission;
+mod wait;
+mod worker;
+
+use clap::Subcommand;
+
+use crate::client::Client;
+use crate::daemon;
+use crate::error::{Error, Result};
+use crate::home::Home;
+use crate::terminal::Output;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
+    /// Run the daemon in the foreground
+    Serve(daemon::Options),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Submit a task, show its progress, and exit with its result
+    Run(submission::Options),
+    /// Submit a task, and print its id
+    Add(submission::Options),
+    /// List tasks
+    List(list::Options),
+    /// Show a task and its runs
+    Show(show::Options),
+    /// Say what a task is doing or waiting for
+    Why(show::Options),
+    /// Print a task's output
+    Logs(logs::Options),
+    /// Print what has happened
+    Events(events::Options),
+    /// Show counts, pools, pauses and alerts
+    Status(status::Options),
+    /// Wait until each task has ended or needs a person
+    Wait(wait::Options),
+    /// Call tasks off, and stop their runs
+    Cancel(selection::Options),
+    /// Give blocked or cancelled tasks a fresh start
+    Retry(selection::Options),
+    /// Change a task's priority
+    Set(steer::Set),
+    /// Override a task's status
+    Move(steer::Move),
+    /// Start nothing more; runs that have started go on
+    Pause(pause::Options),
+    /// Lift a pause
+    Resume(pause::Options),
+    /// Accept tasks that wait in review
+    Approve(review::Approve),
+    /// Turn down a task that waits in review
+    Reject(review::Reject),
+    /// Take an external task, and print the run's token
+    Claim(worker::Claim),
+    /// Say that a run is still working
+    Heartbeat(worker::Holder),
+    /// Report that a run has succeeded
+    Complete(worker::Complete),
+    /// Report that a run has failed
+    Fail(worker::Fail),
+    /// End the daemon; runs go on without it
+    Shutdown(shutdown::Options),
+}
+
+impl Command {
+    pub(crate) fn execute(self, home: Home, output: Output) -> Result {
+        match self {
+            Self::Serve(options) => daemon::serve(&options, &home),
+            Self::Client(command) => {
+                let mut builder = tokio::runtime::Builder::new_current_thread();
+                let tokio = builder.enable_all().build().map_err(Error::cannot("start"))?;
+                tokio.block_on(command.execute(&Client::new(home), output))
+            }
+        }
+    }
+}
+
+impl ClientCommand {
+    async fn execute(self, client: &Client, output: Output) -> Result {
+        match self {
+            Self::Run(options) => run::run(options, client, output).await,
+            Self::Add(options) => add::add(options, client, output).await,
+            Self::List(options) => list::list(options, client, output).await,
+            Self::Show(options) => show::show(options, client, output).await,
+            Self::Why(options) => show::why(options, client, output).await,
+            Self::Logs(options) => logs::logs(options, client, output).await,
+            Self::Events(options) => events::events(options, client, output).await,
+            Self::Status(options) => status::status(options, client, output).await,
+            Self::Wait(options) => wait::wait(options, client, output).await,
+            Self::Cancel(options) => steer::cancel(options, client, output).await,
+            Self::Retry(options) => steer::retry(options, client, output).await,
+            Self::Set(options) => steer::set(options, client, output).await,
+            Self::Move(options) => steer::move_to(options, client, output).await,
+            Self::Pause(options) => pause::pause(options, client, output).await,
+            Self::Resume(options) => pause::resume(options, client, output).await,
+            Self::Approve(options) => review::approve(options, client, output).await,
+            Self::Reject(options) => review::reject(options, client, output).await,
+            Self::Claim(options) => worker::claim(options, client, output).await,
+            Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,
+            Self::Complete(options) => worker::complete(options, client, output).await,
+            Self::Fail(options) => worker::fail(options, client, output).await,
+            Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! `run`: submit, follow, and exit with the result.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use dispatch_state::{Status, TaskId};
+use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Standing, Task, Waited};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::submission::Options;
+use super::{logs, show, wait};
+use crate::client::{Call, Client, LogCursor};
+use crate::error::{Error, Exit, Result};
+use crate::terminal::{LiveLine, Output, counted, took};
+
+const REFRESH: Duration = Duration::from_millis(200);
+/// Off a terminal, how many refreshes pass between lines about a batch.
+const REFRESHES_A_LINE: u32 = 50;
+
+/// The events that are worth a line of their own while a task runs.
+const NOTABLE: &[&str] = &[
+    "retry_scheduled",
+    "run_superseded",
+    "run_lost",
+    "task_recovered",
+    "alert_raised",
+    "run_adopted",
+];
+/// The events after which a task of a batch counts as finished.
+const FINAL: &[&str] =
+    &["task_done", "task_skipped", "task_blocked", "task_cancelled", "review_requested"];
+
+pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
+    let is_batch = options.is_batch();
+    let receipt = options.submit(client).await?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::cannot("catch Ctrl-C"))?;
+    client.follow().await?;
+
+    let line = LiveLine::new();
+    let following = async {
+        match is_batch {
+            true => follow_batch(receipt, client, output, &line).await,
+            false => follow_task(receipt, client, output, &line).await,
+        }
+    };
+    let exit = tokio::select! {
+        _ = interrupt.recv() => Exit::Interrupted,
+        result = following => match result {
+            Err(Error::ReaderLeft) => Exit::ReaderLeft,
+            result => return result,
+        },
+    };
+    let (first, last) = (receipt.id, receipt.id.get() + receipt.count - 1);
+    line.note(if is_batch {
+        format!("detached; tasks {first} to {last} go on. Reattach with `dogwatch wait $(seq {first} {last})`, or stop them with `dogwatch cancel $(seq {first} {last})`")
+    } else {
+        format!("detached; task {first} goes on. Reattach with `dogwatch logs -f {first}`, or stop it with `dogwatch cancel {first}`")
+    });
+    Ok(exit)
+}
+
+async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &LiveLine) -> Result {
+    let id = receipt.id;
+    let mut news = News::since(receipt, client);
+    if !output.json {
+        line.note(format_args!(
+            "task {id} {}",
+            if receipt.created { "added" } else { "has that key" }
+        ));
+    }
+    let waited = if output.json {
+        wait_for(receipt, client).await?
+    } else {
+        // A known key stands for an old task, whose earlier attempts are history.
+        let cursor = LogCursor::new(id, receipt.created.then_some(1));
+        tokio::select! {
+            waited = logs::until_at_rest(id, cursor, client, |piece| line.log(&piece.bytes)) => waited?,
+            Err(error) = narrate_task(id, &mut news, line) => return Err(error),
+        }
+    };
+    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+    let exit = Exit::from(waited.outcome);
+    if output.json {
+        return exit.after(output.show(&task, |_| String::new()));
+    }
+    news.tell(line).await?;
+    if let Some(result) = &task.output {
+        line.note(format_args!("output: {}", result.get().trim()));
+    }
+    match (task.status, task.started_at) {
+        (Status::Done, Some(started)) => {
+            line.note(format_args!("task {id} done in {}", took(started, task.ended_at)));
+        }
+        _ => waited.tasks.iter().for_each(|standing| line.note(show::sentence(standing))),
+    }
+    Ok(exit)
+}
+
+async fn follow_batch(
+    receipt: Receipt,
+    client: &Client,
+    output: Output,
+    line: &LiveLine,
+) -> Result {
+    let waited = if output.json {
+        wait_for(receipt, client).await?
+    } else {
+        line.note(format_args!("{} from id {}", counted(receipt.count, "task"), receipt.id));
+        tokio::select! {
+            waited = wait_for(receipt, client) => waited?,
+            Err(error) = narrate_batch(News::since(receipt, client), line) => return Err(error),
+        }
+    };
+    line.clear();
+    wait::report(&waited, output)
+}
+
+async fn wait_for(receipt: Receipt, client: &Client) -> Result<Waited> {
+    let mut selection = Selection::default();
+    selection.ids = receipt.ids().collect();
+    wait::request(selection, None, client).await
+}
+
+/// Off a terminal, a line is printed only when the task starts to wait for something else.
+async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Result<Infallible> {
+    let mut told = String::new();
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        news.tell(line).await?;
+        let standing: Standing = news.client.ask(Call::get(&format!("/tasks/{id}/why"))).await?;
+        let sentence = show::sentence(&standing);
+        line.draw(&sentence, None);
+        // An event has told of a back-off already.
+        let is_news = ![told.as_str(), "back_off"].contains(&standing.cause.kind.as_str());
+        if standing.status == Status::Todo && is_news && !line.is_visible() {
+            line.note(sentence);
+        }
+        told = standing.cause.kind;
+    }
+}
+
+async fn narrate_batch(mut news: News<'_>, line: &LiveLine) -> Result<Infallible> {
+    let (mut finished, mut blocked) = (HashSet::new(), 0);
+    let (total, mut told, mut refreshes) = (news.receipt.count, 0, 0);
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        news.read(|event| {
+            if FINAL.contains(&event.kind.as_str()) && finished.insert(event.task) {
+                blocked += u64::from(event.kind == "task_blocked");
+            }
+        })
+        .await?;
+        let (count, troubles) = (finished.len() as u64, format!("{blocked} blocked"));
+        line.draw(if blocked > 0 { &troubles } else { "" }, Some((count, total)));
+        refreshes = (refreshes + 1) % REFRESHES_A_LINE;
+        if refreshes == 0 && !line.is_visible() && std::mem::replace(&mut told, count) != count {
+            line.note(format_args!("{count} of {total} finished, {troubles}"));
+        }
+    }
+}
+
+/// The events of a submission's tasks, each read once.
+struct News<'a> {
+    client: &'a Client,
+    receipt: Receipt,
+    query: EventQuery,
+}
+
+impl<'a> News<'a> {
+    fn since(receipt: Receipt, client: &'a Client) -> Self {
+        let mut query = EventQuery::default();
+        query.task = (receipt.count == 1).then_some(receipt.id);
+        (query.after, query.limit) = (Some(receipt.last_event), Some(MAX_PAGE));
+        Self { client, receipt, query }
+    }
+
+    async fn read(&mut self, mut each: impl FnMut(Event)) -> Result<()> {
+        loop {
+            let page: Page<Event> = self.client.ask(Call::query("/events", &self.query)?).await?;
+            for event in page.items {
+                self.query.after = Some(event.id);
+                if event.task.is_some_and(|task| self.receipt.holds(task)) {
+                    each(event);
+                }
+            }
+            if !page.more {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn tell(&mut self, line: &LiveLine) -> Result<()> {
+        let id = self.receipt.id;
+        self.read(|event| {
+            if NOTABLE.contains(&event.kind.as_str()) {
+                line.note(format_args!("task {id}: {}", event.message));
+            }
+        })
+        .await
+    }
+}

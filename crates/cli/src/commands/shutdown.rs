@@ -1,0 +1,50 @@
+//! `shutdown`.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::json;
+use server::api::{Daemon, Shutdown};
+
+use crate::client::{Call, Client, enclosing_run_token};
+use crate::error::{Error, Exit, Result};
+use crate::terminal::{LiveLine, Output};
+
+const POLL: Duration = Duration::from_millis(10);
+/// How long a daemon may take to hear the request and, unless it drains, to leave.
+const MAX_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Start nothing more, and end it once the runs have ended
+    #[arg(long)]
+    drain: bool,
+}
+
+/// Returns once the daemon has gone, so that the next command cannot meet it. It never starts one.
+pub(super) async fn shutdown(options: Options, client: &Client, output: Output) -> Result {
+    let mut request = Shutdown::default();
+    request.drain = options.drain;
+    let daemon = client.home().tenant();
+    let (line, began, mut heard) = (LiveLine::new(), Instant::now(), false);
+    while daemon.is_some() && client.home().tenant() == daemon {
+        if !heard {
+            let asking = client.ask_if_running::<Daemon>(Call::post("/shutdown", &request)?);
+            heard = matches!(tokio::time::timeout(MAX_WAIT, asking).await, Ok(Some(_)));
+        }
+        if heard && options.drain {
+            if enclosing_run_token().is_some() {
+                // The drain waits for this very run.
+                break;
+            }
+            line.draw("waiting for the runs to end", None);
+        } else if began.elapsed() > MAX_WAIT {
+            let pid = daemon.unwrap_or_default();
+            return Err(Error::Unreachable(format!("the daemon (pid {pid}) does not leave")));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    line.clear();
+    let text = if daemon.is_some() { "the daemon was shut down" } else { "no daemon is running" };
+    Exit::Fine.after(output.show(&json!({ "was_running": daemon.is_some() }), |_| text.into()))
+}

@@ -1,0 +1,67 @@
+//! `cancel`, `retry`, `set` and `move`.
+
+use clap::Args;
+use dispatch_state::{Status, TaskId};
+use server::api::{self, Affected, Change, Selection, Task};
+
+use super::selection::{self, task_id};
+use crate::client::{Call, Client};
+use crate::error::{Exit, Result};
+use crate::terminal::{self, Output, counted};
+
+#[derive(Args)]
+pub(crate) struct Set {
+    /// The task
+    #[arg(value_parser = task_id)]
+    id: TaskId,
+    /// Higher starts first
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: i32,
+}
+
+#[derive(Args)]
+pub(crate) struct Move {
+    /// The task
+    #[arg(value_parser = task_id)]
+    id: TaskId,
+    /// todo, in_progress (which starts nothing), review, blocked, done, cancelled or skipped
+    status: Status,
+}
+
+pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: Output) -> Result {
+    let call = Call::post("/cancel", &Selection::from(tasks))?.repeatable();
+    report(&client.ask(call).await?, "cancelled", output)
+}
+
+pub(super) async fn retry(tasks: selection::Options, client: &Client, output: Output) -> Result {
+    report(&client.ask(Call::post("/retry", &Selection::from(tasks))?).await?, "retried", output)
+}
+
+pub(super) async fn set(options: Set, client: &Client, output: Output) -> Result {
+    let mut change = Change::default();
+    change.priority = Some(options.priority);
+    let call = Call::patch(&format!("/tasks/{}", options.id), &change)?.repeatable();
+    let task: Task = client.ask(call).await?;
+    Exit::Fine.after(
+        output.show(&task, |task| format!("task {} has priority {}", task.id, task.priority)),
+    )
+}
+
+pub(super) async fn move_to(options: Move, client: &Client, output: Output) -> Result {
+    let call = Call::post(&format!("/tasks/{}/move", options.id), &api::Move::to(options.status))?;
+    let task: Task = client.ask(call).await?;
+    Exit::Fine
+        .after(output.show(&task, |task| format!("task {} moved to {}", task.id, options.status)))
+}
+
+fn report(affected: &Affected, verb: &str, output: Output) -> Result {
+    let exit = if affected.refused.is_empty() { Exit::Fine } else { Exit::Failed };
+    if !output.json {
+        affected.refused.iter().for_each(|refused| terminal::note(&refused.error.message));
+    }
+    exit.after(output.show(affected, |affected| match affected.ids.as_slice() {
+        [] if exit == Exit::Failed => String::new(),
+        [id] => format!("task {id} {verb}"),
+        ids => format!("{} {verb}", counted(ids.len() as u64, "task")),
+    }))
+}

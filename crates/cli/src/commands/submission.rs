@@ -1,0 +1,161 @@
+//! The arguments of `run` and `add`, and the submission that they make.
+
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args};
+use dispatch_state::{OnLost, TaskId};
+use runtime::OsText;
+use server::api::{BadSpan, Patience, Receipt, Span, Submission, Work};
+
+use super::selection::task_id;
+use crate::batch;
+use crate::client::{Call, Client};
+use crate::error::{Error, Result};
+
+#[derive(Args)]
+#[group(skip)]
+#[command(group(ArgGroup::new("work").required(true)))]
+pub(crate) struct Options {
+    /// The program and its arguments, passed as they are
+    #[arg(last = true, value_name = "CMD", group = "work")]
+    command: Vec<OsString>,
+    /// A line for `sh -c`
+    #[arg(long, value_name = "LINE", group = "work")]
+    shell: Option<OsString>,
+    /// One task for each shell line of this file (`-`: standard input); all or none
+    #[arg(long, value_name = "FILE", group = "work")]
+    batch: Option<PathBuf>,
+    /// A task for a worker to claim
+    #[arg(long, value_name = "TITLE", group = "work")]
+    external: Option<String>,
+
+    /// Its name in tables [default: the command line]
+    #[arg(long)]
+    title: Option<String>,
+    /// A label to select it by
+    #[arg(long, value_name = "G")]
+    group: Option<String>,
+    /// Start once this task is done; may be repeated
+    #[arg(long, value_name = "ID", value_parser = task_id, value_delimiter = ',')]
+    after: Vec<TaskId>,
+    /// Make it a child of this open task, which then waits for it
+    #[arg(long, value_name = "ID", value_parser = task_id)]
+    parent: Option<TaskId>,
+    /// The same key returns the same task
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Higher starts first
+    #[arg(long, value_name = "N", default_value_t, allow_negative_numbers = true)]
+    priority: i32,
+    /// Run in this pool's slots
+    #[arg(long, value_name = "P")]
+    pool: Option<String>,
+    /// Retry this many failures [default: 0, or 2 with --check]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// Fail a run that takes longer, as in 90s or 2h
+    #[arg(long, value_name = "D", value_parser = positive_span)]
+    timeout: Option<Span>,
+    /// Restart a run that makes no progress for this long, or `off`
+    #[arg(long, value_name = "D")]
+    stuck_after: Option<Patience>,
+    /// What happens when a run is lost or stuck; `block` is for work that must not repeat
+    #[arg(long, value_name = "WHAT", default_value = "retry", value_parser = on_lost())]
+    on_lost: OnLost,
+    /// Run in this folder [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Set a variable on top of the current environment; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(assignment))]
+    env: Vec<OsString>,
+    /// A shell line that must exit 0 for a run to count
+    #[arg(long, value_name = "LINE", conflicts_with = "external")]
+    check: Option<String>,
+    /// End in review, not done
+    #[arg(long)]
+    review: bool,
+}
+
+impl Options {
+    pub(super) fn is_batch(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    /// Adds the task or batch exactly once, even if the daemon dies on the way.
+    pub(super) async fn submit(self, client: &Client) -> Result<Receipt> {
+        let call = Call::post("/tasks", &self.into_submission()?)?;
+        client.ask(call.repeatable()).await
+    }
+
+    fn into_submission(self) -> Result<Submission> {
+        let cwd = folder(self.cwd.as_deref())?;
+        let mut new = Submission::new(match (self.shell, self.batch, self.external) {
+            (Some(line), ..) => Work::Shell(line.into()),
+            (_, Some(file), _) => Work::Batch(batch::read(&file)?),
+            (.., Some(title)) => Work::External(title),
+            _ => Work::Command(self.command.into_iter().map(OsText::from).collect()),
+        });
+        let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
+        let inherited = std::env::vars_os().chain(moved).map(|(mut name, value)| {
+            name.extend(["=".as_ref(), value.as_os_str()]);
+            name
+        });
+        new.env = Some(inherited.chain(self.env).map(OsText::from).collect());
+        new.cwd = Some(cwd.into());
+        new.request_id = Some(request_id());
+        new.title = self.title;
+        new.group = self.group;
+        new.after = self.after;
+        new.parent = self.parent;
+        new.key = self.key;
+        new.priority = self.priority;
+        new.pool = self.pool;
+        new.retries = self.retries;
+        new.timeout = self.timeout;
+        new.stuck_after = self.stuck_after;
+        new.on_lost = self.on_lost;
+        new.check = self.check;
+        new.review = self.review;
+        Ok(new)
+    }
+}
+
+fn folder(named: Option<&Path>) -> Result<PathBuf> {
+    let Some(named) = named else {
+        return std::env::current_dir().map_err(|error| {
+            Error::Usage(format!("cannot run in the current folder: {error}; pass --cwd DIR"))
+        });
+    };
+    let checked = named.metadata().and_then(|found| match found.is_dir() {
+        true => path::absolute(named),
+        false => Err(std::io::Error::other("it is not a folder")),
+    });
+    checked.map_err(|error| Error::Usage(format!("cannot run in `{}`: {error}", named.display())))
+}
+
+/// It begins with the time, because the ledger stores ascending keys much faster.
+fn request_id() -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    format!("{now:016x}{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+fn positive_span(text: &str) -> Result<Span, BadSpan> {
+    text.parse::<Span>()?.positive()
+}
+
+fn on_lost() -> impl TypedValueParser<Value = OnLost> {
+    let read = |word: String| if word == "block" { OnLost::Block } else { OnLost::Retry };
+    PossibleValuesParser::new(["retry", "block"]).map(read)
+}
+
+fn assignment(text: OsString) -> Result<OsString, &'static str> {
+    match text.as_bytes().iter().position(|byte| *byte == b'=') {
+        Some(1..) => Ok(text),
+        _ => Err("write it as NAME=value"),
+    }
+}

@@ -1,0 +1,107 @@
+//! `wait`.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use dispatch_state::Status;
+use server::api::{
+    Counts, Outcome, Overview, OverviewQuery, Selection, Span, Standing, Wait, Waited,
+};
+
+use super::{selection, show, status};
+use crate::client::{Call, Client, enclosing_run_token};
+use crate::error::{Error, Exit, Result};
+use crate::terminal::{self, LiveLine, Output, counted, inert};
+
+const REFRESH: Duration = Duration::from_millis(200);
+/// How long past its timeout a wait gives the daemon to say what is still open.
+const ANSWER_GRACE: Duration = Duration::from_secs(2);
+/// Past this many, tasks that are fine are only counted.
+const MAX_FINE_LINES: usize = 20;
+
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    tasks: selection::Options,
+    /// Give up after this long, with exit code 124
+    #[arg(long, value_name = "D")]
+    timeout: Option<Span>,
+}
+
+pub(super) async fn wait(options: Options, client: &Client, output: Output) -> Result {
+    let selection = Selection::from(options.tasks);
+    let (line, began) = (LiveLine::new(), Instant::now());
+    let waiting = async {
+        client.follow().await?;
+        let left = options.timeout.map(|timeout| timeout.get().saturating_sub(began.elapsed()));
+        request(selection.clone(), left.map(Span::from), client).await
+    };
+    let limit = options.timeout.map(|timeout| timeout.get() + ANSWER_GRACE);
+    let waited = tokio::select! {
+        waited = waiting => Some(waited?),
+        () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => None,
+        Err(error) = narrate(&selection, client, &line), if line.is_visible() => return Err(error),
+    };
+    line.clear();
+    match waited {
+        Some(waited) => report(&waited, output),
+        None => {
+            output.report(&Error::Unreachable("timed out with no answer from the daemon".into()));
+            Ok(Exit::TimedOut)
+        }
+    }
+}
+
+pub(super) async fn request(
+    selection: Selection,
+    timeout: Option<Span>,
+    client: &Client,
+) -> Result<Waited> {
+    let mut wait = Wait::default();
+    (wait.select, wait.timeout, wait.run_token) = (selection, timeout, enclosing_run_token());
+    client.ask(Call::post("/wait", &wait)?.repeatable()).await
+}
+
+/// Says how each task came out, and gives the exit for the worst.
+pub(super) fn report(waited: &Waited, output: Output) -> Result {
+    let shown = output.show(waited, |waited| {
+        let many = waited.tasks.len() > MAX_FINE_LINES;
+        let named =
+            waited.tasks.iter().filter(|task| !(many && task.status.satisfies_dependents()));
+        let mut lines: Vec<_> = named.map(|task| inert(&show::sentence(task))).collect();
+        if many && waited.outcome != Outcome::TimedOut {
+            let mut counts = Counts::new();
+            waited.tasks.iter().for_each(|task| *counts.entry(task.status).or_default() += 1);
+            let total = counted(waited.tasks.len() as u64, "task");
+            lines.push(format!("{total}: {}", status::tally(&counts)));
+        }
+        lines.join("\n")
+    });
+    if waited.outcome == Outcome::TimedOut && !output.json {
+        terminal::note("timed out");
+    }
+    Exit::from(waited.outcome).after(shown)
+}
+
+async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Result<Infallible> {
+    let mut query = OverviewQuery::default();
+    query.group.clone_from(&selection.group);
+    let mut open = selection.ids.as_slice();
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        if selection.ids.is_empty() {
+            let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
+            line.draw(&status::tally(&overview.counts), None);
+        }
+        while let [first, rest @ ..] = open {
+            let standing: Standing = client.ask(Call::get(&format!("/tasks/{first}/why"))).await?;
+            if matches!(standing.status, Status::Todo | Status::InProgress) {
+                line.draw(&show::sentence(&standing), None);
+                break;
+            }
+            open = rest;
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `config.toml`: its keys, and the settings that they stand for.
+
+mod problem;
+mod values;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use dispatcher::{Pool, QuietCommands, Settings};
+use serde::Deserialize;
+use server::api::Patience;
+
+use crate::error::{Error, Result};
+use crate::home::Home;
+use values::{Count, Interval, LogSize, Slots, VariableName};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const STOP_GRACE: Duration = Duration::from_secs(10);
+const MAX_LOG_SIZE: u64 = 64 << 20;
+const IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
+
+/// The whole file. Every key is optional.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    dispatch: Dispatch,
+    watchdog: Watchdog,
+    pools: BTreeMap<String, PoolSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Dispatch {
+    max_concurrent: Option<Count>,
+    stop_grace: Option<server::api::Span>,
+    max_log_size: Option<LogSize>,
+    idle_exit: Option<Patience>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Watchdog {
+    interval: Option<Interval>,
+    stuck_after: Option<Patience>,
+    max_recoveries: Option<u32>,
+    auto_recover: Option<bool>,
+    quiet_commands: Option<Quiet>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Quiet {
+    Alert,
+    Recover,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `slots`")]
+struct PoolSection {
+    slots: Slots,
+    env: Option<VariableName>,
+}
+
+impl Config {
+    /// Reads the home's config file as it is now.
+    pub(crate) fn load(home: &Home) -> Result<Self> {
+        let named = home.named_config().map(Path::to_owned);
+        let Some(path) = named.or_else(|| home.default_config()) else {
+            return Ok(Self::default());
+        };
+        let text = match read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && home.named_config().is_none() => {
+                String::new()
+            }
+            text => text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?,
+        };
+        toml::from_str(&text).map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let (mut settings, watchdog) = (Settings::default(), &self.watchdog);
+        settings.max_concurrent =
+            self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
+        settings.pools =
+            self.pools.iter().map(|(name, pool)| (name.clone(), pool.pool())).collect();
+        settings.watchdog_interval =
+            watchdog.interval.map_or(settings.watchdog_interval, |interval| interval.0);
+
+        let policy = &mut settings.recovery;
+        policy.stuck_after = watchdog.stuck_after.map_or(policy.stuck_after, Patience::get);
+        policy.max_recoveries = watchdog.max_recoveries.unwrap_or(policy.max_recoveries);
+        policy.auto_recover = watchdog.auto_recover.unwrap_or(policy.auto_recover);
+        policy.quiet_commands = match watchdog.quiet_commands {
+            Some(Quiet::Alert) => QuietCommands::Alert,
+            Some(Quiet::Recover) => QuietCommands::Recover,
+            None => policy.quiet_commands,
+        };
+        settings
+    }
+
+    pub(crate) fn stop_grace(&self) -> Duration {
+        self.dispatch.stop_grace.map_or(STOP_GRACE, |grace| grace.get())
+    }
+
+    pub(crate) fn max_log_size(&self) -> u64 {
+        self.dispatch.max_log_size.map_or(MAX_LOG_SIZE, |size| size.0)
+    }
+
+    /// How long a daemon that a client started stays with nothing to do; for ever if `None`.
+    pub(crate) fn idle_exit(&self) -> Option<Duration> {
+        self.dispatch.idle_exit.map_or(Some(IDLE_EXIT), Patience::get)
+    }
+}
+
+impl PoolSection {
+    fn pool(&self) -> Pool {
+        self.env.iter().fold(self.slots.0.clone(), |pool, name| pool.variable(&name.0))
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("too large: the limit is 1 MiB"));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = before.split(|byte| *byte == b'\n').count();
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}

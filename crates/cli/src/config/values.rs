@@ -1,0 +1,101 @@
+//! Values that check themselves as they are read, so that an error can point at its line.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use dispatcher::Pool;
+use serde::Deserialize;
+use server::api::{BadSpan, Span};
+use toml::Value;
+
+const MAX_SLOTS: u32 = 100_000;
+const MIN_LOG_BYTES: u64 = 1024;
+
+/// A number of slots.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Count(pub(super) u32);
+
+/// A duration longer than zero.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Span")]
+pub(super) struct Interval(pub(super) Duration);
+
+/// A number of bytes, with or without a unit.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct LogSize(pub(super) u64);
+
+/// A number of slots, or their names.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Slots(pub(super) Pool);
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct VariableName(pub(super) String);
+
+impl TryFrom<Value> for Count {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value.as_integer().map(u32::try_from) {
+            Some(Ok(count @ 1..=MAX_SLOTS)) => Ok(Self(count)),
+            _ => Err(format!("expected a whole number from 1 to {MAX_SLOTS}, without quotes")),
+        }
+    }
+}
+
+impl TryFrom<Span> for Interval {
+    type Error = BadSpan;
+
+    fn try_from(span: Span) -> Result<Self, BadSpan> {
+        Ok(Self(span.positive()?.get()))
+    }
+}
+
+impl TryFrom<Value> for LogSize {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let bytes = match value {
+            Value::Integer(bytes) => u64::try_from(bytes).ok(),
+            Value::String(text) => text.trim().parse().ok().map(|ByteSize(bytes)| bytes),
+            _ => None,
+        };
+        let bytes = bytes.filter(|bytes| *bytes >= MIN_LOG_BYTES);
+        bytes.map(Self).ok_or("expected a size of at least 1KiB, as in \"64MiB\"")
+    }
+}
+
+impl TryFrom<Value> for Slots {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let Value::Array(slots) = value else {
+            let count = Count::try_from(value).map_err(|error| error + ", or a list of names")?;
+            return Ok(Self(Pool::of_size(count.0)));
+        };
+        let name = |slot| match slot {
+            Value::String(name) if !name.contains('\0') => Some(name),
+            Value::Integer(number) => Some(number.to_string()),
+            _ => None,
+        };
+        match slots.into_iter().map(name).collect::<Option<Vec<_>>>() {
+            Some(names) if names.is_empty() => Err("a pool needs at least one slot".into()),
+            Some(names) => Ok(Self(Pool::of_slots(names))),
+            None => Err("a slot's name is a string or a whole number".into()),
+        }
+    }
+}
+
+impl TryFrom<String> for VariableName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err("expected the name of an environment variable, with no `=`");
+        }
+        Ok(Self(name))
+    }
+}

@@ -1,0 +1,81 @@
+//! `serve`: wiring the crates together, and the daemon's life from its lock to its last request.
+
+mod detach;
+mod log_file;
+mod service;
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use dispatch_state::{DispatchState, StateError};
+
+pub(crate) use detach::STARTED;
+use service::Service;
+
+use crate::config::Config;
+use crate::error::{Error, Exit, Result};
+use crate::home::{Home, Tenancy};
+
+/// A daemon that was just killed holds its locks until the kernel has cleared it away.
+const HANDOVER: Duration = Duration::from_secs(2);
+const HANDOVER_POLL: Duration = Duration::from_millis(20);
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// How a client starts a daemon: in the background, until it has nothing to do
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+/// Nothing in the home is touched before its lock is held, so a second daemon harms nothing.
+pub(crate) fn serve(options: &Options, home: &Home) -> Result {
+    if options.detached {
+        detach::from_client().map_err(Error::cannot("detach from the terminal"))?;
+    }
+    let config = Config::load(home)?;
+    home.prepare()?;
+    let Some(tenancy) = occupy(home, if options.detached { Duration::ZERO } else { HANDOVER })?
+    else {
+        if options.detached {
+            detach::tell_client();
+            return Ok(Exit::Fine);
+        }
+        let pid = home.tenant().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+        return Err(Error::Failed(format!(
+            "a daemon{pid} is already running on `{}`; `dogwatch shutdown` ends it",
+            home.folder().display()
+        )));
+    };
+    logger::init();
+    let state = open_ledger(home)?;
+    let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
+    let served = tokio.block_on(async {
+        Service::start(home, &tenancy, &config, state, options.detached)?.run().await
+    });
+    tokio.shutdown_timeout(HANDOVER);
+    served.map(|()| Exit::Fine)
+}
+
+fn occupy(home: &Home, patience: Duration) -> Result<Option<Tenancy>> {
+    let occupied = retry_while(patience, || home.occupy(), |tenancy| matches!(tenancy, Ok(None)));
+    occupied.map_err(Error::cannot(format!("lock the home `{}`", home.folder().display())))
+}
+
+fn open_ledger(home: &Home) -> Result<DispatchState> {
+    let path = home.ledger();
+    let is_taken = |opened: &Result<_, _>| matches!(opened, Err(StateError::AlreadyOpen));
+    let opened = retry_while(HANDOVER, || DispatchState::open(&path), is_taken);
+    opened.map_err(Error::cannot(format!("open `{}`", path.display())))
+}
+
+fn retry_while<T>(patience: Duration, attempt: impl Fn() -> T, is_taken: impl Fn(&T) -> bool) -> T {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            outcome if is_taken(&outcome) && began.elapsed() < patience => {
+                std::thread::sleep(HANDOVER_POLL)
+            }
+            outcome => return outcome,
+        }
+    }
+}

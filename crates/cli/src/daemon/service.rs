@@ -1,0 +1,175 @@
+//! A daemon that has its home and its ledger.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dispatch_state::{DispatchState, Kind};
+use dispatcher::Dispatcher;
+use process_runtime::{Keeper, ProcessRuntime};
+use server::Server;
+use tokio::net::UnixListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::{detach, log_file};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::home::{Home, Tenancy};
+
+const LOOK_AROUND_EVERY: Duration = Duration::from_millis(500);
+
+pub(super) struct Service<'a> {
+    home: &'a Home,
+    tenancy: &'a Tenancy,
+    detached: bool,
+    idle_exit: Option<Duration>,
+    processes: ProcessRuntime,
+    dispatcher: Dispatcher,
+    signals: Signals,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    reload: Signal,
+}
+
+/// Why the daemon stops listening.
+enum Ending {
+    Asked,
+    Idle,
+    /// Something has removed the socket, as a cleaner of old files might.
+    Unreachable,
+    /// Something has removed the home.
+    Homeless,
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn start(
+        home: &'a Home,
+        tenancy: &'a Tenancy,
+        config: &Config,
+        state: DispatchState,
+        detached: bool,
+    ) -> Result<Self> {
+        let catch = |kind| signal(kind).map_err(Error::cannot("catch signals"));
+        let signals = Signals {
+            terminate: catch(SignalKind::terminate())?,
+            interrupt: catch(SignalKind::interrupt())?,
+            reload: catch(SignalKind::hangup())?,
+        };
+        // Past a limit on file size, a write is to fail as on a full disk, and not to kill.
+        drop(catch(SignalKind::from_raw(libc::SIGXFSZ))?);
+        let processes = ProcessRuntime::builder(home.runs(), Keeper::this_program())
+            .stop_grace(config.stop_grace())
+            .max_log_size(config.max_log_size())
+            .build()
+            .map_err(|error| Error::Failed(error.to_string()))?;
+        let dispatcher = Dispatcher::builder(state)
+            .runtime(Kind::Command, Arc::new(processes.clone()))
+            .settings(config.settings())
+            .variable("DOGWATCH_HOME", home.folder())
+            .start();
+        Ok(Self {
+            home,
+            tenancy,
+            detached,
+            idle_exit: config.idle_exit(),
+            processes,
+            dispatcher,
+            signals,
+        })
+    }
+
+    pub(super) async fn run(mut self) -> Result<()> {
+        let served = self.serve().await;
+        self.dispatcher.shutdown().await;
+        served
+    }
+
+    async fn serve(&mut self) -> Result<()> {
+        let server = Server::new(self.dispatcher.clone());
+        let mut listener = self.listen()?;
+        if self.detached {
+            detach::tell_client();
+            log_file::begin(self.home.daemon_log());
+        }
+        logger::info!(pid = std::process::id(), "listening on {}", self.home.socket().display());
+        loop {
+            let mut ending = Ending::Asked;
+            let until = async {
+                ending = self.attend(&server).await;
+                // Clients tell a shutdown from a crash by the socket being gone.
+                if self.tenancy.lasts() {
+                    let _ = fs::remove_file(self.home.socket());
+                }
+            };
+            server.serve(listener, until).await;
+            match ending {
+                Ending::Unreachable => logger::warn!("the socket was removed; making it again"),
+                // A submission slipped in while it closed, and must not be left unrun.
+                Ending::Idle if !self.dispatcher.is_idle() => {}
+                Ending::Homeless => return Err(Error::Failed("the home was removed".into())),
+                Ending::Idle | Ending::Asked => break,
+            }
+            listener = self.listen()?;
+        }
+        logger::info!("leaving; any runs go on");
+        Ok(())
+    }
+
+    /// The home's lock is held, so a socket that is there already is a dead daemon's.
+    fn listen(&self) -> Result<UnixListener> {
+        let _ = fs::remove_file(self.home.socket());
+        let bound = self.home.at_socket(|path| UnixListener::bind(path));
+        bound.map_err(Error::cannot(format!("listen on `{}`", self.home.socket().display())))
+    }
+
+    /// Reloads the config when told to, until there is a reason to leave.
+    async fn attend(&mut self, server: &Server) -> Ending {
+        let mut requested = std::pin::pin!(server.shutdown_requested());
+        let mut checks = interval(LOOK_AROUND_EVERY);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last_busy = Instant::now();
+        loop {
+            tokio::select! {
+                () = &mut requested => return Ending::Asked,
+                _ = self.signals.terminate.recv() => return Ending::Asked,
+                _ = self.signals.interrupt.recv() => return Ending::Asked,
+                _ = self.signals.reload.recv() => self.reload(),
+                _ = checks.tick() => {
+                    if let Some(ending) = self.reason_to_close(server, &mut last_busy) {
+                        return ending;
+                    }
+                }
+            }
+        }
+    }
+
+    fn reason_to_close(&self, server: &Server, last_busy: &mut Instant) -> Option<Ending> {
+        if !self.tenancy.lasts() {
+            return Some(Ending::Homeless);
+        }
+        if self.home.socket().try_exists().is_ok_and(|exists| !exists) {
+            return Some(Ending::Unreachable);
+        }
+        if !self.dispatcher.is_idle() {
+            *last_busy = Instant::now();
+        }
+        let limit = self.idle_exit.filter(|_| self.detached)?;
+        (last_busy.elapsed().min(server.unused_for()) >= limit).then_some(Ending::Idle)
+    }
+
+    fn reload(&mut self) {
+        match Config::load(self.home) {
+            Ok(config) => {
+                self.dispatcher.reconfigure(config.settings());
+                self.processes.reconfigure(config.stop_grace(), config.max_log_size());
+                self.idle_exit = config.idle_exit();
+                logger::info!("reloaded the config");
+            }
+            Err(error) => logger::error!("keeping the old config: {error}"),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The folder that one daemon and its clients share.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::SocketAddr;
+use std::path::{self, Path, PathBuf};
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
+
+use crate::error::{Error, Result};
+
+const SOCKET: &str = "dogwatch.sock";
+const PRIVATE: u32 = 0o700;
+const STICKY: u32 = 0o1000;
+
+/// Where a daemon keeps everything.
+#[derive(Clone, Debug)]
+pub(crate) struct Home {
+    folder: PathBuf,
+    /// Whether the user named the folder, so that the config file is in it too.
+    named: bool,
+    /// The config file that the user named.
+    config: Option<PathBuf>,
+}
+
+/// The right to be a home's daemon. It ends with the process, however that ends.
+pub(crate) struct Tenancy {
+    locked: File,
+    path: PathBuf,
+}
+
+impl Home {
+    /// Works out the paths, and touches nothing.
+    pub(crate) fn locate(flag: Option<PathBuf>, config: Option<PathBuf>) -> Result<Self> {
+        let named = flag.or_else(|| variable("DOGWATCH_HOME").map(PathBuf::from));
+        let folder = named.clone().or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
+        let folder = folder.ok_or_else(|| {
+            Error::Usage("there is no home folder; pass --home DIR or set DOGWATCH_HOME".into())
+        })?;
+        let absolute = |path: PathBuf| {
+            path::absolute(&path)
+                .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", path.display())))
+        };
+        let config = config.map(absolute).transpose()?;
+        Ok(Self { folder: absolute(folder)?, named: named.is_some(), config })
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn ledger(&self) -> PathBuf {
+        self.folder.join("ledger.redb")
+    }
+
+    pub(crate) fn runs(&self) -> PathBuf {
+        self.folder.join("runs")
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.folder.join(SOCKET)
+    }
+
+    pub(crate) fn daemon_log(&self) -> PathBuf {
+        self.folder.join("daemon.log")
+    }
+
+    /// The config file that the user named, which must exist.
+    pub(crate) fn named_config(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
+    /// The config file that is read if it exists.
+    pub(crate) fn default_config(&self) -> Option<PathBuf> {
+        let folder = if self.named {
+            Some(self.folder.clone())
+        } else {
+            xdg_folder("XDG_CONFIG_HOME", ".config")
+        };
+        folder.map(|folder| folder.join("config.toml"))
+    }
+
+    /// The flags that lead another process, in any folder, to this home and its config file.
+    pub(crate) fn flags(&self) -> Vec<OsString> {
+        let home = self.named.then(|| ["--home".into(), self.folder.clone().into()]);
+        let config = self.config.clone().map(|file| ["--config".into(), file.into()]);
+        home.into_iter().chain(config).flatten().collect()
+    }
+
+    /// Makes the folder if it is missing, and private: whoever reaches the socket can run commands.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        let prepare = || {
+            if self.folder.is_file() {
+                return Err(io::Error::other("it is a file, not a folder"));
+            }
+            DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.folder)?;
+            let found = self.folder.metadata()?;
+            if found.mode() & STICKY != 0 || found.uid() != geteuid().as_raw() {
+                return Err(io::Error::other(
+                    "it is shared or another user's; name one of your own",
+                ));
+            }
+            if found.mode() & 0o777 != PRIVATE {
+                fs::set_permissions(&self.folder, Permissions::from_mode(PRIVATE))?;
+            }
+            Ok(())
+        };
+        prepare().map_err(|error| {
+            Error::Usage(format!("cannot use `{}` as the home: {error}", self.folder.display()))
+        })
+    }
+
+    /// Binds or connects by a path that fits a socket address, which holds only 107 bytes.
+    pub(crate) fn at_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = self.socket();
+        if SocketAddr::from_pathname(&path).is_ok() {
+            return act(&path);
+        }
+        let folder = File::open(&self.folder)?;
+        act(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())))
+    }
+
+    /// Becomes the home's daemon, unless another process is.
+    ///
+    /// This is a POSIX record lock: no child inherits it, and a client can ask who holds it without
+    /// taking it. Nothing is written, so it works on a full disk.
+    pub(crate) fn occupy(&self) -> io::Result<Option<Tenancy>> {
+        let file = File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
+        match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(Some(Tenancy { locked: file, path: self.lock_file() })),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// The process id of the home's daemon; 0 if it is in another pid namespace.
+    ///
+    /// The daemon itself must not ask: closing any descriptor of the file would release its lock.
+    pub(crate) fn tenant(&self) -> Option<u32> {
+        let file = File::open(self.lock_file()).ok()?;
+        let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()??;
+        Some(holder.pid.map_or(0, |pid| pid.as_raw_nonzero().get().unsigned_abs()))
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.folder.join("daemon.lock")
+    }
+}
+
+impl Tenancy {
+    /// False once the home has been removed. Whatever is at its path then is another daemon's.
+    pub(crate) fn lasts(&self) -> bool {
+        match (self.locked.metadata(), self.path.metadata()) {
+            (Ok(ours), Ok(found)) => (ours.dev(), ours.ino()) == (found.dev(), found.ino()),
+            (_, Err(error)) => error.kind() != io::ErrorKind::NotFound,
+            (Err(_), _) => true,
+        }
+    }
+}
+
+/// A variable of this process. An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The XDG specification has a relative path ignored.
+fn xdg_folder(name: &str, default: &str) -> Option<PathBuf> {
+    let set = variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("dogwatch"))
+}

@@ -1,0 +1,73 @@
+//! A line of progress that is redrawn in place, below whatever else is printed.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::time::Instant;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use super::inert;
+use crate::error::Result;
+
+/// Draws nothing unless standard error is a terminal, and leaves nothing behind.
+pub(crate) struct LiveLine {
+    bar: RefCell<Option<ProgressBar>>,
+    began: Instant,
+    /// Whether a log has stopped in the middle of a line, which a redraw would wipe out.
+    mid_line: Cell<bool>,
+}
+
+impl LiveLine {
+    pub(crate) fn new() -> Self {
+        Self { bar: RefCell::new(None), began: Instant::now(), mid_line: Cell::new(false) }
+    }
+
+    pub(crate) fn is_visible(&self) -> bool {
+        !ProgressDrawTarget::stderr().is_hidden()
+    }
+
+    /// Shows this message, after a bar of (finished, total) if there is one.
+    pub(crate) fn draw(&self, message: &str, progress: Option<(u64, u64)>) {
+        if self.mid_line.get() || !self.is_visible() {
+            return;
+        }
+        let mut bar = self.bar.borrow_mut();
+        let bar = bar.get_or_insert_with(|| {
+            let template = match progress {
+                Some(_) => "{spinner} {elapsed} {bar:24} {pos}/{len} {wide_msg}",
+                None => "{spinner} {elapsed} {wide_msg}",
+            };
+            let style = ProgressStyle::default_spinner();
+            ProgressBar::new(progress.map_or(0, |(_, total)| total))
+                .with_style(style.clone().template(template).unwrap_or(style))
+                .with_elapsed(self.began.elapsed())
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_message(inert(message));
+        bar.set_position(progress.map_or(0, |(finished, _)| finished));
+        bar.tick();
+    }
+
+    /// Prints a note that stays.
+    pub(crate) fn note(&self, message: impl Display) {
+        self.clear();
+        if self.mid_line.replace(false) && self.is_visible() {
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), b"\n");
+        }
+        super::note(message);
+    }
+
+    /// Prints a task's own output, as it is.
+    pub(crate) fn log(&self, bytes: &[u8]) -> Result<()> {
+        if let Some(last) = bytes.last() {
+            self.clear();
+            self.mid_line
+                .set(*last != b'\n' && std::io::IsTerminal::is_terminal(&std::io::stdout()));
+        }
+        super::write(bytes)
+    }
+
+    pub(crate) fn clear(&self) {
+        self.bar.take();
+    }
+}

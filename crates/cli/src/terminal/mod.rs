@@ -1,0 +1,71 @@
+//! Everything that is printed. Results go to standard output; notes and progress to standard error.
+
+mod live_line;
+mod table;
+mod text;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+use server::api::ErrorBody;
+
+pub(crate) use live_line::LiveLine;
+pub(crate) use table::{Table, fields};
+pub(crate) use text::{counted, inert, local_time, took};
+
+use crate::error::{Error, Exit, Result};
+
+/// Prints results, for people or as JSON.
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json }
+    }
+
+    /// Prints `value` as one line of JSON, or else the text that `for_people` makes of it.
+    pub(crate) fn show<T: Serialize>(
+        self,
+        value: &T,
+        for_people: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        let mut text = if self.json { json(value)? } else { for_people(value) };
+        if !text.is_empty() {
+            text.push('\n');
+        }
+        write(text.as_bytes())
+    }
+
+    /// Tells of an error on standard error, and gives the exit that it calls for.
+    pub(crate) fn report(self, error: &Error) -> Exit {
+        match error {
+            Error::ReaderLeft => {}
+            _ if self.json => {
+                let body = json(&ErrorBody::new(error.code(), error.to_string()));
+                let _ = writeln!(io::stderr(), "{}", body.unwrap_or_default());
+            }
+            _ => note(error),
+        }
+        error.exit()
+    }
+}
+
+/// Writes to standard output at once.
+pub(crate) fn write(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(Error::from_output)
+}
+
+/// One line on standard error. If nobody reads that, there is nobody to tell.
+pub(crate) fn note(message: impl Display) {
+    let line = format!("dogwatch: {}\n", inert(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(Error::cannot("write JSON"))
+}

@@ -1,0 +1,70 @@
+//! History as it is shown.
+
+use dispatch_state::{self as ledger, Decider, EventId, Finding, RunId, TaskId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Span, time};
+
+/// Something that happened.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its place in the history.
+    pub id: EventId,
+    /// When it happened.
+    pub at: Timestamp,
+    /// The task that it happened to.
+    pub task: Option<TaskId>,
+    /// The run that it happened to.
+    pub run: Option<RunId>,
+    /// What happened, for programs, as in `task_recovered`.
+    pub kind: String,
+    /// What happened, for people.
+    pub message: String,
+    /// For a verdict or an alert, its grounds.
+    pub evidence: Option<Evidence>,
+}
+
+/// What recovery saw when it ruled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// Who looked.
+    pub by: Decider,
+    /// `stale`, `lost`, `superseded` or `runless`.
+    pub finding: String,
+    /// The run that it is about.
+    pub run: Option<RunId>,
+    /// How long the run was quiet, or the task's row unchanged.
+    pub quiet: Option<Span>,
+    /// How many tasks were in the scope that was walked.
+    pub scope: u64,
+}
+
+impl Event {
+    pub(crate) fn from_row(row: ledger::Event) -> Self {
+        Self {
+            id: row.id,
+            at: time(row.at),
+            task: row.task,
+            run: row.run,
+            kind: row.kind.name().into(),
+            message: row.to_string(),
+            evidence: row.evidence.map(Evidence::from_row),
+        }
+    }
+}
+
+impl Evidence {
+    pub(super) fn from_row(row: ledger::Evidence) -> Self {
+        let (run, quiet) = match row.finding {
+            Finding::Stale { run, quiet } => (Some(run), Some(quiet)),
+            Finding::Lost { run } | Finding::Superseded { run } => (Some(run), None),
+            Finding::Runless { unchanged } => (None, Some(unchanged)),
+            _ => (None, None),
+        };
+        let finding = row.finding.name().into();
+        Self { by: row.by, finding, run, quiet: quiet.map(Span::from), scope: row.scope }
+    }
+}

@@ -1,0 +1,34 @@
+//! What travels over the API, for the server and its clients alike.
+//!
+//! These are copies made for showing. The ledger's own rows hold tokens, and are never sent.
+
+mod error;
+mod event;
+mod overview;
+mod query;
+mod span;
+mod steering;
+mod submission;
+mod task;
+mod worker;
+
+pub use error::{ErrorBody, Problem};
+pub use event::{Event, Evidence};
+pub use overview::{Alert, Counts, Daemon, Overview, PoolUse};
+pub use query::{
+    EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_PAGE, OverviewQuery,
+    Page, StatusList, TaskQuery,
+};
+pub use span::{BadSpan, Patience, Span};
+pub use steering::{
+    Affected, Change, Move, Outcome, PauseState, PauseTarget, Refused, Rejection, Selection,
+    Shutdown, Standing, Wait, Waited,
+};
+pub use submission::{RUN_VARIABLES, Receipt, Submission, Work, command_line};
+pub use task::{Explanation, Run, Summary, Task};
+pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
+
+/// A ledger's time as RFC 3339 shows it.
+fn time(at: dispatch_state::Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::try_from(std::time::SystemTime::from(at)).unwrap_or(jiff::Timestamp::MAX)
+}

@@ -1,0 +1,97 @@
+//! Query strings, and the pages that answer them.
+
+use dispatch_state::{EventId, Status, TaskId, UnknownStatus};
+use serde::{Deserialize, Serialize};
+
+/// The most items on a page.
+pub const MAX_PAGE: usize = 1000;
+
+/// The header that says whose log a piece is from.
+pub const LOG_ATTEMPT: &str = "dogwatch-attempt";
+/// The header that holds the offset to ask for next.
+pub const LOG_NEXT_OFFSET: &str = "dogwatch-next-offset";
+/// The header that is `true` once the run is dead and its whole log has been read.
+pub const LOG_COMPLETE: &str = "dogwatch-complete";
+
+/// Part of a list. The last item's id leads to the next part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// Whether there are further ones.
+    pub more: bool,
+}
+
+/// Selects a page of tasks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TaskQuery {
+    /// Only this group's.
+    pub group: Option<String>,
+    /// Only those with one of these statuses.
+    pub status: StatusList,
+    /// Only this task's children.
+    pub parent: Option<TaskId>,
+    /// The last task of the page before.
+    pub beyond: Option<TaskId>,
+    /// Highest id first.
+    pub newest_first: bool,
+    /// At most this many; 100 if absent, and never more than [`MAX_PAGE`].
+    pub limit: Option<usize>,
+}
+
+/// Statuses with commas between them. None at all means any status.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct StatusList(pub Vec<Status>);
+
+/// Selects events.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct EventQuery {
+    /// Only this task's.
+    pub task: Option<TaskId>,
+    /// Only those later than this one.
+    pub after: Option<EventId>,
+    /// At most this many on a page; 100 if absent, and never more than [`MAX_PAGE`].
+    pub limit: Option<usize>,
+}
+
+/// Selects a piece of a log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LogQuery {
+    /// The attempt's number; the latest if absent.
+    pub attempt: Option<u32>,
+    /// 0, or the [`LOG_NEXT_OFFSET`] of the piece before.
+    pub offset: u64,
+    /// If there is nothing new, or no such attempt yet, hold the answer back for a while.
+    pub wait: bool,
+}
+
+/// Narrows an [`Overview`](super::Overview).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OverviewQuery {
+    /// Count only this group's tasks.
+    pub group: Option<String>,
+}
+
+impl TryFrom<String> for StatusList {
+    type Error = UnknownStatus;
+
+    fn try_from(text: String) -> Result<Self, UnknownStatus> {
+        text.split_terminator(',').map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl From<StatusList> for String {
+    fn from(list: StatusList) -> Self {
+        list.0.iter().map(|status| status.name()).collect::<Vec<_>>().join(",")
+    }
+}

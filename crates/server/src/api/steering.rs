@@ -1,0 +1,165 @@
+//! An operator's requests, and their answers.
+
+use dispatch_state::{Status, TaskId};
+use serde::{Deserialize, Serialize};
+
+use super::{Explanation, Problem, Span};
+
+/// Picks tasks: by `ids`, or by `group` and `statuses`, or `all`. Picking nothing is an error, so
+/// that an empty request never means every task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Selection {
+    /// These tasks.
+    pub ids: Vec<TaskId>,
+    /// This group's tasks.
+    pub group: Option<String>,
+    /// Tasks with one of these statuses.
+    pub statuses: Vec<Status>,
+    /// Every task.
+    pub all: bool,
+}
+
+/// What a request did to each task that it was for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Affected {
+    /// The tasks that it was carried out on.
+    pub ids: Vec<TaskId>,
+    /// The tasks that it was refused for. They stopped no other.
+    pub refused: Vec<Refused>,
+}
+
+/// One task that a request was refused for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refused {
+    /// The task.
+    pub id: TaskId,
+    /// Why.
+    pub error: Problem,
+}
+
+/// New settings for a task. What is absent stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Change {
+    /// Higher starts first.
+    pub priority: Option<i32>,
+}
+
+/// Overrides a task's status.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Move {
+    /// The new status.
+    pub status: Status,
+}
+
+/// Turns down a task in review.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// Why.
+    pub reason: String,
+}
+
+/// What a pause holds back: a group, an agent or, with neither, everything.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PauseTarget {
+    /// This group's tasks.
+    pub group: Option<String>,
+    /// This agent's tasks.
+    pub agent: Option<String>,
+}
+
+/// The answer to a pause or a resumption.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PauseState {
+    /// False if it was so already.
+    pub changed: bool,
+    /// The pauses that are now in force.
+    pub pauses: Vec<PauseTarget>,
+}
+
+/// Asks the daemon to leave.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Shutdown {
+    /// Start nothing more, and leave only once the runs have ended.
+    pub drain: bool,
+}
+
+/// Waits until each task has ended, or only a person can advance it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The tasks.
+    pub select: Selection,
+    /// Give up after this long.
+    pub timeout: Option<Span>,
+    /// The token of the run that waits, which then lends its slot to its descendants.
+    pub run_token: Option<String>,
+}
+
+/// The answer to a [`Wait`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Waited {
+    /// The worst that came of any task.
+    pub outcome: Outcome,
+    /// Where each task stands. After a timeout, only the first of those that are still open.
+    pub tasks: Vec<Standing>,
+}
+
+/// What came of a wait, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Done or skipped.
+    Done,
+    /// In review, or behind a task that is.
+    Review,
+    /// Blocked or cancelled, or behind a task that is.
+    Failed,
+    /// Still on its way when the time was up.
+    TimedOut,
+}
+
+/// Where a task stands, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The task.
+    pub id: TaskId,
+    /// Its title.
+    pub title: String,
+    /// Its status.
+    pub status: Status,
+    /// What it is doing or waiting for.
+    pub cause: Explanation,
+}
+
+impl Move {
+    /// To this status.
+    pub fn to(status: Status) -> Self {
+        Self { status }
+    }
+}
+
+impl Rejection {
+    /// For this reason.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into() }
+    }
+}

@@ -1,0 +1,140 @@
+//! Adding tasks.
+
+use dispatch_state::{EventId, OnLost, TaskId};
+use runtime::OsText;
+use serde::{Deserialize, Serialize};
+
+use super::{Patience, Span};
+
+/// Variables that belong to one run. They are dropped from a submitted environment, so that a task
+/// added from inside a run does not pass for that run.
+pub const RUN_VARIABLES: &[&str] = &[
+    "DOGWATCH_ATTEMPT",
+    "DOGWATCH_BRANCH",
+    "DOGWATCH_HOME",
+    "DOGWATCH_OUTPUT",
+    "DOGWATCH_REPO",
+    "DOGWATCH_RUN_MARK",
+    "DOGWATCH_RUN_TOKEN",
+    "DOGWATCH_TASK",
+];
+
+/// A task, or a batch of them, to add. It has no `Debug`, because environments hold secrets.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Submission {
+    /// What is to be done.
+    pub work: Work,
+    /// Its name, for people; the command line if absent.
+    pub title: Option<String>,
+    /// A label to select it by.
+    pub group: Option<String>,
+    /// The tasks that must be done or skipped before it starts.
+    #[serde(default)]
+    pub after: Vec<TaskId>,
+    /// The open task that will wait for it.
+    pub parent: Option<TaskId>,
+    /// The same key returns the same task.
+    pub key: Option<String>,
+    /// Fresh for each submission, and the same when it is sent again after a lost answer.
+    pub request_id: Option<String>,
+    /// Higher starts first.
+    #[serde(default)]
+    pub priority: i32,
+    /// The pool whose slots it runs in.
+    pub pool: Option<String>,
+    /// How many failures are retried; if absent 0, or 2 with a check.
+    pub retries: Option<u32>,
+    /// How long one run may take.
+    pub timeout: Option<Span>,
+    /// How long a run may go without progress.
+    pub stuck_after: Option<Patience>,
+    /// What happens when a run is lost.
+    #[serde(default)]
+    pub on_lost: OnLost,
+    /// Whether success leads to `review`.
+    #[serde(default)]
+    pub review: bool,
+    /// The absolute path of the folder to run in.
+    pub cwd: Option<OsText>,
+    /// The whole environment, as `NAME=value`; the last of a name counts. If absent, its parent's.
+    pub env: Option<Vec<OsText>>,
+    /// A shell line that must exit 0 for a run to count.
+    pub check: Option<String>,
+}
+
+/// What a task is to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Work {
+    /// A program and its arguments, passed as they are.
+    Command(Vec<OsText>),
+    /// A line for `sh -c`.
+    Shell(OsText),
+    /// One task for each of these lines for `sh -c`, all or none.
+    Batch(Vec<OsText>),
+    /// Work with this title, for a worker to claim.
+    External(String),
+}
+
+/// The answer to a [`Submission`]. A batch's ids are consecutive.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The task; for a batch, the first.
+    pub id: TaskId,
+    /// How many tasks there are.
+    pub count: u64,
+    /// False if the key or request id was known, so that nothing was added.
+    pub created: bool,
+    /// The latest event before the submission: where to follow events from.
+    pub last_event: EventId,
+}
+
+impl Submission {
+    /// This work, with every default.
+    pub fn new(work: Work) -> Self {
+        Self {
+            work,
+            title: None,
+            group: None,
+            after: Vec::new(),
+            parent: None,
+            key: None,
+            request_id: None,
+            priority: 0,
+            pool: None,
+            retries: None,
+            timeout: None,
+            stuck_after: None,
+            on_lost: OnLost::default(),
+            review: false,
+            cwd: None,
+            env: None,
+            check: None,
+        }
+    }
+}
+
+impl Receipt {
+    /// Every task's id, in order.
+    pub fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
+        (self.id.get()..self.id.get() + self.count).map(TaskId::new)
+    }
+
+    /// Whether this is one of its tasks.
+    pub fn holds(&self, task: TaskId) -> bool {
+        task.get().checked_sub(self.id.get()).is_some_and(|place| place < self.count)
+    }
+}
+
+/// A command as one would type it, for showing and never for running.
+pub fn command_line(argv: &[OsText]) -> String {
+    let quoted = |word: &OsText| {
+        let word = word.as_os_str().to_string_lossy();
+        shlex::try_quote(&word).map_or_else(|_| word.to_string(), String::from)
+    };
+    argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,239 @@
+//! Tasks and runs as they are shown.
+
+use dispatch_state::{
+    self as ledger, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version, View,
+};
+use jiff::Timestamp;
+use runtime::{Command, OsText};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Patience, Span, time};
+
+/// All that is shown of a task. Its environment never is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// Its id.
+    pub id: TaskId,
+    /// Its name, for people.
+    pub title: String,
+    /// What carries it out.
+    pub kind: Kind,
+    /// Where it stands.
+    pub status: Status,
+    /// Goes up with every write to it.
+    pub version: Version,
+    /// The task that waits for it.
+    pub parent: Option<TaskId>,
+    /// Its step's id in its parent's workflow.
+    pub step: Option<String>,
+    /// Its item's place in a map, from 0.
+    pub item: Option<u32>,
+    /// Its children, oldest first.
+    pub children: Vec<TaskId>,
+    /// The agent or worker that has it.
+    pub agent: Option<String>,
+    /// Its group.
+    pub group: Option<String>,
+    /// Its idempotency key.
+    pub key: Option<String>,
+    /// The tasks that it starts after.
+    pub after: Vec<TaskId>,
+    /// Higher starts first.
+    pub priority: i32,
+    /// Its pool, unless that is the default one.
+    pub pool: Option<String>,
+    /// A command's program and arguments.
+    pub command: Option<Vec<OsText>>,
+    /// A command's folder.
+    pub cwd: Option<OsText>,
+    /// The line that must exit 0 for a run to count.
+    pub check: Option<String>,
+    /// How many failures are retried.
+    pub retries: u32,
+    /// How long one run may take.
+    pub timeout: Option<Span>,
+    /// How long a run may go without progress, unless the watchdog's policy decides.
+    pub stuck_after: Option<Patience>,
+    /// What happens when a run is lost.
+    pub on_lost: OnLost,
+    /// Whether success leads to `review`.
+    pub review: bool,
+    /// How often it was recovered since an operator last retried it.
+    pub recoveries: u32,
+    /// Why it is blocked or cancelled.
+    pub reason: Option<Explanation>,
+    /// Its result.
+    pub output: Option<Box<RawValue>>,
+    /// When it was submitted.
+    pub created_at: Timestamp,
+    /// When it first started.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Its attempts, oldest first.
+    pub runs: Vec<Run>,
+}
+
+/// A task's row in a table. It costs one read, however many children and runs the task has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Its id.
+    pub id: TaskId,
+    /// Its name, for people.
+    pub title: String,
+    /// Where it stands.
+    pub status: Status,
+    /// The task that waits for it.
+    pub parent: Option<TaskId>,
+    /// Its group.
+    pub group: Option<String>,
+    /// How many runs it has had.
+    pub attempts: u32,
+    /// Why it is blocked or cancelled.
+    pub reason: Option<Explanation>,
+    /// When it was submitted.
+    pub created_at: Timestamp,
+    /// When it first started.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+}
+
+/// One attempt at a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// Its id.
+    pub id: RunId,
+    /// Its number among its task's runs, from 1.
+    pub attempt: u32,
+    /// `running`, `succeeded`, `failed`, `superseded`, `lost` or `cancelled`.
+    pub status: String,
+    /// Whether it is not yet confirmed dead. A run that has ended may still be stopping.
+    pub live: bool,
+    /// Its program's exit code.
+    pub exit_code: Option<i32>,
+    /// The signal that ended its program.
+    pub signal: Option<i32>,
+    /// Why it failed.
+    pub failure: Option<Explanation>,
+    /// The agent or worker that had it.
+    pub agent: Option<String>,
+    /// When it was claimed.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+}
+
+/// A reason, a failure or a cause of waiting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// For programs.
+    pub kind: String,
+    /// For people.
+    pub message: String,
+}
+
+impl Task {
+    pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
+        let command = match row.kind {
+            Kind::Command => Command::from_payload(&view.payload(row.id)?).ok(),
+            _ => None,
+        };
+        let (command, cwd, check) = command
+            .map_or((None, None, None), |command| (Some(command.argv), command.cwd, command.check));
+        let output = view.output(row.id)?.map(|json| RawValue::from_string(json.as_str().into()));
+        let not_json = |_| StateError::Damaged(format!("task {}'s output is not JSON", row.id));
+        Ok(Self {
+            output: output.transpose().map_err(not_json)?,
+            children: view.children(row.id)?,
+            runs: view.runs(&row)?.into_iter().map(Run::from_row).collect(),
+            reason: Explanation::of_reason(&row),
+            id: row.id,
+            title: row.title,
+            kind: row.kind,
+            status: row.status,
+            version: row.version,
+            parent: row.parent,
+            item: row.step.as_ref().and_then(|step| step.item),
+            step: row.step.map(|step| step.name),
+            agent: row.agent,
+            group: row.group,
+            key: row.key,
+            after: row.after,
+            priority: row.priority,
+            pool: row.pool,
+            command,
+            cwd,
+            check,
+            retries: row.policy.retries,
+            timeout: row.policy.timeout.map(Span::from),
+            stuck_after: match row.policy.stuck_after {
+                StuckAfter::Off => Some(Patience::from(None)),
+                StuckAfter::After(span) => Some(Patience::from(Some(span))),
+                _ => None,
+            },
+            on_lost: row.policy.on_lost,
+            review: row.policy.review,
+            recoveries: row.recoveries,
+            created_at: time(row.created_at),
+            started_at: row.started_at.map(time),
+            ended_at: row.ended_at.map(time),
+        })
+    }
+
+    /// Roughly how many bytes its parts of no fixed size take.
+    pub(crate) fn weight(&self) -> usize {
+        let command: usize = self.command.iter().flatten().map(|word| word.as_bytes().len()).sum();
+        let output = self.output.as_ref().map_or(0, |output| output.get().len());
+        command + output + size_of_val(&*self.children) + size_of_val(&*self.runs)
+    }
+}
+
+impl Summary {
+    pub(crate) fn from_row(row: ledger::Task) -> Self {
+        Self {
+            reason: Explanation::of_reason(&row),
+            id: row.id,
+            title: row.title,
+            status: row.status,
+            parent: row.parent,
+            group: row.group,
+            attempts: row.attempts,
+            created_at: time(row.created_at),
+            started_at: row.started_at.map(time),
+            ended_at: row.ended_at.map(time),
+        }
+    }
+}
+
+impl Run {
+    fn from_row(row: ledger::Run) -> Self {
+        Self {
+            id: row.id,
+            attempt: row.attempt,
+            status: row.status_name().into(),
+            live: !row.dead,
+            exit_code: row.exit_code,
+            signal: row.signal,
+            failure: row.failure.map(|failure| Explanation::new(failure.kind.name(), &failure)),
+            agent: row.agent,
+            started_at: time(row.claimed.wall),
+            ended_at: row.ended_at.map(time),
+        }
+    }
+}
+
+impl Explanation {
+    pub(crate) fn new(kind: &str, message: &impl ToString) -> Self {
+        Self { kind: kind.into(), message: message.to_string() }
+    }
+
+    fn of_reason(row: &ledger::Task) -> Option<Self> {
+        row.reason.as_ref().map(|reason| Self::new(reason.name(), reason))
+    }
+}

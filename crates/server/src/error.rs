@@ -1,0 +1,104 @@
+//! Which status and code each failure gets.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use dispatch_state::{Refusal, StateError};
+use dispatcher::DispatchError;
+
+use crate::api::{ErrorBody, Problem};
+
+/// A handler's JSON answer.
+pub(crate) type Answer<T> = Result<Json<T>, ApiError>;
+
+#[derive(Debug)]
+pub(crate) struct ApiError {
+    status: StatusCode,
+    pub(crate) body: ErrorBody,
+}
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, code: &str, message: impl Display) -> Self {
+        Self { status, body: ErrorBody::new(code, message.to_string()) }
+    }
+
+    pub(crate) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
+    }
+
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
+    }
+
+    pub(crate) fn shutting_down() -> Self {
+        let message = "the daemon is shutting down";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Problem::SHUTTING_DOWN, message)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+            logger::error!("a request failed: {}", self.body.error.message);
+        }
+        (self.status, Json(self.body)).into_response()
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let (status, code) = match refusal {
+            Refusal::NoSuchTask(_) => (StatusCode::NOT_FOUND, "no_such_task"),
+            Refusal::NoSuchRun(_) => (StatusCode::NOT_FOUND, "no_such_run"),
+            Refusal::BadToken => (StatusCode::UNAUTHORIZED, "bad_token"),
+            Refusal::EmptyBatch | Refusal::BadName { .. } => return Self::bad_request(refusal),
+            Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),
+            Refusal::RunEnded(..) => (StatusCode::CONFLICT, "run_ended"),
+            Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, "wrong_status"),
+            Refusal::WrongKind { .. } => (StatusCode::CONFLICT, "wrong_kind"),
+            Refusal::ParentEnded(..) => (StatusCode::CONFLICT, "parent_ended"),
+            Refusal::OpenChildren(..) => (StatusCode::CONFLICT, "open_children"),
+            Refusal::Cycle(..) => (StatusCode::CONFLICT, "cycle"),
+            Refusal::StillLive(..)
+            | Refusal::DependencyUnmet(..)
+            | Refusal::BackingOff(_)
+            | Refusal::Paused(_) => (StatusCode::CONFLICT, "not_ready"),
+            _ => (StatusCode::CONFLICT, "refused"),
+        };
+        Self::new(status, code, refusal)
+    }
+}
+
+impl From<StateError> for ApiError {
+    fn from(error: StateError) -> Self {
+        let (status, code) = match error {
+            StateError::Refused(refusal) => return refusal.into(),
+            StateError::Closed => return Self::shutting_down(),
+            StateError::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
+            StateError::OutcomeUnknown(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, Problem::OUTCOME_UNKNOWN)
+            }
+            StateError::Storage(_) => (StatusCode::SERVICE_UNAVAILABLE, "storage"),
+            StateError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            _ => return Self::internal(error),
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl From<DispatchError> for ApiError {
+    fn from(error: DispatchError) -> Self {
+        let (status, code) = match error {
+            DispatchError::State(error) => return error.into(),
+            DispatchError::Log(_) => return Self::internal(error),
+            DispatchError::Unknown { .. } | DispatchError::NoRuntime(_) => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "not_configured")
+            }
+            DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
+            _ => (StatusCode::CONFLICT, "refused"),
+        };
+        Self::new(status, code, error)
+    }
+}

@@ -1,0 +1,70 @@
+//! A run's log, a piece at a time.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use dispatch_state::{Run, TaskId, View};
+use runtime::LogChunk;
+use tokio::time::Instant;
+
+use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery};
+use crate::context::Api;
+use crate::error::ApiError;
+use crate::extract::{Addressed, Query};
+
+const MAX_PIECE_BYTES: usize = 256 << 10;
+/// How long an answer is held back for something new.
+const MAX_HOLD: Duration = Duration::from_secs(20);
+/// Output makes no commit, so it is polled for: eagerly at first, and less so once a run is quiet.
+const FIRST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+pub(super) async fn read(
+    State(api): State<Api>,
+    Addressed(task): Addressed,
+    Query(query): Query<LogQuery>,
+) -> Result<Response, ApiError> {
+    let deadline = Instant::now() + if query.wait { MAX_HOLD } else { Duration::ZERO };
+    let (mut wanted, mut delay) = (query.attempt, FIRST_POLL);
+    loop {
+        // The row is read before the log, so that nothing is missing from a dead run's.
+        let (attempt, run) = find(&api, task, wanted)?;
+        wanted = Some(attempt);
+        let chunk = match &run {
+            Some(run) => api.dispatcher.log(run, query.offset, MAX_PIECE_BYTES).await?,
+            None if query.wait => LogChunk::new(Vec::new(), query.offset),
+            None => {
+                let message = format!("task {task} has no attempt {attempt}");
+                return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_attempt", message));
+            }
+        };
+        let complete = chunk.bytes.is_empty() && run.is_some_and(|run| run.dead);
+        if complete || !chunk.bytes.is_empty() || Instant::now() >= deadline {
+            let headers = [
+                (LOG_ATTEMPT, attempt.to_string()),
+                (LOG_NEXT_OFFSET, chunk.next.to_string()),
+                (LOG_COMPLETE, complete.to_string()),
+            ];
+            return Ok((headers, chunk.bytes).into_response());
+        }
+        api.while_open(tokio::time::sleep(delay)).await?;
+        delay = LONGEST_POLL.min(delay * 2);
+    }
+}
+
+/// The attempt asked for, or else the latest, or else the first; and its run, if it has begun.
+fn find(api: &Api, task: TaskId, attempt: Option<u32>) -> Result<(u32, Option<Run>), ApiError> {
+    let view = api.snapshot()?;
+    let task = view.task(task)?;
+    let attempt = attempt.unwrap_or(task.attempts.max(1));
+    let mut next = task.last_run.filter(|_| attempt <= task.attempts);
+    while let Some(run) = next.map(|run| view.run(run)).transpose()? {
+        if run.attempt == attempt {
+            return Ok((attempt, Some(run)));
+        }
+        next = run.previous;
+    }
+    Ok((attempt, None))
+}

@@ -1,0 +1,69 @@
+//! Every route. Each handler names who may call it among its arguments: an `Operator`, a `Worker`,
+//! or a `Caller` whose reach is checked, as `Addressed` does for the task in the path.
+
+mod daemon;
+mod events;
+mod log;
+mod steer;
+mod submit;
+mod tasks;
+mod wait;
+mod workers;
+
+use axum::Router;
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::{get, post};
+
+use crate::api::{MAX_PAGE, Page};
+use crate::context::Api;
+use crate::error::ApiError;
+
+const DEFAULT_PAGE: usize = 100;
+
+pub(crate) fn router() -> Router<Api> {
+    Router::new()
+        .route("/v1/tasks", get(tasks::list).post(submit::submit))
+        .route("/v1/summaries", get(tasks::summaries))
+        .route("/v1/tasks/{id}", get(tasks::show).patch(steer::change))
+        .route("/v1/tasks/{id}/why", get(tasks::why))
+        .route("/v1/tasks/{id}/log", get(log::read))
+        .route("/v1/tasks/{id}/move", post(steer::move_to))
+        .route("/v1/tasks/{id}/approve", post(steer::approve))
+        .route("/v1/tasks/{id}/reject", post(steer::reject))
+        .route("/v1/wait", post(wait::wait))
+        .route("/v1/cancel", post(steer::cancel))
+        .route("/v1/retry", post(steer::retry))
+        .route("/v1/pause", post(steer::pause))
+        .route("/v1/resume", post(steer::resume))
+        .route("/v1/claim", post(workers::claim))
+        .route("/v1/run/heartbeat", post(workers::heartbeat))
+        .route("/v1/run/complete", post(workers::complete))
+        .route("/v1/run/fail", post(workers::fail))
+        .route("/v1/events", get(events::list))
+        .route("/v1/events/stream", get(events::stream))
+        .route("/v1/status", get(daemon::overview))
+        .route("/v1/daemon", get(daemon::identify))
+        .route("/v1/shutdown", post(daemon::shutdown))
+        .fallback(async |uri: Uri| {
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                "no_such_route",
+                format!("there is no route {}", uri.path()),
+            )
+        })
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            let message = format!("{} does not take {method}", uri.path());
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message)
+        })
+}
+
+fn page_size(asked: Option<usize>) -> usize {
+    asked.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE)
+}
+
+/// `found` holds one more than `size` if there are more.
+fn page<T>(mut found: Vec<T>, size: usize) -> Page<T> {
+    let more = found.len() > size;
+    found.truncate(size);
+    Page { items: found, more }
+}

@@ -1,0 +1,139 @@
+//! An operator's commands.
+
+use axum::Json;
+use axum::extract::State;
+use dispatch_state::{Pause, View};
+use dispatcher::Steered;
+
+use super::tasks::current;
+use crate::api::{
+    Affected, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
+};
+use crate::caller::{Caller, Operator};
+use crate::context::Api;
+use crate::error::{Answer, ApiError};
+use crate::extract::{Addressed, Body};
+
+/// Room for the ids of the largest batch.
+pub(super) const MAX_SELECTION_MIB: usize = 32;
+
+type Selected = Body<Selection, MAX_SELECTION_MIB>;
+
+pub(super) async fn cancel(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(tasks): Selected,
+) -> Answer<Affected> {
+    Ok(affected(api.dispatcher.cancel(selection(tasks, &caller, &api)?).await?))
+}
+
+pub(super) async fn retry(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(tasks): Selected,
+) -> Answer<Affected> {
+    Ok(affected(api.dispatcher.retry(selection(tasks, &caller, &api)?).await?))
+}
+
+pub(super) async fn change(
+    State(api): State<Api>,
+    Addressed(id): Addressed,
+    Body(change): Body<Change>,
+) -> Answer<Task> {
+    if let Some(priority) = change.priority {
+        api.dispatcher.set_priority(id, priority).await?;
+    }
+    current(&api, id).await
+}
+
+/// For operators alone, like the two below: a run must not get round its own check or review.
+pub(super) async fn move_to(
+    State(api): State<Api>,
+    _: Operator,
+    Addressed(id): Addressed,
+    Body(request): Body<Move>,
+) -> Answer<Task> {
+    api.dispatcher.move_to(id, request.status).await?;
+    current(&api, id).await
+}
+
+pub(super) async fn approve(
+    State(api): State<Api>,
+    _: Operator,
+    Addressed(id): Addressed,
+) -> Answer<Task> {
+    api.dispatcher.approve(id).await?;
+    current(&api, id).await
+}
+
+pub(super) async fn reject(
+    State(api): State<Api>,
+    _: Operator,
+    Addressed(id): Addressed,
+    Body(rejection): Body<Rejection>,
+) -> Answer<Task> {
+    api.dispatcher.reject(id, rejection.reason).await?;
+    current(&api, id).await
+}
+
+pub(super) async fn pause(
+    State(api): State<Api>,
+    _: Operator,
+    Body(target): Body<PauseTarget>,
+) -> Answer<PauseState> {
+    let changed = api.dispatcher.pause(pause_of(target)?).await?;
+    Ok(Json(PauseState { changed, pauses: pauses(&api.snapshot()?)? }))
+}
+
+pub(super) async fn resume(
+    State(api): State<Api>,
+    _: Operator,
+    Body(target): Body<PauseTarget>,
+) -> Answer<PauseState> {
+    let changed = api.dispatcher.resume(pause_of(target)?).await?;
+    Ok(Json(PauseState { changed, pauses: pauses(&api.snapshot()?)? }))
+}
+
+pub(super) fn pauses(view: &impl View) -> Result<Vec<PauseTarget>, ApiError> {
+    let target = |pause| match pause {
+        Pause::Group(group) => PauseTarget { group: Some(group), agent: None },
+        Pause::Agent(agent) => PauseTarget { group: None, agent: Some(agent) },
+        _ => PauseTarget::default(),
+    };
+    Ok(view.pauses()?.into_iter().map(target).collect())
+}
+
+pub(super) fn selection(
+    tasks: Selection,
+    caller: &Caller,
+    api: &Api,
+) -> Result<dispatcher::Selection, ApiError> {
+    let Selection { ids, group, statuses, all } = tasks;
+    match (!ids.is_empty(), group.is_some() || !statuses.is_empty(), all) {
+        (true, false, false) => {
+            ids.iter().try_for_each(|id| caller.must_reach(Some(*id), api))?;
+            Ok(dispatcher::Selection::Tasks(ids))
+        }
+        (false, true, false) | (false, false, true) => {
+            caller.must_reach(None, api)?;
+            Ok(dispatcher::Selection::Matching { group, statuses })
+        }
+        _ => Err(ApiError::bad_request("select by `ids`, or by `group` and `statuses`, or `all`")),
+    }
+}
+
+fn pause_of(target: PauseTarget) -> Result<Pause, ApiError> {
+    match (target.group, target.agent) {
+        (None, None) => Ok(Pause::All),
+        (Some(group), None) => Ok(Pause::Group(group)),
+        (None, Some(agent)) => Ok(Pause::Agent(agent)),
+        (Some(_), Some(_)) => Err(ApiError::bad_request("name a group or an agent, not both")),
+    }
+}
+
+fn affected(steered: Steered) -> Json<Affected> {
+    let refused = steered.refused.into_iter();
+    let refused =
+        refused.map(|(id, refusal)| Refused { id, error: ApiError::from(refusal).body.error });
+    Json(Affected { ids: steered.changed, refused: refused.collect() })
+}

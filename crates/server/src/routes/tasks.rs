@@ -1,0 +1,91 @@
+//! Looking at tasks.
+
+use axum::Json;
+use axum::extract::State;
+use dispatch_state::{Filter, Snapshot, TaskId, View};
+
+use super::{page, page_size};
+use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery};
+use crate::caller::Caller;
+use crate::context::Api;
+use crate::error::{Answer, ApiError};
+use crate::extract::{Addressed, Query};
+
+/// A page ends early once it holds this much, since one output alone can be a mebibyte.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+
+pub(super) async fn list(
+    State(api): State<Api>,
+    caller: Caller,
+    Query(query): Query<TaskQuery>,
+) -> Answer<Page<Task>> {
+    caller.must_reach(query.parent, &api)?;
+    api.read(move |view| {
+        let ids = select(view, query)?;
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for id in &ids.items {
+            let task = Task::read(view, view.task(*id)?)?;
+            bytes += task.weight();
+            items.push(task);
+            if bytes > MAX_PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(Json(Page { more: ids.more || items.len() < ids.items.len(), items }))
+    })
+    .await
+}
+
+pub(super) async fn summaries(
+    State(api): State<Api>,
+    caller: Caller,
+    Query(query): Query<TaskQuery>,
+) -> Answer<Page<Summary>> {
+    caller.must_reach(query.parent, &api)?;
+    api.read(move |view| {
+        let Page { items, more } = select(view, query)?;
+        let rows = items.into_iter().map(|id| view.task(id).map(Summary::from_row));
+        Ok(Json(Page { items: rows.collect::<Result<_, _>>()?, more }))
+    })
+    .await
+}
+
+pub(super) async fn show(State(api): State<Api>, Addressed(id): Addressed) -> Answer<Task> {
+    current(&api, id).await
+}
+
+pub(super) async fn why(State(api): State<Api>, Addressed(id): Addressed) -> Answer<Standing> {
+    standing(&api, id).await.map(Json)
+}
+
+pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
+    api.read(move |view| Ok(Json(Task::read(view, view.task(id)?)?))).await
+}
+
+pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {
+    // The cause comes from a snapshot of its own, so a status that changed meanwhile may not fit it.
+    const MAX_LOOKS: usize = 8;
+    let mut looks = 0;
+    loop {
+        let before = api.snapshot()?.task(id)?;
+        let cause = api.dispatcher.why(id).await?;
+        looks += 1;
+        if looks == MAX_LOOKS || api.snapshot()?.task(id)?.version == before.version {
+            let cause = Explanation::new(cause.name(), &cause);
+            return Ok(Standing { id, title: before.title, status: before.status, cause });
+        }
+    }
+}
+
+fn select(view: &Snapshot, query: TaskQuery) -> Result<Page<TaskId>, ApiError> {
+    query.parent.map(|parent| view.task(parent)).transpose()?;
+    let size = page_size(query.limit);
+    let mut filter = Filter::new().statuses(&query.status.0).limit(size + 1);
+    filter = query.group.into_iter().fold(filter, Filter::group);
+    filter = query.parent.into_iter().fold(filter, Filter::parent);
+    filter = query.beyond.into_iter().fold(filter, Filter::beyond);
+    if query.newest_first {
+        filter = filter.newest_first();
+    }
+    Ok(page(view.task_ids(&filter)?, size))
+}

@@ -1,0 +1,72 @@
+//! Listening, and leaving off.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use dispatcher::Dispatcher;
+use tokio::net::UnixListener;
+
+use crate::context::{Api, Context, Leave};
+use crate::error::ApiError;
+use crate::routes;
+
+/// How long requests in hand may take to finish, so that a stalled reader cannot hold up the end.
+const CLOSING_GRACE: Duration = Duration::from_secs(5);
+
+/// Serves one dispatcher's API.
+pub struct Server(Api);
+
+impl Server {
+    /// A server that is not listening yet.
+    pub fn new(dispatcher: Dispatcher) -> Self {
+        Self(Arc::new(Context::new(dispatcher)))
+    }
+
+    /// Answers requests until `until` resolves. It then breaks off waits and streams, which their
+    /// clients can resume elsewhere, and finishes the other requests in hand.
+    pub async fn serve(&self, listener: UnixListener, until: impl Future<Output = ()>) {
+        let api = self.0.clone();
+        api.closing.send_replace(false);
+        let router = routes::router().layer(middleware::from_fn_with_state(api.clone(), admit));
+        let closing = api.clone();
+        let serving = axum::serve(listener, router.with_state(api.clone()))
+            .with_graceful_shutdown(async move { closing.closed().await });
+        let deadline = async {
+            until.await;
+            api.closing.send_replace(true);
+            tokio::time::sleep(CLOSING_GRACE).await;
+        };
+        tokio::select! {
+            // axum handles every error of its own, and always ends with `Ok`.
+            _ = serving.into_future() => {}
+            () = deadline => logger::warn!("some requests were still unfinished at the end"),
+        }
+    }
+
+    /// Resolves once a client has asked for the end and, if it asked for a drain, that is over.
+    pub async fn shutdown_requested(&self) {
+        let mut leave = self.0.leave.subscribe();
+        let _ = leave.wait_for(|leave| *leave != Leave::No).await;
+        tokio::select! {
+            biased;
+            _ = leave.wait_for(|leave| *leave == Leave::Now) => {}
+            () = self.0.drain() => {}
+        }
+    }
+
+    /// How long it has had no request in hand.
+    pub fn unused_for(&self) -> Duration {
+        self.0.unused_for()
+    }
+}
+
+async fn admit(State(api): State<Api>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let _in_hand = api.in_hand();
+    if *api.closing.borrow() {
+        return Err(ApiError::shutting_down());
+    }
+    Ok(next.run(request).await)
+}
