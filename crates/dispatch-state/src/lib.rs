@@ -48,7 +48,7 @@ pub use model::environment::Environment;
 pub use model::event::{Event, EventKind};
 pub use model::evidence::{Alert, Decider, Evidence, Finding};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
-pub use model::json::{Json, MAX_TEXT_BYTES};
+pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
 pub use model::new_task::{MAX_DEPTH, NewTask, Submitted};
 pub use model::queue::{Filter, Lane, Pause};
 pub use model::reason::{Failure, FailureKind, Reason};

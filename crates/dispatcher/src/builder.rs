@@ -1,31 +1,34 @@
 //! Putting a dispatcher together.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 
 use dispatch_state::{DispatchState, Environment, Kind};
 use recovery::Recovery;
 use runtime::Runtime;
-use tokio::sync::watch;
+use team_routing::Calls;
+use tokio::sync::{mpsc, watch};
+use topology::Workflows;
 
 use crate::engine::Engine;
 use crate::plan::Planner;
 use crate::runtimes::Runtimes;
-use crate::{Dispatcher, Settings};
+use crate::{Dispatcher, Settings, routing, workflows};
 
 /// Starts a [`Dispatcher`].
 #[must_use]
 pub struct Builder {
     state: DispatchState,
     settings: Settings,
-    runtimes: Runtimes,
+    runtimes: BTreeMap<Kind, Arc<dyn Runtime>>,
     variables: Environment,
 }
 
 impl Builder {
     /// Runs tasks of this kind there. External tasks, workflows and gates need no runtime.
     pub fn runtime(mut self, kind: Kind, runtime: Arc<dyn Runtime>) -> Self {
-        self.runtimes.0.insert(kind, runtime);
+        self.runtimes.insert(kind, runtime);
         self
     }
 
@@ -47,27 +50,33 @@ impl Builder {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Dispatcher {
-        let runtimes = Arc::new(self.runtimes);
+        let workflows = Workflows::new(workflows::encode);
+        let runtimes =
+            Arc::new(Runtimes { by_kind: self.runtimes, workflows, state: self.state.clone() });
+        let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
         let recovery = Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery);
         let planner = Planner {
             settings: Arc::new(self.settings),
             runtimes: runtimes.clone(),
             draining: false,
         };
-        Dispatcher::spawn(Engine {
+        let engine = Engine {
             state: self.state,
             recovery,
             runtimes,
             variables: self.variables,
             planner: watch::Sender::new(planner),
-        })
+            calls: Calls::new(),
+            askings,
+        };
+        Dispatcher::spawn(engine, to_ask)
     }
 
     pub(crate) fn new(state: DispatchState) -> Self {
         Self {
             state,
             settings: Settings::default(),
-            runtimes: Runtimes::default(),
+            runtimes: BTreeMap::new(),
             variables: Environment::default(),
         }
     }

@@ -4,9 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use dispatch_state::{
-    Filter, Finding, Kind, Pause, Reason, Refusal, RunId, StateError, Status, Task, TaskId, View,
+    Assignee, Filter, Finding, Kind, Lane, Pause, Reason, Refusal, RunId, StateError, Status, Task,
+    TaskId, View,
 };
 use runtime::{Probe, Supervisor};
+use team_routing::{Load, Router};
 
 use crate::plan::Planner;
 use crate::{DispatchError, Dispatcher};
@@ -35,6 +37,10 @@ pub enum Cause {
         /// How many slots the pool has.
         slots: u32,
     },
+    /// This agent, or every member of this team that could take it, is at its cap or parked.
+    AgentBusy(Assignee),
+    /// It waits for the router of this team.
+    Routing(String),
     /// It comes after this task, which has this status.
     Dependency(TaskId, Status),
     /// It failed, and is tried again in this long.
@@ -86,6 +92,8 @@ impl Cause {
             Self::Stopping(_) => "stopping",
             Self::CannotTell(..) => "cannot_tell",
             Self::Queued { .. } => "queued",
+            Self::AgentBusy(_) => "agent_busy",
+            Self::Routing(_) => "routing",
             Self::Dependency(..) => "dependency",
             Self::BackOff(_) => "back_off",
             Self::Paused(_) => "paused",
@@ -131,6 +139,11 @@ impl fmt::Display for Cause {
             Self::Queued { pool: Some(pool), busy, slots } => {
                 write!(f, "queued for a slot in pool `{pool}`; {busy} of {slots} in use")
             }
+            Self::AgentBusy(Assignee::Team(team)) => {
+                write!(f, "queued until a member of team `{team}` is free")
+            }
+            Self::AgentBusy(agent) => write!(f, "queued until agent `{agent}` is under its cap"),
+            Self::Routing(team) => write!(f, "waits for the router of team `{team}`"),
             Self::Dependency(task, status) => write!(f, "waits for task {task}, which is {status}"),
             Self::BackOff(left) => {
                 write!(f, "backing off after a failure; tried again in {}", seconds(left))
@@ -175,12 +188,31 @@ fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<C
         }
         _ if task.kind == Kind::External => Cause::AwaitingWorker,
         _ if planner.draining => Cause::Draining,
-        _ => {
-            let mut busy = view.slots(task.pool.as_deref())?;
-            busy.dedup_by_key(|(slot, _)| *slot);
-            let slots = planner.settings.pool_size(task.pool.as_deref()).unwrap_or(0);
-            Cause::Queued { pool: task.pool.clone(), busy: busy.len() as u32, slots }
+        _ => why_queued(view, task, planner)?,
+    })
+}
+
+fn why_queued(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {
+    let mut busy = view.slots(task.pool.as_deref())?;
+    busy.dedup_by_key(|(slot, _)| *slot);
+    let (busy, slots) =
+        (busy.len() as u32, planner.settings.pool_size(task.pool.as_deref()).unwrap_or(0));
+    Ok(match task.lane() {
+        Lane::Pool { assignee: Some(Assignee::Team(name)), .. } if busy < slots => {
+            let asks = planner
+                .settings
+                .teams
+                .get(&name)
+                .filter(|team| matches!(team.router, Router::Slow(_)));
+            let is_free = |member: &String| matches!(planner.load(view, member), Ok(Load::Free(_)));
+            if asks.is_some_and(|team| team.members.iter().any(is_free)) {
+                Cause::Routing(name)
+            } else {
+                Cause::AgentBusy(Assignee::Team(name))
+            }
         }
+        Lane::Pool { assignee: Some(agent), .. } if busy < slots => Cause::AgentBusy(agent),
+        _ => Cause::Queued { pool: task.pool.clone(), busy, slots },
     })
 }
 

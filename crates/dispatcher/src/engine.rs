@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use dispatch_state::{DispatchState, Environment, Kind, RunId, StateError, Txn, View};
 use recovery::Recovery;
-use tokio::sync::{Notify, watch};
+use team_routing::Calls;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use watchdog::Watchdog;
 
 use crate::Settings;
 use crate::plan::Planner;
+use crate::routing::Asking;
 use crate::runtimes::Runtimes;
 
 /// How long to rest after the ledger has failed, as when its disk is full.
@@ -24,6 +26,8 @@ pub(crate) struct Engine {
     pub(crate) runtimes: Arc<Runtimes>,
     pub(crate) variables: Environment,
     pub(crate) planner: watch::Sender<Planner>,
+    pub(crate) calls: Calls,
+    pub(crate) askings: mpsc::Sender<Asking>,
 }
 
 /// The runs that have a minder.
@@ -38,14 +42,14 @@ struct Minded {
 }
 
 impl Engine {
-    pub(crate) async fn run(self: Arc<Self>) {
+    pub(crate) async fn run(self: Arc<Self>, to_ask: mpsc::Receiver<Asking>) {
         let (recovered, is_recovered) = watch::channel(false);
         let recover_then_watch = async {
             self.recovery.after_restart().await.log();
             recovered.send_replace(true);
             self.watch().await;
         };
-        tokio::join!(biased; self.follow_runs(is_recovered), self.plan(), recover_then_watch);
+        tokio::join!(biased; self.follow_runs(is_recovered), self.plan(), self.consult_routers(to_ask), recover_then_watch);
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -61,10 +65,11 @@ impl Engine {
         let written = self.state.with_lock(move |txn| {
             let value = section(txn)?;
             // This is only a short cut. The planning loop meets the same error, and reports it.
-            let _ = txn.attempt(|txn| planner.start_what_can(txn));
-            Ok(value)
+            Ok((value, txn.attempt(|txn| planner.start_what_can(txn)).unwrap_or_default()))
         });
-        written.await
+        let (value, inquiries) = written.await?;
+        self.ask_routers(inquiries);
+        Ok(value)
     }
 
     async fn plan(&self) {
@@ -75,14 +80,17 @@ impl Engine {
             let longest_rest = planner.settings.watchdog_interval;
             let planned = self.state.with_lock(move |txn| {
                 txn.catch_up()?;
-                planner.start_what_can(txn)?;
-                Ok(txn.next_timer()?.map(|due| due.since(txn.now().watched)))
+                let inquiries = planner.start_what_can(txn)?;
+                Ok((inquiries, txn.next_timer()?.map(|due| due.since(txn.now().watched))))
             });
             let rest = match planned.await {
-                // A timer that is due and did not fire belongs to a damaged row.
-                Ok(until_timer) => until_timer
-                    .filter(|span| !span.is_zero())
-                    .map_or(longest_rest, |span| span.min(longest_rest)),
+                Ok((inquiries, until_timer)) => {
+                    self.ask_routers(inquiries);
+                    // A timer that is due and did not fire belongs to a damaged row.
+                    until_timer
+                        .filter(|span| !span.is_zero())
+                        .map_or(longest_rest, |span| span.min(longest_rest))
+                }
                 Err(StateError::Closed) => return,
                 Err(error) => {
                     logger::error!(%error, "cannot dispatch; trying again shortly");

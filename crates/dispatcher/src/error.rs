@@ -1,6 +1,7 @@
 //! Why a dispatcher turns a request down.
 
 use dispatch_state::{Failure, FailureKind, Kind, Refusal, StateError, TaskId};
+use topology::WorkflowError;
 
 /// A name must be at least this like a known one, from 0 to 1, to be taken for a slip of it.
 const SUGGEST_FROM: f64 = 0.7;
@@ -23,6 +24,12 @@ pub enum DispatchError {
         /// The known name that is most like it.
         suggestion: Option<String>,
     },
+    /// A workflow's files or inputs are wrong.
+    #[error(transparent)]
+    Workflow(#[from] WorkflowError),
+    /// A run reported an output that its step does not accept. It may report again.
+    #[error(transparent)]
+    BadOutput(Failure),
     /// This dispatcher was given no runtime for that kind of task.
     #[error("this dispatcher has no runtime for tasks of kind `{0}`")]
     NoRuntime(Kind),

@@ -6,9 +6,11 @@ use dispatch_state::{
     BatchItem, DispatchState, Kind, NewTask, Run, StateError, Status, Submitted, View,
 };
 use runtime::LogChunk;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::engine::Engine;
+use crate::routing::Asking;
 use crate::{Builder, DispatchError, Settings};
 
 /// A running dispatcher. Clones share it, and it stops when the last one is dropped.
@@ -115,15 +117,19 @@ impl Dispatcher {
         self.engine.state.close().await;
     }
 
-    pub(crate) fn spawn(engine: Engine) -> Self {
+    pub(crate) fn spawn(engine: Engine, to_ask: mpsc::Receiver<Asking>) -> Self {
         let engine = Arc::new(engine);
         let mut background = JoinSet::new();
-        background.spawn(engine.clone().run());
+        background.spawn(engine.clone().run(to_ask));
         Self { engine, background: Arc::new(Mutex::new(background)) }
     }
 
-    fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
-        self.engine.planner.borrow().check(task.kind(), task.requested_pool())
+    pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
+        self.engine.planner.borrow().check(
+            task.kind(),
+            task.requested_pool(),
+            task.requested_assignee(),
+        )
     }
 }
 

@@ -2,15 +2,17 @@
 //! pool and wait for ever for children that have nowhere to run.
 
 use dispatch_state::{Claim, Filter, Lane, Run, StateError, Status, Task, Txn, View};
+use team_routing::Inquiry;
 
-use crate::plan::{Planner, rank};
+use crate::plan::{Offer, Planner, rank};
 
 /// How many queued children of one task are considered. Dependencies point at older tasks, so the
 /// oldest are the ones that can start.
 const MAX_CONSIDERED: usize = 256;
 
 impl Planner {
-    pub(crate) fn lend_slots(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+    pub(crate) fn lend_slots(&self, txn: &mut Txn<'_>) -> Result<Vec<Inquiry>, StateError> {
+        let mut inquiries = Vec::new();
         for lender in txn.waiting_runs() {
             let lender = txn.run(lender)?;
             let slots = txn.slots(lender.pool.as_deref())?;
@@ -18,13 +20,18 @@ impl Planner {
             if lender.end.is_some() || latest_in_slot.is_none_or(|(_, run)| *run != lender.id) {
                 continue;
             }
-            if let Some(borrower) =
-                startable_descendants(txn, &lender)?.into_iter().min_by_key(rank)
-            {
-                self.start(txn, &borrower, Claim::new().borrowing_from(&lender))?;
+            let mut borrowers = startable_descendants(txn, &lender)?;
+            borrowers.sort_by_key(rank);
+            for borrower in borrowers {
+                match self.offer(txn, &borrower, Claim::new().borrowing_from(&lender))? {
+                    Offer::Blocked | Offer::Declined => continue,
+                    Offer::Unrouted(inquiry) => inquiries.push(inquiry),
+                    Offer::Taken => {}
+                }
+                break;
             }
         }
-        Ok(())
+        Ok(inquiries)
     }
 }
 

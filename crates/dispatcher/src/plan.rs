@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use dispatch_state::{Claim, Kind, Lane, StateError, Task, Txn, View};
+use dispatch_state::{Assignee, Claim, Kind, Lane, Pause, StateError, Task, TaskId, Txn, View};
+use team_routing::{Inquiry, Load, Resolution};
 
 use crate::runtimes::Runtimes;
 use crate::{DispatchError, Settings};
 
 /// How many tasks one section starts or blocks in a pool. Its commit wakes the planner for the rest.
 const MAX_STARTS: usize = 256;
+/// How many tasks of one lane a slow router is asked about at once.
+const MAX_INQUIRIES: usize = 8;
 
 /// What a section needs to know to start tasks.
 #[derive(Clone)]
@@ -21,8 +24,22 @@ pub(crate) struct Planner {
     pub(crate) draining: bool,
 }
 
+/// What came of offering a slot to a task.
+pub(crate) enum Offer {
+    Taken,
+    /// The task can never start, and has left its lane.
+    Blocked,
+    /// Its agent or team cannot take it now, nor any other task of its lane.
+    Declined,
+    /// A slow router must be asked first.
+    Unrouted(Inquiry),
+}
+
 impl Planner {
-    pub(crate) fn start_what_can(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+    /// Advances workflows and fills free slots. Gives the tasks that wait for a slow router, which
+    /// is asked once this section is durable.
+    pub(crate) fn start_what_can(&self, txn: &mut Txn<'_>) -> Result<Vec<Inquiry>, StateError> {
+        self.runtimes.workflows.advance(txn, self.settings.total_slots())?;
         let mut pools: BTreeMap<Option<String>, Vec<Lane>> = BTreeMap::new();
         for lane in txn.lanes()? {
             match &lane {
@@ -31,60 +48,125 @@ impl Planner {
                 _ => _ = txn.next_ready(&lane)?,
             }
         }
-        if pools.is_empty() {
-            return Ok(());
+        let mut inquiries = Vec::new();
+        if !pools.is_empty() {
+            for (pool, lanes) in pools.into_iter().filter(|_| !self.draining) {
+                inquiries.extend(self.fill_pool(txn, pool.as_deref(), lanes)?);
+            }
+            inquiries.extend(self.lend_slots(txn)?);
         }
-        if !self.draining {
-            pools
-                .iter()
-                .try_for_each(|(pool, lanes)| self.fill_pool(txn, pool.as_deref(), lanes))?;
-        }
-        self.lend_slots(txn)
+        Ok(inquiries)
     }
 
     /// Why a task of this shape can never start under these settings, if so.
-    pub(crate) fn check(&self, kind: Kind, pool: Option<&str>) -> Result<(), DispatchError> {
+    pub(crate) fn check(
+        &self,
+        kind: Kind,
+        pool: Option<&str>,
+        assignee: Option<&Assignee>,
+    ) -> Result<(), DispatchError> {
         self.settings.pool_size(pool)?;
-        match kind {
-            Kind::External => Ok(()),
-            kind if kind.has_runs() => self.runtimes.of(kind).map(drop),
-            _ => Ok(()),
+        if kind.has_runs() && kind != Kind::External {
+            self.runtimes.of(kind)?;
+            assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
         }
+        Ok(())
     }
 
-    /// Claims a task, or blocks it if it can never start. True if it took the slot.
-    pub(crate) fn start(
+    /// Claims a task if it can start, routing it first if it is a team's.
+    pub(crate) fn offer(
         &self,
         txn: &mut Txn<'_>,
         task: &Task,
         claim: Claim,
-    ) -> Result<bool, StateError> {
-        match self.check(task.kind, task.pool.as_deref()) {
-            Ok(()) => txn.claim(task.id, claim).map(|_| true),
-            Err(never) => txn.fail_to_start(task.id, never.as_failure()).map(|_| false),
+    ) -> Result<Offer, StateError> {
+        let picked = task.agent.clone().map(Assignee::Agent);
+        if let Err(never) =
+            self.check(task.kind, task.pool.as_deref(), picked.as_ref().or(task.assignee.as_ref()))
+        {
+            return txn.fail_to_start(task.id, never.as_failure()).map(|_| Offer::Blocked);
         }
+        let agent = match (&task.agent, &task.assignee) {
+            (None, Some(Assignee::Team(team))) => match self.route(txn, task.id, team)? {
+                Resolution::Agent(agent) => Some(agent),
+                Resolution::Ask(inquiry) => return Ok(Offer::Unrouted(inquiry)),
+                Resolution::Blocked => return Ok(Offer::Blocked),
+                _ => return Ok(Offer::Declined),
+            },
+            (agent, _) => agent.clone(),
+        };
+        match agent.map(|agent| self.load(txn, &agent)).transpose()? {
+            None | Some(Load::Free(_)) => txn.claim(task.id, claim).map(|_| Offer::Taken),
+            Some(_) => Ok(Offer::Declined),
+        }
+    }
+
+    /// A run that waits for its descendants lends them its place under the cap, as it does its slot.
+    pub(crate) fn load(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
+        if view.is_paused(&Pause::Agent(agent.to_owned()))? {
+            return Ok(Load::Parked);
+        }
+        let waiting = view.waiting_runs();
+        let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();
+        let cap = self.settings.agents.get(agent).and_then(|limits| limits.max_concurrent);
+        Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
+    }
+
+    fn route(&self, txn: &mut Txn<'_>, task: TaskId, team: &str) -> Result<Resolution, StateError> {
+        team_routing::resolve(txn, task, self.settings.teams.get(team), |txn, agent| {
+            self.load(txn, agent)
+        })
     }
 
     fn fill_pool(
         &self,
         txn: &mut Txn<'_>,
         pool: Option<&str>,
-        lanes: &[Lane],
-    ) -> Result<(), StateError> {
+        mut lanes: Vec<Lane>,
+    ) -> Result<Vec<Inquiry>, StateError> {
         let taken: BTreeSet<u32> = txn.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
         // A pool that is no longer configured gets a slot, so that its tasks are reached and blocked.
         let size = self.settings.pool_size(pool).unwrap_or(u32::MAX);
         // After a pool has shrunk, runs in slots that it no longer has still count against it.
-        let room = (size as usize).saturating_sub(taken.len());
-        let mut free = (0..size).filter(|slot| !taken.contains(slot)).take(room).peekable();
+        let mut room = (size as usize).saturating_sub(taken.len());
+        let mut free = (0..size).filter(|slot| !taken.contains(slot)).peekable();
+        let mut inquiries = Vec::new();
         for _ in 0..MAX_STARTS {
-            let Some(slot) = free.peek().copied() else { break };
-            let Some(task) = best_of(txn, lanes)? else { break };
-            if self.start(txn, &task, Claim::new().slot(slot))? {
-                free.next();
+            let Some(slot) = free.peek().copied().filter(|_| room > 0) else { break };
+            let Some(task) = best_of(txn, &lanes)? else { break };
+            match self.offer(txn, &task, Claim::new().slot(slot))? {
+                Offer::Taken => {
+                    free.next();
+                    room -= 1;
+                    continue;
+                }
+                Offer::Blocked => continue,
+                Offer::Declined => {}
+                // No slot is kept for it meanwhile, so a slow router holds up nothing else.
+                Offer::Unrouted(inquiry) => {
+                    inquiries.extend(self.inquiries_in(txn, &task.lane(), inquiry.team(), room)?)
+                }
+            }
+            lanes.retain(|lane| *lane != task.lane());
+        }
+        Ok(inquiries)
+    }
+
+    /// Asks only about as many tasks as could start.
+    fn inquiries_in(
+        &self,
+        txn: &mut Txn<'_>,
+        lane: &Lane,
+        team: &str,
+        room: usize,
+    ) -> Result<Vec<Inquiry>, StateError> {
+        let mut inquiries = Vec::new();
+        for task in txn.ready(lane, room.min(MAX_INQUIRIES))? {
+            if let Ok(Resolution::Ask(inquiry)) = txn.attempt(|txn| self.route(txn, task, team)) {
+                inquiries.push(inquiry);
             }
         }
-        Ok(())
+        Ok(inquiries)
     }
 }
 

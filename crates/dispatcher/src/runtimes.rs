@@ -4,18 +4,44 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use dispatch_state::{Kind, Run};
+use dispatch_state::{DispatchState, Exit, Failure, Json, Kind, Run, StateError, View};
 use runtime::{Probe, Runtime, Stop, Supervisor};
+use topology::Workflows;
 
 use crate::DispatchError;
 
 /// All of a dispatcher's runtimes, which recovery sees as one supervisor.
-#[derive(Default)]
-pub(crate) struct Runtimes(pub(crate) BTreeMap<Kind, Arc<dyn Runtime>>);
+pub(crate) struct Runtimes {
+    pub(crate) by_kind: BTreeMap<Kind, Arc<dyn Runtime>>,
+    /// Workflows have no runs, but they have a say in what their steps' runs give.
+    pub(crate) workflows: Workflows,
+    pub(crate) state: DispatchState,
+}
 
 impl Runtimes {
     pub(crate) fn of(&self, kind: Kind) -> Result<&dyn Runtime, DispatchError> {
-        self.0.get(&kind).map(Arc::as_ref).ok_or(DispatchError::NoRuntime(kind))
+        self.by_kind.get(&kind).map(Arc::as_ref).ok_or(DispatchError::NoRuntime(kind))
+    }
+
+    /// The output to store for a run that succeeded, or the failure that it counts as.
+    pub(crate) fn vet(
+        &self,
+        run: &Run,
+        output: Option<Json>,
+    ) -> Result<Result<Option<Json>, Failure>, StateError> {
+        let view = self.state.snapshot()?;
+        self.workflows.vet(&view, &view.task(run.task)?, output)
+    }
+
+    /// Every exit passes through here, whoever probes, so none is settled without its schema's say.
+    fn vetted(&self, run: &Run, mut exit: Exit) -> Probe {
+        if let Ok(output) = exit.result {
+            match self.vet(run, output) {
+                Ok(result) => exit.result = result,
+                Err(error) => return Probe::CannotTell(error.to_string()),
+            }
+        }
+        Probe::Exited(exit)
     }
 }
 
@@ -24,7 +50,10 @@ impl Runtimes {
 impl Supervisor for Runtimes {
     async fn probe(&self, run: &Run) -> Probe {
         match self.of(run.kind) {
-            Ok(runtime) => runtime.probe(run).await,
+            Ok(runtime) => match runtime.probe(run).await {
+                Probe::Exited(exit) => self.vetted(run, exit),
+                other => other,
+            },
             Err(missing) => Probe::CannotTell(missing.to_string()),
         }
     }

@@ -3,16 +3,24 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use dispatch_state::Assignee;
+use team_routing::Team;
+use topology::definition::Names;
+
 use crate::{DispatchError, Policy};
 
 /// A dispatcher's limits. Start from the default, and set fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
     /// The slots of the default pool, where tasks that name no pool run. The default is 4.
     pub max_concurrent: u32,
     /// The other pools, by name. Each is a limit of its own.
     pub pools: BTreeMap<String, Pool>,
+    /// The agents that tasks may be addressed to, by name.
+    pub agents: BTreeMap<String, AgentLimits>,
+    /// The teams that tasks may be addressed to, by name.
+    pub teams: BTreeMap<String, Team>,
     /// How long the watchdog rests between ticks. The default is 5 seconds.
     pub watchdog_interval: Duration,
     /// When work counts as stuck, and what happens then.
@@ -28,11 +36,21 @@ pub struct Pool {
     variable: Option<String>,
 }
 
+/// How much one agent may be given. Start from the default, and set fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AgentLimits {
+    /// How many runs it may have at once, over all pools; as many as there are slots if absent.
+    pub max_concurrent: Option<u32>,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             max_concurrent: 4,
             pools: BTreeMap::new(),
+            agents: BTreeMap::new(),
+            teams: BTreeMap::new(),
             watchdog_interval: Duration::from_secs(5),
             recovery: Policy::default(),
         }
@@ -40,6 +58,27 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The agents, teams and pools that a workflow may name.
+    pub fn names(&self) -> Names {
+        Names::new().agents(self.agents.keys()).teams(self.teams.keys()).pools(self.pools.keys())
+    }
+
+    pub(crate) fn total_slots(&self) -> u64 {
+        self.pools.values().map(Pool::size).chain([self.max_concurrent]).map(u64::from).sum()
+    }
+
+    pub(crate) fn check_assignee(&self, assignee: &Assignee) -> Result<(), DispatchError> {
+        match assignee {
+            Assignee::Agent(name) if !self.agents.contains_key(name) => {
+                Err(DispatchError::unknown("agent", name, self.agents.keys()))
+            }
+            Assignee::Team(name) if !self.teams.contains_key(name) => {
+                Err(DispatchError::unknown("team", name, self.teams.keys()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn pool_size(&self, pool: Option<&str>) -> Result<u32, DispatchError> {
         let Some(name) = pool else { return Ok(self.max_concurrent) };
         self.pools

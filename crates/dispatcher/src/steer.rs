@@ -1,6 +1,6 @@
 //! An operator's commands.
 
-use dispatch_state::{Filter, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
+use dispatch_state::{Filter, Kind, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 use crate::{DispatchError, Dispatcher};
 
@@ -103,12 +103,12 @@ impl Dispatcher {
         Ok(steered)
     }
 
-    /// Sets a task's priority. Higher starts first.
+    /// Sets a task's priority, and for a workflow that of its open steps. Higher starts first.
     ///
     /// # Errors
     /// As for [`Txn::set_priority`].
     pub async fn set_priority(&self, task: TaskId, priority: i32) -> Result<Task, DispatchError> {
-        Ok(self.engine.write(move |txn| txn.set_priority(task, priority)).await?)
+        Ok(self.engine.write(move |txn| set_priority(txn, task, priority)).await?)
     }
 
     /// Overrides a task's status.
@@ -171,6 +171,16 @@ impl Dispatcher {
 }
 
 type Command = fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError>;
+
+fn set_priority(txn: &mut Txn<'_>, task: TaskId, priority: i32) -> Result<Task, StateError> {
+    let task = txn.set_priority(task, priority)?;
+    if task.kind == Kind::Workflow {
+        for step in txn.task_ids(&Filter::new().parent(task.id).statuses(Status::OPEN))? {
+            set_priority(txn, step, priority)?;
+        }
+    }
+    Ok(task)
+}
 
 /// In alert-only mode a task whose run was lost stays in progress, and it too can be retried.
 fn retry(txn: &mut Txn<'_>, task: TaskId) -> Result<Task, StateError> {

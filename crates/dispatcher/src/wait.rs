@@ -84,6 +84,10 @@ impl Dispatcher {
         resting: &mut usize,
     ) -> Result<Option<Vec<Rest>>, DispatchError> {
         let view = self.state().snapshot()?;
+        // A workflow that has not seen its news may yet go on, and is about to be advanced.
+        if view.has_joins()? {
+            return Ok(None);
+        }
         let mut standstill = Standstill::new(&view)?;
         *resting += standstill.count_resting(&tasks[*resting..])?;
         if *resting < tasks.len() {

@@ -1,7 +1,7 @@
 //! What workers call: claiming an external task, and reporting on any run.
 
 use dispatch_state::{Claim, Failure, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View};
-use runtime::Command;
+use runtime::{Command, Prompt};
 
 use crate::{DispatchError, Dispatcher};
 
@@ -47,9 +47,10 @@ impl Dispatcher {
     /// A run reports success. If it is a process, it has a moment to exit before it is stopped.
     ///
     /// # Errors
-    /// As for [`heartbeat`](Self::heartbeat), or [`DispatchError::Unchecked`].
+    /// As for [`heartbeat`](Self::heartbeat), [`DispatchError::Unchecked`], or
+    /// [`DispatchError::BadOutput`].
     pub async fn complete(&self, token: Token, output: Option<Json>) -> Result<(), DispatchError> {
-        self.refuse_unchecked(token)?;
+        let output = self.vet_report(token, output)?;
         accepted(token, self.engine.write(move |txn| txn.complete(&token, output)).await?)
     }
 
@@ -61,16 +62,29 @@ impl Dispatcher {
         accepted(token, self.engine.write(move |txn| txn.fail(&token, failure)).await?)
     }
 
-    /// A report would end the run before its check has had its say. Payloads never change, so a
-    /// snapshot is enough.
-    fn refuse_unchecked(&self, token: Token) -> Result<(), DispatchError> {
+    /// A report ends the run, so a check would never have its say, and a schema has it here.
+    /// Payloads never change, so a snapshot is enough.
+    fn vet_report(
+        &self,
+        token: Token,
+        output: Option<Json>,
+    ) -> Result<Option<Json>, DispatchError> {
         let view = self.state().snapshot()?;
         let run = view.run_of(&token)?;
-        let is_checked = run.end.is_none()
-            && run.kind == Kind::Command
-            && Command::from_payload(&view.payload(run.task)?)
-                .is_ok_and(|command| command.check.is_some());
-        if is_checked { Err(DispatchError::Unchecked(run.task)) } else { Ok(()) }
+        let check = match run.kind {
+            _ if run.end.is_some() => return Ok(output),
+            Kind::Command => Command::from_payload(&view.payload(run.task)?)
+                .ok()
+                .and_then(|command| command.check),
+            Kind::Prompt => {
+                Prompt::from_payload(&view.payload(run.task)?).ok().and_then(|prompt| prompt.check)
+            }
+            _ => None,
+        };
+        if check.is_some() {
+            return Err(DispatchError::Unchecked(run.task));
+        }
+        self.engine.runtimes.vet(&run, output)?.map_err(DispatchError::BadOutput)
     }
 }
 

@@ -1,9 +1,35 @@
-//! The shape of a task tree.
+//! The shape of a task tree: workflow definitions, their expansion into child tasks, the joins that
+//! end them, and the scope walk that recovery decides by.
 //!
 //! This crate must never know how work is run, and never takes the lock: it reads through a
 //! [`View`](dispatch_state::View), or writes through the caller's [`Txn`](dispatch_state::Txn).
+//!
+//! ```
+//! use dispatch_state::{DispatchState, Json, Kind, NewTask, Status, View};
+//! use topology::definition::{Bundle, Names};
+//! use topology::{NewWorkflow, Workflows};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let state = DispatchState::open(folder.path().join("ledger.redb"))?;
+//! let bundle = Bundle::from_source("ship.yaml", "steps: [{ id: ask, gate: Ship it? }]");
+//! let workflow = NewWorkflow::new(bundle).validate(&Names::new())?;
+//!
+//! let status = state.with_lock(move |txn| {
+//!     let workflows = Workflows::new(|_work| Json::default());
+//!     let task = workflows.submit(txn, NewTask::new(Kind::Workflow, "ship"), workflow)?.id;
+//!     workflows.advance(txn, 1)?;
+//!     txn.approve(txn.children(task)?[0])?;
+//!     workflows.advance(txn, 1)?;
+//!     Ok(txn.task(task)?.status)
+//! });
+//! assert_eq!(status.await?, Status::Done);
+//! # Ok(()) }
+//! ```
 
 pub mod definition;
+mod flow;
 mod scope;
 
+pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Work, WorkflowError, Workflows};
 pub use scope::{Scope, scope};

@@ -54,6 +54,8 @@ pub enum EventKind {
     TaskApproved,
     /// A task will be tried again after this delay, because of this failure.
     RetryScheduled(Duration, Failure),
+    /// A team's router picked this agent, for this reason.
+    TaskRouted(String, String),
     /// A task's priority was set.
     PriorityChanged(i32),
     /// A task looks stuck, and was left as it is.
@@ -98,6 +100,7 @@ impl EventKind {
             Self::ReviewRequested => "review_requested",
             Self::TaskApproved => "task_approved",
             Self::RetryScheduled(..) => "retry_scheduled",
+            Self::TaskRouted(..) => "task_routed",
             Self::PriorityChanged(_) => "priority_changed",
             Self::AlertRaised => "alert_raised",
             Self::RunClaimed(_) => "run_claimed",
@@ -132,6 +135,7 @@ impl fmt::Display for EventKind {
             Self::RetryScheduled(delay, failure) => {
                 write!(f, "will be tried again in {}: {failure}", roughly(*delay))
             }
+            Self::TaskRouted(agent, reason) => write!(f, "routed to `{agent}`: {reason}"),
             Self::PriorityChanged(priority) => write!(f, "priority set to {priority}"),
             Self::AlertRaised => f.write_str("looks stuck, left as it is"),
             Self::RunClaimed(attempt) => write!(f, "attempt {attempt} claimed"),

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// The most that a prompt or an output may hold.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
+/// The most that a workflow's output may hold, since it can be a whole map's results.
+pub const MAX_JOINED_BYTES: usize = 16 << 20;
+
 /// JSON text. Whoever makes one vouches that it is valid: the ledger never parses it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -43,6 +43,8 @@ pub struct Task {
     pub assignee: Option<Assignee>,
     /// The agent that has it: the one addressed, its team's pick, or the worker that claimed it.
     pub agent: Option<String>,
+    /// Why its team's router picked that agent.
+    pub pick_reason: Option<String>,
     /// Its limits.
     pub policy: Policy,
     /// How many runs it has had.
@@ -200,6 +202,24 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl Assignee {
+    /// The team for `team:NAME`, and otherwise the agent of that name.
+    pub fn from_address(address: &str) -> Self {
+        address
+            .strip_prefix("team:")
+            .map_or_else(|| Self::Agent(address.into()), |team| Self::Team(team.into()))
+    }
+}
+
+impl fmt::Display for Assignee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Agent(agent) => f.write_str(agent),
+            Self::Team(team) => write!(f, "team:{team}"),
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Starting an attempt.
 
 use crate::model::new_task::check_name;
+use crate::model::reason::clipped;
 use crate::store::key::Span;
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{
-    Claim, EventKind, Pause, Refusal, Run, RunId, StateError, Task, TaskId, Token, Txn, View,
+    Claim, EventKind, Pause, Refusal, Run, RunId, StateError, Status, Task, TaskId, Token, Txn,
+    View,
 };
 
 impl Txn<'_> {
@@ -64,6 +66,35 @@ impl Txn<'_> {
         self.transition(task, EventKind::RunClaimed(run.attempt).of_run(id))?;
         self.shared.progress.track(id, run.claimed.watched);
         Ok(run)
+    }
+
+    /// Stores a router's pick for a `todo` task. The first pick stands: false if it had an agent.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongStatus`] unless the task is in `todo`, or [`Refusal::BadName`].
+    pub fn assign(
+        &mut self,
+        task: TaskId,
+        agent: &str,
+        reason: impl Into<String>,
+    ) -> Result<bool, StateError> {
+        check_name("agent", agent)?;
+        let mut task = self.draft(task)?;
+        if task.agent.is_some() {
+            return Ok(false);
+        }
+        if task.status != Status::Todo {
+            return Err(Refusal::WrongStatus {
+                task: task.id,
+                status: task.status,
+                action: "routed",
+            }
+            .into());
+        }
+        let reason = clipped(reason.into());
+        (task.agent, task.pick_reason) = (Some(agent.to_owned()), Some(reason.clone()));
+        self.record(Some(task.id), EventKind::TaskRouted(agent.to_owned(), reason))?;
+        self.refile(task).map(|()| true)
     }
 
     /// A slot passes down a line of borrowers, so only its latest run can lend it.

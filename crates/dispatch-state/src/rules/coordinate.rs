@@ -1,11 +1,13 @@
 //! The writes of whoever drives workflows and gates, which have no runs of their own.
 
-use super::settle::check_output;
 use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::txn::Draft;
-use crate::{EventKind, Json, Kind, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View};
+use crate::{
+    EventKind, Json, Kind, MAX_JOINED_BYTES, Reason, Refusal, StateError, Status, Task, TaskId,
+    Txn, View,
+};
 
 impl Txn<'_> {
     /// Starts a ready workflow, resumes a blocked one, or puts a ready gate up for review.
@@ -32,7 +34,8 @@ impl Txn<'_> {
     /// # Errors
     /// A [`Refusal`] unless it is a workflow in progress with no open child.
     pub fn finish(&mut self, task: TaskId, output: Option<Json>) -> Result<(), StateError> {
-        check_output(output.as_ref())?;
+        let size = output.as_ref().map_or(0, |output| output.as_str().len());
+        Refusal::check_limit("bytes in a workflow's output", size, MAX_JOINED_BYTES)?;
         let task = self.coordinated(task, "finished without a run")?;
         let (id, kind, status, action) = (task.id, task.kind, task.status, "finished");
         if kind != Kind::Workflow {

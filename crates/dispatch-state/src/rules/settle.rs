@@ -158,11 +158,12 @@ impl Txn<'_> {
         self.write_run(entries, &run)?;
         self.record(Some(task.id), EventKind::RunStopped.of_run(run.id))?;
         task.live_run = None;
+        self.announce_death(&task)?;
         self.refile(task)
     }
 }
 
-pub(crate) fn check_output(output: Option<&Json>) -> Result<(), Refusal> {
+fn check_output(output: Option<&Json>) -> Result<(), Refusal> {
     Refusal::check_limit(
         "bytes in an output",
         output.map_or(0, |output| output.as_str().len()),

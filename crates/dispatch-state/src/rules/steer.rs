@@ -22,7 +22,7 @@ impl Txn<'_> {
 
     /// Gives a blocked or cancelled task a fresh start with all its counts reset, or ends its
     /// back-off. Work that succeeded does not repeat: for a workflow, or a parent that only waits,
-    /// it is the blocked and abandoned descendants that start afresh.
+    /// it is the failed and abandoned descendants that start afresh.
     ///
     /// # Errors
     /// A [`Refusal`] if there is nothing to retry, or the task's parent has ended.
@@ -149,6 +149,10 @@ impl Txn<'_> {
     /// A parent is reopened before its children, which need it open.
     fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
         let (id, succeeded) = (task.id, task.succeeded);
+        let failed_step = match task.reason {
+            Some(Reason::StepFailed { task, .. }) => Some(task),
+            _ => None,
+        };
         let goes_down =
             (succeeded || task.kind == Kind::Workflow) && !task.status.satisfies_dependents();
         let reopens = matches!(task.status, Status::Blocked | Status::Cancelled)
@@ -165,7 +169,10 @@ impl Txn<'_> {
         if goes_down {
             let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
             for child in self.tasks(&Filter::new().parent(id).statuses(&unfinished))? {
-                if child.status != Status::Cancelled || self.was_abandoned_and_is_current(&child)? {
+                if child.status != Status::Cancelled
+                    || failed_step == Some(child.id)
+                    || self.was_abandoned_and_is_current(&child)?
+                {
                     self.reopen_tree(child, reopened)?;
                 }
             }

@@ -78,6 +78,7 @@ impl Txn<'_> {
                 Some(Assignee::Agent(agent)) => Some(agent.clone()),
                 _ => None,
             },
+            pick_reason: None,
             policy: new.policy,
             attempts: 0,
             failures: 0,

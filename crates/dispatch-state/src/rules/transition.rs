@@ -61,6 +61,20 @@ impl Txn<'_> {
         }
     }
 
+    /// Tells the workflow above an ended task that its last run is dead, so that a rewound step,
+    /// which waits for that, can start again.
+    pub(crate) fn announce_death(&mut self, task: &Task) -> Result<(), StateError> {
+        let mut ended = task.clone();
+        while let Some(parent) = ended.parent.filter(|_| ended.status.has_ended()) {
+            let parent = self.task(parent)?;
+            if parent.kind == Kind::Workflow && parent.status == Status::InProgress {
+                return self.join(parent.id, ended.id);
+            }
+            ended = parent;
+        }
+        Ok(())
+    }
+
     /// Only a task in progress may have a run that holds its claim.
     fn leave_progress(&mut self, task: &mut Draft) -> Result<(), StateError> {
         if let Some(run) =

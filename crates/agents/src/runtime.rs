@@ -1,0 +1,72 @@
+//! The runtime of prompt tasks.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use async_trait::async_trait;
+use dispatch_state::{Failure, FailureKind, Run};
+use runtime::{Launch, LogChunk, Probe, Prompt, Runtime, Stop, Supervisor};
+
+use crate::Agent;
+
+/// Turns each prompt into its agent's command, and hands that to another runtime.
+pub struct AgentRuntime {
+    commands: Arc<dyn Runtime>,
+    agents: RwLock<BTreeMap<String, Agent>>,
+}
+
+impl AgentRuntime {
+    /// Runs these agents, by name, on `commands`.
+    pub fn new(
+        commands: Arc<dyn Runtime>,
+        agents: impl IntoIterator<Item = (String, Agent)>,
+    ) -> Self {
+        Self { commands, agents: RwLock::new(agents.into_iter().collect()) }
+    }
+
+    /// Changes the agents for later launches.
+    pub fn reconfigure(&self, agents: impl IntoIterator<Item = (String, Agent)>) {
+        *self.agents.write().unwrap_or_else(PoisonError::into_inner) = agents.into_iter().collect();
+    }
+
+    fn agent_of(&self, run: &Run) -> Result<Agent, String> {
+        let name = run.agent.as_ref().ok_or("the prompt is addressed to no agent")?;
+        let agents = self.agents.read().unwrap_or_else(PoisonError::into_inner);
+        agents.get(name).cloned().ok_or_else(|| format!("agent `{name}` is not configured"))
+    }
+}
+
+#[async_trait]
+impl Supervisor for AgentRuntime {
+    async fn probe(&self, run: &Run) -> Probe {
+        self.commands.probe(run).await
+    }
+
+    async fn stop(&self, run: &Run) -> Stop {
+        self.commands.stop(run).await
+    }
+}
+
+#[async_trait]
+impl Runtime for AgentRuntime {
+    async fn launch(&self, mut launch: Launch) -> Result<(), Failure> {
+        let structural = |message| Failure::new(FailureKind::Structural, message);
+        let agent = self.agent_of(&launch.run).map_err(structural)?;
+        let prompt = Prompt::from_payload(&launch.payload)
+            .map_err(|error| structural(format!("the payload is not a prompt: {error}")))?;
+        launch.payload = agent.command_for(prompt).to_payload();
+        self.commands.launch(launch).await
+    }
+
+    async fn changed(&self, run: &Run) {
+        self.commands.changed(run).await;
+    }
+
+    async fn forget(&self, run: &Run) {
+        self.commands.forget(run).await;
+    }
+
+    async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
+        self.commands.log(run, offset, limit).await
+    }
+}

@@ -1,0 +1,140 @@
+//! Routers that take time: what they are asked, and what becomes of their answers.
+
+use async_trait::async_trait;
+use dispatch_state::{Failure, FailureKind, Json, StateError, Task, TaskId, Txn, Version, View};
+
+use crate::Team;
+
+/// A router that may take its time, such as a program or a model.
+#[async_trait]
+pub trait SlowRouter: Send + Sync {
+    /// Chooses one of the question's members. The call may be dropped.
+    ///
+    /// # Errors
+    /// Any failure is transient: the task is routed again after a back-off, a few times.
+    async fn pick(&self, question: &Question) -> Answer;
+}
+
+/// What a [`SlowRouter`] says.
+pub type Answer = Result<Pick, RouterError>;
+
+/// A task that waits for a slow router, as it was when that was decided.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Inquiry {
+    task: TaskId,
+    version: Version,
+    team: String,
+}
+
+/// What a [`SlowRouter`] is told.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Question {
+    /// The task.
+    pub task: Task,
+    /// Its payload.
+    pub payload: Json,
+    /// The members to choose from.
+    pub members: Vec<String>,
+}
+
+/// A router's choice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pick {
+    /// The member.
+    pub agent: String,
+    /// Why, for people.
+    pub reason: String,
+}
+
+/// Why a router gave no choice.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct RouterError(String);
+
+/// What became of an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recorded {
+    /// The task has its agent.
+    Picked,
+    /// The router failed. The task backs off, or is blocked if that was once too often.
+    Failed,
+    /// The task changed while the router was thinking, so the answer was dropped.
+    Stale,
+}
+
+/// Writes a slow router's answer into the caller's section. `team` is the team as it is now.
+///
+/// # Errors
+/// When the ledger fails. A router's failure is an `Ok`, since that must be recorded.
+pub fn record(
+    txn: &mut Txn<'_>,
+    inquiry: &Inquiry,
+    team: &Team,
+    answer: Answer,
+) -> Result<Recorded, StateError> {
+    // A pick writes the row too, so of two answers only the first gets past this.
+    if txn.task(inquiry.task)?.version != inquiry.version {
+        return Ok(Recorded::Stale);
+    }
+    let fault = match answer {
+        Ok(pick) if team.members.contains(&pick.agent) => {
+            return txn.assign(inquiry.task, &pick.agent, pick.reason).map(|_| Recorded::Picked);
+        }
+        Ok(pick) => format!("it picked {:?}, which is not a member", pick.agent),
+        Err(error) => error.0,
+    };
+    let failure = Failure::new(
+        FailureKind::Transient,
+        format!("the router of team `{}` failed: {fault}", inquiry.team),
+    );
+    txn.fail_to_start(inquiry.task, failure).map(|_| Recorded::Failed)
+}
+
+impl Inquiry {
+    /// The task.
+    pub fn task(&self) -> TaskId {
+        self.task
+    }
+
+    /// The name of its team.
+    pub fn team(&self) -> &str {
+        &self.team
+    }
+
+    /// What to tell the router; `None` if the task has changed since, so that asking is pointless.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn question(&self, view: &impl View, team: &Team) -> Result<Option<Question>, StateError> {
+        let task = view.task(self.task)?;
+        if task.version != self.version {
+            return Ok(None);
+        }
+        Ok(Some(Question {
+            task,
+            payload: view.payload(self.task)?,
+            members: team.members.clone(),
+        }))
+    }
+
+    pub(crate) fn about(task: &Task, team: &str) -> Self {
+        Self { task: task.id, version: task.version, team: team.to_owned() }
+    }
+}
+
+impl Pick {
+    /// This member, for this reason.
+    pub fn new(agent: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { agent: agent.into(), reason: reason.into() }
+    }
+}
+
+impl RouterError {
+    /// A failure, told as what the router did: "it exited with status 3".
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}

@@ -1,0 +1,95 @@
+//! What a workflow task's payload holds. This JSON is part of the stored format.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use dispatch_state::{Json, StateError, TaskId, View};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::definition::Scope;
+
+/// The payload of a task of kind `workflow`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Frame {
+    /// One workflow file, at work.
+    Steps(StepsFrame),
+    /// A map step, whose children are its items.
+    Map(MapFrame),
+    /// Stands for a step or item that could not be made, for this reason, and blocks with it.
+    Broken(String),
+}
+
+/// A workflow file, within a stored bundle.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub(super) bundle: u64,
+    pub(super) workflow: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StepsFrame {
+    pub(super) place: Place,
+    pub(super) inputs: Map<String, Value>,
+    pub(super) setting: Setting,
+    /// Runs once every step is over.
+    pub(super) check: Option<String>,
+}
+
+/// It is read for every item, so all that can be large is in a document.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct MapFrame {
+    pub(super) place: Place,
+    pub(super) step: usize,
+    /// The number of a stored [`Context`].
+    pub(super) context: u64,
+}
+
+/// What a step takes from the workflow around it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Setting {
+    pub(super) cwd: OsString,
+    pub(super) env: BTreeMap<String, String>,
+    /// Why a gate sent the work back.
+    pub(super) rejection: Option<String>,
+}
+
+/// All that one step's templates can see, fixed when the step's turn comes.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Context {
+    pub(super) inputs: Map<String, Value>,
+    /// Each step's status and output, by id.
+    pub(super) steps: BTreeMap<String, (String, Value)>,
+    pub(super) setting: Setting,
+}
+
+impl Frame {
+    pub(super) fn read(view: &impl View, task: TaskId) -> Result<Self, StateError> {
+        from_json("this workflow's definition", &view.payload(task)?)
+    }
+}
+
+impl Context {
+    pub(super) fn scope(&self) -> Scope {
+        let scope = Scope::new(&self.inputs).with_rejection(self.setting.rejection.as_deref());
+        self.steps
+            .iter()
+            .fold(scope, |scope, (id, (status, output))| scope.with_step(id, status, output))
+    }
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<Json, StateError> {
+    serde_json::to_string(value).map(Json::from_text).map_err(abort)
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(what: &str, json: &Json) -> Result<T, StateError> {
+    serde_json::from_str(json.as_str())
+        .map_err(|error| abort(format!("cannot read {what}: {error}")))
+}
+
+/// An error that blocks the workflow or step in hand, with this message.
+pub(super) fn abort(error: impl ToString) -> StateError {
+    StateError::Aborted(error.to_string())
+}

@@ -1,0 +1,144 @@
+//! Turning workflow definitions into child tasks, and joining those again.
+//!
+//! A workflow has no run. Its state is its children's rows and a small memo, so advancing it is a
+//! function of the ledger that can be repeated at any time: after a child comes to rest, after a
+//! retry, or after a recovery. A step becomes a task only when its turn has come.
+
+mod frame;
+mod library;
+mod map;
+mod rewind;
+mod spawn;
+mod steps;
+mod submit;
+mod vet;
+
+use dispatch_state::{
+    Failure, FailureKind, Json, Kind, Lane, Reason, StateError, Status, Task, TaskId, Txn, View,
+};
+
+use self::frame::Frame;
+use self::library::Library;
+pub use self::spawn::{Instruction, Work};
+pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
+
+/// How many workflows one call advances. What is left stays marked in the ledger.
+const MAX_ADVANCES: usize = 256;
+
+/// Drives the workflows of one ledger. It holds only caches, so a new one carries on from any other.
+pub struct Workflows {
+    library: Library,
+    encode: fn(Work) -> Json,
+}
+
+/// Which children of a workflow have changed.
+#[derive(Clone, Copy)]
+enum News<'a> {
+    /// Any may have, as when the workflow has just been started or resumed.
+    Unknown,
+    Of(&'a [TaskId]),
+}
+
+impl Workflows {
+    /// `encode` makes the payload of a command or prompt step, in the form that its runtime reads.
+    pub fn new(encode: fn(Work) -> Json) -> Self {
+        Self { library: Library::new(), encode }
+    }
+
+    /// Starts ready workflows and gates, and passes children's news up their trees. Call it at the
+    /// end of any section that may have settled a task.
+    ///
+    /// `slots` is how many tasks can run at once; a map keeps enough items open to fill them.
+    ///
+    /// # Errors
+    /// When the ledger fails. A workflow that cannot be advanced is blocked, and stops no other.
+    pub fn advance(&self, txn: &mut Txn<'_>, slots: u64) -> Result<(), StateError> {
+        for _ in 0..MAX_ADVANCES {
+            let (task, children) = match txn.take_join()? {
+                Some((workflow, children)) => (workflow, Some(children)),
+                None => match txn.next_ready(&Lane::Coordinator)? {
+                    Some(ready) => (txn.start(ready.id)?.id, None),
+                    None => break,
+                },
+            };
+            let news = children.as_deref().map_or(News::Unknown, News::Of);
+            match txn.attempt(|txn| self.advance_one(txn, task, news, slots)) {
+                Err(
+                    error @ (StateError::Refused(_)
+                    | StateError::Aborted(_)
+                    | StateError::Damaged(_)
+                    | StateError::Panicked(_)),
+                ) => {
+                    let reason =
+                        Reason::Failed(Failure::new(FailureKind::Structural, error.to_string()));
+                    if txn.attempt(|txn| txn.block(task, reason)).is_err() {
+                        logger::error!(%task, %error, "cannot advance a workflow");
+                    }
+                }
+                advanced => advanced?,
+            }
+        }
+        Ok(())
+    }
+
+    fn advance_one(
+        &self,
+        txn: &mut Txn<'_>,
+        task: TaskId,
+        news: News<'_>,
+        slots: u64,
+    ) -> Result<(), StateError> {
+        let task = txn.task(task)?;
+        let (task, news) = match (task.status, &task.reason) {
+            _ if task.kind != Kind::Workflow || task.succeeded => return Ok(()),
+            (Status::InProgress, _) => (task, news),
+            // A step may have been retried or overridden.
+            (Status::Blocked, Some(Reason::StepFailed { .. })) => {
+                (txn.start(task.id)?, News::Unknown)
+            }
+            _ => return Ok(()),
+        };
+        match Frame::read(txn, task.id)? {
+            Frame::Steps(frame) => steps::advance(self, txn, &task, &frame, news),
+            Frame::Map(frame) => map::advance(self, txn, &task, &frame, slots),
+            Frame::Broken(message) => Err(StateError::Aborted(message)),
+        }
+    }
+
+    /// Ends a workflow or a map that has nothing left to do.
+    fn finish(
+        &self,
+        txn: &mut Txn<'_>,
+        task: &Task,
+        output: Option<Json>,
+    ) -> Result<(), StateError> {
+        match self.vet(txn, task, output)? {
+            Ok(output) => txn.finish(task.id, output),
+            Err(failure) => txn.block(task.id, Reason::Failed(failure)).map(drop),
+        }
+    }
+}
+
+/// The children that will come to rest by themselves, or by a review.
+fn active_children(view: &impl View, parent: TaskId) -> Result<u64, StateError> {
+    let counts = view.child_counts(parent)?;
+    Ok(counts.open() - counts.of(Status::Blocked))
+}
+
+fn has_failed(step: &Task) -> bool {
+    matches!(step.status, Status::Blocked | Status::Cancelled)
+}
+
+/// Gives up on a blocked step, keeping its own reason. An ended parent can have no open child.
+fn write_off(txn: &mut Txn<'_>, step: &Task) -> Result<(), StateError> {
+    match (step.status, &step.reason) {
+        (Status::Blocked, Some(reason)) => txn.call_off(step.id, reason.clone()).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// The reason of a parent that cannot go on without this step.
+fn failure_of(step: &Task) -> Reason {
+    let name = step.step.clone().unwrap_or_else(|| dispatch_state::Step::new(&*step.title));
+    Reason::StepFailed { task: step.id, step: name }
+}

@@ -1,0 +1,201 @@
+//! Advancing one workflow file: which steps start next, and when it is over.
+
+use std::collections::BTreeSet;
+
+use dispatch_state::{Json, StateError, Status, Step as Position, Task, Txn, View};
+use serde_json::Value;
+
+use super::frame::{Context, StepsFrame, abort, from_json, to_json};
+use super::rewind::Rewinds;
+use super::spawn::Spawner;
+use super::{News, Workflows, active_children, failure_of, has_failed, write_off};
+use crate::definition::{Compiled, OnFailure, References, Workflow};
+
+/// The step that runs a workflow's own check. No id in a file can look like it.
+const CHECK_STEP: &str = "(check)";
+
+struct Flow<'a> {
+    workflows: &'a Workflows,
+    compiled: &'a Compiled,
+    definition: &'a Workflow,
+    task: &'a Task,
+    frame: &'a StepsFrame,
+    rewinds: Rewinds,
+}
+
+pub(super) fn advance(
+    workflows: &Workflows,
+    txn: &mut Txn<'_>,
+    task: &Task,
+    frame: &StepsFrame,
+    news: News<'_>,
+) -> Result<(), StateError> {
+    let compiled = workflows.library.compiled(txn, frame.place)?;
+    let definition = frame.place.within(&compiled)?;
+    let rewinds = Rewinds::read(txn, task.id)?;
+    let mut flow = Flow { workflows, compiled: &compiled, definition, task, frame, rewinds };
+
+    // Usually the steps that changed are all that need a look, so a long file costs no more a step.
+    if let News::Of(children) = news {
+        let mut changed = BTreeSet::new();
+        for child in children {
+            changed
+                .extend(txn.task(*child)?.step.and_then(|step| definition.step_index(&step.name)));
+        }
+        if flow.go_on_from(txn, &changed)? {
+            return Ok(());
+        }
+    }
+    if flow.go_on_from(txn, &(0..definition.steps.len()).collect())? {
+        return Ok(());
+    }
+    flow.come_to_rest(txn)
+}
+
+impl Flow<'_> {
+    /// Acts on these steps' failures, and starts what they let start. True if more news will come,
+    /// or the workflow has ended.
+    fn go_on_from(
+        &mut self,
+        txn: &mut Txn<'_>,
+        changed: &BTreeSet<usize>,
+    ) -> Result<bool, StateError> {
+        let steps = &self.definition.steps;
+        let mut made_news = false;
+        for index in changed.iter().copied() {
+            let Some(failed) = self.current(txn, index)?.filter(has_failed) else { continue };
+            if self.rewinds.rewind(txn, self.task.id, self.definition, index, &failed)? {
+                // Cancelling the gate is news, which comes back here.
+                return Ok(true);
+            }
+            if steps[index].on_failure != OnFailure::Block {
+                made_news |= failed.status == Status::Blocked;
+                write_off(txn, &failed)?;
+            }
+            if steps[index].on_failure == OnFailure::Cancel {
+                return txn.call_off(self.task.id, failure_of(&failed)).map(|_| true);
+            }
+        }
+        for (index, step) in steps.iter().enumerate() {
+            let is_concerned =
+                changed.contains(&index) || step.needs.iter().any(|need| changed.contains(need));
+            if (is_concerned || self.rewinds.has_voided(&step.id)) && self.can_start(txn, index)? {
+                let spawner = Spawner {
+                    workflows: self.workflows,
+                    compiled: self.compiled,
+                    place: self.frame.place,
+                    parent: self.task,
+                    step,
+                };
+                let mut context = self.context(txn, &step.references)?;
+                context.setting.rejection =
+                    self.rewinds.reason_for(&step.id).or(context.setting.rejection);
+                spawner.spawn_step(txn, index, &context)?;
+                made_news = true;
+            }
+        }
+        Ok(made_news || active_children(txn, self.task.id)? > 0)
+    }
+
+    /// Nothing is active and nothing can start.
+    fn come_to_rest(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        let mut waits_for_a_death = false;
+        let mut failed = None;
+        for index in 0..self.definition.steps.len() {
+            match self.current(txn, index)? {
+                Some(step) if !self.lets_others_go_on(index, &step) => {
+                    failed = failed.or(Some(step))
+                }
+                Some(_) => {}
+                None => waits_for_a_death |= self.needs_are_met(txn, index)?,
+            }
+        }
+        if waits_for_a_death {
+            return Ok(());
+        }
+        if let Some(line) = self.frame.check.as_ref().filter(|_| failed.is_none()) {
+            let position = Position::new(CHECK_STEP);
+            match txn.step(self.task.id, &position)? {
+                Some(check) => failed = Some(txn.task(check)?).filter(has_failed),
+                None => {
+                    return self.workflows.spawn_check(
+                        txn,
+                        self.task,
+                        position,
+                        line,
+                        &self.frame.setting,
+                    );
+                }
+            }
+        }
+        match failed {
+            Some(step) => txn.block(self.task.id, failure_of(&step)).map(drop),
+            // A child that is no step is blocked. It is waited for, as by any parent.
+            None if txn.child_counts(self.task.id)?.open() > 0 => Ok(()),
+            None => self.workflows.finish(txn, self.task, self.output(txn)?),
+        }
+    }
+
+    /// The task that stands for a step, unless a rewind has voided it.
+    fn current(&self, view: &impl View, index: usize) -> Result<Option<Task>, StateError> {
+        let id = &self.definition.steps[index].id;
+        let latest = view.step(self.task.id, &Position::new(id))?;
+        latest
+            .filter(|task| !self.rewinds.is_void(id, *task))
+            .map(|task| view.task(task))
+            .transpose()
+    }
+
+    fn lets_others_go_on(&self, index: usize, step: &Task) -> bool {
+        let may_fail = self.definition.steps[index].on_failure == OnFailure::Continue;
+        step.status.satisfies_dependents() || (step.status == Status::Cancelled && may_fail)
+    }
+
+    fn needs_are_met(&self, view: &impl View, index: usize) -> Result<bool, StateError> {
+        for need in self.definition.steps[index].needs.iter().copied() {
+            if !self.current(view, need)?.is_some_and(|step| self.lets_others_go_on(need, &step)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn can_start(&self, view: &impl View, index: usize) -> Result<bool, StateError> {
+        let id = &self.definition.steps[index].id;
+        Ok(self.current(view, index)?.is_none()
+            && self.needs_are_met(view, index)?
+            && !self.rewinds.is_dying(view, id)?)
+    }
+
+    /// Loads only what the templates name, since any output may be large.
+    fn context(&self, view: &impl View, references: &References) -> Result<Context, StateError> {
+        let inputs = self.frame.inputs.iter().filter(|(name, _)| references.inputs.contains(*name));
+        let inputs = inputs.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let mut context =
+            Context { inputs, steps: Default::default(), setting: self.frame.setting.clone() };
+        for index in references.steps.iter().copied() {
+            let Some(step) = self.current(view, index)? else { continue };
+            let status = if has_failed(&step) { "failed" } else { step.status.name() };
+            let output = output_of(view, &step)?
+                .map_or(Ok(Value::Null), |output| from_json("a step's output", &output))?;
+            context
+                .steps
+                .insert(self.definition.steps[index].id.clone(), (status.to_owned(), output));
+        }
+        Ok(context)
+    }
+
+    fn output(&self, view: &impl View) -> Result<Option<Json>, StateError> {
+        let Some(expression) = &self.definition.output else {
+            let last = self.current(view, self.definition.steps.len() - 1)?;
+            return last.map_or(Ok(None), |last| output_of(view, &last));
+        };
+        let scope = self.context(view, &self.definition.output_references)?.scope();
+        to_json(&expression.evaluate(&scope).map_err(abort)?).map(Some)
+    }
+}
+
+/// Only a step that is done has an output: one that was reopened may have left an old one.
+pub(super) fn output_of(view: &impl View, step: &Task) -> Result<Option<Json>, StateError> {
+    if step.status == Status::Done { view.output(step.id) } else { Ok(None) }
+}

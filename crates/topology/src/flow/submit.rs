@@ -1,0 +1,107 @@
+//! Submitting a workflow: checked outside the lock, and stored whole under it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dispatch_state::{Kind, NewTask, StateError, Submitted, Txn};
+use serde_json::{Map, Value};
+
+use super::Workflows;
+use super::frame::{Frame, Place, Setting, StepsFrame, abort, to_json};
+use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
+
+/// A workflow to submit.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewWorkflow {
+    bundle: Bundle,
+    inputs: Map<String, Value>,
+    cwd: PathBuf,
+    check: Option<String>,
+}
+
+/// A [`NewWorkflow`] whose files and inputs are in order.
+#[derive(Debug)]
+pub struct CheckedWorkflow {
+    new: NewWorkflow,
+    compiled: Arc<Compiled>,
+}
+
+/// Why a workflow cannot be submitted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WorkflowError {
+    /// Its files are wrong.
+    #[error(transparent)]
+    Definition(#[from] Problems),
+    /// The inputs given do not fit it.
+    #[error(transparent)]
+    Input(#[from] InputError),
+}
+
+impl NewWorkflow {
+    /// The root workflow of this bundle, with no inputs given.
+    pub fn new(bundle: Bundle) -> Self {
+        Self { bundle, inputs: Map::new(), cwd: PathBuf::new(), check: None }
+    }
+
+    /// Gives an input its value.
+    pub fn input(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.inputs.insert(name.into(), value.into());
+        self
+    }
+
+    /// The folder that its steps run in, and that their own `cwd` starts from.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cwd = folder.into();
+        self
+    }
+
+    /// A shell line that runs after every step, and must exit 0 for the workflow to be done.
+    pub fn final_check(mut self, line: impl Into<String>) -> Self {
+        self.check = Some(line.into());
+        self
+    }
+
+    /// Checks the files and inputs. This may take a while, so do it outside the lock.
+    ///
+    /// # Errors
+    /// Every problem in the files, or else the first with the inputs.
+    pub fn validate(mut self, names: &Names) -> Result<CheckedWorkflow, WorkflowError> {
+        let compiled = self.bundle.compile(names)?;
+        self.inputs = compiled.root().bind_inputs(self.inputs)?;
+        Ok(CheckedWorkflow { new: self, compiled: Arc::new(compiled) })
+    }
+}
+
+impl Workflows {
+    /// Stores a workflow's files and adds its task, so that a later edit changes nothing that runs.
+    /// `task` is of kind `workflow`; its priority, pool and limits are its steps' defaults.
+    ///
+    /// # Errors
+    /// As for [`Txn::submit`].
+    pub fn submit(
+        &self,
+        txn: &mut Txn<'_>,
+        task: NewTask,
+        workflow: CheckedWorkflow,
+    ) -> Result<Submitted, StateError> {
+        if task.kind() != Kind::Workflow {
+            return Err(abort(format!(
+                "a workflow's task must be of kind `workflow`, not `{}`",
+                task.kind()
+            )));
+        }
+        let NewWorkflow { bundle, inputs, cwd, check } = workflow.new;
+        let place =
+            Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
+        self.library.bundles.put(place.bundle, workflow.compiled);
+        let setting = Setting { cwd: cwd.into(), ..Setting::default() };
+        txn.submit(task.payload(to_json(&Frame::Steps(StepsFrame {
+            place,
+            inputs,
+            setting,
+            check,
+        }))?))
+    }
+}
