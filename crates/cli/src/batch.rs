@@ -84,12 +84,17 @@ fn command(line: &[u8]) -> Result<Option<OsText>, &'static str> {
     if line.len() > MAX_LINE_BYTES {
         return Err("is too long: the limit is 128 KiB");
     }
-    Ok(match line.trim_ascii() {
-        [] | [b'#', ..] => None,
+    let text = line.trim_ascii();
+    let backslashes = text.iter().rev().take_while(|byte| **byte == b'\\').count();
+    let text = match text {
+        [] | [b'#', ..] => return Ok(None),
+        _ if backslashes % 2 == 0 => text,
         // Its two halves would run as two commands, neither of them what was meant.
-        text if text.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1 => {
+        _ if line.ends_with(b"\\") => {
             return Err("ends in a backslash; each command must be on one line");
         }
-        text => Some(OsStr::from_bytes(text).into()),
-    })
+        // The space at its end is escaped, and so part of a word.
+        _ => line.trim_ascii_start(),
+    };
+    Ok(Some(OsStr::from_bytes(text).into()))
 }

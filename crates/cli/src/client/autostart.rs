@@ -4,12 +4,13 @@
 //! even when the disk is too full for a log. Of several that start at once, all but one find the
 //! home occupied and leave quietly.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use server::api::ErrorBody;
 use tokio::sync::oneshot;
 
+use crate::daemon::STARTED;
 use crate::error::{Error, Result};
 use crate::home::{Home, variable};
 
@@ -31,28 +32,27 @@ pub(super) async fn start(home: &Home) -> Result<()> {
         .spawn()
         .map_err(cannot_start())?;
 
-    let (sender, report) = oneshot::channel();
+    let (sender, verdict) = oneshot::channel();
     let listen = move || {
-        let mut report = String::new();
-        let _ = daemon.stderr.take().map(|mut pipe| pipe.read_to_string(&mut report));
-        let _ = sender.send(report);
+        let mut report = Vec::new();
+        let pipe = daemon.stderr.take().map(BufReader::new);
+        let lines = pipe.into_iter().flat_map(BufRead::lines).map_while(std::io::Result::ok);
+        let started = lines.inspect(|line| report.push(line.clone())).any(|line| line == STARTED);
+        let _ = sender.send(if started { Ok(()) } else { Err(failure(&report)) });
         // A long-lived client must not keep a dead daemon as a zombie.
         let _ = daemon.wait();
     };
     std::thread::Builder::new().spawn(listen).map_err(cannot_start())?;
-    verdict(&report.await.unwrap_or_default())
+    verdict.await.unwrap_or_else(|_| Err(failure(&[])))
 }
 
-fn verdict(report: &str) -> Result<()> {
-    let last_line = report.lines().last().unwrap_or_default();
-    if last_line == crate::daemon::STARTED {
-        return Ok(());
-    }
-    let (code, cause) = match serde_json::from_str::<ErrorBody>(last_line) {
-        Ok(body) => (body.error.code, body.error.message),
-        Err(_) if report.is_empty() => (String::new(), "it died without a word".into()),
-        Err(_) => (String::new(), report.trim().into()),
+/// The daemon's last line is its error in JSON, unless it crashed.
+fn failure(report: &[String]) -> Error {
+    let (code, cause) = match report.last().map(|line| serde_json::from_str::<ErrorBody>(line)) {
+        Some(Ok(body)) => (body.error.code, body.error.message),
+        Some(Err(_)) => (String::new(), report.join(" ")),
+        None => (String::new(), "it died without a word".into()),
     };
     let message = format!("the daemon could not start: {cause}");
-    Err(if code == Error::BAD_USAGE { Error::Usage(message) } else { Error::Unreachable(message) })
+    if code == Error::BAD_USAGE { Error::Usage(message) } else { Error::Unreachable(message) }
 }

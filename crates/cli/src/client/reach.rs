@@ -72,7 +72,9 @@ impl Client {
                     kind @ (ErrorKind::NotFound | ErrorKind::ConnectionRefused) => kind,
                     ErrorKind::NotADirectory => ErrorKind::NotFound,
                     _ => {
-                        return Err(Error::cannot(format!("reach the daemon of `{folder}`"))(error));
+                        return Err(Error::cannot(format!("reach the daemon of `{folder}`"))(
+                            error,
+                        ));
                     }
                 },
             };

@@ -3,13 +3,17 @@
 use clap::Args;
 use dispatch_state::TaskId;
 use serde_json::json;
-use server::api::{Selection, Waited};
+use server::api::{MAX_LOG_PIECE, Selection, Waited};
 
 use super::selection::task_id;
 use super::wait;
 use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output};
+
+/// A run that never stops printing always has more. A piece is short only at a seam of the log,
+/// of which there are far fewer than this, or once the reader has caught up with the run.
+const MAX_SHORT_PIECES: u32 = 256;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -99,9 +103,11 @@ async fn so_far(
     client: &Client,
     print: &mut impl FnMut(&Piece) -> Result<()>,
 ) -> Result<bool> {
+    let mut short_pieces = 0;
     while let Some(piece) = cursor.read(client).await? {
         print(&piece)?;
-        if piece.complete || piece.bytes.is_empty() {
+        short_pieces += u32::from(piece.bytes.len() < MAX_LOG_PIECE);
+        if piece.bytes.is_empty() || short_pieces == MAX_SHORT_PIECES {
             return Ok(piece.complete);
         }
     }

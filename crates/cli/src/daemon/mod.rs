@@ -27,13 +27,13 @@ pub(crate) struct Options {
     detached: bool,
 }
 
-/// Nothing in the home is touched before its lock is held, so a second daemon harms nothing.
+/// No file in the home is touched before its lock is held, so a second daemon harms nothing.
 pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     if options.detached {
         detach::from_client().map_err(Error::cannot("detach from the terminal"))?;
     }
-    let config = Config::load(home)?;
     home.prepare()?;
+    let config = Config::load(home)?;
     let Some(tenancy) = occupy(home, if options.detached { Duration::ZERO } else { HANDOVER })?
     else {
         if options.detached {
@@ -49,9 +49,7 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     logger::init();
     let state = open_ledger(home)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
-    let served = tokio.block_on(async {
-        Service::start(home, &tenancy, &config, state, options.detached)?.run().await
-    });
+    let served = tokio.block_on(Service::run(home, &tenancy, &config, state, options.detached));
     tokio.shutdown_timeout(HANDOVER);
     served.map(|()| Exit::Fine)
 }

@@ -46,13 +46,13 @@ enum Ending {
 }
 
 impl<'a> Service<'a> {
-    pub(super) fn start(
+    pub(super) async fn run(
         home: &'a Home,
         tenancy: &'a Tenancy,
         config: &Config,
         state: DispatchState,
         detached: bool,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let catch = |kind| signal(kind).map_err(Error::cannot("catch signals"));
         let signals = Signals {
             terminate: catch(SignalKind::terminate())?,
@@ -66,36 +66,29 @@ impl<'a> Service<'a> {
             .max_log_size(config.max_log_size())
             .build()
             .map_err(|error| Error::Failed(error.to_string()))?;
+        let listener = listen(home)?;
+        if detached {
+            detach::tell_client();
+            log_file::begin(home.daemon_log());
+        }
+        logger::info!(pid = std::process::id(), "listening on {}", home.socket().display());
+
+        // Last, so that a daemon that cannot start has launched nothing.
         let dispatcher = Dispatcher::builder(state)
             .runtime(Kind::Command, Arc::new(processes.clone()))
             .settings(config.settings())
             .variable("DOGWATCH_HOME", home.folder())
             .start();
-        Ok(Self {
-            home,
-            tenancy,
-            detached,
-            idle_exit: config.idle_exit(),
-            processes,
-            dispatcher,
-            signals,
-        })
-    }
-
-    pub(super) async fn run(mut self) -> Result<()> {
-        let served = self.serve().await;
-        self.dispatcher.shutdown().await;
+        let idle_exit = config.idle_exit();
+        let mut service =
+            Self { home, tenancy, detached, idle_exit, processes, dispatcher, signals };
+        let served = service.serve(listener).await;
+        service.dispatcher.shutdown().await;
         served
     }
 
-    async fn serve(&mut self) -> Result<()> {
+    async fn serve(&mut self, mut listener: UnixListener) -> Result<()> {
         let server = Server::new(self.dispatcher.clone());
-        let mut listener = self.listen()?;
-        if self.detached {
-            detach::tell_client();
-            log_file::begin(self.home.daemon_log());
-        }
-        logger::info!(pid = std::process::id(), "listening on {}", self.home.socket().display());
         loop {
             let mut ending = Ending::Asked;
             let until = async {
@@ -113,17 +106,10 @@ impl<'a> Service<'a> {
                 Ending::Homeless => return Err(Error::Failed("the home was removed".into())),
                 Ending::Idle | Ending::Asked => break,
             }
-            listener = self.listen()?;
+            listener = listen(self.home)?;
         }
         logger::info!("leaving; any runs go on");
         Ok(())
-    }
-
-    /// The home's lock is held, so a socket that is there already is a dead daemon's.
-    fn listen(&self) -> Result<UnixListener> {
-        let _ = fs::remove_file(self.home.socket());
-        let bound = self.home.at_socket(|path| UnixListener::bind(path));
-        bound.map_err(Error::cannot(format!("listen on `{}`", self.home.socket().display())))
     }
 
     /// Reloads the config when told to, until there is a reason to leave.
@@ -172,4 +158,11 @@ impl<'a> Service<'a> {
             Err(error) => logger::error!("keeping the old config: {error}"),
         }
     }
+}
+
+/// The home's lock is held, so a socket that is there already is a dead daemon's.
+fn listen(home: &Home) -> Result<UnixListener> {
+    let _ = fs::remove_file(home.socket());
+    let bound = home.at_socket(|path| UnixListener::bind(path));
+    bound.map_err(Error::cannot(format!("listen on `{}`", home.socket().display())))
 }

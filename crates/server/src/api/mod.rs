@@ -16,8 +16,8 @@ pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
 pub use overview::{Alert, Counts, Daemon, Overview, PoolUse};
 pub use query::{
-    EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_PAGE, OverviewQuery,
-    Page, StatusList, TaskQuery,
+    EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, MAX_PAGE,
+    OverviewQuery, Page, StatusList, TaskQuery,
 };
 pub use span::{BadSpan, Patience, Span};
 pub use steering::{

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 /// The most items on a page.
 pub const MAX_PAGE: usize = 1000;
 
+/// The most bytes in a piece of a log.
+pub const MAX_LOG_PIECE: usize = 256 << 10;
 /// The header that says whose log a piece is from.
 pub const LOG_ATTEMPT: &str = "dogwatch-attempt";
 /// The header that holds the offset to ask for next.

@@ -1,22 +1,22 @@
 //! Durations as people write them: the same in flags, config files and JSON.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Far short of what would overflow a clock that it is added to.
 const MAX_SPAN: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
 
 /// A duration such as `500ms`, `1.5s`, `30m` or `2h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span(Duration);
 
 /// How long a run may go without progress: a [`Span`] longer than zero, or `off`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Patience(Option<Span>);
 
 /// Text that is not a fitting duration.
@@ -112,19 +112,32 @@ impl fmt::Display for Patience {
     }
 }
 
+/// Reads a duration from a string, and tells whoever wrote a bare number what is wanted instead.
+struct FromText<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = BadSpan>> Visitor<'_> for FromText<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a duration in quotes, as in \"30m\"")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
 macro_rules! as_text {
     ($($name:ident),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = BadSpan;
-
-            fn try_from(text: String) -> Result<Self, BadSpan> {
-                text.parse()
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(FromText(PhantomData))
             }
         }
 
-        impl From<$name> for String {
-            fn from(value: $name) -> Self {
-                value.to_string()
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
             }
         }
     )*};

@@ -9,12 +9,11 @@ use dispatch_state::{Run, TaskId, View};
 use runtime::LogChunk;
 use tokio::time::Instant;
 
-use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery};
+use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE};
 use crate::context::Api;
 use crate::error::ApiError;
 use crate::extract::{Addressed, Query};
 
-const MAX_PIECE_BYTES: usize = 256 << 10;
 /// How long an answer is held back for something new.
 const MAX_HOLD: Duration = Duration::from_secs(20);
 /// Output makes no commit, so it is polled for: eagerly at first, and less so once a run is quiet.
@@ -33,7 +32,7 @@ pub(super) async fn read(
         let (attempt, run) = find(&api, task, wanted)?;
         wanted = Some(attempt);
         let chunk = match &run {
-            Some(run) => api.dispatcher.log(run, query.offset, MAX_PIECE_BYTES).await?,
+            Some(run) => api.dispatcher.log(run, query.offset, MAX_LOG_PIECE).await?,
             None if query.wait => LogChunk::new(Vec::new(), query.offset),
             None => {
                 let message = format!("task {task} has no attempt {attempt}");

@@ -1,0 +1,104 @@
+//! Pipes, terminals, and users' text.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Stdio;
+
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+use crate::support::{Scratch, until_exists};
+
+const NASTY: &str = "a\u{1b}]0;title\u{7}\u{9b}31m\nb\u{202e}";
+
+/// Runs a command on a terminal 60 columns wide, calling `on_screen` with all that it has drawn so far.
+fn on_terminal(scratch: &Scratch, arguments: &[&str], mut on_screen: impl FnMut(&str)) -> String {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+    tcsetwinsize(&master, Winsize { ws_row: 24, ws_col: 60, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    let name = ptsname(&master, Vec::new()).unwrap();
+    let side =
+        || File::options().write(true).open(std::ffi::OsStr::from_bytes(name.as_bytes())).unwrap();
+    let mut child = scratch
+        .command(arguments)
+        .env("TERM", "xterm")
+        .stdout(side())
+        .stderr(side())
+        .spawn()
+        .unwrap();
+
+    let (mut master, mut drawn, mut buffer) = (File::from(master), Vec::new(), [0; 4096]);
+    while let Ok(length @ 1..) = master.read(&mut buffer) {
+        drawn.extend_from_slice(&buffer[..length]);
+        on_screen(&String::from_utf8_lossy(&drawn));
+    }
+    assert!(child.wait().unwrap().success());
+    String::from_utf8_lossy(&drawn).into_owned()
+}
+
+#[test]
+fn a_terminal_gets_live_progress_and_tables_that_fit() {
+    let scratch = Scratch::new();
+    let line = format!("{}; echo the end # {}", until_exists("go"), "long ".repeat(30));
+    let drawn = on_terminal(&scratch, &["run", "--timeout", "60s", "--shell", &line], |drawn| {
+        if drawn.contains("running as run 1") {
+            scratch.write("go", "");
+        }
+    });
+    assert!(drawn.contains("\u{1b}[2Kthe end\r\n"), "{drawn:?}");
+
+    let table = on_terminal(&scratch, &["list"], |_| {});
+    assert_eq!(table.lines().map(|line| line.chars().count()).max(), Some(60), "{table}");
+    assert_eq!(table.lines().count(), 2, "{table}");
+}
+
+#[test]
+fn off_a_terminal_progress_is_plain_lines() {
+    let scratch = Scratch::new();
+    scratch.ok(&["pause"]);
+    let run = scratch.spawn(&["run", "--", "true"]);
+    run.await_stderr("task 1 is todo: dispatch is paused\n");
+    scratch.ok(&["resume"]);
+    assert!(!run.finish().exits(0).stderr.contains(['\u{1b}', '\r']));
+}
+
+#[test]
+fn users_text_carries_no_escapes_into_tables_or_notes() {
+    let scratch = Scratch::new();
+    let run = scratch.spawn(&["run", "--external", NASTY]);
+    run.await_stderr("added");
+    let claim = scratch.run(&["claim"]).exits(0);
+    scratch.ok(&["fail", "--token", &claim.stdout, "--reason", NASTY]);
+
+    let mut shown = claim.stderr + &run.finish().exits(1).stderr;
+    for command in [&["list"][..], &["show", "1"], &["why", "1"], &["events"], &["wait", "1"]] {
+        shown += &scratch.run(command).prints(r"a\u{1b}]0;title\u{7}\u{9b}31m\nb\u{202e}").stdout;
+    }
+    assert!(!shown.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']), "{shown:?}");
+    assert_eq!(scratch.task("1")["title"], NASTY);
+}
+
+#[test]
+fn a_closed_pipe_is_no_error_and_hides_no_result() {
+    let scratch = Scratch::new();
+    scratch.run(&["run", "--shell", "echo hi; false"]).exits(1);
+    for (arguments, code) in [
+        ("list", 0),
+        ("list --json", 0),
+        ("show 1", 0),
+        ("logs 1", 0),
+        ("events -f", 0),
+        ("status", 0),
+        ("--help", 0),
+        ("wait 1", 1),
+        ("run -- echo hi", 141),
+    ] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = scratch.command(&Vec::from_iter(arguments.split(' ')));
+        let ended = command.stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        let stderr = String::from_utf8_lossy(&ended.stderr);
+        assert_eq!(ended.status.code(), Some(code), "{arguments}: {stderr}");
+        assert!(stderr.is_empty() || stderr.contains("detached"), "{arguments}: {stderr}");
+    }
+}
