@@ -1,6 +1,7 @@
 //! Chores of the workspace, one module each. Run `cargo xtask --help` for the list.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod chaos;
 mod check_cycles;
 
 use std::process::ExitCode;
@@ -13,12 +14,15 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Kill and freeze real daemons and keepers at random, then check the promises
+    Chaos(chaos::Options),
     /// Check that the crates depend on each other only as their layers allow
     CheckCycles(check_cycles::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
+        Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
     };
     match outcome {

@@ -1,0 +1,70 @@
+//! A storm of kills and freezes over the real binary, and a check of what came through it.
+//!
+//! The seed fixes the dice, but not the kernel's scheduling, so a failure need not replay. A storm
+//! that fails keeps its folder, with the ledger and the daemon's log.
+
+mod family;
+mod site;
+mod storm;
+mod verdict;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use cargo_metadata::Message;
+
+use site::Site;
+use storm::Storm;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many times to `kill -9` a daemon or a keeper
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    kills: u32,
+    /// The seed of the faults and the work [default: a random one]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Submit no workflows
+    #[arg(long)]
+    plain: bool,
+    /// The `dogwatch` program [default: a debug build of this workspace]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+pub(crate) fn run(options: Options) -> Result {
+    let site = Site::make(&options.binary.map_or_else(build, Ok)?)?;
+    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
+    println!("seed {seed}, in {}", site.path("").display());
+
+    let began = Instant::now();
+    let mut storm = Storm::new(&site, seed, options.plain)?;
+    storm.rage(options.kills)?;
+    let aftermath = storm.subside()?;
+    let faults = verdict::judge(&site, &aftermath)?;
+    println!("took {:.0?}", began.elapsed());
+    if !faults.is_empty() {
+        return Err(
+            format!("{}\n{} faults with seed {seed}", faults.join("\n"), faults.len()).into()
+        );
+    }
+    println!("no overlap, nothing lost or repeated, every result right, no process left");
+    site.remove()
+}
+
+fn build() -> Result<PathBuf> {
+    let built = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+        .args(["build", "--package", "dogwatch", "--message-format", "json-render-diagnostics"])
+        .stderr(Stdio::inherit())
+        .output()?;
+    let program =
+        Message::parse_stream(built.stdout.as_slice()).find_map(|message| match message {
+            Ok(Message::CompilerArtifact(artifact)) => artifact.executable,
+            _ => None,
+        });
+    Ok(program.ok_or("`dogwatch` did not build")?.into())
+}
