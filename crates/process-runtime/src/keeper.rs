@@ -10,20 +10,23 @@ use std::time::{Duration, Instant};
 use dispatch_state::{Exit, Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{ExitRecord, Header, LogWriter, RunFolder, StateFile};
+use crate::folder::{
+    ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile, is_disk_full,
+};
 use crate::linux::{self, Identity, Request, Signals};
 use crate::supervise::{self, Job, Observer};
 use crate::survivors::{self, Lineage};
 
 pub(crate) const NAME: &str = "dogwatch-keeper";
 pub(crate) const FLAG: &str = "--keep-dogwatch-run";
-/// The keeper's answer once the marker is taken. Any other is an error's text.
+/// The keeper's answer once the marker is taken.
 pub(crate) const MARKED: &str = "marked";
+/// Its answer when the disk is full. Any other is an error's text.
+pub(crate) const NO_ROOM: &str = "no room";
 
 const ORDERS_FORMAT: u8 = 1;
 /// How long an exit record may wait for a daemon before it is synced.
 const MAX_UNSYNCED: Duration = Duration::from_secs(1);
-const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 static AVAILABLE: AtomicBool = AtomicBool::new(false);
 
@@ -126,7 +129,11 @@ fn begin<'a>(folder: &'a RunFolder, line: &UnixStream) -> io::Result<Option<(Job
 
 /// The daemon may be dead by now, which changes nothing.
 fn answer(mut line: UnixStream, error: Option<&io::Error>) {
-    let text = error.map_or_else(|| MARKED.to_owned(), ToString::to_string);
+    let text = match error {
+        None => MARKED.to_owned(),
+        Some(error) if is_disk_full(error) => NO_ROOM.to_owned(),
+        Some(error) => error.to_string(),
+    };
     let _ = line.write_all(text.as_bytes());
     let _ = line.shutdown(std::net::Shutdown::Both);
 }

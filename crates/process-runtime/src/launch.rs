@@ -17,7 +17,7 @@ use dispatch_state::{Failure, FailureKind};
 use runtime::{Command, Launch};
 
 use crate::builder::Limits;
-use crate::folder::RunFolder;
+use crate::folder::{RunFolder, is_disk_full};
 use crate::keeper::{self, Orders};
 use crate::supervise::Job;
 
@@ -57,22 +57,33 @@ pub(crate) fn orders(launch: Launch, limits: Limits, boot: &str) -> Result<Order
 }
 
 /// Returns once the run's marker is taken, by this keeper or by anyone else.
+///
+/// The outer error is a full disk, which is no fault of the run's.
 pub(crate) fn start_keeper(
     program: &Path,
     folder: &RunFolder,
     orders: &Orders,
-) -> Result<(), Failure> {
+) -> io::Result<Result<(), Failure>> {
     let describe =
         |error| format!("the keeper `{}` did not start the run: {error}", program.display());
     let transient = |error| Failure::new(FailureKind::Transient, describe(error));
-    let line = spawn(program, folder).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => structural(describe(error)),
-        _ => transient(error),
-    })?;
+    let line = match spawn(program, folder) {
+        Ok(line) => line,
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+            ) =>
+        {
+            return Ok(Err(structural(describe(error))));
+        }
+        Err(error) => return Ok(Err(transient(error))),
+    };
     match hand_over(&line, orders) {
+        Err(error) if is_disk_full(&error) => Err(error),
         // A keeper that took the marker may have started the run, whether or not it answered.
-        Err(error) if !folder.is_marked().unwrap_or(false) => Err(transient(error)),
-        _ => Ok(()),
+        Err(error) if !folder.is_marked().unwrap_or(false) => Ok(Err(transient(error))),
+        _ => Ok(Ok(())),
     }
 }
 
@@ -117,6 +128,7 @@ fn hand_over(mut line: &UnixStream, orders: &Orders) -> io::Result<()> {
         Err(error) => Err(error),
         Ok(0) => Err(io::Error::other("it exited without an answer")),
         Ok(_) if answer == keeper::MARKED => Ok(()),
+        Ok(_) if answer == keeper::NO_ROOM => Err(io::ErrorKind::StorageFull.into()),
         Ok(_) => Err(io::Error::other(answer)),
     }
 }

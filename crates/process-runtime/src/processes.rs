@@ -13,7 +13,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
-use crate::folder::{RunFolder, Sighting};
+use crate::folder::{FULL_DISK_RETRY, RunFolder, Sighting, is_disk_full};
+use crate::keeper::Orders;
 use crate::stop::{Stops, Wait};
 use crate::{keeper, launch};
 
@@ -21,6 +22,8 @@ use crate::{keeper, launch};
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
 /// A stop may have to be repeated, since a keeper can be frozen again after it was woken.
 const STOP_REMINDER: Duration = Duration::from_secs(1);
+/// How long a launch waits for room on a full disk before it fails as transient.
+const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Runs [`runtime::Command`] payloads on this machine. Clones share everything.
 ///
@@ -61,6 +64,21 @@ impl ProcessRuntime {
         spawn_blocking(move || work(&shared, &folder).map_err(|error| folder.blame(&error))).await?
     }
 
+    async fn try_to_launch(
+        &self,
+        run: &Run,
+        orders: Arc<Orders>,
+    ) -> io::Result<Result<(), Failure>> {
+        let claimed = run.clone();
+        self.in_folder(run, move |shared, folder| {
+            if folder.is_marked()? || !shared.boot.admit(&claimed)? {
+                return Ok(Ok(()));
+            }
+            launch::start_keeper(&shared.keeper, folder, &orders)
+        })
+        .await
+    }
+
     async fn keeper_finished(&self, run: &Run) -> io::Result<()> {
         let bell = self.in_folder(run, |_, folder| folder.listen()).await?;
         bell.rung().await
@@ -96,16 +114,23 @@ impl Runtime for ProcessRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let limits = *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner);
         let run = launch.run.clone();
-        let orders = launch::orders(launch, limits, self.0.boot.id())?;
-        let claimed = run.clone();
-        self.in_folder(&run, move |shared, folder| {
-            if folder.is_marked()? || !shared.boot.admit(&claimed)? {
-                return Ok(Ok(()));
+        let orders = Arc::new(launch::orders(launch, limits, self.0.boot.id())?);
+        let mut waited = Duration::ZERO;
+        loop {
+            match self.try_to_launch(&run, Arc::clone(&orders)).await {
+                Ok(launched) => return launched,
+                // The ledger may still have free pages, and would record failure after failure
+                // until every queued task was blocked. A stop ends this wait by taking the marker.
+                Err(error) if is_disk_full(&error) && waited < MAX_WAIT_FOR_ROOM => {
+                    if waited.is_zero() {
+                        logger::warn!(run = %run.id, "no room on the disk to start; waiting for some");
+                    }
+                    sleep(FULL_DISK_RETRY).await;
+                    waited += FULL_DISK_RETRY;
+                }
+                Err(error) => return Err(Failure::new(FailureKind::Transient, error.to_string())),
             }
-            Ok(launch::start_keeper(&shared.keeper, folder, &orders))
-        })
-        .await
-        .map_err(|error| Failure::new(FailureKind::Transient, error.to_string()))?
+        }
     }
 
     async fn changed(&self, run: &Run) {

@@ -12,6 +12,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use dispatch_state::Exit;
 use runtime::LogChunk;
@@ -22,6 +23,9 @@ pub(crate) use state::{ExitRecord, Header, StateFile};
 use crate::linux::Handle;
 use crate::supervise::output;
 use bell::Listener;
+
+/// Nothing tells of room on a disk, so a write that found none is tried again this often.
+pub(crate) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 const STATE: &str = "state";
 const BELL: &str = "bell";
@@ -159,6 +163,10 @@ impl RunFolder {
     fn state(&self) -> io::Result<Option<StateFile>> {
         unless(io::ErrorKind::NotFound, StateFile::open(&self.0.join(STATE)))
     }
+}
+
+pub(crate) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 /// Turns the one error that is an answer into `None`.
