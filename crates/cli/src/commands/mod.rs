@@ -35,8 +35,10 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
     /// Submit a task, show its progress, and exit with its result
+    #[command(override_usage = submission::usage("run"))]
     Run(submission::Options),
     /// Submit a task, and print its id
+    #[command(override_usage = submission::usage("add"))]
     Add(submission::Options),
     /// List tasks
     List(list::Options),

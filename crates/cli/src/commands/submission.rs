@@ -125,6 +125,12 @@ impl Options {
     }
 }
 
+/// clap's own would leave out the `--` that a command needs before it.
+pub(super) fn usage(verb: &str) -> String {
+    let forms = ["-- CMD...", "--shell LINE", "--batch FILE", "--external TITLE"];
+    forms.map(|form| format!("dogwatch {verb} [OPTIONS] {form}")).join("\n       ")
+}
+
 fn folder(named: Option<&Path>) -> Result<PathBuf> {
     let Some(named) = named else {
         return std::env::current_dir().map_err(|error| {
