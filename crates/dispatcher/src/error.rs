@@ -2,9 +2,7 @@
 
 use dispatch_state::{Failure, FailureKind, Kind, Refusal, StateError, TaskId};
 use topology::WorkflowError;
-
-/// A name must be at least this like a known one, from 0 to 1, to be taken for a slip of it.
-const SUGGEST_FROM: f64 = 0.7;
+use topology::definition::closest_name;
 
 /// A request that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,14 +48,9 @@ impl DispatchError {
         name: &str,
         known: impl IntoIterator<Item = &'a String>,
     ) -> Self {
-        let scored = known.into_iter().map(|known| (strsim::jaro_winkler(name, known), known));
-        let best =
-            scored.filter(|(score, _)| *score >= SUGGEST_FROM).max_by(|a, b| a.0.total_cmp(&b.0));
-        Self::Unknown {
-            what,
-            name: name.to_owned(),
-            suggestion: best.map(|(_, known)| known.clone()),
-        }
+        let suggestion =
+            closest_name(name, known.into_iter().map(String::as_str)).map(str::to_owned);
+        Self::Unknown { what, name: name.to_owned(), suggestion }
     }
 
     /// For a task that was accepted under other settings, and cannot start under these.

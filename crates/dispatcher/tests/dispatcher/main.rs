@@ -1,9 +1,13 @@
 //! The dispatcher, on a fake runtime and a manual clock.
-#![allow(clippy::expect_used, clippy::unwrap_used)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod flows;
+mod random_workflows;
 mod restarts;
+mod routing;
 mod starting;
 mod waiting;
+mod workflows;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -47,6 +47,16 @@ impl Bundle {
         Self { files: vec![File::new(name.into(), source.into())] }
     }
 
+    /// A bundle of files given by name and text, the root first. A `workflow:` names another of
+    /// them by its path from the file that it stands in.
+    pub fn from_sources(sources: &[(&str, &str)], names: &Names) -> Result<Self, Problems> {
+        Self::load_from(
+            &files::Listed(sources),
+            sources.first().map_or("", |(root, _)| root),
+            names,
+        )
+    }
+
     /// Checks everything, without touching the disk.
     pub fn compile(&self, names: &Names) -> Result<Compiled, Problems> {
         let Some(root) = self.files.first() else {

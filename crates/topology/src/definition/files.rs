@@ -17,6 +17,20 @@ pub trait Files {
 
 pub(super) struct Disk;
 
+/// Files in memory, by name and text.
+pub(super) struct Listed<'a>(pub(super) &'a [(&'a str, &'a str)]);
+
+impl Files for Listed<'_> {
+    fn identify(&self, path: &Path) -> PathBuf {
+        path.components().collect()
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
+        let found = self.0.iter().find(|(name, _)| Path::new(name) == path);
+        Ok(Box::new(found.ok_or(io::ErrorKind::NotFound)?.1.as_bytes()))
+    }
+}
+
 impl Files for Disk {
     fn identify(&self, path: &Path) -> PathBuf {
         // A pipe has no such name, and what else is wrong `open` reports.

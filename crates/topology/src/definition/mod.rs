@@ -45,7 +45,7 @@ pub use bundle::Bundle;
 pub use files::Files;
 pub use format::json_schema;
 pub use inputs::{Input, InputError};
-pub use names::Names;
+pub use names::{Names, closest_name};
 pub use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
 pub use template::{Expression, Scope, Template, TemplateError};

@@ -70,19 +70,24 @@ pub(super) fn unknown<'a>(
     format!("unknown {kind} {}{}", quoted(name), suggest(name, known))
 }
 
-/// The end of a message about a wrong name: the likely one, the few that exist, or nothing.
-pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<_> = known.into_iter().collect();
+/// The known name that a wrong one is most likely a slip of, if any is near enough.
+pub fn closest_name<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name: String = name.chars().take(MAX_NAME_BYTES).collect::<String>().to_lowercase();
     let tolerance = (name.chars().count() / 3).max(1);
-    let closest = known
-        .iter()
+    known
+        .into_iter()
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= tolerance)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= tolerance)
-        .min_by_key(|(distance, _)| *distance);
-    match closest {
-        Some((_, candidate)) => format!("; did you mean {}?", quoted(candidate)),
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// The end of a message about a wrong name: the likely one, the few that exist, or nothing.
+pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    match closest_name(name, known.iter().copied()) {
+        Some(candidate) => format!("; did you mean {}?", quoted(candidate)),
         None if known.is_empty() => "; none are defined".to_owned(),
         None if known.len() <= MAX_LISTED => {
             let listed: Vec<_> = known.into_iter().map(quoted).collect();
