@@ -23,6 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("agents", &["runtime"]),
     ("worktrees", &[]),
     ("server", &["dispatcher"]),
+    ("simulation", &["dispatcher"]),
     ("dogwatch", &[ANY]),
     ("xtask", &[ANY]),
 ];

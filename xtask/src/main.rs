@@ -3,6 +3,7 @@
 
 mod chaos;
 mod check_cycles;
+mod sim;
 
 use std::process::ExitCode;
 
@@ -18,12 +19,15 @@ enum Chore {
     Chaos(chaos::Options),
     /// Check that the crates depend on each other only as their layers allow
     CheckCycles(check_cycles::Options),
+    /// Run the dispatcher under seeded faults, or replay one seed
+    Sim(sim::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
+        Chore::Sim(options) => sim::run(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

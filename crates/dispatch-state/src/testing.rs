@@ -43,6 +43,8 @@ struct Platter {
     /// What each sector holds on the platter, where a failed sync gave up on writing it.
     given_up: BTreeMap<usize, Vec<u8>>,
     before_sync: Option<Hook>,
+    /// A hook, and how many writes and syncs are to pass before it.
+    countdown: Option<(usize, Hook)>,
     fault: Option<Fault>,
     syncs: u64,
     /// Goes up with each crash, which cuts off whoever had the disk open.
@@ -129,6 +131,23 @@ impl Disk {
         self.lock().before_sync = Some(Hook(Box::new(hook)));
     }
 
+    /// Lets this many writes and syncs pass, and calls `hook` as the next begins. It replaces any
+    /// earlier hook of this kind.
+    pub fn after_operations(&self, count: usize, hook: impl FnOnce() + Send + 'static) {
+        self.lock().countdown = Some((count, Hook(Box::new(hook))));
+    }
+
+    /// Another disk with the same bytes, all synced. That is quicker than making a new ledger.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        let Platter { ref bytes, initialised, .. } = *self.lock();
+        Self(Arc::new(Mutex::new(Platter {
+            bytes: bytes.clone(),
+            initialised,
+            ..Platter::default()
+        })))
+    }
+
     /// How many syncs have succeeded.
     pub fn syncs(&self) -> u64 {
         self.lock().syncs
@@ -184,6 +203,16 @@ impl Attached {
             .filter(|platter| platter.generation == self.generation)
             .ok_or_else(|| io::Error::other("crashed"))
     }
+
+    fn count_down(&self) -> io::Result<()> {
+        let countdown = self.platter()?.countdown.take();
+        match countdown {
+            Some((0, Hook(hook))) => hook(),
+            Some((left, hook)) => self.platter()?.countdown = Some((left - 1, hook)),
+            None => {}
+        }
+        Ok(())
+    }
 }
 
 impl Medium for Attached {
@@ -208,6 +237,7 @@ impl Medium for Attached {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.count_down()?;
         self.check_room()?;
         let platter = &mut *self.platter()?;
         if platter.fault.take_if(|fault| *fault == Fault::Write).is_some() {
@@ -225,6 +255,7 @@ impl Medium for Attached {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.count_down()?;
         let hook = self.platter()?.before_sync.take();
         if let Some(Hook(hook)) = hook {
             hook();

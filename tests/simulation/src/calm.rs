@@ -1,0 +1,162 @@
+//! P6. Once the faults have stopped, every open task must be running, or wait for a cause that is
+//! true, or be settled within two ticks of its threshold. An operator sees to whatever needs a
+//! person, so that what waited behind it is put to the test too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use dispatch_state::{Task, TaskId, Version, View};
+use dispatcher::Cause;
+use tokio::time::sleep;
+
+use crate::link::LONGEST_GRACE;
+use crate::scenario::TICK;
+use crate::world::{State, World};
+use crate::{Fault, Promise, operator};
+
+const SWEEP_EVERY: Duration = Duration::from_millis(500);
+/// Tokio rounds each timer up to a millisecond, and a recovery takes several.
+const ROUNDING: Duration = Duration::from_millis(50);
+/// How long recovery lets a run go on after its own report.
+const WIND_DOWN: Duration = Duration::from_secs(10);
+/// Far longer than any workload here needs.
+const AT_REST_WITHIN: Duration = Duration::from_secs(300);
+
+/// What should become of a task that has some cause.
+enum Prospect {
+    /// It may stay so for ever.
+    Rests,
+    /// It waits for other work, which has a limit of its own.
+    Follows,
+    ChangesWithin(Duration),
+    Needs(Fault),
+}
+
+/// A task stands still for as long as none of this changes.
+type Standing = (Version, &'static str, Option<Duration>);
+
+#[derive(Default)]
+struct Sweeper {
+    standings: BTreeMap<TaskId, (Standing, Duration)>,
+    given: BTreeSet<(TaskId, Fault)>,
+}
+
+pub(crate) async fn see_everything_settle(world: World) {
+    let storm = world.lock().scenario.storm;
+    sleep(storm + ROUNDING).await;
+    world.lock().note("the faults have stopped");
+    let mut sweeper = Sweeper::default();
+    loop {
+        let moving = sweeper.sweep(&world).await;
+        {
+            let mut state = world.lock();
+            if moving.is_empty() {
+                return state.see_the_end();
+            }
+            if state.now() > storm + AT_REST_WITHIN {
+                return state
+                    .breach(Promise::P6, format_args!("never at rest: {}", moving.join("; ")));
+            }
+        }
+        sleep(SWEEP_EVERY).await;
+    }
+}
+
+impl Sweeper {
+    /// Tells of all that is not at rest.
+    async fn sweep(&mut self, world: &World) -> Vec<String> {
+        let mut moving = Vec::new();
+        let pauses =
+            world.call(async |daemon| Ok(daemon.dispatcher.state().snapshot()?.pauses()?));
+        for pause in pauses.await.and_then(Result::ok).unwrap_or_default() {
+            operator::resume(world, pause).await;
+        }
+        let (commits, open): (_, Vec<_>) = {
+            let state = world.lock();
+            let open = state.witness.tasks.values().filter(|task| !task.status.has_ended());
+            (state.disk.syncs(), open.map(|task| task.id).collect())
+        };
+        for task in open {
+            match world.call(async |daemon| daemon.dispatcher.why(task).await).await {
+                Some(Ok(cause)) if self.is_at_rest(world, task, &cause).await => {}
+                cause => moving.push(format!("task {task}: {cause:?}")),
+            }
+        }
+        let state = world.lock();
+        moving.extend(
+            state.witness.undead_processes().iter().map(|run| format!("run {run} is not dead")),
+        );
+        let is_busy = state.daemon.as_ref().is_none_or(|it| it.dispatcher.state().queued() > 0);
+        if is_busy || !state.witness.is_current || state.disk.syncs() != commits {
+            moving.push("the ledger is busy or closed".into());
+        }
+        moving
+    }
+
+    async fn is_at_rest(&mut self, world: &World, id: TaskId, cause: &Cause) -> bool {
+        let command = {
+            let mut state = world.lock();
+            let Some(task) = state.witness.tasks.get(&id).cloned() else { return false };
+            let still_for = self.still_for(&state, &task, cause);
+            match prospect(&state, &task, cause) {
+                Prospect::Rests => return true,
+                Prospect::ChangesWithin(limit) if still_for > limit + ROUNDING => {
+                    state
+                        .breach(Promise::P6, format_args!("for {still_for:?}, task {id}: {cause}"));
+                    return false;
+                }
+                Prospect::Follows | Prospect::ChangesWithin(_) => return false,
+                Prospect::Needs(command) => command,
+            }
+        };
+        // What fails again after a retry is meant to, and a task with open children cannot be approved.
+        if !self.given.insert((id, command)) && command != Fault::Cancel {
+            return true;
+        }
+        operator::give(world, command, id).await;
+        false
+    }
+
+    fn still_for(&mut self, state: &State, task: &Task, cause: &Cause) -> Duration {
+        let now = state.now();
+        // Recovery must wait for a live descendant, and for a run that really works.
+        let is_spared = state.witness.has_undead_descendant(task.id);
+        let sign = task.live_run.map(|run| state.witness.last_sign(run, now));
+        let standing = (task.version, cause.name(), if is_spared { Some(now) } else { sign });
+        let (before, since) = self.standings.entry(task.id).or_insert((standing, now));
+        if *before != standing {
+            (*before, *since) = (standing, now);
+        }
+        now - *since
+    }
+}
+
+fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
+    let status = |task| state.witness.tasks.get(task).map(|task| task.status);
+    let threshold = state.scenario.settings.recovery.threshold(task);
+    match cause {
+        Cause::Running(run, _) if threshold.is_none() => {
+            let quiet = state.now() - state.witness.last_sign(*run, state.now());
+            if quiet > TICK { Prospect::Needs(Fault::Cancel) } else { Prospect::Follows }
+        }
+        Cause::Stranded(None) | Cause::Alert(_) => Prospect::Needs(Fault::Cancel),
+        Cause::Running(..) | Cause::Stranded(_) => {
+            Prospect::ChangesWithin(threshold.unwrap_or_default() + 2 * TICK)
+        }
+        Cause::Review => Prospect::Needs(Fault::Approve),
+        Cause::Blocked(_) => Prospect::Needs(Fault::Retry),
+        Cause::Stopping(_) => Prospect::ChangesWithin(WIND_DOWN + LONGEST_GRACE + 2 * TICK),
+        Cause::Dependency(on, _) if status(on).is_some_and(|it| !it.satisfies_dependents()) => {
+            Prospect::Rests
+        }
+        Cause::Child(child, _) if status(child).is_some_and(|it| !it.has_ended()) => {
+            Prospect::Rests
+        }
+        Cause::Queued { busy, slots, .. } if busy >= slots => Prospect::Follows,
+        Cause::BackOff(left) if !left.is_zero() => Prospect::Follows,
+        Cause::AwaitingWorker => Prospect::Follows,
+        Cause::AgentBusy(_) if state.witness.has_undead_agent() => Prospect::Follows,
+        // No other cause can be true for long now.
+        _ => Prospect::ChangesWithin(2 * TICK),
+    }
+}

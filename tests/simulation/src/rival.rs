@@ -1,0 +1,95 @@
+//! A second watchdog on the same ledger, which dawdles between its scan and its decision.
+//!
+//! The dispatcher's own leaves only a narrow gap there, and keeps to itself the verdicts that write
+//! nothing. This one fills the gap with commands aimed at its candidate, and reads every verdict.
+
+use dispatch_state::testing::damage_task;
+use dispatch_state::{Decider, StateError, TaskId, Version, View};
+use dispatcher::DispatchError;
+use recovery::{Because, Candidate, Verdict};
+use watchdog::Watchdog;
+
+use crate::daemon::Daemon;
+use crate::world::World;
+use crate::{Fault, Path, Promise, operator};
+
+pub(crate) async fn watch(world: World) {
+    while world.lock().scenario.has_rival && world.weather(..500).await {
+        world.call(|daemon| pass(&world, daemon)).await;
+    }
+}
+
+async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
+    // Restart recovery runs beside the API for as long as its probes take, and ignores age.
+    let by = if world.lock().one_in(3) { Decider::RestartRecovery } else { Decider::Watchdog };
+    let (candidates, _) = daemon.recovery.scan(by);
+    let Some(candidate) = world.lock().chance.choice(candidates) else { return Ok(()) };
+    let task = candidate.task();
+    let scanned = version(world, task);
+    world.lock().note(format_args!("rival: task {task} is a candidate"));
+    if world.lock().one_in(8) {
+        return decide_on_a_damaged_row(world, &daemon, candidate).await;
+    }
+
+    let command = world.lock().chance.choice([
+        Fault::AddChild,
+        Fault::AddChild,
+        Fault::Prioritise,
+        Fault::Move,
+    ]);
+    if let Some(command) = command.filter(|_| !world.lock().one_in(4)) {
+        operator::give(world, command, task).await;
+    }
+    let longest = if world.lock().one_in(4) { 3_000 } else { 30 };
+    world.weather(..longest).await;
+
+    let has_changed = version(world, task) != scanned;
+    let report = Watchdog::new(daemon.recovery).decide(vec![candidate]).await;
+    let mut state = world.lock();
+    state.note(format_args!("rival: {:?}", report.verdicts));
+    // The probe before the decision may find a death, which has a verdict of its own.
+    match report.verdicts.last().filter(|_| report.errors.is_empty()) {
+        Some((_, Verdict::Leave(Because::RowChanged))) => state.took(Path::RowChanged),
+        Some((_, Verdict::Leave(Because::ScopeChanged))) => state.took(Path::ScopeChanged),
+        Some((_, Verdict::Leave(_))) => state.took(Path::LeftAlone),
+        Some((_, verdict)) if has_changed => {
+            let detail = format!("task {task} was written after the scan, and yet: {verdict:?}");
+            state.breach(Promise::P2, detail);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The damage is undone before the section ends, so nobody else sees it.
+async fn decide_on_a_damaged_row(
+    world: &World,
+    daemon: &Daemon,
+    candidate: Candidate,
+) -> Result<(), DispatchError> {
+    let (task, policy) = (candidate.task(), daemon.recovery.policy());
+    let decided = daemon.recovery.state().with_lock(move |txn| {
+        let victim = txn.children(task)?.pop().unwrap_or(task);
+        let mut decided = None;
+        let _ = txn.attempt(|txn| {
+            damage_task(txn, victim)?;
+            decided = Some(recovery::decide(txn, &candidate, &policy));
+            Err::<(), _>(StateError::Aborted("undo the damage".into()))
+        });
+        Ok(decided)
+    });
+    match decided.await? {
+        Some(Err(StateError::Damaged(_))) => world.lock().took(Path::ReadFailed),
+        Some(Ok(verdict)) if !matches!(verdict, Verdict::Leave(_)) => {
+            let detail =
+                format!("task {task} has an unreadable row in its scope, and yet: {verdict:?}");
+            world.lock().breach(Promise::P2, detail);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn version(world: &World, task: TaskId) -> Option<Version> {
+    world.lock().witness.tasks.get(&task).map(|task| task.version)
+}

@@ -1,0 +1,66 @@
+//! What a seed is about. Each uses only some of the faults: with all of them at once, little would
+//! live long enough to reach the deeper states.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use dispatcher::{AgentLimits, Pool, QuietCommands, Settings};
+use fastrand::Rng;
+use team_routing::{Router, Team};
+
+use crate::Fault;
+
+pub(crate) const TICK: Duration = Duration::from_secs(1);
+pub(crate) const STUCK_AFTER: Duration = Duration::from_secs(2);
+/// Working runs show progress this often.
+pub(crate) const PULSE: Duration = Duration::from_millis(400);
+pub(crate) const SIDE_POOL: &str = "gpu";
+pub(crate) const GROUP: &str = "nightly";
+pub(crate) const AGENTS: [&str; 2] = ["ada", "bob"];
+/// The last has a slow router, which each daemon brings with it.
+pub(crate) const TEAMS: [&str; 3] = ["ordered", "least-busy", "asked"];
+
+pub(crate) struct Scenario {
+    pub(crate) faults: BTreeSet<Fault>,
+    /// Faults and new work stop after this long.
+    pub(crate) storm: Duration,
+    /// Nobody adds a task once the ledger has this many, though workflows go on making theirs.
+    pub(crate) most_tasks: usize,
+    /// The longest ordinary delay of a commit or a call to the runtime.
+    pub(crate) jitter_millis: u64,
+    pub(crate) has_rival: bool,
+    pub(crate) settings: Settings,
+}
+
+impl Scenario {
+    pub(crate) fn draw(chance: &mut Rng) -> Self {
+        let share = chance.u8(10..=60);
+        let faults = Fault::ALL.iter().copied().filter(|_| chance.u8(..100) < share).collect();
+
+        let mut settings = Settings::default();
+        settings.max_concurrent = chance.u32(1..=3);
+        settings.pools.insert(SIDE_POOL.into(), Pool::of_size(1));
+        for agent in AGENTS {
+            let mut limits = AgentLimits::default();
+            limits.max_concurrent = chance.bool().then_some(1);
+            settings.agents.insert(agent.into(), limits);
+        }
+        settings.teams.insert(TEAMS[0].into(), Team::new(AGENTS, Router::Ordered));
+        settings.teams.insert(TEAMS[1].into(), Team::new(AGENTS, Router::LeastBusy));
+        settings.watchdog_interval = TICK;
+        settings.recovery.stuck_after = Some(STUCK_AFTER);
+        settings.recovery.max_recoveries = chance.u32(..=2);
+        settings.recovery.auto_recover = chance.u8(..10) > 0;
+        if chance.u8(..4) > 0 {
+            settings.recovery.quiet_commands = QuietCommands::Recover;
+        }
+        Self {
+            faults,
+            storm: Duration::from_millis(chance.u64(3_000..10_000)),
+            most_tasks: chance.usize(2..=8),
+            jitter_millis: [0, 3, 20, 150][chance.usize(..4)],
+            has_rival: chance.bool(),
+            settings,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Holds each new event against what really ran. No time passes inside a commit, so the machine is
+//! still as it was when the event was written.
+
+use dispatch_state::{
+    Event, EventKind, Evidence, FailureKind, Finding, Kind, OnLost, Reason, Run, RunEnd, RunId,
+    StateError, Task, View,
+};
+use runtime::Probe;
+
+use super::Attempt;
+use crate::scenario::PULSE;
+use crate::world::State;
+use crate::{Path, Promise};
+
+impl State {
+    pub(super) fn see_event(&mut self, view: &impl View, event: &Event) -> Result<(), StateError> {
+        let Some(task) = event.task.and_then(|task| self.witness.tasks.get(&task)).cloned() else {
+            self.note(format_args!("  ledger: {event}"));
+            return Ok(());
+        };
+        self.note(format_args!("  ledger: {}: {event}", Subject(&task, event.run)));
+        let is_inherited = event.run.is_some_and(|run| self.witness.inherited.remove(&run));
+        match (&event.kind, event.run) {
+            (EventKind::RunClaimed(_), Some(run)) => self.see_claim(view.run(run)?),
+            (EventKind::RunSucceeded, Some(run)) => self.see_end(&task, run, RunEnd::Succeeded),
+            (EventKind::RunFailed(failure), Some(run)) => {
+                if failure.kind == FailureKind::TimedOut {
+                    self.took(Path::TimedOut);
+                    self.see_timeout(&task, run);
+                }
+                self.see_end(&task, run, RunEnd::Failed);
+            }
+            (EventKind::RunSuperseded, Some(run)) => self.see_end(&task, run, RunEnd::Superseded),
+            (EventKind::RunLost, Some(run)) => self.see_end(&task, run, RunEnd::Lost),
+            (EventKind::RunCancelled, Some(run)) => self.see_end(&task, run, RunEnd::Cancelled),
+            (EventKind::ReportRefused(_), Some(run)) => {
+                self.took(Path::LateReport);
+                if self.witness.end_of(run).is_none() {
+                    self.breach(
+                        Promise::P4,
+                        format_args!("run {run} holds its claim, and was refused"),
+                    );
+                }
+            }
+            (EventKind::TaskAdded, _) => self.see_step(&task),
+            (EventKind::TaskMoved(..), _) => {
+                self.witness.finished.remove(&task.id);
+                self.witness.overridden.insert(task.id);
+            }
+            (EventKind::TaskRetried, _) => _ = self.witness.overridden.insert(task.id),
+            (EventKind::TaskBlocked(Reason::Rejected { .. }), _) => {
+                _ = self.witness.finished.remove(&task.id)
+            }
+            _ => {}
+        }
+        if let Some(evidence) = event.evidence {
+            self.see_verdict(&task, &event.kind, evidence);
+        }
+        match event.kind {
+            EventKind::RunAdopted if is_inherited => self.took(Path::RestartAdopted),
+            EventKind::RunSucceeded | EventKind::RunFailed(_) if is_inherited => {
+                self.took(Path::RestartSettled)
+            }
+            EventKind::RunLost if is_inherited => self.took(Path::RestartLost),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn see_claim(&mut self, run: Run) {
+        let (id, task) = (run.id, run.task);
+        if let Some(earlier) = self.at_work(|attempt| attempt.run.task == task) {
+            self.breach(
+                Promise::P1,
+                format_args!("task {task} got run {id} while run {earlier} lives"),
+            );
+        }
+        if self.witness.finished.contains(&task) {
+            self.breach(
+                Promise::P1,
+                format_args!("task {task} had succeeded, and yet got run {id}"),
+            );
+        }
+        let now = self.now();
+        let conduct = self.witness.conduct(id);
+        (conduct.claimed, conduct.last_sign) = (now, now);
+        self.witness.attempts.insert(id, Attempt { run, end: None, is_dead: false });
+    }
+
+    fn see_end(&mut self, task: &Task, run: RunId, end: RunEnd) {
+        let earlier =
+            self.witness.attempts.get_mut(&run).and_then(|attempt| attempt.end.replace(end));
+        if let Some(earlier) = earlier {
+            self.breach(
+                Promise::P4,
+                format_args!("run {run} ended as {earlier:?}, and again as {end:?}"),
+            );
+        }
+        let truth = self.machine.look(run);
+        let succeeded =
+            if let Probe::Exited(exit) = &truth { Some(exit.result.is_ok()) } else { None };
+        let conduct = self.witness.conduct(run);
+        let is_true = match end {
+            RunEnd::Succeeded => conduct.may_succeed || succeeded == Some(true),
+            RunEnd::Failed => conduct.may_fail || succeeded == Some(false),
+            RunEnd::Lost => truth == Probe::Gone,
+            _ => true,
+        };
+        if !is_true {
+            self.breach(Promise::P5, format_args!("run {run} ended as {end:?}, but is {truth:?}"));
+        }
+        if end == RunEnd::Succeeded {
+            self.witness.finished.insert(task.id);
+        }
+    }
+
+    /// The ledger times external runs itself, by a clock that must not follow the calendar.
+    fn see_timeout(&mut self, task: &Task, run: RunId) {
+        let now = self.now();
+        let conduct = self.witness.conduct(run);
+        let is_due = task.policy.timeout.is_some_and(|limit| now - conduct.claimed >= limit);
+        conduct.may_fail |= task.kind == Kind::External && is_due;
+    }
+
+    /// A step gets a second task only from a rewind.
+    fn see_step(&mut self, task: &Task) {
+        let Some(step) = &task.step else { return };
+        let siblings =
+            self.witness.tasks.values().filter(|it| it.parent == task.parent && it.id < task.id);
+        if !siblings.clone().any(|sibling| sibling.step == task.step) {
+            return;
+        }
+        let is_rejection =
+            |event: &&Event| matches!(event.kind, EventKind::TaskBlocked(Reason::Rejected { .. }));
+        let mut rejections = self.witness.history.iter().filter(is_rejection);
+        if rejections.any(|event| siblings.clone().any(|sibling| Some(sibling.id) == event.task)) {
+            self.took(Path::Rewind);
+        } else {
+            self.breach(Promise::P1, format_args!("step `{step}` repeats as task {}", task.id));
+        }
+    }
+
+    fn see_verdict(&mut self, task: &Task, verdict: &EventKind, evidence: Evidence) {
+        let (id, policy) = (task.id, self.scenario.settings.recovery);
+        let (path, is_allowed) = match verdict {
+            EventKind::AlertRaised => (Path::Alerted, true),
+            EventKind::RunSuperseded => (Path::Superseded, policy.auto_recover),
+            EventKind::TaskRecovered(count) => {
+                let may_repeat =
+                    task.policy.on_lost == OnLost::Retry && *count <= policy.max_recoveries;
+                (Path::Recovered, policy.auto_recover && may_repeat)
+            }
+            EventKind::TaskBlocked(Reason::Lost) => (Path::BlockedOnLost, policy.auto_recover),
+            _ => (Path::BlockedExhausted, policy.auto_recover),
+        };
+        self.took(path);
+        if path == Path::Recovered && task.kind == Kind::Workflow {
+            self.took(Path::WorkflowRecovered);
+        }
+        if !is_allowed {
+            self.breach(
+                Promise::P2,
+                format_args!("task {id} got a verdict that its policy forbids"),
+            );
+        }
+
+        let stale =
+            if let Finding::Stale { run, .. } = evidence.finding { Some(run) } else { None };
+        let is_in_scope = |it: &Attempt| self.witness.is_in_scope(it.run.task, id);
+        if let Some(run) =
+            self.at_work(|attempt| is_in_scope(attempt) && Some(attempt.run.id) != stale)
+        {
+            self.breach(
+                Promise::P2,
+                format_args!("recovery ruled on task {id} while run {run} lives"),
+            );
+        }
+        if let Some(run) = stale {
+            let quiet = self.longest_quiet(run);
+            if policy.threshold(task).is_none_or(|threshold| quiet + PULSE < threshold) {
+                let detail =
+                    format!("run {run} is called stale, but was never quiet for over {quiet:?}");
+                self.breach(Promise::P2, detail);
+            }
+        }
+        let was_overridden =
+            || self.witness.overridden.iter().any(|it| self.witness.is_in_scope(*it, id));
+        if matches!(evidence.finding, Finding::Runless { .. }) && !was_overridden() {
+            self.breach(
+                Promise::P6,
+                format_args!("task {id} was stranded, with no operator's help"),
+            );
+        }
+    }
+
+    /// Such a run that holds its claim, or of which something is really running.
+    fn at_work(&self, is_such: impl Fn(&Attempt) -> bool) -> Option<RunId> {
+        let mut such = self.witness.attempts.values().filter(|attempt| is_such(attempt));
+        such.find(|it| it.end.is_none() || self.machine.is_running(it.run.id)).map(|it| it.run.id)
+    }
+}
+
+struct Subject<'a>(&'a Task, Option<RunId>);
+
+impl std::fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self(task, run) = self;
+        write!(f, "{} {}", task.kind, task.id)?;
+        task.step.iter().try_for_each(|step| write!(f, " `{step}`"))?;
+        task.parent.iter().try_for_each(|parent| write!(f, " under {parent}"))?;
+        run.iter().try_for_each(|run| write!(f, ", run {run}"))
+    }
+}

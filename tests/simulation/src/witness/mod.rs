@@ -1,0 +1,128 @@
+//! P1 to P5. The witness keeps its own record of what ran, what was acknowledged and what the ledger
+//! has shown, and holds each new commit and each call to the machine against it.
+
+mod durability;
+mod events;
+mod runs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use dispatch_state::{Event, Kind, Run, RunEnd, RunId, Task, TaskId};
+pub(crate) use durability::Ack;
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Breach {
+    /// Which.
+    pub promise: Promise,
+    /// How.
+    pub detail: String,
+}
+
+/// What the product must keep to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    /// A task never has two live attempts.
+    P1,
+    /// Recovery never touches a task that has a working run in its scope.
+    P2,
+    /// What was acknowledged survives, and nothing happens before it is durable.
+    P3,
+    /// Only the run that holds the claim can report on it.
+    P4,
+    /// Running work survives the daemon, with its exit status.
+    P5,
+    /// Every open task is running, waits for a named cause, or is settled in time.
+    P6,
+    /// The ledger passes its audit, limits hold, and nothing panics.
+    Sound,
+}
+
+#[derive(Default)]
+pub(crate) struct Witness {
+    /// The rows and events that the ledger has shown, all of which must be durable.
+    pub(crate) tasks: BTreeMap<TaskId, Task>,
+    pub(crate) history: Vec<Event>,
+    /// False while the ledger may hold more than has been seen.
+    pub(crate) is_current: bool,
+    /// The runs of earlier daemons that this one has not seen to yet.
+    pub(crate) inherited: BTreeSet<RunId>,
+    attempts: BTreeMap<RunId, Attempt>,
+    conduct: BTreeMap<RunId, Conduct>,
+    /// Tasks whose own run has succeeded, and that nobody has asked to run again.
+    finished: BTreeSet<TaskId>,
+    /// Tasks that an operator has moved or retried.
+    overridden: BTreeSet<TaskId>,
+    unverified: Vec<Ack>,
+    /// Titles of submissions that were told that nothing was saved.
+    refused: BTreeSet<String>,
+    syncs: u64,
+}
+
+/// A run, by the events so far.
+struct Attempt {
+    run: Run,
+    end: Option<RunEnd>,
+    /// By the ledger's word.
+    is_dead: bool,
+}
+
+/// What a run really did.
+#[derive(Default)]
+pub(crate) struct Conduct {
+    /// Whether it has reported this, or its launch has.
+    pub(crate) may_succeed: bool,
+    pub(crate) may_fail: bool,
+    /// It waits for its children or has exited, so its silence is no sign of a hang.
+    pub(crate) is_excused: bool,
+    claimed: Duration,
+    last_sign: Duration,
+    longest_quiet: Duration,
+}
+
+impl fmt::Display for Breach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.promise, self.detail)
+    }
+}
+
+impl Witness {
+    pub(crate) fn conduct(&mut self, run: RunId) -> &mut Conduct {
+        self.conduct.entry(run).or_default()
+    }
+
+    pub(crate) fn end_of(&self, run: RunId) -> Option<RunEnd> {
+        self.attempts.get(&run)?.end
+    }
+
+    pub(crate) fn last_sign(&self, run: RunId, now: Duration) -> Duration {
+        self.conduct.get(&run).filter(|it| !it.is_excused).map_or(now, |it| it.last_sign)
+    }
+
+    /// The runs on the machine whose death the ledger has not recorded.
+    pub(crate) fn undead_processes(&self) -> Vec<RunId> {
+        let undead =
+            self.attempts.values().filter(|it| !it.is_dead && it.run.kind != Kind::External);
+        undead.map(|attempt| attempt.run.id).collect()
+    }
+
+    pub(crate) fn has_undead_descendant(&self, task: TaskId) -> bool {
+        let mut others = self.attempts.values().filter(|it| !it.is_dead && it.run.task != task);
+        others.any(|it| self.is_in_scope(it.run.task, task))
+    }
+
+    pub(crate) fn has_undead_agent(&self) -> bool {
+        self.attempts.values().any(|it| !it.is_dead && it.run.agent.is_some())
+    }
+
+    fn is_in_scope(&self, task: TaskId, of: TaskId) -> bool {
+        self.line(task).any(|above| above.id == of)
+    }
+
+    /// A task, and then its ancestors.
+    fn line(&self, task: TaskId) -> impl Iterator<Item = &Task> {
+        std::iter::successors(self.tasks.get(&task), |task| self.tasks.get(&task.parent?))
+    }
+}
