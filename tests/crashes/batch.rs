@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::time::Instant;
 
+use rustix::process::Signal;
+
 use crate::scratch;
 use crate::support::{column, eventually};
 
@@ -42,7 +44,7 @@ fn a_batch_killed_five_times_gives_what_xargs_gives_and_starts_each_command_once
     let mut killed_at = Vec::new();
     for kill in 1..=KILLS {
         eventually("more has started", || started() >= kill * FILES / (KILLS + 2));
-        drop(daemon);
+        daemon.signal(Signal::KILL);
         killed_at.push(started());
         daemon = scratch.serve();
     }
@@ -50,10 +52,10 @@ fn a_batch_killed_five_times_gives_what_xargs_gives_and_starts_each_command_once
     println!("xargs: {xargs_took:.1?}; ours: {:.1?}, killed at {killed_at:?}", began.elapsed());
 
     assert!(killed_at.iter().all(|started| *started < FILES), "the batch outran a kill");
-    for n in 0..FILES {
+    for (n, file) in files.iter().enumerate() {
         let expected = scratch.read(&format!("xargs/{n}"));
         assert!(expected.len() > 64);
-        assert_eq!(scratch.read(&format!("ours/{n}")), expected, "{}", files[n]);
+        assert_eq!(scratch.read(&format!("ours/{n}")), expected, "{file}");
     }
     // Each has a result, so this many starts are one each.
     assert_eq!(started(), FILES);
@@ -73,6 +75,5 @@ fn toolchain_files() -> Vec<String> {
         printed(Command::new("find").args([sysroot.trim(), "-type", "f", "-size", "-1024k"]));
     let mut files: Vec<_> = found.lines().collect();
     files.sort_unstable();
-    println!("{} files to choose from", files.len());
     (0..FILES).map(|n| files[n * files.len() / FILES].to_owned()).collect()
 }

@@ -1,5 +1,6 @@
 //! Crashes, kills and broken disks, through the binary and with real processes.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
+#![allow(clippy::print_stdout, reason = "for `--show-output`, and to say which case failed")]
 
 mod batch;
 mod disks;
