@@ -5,6 +5,7 @@ use std::io;
 use std::process::ExitCode;
 
 use server::api::{Outcome, Problem};
+use topology::definition::Problems;
 
 pub(crate) type Result<T = Exit, E = Error> = std::result::Result<T, E>;
 
@@ -28,6 +29,9 @@ pub(crate) enum Error {
     /// A bad flag or file.
     #[error("{0}")]
     Usage(String),
+    /// A workflow's files are wrong.
+    #[error(transparent)]
+    Workflow(#[from] Problems),
     /// The daemon said no.
     #[error("{}", problem.message)]
     Refused { status: hyper::StatusCode, problem: Problem },
@@ -60,6 +64,7 @@ impl Error {
     pub(crate) fn code(&self) -> &str {
         match self {
             Self::Usage(_) => Self::BAD_USAGE,
+            Self::Workflow(_) => Problem::BAD_WORKFLOW,
             Self::Refused { problem, .. } => &problem.code,
             Self::Unreachable(_) => "no_daemon",
             Self::Failed(_) | Self::ReaderLeft => "failed",
@@ -68,7 +73,7 @@ impl Error {
 
     pub(crate) fn exit(&self) -> Exit {
         match self {
-            Self::Usage(_) => Exit::BadUsage,
+            Self::Usage(_) | Self::Workflow(_) => Exit::BadUsage,
             Self::Refused { status, .. } if matches!(status.as_u16(), 400 | 413) => Exit::BadUsage,
             Self::Refused { .. } | Self::Unreachable(_) | Self::Failed(_) => Exit::Failed,
             Self::ReaderLeft => Exit::Fine,

@@ -96,6 +96,7 @@ impl From<DispatchError> for ApiError {
             DispatchError::Unknown { .. } | DispatchError::NoRuntime(_) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "not_configured")
             }
+            DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),
         };

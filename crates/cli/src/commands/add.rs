@@ -8,7 +8,7 @@ use crate::error::{Exit, Result};
 use crate::terminal::Output;
 
 pub(super) async fn add(options: Options, client: &Client, output: Output) -> Result {
-    let receipt = options.submit(client).await?;
+    let receipt = options.submit(client, output).await?;
     let ids: Vec<_> = receipt.ids().collect();
     let lines = || ids.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
     let answer =

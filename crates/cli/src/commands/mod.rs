@@ -1,6 +1,7 @@
 //! The commands. Each has its arguments, its requests and its output in one place.
 
 mod add;
+mod check;
 mod events;
 mod list;
 mod logs;
@@ -28,6 +29,8 @@ use crate::terminal::Output;
 pub(crate) enum Command {
     #[command(flatten)]
     Client(Box<ClientCommand>),
+    /// Check a workflow file, without a daemon
+    Check(check::Options),
     /// Run the daemon in the foreground
     Serve(daemon::Options),
 }
@@ -85,6 +88,7 @@ pub(crate) enum ClientCommand {
 impl Command {
     pub(crate) fn execute(self, home: Home, output: Output) -> Result {
         match self {
+            Self::Check(options) => check::check(options, &home, output),
             Self::Serve(options) => daemon::serve(&options, &home),
             Self::Client(command) => {
                 let mut builder = tokio::runtime::Builder::new_current_thread();

@@ -33,7 +33,7 @@ const FINAL: &[&str] =
 
 pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
     let is_batch = options.is_batch();
-    let receipt = options.submit(client).await?;
+    let receipt = options.submit(client, output).await?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::cannot("catch Ctrl-C"))?;
     client.follow().await?;
 

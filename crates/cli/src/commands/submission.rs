@@ -1,26 +1,40 @@
 //! The arguments of `run` and `add`, and the submission that they make.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
-use dispatch_state::{OnLost, TaskId};
+use dispatch_state::{MAX_TEXT_BYTES, OnLost, TaskId};
 use runtime::OsText;
 use server::api::{BadSpan, Patience, Receipt, Span, Submission, Work};
+use topology::definition::Names;
 
+use super::check;
 use super::selection::task_id;
 use crate::batch;
 use crate::client::{Call, Client};
 use crate::error::{Error, Result};
+use crate::terminal::Output;
+
+/// The forms that a flag cannot go with. clap drops a `requires` whose target is in conflict.
+const NO_PROMPT: [&str; 6] = ["file", "workflow", "command", "shell", "batch", "external"];
+const NO_WORKFLOW: [&str; 5] = ["prompt", "command", "shell", "batch", "external"];
 
 #[derive(Args)]
 #[group(skip)]
 #[command(group(ArgGroup::new("work").required(true)))]
+#[command(group(ArgGroup::new("flow").args(["file", "workflow"])))]
+#[command(group(ArgGroup::new("assignee").args(["agent", "team"]).conflicts_with_all(NO_PROMPT)))]
 pub(crate) struct Options {
+    /// A workflow file
+    #[arg(group = "work")]
+    file: Option<PathBuf>,
     /// The program and its arguments, passed as they are
     #[arg(last = true, value_name = "CMD", group = "work")]
     command: Vec<OsString>,
@@ -33,8 +47,29 @@ pub(crate) struct Options {
     /// A task for a worker to claim
     #[arg(long, value_name = "TITLE", group = "work")]
     external: Option<String>,
+    /// A workflow file; the other flags are its steps' defaults
+    #[arg(long, value_name = "FILE", group = "work")]
+    workflow: Option<PathBuf>,
+    /// Give a workflow's input its value; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = input, conflicts_with_all = NO_WORKFLOW)]
+    input: Vec<(String, String)>,
+    /// What to ask an agent (`-`: standard input)
+    #[arg(
+        long,
+        value_name = "TEXT",
+        group = "work",
+        requires = "assignee",
+        allow_hyphen_values = true
+    )]
+    prompt: Option<String>,
+    /// The agent that gets the prompt
+    #[arg(long, value_name = "A")]
+    agent: Option<String>,
+    /// The team, one of whose members gets the prompt
+    #[arg(long, value_name = "T")]
+    team: Option<String>,
 
-    /// Its name in tables [default: the command line]
+    /// Its name in tables [default: the command line, or the workflow's name]
     #[arg(long)]
     title: Option<String>,
     /// A label to select it by
@@ -86,20 +121,48 @@ impl Options {
         self.batch.is_some()
     }
 
+    pub(super) fn is_workflow(&self) -> bool {
+        self.file.is_some() || self.workflow.is_some()
+    }
+
     /// Adds the task or batch exactly once, even if the daemon dies on the way.
-    pub(super) async fn submit(self, client: &Client) -> Result<Receipt> {
-        let call = Call::post("/tasks", &self.into_submission()?)?;
+    pub(super) async fn submit(self, client: &Client, output: Output) -> Result<Receipt> {
+        let call = Call::post("/tasks", &self.into_submission(output)?)?;
         client.ask(call.repeatable()).await
     }
 
-    fn into_submission(self) -> Result<Submission> {
+    fn work(&self, output: Output) -> Result<Work> {
+        Ok(if let Some(line) = &self.shell {
+            Work::Shell(line.clone().into())
+        } else if let Some(file) = &self.batch {
+            Work::Batch(batch::read(file)?)
+        } else if let Some(title) = &self.external {
+            Work::External(title.clone())
+        } else if let Some(text) = &self.prompt {
+            let team = self.team.as_ref().map(|team| format!("team:{team}"));
+            let agent = team.or_else(|| self.agent.clone()).unwrap_or_default();
+            Work::Prompt { text: if text == "-" { piped_prompt()? } else { text.clone() }, agent }
+        } else if let Some(file) = self.file.as_ref().or(self.workflow.as_ref()) {
+            if self.file.is_some() && !file.exists() && file.extension().is_none() {
+                let file = file.display();
+                return Err(Error::Usage(format!(
+                    "there is no workflow file `{file}`; a command goes after `--`"
+                )));
+            }
+            // Only the daemon knows which agents, teams and pools it has.
+            let (bundle, compiled) = check::load(file, &Names::new())?;
+            check::warn(&compiled, output);
+            let inputs =
+                self.input.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
+            Work::Workflow { bundle, inputs: BTreeMap::from_iter(inputs) }
+        } else {
+            Work::Command(self.command.iter().cloned().map(OsText::from).collect())
+        })
+    }
+
+    fn into_submission(self, output: Output) -> Result<Submission> {
         let cwd = folder(self.cwd.as_deref())?;
-        let mut new = Submission::new(match (self.shell, self.batch, self.external) {
-            (Some(line), ..) => Work::Shell(line.into()),
-            (_, Some(file), _) => Work::Batch(batch::read(&file)?),
-            (.., Some(title)) => Work::External(title),
-            _ => Work::Command(self.command.into_iter().map(OsText::from).collect()),
-        });
+        let mut new = Submission::new(self.work(output)?);
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
         let inherited = std::env::vars_os().chain(moved).map(|(mut name, value)| {
             name.extend(["=".as_ref(), value.as_os_str()]);
@@ -127,8 +190,21 @@ impl Options {
 
 /// clap's own would leave out the `--` that a command needs before it.
 pub(super) fn usage(verb: &str) -> String {
-    let forms = ["-- CMD...", "--shell LINE", "--batch FILE", "--external TITLE"];
+    let workflow =
+        if verb == "run" { "FILE [--input K=V]..." } else { "--workflow FILE [--input K=V]..." };
+    let prompt = "--prompt TEXT (--agent A | --team T)";
+    let forms = ["-- CMD...", "--shell LINE", workflow, prompt, "--batch FILE", "--external TITLE"];
     forms.map(|form| format!("dogwatch {verb} [OPTIONS] {form}")).join("\n       ")
+}
+
+fn piped_prompt() -> Result<String> {
+    let bad = |fault: String| Error::Usage(format!("the prompt on standard input {fault}"));
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| bad(format!("cannot be read: {error}")))? > MAX_TEXT_BYTES {
+        return Err(bad("is too large: the limit is 1 MiB".into()));
+    }
+    String::from_utf8(bytes).map_err(|_| bad("is not UTF-8".into()))
 }
 
 fn folder(named: Option<&Path>) -> Result<PathBuf> {
@@ -164,4 +240,9 @@ fn assignment(text: OsString) -> Result<OsString, &'static str> {
         Some(1..) => Ok(text),
         _ => Err("write it as NAME=value"),
     }
+}
+
+fn input(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=value")?;
+    Ok((name.into(), value.into()))
 }

@@ -1,20 +1,23 @@
 //! `config.toml`: its keys, and the settings that they stand for.
 
+mod crew;
 mod problem;
 mod values;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use agents::Agent;
 use dispatcher::{Pool, QuietCommands, Settings};
 use serde::Deserialize;
 use server::api::Patience;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
+use crew::{AgentSection, Name, TeamSection};
 use values::{Count, Interval, LogSize, Slots, VariableName};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -29,6 +32,11 @@ pub(crate) struct Config {
     dispatch: Dispatch,
     watchdog: Watchdog,
     pools: BTreeMap<String, PoolSection>,
+    agents: BTreeMap<Name, AgentSection>,
+    teams: BTreeMap<Name, TeamSection>,
+    /// The file's folder, which relative paths of programs start from.
+    #[serde(skip)]
+    folder: PathBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,7 +85,15 @@ impl Config {
             }
             text => text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?,
         };
-        toml::from_str(&text).map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))
+        let mut config: Self = toml::from_str(&text)
+            .map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))?;
+        if let Some((offset, fault)) =
+            config.teams.values().find_map(|team| team.fault(&config.agents))
+        {
+            return Err(Error::Usage(problem::at(&path, &text, Some(offset), &fault)));
+        }
+        config.folder = path.parent().unwrap_or(&path).to_owned();
+        Ok(config)
     }
 
     pub(crate) fn settings(&self) -> Settings {
@@ -86,6 +102,13 @@ impl Config {
             self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
         settings.pools =
             self.pools.iter().map(|(name, pool)| (name.clone(), pool.pool())).collect();
+        settings.agents =
+            self.agents.iter().map(|(name, agent)| (name.0.clone(), agent.limits())).collect();
+        settings.teams = self
+            .teams
+            .iter()
+            .map(|(name, team)| (name.0.clone(), team.team(&self.agents, &self.folder)))
+            .collect();
         settings.watchdog_interval =
             watchdog.interval.map_or(settings.watchdog_interval, |interval| interval.0);
 
@@ -99,6 +122,12 @@ impl Config {
             None => policy.quiet_commands,
         };
         settings
+    }
+
+    pub(crate) fn agents(&self) -> impl Iterator<Item = (String, Agent)> {
+        self.agents
+            .iter()
+            .map(|(name, agent)| (name.0.clone(), Agent::command(agent.argv(&self.folder))))
     }
 
     pub(crate) fn stop_grace(&self) -> Duration {

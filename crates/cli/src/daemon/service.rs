@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use agents::AgentRuntime;
 use dispatch_state::{DispatchState, Kind};
 use dispatcher::Dispatcher;
 use process_runtime::{Keeper, ProcessRuntime};
@@ -25,6 +26,7 @@ pub(super) struct Service<'a> {
     detached: bool,
     idle_exit: Option<Duration>,
     processes: ProcessRuntime,
+    agents: Arc<AgentRuntime>,
     dispatcher: Dispatcher,
     signals: Signals,
 }
@@ -66,6 +68,7 @@ impl<'a> Service<'a> {
             .max_log_size(config.max_log_size())
             .build()
             .map_err(|error| Error::Failed(error.to_string()))?;
+        let agents = Arc::new(AgentRuntime::new(Arc::new(processes.clone()), config.agents()));
         let listener = listen(home)?;
         if detached {
             detach::tell_client();
@@ -76,12 +79,13 @@ impl<'a> Service<'a> {
         // Last, so that a daemon that cannot start has launched nothing.
         let dispatcher = Dispatcher::builder(state)
             .runtime(Kind::Command, Arc::new(processes.clone()))
+            .runtime(Kind::Prompt, agents.clone())
             .settings(config.settings())
             .variable("DOGWATCH_HOME", home.folder())
             .start();
         let idle_exit = config.idle_exit();
         let mut service =
-            Self { home, tenancy, detached, idle_exit, processes, dispatcher, signals };
+            Self { home, tenancy, detached, idle_exit, processes, agents, dispatcher, signals };
         let served = service.serve(listener).await;
         service.dispatcher.shutdown().await;
         served
@@ -150,6 +154,8 @@ impl<'a> Service<'a> {
     fn reload(&mut self) {
         match Config::load(self.home) {
             Ok(config) => {
+                // First, or a task could be claimed for a new agent that cannot be launched yet.
+                self.agents.reconfigure(config.agents());
                 self.dispatcher.reconfigure(config.settings());
                 self.processes.reconfigure(config.stop_grace(), config.max_log_size());
                 self.idle_exit = config.idle_exit();

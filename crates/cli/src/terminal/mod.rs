@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use server::api::ErrorBody;
+use server::api::{ErrorBody, Problem};
 
 pub(crate) use live_line::LiveLine;
 pub(crate) use table::{Table, fields};
@@ -48,6 +48,7 @@ impl Output {
                 let body = json(&ErrorBody::new(error.code(), error.to_string()));
                 let _ = writeln!(io::stderr(), "{}", body.unwrap_or_default());
             }
+            _ if error.code() == Problem::BAD_WORKFLOW => passage(&error.to_string()),
             _ => note(error),
         }
         error.exit()
@@ -64,6 +65,12 @@ pub(crate) fn write(bytes: &[u8]) -> Result<()> {
 pub(crate) fn note(message: impl Display) {
     let line = format!("dogwatch: {}\n", inert(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Several lines on standard error, with nothing before them, so that an editor finds `file:line`.
+pub(crate) fn passage(text: &str) {
+    let lines: String = text.lines().map(|line| inert(line) + "\n").collect();
+    let _ = io::stderr().write_all(lines.as_bytes());
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {

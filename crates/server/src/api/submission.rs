@@ -1,8 +1,12 @@
 //! Adding tasks.
 
+use std::collections::BTreeMap;
+
 use dispatch_state::{EventId, OnLost, TaskId};
 use runtime::OsText;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use topology::definition::Bundle;
 
 use super::{Patience, Span};
 
@@ -13,6 +17,7 @@ pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_BRANCH",
     "DOGWATCH_HOME",
     "DOGWATCH_OUTPUT",
+    "DOGWATCH_REJECTION",
     "DOGWATCH_REPO",
     "DOGWATCH_RUN_MARK",
     "DOGWATCH_RUN_TOKEN",
@@ -44,7 +49,7 @@ pub struct Submission {
     pub priority: i32,
     /// The pool whose slots it runs in.
     pub pool: Option<String>,
-    /// How many failures are retried; if absent 0, or 2 with a check.
+    /// How many failures are retried; if absent 0, or 2 with a check unless it is a workflow.
     pub retries: Option<u32>,
     /// How long one run may take.
     pub timeout: Option<Span>,
@@ -77,6 +82,21 @@ pub enum Work {
     Batch(Vec<OsText>),
     /// Work with this title, for a worker to claim.
     External(String),
+    /// A prompt for an agent.
+    Prompt {
+        /// What is asked.
+        text: String,
+        /// An agent's name, or `team:NAME`.
+        agent: String,
+    },
+    /// A workflow. The submission's limits are its steps' defaults, and its check is a last step.
+    Workflow {
+        /// Its files.
+        bundle: Bundle,
+        /// Its inputs, by name.
+        #[serde(default)]
+        inputs: BTreeMap<String, Value>,
+    },
 }
 
 /// The answer to a [`Submission`]. A batch's ids are consecutive.

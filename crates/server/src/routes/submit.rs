@@ -7,8 +7,13 @@ use std::path::Path;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{BatchItem, Environment, Kind, NewTask, StuckAfter, View};
-use runtime::{Command, OsText};
+use dispatch_state::{
+    Assignee, BatchItem, Environment, Kind, MAX_TEXT_BYTES, NewTask, StuckAfter, Submitted, View,
+};
+use dispatcher::DispatchError;
+use runtime::{Command, OsText, Prompt};
+use topology::definition::Bundle;
+use topology::{NewWorkflow, WorkflowError};
 
 use crate::api::{RUN_VARIABLES, Receipt, Span, Submission, Work, command_line};
 use crate::caller::Caller;
@@ -28,30 +33,57 @@ pub(super) async fn submit(
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
     caller.must_reach(new.parent, &api)?;
     let last_event = api.snapshot()?.last_event();
-    let task = with_options(&new)?;
-    let submitted = if matches!(new.work, Work::Batch(_)) {
-        let items = aside(move || batch_items(&new)).await?;
-        // On a task of its own: a client that hangs up must not leave a batch half staged.
-        let submitting =
-            tokio::spawn(async move { api.dispatcher.submit_batch(task, items).await });
-        submitting.await.map_err(ApiError::internal)??
-    } else {
-        api.dispatcher.submit(task).await?
+    check_setting(&new)?;
+    let submitted = match &new.work {
+        Work::Batch(_) => submit_batch(api, new).await?,
+        Work::Workflow { bundle, inputs } => {
+            let mut workflow = NewWorkflow::new(bundle.clone());
+            workflow = inputs
+                .iter()
+                .fold(workflow, |workflow, (name, value)| workflow.input(name, value.clone()));
+            workflow = new.cwd.iter().map(OsText::as_os_str).fold(workflow, NewWorkflow::cwd);
+            submit_workflow(api, new.check.iter().fold(workflow, NewWorkflow::final_check), new)
+                .await?
+        }
+        _ => api.dispatcher.submit(with_options(&new, &api)?).await?,
     };
     let (id, count, created) = (submitted.id, submitted.count, submitted.created);
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(Receipt { id, count, created, last_event })))
 }
 
+async fn submit_batch(api: Api, new: Submission) -> Result<Submitted, ApiError> {
+    let task = with_options(&new, &api)?;
+    let items = aside(move || batch_items(&new)).await?;
+    // On a task of its own: a client that hangs up must not leave a batch half staged.
+    let submitting = tokio::spawn(async move { api.dispatcher.submit_batch(task, items).await });
+    Ok(submitting.await.map_err(ApiError::internal)??)
+}
+
+/// Compiling large files takes long, and must not hold up the threads that dispatch.
+async fn submit_workflow(
+    api: Api,
+    workflow: NewWorkflow,
+    new: Submission,
+) -> Result<Submitted, ApiError> {
+    let tokio = tokio::runtime::Handle::current();
+    aside(move || {
+        let task = with_options(&new, &api)?;
+        Ok(tokio.block_on(api.dispatcher.submit_workflow(task, workflow))?)
+    })
+    .await
+}
+
 /// The task or, for a batch, what its tasks have in common.
-fn with_options(new: &Submission) -> Result<NewTask, ApiError> {
-    let retries = new.retries.unwrap_or(if new.check.is_some() { RETRIES_WITH_A_CHECK } else { 0 });
+fn with_options(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
+    let checks_a_run = new.check.is_some() && !matches!(new.work, Work::Workflow { .. });
+    let retries = new.retries.unwrap_or(if checks_a_run { RETRIES_WITH_A_CHECK } else { 0 });
     let timeout = new.timeout.map(Span::positive).transpose();
     let timeout = timeout.map_err(|error| ApiError::bad_request(format!("timeout: {error}")))?;
     let stuck_after =
         new.stuck_after.map(|limit| limit.get().map_or(StuckAfter::Off, StuckAfter::After));
 
-    let mut task = of_its_kind(new)?.priority(new.priority).retries(retries);
+    let mut task = of_its_kind(new, api)?.priority(new.priority).retries(retries);
     task =
         task.on_lost(new.on_lost).review(new.review).stuck_after(stuck_after.unwrap_or_default());
     task = new.after.iter().copied().fold(task, NewTask::after);
@@ -70,7 +102,7 @@ fn with_options(new: &Submission) -> Result<NewTask, ApiError> {
         .fold(task, NewTask::environment))
 }
 
-fn of_its_kind(new: &Submission) -> Result<NewTask, ApiError> {
+fn of_its_kind(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
     let command_task = |command, line| {
         Ok(NewTask::new(Kind::Command, title(new, line)).payload(payload(new, command)?))
     };
@@ -82,7 +114,36 @@ fn of_its_kind(new: &Submission) -> Result<NewTask, ApiError> {
             Err(ApiError::bad_request("an external task runs nothing here, so it takes no check"))
         }
         Work::External(name) => Ok(NewTask::new(Kind::External, title(new, name.clone()))),
+        Work::Prompt { text, agent } => {
+            let payload = prompt(new, text)?.to_payload();
+            let first_line = text.trim().lines().next().unwrap_or_default();
+            let task = NewTask::new(Kind::Prompt, title(new, first_line.into()));
+            Ok(task.payload(payload).assignee(Assignee::from_address(agent)))
+        }
+        Work::Workflow { bundle, .. } => {
+            let title = new.title.clone().map_or_else(|| name_of(bundle, api), Ok)?;
+            Ok(NewTask::new(Kind::Workflow, title))
+        }
     }
+}
+
+fn name_of(bundle: &Bundle, api: &Api) -> Result<String, DispatchError> {
+    let compiled =
+        bundle.compile(&api.dispatcher.settings().names()).map_err(WorkflowError::from)?;
+    Ok(compiled.root().name.clone())
+}
+
+fn prompt(new: &Submission, text: &str) -> Result<Prompt, ApiError> {
+    if text.trim().is_empty() {
+        return Err(ApiError::bad_request("the prompt is empty"));
+    }
+    if text.len() > MAX_TEXT_BYTES {
+        let message = "the prompt is too large: the limit is 1 MiB";
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, "over_limit", message));
+    }
+    let mut prompt = Prompt::new(text);
+    (prompt.cwd, prompt.check) = (new.cwd.clone(), new.check.clone());
+    Ok(prompt)
 }
 
 fn batch_items(new: &Submission) -> Result<Vec<BatchItem>, ApiError> {
@@ -101,17 +162,25 @@ fn shell(line: &OsText) -> Result<Command, ApiError> {
 
 fn payload(new: &Submission, mut command: Command) -> Result<dispatch_state::Json, ApiError> {
     (command.cwd, command.check) = (new.cwd.clone(), new.check.clone());
-    let mut words = command.argv.iter().chain(&command.cwd).map(OsText::as_bytes);
     let fault = if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
         "the command names no program"
-    } else if words.any(|word| word.contains(&0)) {
-        "the command or its folder holds a NUL byte"
-    } else if command.cwd.as_ref().is_some_and(|cwd| Path::new(cwd.as_os_str()).is_relative()) {
-        "cwd must be an absolute path"
-    } else if command.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
-        "the check is empty"
+    } else if command.argv.iter().any(|word| word.as_bytes().contains(&0)) {
+        "the command holds a NUL byte"
     } else {
         return Ok(command.to_payload());
+    };
+    Err(ApiError::bad_request(fault))
+}
+
+fn check_setting(new: &Submission) -> Result<(), ApiError> {
+    let fault = if new.cwd.as_ref().is_some_and(|cwd| cwd.as_bytes().contains(&0)) {
+        "the folder holds a NUL byte"
+    } else if new.cwd.as_ref().is_some_and(|cwd| Path::new(cwd.as_os_str()).is_relative()) {
+        "cwd must be an absolute path"
+    } else if new.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
+        "the check is empty"
+    } else {
+        return Ok(());
     };
     Err(ApiError::bad_request(fault))
 }
