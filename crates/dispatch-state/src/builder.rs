@@ -5,15 +5,13 @@ use std::io::BufReader;
 use std::path::Path;
 use std::sync::{Arc, RwLock};
 
-use redb::ReadableDatabase;
 use tokio::sync::{mpsc, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
 use crate::state::Shared;
-use crate::store::tables::Frozen;
+use crate::store::file;
 use crate::store::volume::Volume;
-use crate::store::{file, rows};
 use crate::writer::{Request, Writer};
 use crate::{Clock, DispatchState, StartId, StateError, SystemClock};
 
@@ -66,15 +64,14 @@ impl Builder {
         mut volume: Volume,
     ) -> Result<(mpsc::Sender<Request>, Arc<Shared>, Writer), StateError> {
         let io = |error| StateError::from_io(&error);
-        let database = volume.open()?;
-        let counters =
-            rows::counters(&Frozen::new(database.begin_read().map_err(StateError::from_redb)?))?;
+        let latest = volume.open()?;
+        let counters = latest.counters;
         let clock = match self.clock {
             Some(clock) => clock,
             None => Box::new(SystemClock::start().map_err(io)?),
         };
         let shared = Arc::new(Shared {
-            database: RwLock::new(Ok(database)),
+            latest: RwLock::new(Ok(Arc::new(latest))),
             progress: Progress::default(),
             stagers: Stagers::default(),
             changes: watch::Sender::new(()),

@@ -5,12 +5,11 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use redb::{Database, ReadableDatabase};
 use tokio::sync::{mpsc, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
-use crate::store::tables::Frozen;
+use crate::store::volume::Committed;
 use crate::writer::{self, Request};
 use crate::{
     Builder, Clock, Moment, Report, RunId, Snapshot, StartId, StateError, Token, Txn, View,
@@ -30,8 +29,7 @@ struct Handle {
 
 /// What the handle, the writer and snapshots have in common.
 pub(crate) struct Shared {
-    /// The open file, or why there is none just now.
-    pub(crate) database: RwLock<Result<Database, StateError>>,
+    pub(crate) latest: RwLock<Latest>,
     pub(crate) progress: Progress,
     pub(crate) stagers: Stagers,
     pub(crate) changes: watch::Sender<()>,
@@ -41,6 +39,9 @@ pub(crate) struct Shared {
     /// The clock's reading at this start, and the watched time that it carries on from.
     pub(crate) origin: (Duration, Watched),
 }
+
+/// The latest durable commit, or why there is none just now.
+pub(crate) type Latest = Result<Arc<Committed>, StateError>;
 
 struct JoinOnDrop(Option<JoinHandle<()>>);
 
@@ -194,22 +195,9 @@ impl Shared {
         }
     }
 
-    pub(crate) fn with_database<T>(
-        &self,
-        act: impl FnOnce(&Database) -> Result<T, StateError>,
-    ) -> Result<T, StateError> {
-        act(self
-            .database
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()
-            .map_err(Clone::clone)?)
-    }
-
-    pub(crate) fn frozen(&self) -> Result<Frozen, StateError> {
-        self.with_database(|database| {
-            database.begin_read().map(Frozen::new).map_err(StateError::from_redb)
-        })
+    pub(crate) fn latest(&self) -> Latest {
+        let latest = self.latest.read().unwrap_or_else(PoisonError::into_inner).clone()?;
+        latest.damage.get().cloned().map_or(Ok(latest), Err)
     }
 }
 

@@ -16,6 +16,9 @@ use crate::{
 /// Writes reach the platter in pieces of this size, each whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
+/// Short, so that a test of any length meets checkpoints.
+const JOURNAL_BYTES: usize = 16 << 10;
+
 /// A disk in memory that fails on demand. Its clones are the same disk.
 #[derive(Clone, Debug, Default)]
 pub struct Disk(Arc<Mutex<Platter>>);
@@ -179,7 +182,7 @@ impl Disk {
         let mut volume = Volume::on(Attached { disk: self.clone(), generation });
         if !self.lock().initialised {
             self.lock().bytes.clear();
-            volume.format()?;
+            volume.format(JOURNAL_BYTES)?;
             self.lock().initialised = true;
         }
         Ok(volume)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::state::Shared;
 use crate::store::index::{self, Entries};
 use crate::store::key::Key;
-use crate::store::rows::{self, Rows, Sealed};
+use crate::store::rows::{Rows, Sealed};
 use crate::store::tables::Writable;
 use crate::store::{COUNTERS_KEY, Counters, Table, encode};
 use crate::{
@@ -22,20 +22,25 @@ use crate::{
 /// A method that returns `Err` may have written part of its work. Pass the error up, which undoes
 /// the whole section, or call the method inside [`attempt`](Self::attempt).
 pub struct Txn<'t> {
-    tables: Writable<'t>,
+    tables: Writable,
     pub(crate) counters: Counters,
     pub(crate) shared: &'t Shared,
     entropy: &'t mut dyn Read,
     now: Moment,
     died: Vec<RunId>,
-    /// Set when an undo failed, after which nothing of this transaction may be committed.
-    broken: Option<StateError>,
 }
 
 /// A task's row being changed. It remembers the stored row, whose index entries must go.
 pub(crate) struct Draft {
     stored: Task,
     task: Task,
+}
+
+/// What a group of sections has to commit.
+pub(crate) struct Written {
+    pub(crate) tables: Writable,
+    pub(crate) counters: Counters,
+    pub(crate) died: Vec<RunId>,
 }
 
 /// An event before it has an id and a time.
@@ -55,34 +60,24 @@ impl<'t> Txn<'t> {
         &mut self,
         part: impl FnOnce(&mut Self) -> Result<T, StateError>,
     ) -> Result<T, StateError> {
-        let (writes, counters, died) = (self.tables.writes(), self.counters, self.died.len());
+        let (mark, counters, died) = (self.tables.mark(), self.counters, self.died.len());
         let result = catch_unwind(AssertUnwindSafe(|| part(self)))
             .unwrap_or_else(|panic| Err(StateError::from_panic(&*panic)));
         if result.is_err() {
             self.counters = counters;
             self.died.truncate(died);
-            if let Err(error) = self.tables.undo_to(writes) {
-                self.broken = Some(error);
-            }
+            self.tables.undo_to(mark);
         }
         result
     }
 
     pub(crate) fn begin(
-        tables: Writable<'t>,
+        tables: Writable,
+        counters: Counters,
         shared: &'t Shared,
         entropy: &'t mut dyn Read,
-    ) -> Result<Self, StateError> {
-        let counters = rows::counters(&tables)?;
-        Ok(Self {
-            tables,
-            counters,
-            shared,
-            entropy,
-            now: shared.now(),
-            died: Vec::new(),
-            broken: None,
-        })
+    ) -> Self {
+        Self { tables, counters, shared, entropy, now: shared.now(), died: Vec::new() }
     }
 
     /// Time stands still within a section, and moves between them.
@@ -104,17 +99,14 @@ impl<'t> Txn<'t> {
         self.tables.bytes_written()
     }
 
-    /// Writes the counters. Gives the runs that died, or `None` if there is nothing to commit.
-    pub(crate) fn finish_group(mut self) -> Result<Option<Vec<RunId>>, StateError> {
-        if let Some(error) = self.broken {
-            return Err(error);
-        }
-        if self.tables.writes() == 0 {
+    /// Writes the counters. `None` if there is nothing to commit.
+    pub(crate) fn finish_group(mut self) -> Result<Option<Written>, StateError> {
+        if self.bytes_written() == 0 {
             return Ok(None);
         }
         self.counters.commits += 1;
         self.write_counters()?;
-        Ok(Some(self.died))
+        Ok(Some(Written { tables: self.tables, counters: self.counters, died: self.died }))
     }
 
     /// Stores this start and its time too. Opening does not, so that it works on a full disk.
@@ -227,7 +219,7 @@ impl<'t> Txn<'t> {
 impl Sealed for Txn<'_> {
     fn rows(&self) -> Rows<'_> {
         Rows {
-            source: &self.tables,
+            source: self.tables.overlay(),
             counters: &self.counters,
             progress: &self.shared.progress,
             now: self.now,

@@ -10,11 +10,12 @@ use std::sync::{Arc, PoisonError};
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::state::Shared;
+use crate::state::{Latest, Shared};
+use crate::store::Table;
 use crate::store::key::Span;
-use crate::store::tables::{Source, Writable};
-use crate::store::volume::Volume;
-use crate::store::{Table, rows};
+use crate::store::tables::Writable;
+use crate::store::volume::{Committed, Volume};
+use crate::txn::Written;
 use crate::{RunId, StateError, Txn};
 
 /// A group ends at either bound, so that its first caller is not kept waiting by a stream of others.
@@ -122,10 +123,12 @@ impl Writer {
         group: &mut Vec<Box<dyn Section>>,
         limit: usize,
     ) -> Result<(), StateError> {
-        let transaction = self.begin().or_else(|_| self.reopen().and_then(|_| self.begin()))?;
-        let tables = Writable::new(&transaction, self.volume.allow_writes().err());
-        let mut txn = Txn::begin(tables, &self.shared, &mut self.entropy)?;
-        let commits_before = txn.counters.commits;
+        let latest = match self.shared.latest() {
+            Err(error) if !matches!(error, StateError::Damaged(_)) => self.reopen()?,
+            latest => latest?,
+        };
+        let tables = Writable::new(latest.overlay.clone(), self.volume.allow_writes().err());
+        let mut txn = Txn::begin(tables, latest.counters, &self.shared, &mut self.entropy);
         while let Some(section) = group.last_mut() {
             section.run(&mut txn);
             let has_room = group.len() < limit && txn.bytes_written() < MAX_GROUP_BYTES;
@@ -136,67 +139,68 @@ impl Writer {
             }
         }
         let finished = txn.finish_group();
-        // A large group reaches the disk before its commit.
+        // A read failed, and redb refuses everything after an I/O error until it is reopened.
         if let Some(error) = self.volume.failure() {
-            drop(transaction);
             logger::error!(%error, "the disk failed; reopening the ledger");
             let _ = self.reopen();
             return Err(error);
         }
-        let Some(died) = finished? else { return Ok(()) };
-        if let Err(error) = transaction.commit() {
-            return Err(self.after_failed_commit(error, commits_before));
+        let Some(Written { tables, counters, died }) = finished? else { return Ok(()) };
+        match self.volume.commit(tables, counters) {
+            Ok(committed) => drop(self.publish(Ok(Arc::new(committed)))),
+            Err(error @ StateError::Damaged(_)) => {
+                logger::error!(%error, "the ledger takes no more requests");
+                drop(self.publish(Err(error.clone())));
+                return Err(error);
+            }
+            Err(error) => return Err(self.after_failed_commit(error, latest.counters.commits)),
         }
         died.into_iter().for_each(|run| self.shared.progress.forget(run));
         self.shared.changes.send_replace(());
         Ok(())
     }
 
-    fn begin(&self) -> Result<redb::WriteTransaction, StateError> {
-        self.shared.with_database(|database| database.begin_write().map_err(StateError::from_redb))
-    }
-
     /// A failed commit may still have landed. Only a reopened file without it proves that it did not.
-    fn after_failed_commit(&mut self, error: redb::CommitError, commits_before: u64) -> StateError {
+    fn after_failed_commit(&mut self, error: StateError, commits_before: u64) -> StateError {
         logger::error!(%error, "a commit failed; reopening the ledger");
-        let unknown = StateError::OutcomeUnknown(error.to_string());
-        let error = self.volume.failure().unwrap_or_else(|| StateError::from_redb(error));
-        match self.reopen() {
-            Ok(commits) if commits == commits_before => error,
-            _ => unknown,
+        match (error, self.reopen()) {
+            (error, Ok(latest)) if latest.counters.commits == commits_before => error,
+            (StateError::DiskFull, _) => StateError::OutcomeUnknown("the disk is full".into()),
+            (error, _) => StateError::OutcomeUnknown(error.to_string()),
         }
     }
 
-    /// redb refuses everything after an I/O error until it is reopened. Gives the commits on file.
-    fn reopen(&mut self) -> Result<u64, StateError> {
+    fn reopen(&mut self) -> Result<Arc<Committed>, StateError> {
         // Held throughout, so that a new snapshot waits for the file instead of failing.
-        let mut slot = self.shared.database.write().unwrap_or_else(PoisonError::into_inner);
-        *slot = Err(StateError::Closed);
-        *slot = self.volume.open();
+        let mut slot = self.shared.latest.write().unwrap_or_else(PoisonError::into_inner);
+        *slot = self.volume.open().map(Arc::new);
         drop(slot);
-        let commits = self.reconcile()?;
+        self.reconcile()?;
         self.shared.changes.send_replace(());
-        Ok(commits)
+        self.shared.latest()
     }
 
-    /// Brings what is kept in memory into line with the file. Gives the commits on file.
-    fn reconcile(&self) -> Result<u64, StateError> {
-        let tables = self.shared.frozen()?;
-        let live = tables.scan(Table::LiveRuns, &Span::all())?;
+    /// Brings what is kept in memory into line with the file.
+    fn reconcile(&self) -> Result<(), StateError> {
+        let live = self.shared.latest()?.overlay.scan(Table::LiveRuns, &Span::all())?;
         let live: Vec<_> = live.iter().map(|(key, _)| RunId::new(key.last_number())).collect();
         self.shared.progress.track_only(&live, self.shared.now().watched);
-        Ok(rows::counters(&tables)?.commits)
+        Ok(())
+    }
+
+    /// Gives back what snapshots saw until now, so that it is freed after they are let in again.
+    fn publish(&self, latest: Latest) -> Latest {
+        std::mem::replace(
+            &mut self.shared.latest.write().unwrap_or_else(PoisonError::into_inner),
+            latest,
+        )
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let mut slot = self.shared.database.write().unwrap_or_else(PoisonError::into_inner);
-        let database = std::mem::replace(&mut *slot, Err(StateError::Closed));
-        // Closing writes to the disk, and snapshots must not wait for that.
-        drop(slot);
-        drop(database);
-        self.volume.release();
+        let latest = self.publish(Err(StateError::Closed));
+        self.volume.close(latest.as_deref().ok());
         self.shared.closed.send_replace(true);
         self.shared.changes.send_replace(());
     }

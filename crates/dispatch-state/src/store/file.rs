@@ -12,8 +12,11 @@ use crate::StateError;
 /// The file holds run tokens and submitters' environments.
 const OWNER_ONLY: u32 = 0o600;
 
-/// How much a disk that was full must have free before it is written again.
-const ROOM_BYTES: usize = 256 << 10;
+/// A longer journal makes checkpoints rarer, and each of them, and the replay at a start, longer.
+const JOURNAL_BYTES: usize = 4 << 20;
+
+/// How much a disk that was full must have free before it is written again: a checkpoint's worth.
+const ROOM_BYTES: usize = JOURNAL_BYTES;
 
 /// The ledger's file, locked until it is released.
 #[derive(Debug)]
@@ -53,7 +56,7 @@ fn create(path: &Path) -> Result<Option<Volume>, StateError> {
     ledger.file.set_len(0).map_err(io)?;
     ledger.file.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(io)?;
     let mut volume = Volume::on(ledger);
-    volume.format()?;
+    volume.format(JOURNAL_BYTES)?;
     fs::rename(&draft, path).map_err(io)?;
     File::open(path.parent().unwrap_or(path)).and_then(|folder| folder.sync_all()).map_err(io)?;
     Ok(Some(volume))

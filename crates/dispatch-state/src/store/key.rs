@@ -9,6 +9,9 @@ pub(crate) struct Key(Vec<u8>);
 /// Reads a key's parts back, in the order that they were added.
 pub(crate) struct Parts<'a>(&'a [u8]);
 
+/// The ends of a stretch of keys.
+pub(crate) type Bounds<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+
 /// A stretch of a table to read.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
@@ -128,7 +131,7 @@ impl Span {
         self
     }
 
-    pub(crate) fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+    pub(crate) fn bounds(&self) -> Bounds<'_> {
         (self.from.as_ref().map(|key| &**key), self.to.as_ref().map(|key| &**key))
     }
 }

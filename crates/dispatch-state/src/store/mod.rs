@@ -1,11 +1,17 @@
-//! Ordered tables of bytes in one redb file. Nothing above this module knows about redb.
+//! Ordered tables of bytes in one file: a journal of recent commits, and behind it a redb database
+//! with all the rest. Nothing above this module knows about either.
 
+mod base;
+mod checksum;
 pub(crate) mod file;
 pub(crate) mod index;
+mod journal;
 pub(crate) mod key;
 pub(crate) mod medium;
 mod opening;
+pub(crate) mod overlay;
 pub(crate) mod rows;
+mod sorted;
 pub(crate) mod tables;
 pub(crate) mod volume;
 
@@ -17,7 +23,7 @@ use crate::{Counts, StateError, Watched};
 macro_rules! tables {
     ($($(#[$doc:meta])* $table:ident = $name:literal,)*) => {
         /// The ledger's tables. Each says what its key is made of, and after `→` what its value is.
-        /// One with no value is an index.
+        /// One with no value is an index. The journal names a table by its place in this list.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub(crate) enum Table {
             $($(#[$doc])* $table,)*

@@ -1,8 +1,8 @@
 //! What redb sees of the medium during one opening.
 //!
 //! redb writes while it opens a file, before it knows whether the file is sound. So an opening
-//! starts with its writes held back in memory, and they are let through only once the ledger has
-//! passed its checks. A file that fails them keeps every byte, and one on a full disk can be read.
+//! starts with its writes held back in memory, and they are let through only for a checkpoint, once
+//! the ledger has passed its checks. A file that fails them keeps every byte, and one on a full disk can be read.
 
 use std::collections::VecDeque;
 use std::io;
@@ -20,6 +20,8 @@ pub(crate) struct Opening(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     device: Arc<Device>,
+    /// Where redb's part of the device begins. Every offset and length here counts from there.
+    origin: u64,
     /// Oldest first. `None` once they have all been let through.
     held_back: RwLock<Option<VecDeque<Change>>>,
     failure: OnceLock<StateError>,
@@ -33,9 +35,9 @@ enum Change {
 }
 
 impl Opening {
-    pub(crate) fn of(device: Arc<Device>) -> Self {
+    pub(crate) fn of(device: Arc<Device>, origin: u64) -> Self {
         let held_back = RwLock::new(Some(VecDeque::new()));
-        Self(Arc::new(Inner { device, held_back, failure: OnceLock::new() }))
+        Self(Arc::new(Inner { device, origin, held_back, failure: OnceLock::new() }))
     }
 
     /// Makes the changes that were held back, in order, and lets later ones straight through.
@@ -44,18 +46,23 @@ impl Opening {
         if self.held_back().is_none() {
             return Ok(());
         }
-        let device = &self.0.device;
+        let Inner { device, origin, .. } = &*self.0;
         let mut held_back = self.held_back_mut();
         while let Some(changes) = held_back.as_mut().filter(|changes| !changes.is_empty()) {
             match &changes[0] {
-                Change::Write(offset, data) => device.write(*offset, data)?,
-                Change::SetLen(length) => device.medium.set_len(*length)?,
+                Change::Write(offset, data) => device.write(origin + offset, data)?,
+                Change::SetLen(length) => device.medium.set_len(origin + length)?,
                 Change::Sync => device.sync()?,
             }
             changes.pop_front();
         }
         *held_back = None;
         Ok(())
+    }
+
+    /// Keeps every later change off the device.
+    pub(crate) fn hold_back(&self) {
+        self.held_back_mut().get_or_insert_default();
     }
 
     /// The first error that redb was given. It refuses everything afterwards, without saying why.
@@ -84,15 +91,14 @@ impl Opening {
         offset: u64,
         out: &mut [u8],
     ) -> io::Result<()> {
-        let medium = &self.0.device.medium;
-        let (stored, end) = (medium.len()?, offset.saturating_add(out.len() as u64));
+        let (stored, end) = (self.stored_length()?, offset.saturating_add(out.len() as u64));
         if end > last_length(changes).unwrap_or(stored) {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
         }
         let place = |position: u64| (position.clamp(offset, end) - offset) as usize;
         let (on_device, beyond) = out.split_at_mut(place(stored));
         if !on_device.is_empty() {
-            medium.read(offset, on_device)?;
+            self.read_stored(offset, on_device)?;
         }
         beyond.fill(0);
         for change in changes {
@@ -107,6 +113,14 @@ impl Opening {
             }
         }
         Ok(())
+    }
+
+    fn stored_length(&self) -> io::Result<u64> {
+        Ok(self.0.device.medium.len()?.saturating_sub(self.0.origin))
+    }
+
+    fn read_stored(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.0.device.medium.read(self.0.origin.saturating_add(offset), out)
     }
 
     fn noting_failure<T>(&self, result: io::Result<T>) -> Result<T, BackendError> {
@@ -130,18 +144,21 @@ impl StorageBackend for Opening {
     fn len(&self) -> Result<u64, BackendError> {
         let held_back = self.held_back();
         let length = held_back.as_ref().and_then(last_length);
-        self.noting_failure(length.map_or_else(|| self.0.device.medium.len(), Ok))
+        self.noting_failure(length.map_or_else(|| self.stored_length(), Ok))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         self.noting_failure(match &*self.held_back() {
             Some(changes) => self.read_through(changes, offset, out),
-            None => self.0.device.medium.read(offset, out),
+            None => self.read_stored(offset, out),
         })
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.change(|| Change::SetLen(length), |device| device.medium.set_len(length))
+        self.change(
+            || Change::SetLen(length),
+            |device| device.medium.set_len(self.0.origin + length),
+        )
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
@@ -149,7 +166,10 @@ impl StorageBackend for Opening {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.change(|| Change::Write(offset, data.to_vec()), |device| device.write(offset, data))
+        self.change(
+            || Change::Write(offset, data.to_vec()),
+            |device| device.write(self.0.origin + offset, data),
+        )
     }
 }
 

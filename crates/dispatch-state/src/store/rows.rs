@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::key::{Key, Span};
-use super::tables::Source;
+use super::overlay::Overlay;
 use super::{COUNTERS_KEY, Counters, Table, decode};
 use crate::progress::Progress;
 use crate::{Json, Moment, StateError};
@@ -17,7 +17,7 @@ pub trait Sealed {
 /// The tables behind a view.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
-    pub(crate) source: &'a dyn Source,
+    pub(crate) source: &'a Overlay,
     pub(crate) counters: &'a Counters,
     pub(crate) progress: &'a Progress,
     pub(crate) now: Moment,
@@ -68,7 +68,7 @@ impl Rows<'_> {
     }
 }
 
-pub(crate) fn counters(source: &dyn Source) -> Result<Counters, StateError> {
+pub(crate) fn counters(source: &Overlay) -> Result<Counters, StateError> {
     let bytes = source.get(Table::Meta, COUNTERS_KEY)?;
     decode(Table::Meta, &bytes.ok_or_else(|| Table::Meta.damaged("the counters are missing"))?)
 }

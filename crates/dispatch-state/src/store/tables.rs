@@ -1,75 +1,42 @@
-//! The tables of one redb transaction, opened as they are needed.
-
-use std::cell::OnceCell;
-use std::sync::OnceLock;
-
-use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+//! The tables while a group of sections writes to them, and the record of those writes.
 
 use super::Table;
-use super::key::{Key, Span};
+use super::key::Key;
+use super::overlay::{Overlay, Undo};
 use crate::StateError;
 
-type Bytes = &'static [u8];
+/// Stands in a record for the length of a value, where the key was removed.
+const REMOVED: u32 = u32::MAX;
 
-/// Tables that can be read.
-pub(crate) trait Source {
-    fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError>;
-
-    fn scan(&self, table: Table, span: &Span) -> Result<Vec<(Key, Vec<u8>)>, StateError>;
-}
-
-/// The tables as of one commit.
-pub(crate) struct Frozen {
-    transaction: ReadTransaction,
-    open: Vec<OnceLock<ReadOnlyTable<Bytes, Bytes>>>,
-}
-
-/// The tables being written. redb cannot roll back part of a transaction, so each write is logged
-/// with what it replaced.
-pub(crate) struct Writable<'t> {
-    transaction: &'t WriteTransaction,
-    open: Vec<OnceCell<redb::Table<'t, Bytes, Bytes>>>,
-    undo_log: Vec<(Table, Key, Option<Vec<u8>>)>,
-    bytes_written: usize,
+/// The tables being written. Nobody else sees the writes until they are durable.
+pub(crate) struct Writable {
+    overlay: Overlay,
+    undo_log: Vec<Undo>,
+    /// Each write that stands: its table's number, the lengths of its key and value, and those two.
+    record: Vec<u8>,
     /// Why nothing can be written just now, and whether a write has been refused for it.
     read_only: Option<(StateError, bool)>,
 }
 
-impl Frozen {
-    pub(crate) fn new(transaction: ReadTransaction) -> Self {
-        Self { transaction, open: Table::ALL.iter().map(|_| OnceLock::new()).collect() }
-    }
+/// A point that the writes can be taken back to.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    undo_log: usize,
+    record: usize,
+}
 
-    fn table(&self, table: Table) -> Result<&ReadOnlyTable<Bytes, Bytes>, StateError> {
-        let cell = &self.open[table as usize];
-        if let Some(open) = cell.get() {
-            return Ok(open);
+impl Writable {
+    pub(crate) fn new(overlay: Overlay, read_only: Option<StateError>) -> Self {
+        Self {
+            overlay,
+            undo_log: Vec::new(),
+            record: Vec::new(),
+            read_only: read_only.map(|why| (why, false)),
         }
-        let opened =
-            self.transaction.open_table(definition(table)).map_err(StateError::from_redb)?;
-        Ok(cell.get_or_init(|| opened))
-    }
-}
-
-impl Source for Frozen {
-    fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
-        get(self.table(table)?, key)
     }
 
-    fn scan(&self, table: Table, span: &Span) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
-        scan(self.table(table)?, span)
-    }
-}
-
-impl<'t> Writable<'t> {
-    pub(crate) fn new(transaction: &'t WriteTransaction, read_only: Option<StateError>) -> Self {
-        let open = Table::ALL.iter().map(|_| OnceCell::new()).collect();
-        let read_only = read_only.map(|why| (why, false));
-        Self { transaction, open, undo_log: Vec::new(), bytes_written: 0, read_only }
-    }
-
-    pub(crate) fn create_all(&self) -> Result<(), StateError> {
-        Table::ALL.iter().try_for_each(|table| self.table(*table).map(drop))
+    pub(crate) fn overlay(&self) -> &Overlay {
+        &self.overlay
     }
 
     /// Writes a value, or removes the key for `None`.
@@ -83,10 +50,23 @@ impl<'t> Writable<'t> {
             *refused = true;
             return Err(why.clone());
         }
-        let replaced = self.replace(table, &key, value)?;
-        if value.is_some() || replaced.is_some() {
-            self.bytes_written += key.len() + value.map_or(0, <[u8]>::len);
-            self.undo_log.push((table, key, replaced));
+        let too_long =
+            |_| StateError::Storage(format!("a row of `{}` is too long to store", table.name()));
+        let key_length = u16::try_from(key.len()).map_err(too_long)?;
+        let value_length = value
+            .map_or(Ok(REMOVED), |value| i32::try_from(value.len()).map(i32::cast_unsigned))
+            .map_err(too_long)?;
+        let changes = self.undo_log.len();
+        apply(&mut self.overlay, table, &key, value, &mut self.undo_log)?;
+        if self.undo_log.len() > changes {
+            let parts: [&[u8]; 5] = [
+                &[table as u8],
+                &key_length.to_le_bytes(),
+                &value_length.to_le_bytes(),
+                &key,
+                value.unwrap_or_default(),
+            ];
+            parts.iter().for_each(|part| self.record.extend_from_slice(part));
         }
         Ok(())
     }
@@ -97,78 +77,60 @@ impl<'t> Writable<'t> {
         if std::mem::take(refused) { Err(why.clone()) } else { Ok(()) }
     }
 
-    /// How many writes stand. [`undo_to`](Self::undo_to) takes this number.
-    pub(crate) fn writes(&self) -> usize {
-        self.undo_log.len()
-    }
-
     pub(crate) fn bytes_written(&self) -> usize {
-        self.bytes_written
+        self.record.len()
     }
 
-    pub(crate) fn undo_to(&mut self, writes: usize) -> Result<(), StateError> {
-        let undone = self.undo_log.split_off(writes);
-        for (table, key, value) in undone.into_iter().rev() {
-            self.replace(table, &key, value.as_deref())?;
-        }
-        Ok(())
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { undo_log: self.undo_log.len(), record: self.record.len() }
     }
 
-    fn replace(
-        &mut self,
-        table: Table,
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<Option<Vec<u8>>, StateError> {
-        self.table(table)?;
-        let open = self.open[table as usize].get_mut().ok_or(StateError::Closed)?;
-        let replaced = match value {
-            Some(value) => open.insert(key, value),
-            None => open.remove(key),
-        };
-        Ok(replaced.map_err(StateError::from_redb)?.map(|old| old.value().to_vec()))
+    pub(crate) fn undo_to(&mut self, mark: Mark) {
+        self.undo_log.drain(mark.undo_log..).rev().for_each(|undo| self.overlay.undo(undo));
+        self.record.truncate(mark.record);
     }
 
-    fn table(&self, table: Table) -> Result<&redb::Table<'t, Bytes, Bytes>, StateError> {
-        let cell = &self.open[table as usize];
-        if let Some(open) = cell.get() {
-            return Ok(open);
-        }
-        let opened =
-            self.transaction.open_table(definition(table)).map_err(StateError::from_redb)?;
-        Ok(cell.get_or_init(|| opened))
+    /// The tables as written, and the record that [`replay`] makes them from.
+    pub(crate) fn finish(self) -> (Overlay, Vec<u8>) {
+        (self.overlay, self.record)
     }
 }
 
-impl Source for Writable<'_> {
-    fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
-        get(self.table(table)?, key)
+/// Makes a record's writes again.
+pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), StateError> {
+    let mut undo_log = Vec::new();
+    while !record.is_empty() {
+        let (table, key, value) = take_write(&mut record)
+            .ok_or_else(|| StateError::Damaged("a commit in its journal is malformed".into()))?;
+        apply(overlay, table, key, value, &mut undo_log)?;
+        undo_log.clear();
     }
-
-    fn scan(&self, table: Table, span: &Span) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
-        scan(self.table(table)?, span)
-    }
+    Ok(())
 }
 
-fn definition(table: Table) -> TableDefinition<'static, Bytes, Bytes> {
-    TableDefinition::new(table.name())
-}
-
-fn get(
-    table: &impl ReadableTable<Bytes, Bytes>,
+fn apply(
+    overlay: &mut Overlay,
+    table: Table,
     key: &[u8],
-) -> Result<Option<Vec<u8>>, StateError> {
-    Ok(table.get(key).map_err(StateError::from_redb)?.map(|found| found.value().to_vec()))
+    value: Option<&[u8]>,
+    undo_log: &mut Vec<Undo>,
+) -> Result<(), StateError> {
+    match value {
+        Some(value) => overlay.put(table, key, value, undo_log),
+        None => overlay.remove(table, key, undo_log)?,
+    }
+    Ok(())
 }
 
-fn scan(
-    table: &impl ReadableTable<Bytes, Bytes>,
-    span: &Span,
-) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
-    let mut range = table.range(span.bounds()).map_err(StateError::from_redb)?;
-    std::iter::from_fn(|| if span.backwards { range.next_back() } else { range.next() })
-        .take(span.limit)
-        .map(|entry| entry.map(|(key, value)| (key.value().into(), value.value().to_vec())))
-        .collect::<Result<_, _>>()
-        .map_err(StateError::from_redb)
+fn take_write<'r>(record: &mut &'r [u8]) -> Option<(Table, &'r [u8], Option<&'r [u8]>)> {
+    let table = *Table::ALL.get(usize::from(*record.split_off_first()?))?;
+    let key_length = u16::from_le_bytes(record.split_off(..2)?.try_into().ok()?);
+    let value_length = u32::from_le_bytes(record.split_off(..4)?.try_into().ok()?);
+    let key = record.split_off(..usize::from(key_length))?;
+    let value = if value_length == REMOVED {
+        None
+    } else {
+        Some(record.split_off(..value_length as usize)?)
+    };
+    Some((table, key, value))
 }

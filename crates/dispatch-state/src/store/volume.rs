@@ -1,101 +1,212 @@
-//! Opening the database on a medium, at the start and again after a failure.
+//! A ledger on a medium: opening it, at the start and again after a failure, and committing to it.
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 
-use redb::{Database, ReadableDatabase};
+use redb::Database;
 
+use super::base::{self, Base};
+use super::journal::Journal;
 use super::medium::{Device, Medium};
 use super::opening::Opening;
-use super::tables::{Frozen, Source, Writable};
-use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, decode, encode};
+use super::overlay::{Layer, Overlay};
+use super::tables::{self, Writable};
+use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, decode, encode, rows};
 use crate::StateError;
 
 /// The version of the stored format that this release writes.
 pub const FORMAT_VERSION: u32 = 1;
 
 /// redb's own default grows with the data, and nearly all of the data is history.
-const CACHE_BYTES: usize = 32 << 20;
+const CACHE_BYTES: usize = 16 << 20;
+
+/// Checking every page takes time in proportion to the history. So a larger file is checked beside
+/// its first requests, whose rows have checksums of their own, and redb's part is not written meanwhile.
+const CHECKED_AT_ONCE_BYTES: u64 = 16 << 20;
 
 /// A medium with a ledger on it.
 pub(crate) struct Volume {
     device: Arc<Device>,
-    opening: Opening,
+    open: Option<Open>,
     was_full: bool,
+}
+
+/// The ledger as of one commit.
+pub(crate) struct Committed {
+    pub(crate) overlay: Overlay,
+    pub(crate) counters: Counters,
+    /// Set if the check that runs beside the first requests fails.
+    pub(crate) damage: Arc<OnceLock<StateError>>,
+}
+
+struct Open {
+    database: Database,
+    opening: Opening,
+    journal: Journal,
+    check: Option<JoinHandle<()>>,
+    damage: Arc<OnceLock<StateError>>,
 }
 
 impl Volume {
     pub(crate) fn on(medium: impl Medium) -> Self {
-        let device = Arc::new(Device::new(medium));
-        Self { opening: Opening::of(device.clone()), device, was_full: false }
+        Self { device: Arc::new(Device::new(medium)), open: None, was_full: false }
     }
 
     /// Writes an empty ledger to an empty medium.
-    pub(crate) fn format(&mut self) -> Result<(), StateError> {
-        let database = self.open_unchecked()?;
-        self.allow_writes()?;
-        let transaction = database.begin_write().map_err(StateError::from_redb)?;
-        let mut tables = Writable::new(&transaction, None);
-        tables.create_all()?;
+    pub(crate) fn format(&mut self, journal_bytes: usize) -> Result<(), StateError> {
+        let io = |error| StateError::from_io(&error);
+        let journal = Journal::format(self.device.clone(), journal_bytes).map_err(io)?;
+        let opening = Opening::of(self.device.clone(), journal.end());
+        opening.let_through().map_err(io)?;
+        let database = open_database(opening, false)?;
+        let mut tables = Writable::new(Overlay::on(Base::of(&database)?), None);
         tables.set(Table::Meta, FORMAT_KEY.into(), Some(&encode(&FORMAT_VERSION)?))?;
         tables.set(Table::Meta, COUNTERS_KEY.into(), Some(&encode(&Counters::default())?))?;
-        drop(tables);
-        transaction.commit().map_err(StateError::from_redb)?;
+        base::checkpoint(&database, tables.finish().0.layers()).map_err(StateError::from_redb)?;
         database.close().map_err(StateError::from_redb)
     }
 
-    /// Checks the whole ledger and opens it, even if it cannot be written. The database of any
-    /// earlier opening must be closed.
-    pub(crate) fn open(&mut self) -> Result<Database, StateError> {
+    /// Reads the ledger afresh, and writes nothing to it. Whatever was read through an earlier
+    /// opening can no longer be.
+    pub(crate) fn open(&mut self) -> Result<Committed, StateError> {
+        let io = |error| StateError::from_io(&error);
         self.was_full |= self.failure() == Some(StateError::DiskFull);
+        self.abandon();
         // A commit that was cut off may be whole and not yet durable, and is about to be seen.
-        self.device.sync().map_err(|error| StateError::from_io(&error))?;
-        if self.device.medium.len().map_err(|error| StateError::from_io(&error))? == 0 {
-            return Err(StateError::Damaged("it is empty".into()));
-        }
-        let database = self.open_unchecked()?;
-        check_format(&database)?;
-        if let Err(error) = self.allow_writes() {
-            logger::warn!(%error, "the ledger can be read, but not written for now");
-        }
-        Ok(database)
+        self.device.sync().map_err(io)?;
+        let mut journal = Journal::open(self.device.clone())?;
+        let opening = || Opening::of(self.device.clone(), journal.end());
+        let (opening, second) = (opening(), opening());
+        let is_small =
+            self.device.medium.len().map_err(io)? - journal.end() <= CHECKED_AT_ONCE_BYTES;
+        let database = open_database(opening.clone(), is_small)?;
+
+        let mut overlay = Overlay::on(Base::of(&database)?);
+        check_format(&overlay)?;
+        journal.replay(rows::counters(&overlay)?.commits, |record| {
+            tables::replay(&mut overlay, record)
+        })?;
+        check_format(&overlay)?;
+        let counters = rows::counters(&overlay)?;
+
+        let damage = Arc::new(OnceLock::new());
+        let check =
+            if is_small { None } else { Some(check_aside(second, damage.clone()).map_err(io)?) };
+        self.open = Some(Open { database, opening, journal, check, damage: damage.clone() });
+        Ok(Committed { overlay, counters, damage })
     }
 
-    /// Must succeed before anything is committed.
+    /// Fails while a commit would.
     ///
-    /// A failed commit costs a reopening, which reads the whole file and ends every snapshot. So
-    /// once the disk has been full, no commit is tried until it has room.
+    /// A failed commit costs a reopening, which ends every snapshot. So once the disk has been
+    /// full, no commit is tried until it has room.
     pub(crate) fn allow_writes(&mut self) -> Result<(), StateError> {
         if self.was_full {
             self.device.medium.check_room().map_err(|error| StateError::from_io(&error))?;
             self.was_full = false;
         }
-        self.opening.let_through().map_err(|error| StateError::from_io(&error))
+        Ok(())
+    }
+
+    /// Makes a group's writes durable. After an error the volume must be opened again.
+    pub(crate) fn commit(
+        &mut self,
+        tables: Writable,
+        counters: Counters,
+    ) -> Result<Committed, StateError> {
+        let open = self.open.as_mut().ok_or(StateError::Closed)?;
+        let (overlay, record) = tables.finish();
+        let committed = if open.journal.has_room_for(&record) {
+            open.journal
+                .append(counters.commits, &record)
+                .map(|()| overlay)
+                .map_err(|error| StateError::from_io(&error))
+        } else {
+            open.checkpoint(&overlay)
+        };
+        self.was_full = matches!(committed, Err(StateError::DiskFull));
+        Ok(Committed { overlay: committed?, counters, damage: open.damage.clone() })
     }
 
     /// What made the open database useless, if anything has.
     pub(crate) fn failure(&self) -> Option<StateError> {
-        self.opening.failure()
+        self.open.as_ref().and_then(|open| open.opening.failure())
     }
 
-    /// Lets someone else open the ledger. Its database must be closed.
-    pub(crate) fn release(&self) {
+    /// Lets someone else open the ledger. Given the latest commit, it first spares them the replay,
+    /// if that is quick and there is room.
+    pub(crate) fn close(&mut self, latest: Option<&Committed>) {
+        let latest = latest.filter(|latest| {
+            !latest.overlay.layers().iter().all(Layer::is_empty) && !self.was_full
+        });
+        let open = self
+            .open
+            .as_mut()
+            .filter(|open| open.check.as_ref().is_none_or(JoinHandle::is_finished));
+        if let Some(Err(error)) =
+            open.zip(latest).map(|(open, latest)| open.checkpoint(&latest.overlay))
+        {
+            logger::warn!(%error, "the journal stays, and is replayed at the next start");
+        }
+        self.abandon();
         self.device.medium.release();
     }
 
-    fn open_unchecked(&mut self) -> Result<Database, StateError> {
-        self.opening = Opening::of(self.device.clone());
-        // redb checks its checksums only when asked to, and may panic on a page that fails them.
-        redb::Builder::new()
-            .set_cache_size(CACHE_BYTES)
-            .set_check_integrity_on_open(true)
-            .create_with_backend(self.opening.clone())
-            .map_err(StateError::from_redb)
+    /// redb commits as it closes. Every checkpoint is whole already, so that is kept off the disk.
+    fn abandon(&mut self) {
+        if let Some(open) = self.open.take() {
+            open.opening.hold_back();
+        }
     }
 }
 
-fn check_format(database: &Database) -> Result<(), StateError> {
-    let tables = Frozen::new(database.begin_read().map_err(StateError::from_redb)?);
-    let stored = tables.get(Table::Meta, FORMAT_KEY)?;
+impl Open {
+    /// Moves everything into redb, and gives the same tables with nothing laid over them.
+    fn checkpoint(&mut self, overlay: &Overlay) -> Result<Overlay, StateError> {
+        // The thread catches redb's panics, and has none of its own.
+        let _ = self.check.take().map(JoinHandle::join);
+        if let Some(damage) = self.damage.get() {
+            return Err(damage.clone());
+        }
+        self.opening.let_through().map_err(|error| StateError::from_io(&error))?;
+        let written =
+            catch_unwind(AssertUnwindSafe(|| base::checkpoint(&self.database, overlay.layers())));
+        written.map_err(|_| malformed())?.map_err(|error| {
+            self.opening.failure().unwrap_or_else(|| StateError::from_redb(error))
+        })?;
+        self.journal.restart();
+        Base::of(&self.database).map(Overlay::on)
+    }
+}
+
+/// redb checks its pages only when asked to, and may panic on one that would fail the check.
+fn open_database(opening: Opening, check_pages: bool) -> Result<Database, StateError> {
+    let mut builder = redb::Builder::new();
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_pages);
+    let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(opening)));
+    opened.map_err(|_| malformed())?.map_err(StateError::from_redb)
+}
+
+/// Checks every page through an opening of its own, whose writes never reach the disk.
+fn check_aside(
+    opening: Opening,
+    damage: Arc<OnceLock<StateError>>,
+) -> std::io::Result<JoinHandle<()>> {
+    std::thread::Builder::new().name("ledger-check".into()).spawn(move || {
+        if let Err(error) = open_database(opening, true) {
+            logger::error!(%error, "the ledger failed its check");
+            damage.get_or_init(|| error);
+        }
+    })
+}
+
+fn malformed() -> StateError {
+    StateError::Damaged("a page is malformed".into())
+}
+
+fn check_format(overlay: &Overlay) -> Result<(), StateError> {
+    let stored = overlay.get(Table::Meta, FORMAT_KEY)?;
     match stored.map(|bytes| decode(Table::Meta, &bytes)).transpose()? {
         Some(FORMAT_VERSION) => Ok(()),
         Some(newer) if newer > FORMAT_VERSION => Err(StateError::NewerFormat(newer)),

@@ -54,11 +54,47 @@ async fn crashed_and_closed(format: u32) -> [Vec<u8>; 2] {
         (0..TASKS).try_for_each(|n| txn.submit(titled(&format!("needle {n}"))).map(drop))
     };
     state.with_lock(fill).await.unwrap();
-    // Damage to the very last commit cannot be told from a commit that was cut off.
-    state.with_lock(|txn| txn.pause(Pause::All)).await.unwrap();
     let crashed = fs::read(folder.ledger()).unwrap();
     drop(state);
     [crashed, fs::read(folder.ledger()).unwrap()]
+}
+
+/// A row is in the journal first, and after a checkpoint further on too, where it then counts.
+fn latest_copy(bytes: &[u8], text: &[u8]) -> usize {
+    bytes.windows(text.len()).rposition(|window| window == text).unwrap()
+}
+
+/// A ledger too large to be checked before it opens, whose first task has this title.
+async fn large_and_closed(title: &'static str) -> Vec<u8> {
+    let folder = Folder::new();
+    let state = folder.open().unwrap();
+    state.with_lock(|txn| txn.submit(titled(title))).await.unwrap();
+    let fill = |txn: &mut Txn<'_>| {
+        (0..3).try_for_each(|_| txn.submit(command().payload(text(6 << 20))).map(drop))
+    };
+    state.with_lock(fill).await.unwrap();
+    drop(state);
+    fs::read(folder.ledger()).unwrap()
+}
+
+#[tokio::test]
+async fn a_large_ledger_is_checked_beside_its_requests_and_no_damaged_row_is_ever_read() {
+    let (folder, mut bytes) = (Folder::new(), large_and_closed("needle").await);
+    let overflow_the_journal = |txn: &mut Txn<'_>| txn.submit(command().payload(text(5 << 20)));
+    folder.open_bytes(&bytes).unwrap().with_lock(overflow_the_journal).await.unwrap();
+    let row = latest_copy(&bytes, b"needle");
+    bytes[row] ^= 1;
+
+    let state = folder.open_bytes(&bytes).unwrap();
+
+    let read = state.snapshot().and_then(|view| view.task(TaskId::new(1)));
+    assert!(matches!(read, Err(StateError::Damaged(_))), "{read:?}");
+    // A checkpoint waits for the check.
+    let written = state.with_lock(overflow_the_journal).await;
+    assert!(matches!(written, Err(StateError::Damaged(_))), "{written:?}");
+    assert!(matches!(state.snapshot(), Err(StateError::Damaged(_))));
+    drop(state);
+    assert!(fs::read(folder.ledger()).unwrap() == bytes, "it was changed");
 }
 
 #[tokio::test]
@@ -73,7 +109,7 @@ async fn a_ledger_opens_after_a_crash_and_after_a_close() {
 #[tokio::test]
 async fn one_changed_bit_in_a_row_is_reported_and_the_file_left_alone() {
     for mut bytes in crashed_and_closed(FORMAT_VERSION).await {
-        let row = bytes.windows(9).position(|window| window == b"needle 30").unwrap();
+        let row = latest_copy(&bytes, b"needle 30");
         bytes[row] ^= 1;
         Folder::new().assert_damaged(&bytes);
     }
@@ -103,7 +139,7 @@ async fn damage_to_any_page_is_reported_or_costs_no_task() {
 async fn a_truncated_file_is_reported_and_left_alone() {
     let folder = Folder::new();
     for bytes in crashed_and_closed(FORMAT_VERSION).await {
-        let row = bytes.windows(9).position(|window| window == b"needle 30").unwrap();
+        let row = latest_copy(&bytes, b"needle 30");
         for length in [1, 9, 100, PAGE_BYTES, 2 * PAGE_BYTES, row, row - row % PAGE_BYTES] {
             folder.assert_damaged(&bytes[..length]);
         }

@@ -1,0 +1,162 @@
+//! The front of the ledger's file: a header, and a fixed stretch where commits are laid end to end.
+//!
+//! A commit in redb writes a path of pages for each table that it touches. A commit here is one
+//! write, over bytes that the file already has, and one sync. When the stretch is full its writes go
+//! to redb together, and it is filled again from its start.
+//!
+//! Each frame begins on a sector of its own, so a torn write cannot harm an earlier one. It holds a
+//! checksum, the commit's number, the record's length and the record. Once a commit is synced its
+//! number is noted in the header, in an empty frame. So a bad frame up to that number was once whole,
+//! and is damage; a later one was cut off, and never acknowledged.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::Arc;
+
+use super::checksum::checksum;
+use super::medium::Device;
+use crate::StateError;
+
+const MAGIC: &[u8; 16] = b"dogwatch ledger\n";
+const HEADER_BYTES: u64 = 4096;
+const SECTOR_BYTES: usize = 512;
+/// Where the number of the latest synced commit is noted.
+const NOTE_AT: u64 = SECTOR_BYTES as u64;
+const FRAME_HEAD_BYTES: usize = 24;
+/// How much is read at a time in a replay, which mostly ends long before the journal does.
+const READ_BYTES: usize = 128 << 10;
+/// A frame is read whole, so a header that allows more is refused.
+const MAX_BYTES: u64 = 1 << 30;
+
+pub(crate) struct Journal {
+    device: Arc<Device>,
+    capacity: usize,
+    /// Keys the checksums, so that a user's bytes in an old frame cannot pass for a frame.
+    salt: u64,
+    /// Where the next frame goes.
+    position: usize,
+}
+
+impl Journal {
+    /// Writes an empty journal of this size, a whole number of pages, to an empty device.
+    pub(crate) fn format(device: Arc<Device>, capacity: usize) -> io::Result<Self> {
+        let journal =
+            Self { device, capacity, salt: RandomState::new().hash_one(MAGIC), position: 0 };
+        let mut front =
+            [&MAGIC[..], &(capacity as u64).to_le_bytes(), &journal.salt.to_le_bytes()].concat();
+        front.extend(checksum(0, &[&front]).to_le_bytes());
+        // Written and not left as a hole, so that no later commit waits for blocks to be allocated.
+        let zeros = vec![0; journal.end() as usize - front.len()];
+        journal.device.medium.set_len(journal.end())?;
+        journal.device.write(0, &[front, zeros].concat())?;
+        Ok(journal)
+    }
+
+    pub(crate) fn open(device: Arc<Device>) -> Result<Self, StateError> {
+        let io = |error| StateError::from_io(&error);
+        let damaged = |detail: &str| Err(StateError::Damaged(detail.into()));
+        let (length, mut header) = (device.medium.len().map_err(io)?, [0; 40]);
+        match length {
+            0 => return damaged("it is empty"),
+            1..HEADER_BYTES => return damaged("it is too short to be a ledger"),
+            _ => device.medium.read(0, &mut header).map_err(io)?,
+        }
+        let (capacity, salt) = (number_at(&header, 16), number_at(&header, 24));
+        if !header.starts_with(MAGIC)
+            || number_at(&header, 32) != checksum(0, &[&header[..32]])
+            || capacity > MAX_BYTES
+        {
+            return damaged("it does not begin as a ledger does");
+        }
+        if length <= HEADER_BYTES + capacity {
+            return damaged("it is cut short");
+        }
+        Ok(Self { device, capacity: capacity as usize, salt, position: 0 })
+    }
+
+    /// Where redb's part of the file begins.
+    pub(crate) fn end(&self) -> u64 {
+        HEADER_BYTES + self.capacity as u64
+    }
+
+    /// Gives each record after the commit with this number, in order.
+    pub(crate) fn replay(
+        &mut self,
+        mut commit: u64,
+        mut apply: impl FnMut(&[u8]) -> Result<(), StateError>,
+    ) -> Result<(), StateError> {
+        let io = |error| StateError::from_io(&error);
+        let mut bytes = Vec::new();
+        self.position = 0;
+        while let Some(record) = self.next_record(&mut bytes, commit + 1).map_err(io)? {
+            apply(record)?;
+            self.position += frame_bytes(record.len());
+            commit += 1;
+        }
+        let mut note = [0; FRAME_HEAD_BYTES];
+        self.device.medium.read(NOTE_AT, &mut note).map_err(io)?;
+        if self.is_whole(&note) && number_at(&note, 8) > commit {
+            return Err(StateError::Damaged(format!("commit {} is unreadable", commit + 1)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_room_for(&self, record: &[u8]) -> bool {
+        self.position + frame_bytes(record.len()) <= self.capacity
+    }
+
+    /// Makes a commit durable. After an error the journal must be opened again.
+    pub(crate) fn append(&mut self, commit: u64, record: &[u8]) -> io::Result<()> {
+        self.write_frame(HEADER_BYTES + self.position as u64, commit, record)?;
+        self.device.sync()?;
+        self.position += frame_bytes(record.len());
+        // The commit stands whether or not this does.
+        let _ = self.write_frame(NOTE_AT, commit, &[]);
+        Ok(())
+    }
+
+    /// Starts again, now that every commit is durable in redb.
+    pub(crate) fn restart(&mut self) {
+        self.position = 0;
+    }
+
+    fn write_frame(&self, offset: u64, commit: u64, record: &[u8]) -> io::Result<()> {
+        let (number, length) = (commit.to_le_bytes(), (record.len() as u64).to_le_bytes());
+        let check = checksum(self.salt, &[&number, &length, record]).to_le_bytes();
+        self.device.write(offset, &[&check, &number, &length, record].concat())
+    }
+
+    /// The record at the current position, if it is whole and is this commit's. `bytes` holds what
+    /// has been read of the journal.
+    fn next_record<'b>(&self, bytes: &'b mut Vec<u8>, commit: u64) -> io::Result<Option<&'b [u8]>> {
+        let head_end = self.position + FRAME_HEAD_BYTES;
+        if !self.read_up_to(bytes, head_end)? || number_at(bytes, self.position + 8) != commit {
+            return Ok(None);
+        }
+        let end = head_end.saturating_add(number_at(bytes, self.position + 16) as usize);
+        let is_whole = self.read_up_to(bytes, end)? && self.is_whole(&bytes[self.position..end]);
+        Ok(is_whole.then(|| &bytes[head_end..end]))
+    }
+
+    /// False if `end` is past the journal's.
+    fn read_up_to(&self, bytes: &mut Vec<u8>, end: usize) -> io::Result<bool> {
+        let read = bytes.len();
+        if read < end && end <= self.capacity {
+            bytes.resize(end.next_multiple_of(READ_BYTES).min(self.capacity), 0);
+            self.device.medium.read(HEADER_BYTES + read as u64, &mut bytes[read..])?;
+        }
+        Ok(end <= self.capacity)
+    }
+
+    fn is_whole(&self, frame: &[u8]) -> bool {
+        number_at(frame, 0) == checksum(self.salt, &[&frame[8..]])
+    }
+}
+
+fn frame_bytes(record_bytes: usize) -> usize {
+    (FRAME_HEAD_BYTES + record_bytes).next_multiple_of(SECTOR_BYTES)
+}
+
+fn number_at(bytes: &[u8], offset: usize) -> u64 {
+    bytes[offset..].first_chunk().map_or(0, |number| u64::from_le_bytes(*number))
+}

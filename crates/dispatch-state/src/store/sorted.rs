@@ -1,0 +1,129 @@
+//! A sorted map of bytes whose clones share their memory until one of them is written.
+//!
+//! It has two levels, which is enough for what fits in one journal.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::key::Bounds;
+
+/// A write after a clone copies one leaf, and the list of leaves.
+const MAX_LEAF_ENTRIES: usize = 64;
+
+/// A key and its value, in one allocation.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    bytes: Arc<[u8]>,
+    key_length: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sorted {
+    /// None is empty.
+    leaves: Arc<Vec<Arc<Vec<Entry>>>>,
+}
+
+/// A leaf, and a place in it or just past its end.
+type Position = (usize, usize);
+
+impl Entry {
+    pub(crate) fn new(key: &[u8], value: &[u8]) -> Self {
+        Self { bytes: [key, value].concat().into(), key_length: key.len() }
+    }
+
+    pub(crate) fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_length]
+    }
+
+    pub(crate) fn value(&self) -> &[u8] {
+        &self.bytes[self.key_length..]
+    }
+}
+
+impl Sorted {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.leaves.is_empty()
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&Entry> {
+        self.floor(key).filter(|entry| entry.key() == key)
+    }
+
+    /// The last entry whose key is not above this one.
+    pub(crate) fn floor(&self, key: &[u8]) -> Option<&Entry> {
+        let (leaf, place) = self.position(|other| other <= key);
+        self.leaves.get(leaf)?.get(place.checked_sub(1)?)
+    }
+
+    pub(crate) fn range(
+        &self,
+        (from, to): Bounds<'_>,
+    ) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
+        let start = self.position(|key| match from {
+            Bound::Included(from) => key < from,
+            Bound::Excluded(from) => key <= from,
+            Bound::Unbounded => false,
+        });
+        let end = self.position(|key| match to {
+            Bound::Included(to) => key <= to,
+            Bound::Excluded(to) => key < to,
+            Bound::Unbounded => true,
+        });
+        let leaves = if start < end { start.0..end.0 + 1 } else { 0..0 };
+        leaves.flat_map(move |index| {
+            let leaf = &self.leaves[index];
+            &leaf[if index == start.0 { start.1 } else { 0 }..if index == end.0 {
+                end.1
+            } else {
+                leaf.len()
+            }]
+        })
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.leaves.iter().flat_map(|leaf| leaf.iter())
+    }
+
+    /// Gives the entry that it replaced.
+    pub(crate) fn insert(&mut self, entry: Entry) -> Option<Entry> {
+        let (index, place) = self.position(|key| key <= entry.key());
+        let leaves = Arc::make_mut(&mut self.leaves);
+        let Some(leaf) = leaves.get_mut(index).map(Arc::make_mut) else {
+            leaves.push(Arc::new(vec![entry]));
+            return None;
+        };
+        if let Some(same) = leaf[..place].last_mut().filter(|before| before.key() == entry.key()) {
+            return Some(std::mem::replace(same, entry));
+        }
+        leaf.insert(place, entry);
+        if leaf.len() > MAX_LEAF_ENTRIES {
+            // Most keys ascend, and then a leaf that is left full stays full.
+            let upper = leaf.split_off(place.max(MAX_LEAF_ENTRIES / 2));
+            leaves.insert(index + 1, Arc::new(upper));
+        }
+        None
+    }
+
+    pub(crate) fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+        let (index, place) = self.position(|other| other <= key);
+        let place = place.checked_sub(1).filter(|place| self.leaves[index][*place].key() == key)?;
+        let leaves = Arc::make_mut(&mut self.leaves);
+        let removed = Arc::make_mut(&mut leaves[index]).remove(place);
+        if leaves[index].is_empty() {
+            leaves.remove(index);
+        }
+        Some(removed)
+    }
+
+    /// Just past the last entry that `is_before` holds of. The place is 0 only if there is none.
+    fn position(&self, is_before: impl Fn(&[u8]) -> bool) -> Position {
+        let Some(last) = self.leaves.last() else { return (0, 0) };
+        // Nearly every key that is asked for is a recent one.
+        let leaf = if is_before(last[0].key()) {
+            self.leaves.len() - 1
+        } else {
+            self.leaves.partition_point(|leaf| is_before(leaf[0].key())).saturating_sub(1)
+        };
+        (leaf, self.leaves[leaf].partition_point(|entry| is_before(entry.key())))
+    }
+}
