@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use dispatch_state::{DispatchState, Environment, Kind};
+use dispatch_state::{DispatchState, Environment, Failure, Kind};
 use recovery::Recovery;
 use runtime::Runtime;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use team_routing::Calls;
 use tokio::sync::{mpsc, watch};
 use topology::Workflows;
 
 use crate::engine::Engine;
+use crate::handlers::{Handlers, Registry};
 use crate::plan::Planner;
 use crate::runtimes::Runtimes;
-use crate::{Dispatcher, Settings, routing, workflows};
+use crate::{Dispatcher, Job, Settings, routing, workflows};
 
 /// Starts a [`Dispatcher`].
 #[must_use]
@@ -22,6 +25,7 @@ pub struct Builder {
     state: DispatchState,
     settings: Settings,
     runtimes: BTreeMap<Kind, Arc<dyn Runtime>>,
+    handlers: Registry,
     variables: Environment,
 }
 
@@ -29,6 +33,40 @@ impl Builder {
     /// Runs tasks of this kind there. External tasks, workflows and gates need no runtime.
     pub fn runtime(mut self, kind: Kind, runtime: Arc<dyn Runtime>) -> Self {
         self.runtimes.insert(kind, runtime);
+        self
+    }
+
+    /// Runs `function` for each task made by a [`Call`](crate::Call) to this name, in this process.
+    ///
+    /// It is given the call's input, and its `Ok` is the task's output. A panic is a failure. A
+    /// handler dies with its process, so after a crash its task is recovered and runs again.
+    ///
+    /// ```
+    /// use dispatch_state::{DispatchState, View};
+    /// use dispatcher::{Call, Dispatcher};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?)
+    ///     .handler("double", |_job, number: u32| async move { Ok(2 * number) })
+    ///     .start();
+    ///
+    /// let task = dispatcher.submit(Call::new("double", &21)?.into()).await?.id;
+    /// dispatcher.wait(task.into(), None).await?;
+    /// assert_eq!(dispatcher.state().snapshot()?.output(task)?.unwrap().as_str(), "42");
+    /// # Ok(()) }
+    /// ```
+    pub fn handler<Input, Output, Work>(
+        mut self,
+        name: impl Into<String>,
+        function: impl Fn(Job, Input) -> Work + Send + Sync + 'static,
+    ) -> Self
+    where
+        Input: DeserializeOwned,
+        Output: Serialize,
+        Work: Future<Output = Result<Output, Failure>> + Send + 'static,
+    {
+        self.handlers.add(name.into(), function);
         self
     }
 
@@ -49,7 +87,11 @@ impl Builder {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn start(self) -> Dispatcher {
+    pub fn start(mut self) -> Dispatcher {
+        let handlers = (!self.handlers.is_empty())
+            .then(|| Arc::new(Handlers::new(self.handlers, self.state.clone())));
+        self.runtimes
+            .extend(handlers.clone().map(|handlers| (Kind::Handler, handlers as Arc<dyn Runtime>)));
         let workflows = Workflows::new(workflows::encode);
         let runtimes =
             Arc::new(Runtimes { by_kind: self.runtimes, workflows, state: self.state.clone() });
@@ -63,6 +105,7 @@ impl Builder {
         let engine = Engine {
             state: self.state,
             recovery,
+            handlers,
             runtimes,
             variables: self.variables,
             planner: watch::Sender::new(planner),
@@ -77,6 +120,7 @@ impl Builder {
             state,
             settings: Settings::default(),
             runtimes: BTreeMap::new(),
+            handlers: Registry::default(),
             variables: Environment::default(),
         }
     }

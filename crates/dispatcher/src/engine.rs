@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use watchdog::Watchdog;
 
 use crate::Settings;
+use crate::handlers::Handlers;
 use crate::plan::Planner;
 use crate::routing::Asking;
 use crate::runtimes::Runtimes;
@@ -24,6 +25,7 @@ pub(crate) struct Engine {
     pub(crate) state: DispatchState,
     pub(crate) recovery: Recovery,
     pub(crate) runtimes: Arc<Runtimes>,
+    pub(crate) handlers: Option<Arc<Handlers>>,
     pub(crate) variables: Environment,
     pub(crate) planner: watch::Sender<Planner>,
     pub(crate) calls: Calls,
@@ -61,9 +63,13 @@ impl Engine {
         &self,
         section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
-        let planner = self.planner.borrow().clone();
+        let (planner, state) = (self.planner.borrow().clone(), self.state.clone());
         let written = self.state.with_lock(move |txn| {
             let value = section(txn)?;
+            // Planning once serves all the sections of a commit, so it is left to the last of them.
+            if state.queued() > 0 {
+                return Ok((value, Vec::new()));
+            }
             // This is only a short cut. The planning loop meets the same error, and reports it.
             Ok((value, txn.attempt(|txn| planner.start_what_can(txn)).unwrap_or_default()))
         });

@@ -108,12 +108,16 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Stops dispatching, and closes the ledger. Runs go on.
+    /// Stops dispatching, and closes the ledger. Runs go on, except those of handlers, which are
+    /// dropped; [`drain`](Self::drain) first to let them finish.
     pub async fn shutdown(&self) {
         self.engine.planner.send_modify(|planner| planner.draining = true);
         let mut background =
             std::mem::take(&mut *self.background.lock().unwrap_or_else(PoisonError::into_inner));
         background.shutdown().await;
+        if let Some(handlers) = &self.engine.handlers {
+            handlers.drop_all().await;
+        }
         self.engine.state.close().await;
     }
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Decider, Environment, Run, RunId, StateError, View};
+use dispatch_state::{Decider, Environment, Kind, Run, RunId, StateError, View};
 use recovery::Observation;
 use runtime::{Launch, Runtime};
 use tokio::sync::Notify;
@@ -72,6 +72,13 @@ impl Engine {
         let task = view.task(run.task)?;
         let settings = self.settings();
 
+        let mut launch = Launch::new(run.clone(), view.payload(task.id)?);
+        launch.timeout = task.policy.timeout;
+        launch.stuck_after = settings.recovery.threshold(&task);
+        if run.kind == Kind::Handler {
+            return Ok(launch);
+        }
+
         let mut environment = view.environment(&task)?.unwrap_or_else(Environment::current);
         self.variables.iter().for_each(|(name, value)| environment.set(name, value));
         let pool = run.pool.as_ref().and_then(|pool| settings.pools.get(pool));
@@ -83,11 +90,7 @@ impl Engine {
         environment.set("DOGWATCH_TASK", task.id.to_string());
         environment.set("DOGWATCH_ATTEMPT", run.attempt.to_string());
         environment.set("DOGWATCH_RUN_TOKEN", run.token.reveal());
-
-        let mut launch = Launch::new(run.clone(), view.payload(task.id)?);
         launch.environment = environment;
-        launch.timeout = task.policy.timeout;
-        launch.stuck_after = settings.recovery.threshold(&task);
         Ok(launch)
     }
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod flows;
+mod handlers;
 mod random_workflows;
 mod restarts;
 mod routing;

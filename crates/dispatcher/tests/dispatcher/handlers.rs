@@ -1,0 +1,117 @@
+//! Async functions as handlers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dispatch_state::{Failure, FailureKind, NewTask, Status, TaskId, View};
+use dispatcher::{Builder, Call, Dispatcher, Job};
+use recovery::testing::{AGES, Rig};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::{add, settings};
+
+fn builder(rig: &Rig) -> Builder {
+    Dispatcher::builder(rig.state.clone()).settings(settings(2))
+}
+
+fn call(handler: &str, input: Value) -> NewTask {
+    Call::new(handler, &input).unwrap().into()
+}
+
+/// A dispatcher whose handler `hang` hands out its job, with a token that lives as long as its future.
+fn hanging(rig: &Rig) -> (Dispatcher, mpsc::UnboundedReceiver<(Job, Arc<()>)>) {
+    let (started, jobs) = mpsc::unbounded_channel();
+    let hang = move |job, (): ()| {
+        let alive = Arc::new(());
+        started.send((job, alive.clone())).unwrap();
+        async move {
+            let _alive = alive;
+            std::future::pending::<Result<(), Failure>>().await
+        }
+    };
+    (builder(rig).handler("hang", hang).start(), jobs)
+}
+
+async fn reason_of(rig: &Rig, task: TaskId) -> (&'static str, String) {
+    let reason = rig.until_status(task, Status::Blocked).await.reason.unwrap();
+    (reason.name(), reason.to_string())
+}
+
+#[tokio::test]
+async fn each_way_that_a_handler_fails_is_typed_and_harms_no_other_task() {
+    let rig = Rig::new();
+    let halve = async |_, number: u32| match number {
+        0 => panic!("zero"),
+        1 => Err(Failure::new(FailureKind::Structural, "odd")),
+        _ => Ok(number / 2),
+    };
+    let dispatcher = builder(&rig).handler("halve", halve).start();
+    for (task, kind, message) in [
+        (call("halve", json!(0)), "failed", "the handler panicked: zero"),
+        (call("halve", json!(1)).retries(9), "structural", "odd"),
+        (
+            call("halve", json!("two")),
+            "structural",
+            "the input does not fit the handler: invalid type",
+        ),
+        (
+            call("havle", json!(2)),
+            "structural",
+            "handler `havle` is not configured; did you mean `halve`?",
+        ),
+    ] {
+        let reason = reason_of(&rig, add(&dispatcher, task).await).await;
+        assert!(reason.0 == kind && reason.1.starts_with(message), "{reason:?}");
+    }
+
+    let task = add(&dispatcher, call("halve", json!(8))).await;
+    rig.until_status(task, Status::Done).await;
+    assert_eq!(rig.view().output(task).unwrap().unwrap().as_str(), "4");
+}
+
+#[tokio::test]
+async fn handler_that_stops_its_heartbeats_is_dropped_before_it_runs_again() {
+    let rig = Rig::new();
+    let (dispatcher, mut jobs) = hanging(&rig);
+    add(&dispatcher, call("hang", Value::Null)).await;
+    let (first, alive) = jobs.recv().await.unwrap();
+    for _ in 0..4 {
+        rig.clock.advance(AGES / 4);
+        first.heartbeat();
+        rig.until(|view| view.last_progress(first.run().id) == view.now().watched).await;
+    }
+    assert!(!first.is_cancelled());
+
+    rig.clock.advance(AGES);
+
+    first.cancelled().await;
+    let (second, _) = jobs.recv().await.unwrap();
+    assert_eq!((second.run().attempt, Arc::strong_count(&alive)), (2, 1));
+}
+
+#[tokio::test]
+async fn handler_is_dropped_at_its_timeout() {
+    let rig = Rig::new();
+    let (dispatcher, mut jobs) = hanging(&rig);
+
+    let task = add(&dispatcher, call("hang", Value::Null).timeout(Duration::from_millis(1))).await;
+
+    assert_eq!(reason_of(&rig, task).await.0, "timed_out");
+    assert_eq!(Arc::strong_count(&jobs.recv().await.unwrap().1), 1);
+}
+
+#[tokio::test]
+async fn handler_dies_with_its_dispatcher_and_its_task_is_recovered_by_the_next() {
+    let rig = Rig::new();
+    let (dispatcher, mut jobs) = hanging(&rig);
+    let task = add(&dispatcher, call("hang", Value::Null)).await;
+    let (_, alive) = jobs.recv().await.unwrap();
+
+    dispatcher.shutdown().await;
+    assert_eq!(Arc::strong_count(&alive), 1);
+
+    let rig = rig.restart();
+    let _dispatcher = builder(&rig).handler("hang", async |_, (): ()| Ok(())).start();
+    assert_eq!(rig.until_status(task, Status::Done).await.recoveries, 1);
+}
