@@ -54,6 +54,7 @@ counted! {
         Cancel = "an operator cancels",
         Retry = "an operator retries",
         Move = "an operator moves a task",
+        Strand = "an operator moves a task to in_progress",
         Pause = "an operator pauses",
         Prioritise = "an operator sets a priority",
         Approve = "an operator approves",

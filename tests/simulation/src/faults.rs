@@ -28,7 +28,7 @@ const STRIKES: &[Fault] = &[
 
 /// Strikes now and then until the storm ends, and leaves the disk sound.
 pub(crate) async fn strike(world: World) {
-    while world.weather(..3_000).await {
+    while world.weather(..2_000).await {
         let fault = world.lock().pick(STRIKES);
         match fault {
             Some(

@@ -104,10 +104,13 @@ impl Job {
 
     /// May add children, and may wait for them without a word, lending them its slot.
     async fn delegate(&self) {
-        let count = {
+        let (count, may_wait) = {
             let mut state = self.world.lock();
             let depth = state.witness.tasks.get(&self.run.task).map_or(0, |task| task.depth);
-            if depth < DEEPEST_PARENT && state.one_in(4) { state.chance.u8(1..=2) } else { 0 }
+            let delegates = depth < DEEPEST_PARENT && state.one_in(5);
+            // A worker has no slot to lend, and its live run shields a hung ancestor that has one.
+            let may_wait = (depth == 0 || !self.is_external()) && !state.one_in(3);
+            (if delegates { state.chance.u8(1..=2) } else { 0 }, may_wait)
         };
         let mut children = Vec::new();
         for _ in 0..count {
@@ -115,7 +118,7 @@ impl Job {
             self.pulse().await;
         }
         children.iter().for_each(|_| self.world.lock().took(Path::ChildAdded));
-        if children.is_empty() || self.world.lock().one_in(3) {
+        if children.is_empty() || !may_wait {
             return;
         }
         self.world.lock().note(format_args!("run {} waits for {children:?}", self.run.id));

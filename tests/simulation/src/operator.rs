@@ -7,10 +7,11 @@ use crate::witness::Ack;
 use crate::world::World;
 use crate::{Fault, workload};
 
-pub(crate) const COMMANDS: &[Fault] = &[
+const COMMANDS: &[Fault] = &[
     Fault::Cancel,
     Fault::Retry,
     Fault::Move,
+    Fault::Strand,
     Fault::Pause,
     Fault::Prioritise,
     Fault::Approve,
@@ -20,18 +21,23 @@ pub(crate) const COMMANDS: &[Fault] = &[
 
 /// Gives commands until the storm ends, without waiting for one before the next.
 pub(crate) async fn meddle(world: World) {
-    while world.weather(..1_500).await {
-        let mut state = world.lock();
-        let Some(command) = state.pick(COMMANDS) else { continue };
-        let is_blind = state.one_in(5);
-        let tasks = state.witness.tasks.values().filter(|task| is_blind || suits(command, task));
-        let tasks: Vec<_> = tasks.map(|task| task.id).collect();
-        let Some(task) = state.chance.choice(tasks) else { continue };
-        state.struck(command);
-        drop(state);
+    while world.weather(..1_200).await {
+        let command = world.lock().pick(COMMANDS);
+        let Some((command, task)) = command.and_then(|it| Some((it, target(&world, it)?))) else {
+            continue;
+        };
         let operator = world.clone();
         world.spawn(async move { give(&operator, command, task).await });
     }
+}
+
+/// A task to give this command for, usually one that it makes sense for.
+pub(crate) fn target(world: &World, command: Fault) -> Option<TaskId> {
+    let mut state = world.lock();
+    let is_blind = state.one_in(5);
+    let tasks = state.witness.tasks.values().filter(|task| is_blind || suits(command, task));
+    let tasks: Vec<_> = tasks.map(|task| task.id).collect();
+    state.chance.choice(tasks).inspect(|_| state.struck(command))
 }
 
 /// Gives one of the [`COMMANDS`].
@@ -39,7 +45,7 @@ pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
     let (since, before, status, priority) = {
         let mut state = world.lock();
         let any = Status::ALL[state.chance.usize(..Status::ALL.len())];
-        let status = if state.chance.bool() { Status::InProgress } else { any };
+        let status = if command == Fault::Strand { Status::InProgress } else { any };
         state.note(format_args!("operator: {command:?} task {task}"));
         let before = state.witness.tasks.get(&task).map(|task| task.status);
         (state.witness.history.len(), before, status, state.chance.i32(-1..=1))
@@ -64,7 +70,7 @@ pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
                 let changed = dispatcher.retry(task.into()).await?.changed;
                 return Ok(changed.first().map(|_| Ack::Event(since, &["task_retried"])));
             }
-            Fault::Move => dispatcher.move_to(task, status).await?,
+            Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
             Fault::Approve => dispatcher.approve(task).await?,
             Fault::Reject => dispatcher.reject(task, "not like that".into()).await?,
             _ => dispatcher.set_priority(task, priority).await?,
@@ -107,6 +113,7 @@ fn suits(command: Fault, task: &Task) -> bool {
         Fault::Approve | Fault::Reject => task.status == Status::Review,
         Fault::Retry => matches!(task.status, Status::Blocked | Status::Cancelled),
         Fault::Move => true,
+        Fault::Strand => task.status != Status::InProgress,
         _ => !task.status.has_ended(),
     }
 }

@@ -14,14 +14,19 @@ use crate::world::World;
 use crate::{Fault, Path, Promise, operator};
 
 pub(crate) async fn watch(world: World) {
-    while world.lock().scenario.has_rival && world.weather(..500).await {
+    while world.lock().scenario.has_rival && world.weather(..400).await {
         world.call(|daemon| pass(&world, daemon)).await;
     }
 }
 
 async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
+    let strands = world.lock().one_in(10);
+    if let Some(task) = strands.then(|| operator::target(world, Fault::Strand)).flatten() {
+        operator::give(world, Fault::Strand, task).await;
+    }
     // Restart recovery runs beside the API for as long as its probes take, and ignores age.
-    let by = if world.lock().one_in(3) { Decider::RestartRecovery } else { Decider::Watchdog };
+    let ignores_age = strands || world.lock().one_in(3);
+    let by = if ignores_age { Decider::RestartRecovery } else { Decider::Watchdog };
     let (candidates, _) = daemon.recovery.scan(by);
     let Some(candidate) = world.lock().chance.choice(candidates) else { return Ok(()) };
     let task = candidate.task();

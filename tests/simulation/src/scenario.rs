@@ -24,8 +24,9 @@ pub(crate) struct Scenario {
     pub(crate) faults: BTreeSet<Fault>,
     /// Faults and new work stop after this long.
     pub(crate) storm: Duration,
-    /// Nobody adds a task once the ledger has this many, though workflows go on making theirs.
-    pub(crate) most_tasks: usize,
+    /// How many more submissions there may be, without a parent and with one.
+    pub(crate) roots_left: u32,
+    pub(crate) children_left: u32,
     /// The longest ordinary delay of a commit or a call to the runtime.
     pub(crate) jitter_millis: u64,
     pub(crate) has_rival: bool,
@@ -54,12 +55,15 @@ impl Scenario {
         if chance.u8(..4) > 0 {
             settings.recovery.quiet_commands = QuietCommands::Recover;
         }
+        // Most races need only two or three tasks, and many short seeds try more orders of them.
+        let is_long = chance.u8(..10) == 0;
         Self {
             faults,
-            storm: Duration::from_millis(chance.u64(3_000..10_000)),
-            most_tasks: chance.usize(2..=8),
+            storm: Duration::from_millis(chance.u64(2_000..if is_long { 10_000 } else { 5_000 })),
+            roots_left: if is_long { chance.u32(3..=6) } else { chance.u32(1..=2) },
+            children_left: if is_long { 5 } else { 2 },
             jitter_millis: [0, 3, 20, 150][chance.usize(..4)],
-            has_rival: chance.bool(),
+            has_rival: chance.u8(..3) == 0,
             settings,
         }
     }

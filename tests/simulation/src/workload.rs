@@ -10,13 +10,10 @@ use topology::NewWorkflow;
 use topology::definition::{Bundle, Names};
 
 use crate::daemon::Daemon;
-use crate::scenario::{AGENTS, GROUP, SIDE_POOL, TEAMS};
+use crate::scenario::{AGENTS, GROUP, SIDE_POOL, Scenario, TEAMS};
 use crate::witness::Ack;
 use crate::world::{State, World};
 use crate::{Path, Promise};
-
-/// Children may take a ledger this far past its scenario's number of tasks.
-const ROOM_FOR_CHILDREN: usize = 4;
 
 const INNER: &str = "steps: [{ id: inner, run: work }]";
 const INNER_MAP: &str = "steps: [{ id: each, map: '[1, 2]', run: work }]";
@@ -60,10 +57,10 @@ pub(crate) async fn add_child(world: &World, parent: TaskId) -> Option<TaskId> {
 async fn submit(world: &World, parent: Option<TaskId>) -> Option<TaskId> {
     let (title, task, shape) = {
         let mut state = world.lock();
-        let room = state.scenario.most_tasks + parent.map_or(0, |_| ROOM_FOR_CHILDREN);
-        if state.witness.tasks.len() >= room || !state.is_stormy() {
-            return None;
-        }
+        let is_stormy = state.is_stormy();
+        let Scenario { roots_left, children_left, .. } = &mut state.scenario;
+        let left = if parent.is_some() { children_left } else { roots_left };
+        *left = left.checked_sub(1).filter(|_| is_stormy)?;
         let title = state.fresh_title();
         let (task, shape) = draw(&mut state, &title, parent);
         (title, task, shape)
