@@ -185,3 +185,6 @@ impl Layer {
         self.gaps.floor(key).filter(|gap| gap.value().is_empty() || key < gap.value())
     }
 }
+
+#[cfg(test)]
+mod tests;

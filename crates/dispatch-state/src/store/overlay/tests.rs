@@ -1,0 +1,83 @@
+//! The overlay against a plain sorted map.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use redb::backends::InMemoryBackend;
+
+use super::*;
+use crate::store::base::checkpoint;
+use crate::store::tables::{Writable, replay};
+
+const TABLE: Table = Table::Ready;
+
+type Model = BTreeMap<Key, Vec<u8>>;
+
+/// A run of neighbouring keys, all put or all removed, as a queue does it.
+fn writes() -> impl Strategy<Value = Vec<(Key, Option<Vec<u8>>)>> {
+    let value = prop::option::of(prop::collection::vec(any::<u8>(), 0..3));
+    (0..300u64, 1..90u64, 1..3usize, value, any::<bool>()).prop_map(
+        |(first, count, stride, value, downwards)| {
+            let mut run: Vec<_> = (first..first + count)
+                .step_by(stride)
+                .map(|key| (Key::of(key), value.clone()))
+                .collect();
+            if downwards {
+                run.reverse();
+            }
+            run
+        },
+    )
+}
+
+fn assert_same(overlay: &Overlay, model: &Model, (pivot, limit): (u64, usize)) {
+    let pivot = Key::of(pivot);
+    assert_eq!(overlay.get(TABLE, &pivot).unwrap().as_ref(), model.get(&pivot));
+    let all: Vec<_> = model.clone().into_iter().collect();
+    assert_eq!(overlay.scan(TABLE, &Span::all()).unwrap(), all);
+
+    let span =
+        |backwards| Span::all().backwards(backwards).beyond(Some(pivot.clone())).limit(limit);
+    let above = all.iter().filter(|(key, _)| *key > pivot).take(limit);
+    let below = all.iter().rev().filter(|(key, _)| *key < pivot).take(limit);
+    assert!(overlay.scan(TABLE, &span(false)).unwrap().iter().eq(above));
+    assert!(overlay.scan(TABLE, &span(true)).unwrap().iter().eq(below));
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::with_cases(48) })]
+
+    #[test]
+    fn overlay_reads_as_a_map_through_undoing_replay_and_checkpoints_and_its_clones_never_change(
+        groups in prop::collection::vec((writes(), writes(), (0..400u64, 0..5usize), prop::bool::weighted(0.3)), 1..16),
+    ) {
+        let database = redb::Builder::new().create_with_backend(InMemoryBackend::new()).unwrap();
+        let checkpointed = |overlay: &Overlay| {
+            checkpoint(&database, overlay.layers()).unwrap();
+            Overlay::on(Base::of(&database).unwrap())
+        };
+        let (mut overlay, mut model) = (checkpointed(&Overlay::on(Base::of(&database).unwrap())), Model::new());
+        for (kept, undone, probe, then_checkpoint) in groups {
+            let (mut earlier, earlier_model) = (overlay.clone(), model.clone());
+            let mut tables = Writable::new(overlay, None);
+            for (key, value) in kept {
+                tables.set(TABLE, key.clone(), value.as_deref()).unwrap();
+                match value {
+                    Some(value) => model.insert(key, value),
+                    None => model.remove(&key),
+                };
+            }
+            let mark = tables.mark();
+            undone.into_iter().try_for_each(|(key, value)| tables.set(TABLE, key, value.as_deref())).unwrap();
+            tables.undo_to(mark);
+            let (written, record) = tables.finish();
+
+            assert_same(&earlier, &earlier_model, probe);
+            replay(&mut earlier, &record).unwrap();
+            overlay = if then_checkpoint { checkpointed(&written) } else { written };
+            assert_same(&earlier, &model, probe);
+            assert_same(&overlay, &model, probe);
+        }
+    }
+}
