@@ -11,9 +11,6 @@ use super::site::Site;
 use super::storm::{Aftermath, Fault, Struck};
 use super::workload::Job;
 
-/// The exit code for a command that the program does not have.
-const BAD_USAGE: i32 = 2;
-
 #[derive(Deserialize)]
 struct Task {
     id: u64,
@@ -50,13 +47,11 @@ pub(super) fn judge(site: &Site, aftermath: &Aftermath) -> Result<Vec<String>> {
     if jobs.iter().all(|job| job.acknowledged.is_none()) {
         faults.push("no job was acknowledged, so nothing was tested".into());
     }
-    match doctor.status.code() {
-        Some(0) => println!("doctor: clean"),
-        Some(BAD_USAGE) => println!("doctor: NOT RUN, since this program has no such command"),
-        _ => {
-            let said = [doctor.stdout.as_slice(), &doctor.stderr].concat();
-            faults.push(format!("doctor: {}", String::from_utf8_lossy(&said)));
-        }
+    if doctor.status.success() {
+        println!("doctor: clean");
+    } else {
+        let said = [doctor.stdout.as_slice(), &doctor.stderr].concat();
+        faults.push(format!("doctor: {}", String::from_utf8_lossy(&said)));
     }
     Ok(faults)
 }
