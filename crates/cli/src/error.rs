@@ -38,6 +38,9 @@ pub(crate) enum Error {
     /// There is no daemon to ask.
     #[error("{0}")]
     Unreachable(String),
+    /// The ledger is too damaged to open.
+    #[error("{0}")]
+    Damaged(String),
     /// Something on this machine failed.
     #[error("{0}")]
     Failed(String),
@@ -66,6 +69,7 @@ impl Error {
             Self::Usage(_) => Self::BAD_USAGE,
             Self::Workflow(_) => Problem::BAD_WORKFLOW,
             Self::Refused { problem, .. } => &problem.code,
+            Self::Damaged(_) => Problem::DAMAGED,
             Self::Unreachable(_) => "no_daemon",
             Self::Failed(_) | Self::ReaderLeft => "failed",
         }
@@ -75,7 +79,9 @@ impl Error {
         match self {
             Self::Usage(_) | Self::Workflow(_) => Exit::BadUsage,
             Self::Refused { status, .. } if matches!(status.as_u16(), 400 | 413) => Exit::BadUsage,
-            Self::Refused { .. } | Self::Unreachable(_) | Self::Failed(_) => Exit::Failed,
+            Self::Refused { .. } | Self::Unreachable(_) | Self::Damaged(_) | Self::Failed(_) => {
+                Exit::Failed
+            }
             Self::ReaderLeft => Exit::Fine,
         }
     }

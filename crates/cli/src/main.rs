@@ -28,7 +28,7 @@ struct Arguments {
     /// The folder for the ledger, logs and socket [default: $DOGWATCH_HOME, else ~/.local/state/dogwatch]
     #[arg(long, global = true, value_name = "DIR", help_heading = GLOBAL)]
     home: Option<PathBuf>,
-    /// The config file for a daemon that this command starts
+    /// The config file for `check`, or for a daemon that this command starts
     #[arg(long, global = true, value_name = "FILE", help_heading = GLOBAL)]
     config: Option<PathBuf>,
     /// Print JSON
@@ -43,6 +43,7 @@ const GLOBAL: &str = "Global options";
 const AFTER_HELP: &str = "\
 Examples:
   dogwatch run -- make test                 Run a command, and show its output
+  dogwatch run build.yaml                   Run a workflow, and show its steps
   dogwatch add --retries 2 -- ./backup.sh   Queue one, and print its id
   dogwatch wait --all                       Wait for the queue
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use dispatch_state::Snapshot;
 use dispatcher::Dispatcher;
 use tokio::sync::watch;
+use topology::Outlines;
 
 use crate::error::ApiError;
 
@@ -15,6 +16,7 @@ pub(crate) type Api = Arc<Context>;
 
 pub(crate) struct Context {
     pub(crate) dispatcher: Dispatcher,
+    pub(crate) outlines: Outlines,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
     usage: watch::Sender<Usage>,
@@ -40,6 +42,7 @@ impl Context {
     pub(crate) fn new(dispatcher: Dispatcher) -> Self {
         Self {
             dispatcher,
+            outlines: Outlines::default(),
             leave: watch::Sender::new(Leave::No),
             closing: watch::Sender::new(false),
             usage: watch::Sender::new(Usage { in_hand: 0, last_finished: Instant::now() }),

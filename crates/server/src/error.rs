@@ -81,7 +81,7 @@ impl From<StateError> for ApiError {
                 (StatusCode::SERVICE_UNAVAILABLE, Problem::OUTCOME_UNKNOWN)
             }
             StateError::Storage(_) => (StatusCode::SERVICE_UNAVAILABLE, "storage"),
-            StateError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            StateError::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, Problem::DAMAGED),
             _ => return Self::internal(error),
         };
         Self::new(status, code, error)

@@ -7,7 +7,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use server::api::ErrorBody;
+use server::api::{ErrorBody, Problem};
 use tokio::sync::oneshot;
 
 use crate::daemon::STARTED;
@@ -54,5 +54,9 @@ fn failure(report: &[String]) -> Error {
         None => (String::new(), "it died without a word".into()),
     };
     let message = format!("the daemon could not start: {cause}");
-    if code == Error::BAD_USAGE { Error::Usage(message) } else { Error::Unreachable(message) }
+    match code.as_str() {
+        Error::BAD_USAGE => Error::Usage(message),
+        Problem::DAMAGED => Error::Damaged(message),
+        _ => Error::Unreachable(message),
+    }
 }

@@ -1,19 +1,21 @@
 //! `logs`.
 
 use clap::Args;
-use dispatch_state::TaskId;
+use dispatch_state::{Kind, TaskId};
 use serde_json::json;
-use server::api::{MAX_LOG_PIECE, Selection, Waited};
+use server::api::{MAX_LOG_PIECE, Selection, TreeRow, Waited};
 
 use super::selection::task_id;
-use super::wait;
+use super::{tree, wait};
 use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, Output};
+use crate::terminal::{self, Output, Table};
 
 /// A run that never stops printing always has more. A piece is short only at a seam of the log,
 /// of which there are far fewer than this, or once the reader has caught up with the run.
 const MAX_SHORT_PIECES: u32 = 256;
+const TAIL_LINES: usize = 15;
+const TAIL_BYTES: usize = 4096;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -30,6 +32,10 @@ pub(crate) struct Options {
 
 pub(super) async fn logs(options: Options, client: &Client, output: Output) -> Result {
     let Options { id, follow, run } = options;
+    let rows = tree::fetch(id, client).await?.rows;
+    if rows.first().is_some_and(|top| top.kind == Some(Kind::Workflow)) {
+        return Exit::Fine.after(list_steps(id, &rows, output));
+    }
     let mut cursor = LogCursor::new(id, run);
     let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
     let mut print = |piece: &Piece| printer.print(piece);
@@ -57,6 +63,42 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
     Exit::Fine.after(printer.finish())
 }
 
+/// The last lines of a task's latest log.
+pub(super) async fn tail(id: TaskId, client: &Client) -> Result<String> {
+    let mut kept = Vec::new();
+    let mut keep = |piece: &Piece| {
+        kept.extend_from_slice(&piece.bytes);
+        kept.drain(..kept.len().saturating_sub(TAIL_BYTES));
+        Ok(())
+    };
+    so_far(&mut LogCursor::new(id, None), client, &mut keep).await?;
+    let text = String::from_utf8_lossy(&kept);
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}
+
+/// A workflow has no log of its own, so this says where the logs are.
+fn list_steps(id: TaskId, rows: &[TreeRow], output: Output) -> Result<()> {
+    let (mut steps, mut table) = (Vec::new(), Table::new(&["STEP", "STATUS", "SEE"]));
+    for (row, path) in rows.iter().zip(tree::paths(rows)) {
+        let Some(task) =
+            row.task.as_ref().filter(|task| task.attempts > 0 || !row.counts.is_empty())
+        else {
+            continue;
+        };
+        let command = if task.attempts > 0 { "logs" } else { "list --parent" };
+        steps.push(json!({ "task": task.id, "step": path, "attempts": task.attempts }));
+        table.row([path, task.status.to_string(), format!("dogwatch {command} {}", task.id)]);
+    }
+    if !output.json {
+        let rest = if steps.is_empty() { "no step has run yet" } else { "its steps have the logs" };
+        terminal::note(format_args!("task {id} is a workflow; {rest}"));
+    }
+    output.show(&json!({ "task": id, "steps": steps }), |_| {
+        if steps.is_empty() { String::new() } else { table.to_string() }
+    })
+}
+
 /// Prints attempt after attempt, until the task has ended or needs a person.
 pub(super) async fn until_at_rest(
     id: TaskId,
@@ -75,7 +117,7 @@ pub(super) async fn until_at_rest(
     Ok(waited)
 }
 
-async fn at_rest(id: TaskId, client: &Client) -> Result<Waited> {
+pub(super) async fn at_rest(id: TaskId, client: &Client) -> Result<Waited> {
     let mut selection = Selection::default();
     selection.ids.push(id);
     wait::request(selection, None, client).await

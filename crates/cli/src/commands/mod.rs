@@ -2,7 +2,9 @@
 
 mod add;
 mod check;
+mod doctor;
 mod events;
+mod gate;
 mod list;
 mod logs;
 mod pause;
@@ -14,8 +16,10 @@ mod shutdown;
 mod status;
 mod steer;
 mod submission;
+mod tree;
 mod wait;
 mod worker;
+mod workflow;
 
 use clap::Subcommand;
 
@@ -45,7 +49,7 @@ pub(crate) enum ClientCommand {
     Add(submission::Options),
     /// List tasks
     List(list::Options),
-    /// Show a task and its runs
+    /// Show a task, and its runs or steps
     Show(show::Options),
     /// Say what a task is doing or waiting for
     Why(show::Options),
@@ -53,7 +57,7 @@ pub(crate) enum ClientCommand {
     Logs(logs::Options),
     /// Print what has happened
     Events(events::Options),
-    /// Show counts, pools, pauses and alerts
+    /// Show counts, pools, agents, pauses and alerts
     Status(status::Options),
     /// Wait until each task has ended or needs a person
     Wait(wait::Options),
@@ -69,9 +73,9 @@ pub(crate) enum ClientCommand {
     Pause(pause::Options),
     /// Lift a pause
     Resume(pause::Options),
-    /// Accept tasks that wait in review
+    /// Accept tasks that wait in review, or a workflow's waiting gate
     Approve(review::Approve),
-    /// Turn down a task that waits in review
+    /// Turn down a task that waits in review, or a workflow's waiting gate
     Reject(review::Reject),
     /// Take an external task, and print the run's token
     Claim(worker::Claim),
@@ -81,6 +85,8 @@ pub(crate) enum ClientCommand {
     Complete(worker::Complete),
     /// Report that a run has failed
     Fail(worker::Fail),
+    /// Check the ledger's invariants
+    Doctor,
     /// End the daemon; runs go on without it
     Shutdown(shutdown::Options),
 }
@@ -123,6 +129,7 @@ impl ClientCommand {
             Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,
             Self::Complete(options) => worker::complete(options, client, output).await,
             Self::Fail(options) => worker::fail(options, client, output).await,
+            Self::Doctor => doctor::doctor(client, output).await,
             Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
         }
     }

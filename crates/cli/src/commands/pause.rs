@@ -1,11 +1,12 @@
 //! `pause` and `resume`.
 
 use clap::Args;
-use server::api::{PauseState, PauseTarget};
+use server::api::{Overview, PauseState, PauseTarget};
+use topology::definition::closest_name;
 
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{Output, inert};
+use crate::terminal::{self, Output, inert};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -20,6 +21,9 @@ pub(crate) struct Options {
 pub(super) async fn pause(options: Options, client: &Client, output: Output) -> Result {
     let target = options.into_target();
     let state: PauseState = client.ask(Call::post("/pause", &target)?.repeatable()).await?;
+    if let Some(agent) = target.agent.as_ref().filter(|_| !output.json) {
+        warn_of_a_slip(agent, client).await?;
+    }
     let verb = if state.changed { "paused" } else { "was already paused" };
     Exit::Fine.after(output.show(&state, |_| inert(&format!("{} {verb}", name(&target)))))
 }
@@ -41,6 +45,17 @@ pub(super) fn name(target: &PauseTarget) -> String {
         (_, Some(agent)) => format!("agent `{agent}`"),
         _ => "dispatch".into(),
     }
+}
+
+/// A name that is not in the config is not refused, since it may be an external worker's.
+async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
+    let Overview { agents, .. } = client.ask(Call::get("/status")).await?;
+    let known = || agents.iter().map(|agent| agent.name.as_str());
+    if let Some(meant) = closest_name(name, known()).filter(|_| known().all(|known| known != name))
+    {
+        terminal::note(format_args!("agent `{name}` is not configured; did you mean `{meant}`?"));
+    }
+    Ok(())
 }
 
 impl Options {

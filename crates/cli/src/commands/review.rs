@@ -32,7 +32,7 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
     let (mut approved, mut exit) = (Vec::new(), Exit::Fine);
     for id in options.ids {
         match client.ask::<Task>(Call::post(&format!("/tasks/{id}/approve"), &json!({}))?).await {
-            Ok(_) => approved.push(id),
+            Ok(task) => approved.push(task.id),
             Err(error @ Error::Refused { .. }) => exit = output.report(&error),
             Err(error) => return Err(error),
         }

@@ -9,7 +9,7 @@ use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Standin
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::submission::Options;
-use super::{logs, show, wait};
+use super::{logs, show, wait, workflow};
 use crate::client::{Call, Client, LogCursor};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{LiveLine, Output, counted, took};
@@ -32,15 +32,22 @@ const FINAL: &[&str] =
     &["task_done", "task_skipped", "task_blocked", "task_cancelled", "review_requested"];
 
 pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
-    let is_batch = options.is_batch();
+    let (is_batch, is_workflow) = (options.is_batch(), options.is_workflow());
     let receipt = options.submit(client, output).await?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::cannot("catch Ctrl-C"))?;
     client.follow().await?;
 
     let line = LiveLine::new();
     let following = async {
-        match is_batch {
-            true => follow_batch(receipt, client, output, &line).await,
+        if is_batch {
+            return follow_batch(receipt, client, output, &line).await;
+        }
+        if !output.json {
+            let verb = if receipt.created { "added" } else { "has that key" };
+            line.note(format_args!("task {} {verb}", receipt.id));
+        }
+        match is_workflow {
+            true => workflow::follow(receipt.id, client, output, &line).await,
             false => follow_task(receipt, client, output, &line).await,
         }
     };
@@ -55,7 +62,8 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
     line.note(if is_batch {
         format!("detached; tasks {first} to {last} go on. Reattach with `dogwatch wait $(seq {first} {last})`, or stop them with `dogwatch cancel $(seq {first} {last})`")
     } else {
-        format!("detached; task {first} goes on. Reattach with `dogwatch logs -f {first}`, or stop it with `dogwatch cancel {first}`")
+        let follower = if is_workflow { "wait" } else { "logs -f" };
+        format!("detached; task {first} goes on. Reattach with `dogwatch {follower} {first}`, or stop it with `dogwatch cancel {first}`")
     });
     Ok(exit)
 }
@@ -63,12 +71,6 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
 async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &LiveLine) -> Result {
     let id = receipt.id;
     let mut news = News::since(receipt, client);
-    if !output.json {
-        line.note(format_args!(
-            "task {id} {}",
-            if receipt.created { "added" } else { "has that key" }
-        ));
-    }
     let waited = if output.json {
         wait_for(receipt, client).await?
     } else {
@@ -85,7 +87,8 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
         return exit.after(output.show(&task, |_| String::new()));
     }
     news.tell(line).await?;
-    if let Some(result) = &task.output {
+    // An agent's answer is in its log.
+    if let Some(result) = task.output.as_ref().filter(|_| task.prompt.is_none()) {
         line.note(format_args!("output: {}", result.get().trim()));
     }
     match (task.status, task.started_at) {

@@ -1,16 +1,18 @@
 //! `show` and `why`.
 
 use clap::Args;
-use dispatch_state::{OnLost, Status, TaskId};
+use dispatch_state::{Kind, OnLost, Status, TaskId};
 use server::api::{Run, Standing, Task};
 
 use super::selection::task_id;
+use super::tree;
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{Output, Table, fields, inert, local_time, took};
+use crate::terminal::{Output, Table, fields, inert, inert_lines, local_time, took};
 
 /// Past this many, children are only counted.
 const MAX_IDS_SHOWN: usize = 20;
+const MAX_OUTPUT_SHOWN: usize = 4096;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -21,14 +23,24 @@ pub(crate) struct Options {
 
 pub(super) async fn show(options: Options, client: &Client, output: Output) -> Result {
     let task: Task = client.ask(Call::get(&format!("/tasks/{}", options.id))).await?;
-    let mut cause = None;
-    if !output.json && matches!(task.status, Status::Todo | Status::InProgress) {
-        cause = Some(standing(task.id, client).await?.cause.message);
+    if output.json {
+        return Exit::Fine.after(output.show(&task, |_| String::new()));
     }
-    Exit::Fine.after(output.show(&task, |task| match task.runs.as_slice() {
-        [] => details(task, cause),
-        runs => format!("{}\n\n{}", details(task, cause), attempts(runs)),
-    }))
+    let standing = standing(task.id, client).await?;
+    let cause = match &standing.step {
+        Some(step) => Some(step_sentence(step)),
+        None => matches!(task.status, Status::Todo | Status::InProgress)
+            .then_some(standing.cause.message),
+    };
+    let mut parts = vec![details(&task, cause)];
+    parts.extend(task.question.iter().chain(&task.prompt).map(|text| inert_lines(text)));
+    if !task.runs.is_empty() {
+        parts.push(attempts(&task.runs).to_string());
+    }
+    if task.kind == Kind::Workflow {
+        parts.push(tree::lines(&tree::fetch(task.id, client).await?.rows).join("\n"));
+    }
+    Exit::Fine.after(output.show(&task, |_| parts.join("\n\n")))
 }
 
 pub(super) async fn why(options: Options, client: &Client, output: Output) -> Result {
@@ -38,15 +50,27 @@ pub(super) async fn why(options: Options, client: &Client, output: Output) -> Re
 
 /// Where a task stands and why, without saying the same thing twice.
 pub(super) fn sentence(standing: &Standing) -> String {
-    let Standing { id, status, cause, .. } = standing;
-    match cause.kind.as_str() {
-        "ended" | "blocked" => format!("task {id} is {}", cause.message),
-        "review" => format!("task {id} {}", cause.message),
-        _ => format!("task {id} is {status}: {}", cause.message),
+    match &standing.step {
+        Some(step) => {
+            format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
+        }
+        None => format!("task {} {}", standing.id, predicate(standing)),
     }
 }
 
-async fn standing(id: TaskId, client: &Client) -> Result<Standing> {
+pub(super) fn step_sentence(step: &Standing) -> String {
+    format!("step `{}` (task {}) {}", step.title, step.id, predicate(step))
+}
+
+fn predicate(Standing { status, cause, .. }: &Standing) -> String {
+    match cause.kind.as_str() {
+        "ended" | "blocked" => format!("is {}", cause.message),
+        "review" => cause.message.clone(),
+        _ => format!("is {status}: {}", cause.message),
+    }
+}
+
+pub(super) async fn standing(id: TaskId, client: &Client) -> Result<Standing> {
     client.ask(Call::get(&format!("/tasks/{id}/why"))).await
 }
 
@@ -64,10 +88,12 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("group", task.group.clone()),
         ("key", task.key.clone()),
         ("pool", task.pool.clone()),
+        ("team", task.team.clone()),
         ("agent", task.agent.clone()),
+        ("picked", task.pick_reason.clone()),
         ("parent", task.parent.map(|parent| parent.to_string())),
         ("step", task.step.clone()),
-        ("children", ids(&task.children)),
+        ("children", ids(&task.children).filter(|_| task.kind != Kind::Workflow)),
         ("after", ids(&task.after)),
         ("priority", unless_zero(task.priority.into())),
         ("retries", unless_zero(task.retries.into())),
@@ -78,8 +104,15 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("recoveries", unless_zero(task.recoveries.into())),
         ("added", Some(local_time(task.created_at))),
         ("ended", task.ended_at.map(local_time)),
-        ("output", task.output.as_ref().map(|output| output.get().into())),
+        ("output", task.output.as_ref().map(|output| beginning(output.get().trim()))),
     ])
+}
+
+fn beginning(output: &str) -> String {
+    match output.split_at(output.floor_char_boundary(MAX_OUTPUT_SHOWN)) {
+        (whole, "") => whole.into(),
+        (start, _) => format!("{start}… (--json has it all)"),
+    }
 }
 
 fn attempts(runs: &[Run]) -> Table {

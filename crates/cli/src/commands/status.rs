@@ -1,7 +1,7 @@
 //! `status`.
 
 use clap::Args;
-use server::api::{Counts, Overview, OverviewQuery};
+use server::api::{AgentUse, Counts, Overview, OverviewQuery};
 
 use super::pause;
 use crate::client::{Call, Client};
@@ -21,7 +21,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
     Exit::Fine.after(output.show(
         &overview,
-        |Overview { daemon, counts, pools, pauses, alerts, .. }| {
+        |Overview { daemon, counts, pools, agents, pauses, alerts, .. }| {
             let draining = if daemon.draining { ", draining" } else { "" };
             let mut lines = vec![
                 ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
@@ -32,6 +32,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                 let name = pool.name.as_deref().unwrap_or("(default)");
                 ("pool", format!("{name}: {} of {} slots busy", pool.busy, pool.slots))
             }));
+            lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
             lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
             lines.extend(
                 alerts
@@ -41,6 +42,12 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
             fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
         },
     ))
+}
+
+fn load(agent: &AgentUse) -> String {
+    let cap = agent.max_concurrent.map(|cap| format!(" of {cap}")).unwrap_or_default();
+    let teams: String = agent.teams.iter().map(|team| format!(", team {team}")).collect();
+    format!("{}: {}{cap} running{teams}", agent.name, agent.busy)
 }
 
 /// As in "2 todo, 5 done".

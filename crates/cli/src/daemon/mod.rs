@@ -63,7 +63,10 @@ fn open_ledger(home: &Home) -> Result<DispatchState> {
     let path = home.ledger();
     let is_taken = |opened: &Result<_, _>| matches!(opened, Err(StateError::AlreadyOpen));
     let opened = retry_while(HANDOVER, || DispatchState::open(&path), is_taken);
-    opened.map_err(Error::cannot(format!("open `{}`", path.display())))
+    opened.map_err(|error| match error {
+        StateError::Damaged(_) => Error::Damaged(error.to_string()),
+        _ => Error::cannot(format!("open `{}`", path.display()))(error),
+    })
 }
 
 fn retry_while<T>(patience: Duration, attempt: impl Fn() -> T, is_taken: impl Fn(&T) -> bool) -> T {

@@ -48,6 +48,25 @@ impl LiveLine {
         bar.tick();
     }
 
+    /// How many lines [`draw_lines`](Self::draw_lines) has room for.
+    pub(crate) fn height(&self) -> usize {
+        screen().0.saturating_sub(2).max(1)
+    }
+
+    /// Shows these lines, which must be inert, each cut to the terminal's width.
+    pub(crate) fn draw_lines(&self, lines: &[String]) {
+        let width = screen().1.saturating_sub(1);
+        let cut = lines.iter().take(self.height()).map(|line| line.chars().take(width).collect());
+        let mut bar = self.bar.borrow_mut();
+        let bar = bar.get_or_insert_with(|| {
+            let style = ProgressStyle::default_spinner();
+            ProgressBar::no_length()
+                .with_style(style.clone().template("{msg}").unwrap_or(style))
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_message(cut.collect::<Vec<String>>().join("\n"));
+    }
+
     /// Prints a note that stays.
     pub(crate) fn note(&self, message: impl Display) {
         self.clear();
@@ -70,4 +89,10 @@ impl LiveLine {
     pub(crate) fn clear(&self) {
         self.bar.take();
     }
+}
+
+/// Rows and columns.
+fn screen() -> (usize, usize) {
+    let size = rustix::termios::tcgetwinsize(std::io::stderr()).ok().filter(|size| size.ws_col > 0);
+    size.map_or((24, 80), |size| (size.ws_row.into(), size.ws_col.into()))
 }

@@ -1,6 +1,7 @@
 //! Everything that is printed. Results go to standard output; notes and progress to standard error.
 
 mod live_line;
+mod questions;
 mod table;
 mod text;
 
@@ -11,8 +12,9 @@ use serde::Serialize;
 use server::api::{ErrorBody, Problem};
 
 pub(crate) use live_line::LiveLine;
+pub(crate) use questions::{ask, can_ask};
 pub(crate) use table::{Table, fields};
-pub(crate) use text::{counted, inert, local_time, took};
+pub(crate) use text::{counted, inert, inert_lines, local_time, took};
 
 use crate::error::{Error, Exit, Result};
 
@@ -69,8 +71,7 @@ pub(crate) fn note(message: impl Display) {
 
 /// Several lines on standard error, with nothing before them, so that an editor finds `file:line`.
 pub(crate) fn passage(text: &str) {
-    let lines: String = text.lines().map(|line| inert(line) + "\n").collect();
-    let _ = io::stderr().write_all(lines.as_bytes());
+    let _ = io::stderr().write_all((inert_lines(text) + "\n").as_bytes());
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {

@@ -19,6 +19,12 @@ pub(crate) fn inert(text: &str) -> String {
     shown
 }
 
+/// The same, but it keeps its lines and tabs.
+pub(crate) fn inert_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t");
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
+}
+
 /// As in "1 task" and "2 tasks".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -30,6 +30,8 @@ impl ErrorBody {
 impl Problem {
     /// A workflow's files or inputs are wrong. The message has a line for each fault, and excerpts.
     pub const BAD_WORKFLOW: &str = "bad_workflow";
+    /// The ledger is not what was written.
+    pub const DAMAGED: &str = "damaged";
     /// The daemon is leaving, and did not act on the request.
     pub const SHUTTING_DOWN: &str = "shutting_down";
     /// The write may or may not have been saved.

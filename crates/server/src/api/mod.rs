@@ -10,11 +10,12 @@ mod span;
 mod steering;
 mod submission;
 mod task;
+mod tree;
 mod worker;
 
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
-pub use overview::{Alert, Counts, Daemon, Overview, PoolUse};
+pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, Overview, PoolUse};
 pub use query::{
     EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, MAX_PAGE,
     OverviewQuery, Page, StatusList, TaskQuery,
@@ -26,6 +27,7 @@ pub use steering::{
 };
 pub use submission::{RUN_VARIABLES, Receipt, Submission, Work, command_line};
 pub use task::{Explanation, Run, Summary, Task};
+pub use tree::{Tree, TreeRow};
 pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
 
 /// A ledger's time as RFC 3339 shows it.

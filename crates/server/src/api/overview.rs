@@ -33,6 +33,8 @@ pub struct Overview {
     pub counts: Counts,
     /// The default pool, then the named ones.
     pub pools: Vec<PoolUse>,
+    /// The agents in the config.
+    pub agents: Vec<AgentUse>,
     /// The pauses in force.
     pub pauses: Vec<PauseTarget>,
     /// Tasks that look stuck, and were left as they are.
@@ -51,6 +53,34 @@ pub struct PoolUse {
     pub slots: u32,
     /// How many of them are occupied.
     pub busy: u32,
+}
+
+/// How busy an agent is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AgentUse {
+    /// Its name.
+    pub name: String,
+    /// How many live runs it has.
+    pub busy: u64,
+    /// How many it may have, if it has a cap.
+    pub max_concurrent: Option<u32>,
+    /// The teams that it is a member of.
+    pub teams: Vec<String>,
+}
+
+/// What a check of the whole ledger found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Whether every invariant holds.
+    pub ok: bool,
+    /// How many tasks there are, if the ledger could be read.
+    pub tasks: Option<u64>,
+    /// The first of the invariants that do not hold, for people.
+    pub violations: Vec<String>,
+    /// How many more there are.
+    pub more: u64,
 }
 
 /// A standing report that a task looks stuck.

@@ -148,6 +148,9 @@ pub struct Standing {
     pub status: Status,
     /// What it is doing or waiting for.
     pub cause: Explanation,
+    /// For a workflow, the deepest step that the cause leads to. Its `title` is its path, as in
+    /// `fix[2]/build`.
+    pub step: Option<Box<Standing>>,
 }
 
 impl Move {

@@ -1,10 +1,11 @@
 //! Tasks and runs as they are shown.
 
 use dispatch_state::{
-    self as ledger, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version, View,
+    self as ledger, Assignee, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version,
+    View,
 };
 use jiff::Timestamp;
-use runtime::{Command, OsText};
+use runtime::{Command, OsText, Prompt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -34,6 +35,10 @@ pub struct Task {
     pub children: Vec<TaskId>,
     /// The agent or worker that has it.
     pub agent: Option<String>,
+    /// The team that it is addressed to.
+    pub team: Option<String>,
+    /// Why that team's router picked its agent.
+    pub pick_reason: Option<String>,
     /// Its group.
     pub group: Option<String>,
     /// Its idempotency key.
@@ -46,7 +51,11 @@ pub struct Task {
     pub pool: Option<String>,
     /// A command's program and arguments.
     pub command: Option<Vec<OsText>>,
-    /// A command's folder.
+    /// What an agent is asked.
+    pub prompt: Option<String>,
+    /// What a gate asks.
+    pub question: Option<String>,
+    /// A command's or prompt's folder.
     pub cwd: Option<OsText>,
     /// The line that must exit 0 for a run to count.
     pub check: Option<String>,
@@ -140,12 +149,22 @@ pub struct Explanation {
 
 impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
-        let command = match row.kind {
-            Kind::Command => Command::from_payload(&view.payload(row.id)?).ok(),
-            _ => None,
-        };
-        let (command, cwd, check) = command
-            .map_or((None, None, None), |command| (Some(command.argv), command.cwd, command.check));
+        let (mut command, mut prompt, mut question, mut cwd, mut check) =
+            (None, None, None, None, None);
+        match row.kind {
+            Kind::Command => {
+                if let Ok(work) = Command::from_payload(&view.payload(row.id)?) {
+                    (command, cwd, check) = (Some(work.argv), work.cwd, work.check);
+                }
+            }
+            Kind::Prompt => {
+                if let Ok(work) = Prompt::from_payload(&view.payload(row.id)?) {
+                    (prompt, cwd, check) = (Some(work.text), work.cwd, work.check);
+                }
+            }
+            Kind::Gate => question = serde_json::from_str(view.payload(row.id)?.as_str()).ok(),
+            _ => {}
+        }
         let output = view.output(row.id)?.map(|json| RawValue::from_string(json.as_str().into()));
         let not_json = |_| StateError::Damaged(format!("task {}'s output is not JSON", row.id));
         Ok(Self {
@@ -162,12 +181,19 @@ impl Task {
             item: row.step.as_ref().and_then(|step| step.item),
             step: row.step.map(|step| step.name),
             agent: row.agent,
+            team: match row.assignee {
+                Some(Assignee::Team(team)) => Some(team),
+                _ => None,
+            },
+            pick_reason: row.pick_reason,
             group: row.group,
             key: row.key,
             after: row.after,
             priority: row.priority,
             pool: row.pool,
             command,
+            prompt,
+            question,
             cwd,
             check,
             retries: row.policy.retries,
@@ -190,7 +216,8 @@ impl Task {
     pub(crate) fn weight(&self) -> usize {
         let command: usize = self.command.iter().flatten().map(|word| word.as_bytes().len()).sum();
         let output = self.output.as_ref().map_or(0, |output| output.get().len());
-        command + output + size_of_val(&*self.children) + size_of_val(&*self.runs)
+        let texts: usize = self.prompt.iter().chain(&self.question).map(String::len).sum();
+        command + texts + output + size_of_val(&*self.children) + size_of_val(&*self.runs)
     }
 }
 

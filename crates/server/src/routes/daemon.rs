@@ -2,10 +2,13 @@
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Status, View};
+use dispatch_state::{Status, View, audit};
+use dispatcher::Settings;
 
 use super::steer::pauses;
-use crate::api::{Alert, Daemon, Overview, OverviewQuery, PoolUse, Shutdown};
+use crate::api::{
+    AgentUse, Alert, Daemon, Diagnosis, MAX_PAGE, Overview, OverviewQuery, PoolUse, Shutdown,
+};
 use crate::caller::Operator;
 use crate::context::{Api, Leave};
 use crate::error::{Answer, ApiError};
@@ -42,12 +45,39 @@ pub(super) async fn overview(
             pools: pools
                 .map(|(name, slots)| pool_use(view, name, slots))
                 .collect::<Result<_, _>>()?,
+            agents: agent_use(view, &settings)?,
             pauses: pauses(view)?,
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
             last_event: view.last_event(),
         }))
     })
     .await
+}
+
+pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagnosis> {
+    api.read(|view| {
+        let found = audit(view)?;
+        Ok(Json(Diagnosis {
+            ok: found.is_empty(),
+            tasks: Some(view.counts().total()),
+            violations: found.iter().take(MAX_PAGE).map(ToString::to_string).collect(),
+            more: found.len().saturating_sub(MAX_PAGE) as u64,
+        }))
+    })
+    .await
+}
+
+fn agent_use(view: &impl View, settings: &Settings) -> Result<Vec<AgentUse>, ApiError> {
+    let agents = settings.agents.iter().map(|(name, limits)| {
+        let teams = settings.teams.iter().filter(|(_, team)| team.members.contains(name));
+        Ok(AgentUse {
+            name: name.clone(),
+            busy: view.agent_runs(name)?.len() as u64,
+            max_concurrent: limits.max_concurrent,
+            teams: teams.map(|(team, _)| team.clone()).collect(),
+        })
+    });
+    agents.collect()
 }
 
 fn pool_use(view: &impl View, name: Option<String>, slots: u32) -> Result<PoolUse, ApiError> {

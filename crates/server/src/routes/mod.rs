@@ -7,6 +7,7 @@ mod log;
 mod steer;
 mod submit;
 mod tasks;
+mod tree;
 mod wait;
 mod workers;
 
@@ -26,6 +27,7 @@ pub(crate) fn router() -> Router<Api> {
         .route("/v1/summaries", get(tasks::summaries))
         .route("/v1/tasks/{id}", get(tasks::show).patch(steer::change))
         .route("/v1/tasks/{id}/why", get(tasks::why))
+        .route("/v1/tasks/{id}/tree", get(tree::tree))
         .route("/v1/tasks/{id}/log", get(log::read))
         .route("/v1/tasks/{id}/move", post(steer::move_to))
         .route("/v1/tasks/{id}/approve", post(steer::approve))
@@ -42,6 +44,7 @@ pub(crate) fn router() -> Router<Api> {
         .route("/v1/events", get(events::list))
         .route("/v1/events/stream", get(events::stream))
         .route("/v1/status", get(daemon::overview))
+        .route("/v1/doctor", get(daemon::doctor))
         .route("/v1/daemon", get(daemon::identify))
         .route("/v1/shutdown", post(daemon::shutdown))
         .fallback(async |uri: Uri| {

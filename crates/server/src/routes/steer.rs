@@ -2,10 +2,12 @@
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Pause, View};
+use axum::http::StatusCode;
+use dispatch_state::{Kind, Pause, Status, TaskId, View};
 use dispatcher::Steered;
 
 use super::tasks::current;
+use super::tree::gates_below;
 use crate::api::{
     Affected, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
 };
@@ -62,6 +64,7 @@ pub(super) async fn approve(
     _: Operator,
     Addressed(id): Addressed,
 ) -> Answer<Task> {
+    let id = reviewed(&api, id).await?;
     api.dispatcher.approve(id).await?;
     current(&api, id).await
 }
@@ -72,6 +75,7 @@ pub(super) async fn reject(
     Addressed(id): Addressed,
     Body(rejection): Body<Rejection>,
 ) -> Answer<Task> {
+    let id = reviewed(&api, id).await?;
     api.dispatcher.reject(id, rejection.reason).await?;
     current(&api, id).await
 }
@@ -120,6 +124,34 @@ pub(super) fn selection(
         }
         _ => Err(ApiError::bad_request("select by `ids`, or by `group` and `statuses`, or `all`")),
     }
+}
+
+/// The task that a review of this one is meant for: a workflow stands for its one waiting gate.
+async fn reviewed(api: &Api, id: TaskId) -> Result<TaskId, ApiError> {
+    api.read(move |view| {
+        let task = view.task(id)?;
+        if task.kind != Kind::Workflow || task.status == Status::Review {
+            return Ok(id);
+        }
+        let (code, message) = match gates_below(view, id)?.as_slice() {
+            [gate] => return Ok(*gate),
+            [] => {
+                ("wrong_status", format!("task {id} is {}, and has no gate waiting", task.status))
+            }
+            gates => {
+                let gates: Vec<_> = gates.iter().map(ToString::to_string).collect();
+                (
+                    "several_gates",
+                    format!(
+                        "task {id} has several gates waiting; name one of {}",
+                        gates.join(", ")
+                    ),
+                )
+            }
+        };
+        Err(ApiError::new(StatusCode::CONFLICT, code, message))
+    })
+    .await
 }
 
 fn pause_of(target: PauseTarget) -> Result<Pause, ApiError> {

@@ -2,8 +2,10 @@
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Filter, Snapshot, TaskId, View};
+use dispatch_state::{self as ledger, Filter, Kind, Reason, Snapshot, TaskId, View};
+use dispatcher::Cause;
 
+use super::tree::name_of;
 use super::{page, page_size};
 use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery};
 use crate::caller::Caller;
@@ -63,6 +65,38 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 }
 
 pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {
+    let (task, cause) = look(api, id).await?;
+    let (mut path, mut deepest) = (Vec::new(), None);
+    let mut next = step_to_follow(&task, &cause);
+    while let Some(id) = next {
+        let (step, cause) = look(api, id).await?;
+        // An item is named after its map, so the map's own name adds nothing.
+        if step.step.as_ref().is_some_and(|step| step.item.is_some()) {
+            path.pop();
+        }
+        path.push(name_of(&step));
+        next = step_to_follow(&step, &cause);
+        deepest = Some(Box::new(Standing { title: path.join("/"), ..alone(step, &cause) }));
+    }
+    Ok(Standing { step: deepest, ..alone(task, &cause) })
+}
+
+fn alone(task: ledger::Task, cause: &Cause) -> Standing {
+    let cause = Explanation::new(cause.name(), cause);
+    Standing { id: task.id, title: task.title, status: task.status, cause, step: None }
+}
+
+/// Always a child, so a walk by this ends.
+fn step_to_follow(task: &ledger::Task, cause: &Cause) -> Option<TaskId> {
+    match cause {
+        _ if task.kind != Kind::Workflow => None,
+        Cause::Dependency(..) => None,
+        Cause::Ended(_, Some(Reason::StepFailed { task, .. })) => Some(*task),
+        _ => cause.task(),
+    }
+}
+
+async fn look(api: &Api, id: TaskId) -> Result<(ledger::Task, Cause), ApiError> {
     // The cause comes from a snapshot of its own, so a status that changed meanwhile may not fit it.
     const MAX_LOOKS: usize = 8;
     let mut looks = 0;
@@ -71,8 +105,7 @@ pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError
         let cause = api.dispatcher.why(id).await?;
         looks += 1;
         if looks == MAX_LOOKS || api.snapshot()?.task(id)?.version == before.version {
-            let cause = Explanation::new(cause.name(), &cause);
-            return Ok(Standing { id, title: before.title, status: before.status, cause });
+            return Ok((before, cause));
         }
     }
 }

@@ -63,6 +63,7 @@ fn at_rest(view: &Snapshot, rests: &[Rest]) -> Result<Waited, ApiError> {
             title: view.task(rest.task)?.title,
             status: rest.status,
             cause,
+            step: None,
         })
     };
     Ok(Waited {

@@ -22,6 +22,7 @@ const MAPS_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 pub(super) struct Library {
     pub(super) bundles: Shelf<u64, Compiled>,
     pub(super) maps: Shelf<MapFrame, Items>,
+    pub(super) lengths: Shelf<MapFrame, u64>,
 }
 
 pub(super) struct Shelf<K, V>(Mutex<LruCache<K, Arc<V>>>);
@@ -31,6 +32,7 @@ impl Library {
         Self {
             bundles: Shelf(Mutex::new(LruCache::new(BUNDLES_KEPT))),
             maps: Shelf(Mutex::new(LruCache::new(MAPS_KEPT))),
+            lengths: Shelf(Mutex::new(LruCache::new(MAPS_KEPT))),
         }
     }
 

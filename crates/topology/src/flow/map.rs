@@ -21,7 +21,7 @@ const WIDEST_WINDOW: u64 = 1024;
 
 /// A map's list, and what its items' templates see.
 pub(super) struct Items {
-    list: Vec<Value>,
+    pub(super) list: Vec<Value>,
     scope: Scope,
     setting: Setting,
 }
@@ -87,7 +87,7 @@ pub(super) fn advance(
 }
 
 impl Items {
-    fn new(expression: &Expression, context: Context) -> Result<Self, StateError> {
+    pub(super) fn new(expression: &Expression, context: Context) -> Result<Self, StateError> {
         let scope = context.scope();
         let list = match expression.evaluate(&scope).map_err(abort)? {
             Value::Array(list) if list.len() <= MAX_ITEMS => list,

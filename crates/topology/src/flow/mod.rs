@@ -7,6 +7,7 @@
 mod frame;
 mod library;
 mod map;
+mod outline;
 mod rewind;
 mod spawn;
 mod steps;
@@ -19,6 +20,7 @@ use dispatch_state::{
 
 use self::frame::Frame;
 use self::library::Library;
+pub use self::outline::{Outline, Outlines};
 pub use self::spawn::{Instruction, Work};
 pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
 

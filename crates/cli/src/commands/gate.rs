@@ -1,0 +1,78 @@
+//! Putting a gate's question to the person who runs the workflow.
+
+use std::time::Duration;
+
+use dispatch_state::{Status, TaskId};
+use serde_json::json;
+use server::api::{Rejection, Task};
+
+use super::show;
+use crate::client::{Call, Client};
+use crate::error::{Error, Result};
+use crate::terminal;
+
+/// How soon an answer that was given elsewhere is noticed.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+/// Asks about a task in review, and passes the answer on. False if it was left for later.
+pub(super) async fn decide(id: TaskId, client: &Client) -> Result<bool> {
+    terminal::passage(&format!("\n{}", question(id, client).await?));
+    let call = tokio::select! {
+        answer = answer(id) => answer?,
+        left = leaves_review(id, client) => {
+            terminal::passage("answered elsewhere");
+            return left.map(|()| true);
+        }
+    };
+    let Some(call) = call else { return Ok(false) };
+    match client.ask::<Task>(call).await {
+        Err(Error::Refused { problem, .. }) if problem.code == "wrong_status" => {
+            terminal::note(problem.message)
+        }
+        sent => drop(sent?),
+    }
+    Ok(true)
+}
+
+/// For when there is nobody to ask.
+pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
+    terminal::note(format_args!("task {id} waits for review:"));
+    terminal::passage(&question(id, client).await?);
+    terminal::note(format_args!(
+        "answer with `dogwatch approve {id}`, or `dogwatch reject {id} --reason TEXT`"
+    ));
+    Ok(())
+}
+
+async fn question(id: TaskId, client: &Client) -> Result<String> {
+    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+    Ok(task.question.unwrap_or_else(|| format!("Accept `{}`?", task.title)))
+}
+
+async fn answer(id: TaskId) -> Result<Option<Call>> {
+    while let Some(choice) = terminal::ask("[a]pprove, [r]eject or [l]eave for later?").await {
+        match choice.to_lowercase().as_str() {
+            "a" | "approve" | "y" | "yes" => {
+                return Call::post(&format!("/tasks/{id}/approve"), &json!({})).map(Some);
+            }
+            "r" | "reject" | "n" | "no" => {
+                if let Some(reason) =
+                    terminal::ask("Reason:").await.filter(|reason| !reason.is_empty())
+                {
+                    return Call::post(&format!("/tasks/{id}/reject"), &Rejection::new(reason))
+                        .map(Some);
+                }
+            }
+            "l" | "leave" => break,
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+async fn leaves_review(id: TaskId, client: &Client) -> Result<()> {
+    while show::standing(id, client).await?.status == Status::Review {
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    Ok(())
+}

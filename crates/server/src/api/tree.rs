@@ -1,0 +1,36 @@
+//! A task with what lies below it, at a size that does not grow with the work.
+
+use dispatch_state::{Kind, TaskId};
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Summary};
+
+/// A workflow's steps. Of a map's items, only a few that run or have failed are in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tree {
+    /// The task itself, and then each row followed by those below it.
+    pub rows: Vec<TreeRow>,
+    /// The oldest of the gates below the task that wait for an answer.
+    pub gates: Vec<TaskId>,
+}
+
+/// A task in a [`Tree`], or a step whose turn has not come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TreeRow {
+    /// How far below the top it is.
+    pub depth: u32,
+    /// Its step's id, as in `build` or `build[3]`; the title of a task that is no step.
+    pub name: String,
+    /// Its task, if it has one yet.
+    pub task: Option<Summary>,
+    /// That task's kind.
+    pub kind: Option<Kind>,
+    /// The agent that has it.
+    pub agent: Option<String>,
+    /// For a map, the length of its list.
+    pub items: Option<u64>,
+    /// The statuses of all its children, unless each step has a row.
+    pub counts: Counts,
+}

@@ -1,0 +1,76 @@
+//! What a workflow task has yet to do, which its children do not show: they are made as needed.
+
+use dispatch_state::{StateError, Status, Step as Position, Task, TaskId, View};
+
+use super::frame::{Frame, MapFrame, abort};
+use super::library::{Library, document};
+use super::map::Items;
+use super::rewind::Rewinds;
+use crate::definition::Body;
+
+/// The whole plan of a task of kind `workflow`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outline {
+    /// A file's step ids in order, each with its task if its turn has come.
+    Steps(Vec<(String, Option<TaskId>)>),
+    /// A map of this many items.
+    Map(u64),
+}
+
+/// Reads the outlines of one ledger. Its caches are its own, so looking never slows dispatch.
+pub struct Outlines(Library);
+
+impl Outlines {
+    /// `None` for a task that has no plan: one of another kind, or one that was skipped or is broken.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn of(&self, view: &impl View, task: &Task) -> Result<Option<Outline>, StateError> {
+        if task.kind != dispatch_state::Kind::Workflow {
+            return Ok(None);
+        }
+        match self.read(view, task) {
+            Err(StateError::Aborted(_)) => Ok(None),
+            outline => outline.map(Some),
+        }
+    }
+
+    fn read(&self, view: &impl View, task: &Task) -> Result<Outline, StateError> {
+        match Frame::read(view, task.id)? {
+            Frame::Steps(frame) => {
+                let compiled = self.0.compiled(view, frame.place)?;
+                let rewinds = Rewinds::read(view, task.id)?;
+                let steps = frame.place.within(&compiled)?.steps.iter().map(|step| {
+                    let latest = view.step(task.id, &Position::new(&*step.id))?;
+                    Ok((step.id.clone(), latest.filter(|task| !rewinds.is_void(&step.id, *task))))
+                });
+                steps.collect::<Result<_, _>>().map(Outline::Steps)
+            }
+            Frame::Map(_) if task.status == Status::Done => {
+                Ok(Outline::Map(view.child_counts(task.id)?.total()))
+            }
+            Frame::Map(frame) => self.length(view, frame).map(Outline::Map),
+            Frame::Broken(message) => Err(abort(message)),
+        }
+    }
+
+    fn length(&self, view: &impl View, frame: MapFrame) -> Result<u64, StateError> {
+        let length = self.0.lengths.get_or_make(frame, || {
+            let compiled = self.0.compiled(view, frame.place)?;
+            match frame.place.within(&compiled)?.steps.get(frame.step).map(|step| &step.body) {
+                Some(Body::Map { items, .. }) => {
+                    Ok(Items::new(items, document(view, frame.context)?)?.list.len() as u64)
+                }
+                _ => Err(abort("the stored workflow lacks this map")),
+            }
+        });
+        Ok(*length?)
+    }
+}
+
+impl Default for Outlines {
+    fn default() -> Self {
+        Self(Library::new())
+    }
+}
