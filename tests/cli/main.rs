@@ -4,14 +4,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agents;
 mod bad_input;
+mod bad_workflows;
 mod batches;
 mod config;
 mod daemon;
+mod doctor;
+mod examples;
 mod following;
+mod gates;
 mod http;
 mod looking;
 mod steering;
 mod submitting;
 mod terminal;
 mod workers;
+mod workflows;

@@ -1,54 +1,24 @@
 //! Pipes, terminals, and users' text.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
-
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::support::{Scratch, until_exists};
 
 const NASTY: &str = "a\u{1b}]0;title\u{7}\u{9b}31m\nb\u{202e}";
 
-/// Runs a command on a terminal 60 columns wide, calling `on_screen` with all that it has drawn so far.
-fn on_terminal(scratch: &Scratch, arguments: &[&str], mut on_screen: impl FnMut(&str)) -> String {
-    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-    tcsetwinsize(&master, Winsize { ws_row: 24, ws_col: 60, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
-    let name = ptsname(&master, Vec::new()).unwrap();
-    let side =
-        || File::options().write(true).open(std::ffi::OsStr::from_bytes(name.as_bytes())).unwrap();
-    let mut child = scratch
-        .command(arguments)
-        .env("TERM", "xterm")
-        .stdout(side())
-        .stderr(side())
-        .spawn()
-        .unwrap();
-
-    let (mut master, mut drawn, mut buffer) = (File::from(master), Vec::new(), [0; 4096]);
-    while let Ok(length @ 1..) = master.read(&mut buffer) {
-        drawn.extend_from_slice(&buffer[..length]);
-        on_screen(&String::from_utf8_lossy(&drawn));
-    }
-    assert!(child.wait().unwrap().success());
-    String::from_utf8_lossy(&drawn).into_owned()
-}
-
 #[test]
 fn a_terminal_gets_live_progress_and_tables_that_fit() {
     let scratch = Scratch::new();
     let line = format!("{}; echo the end # {}", until_exists("go"), "long ".repeat(30));
-    let drawn = on_terminal(&scratch, &["run", "--timeout", "60s", "--shell", &line], |drawn| {
+    let drawn = scratch.on_terminal(&["run", "--timeout", "60s", "--shell", &line], |drawn| {
         if drawn.contains("running as run 1") {
             scratch.write("go", "");
         }
+        ""
     });
     assert!(drawn.contains("\u{1b}[2Kthe end\r\n"), "{drawn:?}");
 
-    let table = on_terminal(&scratch, &["list"], |_| {});
+    let table = scratch.on_terminal(&["list"], |_| "");
     assert_eq!(table.lines().map(|line| line.chars().count()).max(), Some(60), "{table}");
     assert_eq!(table.lines().count(), 2, "{table}");
 }

@@ -5,6 +5,7 @@
 
 mod http;
 mod process;
+mod pty;
 mod sweep;
 
 use std::ffi::OsStr;
@@ -182,6 +183,15 @@ impl Scratch {
         let daemon = self.daemon().expect("no daemon is running");
         kill_process(daemon, Signal::KILL).unwrap();
         eventually("the daemon is dead", || !is_alive(daemon));
+    }
+
+    /// `kill -9` to the daemon, every keeper and every task, as in a power cut.
+    pub(crate) fn kill_everything(&self) {
+        self.kill_daemon();
+        // Stopped first, so that no keeper lives to record its task's death.
+        self.processes().into_iter().for_each(|pid| _ = kill_process(pid, Signal::STOP));
+        sweep::kill_processes_of(self.root.path());
+        eventually("nothing is left", || self.processes().is_empty());
     }
 
     /// The live processes of this scratch: clients, daemons, keepers and tasks.
