@@ -238,6 +238,11 @@ pub trait View: Sealed {
         Ok(self.rows().first_key(Table::Joins, Span::all())?.is_some())
     }
 
+    /// Whether this workflow has news for [`Txn::take_join`](crate::Txn::take_join).
+    fn has_news(&self, workflow: TaskId) -> Read<bool> {
+        Ok(self.rows().first_key(Table::Joins, Span::under(Key::of(workflow.get())))?.is_some())
+    }
+
     /// When the next back-off ends or external run times out.
     fn next_timer(&self) -> Read<Option<Watched>> {
         let first = self.rows().first_key(Table::Timers, Span::all())?;

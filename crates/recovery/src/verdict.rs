@@ -37,6 +37,8 @@ pub enum Because {
     DescendantLive,
     /// It waits for a child, which has its own named cause or its own verdict.
     ChildOpen,
+    /// It is a workflow that has yet to see that a child came to rest.
+    AboutToAdvance,
     /// Its run could not be probed, and unreachable is not stuck.
     CannotTell,
     /// This incident has its alert already.
@@ -101,6 +103,9 @@ pub(crate) fn verdict(
     }
     if scope.has_open_descendant() {
         Ok(Verdict::Leave(Because::ChildOpen))
+    } else if scope.is_about_to_advance() {
+        // Recovery may itself have settled the last child, a section before the workflow advances.
+        Ok(Verdict::Leave(Because::AboutToAdvance))
     } else if !policy.auto_recover {
         alert()
     } else if task.policy.on_lost == OnLost::Block {

@@ -1,6 +1,6 @@
 //! The scope walk: a task and everything under it.
 
-use dispatch_state::{RunId, StateError, TaskId, Version, View};
+use dispatch_state::{Json, RunId, StateError, TaskId, Version, View};
 
 /// A task and all its descendants, as one walk found them. Two walks are equal only if no task was
 /// added or written in between.
@@ -9,6 +9,7 @@ pub struct Scope {
     descendants: Vec<(TaskId, Version)>,
     live_runs: Vec<RunId>,
     open_children: u64,
+    is_about_to_advance: bool,
 }
 
 /// Walks a task's scope. Finished descendants count too: their last run may still be winding down.
@@ -20,6 +21,8 @@ pub fn scope(view: &impl View, task: TaskId) -> Result<Scope, StateError> {
         descendants: Vec::new(),
         live_runs: Vec::new(),
         open_children: view.child_counts(task)?.open(),
+        // One with no definition is driven by someone else, who may never take its news.
+        is_about_to_advance: view.has_news(task)? && view.payload(task)? != Json::default(),
     };
     let mut pending = view.children(task)?;
     while let Some(descendant) = pending.pop() {
@@ -46,5 +49,10 @@ impl Scope {
     /// children speak for the rest.
     pub fn has_open_descendant(&self) -> bool {
         self.open_children > 0
+    }
+
+    /// Whether the top task is a workflow that has yet to see that a child came to rest.
+    pub fn is_about_to_advance(&self) -> bool {
+        self.is_about_to_advance
     }
 }
