@@ -88,7 +88,7 @@ impl Recovery {
         let (task, by, policy) = (candidate.task, candidate.by, self.policy());
         let mut report = Report::default();
         // The scan may be old by now. A run that has exited since is settled, not superseded.
-        if let Some(run) = candidate.stale_run {
+        if let Some((run, _)) = candidate.stale_run {
             report = self.attend_by_id(run, by).await;
             if matches!(report.runs.last(), None | Some((_, Observation::CannotTell(_))))
                 || !report.errors.is_empty()

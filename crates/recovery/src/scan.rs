@@ -1,6 +1,8 @@
 //! The pre-filter: which tasks are worth a section.
 
-use dispatch_state::{Decider, Filter, Finding, RunId, StateError, Status, TaskId, Version, View};
+use dispatch_state::{
+    Decider, Filter, Finding, RunId, StateError, Status, TaskId, Version, View, Watched,
+};
 use topology::Scope;
 
 use crate::verdict::{finding, verdict};
@@ -22,7 +24,8 @@ pub struct Candidate {
     pub(crate) task: TaskId,
     pub(crate) version: Version,
     pub(crate) scope: Scope,
-    pub(crate) stale_run: Option<RunId>,
+    /// With its last sign of life.
+    pub(crate) stale_run: Option<(RunId, Watched)>,
     pub(crate) by: Decider,
 }
 
@@ -56,7 +59,7 @@ pub(crate) fn nominate(
 ) -> Result<Option<Candidate>, StateError> {
     let task = view.task(task)?;
     let stale_run = match finding(view, &task, policy, by)? {
-        Some(Finding::Stale { run, .. }) => Some(run),
+        Some(Finding::Stale { run, .. }) => Some((run, view.last_progress(run))),
         // Spares every healthy workflow a walk of its whole scope on every tick.
         Some(_) if view.child_counts(task.id)?.open() == 0 => None,
         _ => return Ok(None),
