@@ -198,6 +198,12 @@ impl SteppedWriter {
     pub fn step(&mut self, limit: usize) -> bool {
         self.0.step(limit)
     }
+
+    /// Draws tokens from here. A stored token's length depends on its value, so random ones make
+    /// the same sections write other sectors.
+    pub fn set_entropy(&mut self, entropy: impl io::Read + Send + 'static) {
+        self.0.set_entropy(Box::new(entropy));
+    }
 }
 
 impl Attached {

@@ -102,6 +102,11 @@ impl Writer {
         self.serve_group(Request::section(|txn| txn.write_counters()).0, 1);
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn set_entropy(&mut self, entropy: Box<dyn Read + Send>) {
+        self.entropy = entropy;
+    }
+
     /// Serves up to `limit` waiting sections as one group. False if none was waiting.
     #[cfg(feature = "testing")]
     pub(crate) fn step(&mut self, limit: usize) -> bool {

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dispatch_state::{Task, TaskId, Version, View};
+use dispatch_state::{Kind, Task, TaskId, Version, View};
 use dispatcher::Cause;
 use tokio::time::sleep;
 
@@ -142,6 +142,10 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         Cause::Stranded(None) | Cause::Alert(_) => Prospect::Needs(Fault::Cancel),
         Cause::Running(..) | Cause::Stranded(_) => {
             Prospect::ChangesWithin(threshold.unwrap_or_default() + 2 * TICK)
+        }
+        // Only a rejection rewinds a workflow. The gate that comes after it is approved.
+        Cause::Review if task.kind == Kind::Gate && !state.witness.has_seen_rejection() => {
+            Prospect::Needs(Fault::Reject)
         }
         Cause::Review => Prospect::Needs(Fault::Approve),
         Cause::Blocked(_) => Prospect::Needs(Fault::Retry),

@@ -44,6 +44,8 @@ pub(crate) struct Doorbell {
     bell: Notify,
 }
 
+struct Entropy(fastrand::Rng);
+
 /// Starts a daemon, serves its lock until it dies, and starts the next.
 pub(crate) async fn keep_running(world: World, doorbell: Arc<Doorbell>) {
     loop {
@@ -53,7 +55,8 @@ pub(crate) async fn keep_running(world: World, doorbell: Arc<Doorbell>) {
             let state = world.lock();
             (state.disk.clone(), state.clock.clone())
         };
-        match disk.open_stepped(DispatchState::builder().clock(clock)) {
+        let open = || disk.open_stepped(DispatchState::builder().clock(clock));
+        match faults::with_trap(&world, open) {
             Ok((ledger, writer)) => live(&world, &doorbell, ledger, writer).await,
             Err(error) => {
                 let mut state = world.lock();
@@ -78,6 +81,7 @@ async fn live(
     if world.lock().doom.is_some() {
         return;
     }
+    writer.set_entropy(Entropy(world.lock().chance.fork()));
     let daemon = start(world, &ledger);
     faults::after_start(world);
     let doomed = world.lock().doomed.clone();
@@ -99,6 +103,8 @@ async fn live(
     doorbell.answer_for(None);
     daemon.life.end();
     world.lock().daemon = None;
+    // A daemon that was not killed makes a last checkpoint.
+    faults::with_trap(world, || drop(writer));
 }
 
 fn start(world: &World, ledger: &DispatchState) -> Daemon {
@@ -131,7 +137,7 @@ fn commit(world: &World, ledger: &DispatchState, writer: &mut SteppedWriter) {
         }
         if state.one_in(3) { state.chance.usize(1..=2) } else { usize::MAX }
     };
-    writer.step(group);
+    faults::with_trap(world, || writer.step(group));
     let mut state = world.lock();
     // What a killed process has in its memory is nobody's business.
     if state.doom.is_none() {
@@ -207,6 +213,13 @@ impl State {
                 self.breach(Promise::Sound, format_args!("a request failed: {unexpected}"))
             }
         }
+    }
+}
+
+impl std::io::Read for Entropy {
+    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
+        self.0.fill(bytes);
+        Ok(bytes.len())
     }
 }
 

@@ -7,9 +7,9 @@ use crate::Fault;
 use crate::daemon::Death;
 use crate::world::{State, World};
 
-/// About as many writes and syncs as a commit takes, and as opening a ledger does.
-const COMMIT_OPERATIONS: usize = 24;
-const OPENING_OPERATIONS: usize = 8;
+/// The writes and syncs of a commit to the journal. A checkpoint has about this many more.
+const COMMIT_OPERATIONS: usize = 3;
+const CHECKPOINT_OPERATIONS: usize = 30;
 const EIGHT_HOURS_MILLIS: i64 = 8 * 3_600_000;
 
 const STRIKES: &[Fault] = &[
@@ -26,6 +26,10 @@ const STRIKES: &[Fault] = &[
     Fault::CannotTell,
 ];
 
+/// A fault that strikes once a single step of the writer has made this many writes and syncs.
+#[derive(Clone, Copy)]
+pub(crate) struct Trap(Fault, usize);
+
 /// Strikes now and then until the storm ends, and leaves the disk sound.
 pub(crate) async fn strike(world: World) {
     while world.weather(..2_000).await {
@@ -40,19 +44,40 @@ pub(crate) async fn strike(world: World) {
             ) => {
                 inflict(&world, fault);
             }
-            Some(fault) => arm(&world, fault, COMMIT_OPERATIONS),
+            Some(fault) => world.lock().lay_trap(fault),
             None => {}
         }
     }
     world.lock().disk.heal();
 }
 
-/// A daemon may die again while it repairs the ledger.
+/// Uses the disk with the trap set, if there is one.
+pub(crate) fn with_trap<T>(world: &World, use_disk: impl FnOnce() -> T) -> T {
+    let (disk, trap) = {
+        let state = world.lock();
+        (state.disk.clone(), state.trap)
+    };
+    let Some(Trap(fault, operations)) = trap else { return use_disk() };
+    let world = world.clone();
+    disk.after_operations(operations, move || {
+        let mut state = world.lock();
+        state.trap = None;
+        if operations >= COMMIT_OPERATIONS && state.is_stormy() {
+            state.struck(Fault::InCheckpoint);
+        }
+        drop(state);
+        inflict(&world, fault);
+    });
+    let result = use_disk();
+    disk.after_operations(usize::MAX, || {});
+    result
+}
+
+/// A daemon may die again while it opens the ledger.
 pub(crate) fn before_start(world: &World) {
     let mut state = world.lock();
-    if state.allows(Fault::CrashInRepair) && state.one_in(3) {
-        drop(state);
-        arm(world, Fault::CrashInRepair, OPENING_OPERATIONS);
+    if state.allows(Fault::CrashInOpening) && state.one_in(3) {
+        state.trap = Some(Trap(Fault::CrashInOpening, 0));
     }
 }
 
@@ -72,21 +97,11 @@ pub(crate) fn after_start(world: &World) {
     }
 }
 
-/// Has the fault strike inside one of the disk's next operations.
-fn arm(world: &World, fault: Fault, within: usize) {
-    let (mut state, world) = (world.lock(), world.clone());
-    let count = state.chance.usize(..within);
-    state.disk.after_operations(count, move || inflict(&world, fault));
-}
-
-fn inflict(world: &World, mut fault: Fault) {
+fn inflict(world: &World, fault: Fault) {
     let mut state = world.lock();
     let is_up = state.daemon.is_some();
     if !state.is_stormy() || (matches!(fault, Fault::Crash | Fault::Upgrade) && !is_up) {
         return;
-    }
-    if fault == Fault::CrashInRepair && is_up {
-        fault = Fault::CrashInCommit;
     }
     state.struck(fault);
     match fault {
@@ -115,12 +130,22 @@ fn inflict(world: &World, mut fault: Fault) {
 }
 
 impl State {
+    fn lay_trap(&mut self, fault: Fault) {
+        let is_deep = self.allows(Fault::InCheckpoint) && self.chance.bool();
+        let operations = match is_deep {
+            true => COMMIT_OPERATIONS + self.chance.usize(..CHECKPOINT_OPERATIONS),
+            false => self.chance.usize(..COMMIT_OPERATIONS),
+        };
+        self.trap = Some(Trap(fault, operations));
+    }
+
     /// After a reboot a run with no exit record is gone, even one that was never launched.
     fn cut_power(&mut self, fault: Fault) {
         self.kill_daemon(Death::PowerLoss);
         let kept = if fault == Fault::DroppedWrites { 0 } else { self.chance.u8(1..100) };
         self.disk.lose_power(|| self.chance.u8(..100) < kept);
         for run in self.witness.undead_processes() {
+            self.see_exit(run);
             self.machine.cut_power(run, self.chance.bool());
         }
     }

@@ -2,31 +2,45 @@
 
 use std::fmt::{Display, Write};
 use std::ops::RangeBounds;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use std::task::Waker;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use dispatch_state::testing::Disk;
-use dispatch_state::{Clock, DispatchState, ManualClock, Timestamp};
+use dispatch_state::{Clock, DispatchState, Json, ManualClock, Timestamp};
 use fastrand::Rng;
 use tokio::sync::Notify;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep};
 
 use crate::actors::Actor;
 use crate::daemon::{Daemon, Death};
+use crate::faults::Trap;
 use crate::scenario::Scenario;
 use crate::witness::Witness;
 use crate::{Breach, Coverage, Fault, Machine, Outcome, Path, Promise};
 
 /// A seed that takes more commits and runtime calls than this is spinning.
 const MAX_STEPS: u32 = 50_000;
+/// How many small commits the journal of a simulated disk holds.
+const JOURNAL_COMMITS: usize = 32;
 const EPOCH_MILLIS: u64 = 1_893_456_000_000;
 
-/// An empty ledger. If it cannot be made here, each seed meets the same error and reports it.
-static BLANK: LazyLock<Disk> = LazyLock::new(|| {
-    let disk = Disk::new();
-    drop(disk.open_stepped(DispatchState::builder().clock(ManualClock::new())));
-    disk
+/// Ledgers with no task, and journals that are more and more full, so that even a short seed may
+/// meet a checkpoint. If none can be made here, each seed meets the same error and reports it.
+static BLANKS: LazyLock<Vec<Disk>> = LazyLock::new(|| {
+    let (disk, mut blanks) = (Disk::new(), Vec::new());
+    let opened = disk.open_stepped(DispatchState::builder().clock(ManualClock::new()));
+    let Ok((ledger, mut writer)) = opened else { return vec![disk] };
+    for number in 0..JOURNAL_COMMITS {
+        blanks.push(disk.copy());
+        let filler = Json::from_text(number.to_string());
+        let section = pin!(unconstrained(ledger.with_lock(move |txn| txn.store_document(&filler))));
+        let _ = section.poll(&mut Context::from_waker(Waker::noop()));
+        writer.step(1);
+    }
+    blanks
 });
 
 /// Its clones are the same world. Everything runs on one thread, and nobody holds the lock while
@@ -46,6 +60,8 @@ pub(crate) struct State {
     /// How the daemon is about to die, or just has.
     pub(crate) doom: Option<Death>,
     pub(crate) doomed: Arc<Notify>,
+    /// A fault that waits for the disk to be used.
+    pub(crate) trap: Option<Trap>,
     /// The runtime cannot tell anything until then.
     pub(crate) dark_until: Duration,
     pub(crate) newcomers: Vec<Actor>,
@@ -70,14 +86,15 @@ impl World {
         let mut chance = Rng::with_seed(seed);
         let mut state = State {
             scenario: Scenario::draw(&mut chance),
+            disk: BLANKS[chance.usize(..BLANKS.len())].copy(),
             chance,
-            disk: BLANK.copy(),
             machine: Machine::default(),
             witness: Witness::default(),
             clock: VirtualClock { began: Instant::now(), skew_millis: Arc::default() },
             daemon: None,
             doom: None,
             doomed: Arc::default(),
+            trap: None,
             dark_until: Duration::ZERO,
             newcomers: Vec::new(),
             executor: None,
@@ -122,7 +139,6 @@ impl World {
     /// Also breaks the cycles that would keep this world in memory.
     pub(crate) fn finish(self) -> Outcome {
         let mut state = self.lock();
-        state.disk.after_operations(0, || {});
         let remains = (state.daemon.take(), std::mem::take(&mut state.newcomers));
         let outcome = Outcome {
             breach: state.breach.take(),

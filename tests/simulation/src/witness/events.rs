@@ -130,10 +130,7 @@ impl State {
         if !siblings.clone().any(|sibling| sibling.step == task.step) {
             return;
         }
-        let is_rejection =
-            |event: &&Event| matches!(event.kind, EventKind::TaskBlocked(Reason::Rejected { .. }));
-        let mut rejections = self.witness.history.iter().filter(is_rejection);
-        if rejections.any(|event| siblings.clone().any(|sibling| Some(sibling.id) == event.task)) {
+        if self.witness.rejected().any(|gate| siblings.clone().any(|sibling| sibling.id == gate)) {
             self.took(Path::Rewind);
         } else {
             self.breach(Promise::P1, format_args!("step `{step}` repeats as task {}", task.id));

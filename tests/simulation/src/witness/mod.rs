@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use dispatch_state::{Event, Kind, Run, RunEnd, RunId, Task, TaskId};
+use dispatch_state::{Event, EventKind, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
 pub(crate) use durability::Ack;
 
 /// A broken promise.
@@ -72,7 +72,7 @@ struct Attempt {
 /// What a run really did.
 #[derive(Default)]
 pub(crate) struct Conduct {
-    /// Whether it has reported this, or its launch has.
+    /// Whether it has come to this in a way that the machine does not show.
     pub(crate) may_succeed: bool,
     pub(crate) may_fail: bool,
     /// It waits for its children or has exited, so its silence is no sign of a hang.
@@ -115,6 +115,17 @@ impl Witness {
 
     pub(crate) fn has_undead_agent(&self) -> bool {
         self.attempts.values().any(|it| !it.is_dead && it.run.agent.is_some())
+    }
+
+    pub(crate) fn has_seen_rejection(&self) -> bool {
+        self.rejected().next().is_some()
+    }
+
+    fn rejected(&self) -> impl Iterator<Item = TaskId> {
+        self.history.iter().filter_map(|event| match event.kind {
+            EventKind::TaskBlocked(Reason::Rejected { .. }) => event.task,
+            _ => None,
+        })
     }
 
     fn is_in_scope(&self, task: TaskId, of: TaskId) -> bool {

@@ -80,6 +80,15 @@ impl State {
         (conduct.last_sign, conduct.longest_quiet) = (now, longest_quiet);
     }
 
+    /// A power cut may take the run's exit record, and keep the commit that was made from it.
+    pub(crate) fn see_exit(&mut self, run: RunId) {
+        if let Probe::Exited(exit) = self.machine.look(run) {
+            let conduct = self.witness.conduct(run);
+            conduct.may_succeed |= exit.result.is_ok();
+            conduct.may_fail |= exit.result.is_err();
+        }
+    }
+
     /// Everything is at rest.
     pub(crate) fn see_the_end(&mut self) {
         if let Some(run) = self.machine.running().pop() {
