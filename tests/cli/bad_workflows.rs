@@ -19,6 +19,7 @@ fn each_fault_is_named_with_its_place_by_check_run_and_add() {
         ("- { id: a, run: a }\n- { id: a, run: a }", "3:9", "`a`"),
         ("- { id: a, run: a, needs: b }\n- { id: b, run: a }", "", "cycle"),
         ("- workflow: flow.yaml", "2:13", "cycle"),
+        ("- id:\u{a0}a\n  run: a", "3:", "line 2 has a no-break space"),
         ("- workflow: gone.yaml", "2:13", "cannot read `gone.yaml`"),
     ] {
         scratch.write("flow.yaml", format!("steps:\n{source}\n"));

@@ -27,6 +27,7 @@ fn a_bad_config_is_named_with_its_line_and_a_suggestion() {
         ("[dispatch]\nmax_concurrent = 0", "2:18", "from 1 to"),
         ("[dispatch]\nmax_log_size = 'big'", "2:16", "64MiB"),
         ("[pools.gpu]\nslots = []", "2:9", "at least one slot"),
+        ("[dispatch]\nmax_concurrent =\u{a0}3", "2:17", "no-break space"),
         ("[dispatch", "1:10", "]"),
     ] {
         scratch.configure(config);

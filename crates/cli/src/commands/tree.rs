@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::terminal::{inert, took};
 
 const BAR_CELLS: u64 = 16;
+const MAX_QUESTION_CHARS: usize = 36;
 /// One long name does not push every other row's columns off the screen.
 const MAX_NAME_COLUMN: usize = 36;
 
@@ -108,7 +109,7 @@ pub(super) fn remark(row: &TreeRow) -> String {
             Some(format!("{status}: {}", reason.message))
         }
         (Status::Review, _) if row.kind == Some(Kind::Gate) => {
-            Some(format!("review: {}", task.title.lines().next().unwrap_or_default()))
+            Some(format!("review: {}", opening(&task.title)))
         }
         (Status::Done | Status::InProgress, _) => None,
         (status, _) => Some(status.to_string()),
@@ -121,6 +122,12 @@ fn progress(row: &TreeRow) -> Option<(u64, u64)> {
     let finished =
         row.counts.iter().filter(|(status, _)| status.has_ended() || **status == Status::Blocked);
     Some((finished.map(|(_, count)| count).sum(), row.items?))
+}
+
+fn opening(question: &str) -> String {
+    let start: String =
+        question.chars().take_while(|letter| *letter != '\n').take(MAX_QUESTION_CHARS).collect();
+    if start.len() < question.len() { start + "…" } else { start }
 }
 
 fn bar(finished: u64, items: u64) -> String {

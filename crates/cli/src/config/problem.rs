@@ -7,6 +7,12 @@ use topology::definition::closest_name;
 /// As in ``config.toml:2:1: unknown key `intervall`; did you mean `interval`?``
 pub(super) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
     let message = suggestion(error.message()).unwrap_or_else(|| error.message().trim().into());
+    let is_pasted = error
+        .span()
+        .and_then(|span| text.get(span.start..))
+        .is_some_and(|rest| rest.starts_with('\u{a0}'));
+    let message =
+        if is_pasted { "this is a no-break space; type a plain one".into() } else { message };
     at(path, text, error.span().map(|span| span.start), &message)
 }
 

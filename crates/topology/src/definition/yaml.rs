@@ -257,7 +257,14 @@ fn explain(source: &str, error: &ScanError) -> Fault {
     let offset = error.marker().byte_offset().unwrap_or(0);
     let line = source.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
     let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
-    let advice = if value.starts_with("{{") {
+    // The parser may stumble only on the line after.
+    let lines = (1..).zip(source.lines()).take(error.marker().line());
+    let pasted = lines.filter(|(_, line)| {
+        line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}')
+    });
+    let advice = if let Some((number, _)) = pasted.last() {
+        format!("; line {number} has a no-break space where a plain one belongs")
+    } else if value.starts_with("{{") {
         format!("; {QUOTE_THE_TEMPLATE}")
     } else if value.contains(": ") || value.starts_with(['"', '\'', '[', '*', '@', '`', '%']) {
         "; if the value is meant as text, put all of it in quotes or in a `|` block".to_owned()
