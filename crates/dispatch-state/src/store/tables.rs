@@ -18,6 +18,9 @@ pub(crate) struct Writable {
     read_only: Option<(StateError, bool)>,
 }
 
+/// A table, a key, and its value unless it was removed.
+type Write<'r> = (Table, &'r [u8], Option<&'r [u8]>);
+
 /// A point that the writes can be taken back to.
 #[derive(Clone, Copy)]
 pub(crate) struct Mark {
@@ -122,7 +125,7 @@ fn apply(
     Ok(())
 }
 
-fn take_write<'r>(record: &mut &'r [u8]) -> Option<(Table, &'r [u8], Option<&'r [u8]>)> {
+fn take_write<'r>(record: &mut &'r [u8]) -> Option<Write<'r>> {
     let table = *Table::ALL.get(usize::from(*record.split_off_first()?))?;
     let key_length = u16::from_le_bytes(record.split_off(..2)?.try_into().ok()?);
     let value_length = u32::from_le_bytes(record.split_off(..4)?.try_into().ok()?);
