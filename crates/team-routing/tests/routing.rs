@@ -203,6 +203,18 @@ async fn concurrent_callers_share_one_call_for_as_long_as_any_holds_it() {
     assert!(calls.join(&inquiry).is_first());
 }
 
+#[test]
+fn call_that_has_ended_leaves_nothing_behind() {
+    let ended = asked().0;
+    let open = in_section(|txn, task| txn.set_priority(task, 1).map(|_| inquire(txn, task))).0;
+    let (used, fresh) = (Calls::new(), Calls::new());
+    drop(used.join(&ended));
+
+    let _shares = [used.join(&open), fresh.join(&open)];
+
+    assert_eq!(format!("{used:?}"), format!("{fresh:?}"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn router_that_hangs_or_panics_has_failed() {
     let (inquiry, question) = asked();

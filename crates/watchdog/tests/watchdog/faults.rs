@@ -81,3 +81,31 @@ async fn probe_that_hangs_cannot_tell() {
 
     assert_eq!(seen, Observation::CannotTell("its runtime does not answer".into()));
 }
+
+#[tokio::test]
+async fn stale_run_that_cannot_be_read_again_is_left_with_the_error() {
+    let (rig, watchdog) = watched();
+    let run = rig.running(agent()).await;
+    rig.clock.advance(AGES);
+    let (candidates, _) = watchdog.scan().await;
+
+    rig.disk.crash();
+    rig.state.with_lock(|txn| txn.submit(agent())).await.unwrap_err();
+    let report = watchdog.decide(candidates).await;
+
+    assert_eq!(report.verdicts, [(run.task, Verdict::Leave(Because::CannotTell))]);
+    assert_eq!((report.errors.len(), rig.runtime.was_stopped(run.id)), (1, false));
+}
+
+#[tokio::test]
+async fn scope_of_a_workflow_that_waits_for_a_child_is_not_walked() {
+    let (rig, watchdog) = watched();
+    let parent = rig.stranded(Kind::Workflow).await;
+    rig.add(agent().parent(parent)).await;
+    let finished = rig.add(agent().parent(parent)).await;
+    // A walk would trip over this row.
+    rig.write(move |txn| txn.skip(finished).and_then(|_| damage_task(txn, finished))).await;
+    rig.clock.advance(AGES);
+
+    assert_eq!(watchdog.tick().await, Default::default());
+}

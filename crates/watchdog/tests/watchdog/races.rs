@@ -1,10 +1,10 @@
 //! What can land between a scan and its decision.
 
 use dispatch_state::{
-    Claim, Kind, NewTask, Run, RunEnd, StateError, Status, Step, TaskId, Txn, View,
+    Claim, Exit, Kind, NewTask, Run, RunEnd, StateError, Status, Step, TaskId, Txn, View,
 };
 use recovery::testing::{AGES, Rig};
-use recovery::{Because, Candidate, Verdict};
+use recovery::{Because, Candidate, Observation, Policy, Verdict};
 use runtime::Probe;
 use watchdog::Watchdog;
 
@@ -130,4 +130,37 @@ async fn stale_run_that_stirs_after_the_scan_is_left_alone() {
 
     let left = [process.task, worker.task].map(|task| (task, Verdict::Leave(Because::NotStuck)));
     assert_eq!(watchdog.decide(candidates).await.verdicts, left);
+}
+
+#[tokio::test]
+async fn stale_run_that_is_dead_by_the_decision_is_not_stopped_again() {
+    let (rig, watchdog) = watched();
+    let run = rig.running(agent()).await;
+    rig.clock.advance(AGES);
+    let (candidates, _) = watchdog.scan().await;
+
+    rig.write(move |txn| txn.settle(run.id, Exit::new(Ok(None)))).await;
+    let report = watchdog.decide(candidates).await;
+
+    assert_eq!(report.runs, [(run.id, Observation::Dead)]);
+    assert_eq!(report.verdicts, [(run.task, Verdict::Leave(Because::RowChanged))]);
+    assert!(!rig.runtime.was_stopped(run.id));
+}
+
+#[tokio::test]
+async fn policy_that_changes_after_the_scan_governs_the_decision() {
+    let rig = Rig::new();
+    let recovery = rig.recovery(Policy::default());
+    let watchdog = Watchdog::new(recovery.clone());
+    let task = rig.stranded(Kind::External).await;
+    rig.clock.advance(AGES);
+    let (candidates, _) = watchdog.scan().await;
+
+    let mut alerts_only = Policy::default();
+    alerts_only.auto_recover = false;
+    recovery.set_policy(alerts_only);
+    watchdog.decide(candidates).await;
+
+    assert_eq!(rig.story(task).pop(), Some("alert_raised"));
+    assert_eq!(rig.task(task).status, Status::InProgress);
 }

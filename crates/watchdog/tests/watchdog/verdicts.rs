@@ -6,8 +6,8 @@ use dispatch_state::{
     Claim, Finding, Kind, NewTask, OnLost, Reason, Refusal, Report, RunEnd, Status, Step,
     StuckAfter, View,
 };
-use recovery::QuietCommands;
 use recovery::testing::AGES;
+use recovery::{Observation, QuietCommands};
 use runtime::Probe;
 
 use crate::{agent, watched, watched_with};
@@ -236,4 +236,75 @@ async fn lost_run_blocks_a_task_that_must_not_repeat() {
         (rig.task(run.task).status, rig.task(run.task).reason),
         (Status::Blocked, Some(Reason::Lost))
     );
+}
+
+#[tokio::test]
+async fn lost_run_is_named_in_the_evidence_as_lost() {
+    let (rig, watchdog) = watched();
+    let run = rig.running(agent()).await;
+    rig.runtime.set(run.id, Probe::Gone);
+
+    watchdog.tick().await;
+
+    let evidence = rig.events(run.task).pop().unwrap().evidence.unwrap();
+    assert_eq!(evidence.finding, Finding::Lost { run: run.id });
+}
+
+#[tokio::test]
+async fn tasks_own_stuck_after_wins_whether_it_is_shorter_or_longer() {
+    for own in [AGES / 2, AGES * 2] {
+        let (rig, watchdog) = watched_with(|policy| policy.stuck_after = Some(AGES));
+        let run = rig.running(agent().stuck_after(StuckAfter::After(own))).await;
+
+        rig.clock.advance(own - MOMENT);
+        assert_eq!(watchdog.tick().await.verdicts, [], "{own:?}");
+        rig.clock.advance(MOMENT);
+        watchdog.tick().await;
+
+        assert_eq!(rig.task(run.task).status, Status::Todo, "{own:?}");
+    }
+}
+
+#[tokio::test]
+async fn external_run_is_judged_by_its_heartbeats_and_never_by_a_probe() {
+    let (rig, watchdog) = watched();
+    let run = rig.running(NewTask::new(Kind::External, "worker")).await;
+    rig.runtime.set(run.id, Probe::Gone);
+
+    assert_eq!(watchdog.tick().await.runs, [(run.id, Observation::Alive)]);
+    assert_eq!(rig.view().run(run.id).unwrap().end, None);
+}
+
+#[tokio::test]
+async fn task_whose_run_is_being_stopped_gets_no_verdict() {
+    let (rig, watchdog) = watched();
+    let run = rig.running(agent()).await;
+    rig.runtime.ignore_stop(run.id);
+    rig.clock.advance(AGES);
+    watchdog.tick().await;
+
+    rig.clock.advance(AGES);
+    let report = watchdog.tick().await;
+
+    assert_eq!(report.runs, [(run.id, Observation::Dying)]);
+    assert_eq!((report.verdicts, report.errors), (vec![], vec![]));
+}
+
+#[tokio::test]
+async fn running_watchdog_ticks_again_and_again() {
+    let (rig, watchdog) = watched();
+    let two_recoveries = async {
+        for _ in 0..2 {
+            let task = rig.stranded(Kind::External).await;
+            rig.clock.advance(AGES);
+            rig.until_status(task, Status::Todo).await;
+        }
+    };
+
+    let has_stopped = tokio::select! {
+        () = watchdog.run(MOMENT) => true,
+        () = two_recoveries => false,
+    };
+
+    assert!(!has_stopped);
 }
