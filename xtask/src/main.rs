@@ -1,6 +1,7 @@
 //! Chores of the workspace, one module each. Run `cargo xtask --help` for the list.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
+mod bench;
 mod chaos;
 mod check_cycles;
 mod sim;
@@ -15,6 +16,8 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Measure Dogwatch beside its peers, and against its targets
+    Bench(bench::Options),
     /// Kill and freeze real daemons and keepers at random, then check the promises
     Chaos(chaos::Options),
     /// Check that the crates depend on each other only as their layers allow
@@ -25,6 +28,7 @@ enum Chore {
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
+        Chore::Bench(options) => bench::run(options),
         Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
         Chore::Sim(options) => sim::run(options),

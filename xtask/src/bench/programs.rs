@@ -1,0 +1,249 @@
+//! Building and finding the programs, and running one to its end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use cargo_metadata::{Message, Metadata};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::report::Side;
+use super::{Case, Result};
+
+const MAX_WAIT: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_micros(200);
+
+/// The programs that the cases need, or why each is missing.
+pub(super) struct Programs(BTreeMap<Program, std::result::Result<Found, String>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Program {
+    Dogwatch,
+    Library,
+    Effectum,
+    Apalis,
+    Spooler,
+    Parallel,
+    Xargs,
+}
+
+struct Found {
+    path: PathBuf,
+    version: String,
+}
+
+impl Programs {
+    /// What is built is copied to `scratch`, so that another build meanwhile changes nothing.
+    pub(super) fn gather(
+        workspace: &Metadata,
+        cases: &[Case],
+        debug: bool,
+        scratch: &Path,
+    ) -> Result<Self> {
+        let find = |program| {
+            let build = |package| build(workspace, package, debug, scratch);
+            match program {
+                Program::Dogwatch => build((".", "dogwatch")),
+                Program::Library => build(("benches/peers/dogwatch", "dispatcher")),
+                Program::Effectum => build(("benches/peers/effectum", "effectum")),
+                Program::Apalis => build(("benches/peers/apalis", "apalis-sqlite")),
+                Program::Spooler => installed("tsp", "-V", "task-spooler", scratch),
+                Program::Parallel => installed("parallel", "--version", "parallel", scratch),
+                Program::Xargs => installed("xargs", "--version", "findutils", scratch),
+            }
+        };
+        let mut programs = BTreeMap::new();
+        for &program in cases.iter().flat_map(|case| needs(*case)) {
+            let found = programs
+                .entry(program)
+                .or_insert_with(|| find(program).map_err(|error| error.to_string()));
+            if let (Program::Dogwatch | Program::Library, Err(error)) = (program, found) {
+                return Err(error.as_str().into());
+            }
+        }
+        Ok(Self(programs))
+    }
+
+    pub(super) fn has(&self, side: Side) -> bool {
+        Program::of(side).is_none_or(|peer| matches!(self.0.get(&peer), Some(Ok(_))))
+    }
+
+    pub(super) fn command(&self, program: Program, folder: &Path) -> Result<Command> {
+        match self.0.get(&program) {
+            Some(Ok(found)) => Ok(confined(&found.path, folder)),
+            _ => Err(format!("{program:?} is missing").into()),
+        }
+    }
+
+    pub(super) fn markdown(&self) -> String {
+        let rows = self.0.iter().map(|(program, found)| {
+            let (name, settings) = program.described();
+            match found {
+                Ok(found) => format!("| {name} | {} | {settings} |\n", found.version),
+                Err(why) => format!("| {name} | **missing** | {why} |\n"),
+            }
+        });
+        let head = "## Sides\n\n| Side | Version | Durability and settings |\n|---|---|---|\n";
+        head.to_owned() + &rows.collect::<String>()
+    }
+}
+
+impl Program {
+    /// A peer's program.
+    pub(super) fn of(side: Side) -> Option<Self> {
+        match side {
+            Side::Effectum | Side::EffectumWal => Some(Self::Effectum),
+            Side::Apalis | Side::ApalisNoIndex => Some(Self::Apalis),
+            Side::Spooler => Some(Self::Spooler),
+            Side::Parallel => Some(Self::Parallel),
+            Side::Xargs => Some(Self::Xargs),
+            Side::Dogwatch | Side::Finished(_) | Side::Queued(_) => None,
+        }
+    }
+
+    fn described(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dogwatch => (
+                "Dogwatch, the program",
+                "Each submission, claim and result is synced before it is acknowledged or acted \
+                 on. Each run has a keeper and a log. A batch's lines go through `sh -c`.",
+            ),
+            Self::Library => (
+                "Dogwatch, the library",
+                "Each submission, claim and result is synced before it is acknowledged or acted \
+                 on. 64 slots; `submit_batch` for bulk.",
+            ),
+            Self::Effectum => (
+                "effectum",
+                "Stock: rollback journal and `synchronous=NORMAL`, which syncs each commit. WAL: \
+                 its file is set to WAL beforehand, so **commits are not synced**. \
+                 `max_concurrency` 64; `add_jobs` for bulk.",
+            ),
+            Self::Apalis => (
+                "apalis-sqlite",
+                "WAL. Its set-up turns **syncing off on one of the pool's connections**; the \
+                 others sync each commit. No index: `LIdx` is dropped. Concurrency 64, fetching 64 \
+                 at a time and every 5 ms when idle; `push_bulk` for bulk.",
+            ),
+            Self::Spooler => (
+                "task-spooler",
+                "**Nothing is synced**; the queue is in memory. An output file a job. It has no \
+                 bulk call, so a shell loop runs one `tsp` a job.",
+            ),
+            Self::Parallel => ("GNU parallel", "**Nothing is synced**. `-j2 --joblog`."),
+            Self::Xargs => ("xargs", "**Nothing is stored**. `-P2 -n1`, and `-t` to count."),
+        }
+    }
+}
+
+/// A command that keeps its files in `folder`, and sees none of the user's settings.
+pub(super) fn confined(program: impl AsRef<OsStr>, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(folder)
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .envs([("HOME", folder), ("TMPDIR", folder)])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// Runs a command that must succeed. It is killed if it takes too long.
+pub(super) fn finish(command: &mut Command) -> Result<Output> {
+    let child = command.spawn()?;
+    let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+    let (_waiting, ended) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(MAX_WAIT) == Err(RecvTimeoutError::Timeout) {
+            let _ = pidfd_send_signal(pidfd, Signal::KILL);
+        }
+    });
+    let output = child.wait_with_output()?;
+    if !output.status.success() {
+        let arguments: Vec<_> = command.get_args().collect();
+        let said = String::from_utf8_lossy(&output.stderr);
+        let program = command.get_program().display();
+        return Err(format!("{program} {arguments:?}: {}: {}", output.status, said.trim()).into());
+    }
+    Ok(output)
+}
+
+/// What a command that must succeed prints.
+pub(super) fn read(command: &mut Command) -> Result<String> {
+    Ok(String::from_utf8_lossy(&finish(command)?.stdout).trim().to_owned())
+}
+
+pub(super) fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result {
+    let started = Instant::now();
+    while !holds()? {
+        if started.elapsed() > MAX_WAIT {
+            return Err(format!("waited in vain until {what}").into());
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(())
+}
+
+pub(super) fn expect_count(what: &str, counted: usize, expected: u64) -> Result {
+    if counted as u64 == expected {
+        return Ok(());
+    }
+    Err(format!("{counted} {what}, and not {expected}").into())
+}
+
+fn needs(case: Case) -> &'static [Program] {
+    use Program::{Apalis, Dogwatch, Effectum, Library, Parallel, Spooler, Xargs};
+    match case {
+        Case::Concurrent | Case::Bulk | Case::Serial => &[Library, Effectum, Apalis],
+        Case::Commands => &[Dogwatch, Spooler, Parallel, Xargs],
+        Case::Latency => &[Dogwatch, Spooler],
+        Case::History | Case::Idle => &[Dogwatch, Library],
+        Case::Queued => &[Library],
+    }
+}
+
+/// Builds the program in a folder. Its version is that of the crate that it measures.
+fn build(
+    workspace: &Metadata,
+    (folder, measured): (&str, &str),
+    debug: bool,
+    scratch: &Path,
+) -> Result<Found> {
+    eprintln!("building {measured}");
+    let built = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+        .current_dir(workspace.workspace_root.join(folder))
+        .args(["build", "--quiet", "--message-format", "json-render-diagnostics"])
+        .args(["--profile", if debug { "dev" } else { "release" }])
+        .args(["--target-dir", workspace.target_directory.as_str()])
+        .stderr(Stdio::inherit())
+        .output()?;
+    let (mut program, mut version) = (None, String::new());
+    for message in Message::parse_stream(built.stdout.as_slice()) {
+        if let Message::CompilerArtifact(artifact) = message? {
+            if artifact.target.name.replace('_', "-") == measured {
+                version = artifact.package_id.repr.rsplit(['@', '#']).take(1).collect();
+            }
+            program = artifact.executable.or(program);
+        }
+    }
+    let program = program.filter(|_| built.status.success()).ok_or_else(|| {
+        format!("`cargo build` failed in `{folder}`; it needs crates.io and a C compiler")
+    })?;
+    let path = scratch.join(measured);
+    fs::copy(program, &path)?;
+    Ok(Found { path, version })
+}
+
+fn installed(name: &str, version_flag: &str, package: &str, scratch: &Path) -> Result<Found> {
+    let said = read(confined(name, scratch).arg(version_flag))
+        .map_err(|error| format!("`{name}`: {error}; on Debian, `apt-get install {package}`"))?;
+    let mut words = said.split_whitespace().map(|word| word.trim_start_matches('v'));
+    let version = words.find(|word| word.starts_with(|first: char| first.is_ascii_digit()));
+    Ok(Found { path: name.into(), version: version.unwrap_or("unknown").to_owned() })
+}
