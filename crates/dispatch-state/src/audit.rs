@@ -111,6 +111,20 @@ impl<V: View> Audit<'_, V> {
             Hold::Dependency(on) => {
                 (index::task_key(on), !self.view.task(on)?.status.satisfies_dependents())
             }
+            // Each sibling that moves lets the next one on, so one that is not so held is enough.
+            Hold::Turn(workflow) => {
+                let (key, steps) = (index::turn_key(workflow), self.view.child_counts(workflow)?);
+                let may_move = steps.open() - steps.of(Status::Blocked);
+                let held = self
+                    .view
+                    .rows()
+                    .keys(Table::Held, &Span::under(key.clone()).limit(PAGE_ROWS))?;
+                (
+                    key,
+                    self.view.task(workflow)?.status == Status::Todo
+                        || may_move > held.len() as u64,
+                )
+            }
             Hold::PausedGroup => {
                 (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)
             }

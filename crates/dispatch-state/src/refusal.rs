@@ -47,6 +47,12 @@ pub enum Refusal {
     /// The task's back-off has not ended.
     #[error("task {0} is backing off after a failure; `retry` starts it now")]
     BackingOff(TaskId),
+    /// The first task is a step of the second, which has not started or is at its `max_parallel`.
+    #[error("task {0} waits for its turn in task {1}")]
+    AwaitsTurn(TaskId, TaskId),
+    /// The first task stood for a step that a rewind has given to the second.
+    #[error("task {0} was replaced by task {1} when its workflow was rewound")]
+    Replaced(TaskId, TaskId),
     /// A pause holds the task back.
     #[error("{0} is paused")]
     Paused(Pause),

@@ -1,5 +1,6 @@
 //! Every read of the ledger.
 
+use crate::rules::turn;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
@@ -223,6 +224,8 @@ pub trait View: Sealed {
             Some(Refusal::DependencyUnmet(task.id, dependency.id))
         } else if task.timer.is_some_and(|until| until > self.now().watched) {
             Some(Refusal::BackingOff(task.id))
+        } else if let Some(workflow) = turn::awaited_by(self, task)? {
+            Some(Refusal::AwaitsTurn(task.id, workflow))
         } else {
             let holds = |pause: &Pause| match pause {
                 Pause::All => true,

@@ -43,6 +43,8 @@ pub enum Cause {
     Routing(String),
     /// It comes after this task, which has this status.
     Dependency(TaskId, Status),
+    /// It is a step of this workflow, which has not started or is at its `max_parallel`.
+    Turn(TaskId),
     /// It failed, and is tried again in this long.
     BackOff(Duration),
     /// This pause holds it back.
@@ -95,6 +97,7 @@ impl Cause {
             Self::AgentBusy(_) => "agent_busy",
             Self::Routing(_) => "routing",
             Self::Dependency(..) => "dependency",
+            Self::Turn(_) => "turn",
             Self::BackOff(_) => "back_off",
             Self::Paused(_) => "paused",
             Self::Draining => "draining",
@@ -145,6 +148,7 @@ impl fmt::Display for Cause {
             Self::AgentBusy(agent) => write!(f, "queued until agent `{agent}` is under its cap"),
             Self::Routing(team) => write!(f, "waits for the router of team `{team}`"),
             Self::Dependency(task, status) => write!(f, "waits for task {task}, which is {status}"),
+            Self::Turn(workflow) => write!(f, "waits for its turn in task {workflow}"),
             Self::BackOff(left) => {
                 write!(f, "backing off after a failure; tried again in {}", seconds(left))
             }
@@ -182,6 +186,7 @@ fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<C
         Some(Refusal::DependencyUnmet(_, dependency)) => {
             Cause::Dependency(dependency, view.task(dependency)?.status)
         }
+        Some(Refusal::AwaitsTurn(_, workflow)) => Cause::Turn(workflow),
         Some(Refusal::Paused(pause)) => Cause::Paused(pause),
         Some(Refusal::BackingOff(_)) => {
             Cause::BackOff(task.timer.unwrap_or_default().since(view.now().watched))

@@ -15,15 +15,14 @@ impl Planner {
         let mut inquiries = Vec::new();
         for lender in txn.waiting_runs() {
             let lender = txn.run(lender)?;
-            let slots = txn.slots(lender.pool.as_deref())?;
-            let latest_in_slot = slots.iter().rfind(|(slot, _)| Some(*slot) == lender.slot);
-            if lender.end.is_some() || latest_in_slot.is_none_or(|(_, run)| *run != lender.id) {
+            if lender.end.is_some() || !(self.draining || can_lend(txn, &lender)?) {
                 continue;
             }
             let mut borrowers = startable_descendants(txn, &lender)?;
             borrowers.sort_by_key(rank);
             for borrower in borrowers {
-                match self.offer(txn, &borrower, Claim::new().borrowing_from(&lender))? {
+                let Some(claim) = self.slot_for(txn, &borrower, &lender)? else { continue };
+                match self.offer(txn, &borrower, claim)? {
                     Offer::Blocked | Offer::Declined => continue,
                     Offer::Unrouted(inquiry) => inquiries.push(inquiry),
                     Offer::Taken => {}
@@ -33,6 +32,32 @@ impl Planner {
         }
         Ok(inquiries)
     }
+
+    /// Nothing else fills free slots during a drain, which cannot end until the lender's wait does.
+    fn slot_for(
+        &self,
+        view: &impl View,
+        borrower: &Task,
+        lender: &Run,
+    ) -> Result<Option<Claim>, StateError> {
+        if borrower.pool == lender.pool && can_lend(view, lender)? {
+            return Ok(Some(Claim::new().borrowing_from(lender)));
+        }
+        let free = if self.draining {
+            self.free_slots(view, borrower.pool.as_deref())?
+        } else {
+            Vec::new()
+        };
+        Ok(free.first().map(|slot| Claim::new().slot(*slot)))
+    }
+}
+
+fn can_lend(view: &impl View, lender: &Run) -> Result<bool, StateError> {
+    let slots = view.slots(lender.pool.as_deref())?;
+    Ok(slots
+        .iter()
+        .rfind(|(slot, _)| Some(*slot) == lender.slot)
+        .is_some_and(|(_, latest)| *latest == lender.id))
 }
 
 fn startable_descendants(view: &impl View, lender: &Run) -> Result<Vec<Task>, StateError> {
@@ -42,8 +67,7 @@ fn startable_descendants(view: &impl View, lender: &Run) -> Result<Vec<Task>, St
         let children =
             |status| Filter::new().parent(parent).statuses(&[status]).limit(MAX_CONSIDERED);
         for child in view.tasks(&children(Status::Todo))? {
-            let fits = matches!(child.lane(), Lane::Pool { pool, .. } if pool == lender.pool);
-            if fits && view.obstacle(&child)?.is_none() {
+            if matches!(child.lane(), Lane::Pool { .. }) && view.obstacle(&child)?.is_none() {
                 found.push(child);
             }
         }

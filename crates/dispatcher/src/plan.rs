@@ -1,7 +1,7 @@
 //! Choosing what starts next. All of it happens inside one section, so caps cannot be overrun.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dispatch_state::{Assignee, Claim, Kind, Lane, Pause, StateError, Task, TaskId, Txn, View};
@@ -112,6 +112,21 @@ impl Planner {
         Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
     }
 
+    /// The first of a pool's free slots, as many as one section may fill.
+    pub(crate) fn free_slots(
+        &self,
+        view: &impl View,
+        pool: Option<&str>,
+    ) -> Result<Vec<u32>, StateError> {
+        let mut taken: Vec<u32> = view.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
+        taken.dedup();
+        // A pool that is no longer configured gets slots, so that its tasks are reached and blocked.
+        let size = self.settings.pool_size(pool).unwrap_or(u32::MAX);
+        // After a pool has shrunk, runs in slots that it no longer has still count against it.
+        let room = (size as usize).saturating_sub(taken.len()).min(MAX_STARTS);
+        Ok((0..size).filter(|slot| taken.binary_search(slot).is_err()).take(room).collect())
+    }
+
     fn route(&self, txn: &mut Txn<'_>, task: TaskId, team: &str) -> Result<Resolution, StateError> {
         team_routing::resolve(txn, task, self.settings.teams.get(team), |txn, agent| {
             self.load(txn, agent)
@@ -124,28 +139,26 @@ impl Planner {
         pool: Option<&str>,
         mut lanes: Vec<Lane>,
     ) -> Result<Vec<Inquiry>, StateError> {
-        let taken: BTreeSet<u32> = txn.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
-        // A pool that is no longer configured gets a slot, so that its tasks are reached and blocked.
-        let size = self.settings.pool_size(pool).unwrap_or(u32::MAX);
-        // After a pool has shrunk, runs in slots that it no longer has still count against it.
-        let mut room = (size as usize).saturating_sub(taken.len());
-        let mut free = (0..size).filter(|slot| !taken.contains(slot)).peekable();
+        let mut free = self.free_slots(txn, pool)?;
+        free.reverse();
         let mut inquiries = Vec::new();
         for _ in 0..MAX_STARTS {
-            let Some(slot) = free.peek().copied().filter(|_| room > 0) else { break };
+            let Some(slot) = free.last().copied() else { break };
             let Some(task) = best_of(txn, &lanes)? else { break };
             match self.offer(txn, &task, Claim::new().slot(slot))? {
                 Offer::Taken => {
-                    free.next();
-                    room -= 1;
+                    free.pop();
                     continue;
                 }
                 Offer::Blocked => continue,
                 Offer::Declined => {}
                 // No slot is kept for it meanwhile, so a slow router holds up nothing else.
-                Offer::Unrouted(inquiry) => {
-                    inquiries.extend(self.inquiries_in(txn, &task.lane(), inquiry.team(), room)?)
-                }
+                Offer::Unrouted(inquiry) => inquiries.extend(self.inquiries_in(
+                    txn,
+                    &task.lane(),
+                    inquiry.team(),
+                    free.len(),
+                )?),
             }
             lanes.retain(|lane| *lane != task.lane());
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use dispatch_state::StateError;
-use team_routing::{Call, Inquiry, Router};
+use dispatch_state::{StateError, Task, View};
+use team_routing::{Call, Inquiry, Load, Router};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -42,17 +42,37 @@ impl Engine {
     }
 
     async fn consult(&self, inquiry: &Inquiry, call: &Call) -> Result<(), StateError> {
-        let settings = self.settings();
-        let Some(team) = settings.teams.get(inquiry.team()) else { return Ok(()) };
-        let Router::Slow(router) = &team.router else { return Ok(()) };
-        let Some(question) = inquiry.question(&self.state.snapshot()?, team)? else {
+        let planner = self.planner.borrow().clone();
+        let Some(mut team) = planner.settings.teams.get(inquiry.team()).cloned() else {
             return Ok(());
         };
-        let answer = call.answer(router.as_ref(), &question).await;
+        let view = self.state.snapshot()?;
+        team.members.retain(|member| planner.load(&view, member) != Ok(Load::Parked));
+        let question = inquiry.question(&view, &team)?.filter(|_| !team.members.is_empty());
+        drop(view);
+        let (Router::Slow(router), Some(question)) = (&team.router, question) else {
+            return Ok(());
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = call.answer(router.as_ref(), &question) => answer,
+            () = self.until_changed(&question.task) => return Ok(()),
+        };
 
-        let Some(team) = self.settings().teams.get(inquiry.team()).cloned() else { return Ok(()) };
         let inquiry = inquiry.clone();
         self.write(move |txn| team_routing::record(txn, &inquiry, &team, answer)).await.map(drop)
+    }
+
+    /// The answer would be dropped from then on, so the router need not finish.
+    async fn until_changed(&self, task: &Task) {
+        let mut changes = self.state.changes();
+        let has_changed = || {
+            self.state
+                .snapshot()
+                .and_then(|view| view.task(task.id))
+                .is_ok_and(|now| now.version != task.version)
+        };
+        while !has_changed() && changes.changed().await.is_ok() {}
     }
 }
 

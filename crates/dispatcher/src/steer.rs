@@ -1,5 +1,7 @@
 //! An operator's commands.
 
+use std::cmp::Reverse;
+
 use dispatch_state::{Filter, Kind, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 use crate::{DispatchError, Dispatcher};
@@ -74,12 +76,10 @@ impl Dispatcher {
     /// # Errors
     /// When the ledger fails.
     pub async fn cancel(&self, selection: Selection) -> Result<Steered, DispatchError> {
-        let mut tasks = selection.ids(&self.state().snapshot()?, Status::OPEN)?;
-        // Newest first, so that a slot freed by one chunk is not filled from the next.
-        tasks.sort_by(|a, b| b.cmp(a));
+        let tasks = cancelling_order(&self.state().snapshot()?, &selection)?;
         let mut steered = self.steer(tasks, |txn, task| txn.cancel(task)).await?;
-        steered.changed.reverse();
-        steered.refused.reverse();
+        steered.changed.sort();
+        steered.refused.sort_by_key(|(task, _)| *task);
         Ok(steered)
     }
 
@@ -171,6 +171,15 @@ impl Dispatcher {
 }
 
 type Command = fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError>;
+
+/// Parents first, or one that only waits for its children would be done when they were cancelled.
+/// Then newest first, so that a slot freed by one chunk is not filled from the next.
+fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskId>, StateError> {
+    let mut tasks = selection.ids(view, Status::OPEN)?;
+    tasks
+        .sort_by_cached_key(|task| (view.task(*task).map_or(0, |task| task.depth), Reverse(*task)));
+    Ok(tasks)
+}
 
 fn set_priority(txn: &mut Txn<'_>, task: TaskId, priority: i32) -> Result<Task, StateError> {
     let task = txn.set_priority(task, priority)?;

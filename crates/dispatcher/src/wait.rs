@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatch_state::{Filter, StateError, Status, Task, TaskId, Token, View};
+use dispatch_state::{Filter, Refusal, StateError, Status, Task, TaskId, Token, View};
 
 use crate::cause::cause;
-use crate::{Cause, DispatchError, Dispatcher, Selection};
+use crate::{Cause, DispatchError, Dispatcher, Policy, Selection};
 
 /// Where a task came to rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,8 @@ pub struct Rest {
 /// Finds out, for one view, which tasks only a person can advance.
 struct Standstill<'v, V> {
     view: &'v V,
-    known: BTreeMap<TaskId, Option<(TaskId, Status)>>,
+    policy: Policy,
+    known: BTreeMap<TaskId, Holder>,
     /// Tasks with a run still dying in their scope.
     stopping: BTreeSet<TaskId>,
 }
@@ -88,7 +89,7 @@ impl Dispatcher {
         if view.has_joins()? {
             return Ok(None);
         }
-        let mut standstill = Standstill::new(&view)?;
+        let mut standstill = Standstill::new(&view, self.engine.recovery.policy())?;
         *resting += standstill.count_resting(&tasks[*resting..])?;
         if *resting < tasks.len() {
             return Ok(None);
@@ -120,12 +121,12 @@ impl Dispatcher {
 }
 
 impl<'v, V: View> Standstill<'v, V> {
-    fn new(view: &'v V) -> Result<Self, StateError> {
+    fn new(view: &'v V, policy: Policy) -> Result<Self, StateError> {
         let mut stopping = BTreeSet::new();
         for run in view.fenced_runs()? {
             stopping.extend(line_of(view, Some(view.run(run)?.task))?);
         }
-        Ok(Self { view, known: BTreeMap::new(), stopping })
+        Ok(Self { view, policy, known: BTreeMap::new(), stopping })
     }
 
     /// How many of the first tasks are at rest.
@@ -142,15 +143,20 @@ impl<'v, V: View> Standstill<'v, V> {
 
     /// The task that needs a person before this one can finish. A chain of dependencies can be as
     /// long as the ledger, so this keeps its own stack.
-    fn held_by(&mut self, task: TaskId) -> Result<Option<(TaskId, Status)>, StateError> {
-        let mut pending = vec![task];
+    fn held_by(&mut self, task: TaskId) -> Result<Holder, StateError> {
+        let (mut pending, mut opened) = (vec![task], BTreeSet::new());
         while let Some(next) = pending.last().copied() {
             match self.judge(&self.view.task(next)?)? {
                 Judged::Held(by) => {
                     self.known.insert(next, by);
                     pending.pop();
                 }
-                Judged::DependsOn(others) => pending.extend(others),
+                Judged::DependsOn(others) if opened.insert(next) => pending.extend(others),
+                // Dependencies have no cycles, but a step's turn can close one.
+                Judged::DependsOn(_) => {
+                    self.known.insert(next, None);
+                    pending.pop();
+                }
             }
         }
         Ok(self.known.get(&task).copied().flatten())
@@ -158,26 +164,65 @@ impl<'v, V: View> Standstill<'v, V> {
 
     fn judge(&self, task: &Task) -> Result<Judged, StateError> {
         let itself = Judged::Held(Some((task.id, task.status)));
-        let others = match task.status {
-            Status::Blocked | Status::Review | Status::Cancelled => return Ok(itself),
-            Status::Todo => task.after.clone(),
-            Status::InProgress if task.live_run.is_some() => Vec::new(),
-            Status::InProgress if self.view.alert(task)?.is_some() => return Ok(itself),
-            Status::InProgress => self.children_that_may_hold(task.id)?,
-            _ => Vec::new(),
-        };
-        let unknown: Vec<_> =
-            others.iter().copied().filter(|other| !self.known.contains_key(other)).collect();
-        if !unknown.is_empty() {
-            return Ok(Judged::DependsOn(unknown));
+        Ok(match task.status {
+            Status::Blocked | Status::Review | Status::Cancelled => itself,
+            Status::Todo => match self.view.obstacle(task)? {
+                Some(Refusal::AwaitsTurn(_, workflow)) => self.judge_turn(workflow)?,
+                _ => self.held_by_any(task.after.clone()),
+            },
+            Status::InProgress if task.live_run.is_some() => Judged::Held(None),
+            Status::InProgress
+                if self.view.alert(task)?.is_some() || self.is_stranded_for_good(task)? =>
+            {
+                itself
+            }
+            Status::InProgress => self.held_by_all(self.children_that_may_hold(task.id)?),
+            _ => Judged::Held(None),
+        })
+    }
+
+    /// One dependency that will not finish is enough.
+    fn held_by_any(&self, others: Vec<TaskId>) -> Judged {
+        self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
+            Judged::Held(holders.into_iter().find_map(|holder| holder))
+        })
+    }
+
+    /// A parent goes on for as long as any child does.
+    fn held_by_all(&self, others: Vec<TaskId>) -> Judged {
+        self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
+            Judged::Held(
+                holders.first().copied().flatten().filter(|_| holders.iter().all(Option::is_some)),
+            )
+        })
+    }
+
+    /// What holds each of these tasks, or else those that are still to be judged.
+    fn holders_of(&self, mut tasks: Vec<TaskId>) -> Result<Vec<Holder>, Vec<TaskId>> {
+        tasks.iter().map(|task| self.known.get(task).copied()).collect::<Option<_>>().ok_or_else(
+            || {
+                tasks.retain(|task| !self.known.contains_key(task));
+                tasks
+            },
+        )
+    }
+
+    /// A step's turn comes unless the steps that are ahead of it all wait for a person.
+    fn judge_turn(&self, workflow: TaskId) -> Result<Judged, StateError> {
+        let workflow = self.view.task(workflow)?;
+        if workflow.status == Status::Todo {
+            return Ok(self.held_by_all(vec![workflow.id]));
         }
-        let mut holders = others.iter().map(|other| self.known.get(other).copied().flatten());
-        Ok(Judged::Held(match task.status {
-            // One dependency that will not finish is enough.
-            Status::Todo => holders.find_map(|holder| holder),
-            // A parent goes on for as long as any child does.
-            _ => holders.collect::<Option<Vec<_>>>().and_then(|holders| holders.first().copied()),
-        }))
+        let ahead =
+            Filter::new().parent(workflow.id).statuses(&[Status::InProgress, Status::Review]);
+        Ok(self.held_by_all(self.view.task_ids(&ahead)?))
+    }
+
+    /// Recovery never rules on a task with no run whose `stuck_after` is off.
+    fn is_stranded_for_good(&self, task: &Task) -> Result<bool, StateError> {
+        Ok(self.policy.threshold(task).is_none()
+            && !task.interrupted
+            && self.view.child_counts(task.id)?.open() == 0)
     }
 
     /// The open children, unless a glance shows that one of them is moving.
@@ -197,8 +242,11 @@ impl<'v, V: View> Standstill<'v, V> {
     }
 }
 
+/// The task that needs a person, if any does, and its status.
+type Holder = Option<(TaskId, Status)>;
+
 enum Judged {
-    Held(Option<(TaskId, Status)>),
+    Held(Holder),
     DependsOn(Vec<TaskId>),
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -16,6 +17,8 @@ use crate::{Answer, Pick, Question, RouterError, SlowRouter};
 
 /// How much of each output stream is kept.
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+/// How long its pipes are read once it has exited.
+const DRAIN_FOR: Duration = Duration::from_millis(200);
 
 /// A [`SlowRouter`] that runs a program for each question. Any outcome but exit 0 with a choice on
 /// standard output is a failure.
@@ -77,13 +80,28 @@ impl ProcessRouter {
             let _ = stdin?.write_all(input.as_bytes()).await;
             Some(())
         };
-        let (_, stdout, stderr) = tokio::join!(feed, read(stdout), read(stderr));
+        let (mut answer, mut complaints) = (Vec::new(), Vec::new());
+        let streams =
+            async { tokio::join!(feed, read(stdout, &mut answer), read(stderr, &mut complaints)) };
+        // A child that it leaves behind may hold the pipes open for ever.
+        let after_exit = async {
+            let _ = group.0.wait().await;
+            tokio::time::sleep(DRAIN_FOR).await;
+        };
+        tokio::select! {
+            biased;
+            _ = streams => {}
+            () = after_exit => {}
+        }
         let status = group.0.wait().await.map_err(|error| error.to_string())?;
         if status.success() {
-            return stdout.map_err(|error| error.to_string());
+            return Ok(String::from_utf8_lossy(&answer).into_owned());
         }
-        let last_words =
-            stderr.unwrap_or_default().trim().lines().last().map(|line| format!(": {line}"));
+        let last_words = String::from_utf8_lossy(&complaints)
+            .trim()
+            .lines()
+            .last()
+            .map(|line| format!(": {line}"));
         Err(format!("it ended with {status}{}", last_words.unwrap_or_default()))
     }
 }
@@ -142,11 +160,8 @@ fn last_choice_in(prose: &str) -> Option<Choice> {
 }
 
 /// Reads to the end, so that the program is never left blocked on a full pipe.
-async fn read(stream: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
-    let mut kept = Vec::new();
-    if let Some(mut stream) = stream {
-        (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(&mut kept).await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
-    }
-    Ok(String::from_utf8_lossy(&kept).into_owned())
+async fn read(stream: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> io::Result<u64> {
+    let Some(mut stream) = stream else { return Ok(0) };
+    (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(kept).await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }

@@ -31,5 +31,7 @@ pub mod definition;
 mod flow;
 mod scope;
 
-pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, Work, WorkflowError, Workflows};
+pub use flow::{
+    CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, Work, WorkflowError, Workflows,
+};
 pub use scope::{Scope, scope};

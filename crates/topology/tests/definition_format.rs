@@ -282,7 +282,7 @@ steps:
 
         assert!(matches!(&first.body, Body::Single(Action::Run(line)) if line == "true"));
         assert_eq!((first.retries, first.timeout), (Some(5), Some(Duration::from_millis(1_500))));
-        assert_eq!((first.on_lost, first.on_failure), (OnLost::Block, OnFailure::Block));
+        assert_eq!((first.on_lost, first.on_failure), (Some(OnLost::Block), OnFailure::Block));
 
         assert!(
             matches!(&second.body, Body::Single(Action::Run(line)) if line == "echo {{.Id}}\necho $(date)\n")

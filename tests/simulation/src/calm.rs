@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dispatch_state::{Kind, Task, TaskId, Version, View};
+use dispatch_state::{Kind, Status, Task, TaskId, Version, View};
 use dispatcher::Cause;
 use tokio::time::sleep;
 
@@ -151,6 +151,15 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         Cause::Blocked(_) => Prospect::Needs(Fault::Retry),
         Cause::Stopping(_) => Prospect::ChangesWithin(WIND_DOWN + LONGEST_GRACE + 2 * TICK),
         Cause::Dependency(on, _) if status(on).is_some_and(|it| !it.satisfies_dependents()) => {
+            Prospect::Rests
+        }
+        // The steps that are ahead of it have prospects of their own.
+        Cause::Turn(workflow)
+            if state.witness.tasks.values().any(|step| {
+                step.parent == Some(*workflow)
+                    && matches!(step.status, Status::InProgress | Status::Review)
+            }) || status(workflow) == Some(Status::Todo) =>
+        {
             Prospect::Rests
         }
         Cause::Child(child, _) if status(child).is_some_and(|it| !it.has_ended()) => {

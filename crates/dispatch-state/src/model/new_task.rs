@@ -170,6 +170,12 @@ impl NewTask {
         self
     }
 
+    /// For a workflow, how many of its steps may be in progress or in review at once.
+    pub fn max_parallel(mut self, steps: u32) -> Self {
+        self.policy.max_parallel = Some(steps.max(1));
+        self
+    }
+
     /// Its kind.
     pub fn kind(&self) -> Kind {
         self.kind

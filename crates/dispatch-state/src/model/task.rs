@@ -130,6 +130,8 @@ pub struct Policy {
     pub on_lost: OnLost,
     /// Whether success leads to `review` instead of `done`.
     pub review: bool,
+    /// How many of its steps may be in progress or in review at once.
+    pub max_parallel: Option<u32>,
 }
 
 /// How long a task's run may go without progress.
@@ -164,6 +166,8 @@ pub(crate) enum Hold {
     PausedGroup,
     /// Only in a lane that agents share. An agent's own lane just stands still.
     PausedAgent,
+    /// Its workflow has not started, or has as many steps going as it may.
+    Turn(TaskId),
 }
 
 impl Task {

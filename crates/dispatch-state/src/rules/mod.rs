@@ -10,3 +10,4 @@ pub(crate) mod settle;
 mod steer;
 mod submit;
 mod transition;
+pub(crate) mod turn;

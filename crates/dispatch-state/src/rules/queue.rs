@@ -5,7 +5,9 @@ use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::txn::Draft;
-use crate::{Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View};
+use crate::{
+    Assignee, Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View,
+};
 
 /// How many tasks one call refiles, so that no section is long.
 const MAX_REFILED: usize = 256;
@@ -60,7 +62,7 @@ impl Txn<'_> {
         {
             return Ok(Some(Hold::PausedAgent));
         }
-        Ok(None)
+        Ok(super::turn::awaited_by(self, task)?.map(Hold::Turn))
     }
 
     /// Looks again at the tasks filed under a hold that was lifted. What does not fit in this
@@ -88,8 +90,41 @@ impl Txn<'_> {
     }
 
     pub(crate) fn refile(&mut self, mut task: Draft) -> Result<(), StateError> {
-        task.hold = if task.status == Status::Todo { self.hold_on(&task)? } else { None };
+        self.file(&mut task)?;
         self.save(task).map(drop)
+    }
+
+    /// Decides where a task waits. A team's pick sticks unless that member is paused.
+    pub(crate) fn file(&self, task: &mut Task) -> Result<(), StateError> {
+        task.hold = None;
+        if task.status == Status::Todo {
+            if self.has_paused_pick(task)? {
+                (task.agent, task.pick_reason) = (None, None);
+            }
+            task.hold = self.hold_on(task)?;
+        }
+        Ok(())
+    }
+
+    fn has_paused_pick(&self, task: &Task) -> Result<bool, StateError> {
+        match (&task.agent, &task.pick_reason) {
+            (Some(agent), Some(_)) => self.is_paused(&Pause::Agent(agent.clone())),
+            _ => Ok(false),
+        }
+    }
+
+    /// Gives the team tasks that wait for a member, which has just been paused, back to their teams.
+    /// A task is picked for only when it could start, so they are at the front of their lanes.
+    pub(crate) fn drop_picks_of(&mut self, agent: &str) -> Result<(), StateError> {
+        let is_its_own = |lane: &Lane| matches!(lane, Lane::Pool { assignee: Some(Assignee::Agent(own)), .. } if own == agent);
+        for lane in self.lanes()?.into_iter().filter(is_its_own) {
+            for task in self.ready(&lane, MAX_REFILED)? {
+                if let Some(task) = self.readable(task)?.filter(|task| task.pick_reason.is_some()) {
+                    self.refile(task.into())?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn fire_timers(&mut self) -> Result<bool, StateError> {
@@ -134,7 +169,7 @@ impl Txn<'_> {
     }
 
     /// A damaged row must not hold up the tasks queued behind it. Whoever reads it by id is told.
-    fn readable(&self, task: TaskId) -> Result<Option<Task>, StateError> {
+    pub(crate) fn readable(&self, task: TaskId) -> Result<Option<Task>, StateError> {
         match self.task(task) {
             Err(StateError::Damaged(_)) => Ok(None),
             read => read.map(Some),

@@ -112,6 +112,9 @@ impl Txn<'_> {
             return Ok(false);
         }
         self.put(Table::Pauses, index::pause_key(&pause), &pause)?;
+        if let Pause::Agent(agent) = &pause {
+            self.drop_picks_of(agent)?;
+        }
         self.record(None, EventKind::Paused(pause)).map(|()| true)
     }
 
@@ -169,25 +172,23 @@ impl Txn<'_> {
         if goes_down {
             let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
             for child in self.tasks(&Filter::new().parent(id).statuses(&unfinished))? {
-                if child.status != Status::Cancelled
-                    || failed_step == Some(child.id)
-                    || self.was_abandoned_and_is_current(&child)?
+                // What an operator cancelled stays cancelled, unless it is what stopped the workflow.
+                let is_wanted = match child.reason {
+                    _ if child.status != Status::Cancelled || failed_step == Some(child.id) => true,
+                    Some(Reason::StepFailed { .. }) => {
+                        failed_step.is_some()
+                            && child.step.as_ref().is_some_and(|step| step.item.is_some())
+                    }
+                    Some(Reason::Abandoned { .. }) => true,
+                    _ => false,
+                };
+                if is_wanted
+                    && (child.status != Status::Cancelled || self.successor_of(&child)?.is_none())
                 {
                     self.reopen_tree(child, reopened)?;
                 }
             }
         }
         Ok(())
-    }
-
-    /// What an operator cancelled stays cancelled, and so does a step that a rewind has replaced.
-    fn was_abandoned_and_is_current(&self, child: &Task) -> Result<bool, StateError> {
-        let latest = child
-            .parent
-            .zip(child.step.as_ref())
-            .map(|(parent, step)| self.step(parent, step))
-            .transpose()?;
-        Ok(matches!(child.reason, Some(Reason::Abandoned { .. }))
-            && latest.is_none_or(|latest| latest == Some(child.id)))
     }
 }

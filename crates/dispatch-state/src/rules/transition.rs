@@ -20,6 +20,9 @@ impl Txn<'_> {
         let to = destination(&task, &happening.kind)?;
         if from.has_ended() && !to.has_ended() {
             task.parent.map(|parent| self.open_parent(parent)).transpose()?;
+            if let Some(successor) = self.successor_of(&task)? {
+                return Err(Refusal::Replaced(task.id, successor).into());
+            }
         }
         if from == Status::InProgress {
             self.leave_progress(&mut task)?;
@@ -34,6 +37,7 @@ impl Txn<'_> {
         if to.satisfies_dependents() {
             self.release(task_key(task.id))?;
         }
+        self.pass_turn(&task, from)?;
         let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
         if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
             self.join(parent, task.id)?;
@@ -59,6 +63,12 @@ impl Txn<'_> {
             }
             parent => Ok(parent),
         }
+    }
+
+    /// The task that has taken this one's place as a step. With both open, the step would run twice.
+    pub(crate) fn successor_of(&self, task: &Task) -> Result<Option<TaskId>, StateError> {
+        let Some((parent, step)) = task.parent.zip(task.step.as_ref()) else { return Ok(None) };
+        Ok(self.step(parent, step)?.filter(|latest| *latest != task.id))
     }
 
     /// Tells the workflow above an ended task that its last run is dead, so that a rewound step,
@@ -105,8 +115,7 @@ impl Txn<'_> {
         };
         task.started_at = task.started_at.or((to == Status::InProgress).then_some(now.wall));
         task.ended_at = to.has_ended().then_some(now.wall);
-        task.hold = if to == Status::Todo { self.hold_on(task)? } else { None };
-        Ok(())
+        self.file(task)
     }
 
     fn abandon_children(&mut self, parent: TaskId) -> Result<(), StateError> {

@@ -70,6 +70,10 @@ pub(crate) fn agent_key(agent: &str) -> Key {
     Key::new().tag(2).name(agent)
 }
 
+pub(crate) fn turn_key(workflow: TaskId) -> Key {
+    Key::new().tag(3).number(workflow.get())
+}
+
 pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
     let item = step.item.map_or(0, |item| u64::from(item) + 1);
     Key::of(parent.get()).name(&step.name).number(item)
@@ -133,6 +137,7 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
     }
     Some(match task.hold {
         Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
+        Some(Hold::Turn(workflow)) => (Table::Held, turn_key(workflow)),
         Some(Hold::PausedGroup) => {
             (Table::Held, group_key(task.group.as_deref().unwrap_or_default()))
         }

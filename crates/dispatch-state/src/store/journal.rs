@@ -22,6 +22,8 @@ const HEADER_BYTES: u64 = 4096;
 const SECTOR_BYTES: usize = 512;
 /// Where the number of the latest synced commit is noted.
 const NOTE_AT: u64 = SECTOR_BYTES as u64;
+/// A checkpoint's last write is to redb's first page, and all its others are synced before that.
+const REDB_HEADER_BYTES: usize = 4096;
 const FRAME_HEAD_BYTES: usize = 24;
 /// How much is read at a time in a replay, which mostly ends long before the journal does.
 const READ_BYTES: usize = 128 << 10;
@@ -79,26 +81,30 @@ impl Journal {
         HEADER_BYTES + self.capacity as u64
     }
 
-    /// Gives each record after the commit with this number, in order.
+    /// Gives each record after the commit with this number, in order. Unless the last commit is
+    /// noted as synced, returns the offset and length of the write that made it.
     pub(crate) fn replay(
         &mut self,
         mut commit: u64,
         mut apply: impl FnMut(&[u8]) -> Result<(), StateError>,
-    ) -> Result<(), StateError> {
+    ) -> Result<Option<(u64, usize)>, StateError> {
         let io = |error| StateError::from_io(&error);
         let mut bytes = Vec::new();
+        let mut last_write = (self.end(), REDB_HEADER_BYTES);
         self.position = 0;
         while let Some(record) = self.next_record(&mut bytes, commit + 1).map_err(io)? {
             apply(record)?;
+            last_write = (HEADER_BYTES + self.position as u64, frame_bytes(record.len()));
             self.position += frame_bytes(record.len());
             commit += 1;
         }
         let mut note = [0; FRAME_HEAD_BYTES];
         self.device.medium.read(NOTE_AT, &mut note).map_err(io)?;
-        if self.is_whole(&note) && number_at(&note, 8) > commit {
+        let noted = if self.is_whole(&note) { number_at(&note, 8) } else { 0 };
+        if noted > commit {
             return Err(StateError::Damaged(format!("commit {} is unreadable", commit + 1)));
         }
-        Ok(())
+        Ok((noted < commit).then_some(last_write))
     }
 
     pub(crate) fn has_room_for(&self, record: &[u8]) -> bool {
@@ -110,14 +116,19 @@ impl Journal {
         self.write_frame(HEADER_BYTES + self.position as u64, commit, record)?;
         self.device.sync()?;
         self.position += frame_bytes(record.len());
-        // The commit stands whether or not this does.
-        let _ = self.write_frame(NOTE_AT, commit, &[]);
+        self.note(commit);
         Ok(())
     }
 
-    /// Starts again, now that every commit is durable in redb.
-    pub(crate) fn restart(&mut self) {
+    /// Starts again, now that every commit up to this one is durable in redb.
+    pub(crate) fn restart(&mut self, commit: u64) {
         self.position = 0;
+        self.note(commit);
+    }
+
+    /// The commit stands whether or not this does.
+    fn note(&self, commit: u64) {
+        let _ = self.write_frame(NOTE_AT, commit, &[]);
     }
 
     fn write_frame(&self, offset: u64, commit: u64, record: &[u8]) -> io::Result<()> {

@@ -65,6 +65,16 @@ impl Device {
         Ok(())
     }
 
+    /// Syncs these bytes even if an earlier process's sync failed on them, which leaves no trace.
+    /// After an error they are written again before any later sync.
+    pub(crate) fn sync_again(&self, offset: u64, length: usize) -> io::Result<()> {
+        let mut unsynced = self.unsynced();
+        unsynced.writes.push((offset, length));
+        unsynced.sync_failed = true;
+        drop(unsynced);
+        self.sync()
+    }
+
     fn unsynced(&self) -> MutexGuard<'_, Unsynced> {
         self.unsynced.lock().unwrap_or_else(PoisonError::into_inner)
     }

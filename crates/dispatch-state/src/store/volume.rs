@@ -67,7 +67,7 @@ impl Volume {
         database.close().map_err(StateError::from_redb)
     }
 
-    /// Reads the ledger afresh, and writes nothing to it. Whatever was read through an earlier
+    /// Reads the ledger afresh, and changes no byte of it. Whatever was read through an earlier
     /// opening can no longer be.
     pub(crate) fn open(&mut self) -> Result<Committed, StateError> {
         let io = |error| StateError::from_io(&error);
@@ -84,11 +84,18 @@ impl Volume {
 
         let mut overlay = Overlay::on(Base::of(&database)?);
         check_format(&overlay)?;
-        journal.replay(rows::counters(&overlay)?.commits, |record| {
+        let doubtful = journal.replay(rows::counters(&overlay)?.commits, |record| {
             tables::replay(&mut overlay, record)
         })?;
         check_format(&overlay)?;
         let counters = rows::counters(&overlay)?;
+        if let Some((offset, length)) = doubtful {
+            match self.device.sync_again(offset, length).map_err(io) {
+                // It can still be read, and nothing is committed until there is room.
+                Err(StateError::DiskFull) => self.was_full = true,
+                synced => synced?,
+            }
+        }
 
         let damage = Arc::new(OnceLock::new());
         let check =
@@ -123,7 +130,7 @@ impl Volume {
                 .map(|()| overlay)
                 .map_err(|error| StateError::from_io(&error))
         } else {
-            open.checkpoint(&overlay)
+            open.checkpoint(&overlay, counters.commits)
         };
         self.was_full = matches!(committed, Err(StateError::DiskFull));
         Ok(Committed { overlay: committed?, counters, damage: open.damage.clone() })
@@ -144,8 +151,9 @@ impl Volume {
             .open
             .as_mut()
             .filter(|open| open.check.as_ref().is_none_or(JoinHandle::is_finished));
-        if let Some(Err(error)) =
-            open.zip(latest).map(|(open, latest)| open.checkpoint(&latest.overlay))
+        if let Some(Err(error)) = open
+            .zip(latest)
+            .map(|(open, latest)| open.checkpoint(&latest.overlay, latest.counters.commits))
         {
             logger::warn!(%error, "the journal stays, and is replayed at the next start");
         }
@@ -163,7 +171,7 @@ impl Volume {
 
 impl Open {
     /// Moves everything into redb, and gives the same tables with nothing laid over them.
-    fn checkpoint(&mut self, overlay: &Overlay) -> Result<Overlay, StateError> {
+    fn checkpoint(&mut self, overlay: &Overlay, commit: u64) -> Result<Overlay, StateError> {
         // The thread catches redb's panics, and has none of its own.
         let _ = self.check.take().map(JoinHandle::join);
         if let Some(damage) = self.damage.get() {
@@ -175,7 +183,7 @@ impl Open {
         written.map_err(|_| malformed())?.map_err(|error| {
             self.opening.failure().unwrap_or_else(|| StateError::from_redb(error))
         })?;
-        self.journal.restart();
+        self.journal.restart(commit);
         Base::of(&self.database).map(Overlay::on)
     }
 }

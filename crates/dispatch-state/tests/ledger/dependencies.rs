@@ -146,6 +146,7 @@ fn a_workflow_hears_of_each_child_at_rest_once_youngest_first_and_after_a_crash(
     let mut rig = Rig::new();
     let outer = rig.add(workflow());
     let inner = rig.add(workflow().parent(outer).step(Step::new("inner")));
+    rig.write(move |txn| txn.start(outer).and_then(|_| txn.start(inner)));
     let beside = rig.add(command().parent(outer));
     let [done, blocked, running] =
         [0, 1, 2].map(|item| rig.add(command().parent(inner).step(Step::item("map", item))));

@@ -178,6 +178,31 @@ fn what_is_seen_after_a_crash_in_a_commit_survives_a_power_loss() {
 }
 
 #[test]
+fn a_commit_whose_sync_failed_in_an_earlier_process_is_made_durable_before_it_is_built_on() {
+    // The first goes to the journal, and the second is too large for that.
+    for payload_bytes in [10, 20 << 10] {
+        for operations in 0.. {
+            let mut rig = with_one_task();
+            let disk = rig.disk.clone();
+            rig.disk.after_operations(operations, move || disk.crash());
+            if rig.attempt(move |txn| txn.submit(command().payload(text(payload_bytes)))).is_ok() {
+                break;
+            }
+            rig.disk.inject(Fault::Sync);
+            rig.disk.open_stepped(DispatchState::builder()).err().unwrap();
+            rig.reopen();
+            rig.add(titled("later"));
+            let seen = titles(&rig.state);
+
+            rig.disk.lose_power(|| false);
+            rig.reopen();
+
+            assert_eq!(titles(&rig.state), seen, "killed after {operations} operations");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_row_is_reported_and_holds_up_no_other() {
     let mut rig = Rig::new();
     let (queued, timed) = (rig.add(command()), rig.add(command().retries(1)));

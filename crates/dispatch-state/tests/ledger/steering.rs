@@ -61,6 +61,7 @@ fn retry_ends_a_back_off_and_is_refused_where_there_is_nothing_to_retry() {
 fn retrying_a_workflow_reruns_only_its_blocked_and_abandoned_steps() {
     let mut rig = Rig::new();
     let flow = rig.add(workflow());
+    rig.write(move |txn| txn.start(flow));
     let [done, blocked, unwanted, replaced, current] =
         ["a", "b", "c", "d", "d"].map(|step| rig.add(command().parent(flow).step(Step::new(step))));
     rig.succeed(done);
@@ -74,7 +75,13 @@ fn retrying_a_workflow_reruns_only_its_blocked_and_abandoned_steps() {
 
     rig.write(move |txn| txn.retry(flow));
 
-    assert_eq!((rig.status(flow), rig.ready()), (Status::Todo, vec![blocked, current]));
+    assert_eq!(
+        (rig.status(flow), rig.ready()),
+        (Status::Todo, vec![]),
+        "steps wait for their workflow"
+    );
+    rig.write(move |txn| txn.start(flow));
+    assert_eq!(rig.ready(), [blocked, current]);
 }
 
 #[test]

@@ -135,14 +135,16 @@ async fn router_is_asked_only_about_a_task_that_could_start() {
 }
 
 #[tokio::test]
-async fn answer_about_a_task_that_has_changed_is_dropped() {
+async fn call_about_a_task_that_has_changed_is_dropped_and_made_again() {
     let (rig, dispatcher, mut asked) = with_oracle(1);
     let task = add(&dispatcher, prompt("team:dev")).await;
-    let (_, stale) = asked.recv().await.unwrap();
+    let (_, mut stale) = asked.recv().await.unwrap();
 
     dispatcher.set_priority(task, 1).await.unwrap();
     let (_, fresh) = asked.recv().await.unwrap();
-    stale.send(Ok(Pick::new("ada", "stale"))).unwrap();
+    tokio::time::timeout(Duration::from_secs(60), stale.closed())
+        .await
+        .expect("the call is dropped");
     fresh.send(Ok(Pick::new("bo", "fresh"))).unwrap();
 
     assert_eq!(rig.runtime.launched(0).await.run.agent.as_deref(), Some("bo"));
@@ -181,4 +183,21 @@ async fn transient_routing_failure_is_committed_by_its_caller_and_hangs_nothing(
         reason.to_string(),
         r#"the router of team `dev` failed: it picked "zed", which is not a member"#
     );
+}
+
+#[tokio::test]
+async fn pick_is_dropped_when_its_member_is_paused_and_a_router_is_not_offered_that_member() {
+    let (rig, dispatcher, mut asked) = with_oracle(2);
+    add(&dispatcher, prompt("ada")).await;
+    let task = add(&dispatcher, prompt("team:dev")).await;
+    asked.recv().await.unwrap().1.send(Ok(Pick::new("ada", "worth the wait"))).unwrap();
+    rig.until(|_| rig.task(task).agent.is_some()).await;
+
+    dispatcher.pause(Pause::Agent("ada".into())).await.unwrap();
+    asked.recv().await.unwrap().1.send(Ok(Pick::new("ada", "still"))).unwrap();
+    rig.until(|_| rig.task(task).transient_failures == 1).await;
+    rig.clock.advance(Duration::from_secs(1));
+    asked.recv().await.unwrap().1.send(Ok(Pick::new("bo", "then"))).unwrap();
+
+    assert_eq!(rig.runtime.launched(1).await.run.agent.as_deref(), Some("bo"));
 }

@@ -3,10 +3,11 @@
 use std::pin::pin;
 use std::task::{Context, Waker};
 
-use dispatch_state::{Failure, FailureKind, Kind, NewTask, Status};
-use dispatcher::{DispatchError, Selection};
+use dispatch_state::{Failure, FailureKind, Kind, NewTask, Status, StuckAfter};
+use dispatcher::{DispatchError, Pool, Selection};
+use recovery::testing::Rig;
 
-use crate::{add, command, dispatching};
+use crate::{add, command, dispatching, settings, start};
 
 fn is_pending(future: std::pin::Pin<&mut impl Future>) -> bool {
     future.poll(&mut Context::from_waker(Waker::noop())).is_pending()
@@ -112,4 +113,49 @@ async fn run_that_waits_lends_its_slot_to_its_descendants_alone_and_one_at_a_tim
 
     assert!(wait.await.unwrap().iter().all(|rest| rest.status == Status::Done));
     assert_eq!(rig.task(stranger).status, Status::Todo);
+}
+
+#[tokio::test]
+async fn cancelling_a_group_cancels_a_parent_that_only_waits_for_its_children() {
+    let (rig, dispatcher) = dispatching(1);
+    let parent = add(&dispatcher, command().group("g")).await;
+    let child = add(&dispatcher, command().parent(parent)).await;
+    rig.runtime.exit(rig.runtime.launched(0).await.run.id, Ok(None));
+    rig.runtime.launched(1).await;
+
+    let steered = dispatcher.cancel(Selection::group("g")).await.unwrap();
+
+    assert_eq!(
+        (steered.changed, rig.task(parent).status),
+        (vec![parent, child], Status::Cancelled)
+    );
+}
+
+#[tokio::test]
+async fn wait_ends_for_a_stranded_task_that_recovery_will_never_rule_on() {
+    let (_, dispatcher) = dispatching(1);
+    let task =
+        add(&dispatcher, NewTask::new(Kind::External, "by hand").stuck_after(StuckAfter::Off))
+            .await;
+    dispatcher.move_to(task, Status::InProgress).await.unwrap();
+
+    assert!(!is_pending(pin!(dispatcher.wait(task.into(), None))));
+}
+
+#[tokio::test]
+async fn drain_starts_what_a_run_waits_for_in_another_pool_and_nothing_else() {
+    let (rig, mut settings) = (Rig::new(), settings(1));
+    settings.pools.insert("gpu".into(), Pool::of_size(1));
+    let dispatcher = start(&rig, settings);
+    let parent = add(&dispatcher, command()).await;
+    let token = rig.runtime.launched(0).await.run.token;
+    let mut drain = pin!(dispatcher.drain());
+    assert!(is_pending(drain.as_mut()));
+    add(&dispatcher, command().pool("gpu")).await;
+    let child = add(&dispatcher, command().pool("gpu").parent(parent)).await;
+
+    let mut wait = pin!(dispatcher.wait(child.into(), Some(token)));
+    assert!(is_pending(wait.as_mut()));
+
+    assert_eq!(rig.runtime.launched(1).await.run.task, child);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Claim, Kind, Lane, NewTask, Reason, RunEnd, Status, Step, View};
+use dispatch_state::{Claim, Kind, Lane, NewTask, Reason, Refusal, RunEnd, Status, Step, View};
 use dispatcher::{AgentLimits, DispatchError};
 use recovery::testing::{AGES, Rig};
 use recovery::{Because, Policy, Verdict};
@@ -371,25 +371,86 @@ async fn real_nested_or_map_child_claimed_during_the_scan_leaves_the_workflow_al
             let ready = txn.next_ready(&Lane::Pool { pool: None, assignee: None })?.unwrap();
             txn.claim(ready.id, Claim::new())
         };
-        let root = rig.write(move |txn| {
+        let stranded = rig.write(move |txn| {
             let root = Workflows::new(|_| Default::default())
                 .submit(txn, NewTask::new(Kind::Workflow, "main"), new)?
                 .id;
             let first = advance_and_claim(txn)?;
-            txn.settle(first.id, dispatch_state::Exit::new(Ok(None))).map(|()| root)
+            txn.settle(first.id, dispatch_state::Exit::new(Ok(None)))?;
+            // With this news lost, the workflow really is stranded.
+            txn.take_join().map(|_| (root, first.task))
         });
-        let root = root.await;
+        let (root, first) = stranded.await;
         rig.clock.advance(AGES);
         let watchdog = Watchdog::new(rig.recovery(Policy::default()));
         let (candidates, _) = watchdog.scan().await;
         let before = rig.task(root);
 
-        rig.write(advance_and_claim).await;
+        rig.write(move |txn| {
+            txn.move_to(first, Status::Skipped).and_then(|_| advance_and_claim(txn))
+        })
+        .await;
 
         assert_eq!(
             watchdog.decide(candidates).await.verdicts,
             [(root, Verdict::Leave(Because::ScopeChanged))]
         );
         assert_eq!(rig.task(root), before);
+    }
+}
+
+#[tokio::test]
+async fn retry_reruns_every_failed_item_and_no_more_at_once_than_max_parallel() {
+    let cancels = ("cancels.yaml", "steps: [{run: x, on_failure: cancel}]");
+    for body in ["run: x", "workflow: leaf.yaml, with: {x: 1}", "workflow: cancels.yaml"] {
+        let source = format!("steps: [{{map: [1, 2, 3, 4], max_parallel: 1, {body}}}]");
+        let mut flow =
+            Flow::on(dispatching(4), workflow(&[("main.yaml", &source), LEAF, cancels])).await;
+        assert_eq!(flow.play(|_| failed()).await.len(), 4);
+
+        flow.dispatcher.retry(flow.root.into()).await.unwrap();
+        let rig = flow.rig.clone();
+        let played = flow.play(|_| Ok(json!(rig.view().live_runs(None).unwrap().len()))).await;
+
+        assert_eq!((played.len(), flow.output()), (4, json!([1, 1, 1, 1])), "{body}");
+    }
+}
+
+#[tokio::test]
+async fn step_that_a_rewind_has_replaced_cannot_be_reopened() {
+    let mut flow =
+        Flow::of("steps: [{id: a, run: a}, {id: ask, gate: Good?, on_reject: {goto: a}}]").await;
+    flow.succeed().await;
+    let old = flow.step("a").id;
+    flow.dispatcher.reject(flow.step("ask").id, "no".into()).await.unwrap();
+    let new = flow.next().await.run.task;
+
+    let moved = flow.dispatcher.move_to(old, Status::Todo).await;
+
+    assert_eq!(moved, Err(Refusal::Replaced(old, new).into()));
+}
+
+#[tokio::test]
+async fn rewound_prompt_is_told_the_reason_once_whatever_its_own_words() {
+    for (prompt, again) in [
+        (
+            "notes on rejection",
+            "notes on rejection\n\nAn earlier attempt was rejected in review: no",
+        ),
+        ("notes{{ rejection or '' }}", "notesno"),
+    ] {
+        let (rig, mut settings) = (Rig::new(), settings(1));
+        settings.agents.insert("ada".into(), AgentLimits::default());
+        let source = format!(
+            "steps: [{{id: a, agent: ada, prompt: \"{prompt}\"}}, {{id: ask, gate: Good?, on_reject: {{goto: a}}}}]"
+        );
+        let mut flow =
+            Flow::on((rig.clone(), start(&rig, settings)), workflow(&[("main.yaml", &source)]))
+                .await;
+        flow.succeed().await;
+
+        flow.dispatcher.reject(flow.step("ask").id, "no".into()).await.unwrap();
+
+        assert_eq!(flow.succeed().await, [again]);
     }
 }

@@ -51,7 +51,7 @@ impl<'a> StepReader<'a, '_> {
             retries: self.get("retries").and_then(|field| self.reader.count(field, 0)),
             timeout: self.get("timeout").and_then(|field| self.reader.duration(field, "")),
             stuck_after: stuck_after.unwrap_or_default(),
-            on_lost: on_lost.unwrap_or_default(),
+            on_lost,
             env: env.unwrap_or_default(),
             cwd: self.get("cwd").and_then(|field| self.cwd(field)),
             pool: self.get("pool").and_then(|field| self.pool(field)),

@@ -86,8 +86,8 @@ pub struct Step {
     pub timeout: Option<Duration>,
     /// How long a run may go without progress.
     pub stuck_after: StuckAfter,
-    /// What happens when a run is lost.
-    pub on_lost: OnLost,
+    /// What happens when a run is lost, if the file says.
+    pub on_lost: Option<OnLost>,
     /// Variables to add to its environment.
     pub env: BTreeMap<String, Template>,
     /// The folder to run in, as written.

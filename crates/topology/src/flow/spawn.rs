@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use dispatch_state::{
-    Assignee, Json, Kind, NewTask, OnLost, StateError, Step as Position, StuckAfter, Task, Txn,
+    Assignee, Json, Kind, NewTask, StateError, Step as Position, StuckAfter, Task, Txn,
 };
 use serde_json::{Map, Value};
 
@@ -12,7 +12,7 @@ use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
 use crate::definition::{Action, Body, Compiled, Scope, Step};
 
-/// A step with a check is worth trying again, since it is told what failed.
+/// A step with a check is worth trying again, since the check may pass next time.
 const RETRIES_WITH_CHECK: u32 = 2;
 
 /// What a command or prompt step is to do, with its templates filled in.
@@ -73,13 +73,17 @@ impl Spawner<'_> {
                 Body::Single(action) => {
                     self.task_for(action, &self.step.id, position, &scope, &context.setting)?
                 }
-                Body::Map { .. } => {
+                Body::Map { max_parallel, .. } => {
                     let frame = MapFrame {
                         place: self.place,
                         step: index,
                         context: txn.store_document(&to_json(context)?)?,
                     };
-                    self.child(Kind::Workflow, &*self.step.id, position)
+                    let map = self.child(Kind::Workflow, &*self.step.id, position);
+                    max_parallel
+                        .iter()
+                        .copied()
+                        .fold(map, NewTask::max_parallel)
                         .payload(to_json(&Frame::Map(frame))?)
                 }
                 Body::Gate { question, .. } => {
@@ -159,7 +163,7 @@ impl Spawner<'_> {
             Action::Prompt { prompt, agent } => {
                 let mut text = prompt.render(scope).map_err(abort)?;
                 if let Some(reason) =
-                    setting.rejection.as_ref().filter(|reason| !text.contains(*reason))
+                    setting.rejection.as_ref().filter(|_| !names_rejection(prompt.source()))
                 {
                     text = format!("{text}\n\nAn earlier attempt was rejected in review: {reason}");
                 }
@@ -205,9 +209,7 @@ impl Spawner<'_> {
         if step.stuck_after != StuckAfter::Default {
             task = task.stuck_after(step.stuck_after);
         }
-        if step.on_lost != OnLost::default() {
-            task = task.on_lost(step.on_lost);
-        }
+        task = step.on_lost.into_iter().fold(task, NewTask::on_lost);
         step.pool.iter().fold(task, NewTask::pool)
     }
 }
@@ -241,6 +243,14 @@ fn child_of(parent: &Task, kind: Kind, title: impl Into<String>, position: Posit
     let task = task.stuck_after(parent.policy.stuck_after).on_lost(parent.policy.on_lost);
     let task = parent.policy.timeout.into_iter().fold(task, NewTask::timeout);
     parent.pool.iter().fold(task, NewTask::pool)
+}
+
+/// Whether a template puts the reviewer's reason in by itself. Its plain text may use the word too.
+fn names_rejection(template: &str) -> bool {
+    template
+        .split('{')
+        .skip(1)
+        .any(|tag| tag.split('}').next().is_some_and(|tag| tag.contains("rejection")))
 }
 
 fn kind_of(body: &Body) -> Kind {

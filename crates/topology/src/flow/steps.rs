@@ -35,7 +35,7 @@ pub(super) fn advance(
     let rewinds = Rewinds::read(txn, task.id)?;
     let mut flow = Flow { workflows, compiled: &compiled, definition, task, frame, rewinds };
 
-    // Usually the steps that changed are all that need a look, so a long file costs no more a step.
+    // Usually the steps that changed are all that need a look, so a long file costs no more reads a step.
     if let News::Of(children) = news {
         let mut changed = BTreeSet::new();
         for child in children {
