@@ -31,6 +31,10 @@ pub struct Command {
 }
 
 impl Command {
+    /// The variable in a task's environment that holds its umask, in octal. A runtime applies it,
+    /// and does not pass it on to the program.
+    pub const UMASK_VARIABLE: &str = "DOGWATCH_UMASK";
+
     /// A program and its arguments, passed as they are.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsText>>) -> Self {
         Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }

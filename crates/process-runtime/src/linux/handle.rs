@@ -19,11 +19,15 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn freeze(self) -> io::Result<()> {
-        self.pin()?.map_or(Ok(()), |handle| handle.send(Signal::STOP))
+        self.signal(Signal::STOP)
     }
 
     pub(crate) fn kill(self) -> io::Result<()> {
-        self.pin()?.map_or(Ok(()), |handle| handle.kill())
+        self.signal(Signal::KILL)
+    }
+
+    pub(crate) fn signal(self, signal: Signal) -> io::Result<()> {
+        self.pin()?.map_or(Ok(()), |handle| handle.send(signal))
     }
 
     pub(crate) async fn ended(self) -> io::Result<()> {

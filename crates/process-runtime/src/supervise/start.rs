@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use dispatch_state::{Failure, FailureKind};
-use rustix::fs::Access;
+use runtime::Command;
+use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, umask};
 
 use super::Job;
 use super::streams::{Capture, Streams};
@@ -18,6 +19,7 @@ use crate::linux;
 pub(super) const SHELL: &str = "/bin/sh";
 /// Searched for a task that has no PATH.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const NEEDS_A_SHELL: &str = "a command line needs a shell, as with `--shell` or `sh -c`";
 
 pub(super) struct Started {
     pub(super) leader: Pid,
@@ -41,18 +43,29 @@ pub(super) fn start(
     let program = find(name, job.environment.get(OsStr::new("PATH")))?;
     let mut argv =
         argv.iter().map(|word| c_string(word, "an argument")).collect::<Result<Vec<_>, _>>()?;
-    let environment = job.environment.iter().map(variable).collect::<Result<Vec<_>, _>>()?;
+    let passed_on = job.environment.iter().filter(|(name, _)| *name != Command::UMASK_VARIABLE);
+    let environment = passed_on.map(variable).collect::<Result<Vec<_>, _>>()?;
+    let mask = job.environment.get(OsStr::new(Command::UMASK_VARIABLE)).map(mask).transpose()?;
     let path = c_string(program.as_os_str(), "the program's path")?;
 
     let (streams, ends) =
         Streams::open(stdin, capture).map_err(|error| explain(&program, &error))?;
     let stdio = ends.each_ref().map(AsFd::as_fd);
-    let mut leader = linux::spawn(&path, &argv, &environment, stdio);
+    let spawn = |path: &CString, argv: &[CString]| {
+        // Only for the spawn: the keeper's own files must stay readable.
+        let own = mask.map(umask);
+        let leader = linux::spawn(path, argv, &environment, stdio);
+        if let Some(own) = own {
+            umask(own);
+        }
+        leader
+    };
+    let mut leader = spawn(&path, &argv);
     // As a shell does: a script without a `#!` line is a shell script.
     if leader.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::NOEXEC)) {
         let shell = c_string(SHELL.as_ref(), "the shell's path")?;
         argv.splice(..1, [shell.clone(), path]);
-        leader = linux::spawn(&shell, &argv, &environment, stdio);
+        leader = spawn(&shell, &argv);
     }
     let leader = leader.map_err(|error| explain(&program, &error))?;
     Ok(Started { leader, streams })
@@ -72,7 +85,7 @@ fn find(name: &OsStr, path: Option<&OsString>) -> Result<PathBuf, Failure> {
         .or_else(|| files().next())
         .ok_or_else(|| {
             let advice = if name.as_bytes().contains(&b' ') {
-                "a command line needs a shell, as in `sh -c`"
+                NEEDS_A_SHELL
             } else {
                 "install it, or give its full path"
             };
@@ -86,6 +99,9 @@ fn explain(program: &Path, error: &io::Error) -> Failure {
         Some(Errno::NOENT) if program.exists() => format!(
             "the interpreter of `{name}` does not exist; check its `#!` line, and that it has no CRLF line ends"
         ),
+        Some(Errno::NOENT) if program.as_os_str().as_bytes().contains(&b' ') => {
+            format!("program `{name}` does not exist; check its path; {NEEDS_A_SHELL}")
+        }
         Some(Errno::NOENT | Errno::NOTDIR) => {
             format!("program `{name}` does not exist; check its path, and the task's `cwd`")
         }
@@ -117,6 +133,13 @@ fn variable((name, value): (&OsString, &OsString)) -> Result<CString, Failure> {
     }
     CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
         .map_err(|_| structural(format!("variable `{shown}` holds a NUL byte; remove it")))
+}
+
+fn mask(text: &OsString) -> Result<Mode, Failure> {
+    let bits = text.to_str().and_then(|text| u32::from_str_radix(text, 8).ok());
+    bits.filter(|bits| *bits <= 0o777).map(Mode::from_raw_mode).ok_or_else(|| {
+        structural(format!("`{}` must be an octal umask, as in 022", Command::UMASK_VARIABLE))
+    })
 }
 
 fn c_string(text: &OsStr, what: &str) -> Result<CString, Failure> {

@@ -59,22 +59,28 @@ impl Tree {
         }
     }
 
-    /// One sweep. It misses what is forked meanwhile, so it is repeated until nothing is left.
-    pub(super) fn kill_all(&self) {
+    /// One sweep. It misses what is forked meanwhile, so a kill is repeated until nothing is left.
+    pub(super) fn signal_all(&self, signal: Signal) {
         let this = getpid().as_raw_pid();
         let members = descendants(linux::processes(|_| true).unwrap_or_default());
         // A group dies at one stroke, which catches a process that forks and exits faster than we
         // look. An unreaped child keeps its group's id from being reused.
         let groups: HashSet<i32> = members
             .iter()
-            .filter(|member| member.parent == this && member.group != this)
+            .filter(|member| member.parent == this && member.group != this && member.group > 1)
             .map(|child| child.group)
             .collect();
-        for group in groups.into_iter().filter(|&group| group > 1).filter_map(Pid::from_raw) {
-            let _ = kill_process_group(group, Signal::KILL);
+        for group in groups.iter().copied().filter_map(Pid::from_raw) {
+            let _ = kill_process_group(group, signal);
         }
         for member in members.iter().filter(|member| !member.is_dead) {
-            let _ = member.identity.kill();
+            // Many programs take a second TERM as an order to give up their cleaning.
+            if signal == Signal::KILL || !groups.contains(&member.group) {
+                let _ = member.identity.signal(signal);
+            }
+            if member.is_frozen && signal != Signal::KILL {
+                let _ = member.identity.signal(Signal::CONT);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::WaitStatus;
+use rustix::process::{Signal, WaitStatus};
 
 use super::activity::Activity;
 use super::start::Started;
@@ -88,14 +88,18 @@ impl<'a> Watch<'a> {
                 self.interruption.get_or_insert(Interruption::Timeout);
             }
             if was_led && tree.status().is_some() {
-                sweep_at = self.now;
+                match cut_short_by {
+                    // A shell dies of TERM without passing it on. Its children keep the deadline.
+                    Some(_) => tree.signal_all(Signal::TERM),
+                    None => sweep_at = self.now,
+                }
             } else if was_led && cut_short_by.is_none() && self.interruption.is_some() {
                 cut_short_by = self.interruption;
                 tree.terminate_leader();
                 sweep_at = self.now.saturating_add(self.stop_grace);
             }
             if self.now >= sweep_at {
-                tree.kill_all();
+                tree.signal_all(Signal::KILL);
                 sweep_at = self.now + sweep_gap;
                 sweep_gap = MAX_SWEEP_GAP.min(sweep_gap * 2);
             }

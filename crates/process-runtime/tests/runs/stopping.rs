@@ -33,6 +33,19 @@ async fn a_stop_gives_the_leader_its_grace() {
 }
 
 #[tokio::test]
+async fn the_children_of_a_shell_that_dies_of_term_get_their_grace() {
+    let rig = Rig::with(|builder| builder.stop_grace(HOUR));
+    let child = r#"trap 'echo $1 saved; exit' TERM; echo $$ > $1; while :; do sleep 0.05; done"#;
+    fs::write(rig.path("child.sh"), child).unwrap();
+    rig.start("setsid sh child.sh apart & sh child.sh near; true").await;
+    rig.pid("apart").await;
+    rig.pid("near").await;
+    assert_eq!(rig.stop().await.unwrap().signal, Some(15));
+    let log = rig.log().await;
+    assert!(log.contains("apart saved") && log.contains("near saved"), "{log}");
+}
+
+#[tokio::test]
 async fn a_tree_that_ignores_term_is_dead_before_the_stop_says_so() {
     let rig = Rig::with(|builder| builder.stop_grace(HOUR));
     rig.runtime.reconfigure(SHORT, 1 << 20);
@@ -44,7 +57,7 @@ async fn a_tree_that_ignores_term_is_dead_before_the_stop_says_so() {
 
 #[tokio::test]
 async fn a_double_fork_into_its_own_session_dies_and_a_namesake_lives() {
-    let rig = Rig::new();
+    let rig = Rig::with(|builder| builder.stop_grace(SHORT));
     rig.start(&format!("{ESCAPE} echo $$ > leader; sleep 120")).await;
     rig.pid("leader").await;
     let escaped = rig.pid("escaped").await;
