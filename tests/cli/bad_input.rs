@@ -11,7 +11,7 @@ fn a_bad_flag_duration_or_id_is_bad_usage_and_starts_no_daemon() {
     for (arguments, message) in [
         ("add --retires 2 -- true", "--retries"),
         ("add", "required"),
-        ("add echo hi", "dogwatch add [OPTIONS] -- CMD..."),
+        ("add echo hi", "dogwatch add -- echo hi"),
         ("add --shell true -- true", "cannot be used with"),
         ("add --external x --check true", "cannot be used with"),
         ("add --timeout 30 -- true", "write a number and a unit"),

@@ -43,6 +43,8 @@ fn inputs_and_flags_that_do_not_fit_are_bad_usage() {
         ("run --agent local -- true", "cannot be used with"),
         ("run --prompt hi", "--agent"),
         ("run --prompt ' ' --agent local", "the prompt is empty"),
+        ("run flow.yaml", "dogwatch: "),
+        ("add echo hi", "a command goes after `--`"),
         ("run make", "a command goes after `--`"),
     ] {
         scratch.shell(&format!("dogwatch {arguments}")).exits(2).notes(message);

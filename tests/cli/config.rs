@@ -91,6 +91,10 @@ fn a_named_config_reaches_an_autostarted_daemon() {
     scratch.write("other.toml", "dispatch.max_concurrent = 9");
     scratch.ok(&["--config", "other.toml", "list"]);
     assert_eq!(slots(&scratch), [9]);
+
+    let same = scratch.run(&["--config", "../work/other.toml", "status"]);
+    assert_eq!(same.prints("work/other.toml\n").stderr, "");
+    scratch.run(&["--config", "third.toml", "list"]).exits(0).notes("--config is ignored");
 }
 
 #[test]

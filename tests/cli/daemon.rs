@@ -85,6 +85,7 @@ fn a_drain_finishes_what_runs_and_starts_nothing_more() {
     scratch.await_file("began");
 
     let drain = scratch.spawn(&["shutdown", "--drain"]);
+    drain.await_stderr("waiting for task 1 to end");
     eventually("it drains", || scratch.json(&["why", &queued])["cause"]["kind"] == "draining");
     scratch.write("go", "");
     drain.finish().exits(0);

@@ -22,7 +22,8 @@ fn off_a_terminal_a_gate_exits_3_and_the_workflow_stands_for_it() {
     scratch.run(&["why", "1"]).prints("step `step-2` (task 3) waits for review");
 
     scratch.ok(&["reject", "1", "--reason", "too long"]);
-    scratch.run(&["wait", "1"]).exits(3);
+    let waited = scratch.run(&["wait", "1"]).exits(3);
+    waited.prints("step `step-2` (task 5) waits for review").notes("dogwatch approve 5");
     assert_eq!(scratch.json(&["approve", "1"]), json!({ "ids": [5] }));
     scratch.ok(&["wait", "1"]);
     assert_eq!(scratch.read("drafts"), "[]\n[too long]\n");

@@ -78,3 +78,18 @@ fn logs_ends_although_the_task_never_stops_printing() {
     scratch.await_file("began");
     eventually("the log has begun", || scratch.ok(&["logs", &id]).starts_with("first\ny\n"));
 }
+
+#[test]
+fn a_blocked_task_is_listed_with_the_time_of_its_runs_alone() {
+    let scratch = Scratch::new();
+    scratch.run(&["run", "--retries", "1", "--", "false"]).exits(1);
+    let at =
+        |value: &serde_json::Value| value.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let task = scratch.task("1");
+    let runs = task["runs"].as_array().unwrap().iter();
+    let ran = runs.map(|run| at(&run["ended_at"]).duration_since(at(&run["started_at"])));
+    let (_, page) = scratch.http("GET /v1/summaries", None, "");
+    let time: server::api::Span = page["items"][0]["time"].as_str().unwrap().parse().unwrap();
+    assert_eq!(time.get(), ran.map(|span| span.unsigned_abs()).sum());
+    scratch.run(&["list"]).prints("TIME");
+}

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod advice;
 mod agents;
 mod bad_input;
 mod bad_workflows;

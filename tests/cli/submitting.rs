@@ -176,3 +176,15 @@ fn a_run_that_waits_for_its_child_lends_it_the_only_slot() {
     assert_eq!(scratch.task("1")["children"], json!([2]));
     assert_eq!(scratch.task("2")["group"], "family");
 }
+
+#[test]
+fn commands_checks_steps_and_prompts_get_the_submitters_umask() {
+    let agent = "agents.a = { kind = 'command', command = ['sh', '-c', 'umask >> masks'] }";
+    let scratch = Scratch::with_config(agent);
+    scratch.write("flow.yaml", "steps: [{ run: 'umask >> masks' }, { prompt: hi, agent: a }]");
+    let line = "umask 022; dogwatch status; umask 057; dogwatch run flow.yaml &&
+        dogwatch run --shell 'echo $(umask)$DOGWATCH_UMASK >> masks' --check 'umask >> masks'";
+    scratch.shell(line).exits(0);
+    assert_eq!(scratch.read("masks"), "0057\n".repeat(4));
+    scratch.run(&["run", "--env", "DOGWATCH_UMASK=9", "--", "true"]).exits(1).notes("octal");
+}

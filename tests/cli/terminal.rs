@@ -11,7 +11,7 @@ fn a_terminal_gets_live_progress_and_tables_that_fit() {
     let scratch = Scratch::new();
     let line = format!("{}; echo the end # {}", until_exists("go"), "long ".repeat(30));
     let drawn = scratch.on_terminal(&["run", "--timeout", "60s", "--shell", &line], |drawn| {
-        if drawn.contains("running as run 1") {
+        if drawn.contains("task 1 is running as attempt 1") {
             scratch.write("go", "");
         }
         ""
@@ -43,7 +43,9 @@ fn users_text_carries_no_escapes_into_tables_or_notes() {
 
     let mut shown = claim.stderr + &run.finish().exits(1).stderr;
     for command in [&["list"][..], &["show", "1"], &["why", "1"], &["events"], &["wait", "1"]] {
-        shown += &scratch.run(command).prints(r"a\u{1b}]0;title\u{7}\u{9b}31m\nb\u{202e}").stdout;
+        let printed = scratch.run(command).prints(r"a\u{1b}]0;title\u{7}\u{9b}31m");
+        assert!(!printed.stdout.contains("\nb"), "{printed:?}");
+        shown += &printed.prints(r"b\u{202e}").stdout;
     }
     assert!(!shown.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']), "{shown:?}");
     assert_eq!(scratch.task("1")["title"], NASTY);

@@ -33,9 +33,14 @@ fn a_failed_leaf_is_named_everywhere_and_retry_repeats_it_alone() {
     let leaf = scratch.json(&["why", "1"])["step"]["id"].to_string();
     assert_eq!(scratch.task(&leaf)["runs"][0]["exit_code"], 7);
     scratch.run(&["why", "1"]).prints(&format!("step `each[1]/work` (task {leaf}) is blocked"));
+    scratch.run(&["wait", "1"]).exits(1).prints("`each[1]/work`").prints("exited with status 7");
     scratch.run(&["logs", "-f", "1"]).exits(0).prints(&format!("dogwatch logs {leaf}"));
-    let shown =
-        scratch.run(&["show", "1"]).prints("3/3, 1 blocked").prints("✗ work").prints("· last");
+    let shown = scratch
+        .run(&["show", "1"])
+        .prints("2/3, 1 blocked\n")
+        .prints("item `b`")
+        .prints("✗ work")
+        .prints("· last");
     assert!(!shown.stdout.contains("each[0]"), "{shown:?}");
 
     // The files were stored, so their loss changes nothing.

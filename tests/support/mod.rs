@@ -10,6 +10,7 @@ mod sweep;
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -75,7 +76,7 @@ impl Scratch {
     }
 
     pub(crate) fn configure(&self, config: impl AsRef<[u8]>) {
-        fs::create_dir_all(&self.home).unwrap();
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.home).unwrap();
         fs::write(self.home.join("config.toml"), config).unwrap();
     }
 

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 
 use crate::error::{Error, Result};
+use crate::terminal;
 
 const SOCKET: &str = "dogwatch.sock";
 const PRIVATE: u32 = 0o700;
@@ -75,14 +76,14 @@ impl Home {
         self.config.as_deref()
     }
 
-    /// The config file that is read if it exists.
-    pub(crate) fn default_config(&self) -> Option<PathBuf> {
+    /// That file, or else the one that is read if it exists.
+    pub(crate) fn config(&self) -> Option<PathBuf> {
         let folder = if self.named {
             Some(self.folder.clone())
         } else {
             xdg_folder("XDG_CONFIG_HOME", ".config")
         };
-        folder.map(|folder| folder.join("config.toml"))
+        self.config.clone().or(folder.map(|folder| folder.join("config.toml")))
     }
 
     /// The flags that lead another process, in any folder, to this home and its config file.
@@ -107,6 +108,11 @@ impl Home {
             }
             if found.mode() & 0o777 != PRIVATE {
                 fs::set_permissions(&self.folder, Permissions::from_mode(PRIVATE))?;
+                terminal::note(format_args!(
+                    "changed the mode of `{}` from {:04o} to {PRIVATE:04o}, since a home must be private",
+                    self.folder.display(),
+                    found.mode() & 0o7777
+                ));
             }
             Ok(())
         };

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use dispatch_state::Snapshot;
 use dispatcher::Dispatcher;
+use runtime::OsText;
 use tokio::sync::watch;
 use topology::Outlines;
 
@@ -16,6 +17,7 @@ pub(crate) type Api = Arc<Context>;
 
 pub(crate) struct Context {
     pub(crate) dispatcher: Dispatcher,
+    pub(crate) config: Option<OsText>,
     pub(crate) outlines: Outlines,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
@@ -39,9 +41,10 @@ struct Usage {
 }
 
 impl Context {
-    pub(crate) fn new(dispatcher: Dispatcher) -> Self {
+    pub(crate) fn new(dispatcher: Dispatcher, config: Option<OsText>) -> Self {
         Self {
             dispatcher,
+            config,
             outlines: Outlines::default(),
             leave: watch::Sender::new(Leave::No),
             closing: watch::Sender::new(false),

@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{Refusal, StateError};
 use dispatcher::DispatchError;
+use topology::WorkflowError;
 
 use crate::api::{ErrorBody, Problem};
 
@@ -61,7 +62,9 @@ impl From<Refusal> for ApiError {
             Refusal::ParentEnded(..) => (StatusCode::CONFLICT, "parent_ended"),
             Refusal::OpenChildren(..) => (StatusCode::CONFLICT, "open_children"),
             Refusal::Cycle(..) => (StatusCode::CONFLICT, "cycle"),
+            Refusal::Replaced(..) => (StatusCode::CONFLICT, "replaced"),
             Refusal::StillLive(..)
+            | Refusal::AwaitsTurn(..)
             | Refusal::DependencyUnmet(..)
             | Refusal::BackingOff(_)
             | Refusal::Paused(_) => (StatusCode::CONFLICT, "not_ready"),
@@ -96,6 +99,7 @@ impl From<DispatchError> for ApiError {
             DispatchError::Unknown { .. } | DispatchError::NoRuntime(_) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "not_configured")
             }
+            DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),

@@ -1,5 +1,6 @@
 //! Listening, and leaving off.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,13 @@ pub struct Server(Api);
 impl Server {
     /// A server that is not listening yet.
     pub fn new(dispatcher: Dispatcher) -> Self {
-        Self(Arc::new(Context::new(dispatcher)))
+        Self(Arc::new(Context::new(dispatcher, None)))
+    }
+
+    /// Tells clients that the settings come from this file.
+    #[must_use]
+    pub fn config_file(self, path: PathBuf) -> Self {
+        Self(Arc::new(Context::new(self.0.dispatcher.clone(), Some(path.into()))))
     }
 
     /// Answers requests until `until` resolves. It then breaks off waits and streams, which their

@@ -21,6 +21,8 @@ pub(super) fn is_allowed() -> bool {
 
 /// Returns once the new daemon listens, or has given way to another.
 pub(super) async fn start(home: &Home) -> Result<()> {
+    // Here as well as in the daemon, whose notes nobody would see.
+    home.prepare()?;
     let cannot_start = || Error::cannot("start the daemon");
     let mut daemon = Command::new(std::env::current_exe().map_err(cannot_start())?)
         .args(home.flags())

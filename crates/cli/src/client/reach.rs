@@ -1,6 +1,7 @@
 //! Getting a connection: when to start a daemon, when to wait for one, and when to give up.
 
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use server::api::Daemon;
@@ -54,6 +55,25 @@ impl Client {
 
         let response = super::exchange(self.dial().ok()?, &call).await.ok()?;
         super::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
+    }
+
+    /// Says so if `--config` names another file than the running daemon reads.
+    pub(crate) async fn warn_of_an_ignored_config(&self) {
+        let Some(named) = self.home.named_config() else { return };
+        let asking = self.ask_if_running::<Daemon>(Call::get("/daemon"));
+        let Ok(Some(Daemon { config: Some(used), .. })) =
+            tokio::time::timeout(NOTE_AFTER, asking).await
+        else {
+            return;
+        };
+        let used = Path::new(used.as_os_str());
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        if real(used) != real(named) {
+            terminal::note(format_args!(
+                "--config is ignored: a daemon is running with `{}`; `dogwatch shutdown` ends it",
+                used.display()
+            ));
+        }
     }
 
     pub(super) async fn connect(&self) -> Result<UnixStream> {

@@ -7,7 +7,7 @@ use server::api::{Event, EventQuery, MAX_PAGE, Overview, Page};
 use super::selection::task_id;
 use crate::client::{Call, Client, EventStream};
 use crate::error::{Exit, Result};
-use crate::terminal::{self, Output, inert, local_time};
+use crate::terminal::{self, Output, folded, inert, local_time};
 
 /// How much of the whole history is shown unasked.
 const RECENT: u64 = 100;
@@ -72,5 +72,5 @@ async fn history(mut query: EventQuery, client: &Client, output: Output) -> Resu
 
 fn line(event: &Event) -> String {
     let task = event.task.map(|task| format!("task {task}")).unwrap_or_default();
-    format!("{}  {task:9}  {}", local_time(event.at), inert(&event.message))
+    format!("{}  {task:9}  {}", local_time(event.at), inert(&folded(&event.message)))
 }

@@ -38,10 +38,14 @@ pub(super) async fn decide(id: TaskId, client: &Client) -> Result<bool> {
 pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
     terminal::note(format_args!("task {id} waits for review:"));
     terminal::passage(&question(id, client).await?);
+    say_how_to_answer(id);
+    Ok(())
+}
+
+pub(super) fn say_how_to_answer(id: TaskId) {
     terminal::note(format_args!(
         "answer with `dogwatch approve {id}`, or `dogwatch reject {id} --reason TEXT`"
     ));
-    Ok(())
 }
 
 async fn question(id: TaskId, client: &Client) -> Result<String> {

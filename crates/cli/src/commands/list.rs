@@ -10,7 +10,7 @@ use server::api::{Page, StatusList, Summary, Task, TaskQuery};
 use super::selection::task_id;
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{self, Output, Table, counted, took};
+use crate::terminal::{self, Output, Table, counted, duration, folded};
 
 const FIRST_PAGE: usize = 50;
 
@@ -143,17 +143,15 @@ async fn walk<T: DeserializeOwned>(
 fn table(tasks: &[Summary]) -> Table {
     let mut table = Table::new(&["ID", "STATUS", "PARENT", "GROUP", "RUNS", "TIME", "TITLE"]);
     for task in tasks {
-        let is_timed = task.status == Status::InProgress || task.ended_at.is_some();
-        let started = task.started_at.filter(|_| is_timed);
         table.row([
             task.id.to_string(),
             task.status.to_string(),
             task.parent.map(|parent| parent.to_string()).unwrap_or_default(),
             task.group.clone().unwrap_or_default(),
             task.attempts.to_string(),
-            started.map(|started| took(started, task.ended_at)).unwrap_or_default(),
+            task.time.map(|time| duration(time.get())).unwrap_or_default(),
             match task.reason.as_ref().filter(|_| task.status == Status::Blocked) {
-                Some(reason) => format!("{} ({})", task.title, reason.message),
+                Some(reason) => format!("{} ({})", task.title, folded(&reason.message)),
                 None => task.title.clone(),
             },
         ]);

@@ -3,13 +3,13 @@
 use clap::Args;
 use dispatch_state::{Kind, TaskId};
 use serde_json::json;
-use server::api::{MAX_LOG_PIECE, Selection, TreeRow, Waited};
+use server::api::{MAX_LOG_PIECE, Run, Selection, Task, TreeRow, Waited};
 
 use super::selection::task_id;
 use super::{tree, wait};
-use crate::client::{Client, LogCursor, Piece};
+use crate::client::{Call, Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, Output, Table};
+use crate::terminal::{self, Output, Table, counted, folded};
 
 /// A run that never stops printing always has more. A piece is short only at a seam of the log,
 /// of which there are far fewer than this, or once the reader has caught up with the run.
@@ -25,8 +25,8 @@ pub(crate) struct Options {
     /// Go on printing, through retries, until the task has ended or needs a person
     #[arg(short, long)]
     follow: bool,
-    /// Only this attempt, from 1 [default: the latest]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    /// Only this attempt, from 1; not a run's id [default: the latest]
+    #[arg(long, visible_alias = "attempt", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     run: Option<u32>,
 }
 
@@ -38,7 +38,11 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
     }
     let mut cursor = LogCursor::new(id, run);
     let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
-    let mut print = |piece: &Piece| printer.print(piece);
+    let mut is_empty = true;
+    let mut print = |piece: &Piece| {
+        is_empty &= piece.bytes.is_empty();
+        printer.print(piece)
+    };
     if follow {
         client.follow().await?;
     }
@@ -55,12 +59,35 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
         }
         (false, _) => drop(so_far(&mut cursor, client, &mut print).await?),
     }
-    match (printer.attempt, run) {
-        (None, Some(run)) => return Err(Error::Failed(format!("task {id} has no attempt {run}"))),
-        (None, None) if !output.json => terminal::note(format_args!("task {id} has not run yet")),
-        _ => {}
+    if is_empty {
+        let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+        match (printer.attempt, run) {
+            (None, Some(asked)) => return Err(no_such_attempt(&task, asked)),
+            (attempt, _) if !output.json => explain_silence(&task, attempt),
+            _ => {}
+        }
     }
     Exit::Fine.after(printer.finish())
+}
+
+fn no_such_attempt(task: &Task, asked: u32) -> Error {
+    let hint = match task.runs.iter().find(|run| run.id.get() == u64::from(asked)) {
+        Some(run) => format!("the run with that id is `--run {}`", run.attempt),
+        None => format!("it has had {}", counted(task.runs.len() as u64, "attempt")),
+    };
+    Error::Failed(format!("task {} has no attempt {asked}; {hint}", task.id))
+}
+
+/// Says why a log is empty, unless its run simply printed nothing.
+fn explain_silence(task: &Task, attempt: Option<u32>) {
+    let run = task.runs.iter().find(|run| Some(run.attempt) == attempt);
+    let (fact, cause) = match (run, &task.reason) {
+        (Some(Run { failure: Some(failure), .. }), _) => ("printed nothing", failure),
+        (Some(_), _) => return,
+        (None, Some(reason)) => ("never ran", reason),
+        (None, None) => return terminal::note(format_args!("task {} has not run yet", task.id)),
+    };
+    terminal::note(format_args!("task {} {fact}: {}", task.id, folded(&cause.message)));
 }
 
 /// The last lines of a task's latest log.

@@ -107,6 +107,9 @@ impl Command {
 
 impl ClientCommand {
     async fn execute(self, client: &Client, output: Output) -> Result {
+        if !matches!(self, Self::Shutdown(_)) {
+            client.warn_of_an_ignored_config().await;
+        }
         match self {
             Self::Run(options) => run::run(options, client, output).await,
             Self::Add(options) => add::add(options, client, output).await,

@@ -1,7 +1,7 @@
 //! `pause` and `resume`.
 
 use clap::Args;
-use server::api::{Overview, PauseState, PauseTarget};
+use server::api::{Overview, OverviewQuery, PauseState, PauseTarget};
 use topology::definition::closest_name;
 
 use crate::client::{Call, Client};
@@ -23,6 +23,9 @@ pub(super) async fn pause(options: Options, client: &Client, output: Output) -> 
     let state: PauseState = client.ask(Call::post("/pause", &target)?.repeatable()).await?;
     if let Some(agent) = target.agent.as_ref().filter(|_| !output.json) {
         warn_of_a_slip(agent, client).await?;
+    }
+    if let Some(group) = target.group.as_ref().filter(|_| !output.json) {
+        warn_of_an_empty_group(group, client).await?;
     }
     let verb = if state.changed { "paused" } else { "was already paused" };
     Exit::Fine.after(output.show(&state, |_| inert(&format!("{} {verb}", name(&target)))))
@@ -54,6 +57,17 @@ async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
     if let Some(meant) = closest_name(name, known()).filter(|_| known().all(|known| known != name))
     {
         terminal::note(format_args!("agent `{name}` is not configured; did you mean `{meant}`?"));
+    }
+    Ok(())
+}
+
+/// It is not refused, since a group may be paused before it is filled.
+async fn warn_of_an_empty_group(group: &str, client: &Client) -> Result<()> {
+    let mut query = OverviewQuery::default();
+    query.group = Some(group.into());
+    let Overview { counts, .. } = client.ask(Call::query("/status", &query)?).await?;
+    if counts.values().all(|count| *count == 0) {
+        terminal::note(format_args!("no task is in group `{group}` yet"));
     }
     Ok(())
 }

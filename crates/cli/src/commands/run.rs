@@ -10,9 +10,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::submission::Options;
 use super::{logs, show, wait, workflow};
-use crate::client::{Call, Client, LogCursor};
+use crate::client::{Call, Client, LogCursor, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{LiveLine, Output, counted, took};
+use crate::home::{Home, variable};
+use crate::terminal::{LiveLine, Output, counted, folded, took};
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Off a terminal, how many refreshes pass between lines about a batch.
@@ -33,6 +34,7 @@ const FINAL: &[&str] =
 
 pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
     let (is_batch, is_workflow) = (options.is_batch(), options.is_workflow());
+    let may_starve = !options.has_parent() && is_inside_a_run_of(client.home());
     let receipt = options.submit(client, output).await?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::cannot("catch Ctrl-C"))?;
     client.follow().await?;
@@ -42,9 +44,8 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
         if is_batch {
             return follow_batch(receipt, client, output, &line).await;
         }
-        if !output.json {
-            let verb = if receipt.created { "added" } else { "has that key" };
-            line.note(format_args!("task {} {verb}", receipt.id));
+        if receipt.created && !output.json {
+            line.note(format_args!("task {} added", receipt.id));
         }
         match is_workflow {
             true => workflow::follow(receipt.id, client, output, &line).await,
@@ -53,6 +54,7 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
     };
     let exit = tokio::select! {
         _ = interrupt.recv() => Exit::Interrupted,
+        Err(error) = warn_once_queued(receipt.id, client, &line), if may_starve => return Err(error),
         result = following => match result {
             Err(Error::ReaderLeft) => Exit::ReaderLeft,
             result => return result,
@@ -66,6 +68,24 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
         format!("detached; task {first} goes on. Reattach with `dogwatch {follower} {first}`, or stop it with `dogwatch cancel {first}`")
     });
     Ok(exit)
+}
+
+fn is_inside_a_run_of(home: &Home) -> bool {
+    enclosing_run_token().and(variable("DOGWATCH_HOME")).is_some_and(|own| own == home.folder())
+}
+
+/// A run lends its slot only to its descendants, so any other task may wait for that slot for ever.
+async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Result<Infallible> {
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        let standing = show::standing(id, client).await?;
+        if standing.step.as_deref().unwrap_or(&standing).cause.kind == "queued" {
+            line.note(format_args!(
+                "task {id} waits for a slot while this run holds one; with `--parent \"$DOGWATCH_TASK\"` it could borrow it"
+            ));
+            return std::future::pending().await;
+        }
+    }
 }
 
 async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &LiveLine) -> Result {
@@ -95,7 +115,10 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
         (Status::Done, Some(started)) => {
             line.note(format_args!("task {id} done in {}", took(started, task.ended_at)));
         }
-        _ => waited.tasks.iter().for_each(|standing| line.note(show::sentence(standing))),
+        _ => {
+            line.end();
+            waited.tasks.iter().for_each(show::note);
+        }
     }
     Ok(exit)
 }
@@ -116,7 +139,15 @@ async fn follow_batch(
         }
     };
     line.clear();
-    wait::report(&waited, output)
+    let exit = wait::report(&waited, output);
+    let queued = waited.tasks.iter().filter(|task| task.status == Status::Todo).count() as u64;
+    if queued > 0 && !output.json {
+        line.note(format_args!(
+            "{} will stay queued until that is settled",
+            counted(queued, "task")
+        ));
+    }
+    exit
 }
 
 async fn wait_for(receipt: Receipt, client: &Client) -> Result<Waited> {
@@ -132,7 +163,7 @@ async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Resul
         tokio::time::sleep(REFRESH).await;
         news.tell(line).await?;
         let standing: Standing = news.client.ask(Call::get(&format!("/tasks/{id}/why"))).await?;
-        let sentence = show::sentence(&standing);
+        let sentence = folded(&show::sentence(&standing));
         line.draw(&sentence, None);
         // An event has told of a back-off already.
         let is_news = ![told.as_str(), "back_off"].contains(&standing.cause.kind.as_str());
@@ -197,7 +228,7 @@ impl<'a> News<'a> {
         let id = self.receipt.id;
         self.read(|event| {
             if NOTABLE.contains(&event.kind.as_str()) {
-                line.note(format_args!("task {id}: {}", event.message));
+                line.note(format_args!("task {id}: {}", folded(&event.message)));
             }
         })
         .await

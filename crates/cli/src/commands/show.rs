@@ -8,7 +8,9 @@ use super::selection::task_id;
 use super::tree;
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{Output, Table, fields, inert, inert_lines, local_time, took};
+use crate::terminal::{
+    self, Output, Table, fields, folded, inert_lines, local_time, took, unfolded,
+};
 
 /// Past this many, children are only counted.
 const MAX_IDS_SHOWN: usize = 20;
@@ -45,7 +47,7 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
 
 pub(super) async fn why(options: Options, client: &Client, output: Output) -> Result {
     let standing = standing(options.id, client).await?;
-    Exit::Fine.after(output.show(&standing, |standing| inert(&sentence(standing))))
+    Exit::Fine.after(output.show(&standing, |standing| unfolded(&sentence(standing))))
 }
 
 /// Where a task stands and why, without saying the same thing twice.
@@ -58,13 +60,24 @@ pub(super) fn sentence(standing: &Standing) -> String {
     }
 }
 
-pub(super) fn step_sentence(step: &Standing) -> String {
+/// Tells on standard error where a task that `run` has followed came to rest.
+pub(super) fn note(standing: &Standing) {
+    terminal::passage(&format!("dogwatch: {}", unfolded(&sentence(standing))));
+    if standing.status == Status::Todo {
+        let id = standing.id;
+        terminal::note(format_args!(
+            "task {id} stays queued, and starts once that is settled; `dogwatch cancel {id}` calls it off"
+        ));
+    }
+}
+
+fn step_sentence(step: &Standing) -> String {
     format!("step `{}` (task {}) {}", step.title, step.id, predicate(step))
 }
 
 fn predicate(Standing { status, cause, .. }: &Standing) -> String {
     match cause.kind.as_str() {
-        "ended" | "blocked" => format!("is {}", cause.message),
+        "ended" | "blocked" | "running" | "stranded" => format!("is {}", cause.message),
         "review" => cause.message.clone(),
         _ => format!("is {status}: {}", cause.message),
     }
@@ -76,11 +89,12 @@ pub(super) async fn standing(id: TaskId, client: &Client) -> Result<Standing> {
 
 fn details(task: &Task, cause: Option<String>) -> String {
     let unless_zero = |number: i64| (number != 0).then(|| number.to_string());
+    let cause = cause.or_else(|| task.reason.as_ref().map(|reason| reason.message.clone()));
     fields(&[
         ("task", Some(task.id.to_string())),
         ("title", Some(task.title.clone())),
         ("status", Some(task.status.to_string())),
-        ("why", cause.or_else(|| task.reason.as_ref().map(|reason| reason.message.clone()))),
+        ("why", cause.as_deref().map(folded)),
         ("kind", Some(task.kind.to_string())),
         ("command", task.command.as_deref().map(server::api::command_line)),
         ("folder", task.cwd.as_ref().map(|folder| folder.as_os_str().display().to_string())),
@@ -127,7 +141,11 @@ fn attempts(runs: &[Run]) -> Table {
             run.exit_code.map(|code| code.to_string()).or(signal).unwrap_or_default(),
             local_time(run.started_at),
             took(run.started_at, run.ended_at),
-            run.failure.clone().map(|failure| failure.message).or(stopping).unwrap_or_default(),
+            run.failure
+                .as_ref()
+                .map(|failure| folded(&failure.message))
+                .or(stopping)
+                .unwrap_or_default(),
         ]);
     }
     table

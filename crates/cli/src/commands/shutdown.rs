@@ -3,16 +3,18 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use dispatch_state::{Kind, Status};
 use serde_json::json;
-use server::api::{Daemon, Shutdown};
+use server::api::{Daemon, MAX_PAGE, Page, Shutdown, StatusList, Task, TaskQuery};
 
 use crate::client::{Call, Client, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{LiveLine, Output};
+use crate::terminal::{self, LiveLine, Output};
 
 const POLL: Duration = Duration::from_millis(10);
 /// How long a daemon may take to hear the request and, unless it drains, to leave.
 const MAX_WAIT: Duration = Duration::from_secs(120);
+const MAX_NAMED: usize = 10;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -31,6 +33,9 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
         if !heard {
             let asking = client.ask_if_running::<Daemon>(Call::post("/shutdown", &request)?);
             heard = matches!(tokio::time::timeout(MAX_WAIT, asking).await, Ok(Some(_)));
+            if heard && options.drain && !output.json {
+                name_the_runs(client).await?;
+            }
         }
         if heard && options.drain {
             if enclosing_run_token().is_some() {
@@ -47,4 +52,21 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
     line.clear();
     let text = if daemon.is_some() { "the daemon was shut down" } else { "no daemon is running" };
     Exit::Fine.after(output.show(&json!({ "was_running": daemon.is_some() }), |_| text.into()))
+}
+
+/// Says which tasks a drain waits for.
+async fn name_the_runs(client: &Client) -> Result<()> {
+    let mut query = TaskQuery::default();
+    (query.status, query.limit) = (StatusList(vec![Status::InProgress]), Some(MAX_PAGE));
+    let page: Option<Page<Task>> = client.ask_if_running(Call::query("/tasks", &query)?).await;
+    let tasks = page.into_iter().flat_map(|page| page.items);
+    let mut running =
+        tasks.filter(|task| task.kind != Kind::External && task.runs.iter().any(|run| run.live));
+    for task in running.by_ref().take(MAX_NAMED) {
+        terminal::note(format_args!("waiting for task {} to end: {}", task.id, task.title));
+    }
+    if running.next().is_some() {
+        terminal::note("and for more: see `dogwatch list --status in_progress`");
+    }
+    Ok(())
 }

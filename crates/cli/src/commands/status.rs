@@ -1,5 +1,7 @@
 //! `status`.
 
+use std::path::Path;
+
 use clap::Args;
 use server::api::{AgentUse, Counts, Overview, OverviewQuery};
 
@@ -26,8 +28,13 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
             let mut lines = vec![
                 ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
                 ("home", client.home().folder().display().to_string()),
-                ("tasks", tally(counts)),
             ];
+            lines.extend(daemon.config.iter().map(|file| {
+                let file = Path::new(file.as_os_str());
+                let absent = if file.exists() { "" } else { " (no such file)" };
+                ("config", format!("{}{absent}", file.display()))
+            }));
+            lines.push(("tasks", tally(counts)));
             lines.extend(pools.iter().map(|pool| {
                 let name = pool.name.as_deref().unwrap_or("(default)");
                 ("pool", format!("{name}: {} of {} slots busy", pool.busy, pool.slots))

@@ -11,7 +11,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use dispatch_state::{MAX_TEXT_BYTES, OnLost, TaskId};
-use runtime::OsText;
+use runtime::{Command, OsText};
+use rustix::fs::Mode;
+use rustix::process::umask;
 use server::api::{BadSpan, Patience, Receipt, Span, Submission, Work};
 use topology::definition::Names;
 
@@ -20,7 +22,7 @@ use super::selection::task_id;
 use crate::batch;
 use crate::client::{Call, Client};
 use crate::error::{Error, Result};
-use crate::terminal::Output;
+use crate::terminal::{self, Output};
 
 /// The forms that a flag cannot go with. clap drops a `requires` whose target is in conflict.
 const NO_PROMPT: [&str; 6] = ["file", "workflow", "command", "shell", "batch", "external"];
@@ -35,6 +37,9 @@ pub(crate) struct Options {
     /// A workflow file
     #[arg(group = "work")]
     file: Option<PathBuf>,
+    /// Taken only to say that a command needs its `--`
+    #[arg(hide = true)]
+    stray: Vec<OsString>,
     /// The program and its arguments, passed as they are
     #[arg(last = true, value_name = "CMD", group = "work")]
     command: Vec<OsString>,
@@ -125,13 +130,31 @@ impl Options {
         self.file.is_some() || self.workflow.is_some()
     }
 
+    pub(super) fn has_parent(&self) -> bool {
+        self.parent.is_some()
+    }
+
     /// Adds the task or batch exactly once, even if the daemon dies on the way.
     pub(super) async fn submit(self, client: &Client, output: Output) -> Result<Receipt> {
+        let has_key = self.key.is_some();
         let call = Call::post("/tasks", &self.into_submission(output)?)?;
-        client.ask(call.repeatable()).await
+        let receipt: Receipt = client.ask(call.repeatable()).await?;
+        if has_key && !receipt.created && !output.json {
+            terminal::note(format_args!(
+                "task {} already exists with that key; nothing was added",
+                receipt.id
+            ));
+        }
+        Ok(receipt)
     }
 
     fn work(&self, output: Output) -> Result<Work> {
+        if let Some(word) = self.stray.first() {
+            return Err(Error::Usage(format!(
+                "unexpected argument `{}`; a command goes after `--`, as in `dogwatch add -- echo hi`",
+                word.display()
+            )));
+        }
         Ok(if let Some(line) = &self.shell {
             Work::Shell(line.clone().into())
         } else if let Some(file) = &self.batch {
@@ -164,10 +187,11 @@ impl Options {
         let cwd = folder(self.cwd.as_deref())?;
         let mut new = Submission::new(self.work(output)?);
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
-        let inherited = std::env::vars_os().chain(moved).map(|(mut name, value)| {
-            name.extend(["=".as_ref(), value.as_os_str()]);
-            name
-        });
+        let inherited =
+            std::env::vars_os().chain([own_umask()]).chain(moved).map(|(mut name, value)| {
+                name.extend(["=".as_ref(), value.as_os_str()]);
+                name
+            });
         new.env = Some(inherited.chain(self.env).map(OsText::from).collect());
         new.cwd = Some(cwd.into());
         new.request_id = Some(request_id());
@@ -218,6 +242,13 @@ fn folder(named: Option<&Path>) -> Result<PathBuf> {
         false => Err(std::io::Error::other("it is not a folder")),
     });
     checked.map_err(|error| Error::Usage(format!("cannot run in `{}`: {error}", named.display())))
+}
+
+/// As a variable, so that steps and children inherit it. A umask can be read only by setting it.
+fn own_umask() -> (OsString, OsString) {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    (Command::UMASK_VARIABLE.into(), format!("{:03o}", mask.bits()).into())
 }
 
 /// It begins with the time, because the ledger stores ascending keys much faster.

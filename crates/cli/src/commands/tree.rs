@@ -6,7 +6,7 @@ use server::api::{Tree, TreeRow};
 use super::status::tally;
 use crate::client::{Call, Client};
 use crate::error::Result;
-use crate::terminal::{inert, took};
+use crate::terminal::{duration, folded, inert};
 
 const BAR_CELLS: u64 = 16;
 const MAX_QUESTION_CHARS: usize = 36;
@@ -78,11 +78,7 @@ pub(super) fn status(row: &TreeRow) -> Option<Status> {
 }
 
 pub(super) fn time(row: &TreeRow) -> String {
-    let timed = row
-        .task
-        .as_ref()
-        .filter(|task| task.status == Status::InProgress || task.ended_at.is_some());
-    timed.and_then(|task| Some(took(task.started_at?, task.ended_at))).unwrap_or_default()
+    row.task.as_ref().and_then(|task| Some(duration(task.time?.get()))).unwrap_or_default()
 }
 
 /// What the mark does not say.
@@ -101,27 +97,31 @@ pub(super) fn remark(row: &TreeRow) -> String {
     }
     // An item's title is its name and then its value.
     let value = task.title.strip_prefix(&row.name).filter(|_| row.name.ends_with(']'));
-    parts.extend(value.map(str::trim).filter(|value| !value.is_empty()).map(String::from));
+    let value = value.map(str::trim).filter(|value| !value.is_empty());
+    parts.extend(value.map(|value| format!("item `{value}`")));
     parts.extend(row.agent.as_ref().map(|agent| format!("agent {agent}")));
     parts.extend((task.attempts > 1).then(|| format!("attempt {}", task.attempts)));
     parts.extend(match (task.status, &task.reason) {
         (status, Some(reason)) if reason.kind != "step_failed" => {
-            Some(format!("{status}: {}", reason.message))
+            Some(format!("{status}: {}", folded(&reason.message)))
         }
         (Status::Review, _) if row.kind == Some(Kind::Gate) => {
             Some(format!("review: {}", opening(&task.title)))
         }
         (Status::Done | Status::InProgress, _) => None,
+        // The tally has said the word already.
+        (status @ (Status::Blocked | Status::Cancelled), _) if row.counts.contains_key(&status) => {
+            None
+        }
         (status, _) => Some(status.to_string()),
     });
     parts.join(", ")
 }
 
-/// How many of a map's items have come to an end or are blocked, and how many it has.
+/// How many of a map's items have succeeded, and how many it has.
 fn progress(row: &TreeRow) -> Option<(u64, u64)> {
-    let finished =
-        row.counts.iter().filter(|(status, _)| status.has_ended() || **status == Status::Blocked);
-    Some((finished.map(|(_, count)| count).sum(), row.items?))
+    let succeeded = row.counts.iter().filter(|(status, _)| status.satisfies_dependents());
+    Some((succeeded.map(|(_, count)| count).sum(), row.items?))
 }
 
 fn opening(question: &str) -> String {

@@ -9,10 +9,10 @@ use server::api::{
     Counts, Outcome, Overview, OverviewQuery, Selection, Span, Standing, Wait, Waited,
 };
 
-use super::{selection, show, status};
+use super::{gate, selection, show, status};
 use crate::client::{Call, Client, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, LiveLine, Output, counted, inert};
+use crate::terminal::{self, LiveLine, Output, counted, folded, unfolded};
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// How long past its timeout a wait gives the daemon to say what is still open.
@@ -70,7 +70,7 @@ pub(super) fn report(waited: &Waited, output: Output) -> Result {
         let many = waited.tasks.len() > MAX_FINE_LINES;
         let named =
             waited.tasks.iter().filter(|task| !(many && task.status.satisfies_dependents()));
-        let mut lines: Vec<_> = named.map(|task| inert(&show::sentence(task))).collect();
+        let mut lines: Vec<_> = named.map(|task| unfolded(&show::sentence(task))).collect();
         if many && waited.outcome != Outcome::TimedOut {
             let mut counts = Counts::new();
             waited.tasks.iter().for_each(|task| *counts.entry(task.status).or_default() += 1);
@@ -79,8 +79,11 @@ pub(super) fn report(waited: &Waited, output: Output) -> Result {
         }
         lines.join("\n")
     });
-    if waited.outcome == Outcome::TimedOut && !output.json {
-        terminal::note("timed out");
+    if !output.json {
+        waited.reviews.iter().copied().for_each(gate::say_how_to_answer);
+        if waited.outcome == Outcome::TimedOut {
+            terminal::note("timed out");
+        }
     }
     Exit::from(waited.outcome).after(shown)
 }
@@ -98,7 +101,7 @@ async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Res
         while let [first, rest @ ..] = open {
             let standing: Standing = client.ask(Call::get(&format!("/tasks/{first}/why"))).await?;
             if matches!(standing.status, Status::Todo | Status::InProgress) {
-                line.draw(&show::sentence(&standing), None);
+                line.draw(&folded(&show::sentence(&standing)), None);
                 break;
             }
             open = rest;

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::io::{IsTerminal, stdout};
 use std::time::{Duration, Instant};
 
-use dispatch_state::{Status, TaskId};
-use server::api::{Task, Tree, TreeRow};
+use dispatch_state::{FailureKind, Kind, Status, TaskId};
+use server::api::{Explanation, Task, Tree, TreeRow};
 
 use super::{gate, logs, show, tree};
 use crate::client::{Call, Client};
@@ -54,7 +54,7 @@ async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -
         return Ok(());
     }
     let standing = show::standing(id, client).await?;
-    terminal::passage(&format!("dogwatch: {}", show::sentence(&standing)));
+    show::note(&standing);
     if let Some(step) = &standing.step {
         let tail = logs::tail(step.id, client).await?;
         if !tail.is_empty() {
@@ -65,11 +65,24 @@ async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -
         }
     }
     if matches!(standing.status, Status::Blocked | Status::Cancelled) {
-        terminal::note(format_args!(
-            "`dogwatch retry {id}` goes on from there; finished steps do not repeat"
-        ));
+        let leaf = standing.step.as_ref().map_or(id, |step| step.id);
+        if is_a_fault_of_the_file(&client.ask(Call::get(&format!("/tasks/{leaf}"))).await?) {
+            terminal::note(
+                "a retry would meet the same fault; fix the file or its inputs, and submit it again",
+            );
+        } else {
+            terminal::note(format_args!(
+                "`dogwatch retry {id}` goes on from there; finished steps do not repeat"
+            ));
+        }
     }
     Ok(())
+}
+
+/// A step that could not be made at all is stood in for by a blocked task of kind workflow.
+fn is_a_fault_of_the_file(leaf: &Task) -> bool {
+    let is_structural = |reason: &Explanation| reason.kind == FailureKind::Structural.name();
+    leaf.kind == Kind::Workflow && leaf.reason.as_ref().is_some_and(is_structural)
 }
 
 /// Text is printed as text, and anything else as JSON.

@@ -75,8 +75,7 @@ struct PoolSection {
 impl Config {
     /// Reads the home's config file as it is now.
     pub(crate) fn load(home: &Home) -> Result<Self> {
-        let named = home.named_config().map(Path::to_owned);
-        let Some(path) = named.or_else(|| home.default_config()) else {
+        let Some(path) = home.config() else {
             return Ok(Self::default());
         };
         let text = match read(&path) {

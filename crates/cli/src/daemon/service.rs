@@ -93,6 +93,7 @@ impl<'a> Service<'a> {
 
     async fn serve(&mut self, mut listener: UnixListener) -> Result<()> {
         let server = Server::new(self.dispatcher.clone());
+        let server = self.home.config().into_iter().fold(server, Server::config_file);
         loop {
             let mut ending = Ending::Asked;
             let until = async {

@@ -69,11 +69,16 @@ impl LiveLine {
 
     /// Prints a note that stays.
     pub(crate) fn note(&self, message: impl Display) {
+        self.end();
+        super::note(message);
+    }
+
+    /// Makes way for text that starts on a line of its own.
+    pub(crate) fn end(&self) {
         self.clear();
         if self.mid_line.replace(false) && self.is_visible() {
             let _ = std::io::Write::write_all(&mut std::io::stderr(), b"\n");
         }
-        super::note(message);
     }
 
     /// Prints a task's own output, as it is.

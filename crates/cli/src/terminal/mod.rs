@@ -14,7 +14,7 @@ use server::api::{ErrorBody, Problem};
 pub(crate) use live_line::LiveLine;
 pub(crate) use questions::{ask, can_ask};
 pub(crate) use table::{Table, fields};
-pub(crate) use text::{counted, inert, inert_lines, local_time, took};
+pub(crate) use text::{counted, duration, folded, inert, inert_lines, local_time, took, unfolded};
 
 use crate::error::{Error, Exit, Result};
 

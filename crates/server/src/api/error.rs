@@ -28,7 +28,7 @@ impl ErrorBody {
 }
 
 impl Problem {
-    /// A workflow's files or inputs are wrong. The message has a line for each fault, and excerpts.
+    /// A workflow's files are wrong. The message has a line for each fault, and excerpts.
     pub const BAD_WORKFLOW: &str = "bad_workflow";
     /// The ledger is not what was written.
     pub const DAMAGED: &str = "damaged";

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use dispatch_state::{self as ledger, EventId, Status, TaskId};
 use jiff::Timestamp;
+use runtime::OsText;
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, PauseTarget, time};
@@ -21,6 +22,8 @@ pub struct Daemon {
     pub pid: u32,
     /// Whether it starts nothing more, and leaves once its runs have ended.
     pub draining: bool,
+    /// Where it looks for its settings.
+    pub config: Option<OsText>,
 }
 
 /// What runs, what waits and what needs a person. It costs the same however long the history is.

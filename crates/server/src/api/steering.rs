@@ -119,6 +119,9 @@ pub struct Waited {
     pub outcome: Outcome,
     /// Where each task stands. After a timeout, only the first of those that are still open.
     pub tasks: Vec<Standing>,
+    /// The first of the tasks in review that hold them up.
+    #[serde(default)]
+    pub reviews: Vec<TaskId>,
 }
 
 /// What came of a wait, from best to worst.

@@ -1,5 +1,7 @@
 //! Tasks and runs as they are shown.
 
+use std::time::Duration;
+
 use dispatch_state::{
     self as ledger, Assignee, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version,
     View,
@@ -85,7 +87,7 @@ pub struct Task {
     pub runs: Vec<Run>,
 }
 
-/// A task's row in a table. It costs one read, however many children and runs the task has.
+/// A task's row in a table. Its cost does not grow with its children or its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -109,6 +111,8 @@ pub struct Summary {
     pub started_at: Option<Timestamp>,
     /// When it ended.
     pub ended_at: Option<Timestamp>,
+    /// How long its runs have taken together; without runs, the time from its start until it rested.
+    pub time: Option<Span>,
 }
 
 /// One attempt at a task.
@@ -222,8 +226,9 @@ impl Task {
 }
 
 impl Summary {
-    pub(crate) fn from_row(row: ledger::Task) -> Self {
-        Self {
+    pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
+        Ok(Self {
+            time: time_taken(view, &row)?.map(Span::from),
             reason: Explanation::of_reason(&row),
             id: row.id,
             title: row.title,
@@ -234,7 +239,7 @@ impl Summary {
             created_at: time(row.created_at),
             started_at: row.started_at.map(time),
             ended_at: row.ended_at.map(time),
-        }
+        })
     }
 }
 
@@ -263,4 +268,15 @@ impl Explanation {
     fn of_reason(row: &ledger::Task) -> Option<Self> {
         row.reason.as_ref().map(|reason| Self::new(reason.name(), reason))
     }
+}
+
+fn time_taken(view: &impl View, row: &ledger::Task) -> Result<Option<Duration>, StateError> {
+    let now = view.now().wall;
+    let between = |start, end: Option<_>| {
+        Duration::try_from(time(end.unwrap_or(now)).duration_since(time(start))).unwrap_or_default()
+    };
+    let runs = view.runs(row)?;
+    let of_runs = runs.iter().map(|run| between(run.claimed.wall, run.ended_at));
+    let rested = row.ended_at.or((row.status != Status::InProgress).then_some(row.changed.wall));
+    Ok(of_runs.reduce(Duration::saturating_add).or(row.started_at.map(|at| between(at, rested))))
 }

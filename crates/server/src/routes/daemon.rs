@@ -89,5 +89,10 @@ fn pool_use(view: &impl View, name: Option<String>, slots: u32) -> Result<PoolUs
 
 fn daemon(api: &Api) -> Daemon {
     let draining = *api.leave.borrow() == Leave::OnceDrained;
-    Daemon { version: env!("CARGO_PKG_VERSION").into(), pid: std::process::id(), draining }
+    Daemon {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pid: std::process::id(),
+        draining,
+        config: api.config.clone(),
+    }
 }

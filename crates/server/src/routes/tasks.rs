@@ -46,7 +46,7 @@ pub(super) async fn summaries(
     caller.must_reach(query.parent, &api)?;
     api.read(move |view| {
         let Page { items, more } = select(view, query)?;
-        let rows = items.into_iter().map(|id| view.task(id).map(Summary::from_row));
+        let rows = items.into_iter().map(|id| Summary::read(view, view.task(id)?));
         Ok(Json(Page { items: rows.collect::<Result<_, _>>()?, more }))
     })
     .await
@@ -66,8 +66,16 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 
 pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {
     let (task, cause) = look(api, id).await?;
+    Ok(Standing { step: deepest_step(api, &task, &cause).await?, ..alone(task, &cause) })
+}
+
+pub(super) async fn deepest_step(
+    api: &Api,
+    task: &ledger::Task,
+    cause: &Cause,
+) -> Result<Option<Box<Standing>>, ApiError> {
     let (mut path, mut deepest) = (Vec::new(), None);
-    let mut next = step_to_follow(&task, &cause);
+    let mut next = step_to_follow(task, cause);
     while let Some(id) = next {
         let (step, cause) = look(api, id).await?;
         // An item is named after its map, so the map's own name adds nothing.
@@ -78,11 +86,21 @@ pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError
         next = step_to_follow(&step, &cause);
         deepest = Some(Box::new(Standing { title: path.join("/"), ..alone(step, &cause) }));
     }
-    Ok(Standing { step: deepest, ..alone(task, &cause) })
+    Ok(deepest)
 }
 
-fn alone(task: ledger::Task, cause: &Cause) -> Standing {
-    let cause = Explanation::new(cause.name(), cause);
+pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
+    let message = match cause {
+        // Logs are asked for by attempt, so that is the number to show.
+        Cause::Running(run, _) | Cause::Stopping(run) | Cause::CannotTell(run, _)
+            if task.live_run == Some(*run) =>
+        {
+            let attempt = format!("attempt {}", task.attempts);
+            cause.to_string().replacen(&format!("run {run}"), &attempt, 1)
+        }
+        _ => cause.to_string(),
+    };
+    let cause = Explanation::new(cause.name(), &message);
     Standing { id: task.id, title: task.title, status: task.status, cause, step: None }
 }
 

@@ -68,7 +68,7 @@ impl Walk<'_> {
             agent: task.agent.clone(),
             ..TreeRow::default()
         };
-        row.task = Some(Summary::from_row(task));
+        row.task = Some(Summary::read(self.view, task)?);
         match outline {
             Some(Outline::Steps(steps)) if has_room && steps.len() <= MAX_STEPS => {
                 self.rows.push(row);

@@ -1,20 +1,25 @@
 //! Waiting for tasks. A client that hangs up drops the wait.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use dispatch_state::{Filter, Snapshot, Status, TaskId, Token, View};
 use dispatcher::{Rest, Selection};
 
 use super::steer::{MAX_SELECTION_MIB, selection};
-use super::tasks::standing;
-use crate::api::{Explanation, Outcome, Standing, Wait, Waited};
+use super::tasks::{alone, deepest_step, standing};
+use crate::api::{Outcome, Wait, Waited};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
 use crate::extract::Body;
 
-/// How many of the tasks that are still open a timeout names.
+/// How many open tasks a timeout names, and how many reviews an answer does.
 const MAX_NAMED: usize = 20;
+/// How many of the tasks that did not succeed are followed down to their deepest step.
+const MAX_FOLLOWED: usize = 1000;
 
 pub(super) async fn wait(
     State(api): State<Api>,
@@ -22,6 +27,12 @@ pub(super) async fn wait(
     Body(wait): Body<Wait, MAX_SELECTION_MIB>,
 ) -> Answer<Waited> {
     let tasks = selection(wait.select, &caller, &api)?;
+    if let Selection::Matching { group: Some(group), .. } = &tasks
+        && api.snapshot()?.group_counts(group)?.total() == 0
+    {
+        let message = format!("no task is in group `{group}`");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_group", message));
+    }
     let lender = caller.token().or_else(|| known_token(&api, wait.run_token.as_deref()?));
     let waiting = api.while_open(api.dispatcher.wait(tasks.clone(), lender));
     let rests = match wait.timeout {
@@ -30,13 +41,20 @@ pub(super) async fn wait(
     };
     if let Ok(rests) = rests {
         let rests = rests??;
-        return api.read(move |view| at_rest(view, &rests).map(Json)).await;
+        let (mut waited, rests) = api.read(move |view| Ok((at_rest(view, &rests)?, rests))).await?;
+        let pairs = waited.tasks.iter_mut().zip(&rests);
+        let troubled = pairs.filter(|(_, rest)| !rest.status.satisfies_dependents());
+        for (standing, rest) in Vec::from_iter(troubled.take(MAX_FOLLOWED)) {
+            let task = api.snapshot()?.task(rest.task)?;
+            standing.step = deepest_step(&api, &task, &rest.cause).await?;
+        }
+        return Ok(Json(waited));
     }
     let mut open = Vec::new();
     for id in api.read(move |view| still_open(view, tasks)).await? {
         open.push(standing(&api, id).await?);
     }
-    Ok(Json(Waited { outcome: Outcome::TimedOut, tasks: open }))
+    Ok(Json(Waited { outcome: Outcome::TimedOut, tasks: open, reviews: Vec::new() }))
 }
 
 /// A run of one home may wait for tasks of another, where it has nothing to lend.
@@ -51,22 +69,21 @@ fn at_rest(view: &Snapshot, rests: &[Rest]) -> Result<Waited, ApiError> {
         _ => Outcome::Failed,
     };
     let standing = |rest: &Rest| {
-        let mut cause = Explanation::new(rest.cause.name(), &rest.cause);
+        let mut standing = alone(view.task(rest.task)?, &rest.cause);
+        standing.status = rest.status;
         let is_unnamed = |(holder, _): &(TaskId, Status)| {
             ![Some(rest.task), rest.cause.task()].contains(&Some(*holder))
         };
         if let Some((holder, status)) = rest.held_by.filter(is_unnamed) {
-            cause.message += &format!("; held up by task {holder}, which is {status}");
+            standing.cause.message += &format!("; held up by task {holder}, which is {status}");
         }
-        Ok(Standing {
-            id: rest.task,
-            title: view.task(rest.task)?.title,
-            status: rest.status,
-            cause,
-            step: None,
-        })
+        Ok(standing)
     };
+    let holders = rests.iter().filter_map(|rest| rest.held_by);
+    let reviews: BTreeSet<_> =
+        holders.filter(|(_, status)| *status == Status::Review).map(|(task, _)| task).collect();
     Ok(Waited {
+        reviews: reviews.into_iter().take(MAX_NAMED).collect(),
         outcome: rests.iter().map(outcome).max().unwrap_or(Outcome::Done),
         tasks: rests.iter().map(standing).collect::<Result<_, ApiError>>()?,
     })
