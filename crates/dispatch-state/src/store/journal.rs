@@ -20,8 +20,9 @@ use crate::StateError;
 const MAGIC: &[u8; 16] = b"dogwatch ledger\n";
 const HEADER_BYTES: u64 = 4096;
 const SECTOR_BYTES: usize = 512;
-/// Where the number of the latest synced commit is noted.
-const NOTE_AT: u64 = SECTOR_BYTES as u64;
+/// Where the number of the latest commit is noted that is synced in the journal, and in redb.
+const FRAME_NOTE_AT: u64 = SECTOR_BYTES as u64;
+const CHECKPOINT_NOTE_AT: u64 = 2 * SECTOR_BYTES as u64;
 /// A checkpoint's last write is to redb's first page, and all its others are synced before that.
 const REDB_HEADER_BYTES: usize = 4096;
 const FRAME_HEAD_BYTES: usize = 24;
@@ -98,13 +99,14 @@ impl Journal {
             self.position += frame_bytes(record.len());
             commit += 1;
         }
-        let mut note = [0; FRAME_HEAD_BYTES];
-        self.device.medium.read(NOTE_AT, &mut note).map_err(io)?;
-        let noted = if self.is_whole(&note) { number_at(&note, 8) } else { 0 };
-        if noted > commit {
+        let in_journal = self.noted(FRAME_NOTE_AT).map_err(io)?;
+        let in_redb = self.noted(CHECKPOINT_NOTE_AT).map_err(io)?;
+        if in_journal.max(in_redb) > commit {
             return Err(StateError::Damaged(format!("commit {} is unreadable", commit + 1)));
         }
-        Ok((noted < commit).then_some(last_write))
+        // Frames that redb seems to hold are about to be overwritten, so they vouch for nothing.
+        let synced = if self.position == 0 { in_redb } else { in_journal };
+        Ok((synced < commit).then_some(last_write))
     }
 
     pub(crate) fn has_room_for(&self, record: &[u8]) -> bool {
@@ -116,19 +118,25 @@ impl Journal {
         self.write_frame(HEADER_BYTES + self.position as u64, commit, record)?;
         self.device.sync()?;
         self.position += frame_bytes(record.len());
-        self.note(commit);
+        self.note(FRAME_NOTE_AT, commit);
         Ok(())
     }
 
     /// Starts again, now that every commit up to this one is durable in redb.
     pub(crate) fn restart(&mut self, commit: u64) {
         self.position = 0;
-        self.note(commit);
+        self.note(CHECKPOINT_NOTE_AT, commit);
     }
 
     /// The commit stands whether or not this does.
-    fn note(&self, commit: u64) {
-        let _ = self.write_frame(NOTE_AT, commit, &[]);
+    fn note(&self, offset: u64, commit: u64) {
+        let _ = self.write_frame(offset, commit, &[]);
+    }
+
+    fn noted(&self, offset: u64) -> io::Result<u64> {
+        let mut note = [0; FRAME_HEAD_BYTES];
+        self.device.medium.read(offset, &mut note)?;
+        Ok(if self.is_whole(&note) { number_at(&note, 8) } else { 0 })
     }
 
     fn write_frame(&self, offset: u64, commit: u64, record: &[u8]) -> io::Result<()> {

@@ -203,6 +203,26 @@ fn a_commit_whose_sync_failed_in_an_earlier_process_is_made_durable_before_it_is
 }
 
 #[test]
+fn a_closing_checkpoint_whose_sync_failed_is_made_durable_before_the_journal_is_reused() {
+    for operations in 0..64 {
+        let mut rig = with_one_task();
+        rig.add(titled("in the journal"));
+        let disk = rig.disk.clone();
+        rig.disk.after_operations(operations, move || disk.inject(Fault::Sync));
+        rig.close();
+        rig.disk.after_operations(usize::MAX, || {});
+        rig.disk.heal();
+        rig.reopen();
+        rig.add(titled("later"));
+
+        rig.disk.lose_power(|| false);
+        rig.reopen();
+
+        assert_eq!(titles(&rig.state), ["acknowledged", "in the journal", "later"]);
+    }
+}
+
+#[test]
 fn a_damaged_row_is_reported_and_holds_up_no_other() {
     let mut rig = Rig::new();
     let (queued, timed) = (rig.add(command()), rig.add(command().retries(1)));

@@ -27,9 +27,13 @@ impl Rig {
         Self { disk, clock, state, writer: Some(writer) }
     }
 
-    /// Closes the ledger, cleanly unless its disk has crashed, and opens it again.
-    pub(crate) fn reopen(&mut self) {
+    /// Closes the ledger, cleanly unless its disk has crashed.
+    pub(crate) fn close(&mut self) {
         self.writer = None;
+    }
+
+    pub(crate) fn reopen(&mut self) {
+        self.close();
         let builder = DispatchState::builder().clock(self.clock.clone());
         let (state, writer) = self.disk.open_stepped(builder).unwrap();
         (self.state, self.writer) = (state, Some(writer));
