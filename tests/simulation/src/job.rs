@@ -195,7 +195,10 @@ impl Job {
             Some(Ok(())) => end.into_iter().for_each(|end| state.see_ack(Ack::Ended(run, end))),
             Some(Err(DispatchError::State(StateError::Refused(refusal)))) => match refusal {
                 Refusal::RunEnded(..) => state.see_ack(Ack::LateReport(run)),
-                _ => state.breach(Promise::P3, format_args!("run {run} is told: {refusal}")),
+                Refusal::BadToken => {
+                    state.breach(Promise::P3, format_args!("run {run} is unknown"))
+                }
+                _ => state.breach(Promise::P4, format_args!("run {run} is told: {refusal}")),
             },
             _ => {}
         }

@@ -26,6 +26,9 @@ impl State {
     /// Looks at the ledger after a step of its writer.
     pub(crate) fn see_ledger(&mut self, ledger: &DispatchState) {
         let was_current = self.witness.is_current;
+        if was_current {
+            self.witness.read_until = self.now();
+        }
         let seen = ledger.snapshot().and_then(|view| {
             let is_unchanged = self.disk.syncs() == self.witness.syncs
                 && view.last_event().get() == self.witness.history.len() as u64;

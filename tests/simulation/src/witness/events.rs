@@ -81,9 +81,9 @@ impl State {
                 format_args!("task {task} had succeeded, and yet got run {id}"),
             );
         }
-        let now = self.now();
+        let earliest = self.witness.read_until;
         let conduct = self.witness.conduct(id);
-        (conduct.claimed, conduct.last_sign) = (now, now);
+        (conduct.claimed, conduct.last_sign) = (earliest, earliest);
         self.witness.attempts.insert(id, Attempt { run, end: None, is_dead: false });
     }
 

@@ -59,6 +59,8 @@ pub(crate) struct Witness {
     /// Titles of submissions that were told that nothing was saved.
     refused: BTreeSet<String>,
     syncs: u64,
+    /// What is read next was committed no earlier than this.
+    read_until: Duration,
 }
 
 /// A run, by the events so far.
