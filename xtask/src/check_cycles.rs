@@ -71,10 +71,8 @@ struct Edge<'a> {
 }
 
 fn edges<'a>(crates: &[&'a Package]) -> Vec<Edge<'a>> {
-    let folders: BTreeSet<_> = crates
-        .iter()
-        .filter_map(|member| member.manifest_path.parent())
-        .collect();
+    let folders: BTreeSet<_> =
+        crates.iter().filter_map(|member| member.manifest_path.parent()).collect();
     let all = crates.iter().flat_map(|member| {
         member.dependencies.iter().map(|dependency| Edge {
             from: member.name.as_str(),
@@ -84,8 +82,7 @@ fn edges<'a>(crates: &[&'a Package]) -> Vec<Edge<'a>> {
         })
     });
     // A dev-dependency on itself is how a crate switches on a feature for its own tests.
-    all.filter(|edge| !(edge.from == edge.to && edge.kind == DependencyKind::Development))
-        .collect()
+    all.filter(|edge| !(edge.from == edge.to && edge.kind == DependencyKind::Development)).collect()
 }
 
 /// The shortest cycle through each edge, written from its first crate in alphabetical order.

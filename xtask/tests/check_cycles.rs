@@ -27,11 +27,7 @@ fn a_dev_dependency_on_itself_is_no_cycle() {
 #[test]
 fn a_cycle_fails_with_its_path() {
     check(
-        &[
-            ("watchdog", &["recovery"]),
-            ("recovery", &["topology"]),
-            ("topology", &["watchdog"]),
-        ],
+        &[("watchdog", &["recovery"]), ("recovery", &["topology"]), ("topology", &["watchdog"])],
         &[
             "cycle: recovery -> topology -> watchdog -> recovery",
             "forbidden edge: topology -> watchdog",
@@ -54,15 +50,8 @@ fn a_cycle_through_a_dev_or_build_dependency_fails_though_the_table_allows_each_
 #[test]
 fn an_edge_missing_from_the_table_fails() {
     check(
-        &[
-            ("topology", &["runtime"]),
-            ("runtime", &[]),
-            ("worktrees", &["dev runtime"]),
-        ],
-        &[
-            "forbidden edge: topology -> runtime",
-            "forbidden edge: worktrees -(dev)-> runtime",
-        ],
+        &[("topology", &["runtime"]), ("runtime", &[]), ("worktrees", &["dev runtime"])],
+        &["forbidden edge: topology -> runtime", "forbidden edge: worktrees -(dev)-> runtime"],
     );
 }
 
