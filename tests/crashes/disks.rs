@@ -19,11 +19,11 @@ fn a_full_disk_refuses_submissions_keeps_what_was_acknowledged_and_resumes_unaid
     let line = format!("echo $PPID > keeper; {}; exit 7", until_exists("full"));
     let running = scratch.add(&["--shell", &line]);
     let keeper = pid_in(&scratch, "keeper");
-    let work = format!("echo >> starts.$DOGWATCH_TASK # {}", "padding ".repeat(4096));
+    let work = format!("echo >> starts.$DOGWATCH_TASK # {}", "padding ".repeat(12_288));
     let mut acknowledged = vec![scratch.add(&["--shell", &work])];
 
     fill(&scratch);
-    // The ledger has some free pages of its own to use up.
+    // The ledger has its journal and some free pages to use up.
     eventually("a submission is refused", || {
         let answer = scratch.run(&["add", "--shell", &work]);
         if answer.code == Some(0) {

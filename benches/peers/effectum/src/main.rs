@@ -27,7 +27,8 @@ async fn main() -> Result {
     let expected_mode = match request.setting.as_str() {
         "stock" => "delete",
         "wal" => {
-            Connection::open(&file)?.pragma_update(None, "journal_mode", "wal").map(|()| "wal")?
+            Connection::open(&file)?
+                .pragma_update_and_check(None, "journal_mode", "wal", |_| Ok("wal"))?
         }
         other => return Err(format!("there is no setting `{other}`").into()),
     };
