@@ -72,6 +72,7 @@ impl Builder {
         };
         let shared = Arc::new(Shared {
             latest: RwLock::new(Ok(Arc::new(latest))),
+            medium: volume.medium.clone(),
             progress: Progress::default(),
             stagers: Stagers::default(),
             changes: watch::Sender::new(()),

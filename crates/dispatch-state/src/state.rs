@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
+use crate::store::verify::Freezable;
 use crate::store::volume::Committed;
 use crate::writer::{self, Request};
 use crate::{
@@ -30,6 +31,7 @@ struct Handle {
 /// What the handle, the writer and snapshots have in common.
 pub(crate) struct Shared {
     pub(crate) latest: RwLock<Latest>,
+    pub(crate) medium: Freezable,
     pub(crate) progress: Progress,
     pub(crate) stagers: Stagers,
     pub(crate) changes: watch::Sender<()>,
@@ -117,6 +119,17 @@ impl DispatchState {
     /// When the ledger is closed, or its disk has failed.
     pub fn snapshot(&self) -> Result<Snapshot, StateError> {
         Snapshot::take(&self.0.shared)
+    }
+
+    /// Checks the file itself, where other reads may come from memory: its header, its journal and
+    /// every page. This blocks for as long as it takes to read, and commits go on meanwhile.
+    ///
+    /// # Errors
+    /// [`StateError::Damaged`] if a start would refuse the file or miss a commit, a failure of the
+    /// disk, or [`StateError::Aborted`] if 256 MiB are overwritten during the check.
+    pub fn verify_file(&self) -> Result<(), StateError> {
+        let commits = self.0.shared.latest()?.counters.commits;
+        self.0.shared.medium.verify(commits)
     }
 
     /// Fires after each commit, and when a run starts [`waiting`](Self::waiting).

@@ -10,7 +10,7 @@ use crate::store::volume::Volume;
 use crate::store::{FORMAT_KEY, Table};
 use crate::writer::Writer;
 use crate::{
-    Builder, DispatchState, Kind, Moment, Run, RunId, StartId, StateError, TaskId, Token, Txn,
+    Builder, DispatchState, Kind, Moment, Run, RunId, StartId, StateError, Task, TaskId, Token, Txn,
 };
 
 /// Writes reach the platter in pieces of this size, each whole or not at all.
@@ -50,6 +50,8 @@ struct Platter {
     countdown: Option<(usize, Hook)>,
     fault: Option<Fault>,
     syncs: u64,
+    /// The faults that have failed a call, since they were last taken.
+    strikes: Vec<Fault>,
     /// Goes up with each crash, which cuts off whoever had the disk open.
     generation: u64,
     initialised: bool,
@@ -91,6 +93,11 @@ pub fn run(id: u64) -> Run {
 /// Overwrites a task's row with bytes that cannot be read.
 pub fn damage_task(txn: &mut Txn<'_>, task: TaskId) -> Result<(), StateError> {
     txn.put_bytes(Table::Tasks, Key::of(task.get()), &[0xFF; 3])
+}
+
+/// Overwrites a task's row, past every rule and index.
+pub fn overwrite_task(txn: &mut Txn<'_>, task: &Task) -> Result<(), StateError> {
+    txn.put(Table::Tasks, Key::of(task.id.get()), task)
 }
 
 /// Stamps the ledger with another format version.
@@ -154,6 +161,11 @@ impl Disk {
     /// How many syncs have succeeded.
     pub fn syncs(&self) -> u64 {
         self.lock().syncs
+    }
+
+    /// The fault behind each call that has failed since this was last asked.
+    pub fn take_strikes(&self) -> Vec<Fault> {
+        std::mem::take(&mut self.lock().strikes)
     }
 
     /// Kills whoever has the disk open. What they wrote stays, synced or not.
@@ -250,6 +262,7 @@ impl Medium for Attached {
         self.check_room()?;
         let platter = &mut *self.platter()?;
         if platter.fault.take_if(|fault| *fault == Fault::Write).is_some() {
+            platter.strikes.push(Fault::Write);
             return Err(io::Error::other("the write failed"));
         }
         let offset = offset as usize;
@@ -272,6 +285,7 @@ impl Medium for Attached {
         let platter = &mut *self.platter()?;
         if platter.fault.take_if(|fault| *fault == Fault::Sync).is_some() {
             platter.given_up.extend(platter.unsynced.drain(..).rev());
+            platter.strikes.push(Fault::Sync);
             return Err(io::Error::other("the sync failed"));
         }
         platter.unsynced.clear();
@@ -280,10 +294,12 @@ impl Medium for Attached {
     }
 
     fn check_room(&self) -> io::Result<()> {
-        match self.platter()?.fault {
-            Some(Fault::Full) => Err(io::ErrorKind::StorageFull.into()),
-            _ => Ok(()),
+        let mut platter = self.platter()?;
+        if platter.fault == Some(Fault::Full) {
+            platter.strikes.push(Fault::Full);
+            return Err(io::ErrorKind::StorageFull.into());
         }
+        Ok(())
     }
 }
 

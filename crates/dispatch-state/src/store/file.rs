@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::medium::Medium;
@@ -22,8 +22,7 @@ const ROOM_BYTES: usize = JOURNAL_BYTES;
 #[derive(Debug)]
 struct LedgerFile {
     file: File,
-    /// Where room is tried for.
-    scratch: PathBuf,
+    path: PathBuf,
 }
 
 /// The ledger at `path`, which is made if there is none.
@@ -65,7 +64,7 @@ fn create(path: &Path) -> Result<Option<Volume>, StateError> {
 impl LedgerFile {
     fn lock(file: File, path: &Path) -> Result<Self, StateError> {
         match file.try_lock() {
-            Ok(()) => Ok(Self { file, scratch: path.with_added_extension("room") }),
+            Ok(()) => Ok(Self { file, path: path.into() }),
             Err(TryLockError::WouldBlock) => Err(StateError::AlreadyOpen),
             Err(TryLockError::Error(error)) => Err(StateError::from_io(&error)),
         }
@@ -95,12 +94,22 @@ impl Medium for LedgerFile {
 
     /// Only a write tells: free space says nothing of quotas.
     fn check_room(&self) -> io::Result<()> {
-        let written = fs::write(&self.scratch, vec![u8::MAX; ROOM_BYTES]);
-        let _ = fs::remove_file(&self.scratch);
+        let scratch = self.path.with_added_extension("room");
+        let written = fs::write(&scratch, vec![u8::MAX; ROOM_BYTES]);
+        let _ = fs::remove_file(&scratch);
         match written {
             Err(error) if StateError::from_io(&error) == StateError::DiskFull => Err(error),
             // Any other trouble with the scratch file is no reason to refuse a commit.
             _ => Ok(()),
+        }
+    }
+
+    fn check_place(&self) -> io::Result<()> {
+        let ours = self.file.metadata()?;
+        match fs::metadata(&self.path) {
+            Ok(found) if (found.dev(), found.ino()) == (ours.dev(), ours.ino()) => Ok(()),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Err(io::Error::new(ErrorKind::InvalidData, "its file was removed or replaced")),
         }
     }
 

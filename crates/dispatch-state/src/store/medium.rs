@@ -19,6 +19,11 @@ pub(crate) trait Medium: Debug + Send + Sync + 'static {
     /// Fails if an ordinary commit would find no room.
     fn check_room(&self) -> io::Result<()>;
 
+    /// Fails if the next start would find something else in its place.
+    fn check_place(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Lets someone else open it.
     fn release(&self) {}
 }

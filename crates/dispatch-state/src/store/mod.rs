@@ -13,6 +13,7 @@ pub(crate) mod overlay;
 pub(crate) mod rows;
 mod sorted;
 pub(crate) mod tables;
+pub(crate) mod verify;
 pub(crate) mod volume;
 
 use serde::de::DeserializeOwned;

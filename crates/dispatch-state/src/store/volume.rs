@@ -12,6 +12,7 @@ use super::medium::{Device, Medium};
 use super::opening::Opening;
 use super::overlay::{Layer, Overlay};
 use super::tables::{self, Writable};
+use super::verify::Freezable;
 use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, decode, encode, rows};
 use crate::StateError;
 
@@ -27,6 +28,7 @@ const CHECKED_AT_ONCE_BYTES: u64 = 16 << 20;
 
 /// A medium with a ledger on it.
 pub(crate) struct Volume {
+    pub(crate) medium: Freezable,
     device: Arc<Device>,
     open: Option<Open>,
     was_full: bool,
@@ -50,7 +52,8 @@ struct Open {
 
 impl Volume {
     pub(crate) fn on(medium: impl Medium) -> Self {
-        Self { device: Arc::new(Device::new(medium)), open: None, was_full: false }
+        let medium = Freezable::new(medium);
+        Self { device: Arc::new(Device::new(medium.clone())), medium, open: None, was_full: false }
     }
 
     /// Writes an empty ledger to an empty medium.
@@ -136,6 +139,11 @@ impl Volume {
         Ok(Committed { overlay: committed?, counters, damage: open.damage.clone() })
     }
 
+    /// Fails unless every page has passed its check.
+    pub(crate) fn await_check(&mut self) -> Result<(), StateError> {
+        self.open.as_mut().ok_or(StateError::Closed)?.await_check()
+    }
+
     /// What made the open database useless, if anything has.
     pub(crate) fn failure(&self) -> Option<StateError> {
         self.open.as_ref().and_then(|open| open.opening.failure())
@@ -170,13 +178,15 @@ impl Volume {
 }
 
 impl Open {
-    /// Moves everything into redb, and gives the same tables with nothing laid over them.
-    fn checkpoint(&mut self, overlay: &Overlay, commit: u64) -> Result<Overlay, StateError> {
+    fn await_check(&mut self) -> Result<(), StateError> {
         // The thread catches redb's panics, and has none of its own.
         let _ = self.check.take().map(JoinHandle::join);
-        if let Some(damage) = self.damage.get() {
-            return Err(damage.clone());
-        }
+        self.damage.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Moves everything into redb, and gives the same tables with nothing laid over them.
+    fn checkpoint(&mut self, overlay: &Overlay, commit: u64) -> Result<Overlay, StateError> {
+        self.await_check()?;
         self.opening.let_through().map_err(|error| StateError::from_io(&error))?;
         let written =
             catch_unwind(AssertUnwindSafe(|| base::checkpoint(&self.database, overlay.layers())));

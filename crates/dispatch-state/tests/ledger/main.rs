@@ -14,3 +14,4 @@ mod runs;
 mod steering;
 mod submitting;
 mod time;
+mod verifying;
