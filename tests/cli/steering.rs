@@ -17,7 +17,7 @@ fn wait_exits_with_the_worst_outcome_and_says_which() {
     scratch
         .run(&["wait", &done, &behind_review])
         .exits(3)
-        .prints("waits for task 2, which is review");
+        .prints("waits for task 2, which is in review");
     scratch.run(&["wait", &review, &behind_blocked]).exits(1).prints("task 3, which is blocked");
     assert_eq!(scratch.run(&["wait", "--all", "--json"]).exits(1).json()["outcome"], "failed");
     scratch.run(&["wait", &done, "--timeout", "0s"]).exits(0);

@@ -9,7 +9,7 @@ use crate::model::task::Hold;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Rows;
 use crate::store::{Table, decode, index};
-use crate::{Counts, Event, Pause, Run, StateError, Status, Task, View};
+use crate::{Counts, Event, Park, Pause, Run, StateError, Status, Task, View};
 
 /// How many rows are in memory at a time.
 const PAGE_ROWS: usize = 4096;
@@ -35,6 +35,7 @@ pub fn audit(view: &impl View) -> Result<Vec<Violation>, StateError> {
     audit.each(Table::Runs, Audit::run)?;
     audit.each(Table::Events, Audit::event)?;
     audit.each(Table::Batches, Audit::batch)?;
+    audit.each(Table::Parks, Audit::park)?;
     audit.totals()?;
     Ok(audit.violations)
 }
@@ -177,6 +178,17 @@ impl<V: View> Audit<'_, V> {
         if let Batch::Published { next, remaining } = batch {
             self.count(&next, remaining);
         }
+        Ok(())
+    }
+
+    /// Only its probe's end, or its lasting, would let another run start.
+    fn park(&mut self, park: Park) -> Checked {
+        let probe = park.probe.map(|run| self.view.run(run)).transpose()?;
+        self.require(
+            probe.is_none_or(|run| run.end.is_none()),
+            &format!("account `{}`", park.account),
+            "waits for a probe that has ended",
+        );
         Ok(())
     }
 

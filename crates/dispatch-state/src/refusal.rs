@@ -56,6 +56,15 @@ pub enum Refusal {
     /// A pause holds the task back.
     #[error("{0} is paused")]
     Paused(Pause),
+    /// This account is parked, and wants no probe now.
+    #[error("account `{0}` is parked")]
+    Parked(String),
+    /// The task has no workspace of its own.
+    #[error("task {0} has no worktree of its own, so there is nothing to merge")]
+    NoWorkspace(TaskId),
+    /// The task is a merge that its parent no longer waits for.
+    #[error("task {0} is a merge that was called off; approve its parent again")]
+    MergeCalledOff(TaskId),
     /// This run occupies the slot.
     #[error("that slot is occupied by run {0}")]
     SlotTaken(RunId),

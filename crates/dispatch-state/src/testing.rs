@@ -76,6 +76,9 @@ pub fn run(id: u64) -> Run {
         previous: None,
         token: Token::new(RunId::new(id), id.into()),
         agent: None,
+        account: None,
+        workspace: None,
+        merges: false,
         pool: None,
         slot: None,
         start: StartId::new(1),
@@ -86,6 +89,7 @@ pub fn run(id: u64) -> Run {
         exit_code: None,
         signal: None,
         failure: None,
+        recap: None,
         nonce: 0,
     }
 }

@@ -5,8 +5,9 @@ use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{
-    Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Pause,
-    Refusal, Run, RunId, StateError, Status, Step, Task, TaskId, Token, Watched,
+    Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Park, Pause,
+    Refusal, Run, RunId, Spending, StateError, Status, Step, Task, TaskId, Timestamp, Token, Usage,
+    Watched, Workspace,
 };
 
 type Read<T> = Result<T, StateError>;
@@ -52,6 +53,20 @@ pub trait View: Sealed {
     /// The variables that a task was submitted with.
     fn environment(&self, task: &Task) -> Read<Option<Environment>> {
         task.environment.map_or(Ok(None), |blob| self.rows().get(Table::Blobs, &Key::of(blob)))
+    }
+
+    /// The workspace that a task works in.
+    fn workspace(&self, task: &Task) -> Read<Option<Workspace>> {
+        let Some((owner, (_, number))) = task.workspace().zip(task.workspace) else {
+            return Ok(None);
+        };
+        let missing = || Table::Blobs.damaged("a workspace is missing");
+        Ok(Some(Workspace { owner, description: self.document(number)?.ok_or_else(missing)? }))
+    }
+
+    /// What the runs of a task and its descendants have used.
+    fn usage(&self, task: TaskId) -> Read<Usage> {
+        Ok(self.rows().get(Table::Usage, &Key::of(task.get()))?.unwrap_or_default())
     }
 
     /// The ids of the tasks that a filter selects, in its order.
@@ -260,6 +275,24 @@ pub trait View: Sealed {
     /// Whether this very pause is in force.
     fn is_paused(&self, pause: &Pause) -> Read<bool> {
         self.rows().has(Table::Pauses, &index::pause_key(pause))
+    }
+
+    /// The accounts that are parked.
+    fn parks(&self) -> Read<Vec<Park>> {
+        self.rows().values(Table::Parks, &Span::all())
+    }
+
+    /// An account's park, if it is parked.
+    fn park(&self, account: &str) -> Read<Option<Park>> {
+        self.rows().get(Table::Parks, &Key::new().name(account))
+    }
+
+    /// What an agent has spent in each of the last 24 hours, oldest first, with the time at which
+    /// that hour stops being one of them.
+    fn spending(&self, agent: &str) -> Read<Vec<(Timestamp, Spending)>> {
+        let prefix = Key::new().name(agent);
+        let lapsed = prefix.clone().number(self.now().wall.as_millis());
+        self.rows().values(Table::Spending, &Span::under(prefix).beyond(Some(lapsed)))
     }
 
     /// The alert on a task, while its incident lasts: progress or a change of the row ends that.

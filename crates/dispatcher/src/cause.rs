@@ -4,14 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use dispatch_state::{
-    Assignee, Filter, Finding, Kind, Lane, Pause, Reason, Refusal, RunId, StateError, Status, Task,
-    TaskId, View,
+    Assignee, Filter, Finding, Kind, Lane, Moment, Park, Pause, Reason, Refusal, RunId, StateError,
+    Status, Task, TaskId, View,
 };
 use runtime::{Probe, Supervisor};
 use team_routing::{Load, Router};
 
 use crate::plan::Planner;
-use crate::{DispatchError, Dispatcher};
+use crate::{DispatchError, Dispatcher, Overspent};
 
 /// What a task is doing, or waiting for. `Display` tells it for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,8 +37,12 @@ pub enum Cause {
         /// How many slots the pool has.
         slots: u32,
     },
-    /// This agent, or every member of this team that could take it, is at its cap or parked.
+    /// This agent, or every member of this team that is not held back, is at its cap.
     AgentBusy(Assignee),
+    /// Its agent's account is parked, as of this moment. For a team, every member is held back.
+    Parked(Park, Moment),
+    /// Its agent has reached a daily budget. For a team, every member is held back.
+    OverBudget(Overspent),
     /// It waits for the router of this team.
     Routing(String),
     /// It comes after this task, which has this status.
@@ -82,6 +86,15 @@ impl Dispatcher {
         }
         Ok(cause)
     }
+
+    /// Why an agent takes no task now, however few it has: a pause, a parked account or a budget.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn why_held_back(&self, agent: &str) -> Result<Option<Cause>, DispatchError> {
+        let planner = self.engine.planner.borrow().clone();
+        Ok(planner.standstill_of(&self.state().snapshot()?, agent)?)
+    }
 }
 
 impl Cause {
@@ -95,6 +108,8 @@ impl Cause {
             Self::CannotTell(..) => "cannot_tell",
             Self::Queued { .. } => "queued",
             Self::AgentBusy(_) => "agent_busy",
+            Self::Parked(..) => "parked",
+            Self::OverBudget(_) => "over_budget",
             Self::Routing(_) => "routing",
             Self::Dependency(..) => "dependency",
             Self::Turn(_) => "turn",
@@ -146,8 +161,12 @@ impl fmt::Display for Cause {
                 write!(f, "queued until a member of team `{team}` is free")
             }
             Self::AgentBusy(agent) => write!(f, "queued until agent `{agent}` is under its cap"),
+            Self::Parked(park, now) => park.describe(*now).fmt(f),
+            Self::OverBudget(overspent) => overspent.fmt(f),
             Self::Routing(team) => write!(f, "waits for the router of team `{team}`"),
-            Self::Dependency(task, status) => write!(f, "waits for task {task}, which is {status}"),
+            Self::Dependency(task, status) => {
+                write!(f, "waits for task {task}, which is {}", told(*status))
+            }
             Self::Turn(workflow) => write!(f, "waits for its turn in task {workflow}"),
             Self::BackOff(left) => {
                 write!(f, "backing off after a failure; tried again in {}", seconds(left))
@@ -158,7 +177,7 @@ impl fmt::Display for Cause {
             Self::Review => f.write_str("waits for review"),
             Self::Blocked(reason) => write!(f, "blocked: {reason}"),
             Self::Child(task, status) => {
-                write!(f, "waits for its child, task {task}, which is {status}")
+                write!(f, "waits for its child, task {task}, which is {}", told(*status))
             }
             Self::Stranded(Some(left)) => {
                 write!(f, "in progress with no run; the watchdog rules on it in {}", seconds(left))
@@ -167,6 +186,15 @@ impl fmt::Display for Cause {
                 f.write_str("in progress with no run, and its stuck_after is off")
             }
         }
+    }
+}
+
+fn told(status: Status) -> &'static str {
+    match status {
+        Status::Todo => "not started",
+        Status::InProgress => "in progress",
+        Status::Review => "in review",
+        other => other.name(),
     }
 }
 
@@ -193,8 +221,33 @@ fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<C
         }
         _ if task.kind == Kind::External => Cause::AwaitingWorker,
         _ if planner.draining => Cause::Draining,
-        _ => why_queued(view, task, planner)?,
+        _ => match why_nobody_takes(view, task, planner)? {
+            Some(cause) => cause,
+            None => why_queued(view, task, planner)?,
+        },
     })
+}
+
+/// For a team whose members are all held back, the cause that will pass by itself first.
+fn why_nobody_takes(
+    view: &impl View,
+    task: &Task,
+    planner: &Planner,
+) -> Result<Option<Cause>, StateError> {
+    let agents = match task.lane() {
+        Lane::Pool { assignee: Some(Assignee::Agent(agent)), .. } => vec![agent],
+        Lane::Pool { assignee: Some(Assignee::Team(team)), .. } => {
+            planner.settings.teams.get(&team).map(|team| team.members.clone()).unwrap_or_default()
+        }
+        _ => return Ok(None),
+    };
+    let causes = agents.iter().map(|agent| planner.standstill_of(view, agent));
+    let causes: Option<Vec<Cause>> = causes.collect::<Result<_, _>>()?;
+    Ok(causes.into_iter().flatten().min_by_key(|cause| match cause {
+        Cause::Parked(park, now) => park.wait(*now),
+        Cause::OverBudget(overspent) => overspent.wait,
+        _ => Duration::MAX,
+    }))
 }
 
 fn why_queued(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {

@@ -24,6 +24,7 @@
 //! # Ok(()) }
 //! ```
 
+mod budget;
 mod builder;
 mod cause;
 mod engine;
@@ -36,17 +37,19 @@ mod plan;
 mod routing;
 mod runtimes;
 mod settings;
+mod split;
 mod steer;
 mod wait;
 mod workers;
 mod workflows;
 
+pub use budget::{Budget, Overspent};
 pub use builder::Builder;
 pub use cause::Cause;
 pub use error::DispatchError;
 pub use handle::Dispatcher;
 pub use handlers::{Call, Job};
 pub use recovery::{Policy, QuietCommands};
-pub use settings::{AgentLimits, Pool, Settings};
+pub use settings::{AgentLimits, MERGE_POOL, Pool, Settings};
 pub use steer::{Selection, Steered};
 pub use wait::Rest;

@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Decider, Environment, Kind, Run, RunId, StateError, View};
+use dispatch_state::{Decider, Environment, Kind, Reason, Run, RunId, StateError, View};
 use recovery::Observation;
 use runtime::{Launch, Runtime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::DispatchError;
 use crate::engine::{Engine, RETRY_AFTER};
+use crate::{DispatchError, split};
 
 /// How often a dying run is asked again, since a stop may take several calls to finish.
 const STOP_AGAIN_AFTER: Duration = Duration::from_millis(200);
@@ -79,6 +79,17 @@ impl Engine {
             return Ok(launch);
         }
 
+        launch.workspace = view.workspace(&task)?;
+        launch.title.clone_from(&task.title);
+        launch.briefing.feedback.clone_from(&task.feedback);
+        if run.kind == Kind::Prompt {
+            launch.briefing.earlier = view.runs(&task)?;
+            launch.briefing.earlier.retain(|earlier| earlier.id < run.id);
+        }
+        if let Some(prompt) = split::wanted(&view, &task)? {
+            (launch.payload, launch.briefing.split) = (split::request(prompt).to_payload(), true);
+        }
+
         let mut environment = view.environment(&task)?.unwrap_or_else(Environment::current);
         self.variables.iter().for_each(|(name, value)| environment.set(name, value));
         let pool = run.pool.as_ref().and_then(|pool| settings.pools.get(pool));
@@ -90,6 +101,9 @@ impl Engine {
         environment.set("DOGWATCH_TASK", task.id.to_string());
         environment.set("DOGWATCH_ATTEMPT", run.attempt.to_string());
         environment.set("DOGWATCH_RUN_TOKEN", run.token.reveal());
+        if let Some(Reason::Rejected { comment }) = &task.feedback {
+            environment.set("DOGWATCH_REJECTION", comment.replace('\0', ""));
+        }
         launch.environment = environment;
         Ok(launch)
     }

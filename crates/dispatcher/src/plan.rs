@@ -8,7 +8,7 @@ use dispatch_state::{Assignee, Claim, Kind, Lane, Pause, StateError, Task, TaskI
 use team_routing::{Inquiry, Load, Resolution};
 
 use crate::runtimes::Runtimes;
-use crate::{DispatchError, Settings};
+use crate::{Cause, DispatchError, Settings};
 
 /// How many tasks one section starts or blocks in a pool. Its commit wakes the planner for the rest.
 const MAX_STARTS: usize = 256;
@@ -95,21 +95,44 @@ impl Planner {
             },
             (agent, _) => agent.clone(),
         };
-        match agent.map(|agent| self.load(txn, &agent)).transpose()? {
-            None | Some(Load::Free(_)) => txn.claim(task.id, claim).map(|_| Offer::Taken),
-            Some(_) => Ok(Offer::Declined),
+        let Some(agent) = agent else { return txn.claim(task.id, claim).map(|_| Offer::Taken) };
+        match self.load(txn, &agent)? {
+            Load::Free(_) => {
+                let claim = claim.account(self.settings.account_of(&agent));
+                txn.claim(task.id, claim).map(|_| Offer::Taken)
+            }
+            Load::Parked => txn.drop_picks_of(&agent).map(|()| Offer::Declined),
+            _ => Ok(Offer::Declined),
         }
     }
 
     /// A run that waits for its descendants lends them its place under the cap, as it does its slot.
     pub(crate) fn load(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
-        if view.is_paused(&Pause::Agent(agent.to_owned()))? {
+        if self.standstill_of(view, agent)?.is_some() {
             return Ok(Load::Parked);
         }
         let waiting = view.waiting_runs();
         let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();
         let cap = self.settings.agents.get(agent).and_then(|limits| limits.max_concurrent);
         Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
+    }
+
+    /// Why an agent takes no task now, however few it has.
+    pub(crate) fn standstill_of(
+        &self,
+        view: &impl View,
+        agent: &str,
+    ) -> Result<Option<Cause>, StateError> {
+        let pause = Pause::Agent(agent.to_owned());
+        if view.is_paused(&pause)? {
+            return Ok(Some(Cause::Paused(pause)));
+        }
+        let park = view.park(self.settings.account_of(agent))?;
+        if let Some(park) = park.filter(|park| !park.wants_probe(view.now())) {
+            return Ok(Some(Cause::Parked(park, view.now())));
+        }
+        let Some(limits) = self.settings.agents.get(agent) else { return Ok(None) };
+        Ok(limits.budget.overspent(view, agent)?.map(Cause::OverBudget))
     }
 
     /// The first of a pool's free slots, as many as one section may fill.

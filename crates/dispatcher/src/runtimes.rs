@@ -8,7 +8,7 @@ use dispatch_state::{DispatchState, Exit, Failure, Json, Kind, Run, StateError, 
 use runtime::{Probe, Runtime, Stop, Supervisor};
 use topology::Workflows;
 
-use crate::DispatchError;
+use crate::{DispatchError, split};
 
 /// All of a dispatcher's runtimes, which recovery sees as one supervisor.
 pub(crate) struct Runtimes {
@@ -33,15 +33,20 @@ impl Runtimes {
         self.workflows.vet(&view, &view.task(run.task)?, output)
     }
 
-    /// Every exit passes through here, whoever probes, so none is settled without its schema's say.
-    fn vetted(&self, run: &Run, mut exit: Exit) -> Probe {
-        if let Ok(output) = exit.result {
-            match self.vet(run, output) {
-                Ok(result) => exit.result = result,
-                Err(error) => return Probe::CannotTell(error.to_string()),
-            }
-        }
-        Probe::Exited(exit)
+    /// Every exit passes through here, whoever probes, so none is settled without its schema's say,
+    /// and no plan for a split is taken for the work itself.
+    fn vetted(&self, run: &Run, mut exit: Exit) -> Result<Exit, StateError> {
+        let Ok(output) = exit.result else { return Ok(exit) };
+        let view = self.state.snapshot()?;
+        let task = view.task(run.task)?;
+        exit.result = match split::wanted(&view, &task)? {
+            Some(prompt) => split::subtasks(&task, &prompt, output.as_ref()).map(|subtasks| {
+                exit.subtasks = subtasks;
+                output
+            }),
+            None => self.workflows.vet(&view, &task, output)?,
+        };
+        Ok(exit)
     }
 }
 
@@ -51,7 +56,9 @@ impl Supervisor for Runtimes {
     async fn probe(&self, run: &Run) -> Probe {
         match self.of(run.kind) {
             Ok(runtime) => match runtime.probe(run).await {
-                Probe::Exited(exit) => self.vetted(run, exit),
+                Probe::Exited(exit) => self
+                    .vetted(run, exit)
+                    .map_or_else(|error| Probe::CannotTell(error.to_string()), Probe::Exited),
                 other => other,
             },
             Err(missing) => Probe::CannotTell(missing.to_string()),

@@ -7,7 +7,10 @@ use dispatch_state::Assignee;
 use team_routing::Team;
 use topology::definition::Names;
 
-use crate::{DispatchError, Policy};
+use crate::{Budget, DispatchError, Policy};
+
+/// The pool that [merges](crate::Dispatcher::merge) run in. It has one slot, unless it is configured.
+pub const MERGE_POOL: &str = "merge";
 
 /// A dispatcher's limits. Start from the default, and set fields.
 #[derive(Clone, Debug)]
@@ -42,6 +45,10 @@ pub struct Pool {
 pub struct AgentLimits {
     /// How many runs it may have at once, over all pools; as many as there are slots if absent.
     pub max_concurrent: Option<u32>,
+    /// Agents on one account are parked together. If absent, the account has the agent's name.
+    pub account: Option<String>,
+    /// What it may spend in 24 hours.
+    pub budget: Budget,
 }
 
 impl Default for Settings {
@@ -61,6 +68,11 @@ impl Settings {
     /// The agents, teams and pools that a workflow may name.
     pub fn names(&self) -> Names {
         Names::new().agents(self.agents.keys()).teams(self.teams.keys()).pools(self.pools.keys())
+    }
+
+    /// The account that an agent works on.
+    pub fn account_of<'a>(&'a self, agent: &'a str) -> &'a str {
+        self.agents.get(agent).and_then(|limits| limits.account.as_deref()).unwrap_or(agent)
     }
 
     pub(crate) fn total_slots(&self) -> u64 {
@@ -84,6 +96,7 @@ impl Settings {
         self.pools
             .get(name)
             .map(Pool::size)
+            .or((name == MERGE_POOL).then_some(1))
             .ok_or_else(|| DispatchError::unknown("pool", name, self.pools.keys()))
     }
 }

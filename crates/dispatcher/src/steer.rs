@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
-use dispatch_state::{Filter, Kind, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
+use dispatch_state::{
+    Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+};
 
-use crate::{DispatchError, Dispatcher};
+use crate::{DispatchError, Dispatcher, MERGE_POOL};
 
 /// How many tasks one section steers.
 const CHUNK_TASKS: usize = 256;
@@ -127,6 +129,17 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.approve(task)).await?)
     }
 
+    /// Approves a task, on condition that `merge` succeeds. Merges run one at a time, in the order
+    /// of these calls. Gives the id of the merge, which is the task's child.
+    ///
+    /// # Errors
+    /// As for [`Txn::merge`] and [`submit`](Self::submit).
+    pub async fn merge(&self, task: TaskId, merge: NewTask) -> Result<TaskId, DispatchError> {
+        let merge = merge.pool(MERGE_POOL);
+        self.check(&merge)?;
+        Ok(self.engine.write(move |txn| txn.merge(task, merge)).await?)
+    }
+
     /// Rejects a task in review.
     ///
     /// # Errors
@@ -143,12 +156,20 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.pause(pause)).await?)
     }
 
-    /// Lifts this very pause. False if it was not in force.
+    /// Lifts this very pause; for an agent, also unparks its account. False if neither was in force.
     ///
     /// # Errors
     /// When the ledger fails.
     pub async fn resume(&self, pause: Pause) -> Result<bool, DispatchError> {
-        Ok(self.engine.write(move |txn| txn.resume(pause)).await?)
+        let settings = self.settings();
+        let resumed = self.engine.write(move |txn| {
+            let unparked = match &pause {
+                Pause::Agent(agent) => txn.unpark(settings.account_of(agent))?,
+                _ => false,
+            };
+            Ok(txn.resume(pause)? || unparked)
+        });
+        Ok(resumed.await?)
     }
 
     async fn steer(&self, tasks: Vec<TaskId>, command: Command) -> Result<Steered, DispatchError> {

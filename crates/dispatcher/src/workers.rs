@@ -1,6 +1,8 @@
 //! What workers call: claiming an external task, and reporting on any run.
 
-use dispatch_state::{Claim, Failure, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View};
+use dispatch_state::{
+    Claim, Failure, FailureKind, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View,
+};
 use runtime::{Command, Prompt};
 
 use crate::{DispatchError, Dispatcher};
@@ -83,6 +85,10 @@ impl Dispatcher {
         };
         if check.is_some() {
             return Err(DispatchError::Unchecked(run.task));
+        }
+        if view.task(run.task)?.is_splitting() {
+            let message = "only a split is wanted now; give the subtasks as your answer";
+            return Err(DispatchError::BadOutput(Failure::new(FailureKind::BadOutput, message)));
         }
         self.engine.runtimes.vet(&run, output)?.map_err(DispatchError::BadOutput)
     }

@@ -22,4 +22,4 @@ pub mod testing;
 
 pub use command::{Command, OsText};
 pub use prompt::Prompt;
-pub use seams::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+pub use seams::{Briefing, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{Environment, Exit, Failure, Json, Run};
+use dispatch_state::{Environment, Exit, Failure, Json, Reason, Run, Workspace};
 
 /// Looks at runs and ends them. This is all that recovery and the watchdog need.
 ///
@@ -11,7 +11,7 @@ use dispatch_state::{Environment, Exit, Failure, Json, Run};
 /// by this process or a later one.
 #[async_trait]
 pub trait Supervisor: Send + Sync {
-    /// What has become of the run. Changes nothing.
+    /// What has become of the run. Starts and stops nothing.
     async fn probe(&self, run: &Run) -> Probe;
 
     /// Starts to end the run's whole tree, and forbids any later launch of it.
@@ -81,6 +81,8 @@ pub enum Stop {
 pub struct Launch {
     /// The claimed run.
     pub run: Run,
+    /// The task's title.
+    pub title: String,
     /// The task's payload.
     pub payload: Json,
     /// The whole environment of the work.
@@ -89,12 +91,37 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     /// The run counts as stale after this long without progress, so progress must show sooner.
     pub stuck_after: Option<Duration>,
+    /// The workspace to work in.
+    pub workspace: Option<Workspace>,
+    /// What came before this run.
+    pub briefing: Briefing,
+}
+
+/// What came before a run, for an agent to be told. Start from the default, and set fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Briefing {
+    /// For a prompt, its task's earlier runs, oldest first.
+    pub earlier: Vec<Run>,
+    /// Why the task's work was sent back, by a reviewer or a failed merge.
+    pub feedback: Option<Reason>,
+    /// Whether the prompt asks only for a split into subtasks.
+    pub split: bool,
 }
 
 impl Launch {
     /// A launch with an empty environment and no time limits.
     pub fn new(run: Run, payload: Json) -> Self {
-        Self { run, payload, environment: Environment::default(), timeout: None, stuck_after: None }
+        Self {
+            run,
+            title: String::new(),
+            payload,
+            workspace: None,
+            briefing: Briefing::default(),
+            environment: Environment::default(),
+            timeout: None,
+            stuck_after: None,
+        }
     }
 }
 

@@ -33,5 +33,6 @@ mod scope;
 
 pub use flow::{
     CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, Work, WorkflowError, Workflows,
+    unfenced,
 };
 pub use scope::{Scope, scope};

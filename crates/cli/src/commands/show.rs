@@ -115,6 +115,9 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("stuck after", task.stuck_after.map(|patience| patience.to_string())),
         ("on lost", (task.on_lost == OnLost::Block).then(|| "block".into())),
         ("review", task.review.then(|| "required".into())),
+        ("split", task.split.then(|| "allowed".into())),
+        ("tokens", task.usage.map(|usage| usage.to_string())),
+        ("session", task.runs.iter().rev().find_map(|run| run.session.clone())),
         ("recoveries", unless_zero(task.recoveries.into())),
         ("added", Some(local_time(task.created_at))),
         ("ended", task.ended_at.map(local_time)),
@@ -130,7 +133,9 @@ fn beginning(output: &str) -> String {
 }
 
 fn attempts(runs: &[Run]) -> Table {
-    let mut table = Table::new(&["ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "NOTE"]);
+    let mut table = Table::new(&[
+        "ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "AGENT", "TOKENS", "NOTE",
+    ]);
     for run in runs {
         let signal = run.signal.map(|signal| format!("signal {signal}"));
         let stopping = (run.live && run.ended_at.is_some()).then(|| "still stopping".into());
@@ -141,6 +146,8 @@ fn attempts(runs: &[Run]) -> Table {
             run.exit_code.map(|code| code.to_string()).or(signal).unwrap_or_default(),
             local_time(run.started_at),
             took(run.started_at, run.ended_at),
+            run.agent.clone().unwrap_or_default(),
+            run.usage.map(|usage| usage.to_string()).unwrap_or_default(),
             run.failure
                 .as_ref()
                 .map(|failure| folded(&failure.message))

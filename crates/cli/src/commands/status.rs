@@ -8,7 +8,7 @@ use server::api::{AgentUse, Counts, Overview, OverviewQuery};
 use super::pause;
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{Output, fields};
+use crate::terminal::{Output, fields, folded};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -54,7 +54,27 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
 fn load(agent: &AgentUse) -> String {
     let cap = agent.max_concurrent.map(|cap| format!(" of {cap}")).unwrap_or_default();
     let teams: String = agent.teams.iter().map(|team| format!(", team {team}")).collect();
-    format!("{}: {}{cap} running{teams}", agent.name, agent.busy)
+    let held_back = agent.held_back.as_ref().filter(|cause| cause.kind != "paused");
+    let held_back = held_back.map(|cause| format!("; {}", folded(&cause.message)));
+    let more = spending(agent).into_iter().chain(held_back).collect::<String>();
+    format!("{}: {}{cap} running{teams}{more}", agent.name, agent.busy)
+}
+
+/// As in "; in 24 hours: runs 3 of 50, tokens 81200".
+fn spending(AgentUse { spent, budget, .. }: &AgentUse) -> Option<String> {
+    let count = |number: Option<u64>| number.filter(|n| *n > 0).map(|n| n.to_string());
+    let dollars = |cost: Option<f64>| cost.map(|cost| format!("${cost:.2}"));
+    let parts = [
+        ("runs", count(spent.runs), count(budget.runs)),
+        ("tokens", count(spent.tokens), count(budget.tokens)),
+        ("cost", dollars(spent.cost), dollars(budget.cost)),
+    ];
+    let parts = parts.into_iter().filter_map(|(name, spent, limit)| match (spent, limit) {
+        (spent, Some(limit)) => Some(format!("{name} {} of {limit}", spent.unwrap_or("0".into()))),
+        (spent, None) => spent.map(|spent| format!("{name} {spent}")),
+    });
+    let parts: Vec<_> = parts.collect();
+    (!parts.is_empty()).then(|| format!("; in 24 hours: {}", parts.join(", ")))
 }
 
 /// As in "2 todo, 5 done".

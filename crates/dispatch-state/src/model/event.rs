@@ -82,6 +82,14 @@ pub enum EventKind {
     Paused(Pause),
     /// A pause was lifted.
     Resumed(Pause),
+    /// This account was parked; its probe may start after this long.
+    AccountParked(String, Duration),
+    /// This account is no longer parked.
+    AccountUnparked(String),
+    /// A reviewer approved a task, which this child is to merge.
+    MergeRequested(TaskId),
+    /// An approved task was merged, and is done.
+    TaskMerged,
 }
 
 impl EventKind {
@@ -114,6 +122,10 @@ impl EventKind {
             Self::ReportRefused(_) => "report_refused",
             Self::Paused(_) => "paused",
             Self::Resumed(_) => "resumed",
+            Self::AccountParked(..) => "account_parked",
+            Self::AccountUnparked(_) => "account_unparked",
+            Self::MergeRequested(_) => "merge_requested",
+            Self::TaskMerged => "task_merged",
         }
     }
 }
@@ -132,6 +144,9 @@ impl fmt::Display for EventKind {
             Self::TaskMoved(from, to) => write!(f, "moved from {from} to {to} by an operator"),
             Self::ReviewRequested => f.write_str("waits for review"),
             Self::TaskApproved => f.write_str("approved"),
+            Self::RetryScheduled(delay, failure) if delay.is_zero() => {
+                write!(f, "back in the queue, with no retry spent: {failure}")
+            }
             Self::RetryScheduled(delay, failure) => {
                 write!(f, "will be tried again in {}: {failure}", roughly(*delay))
             }
@@ -151,6 +166,12 @@ impl fmt::Display for EventKind {
             }
             Self::Paused(pause) => write!(f, "{pause} paused"),
             Self::Resumed(pause) => write!(f, "{pause} resumed"),
+            Self::AccountParked(account, wait) => {
+                write!(f, "account `{account}` parked for {}", roughly(*wait))
+            }
+            Self::AccountUnparked(account) => write!(f, "account `{account}` is no longer parked"),
+            Self::MergeRequested(merge) => write!(f, "approved; task {merge} merges it"),
+            Self::TaskMerged => f.write_str("merged"),
         }
     }
 }

@@ -28,6 +28,7 @@ pub struct NewTask {
     pub(crate) title: String,
     pub(crate) payload: Option<Json>,
     pub(crate) environment: Option<Environment>,
+    pub(crate) workspace: Option<Json>,
     pub(crate) parent: Option<TaskId>,
     pub(crate) step: Option<Step>,
     pub(crate) group: Option<String>,
@@ -60,6 +61,7 @@ impl NewTask {
             title: shortened(title.into()),
             payload: None,
             environment: None,
+            workspace: None,
             parent: None,
             step: None,
             group: None,
@@ -82,6 +84,12 @@ impl NewTask {
     /// The variables that it runs with. A child without any has its parent's.
     pub fn environment(mut self, environment: Environment) -> Self {
         self.environment = Some(environment);
+        self
+    }
+
+    /// Gives it a [`Workspace`](crate::Workspace) of this description, unless its parent has one.
+    pub fn workspace(mut self, description: Json) -> Self {
+        self.workspace = Some(description);
         self
     }
 
@@ -170,6 +178,12 @@ impl NewTask {
         self
     }
 
+    /// Whether an agent whose session fails twice is asked to split the work into subtasks.
+    pub fn split(mut self, split: bool) -> Self {
+        self.policy.split = split;
+        self
+    }
+
     /// For a workflow, how many of its steps may be in progress or in review at once.
     pub fn max_parallel(mut self, steps: u32) -> Self {
         self.policy.max_parallel = Some(steps.max(1));
@@ -208,7 +222,7 @@ impl NewTask {
         let variables = self.environment.iter().flat_map(Environment::iter);
         let bytes = variables.map(|(name, value)| name.len() + value.len()).sum();
         Refusal::check_limit("bytes in an environment", bytes, MAX_ENVIRONMENT_BYTES)?;
-        self.payload.as_ref().map_or(Ok(()), check_payload)
+        self.payload.iter().chain(&self.workspace).try_for_each(check_payload)
     }
 }
 

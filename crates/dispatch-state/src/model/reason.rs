@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Step, TaskId};
+use crate::{Step, TaskId, Timestamp};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
@@ -17,6 +17,8 @@ pub struct Failure {
     pub kind: FailureKind,
     /// For people: what happened, and what to change.
     pub message: String,
+    /// For a usage limit, when it ends, if that is known.
+    pub resets_at: Option<Timestamp>,
 }
 
 /// The kinds of failure, each with its own response.
@@ -36,6 +38,12 @@ pub enum FailureKind {
     Transient,
     /// Trying again cannot help until a person changes something. Blocks at once.
     Structural,
+    /// A usage limit was met. Its account is parked, and the task spends nothing.
+    RateLimited,
+    /// An agent's program ended in mid-turn. Retried once, then split if the task allows it.
+    SessionDied,
+    /// An agent's context outgrew its model. Retried likewise.
+    ContextOverflow,
 }
 
 /// Why a task is blocked or cancelled.
@@ -70,12 +78,21 @@ pub enum Reason {
         /// That ancestor.
         by: TaskId,
     },
+    /// It was approved, and could not be merged, for this reason.
+    MergeFailed(String),
 }
 
 impl Failure {
     /// A failure of this kind. A message past 8 KiB is cut.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: clipped(message.into()) }
+        Self { kind, message: clipped(message.into()), resets_at: None }
+    }
+
+    /// With the time at which its usage limit ends.
+    #[must_use]
+    pub fn resetting_at(mut self, reset: Timestamp) -> Self {
+        self.resets_at = Some(reset);
+        self
     }
 }
 
@@ -89,6 +106,9 @@ impl FailureKind {
             Self::BadOutput => "bad_output",
             Self::Transient => "transient",
             Self::Structural => "structural",
+            Self::RateLimited => "rate_limited",
+            Self::SessionDied => "session_died",
+            Self::ContextOverflow => "context_overflow",
         }
     }
 }
@@ -104,6 +124,7 @@ impl Reason {
             Self::Rejected { .. } => "rejected",
             Self::Operator => "operator",
             Self::Abandoned { .. } => "abandoned",
+            Self::MergeFailed(_) => "merge_failed",
         }
     }
 }
@@ -124,6 +145,7 @@ impl fmt::Display for Reason {
             Self::Rejected { comment } => write!(f, "rejected: {comment}"),
             Self::Operator => f.write_str("an operator said so"),
             Self::Abandoned { by } => write!(f, "task {by} no longer needs it"),
+            Self::MergeFailed(why) => write!(f, "not merged: {why}"),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Json, Kind, Moment, RunId, StartId, TaskId, Timestamp, Token};
+use crate::{
+    Failure, Json, Kind, Moment, NewTask, Recap, RunId, StartId, TaskId, Timestamp, Token, Usage,
+};
 
 /// A copy of a run's row.
 ///
@@ -25,6 +27,12 @@ pub struct Run {
     pub token: Token,
     /// The agent or worker that has it.
     pub agent: Option<String>,
+    /// The account that its agent works on.
+    pub account: Option<String>,
+    /// The owner of the workspace that it works in.
+    pub workspace: Option<TaskId>,
+    /// Whether its task [merges](crate::Task::merges).
+    pub merges: bool,
     /// Its task's pool.
     pub pool: Option<String>,
     /// Its slot in that pool, from 0.
@@ -45,6 +53,8 @@ pub struct Run {
     pub signal: Option<i32>,
     /// Why it failed.
     pub failure: Option<Failure>,
+    /// What its agent used and left.
+    pub recap: Option<Box<Recap>>,
     pub(crate) nonce: u32,
 }
 
@@ -70,6 +80,7 @@ pub enum RunEnd {
 #[must_use]
 pub struct Claim {
     pub(crate) agent: Option<String>,
+    pub(crate) account: Option<String>,
     pub(crate) slot: Option<u32>,
     pub(crate) lender: Option<RunId>,
 }
@@ -84,6 +95,11 @@ pub struct Exit {
     pub signal: Option<i32>,
     /// Its output, or why it failed.
     pub result: Result<Option<Json>, Failure>,
+    /// What its agent used and left. This is stored even if the result no longer counts.
+    pub recap: Option<Box<Recap>>,
+    /// If it succeeded, these become its task's children, each to start after the one before.
+    #[serde(skip)]
+    pub subtasks: Vec<NewTask>,
 }
 
 impl Run {
@@ -91,6 +107,11 @@ impl Run {
     /// ledger left behind is never taken for this run.
     pub fn key(&self) -> String {
         format!("{}-{:08x}", self.id, self.nonce)
+    }
+
+    /// What its agent used.
+    pub fn usage(&self) -> Usage {
+        self.recap.as_ref().map(|recap| recap.usage).unwrap_or_default()
     }
 
     /// `running`, or the name of its end.
@@ -124,6 +145,12 @@ impl Claim {
         self
     }
 
+    /// Names the account that the agent works on, which must not be parked.
+    pub fn account(mut self, account: impl Into<String>) -> Self {
+        self.account = Some(account.into());
+        self
+    }
+
     /// Takes this slot of the task's pool, which must be free.
     pub fn slot(mut self, slot: u32) -> Self {
         self.slot = Some(slot);
@@ -142,13 +169,20 @@ impl Claim {
 impl Exit {
     /// An exit with no code or signal.
     pub fn new(result: Result<Option<Json>, Failure>) -> Self {
-        Self { code: None, signal: None, result }
+        Self { code: None, signal: None, result, recap: None, subtasks: Vec::new() }
     }
 
     /// With this exit code.
     #[must_use]
     pub fn code(mut self, code: i32) -> Self {
         self.code = Some(code);
+        self
+    }
+
+    /// With this recap.
+    #[must_use]
+    pub fn recap(mut self, recap: Recap) -> Self {
+        self.recap = Some(Box::new(recap));
         self
     }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Lane, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Watched};
+use crate::rules::retry::CORRECTIVE_RETRIES;
+use crate::{Json, Lane, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Watched};
 
 /// A copy of a task's row. Its payload, output and environment are read separately.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +54,8 @@ pub struct Task {
     pub failures: u32,
     /// Transient failures, which have a limit of their own.
     pub transient_failures: u32,
+    /// Agent sessions that died or overflowed, which have a ladder of their own.
+    pub session_failures: u32,
     /// How often recovery has put it back in `todo` since an operator last retried it.
     pub recoveries: u32,
     /// Its latest run.
@@ -63,6 +66,10 @@ pub struct Task {
     pub succeeded: bool,
     /// Whether its run was lost or superseded, and recovery has not ruled on that yet.
     pub interrupted: bool,
+    /// Why its work was sent back, by a reviewer or a failed merge, until it succeeds again.
+    pub feedback: Option<Reason>,
+    /// Whether it carries out its parent's approval; see [`Txn::merge`](crate::Txn::merge).
+    pub merges: bool,
     /// In `todo`, when its back-off ends. In progress, when its external run times out.
     pub timer: Option<Watched>,
     /// When it was submitted.
@@ -74,7 +81,19 @@ pub struct Task {
     /// When this row was last written.
     pub changed: Moment,
     pub(crate) environment: Option<u64>,
+    /// Its owner, unless that is this task, and the number of its description.
+    pub(crate) workspace: Option<(Option<TaskId>, u64)>,
     pub(crate) hold: Option<Hold>,
+}
+
+/// A place to work, which one task has for itself and its descendants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Workspace {
+    /// That task.
+    pub owner: TaskId,
+    /// What a runtime needs to make it.
+    pub description: Json,
 }
 
 /// What carries a task out.
@@ -130,6 +149,8 @@ pub struct Policy {
     pub on_lost: OnLost,
     /// Whether success leads to `review` instead of `done`.
     pub review: bool,
+    /// Whether an agent whose session fails twice is asked to split the work into subtasks.
+    pub split: bool,
     /// How many of its steps may be in progress or in review at once.
     pub max_parallel: Option<u32>,
 }
@@ -170,7 +191,24 @@ pub(crate) enum Hold {
     Turn(TaskId),
 }
 
+impl Workspace {
+    /// The workspace of this task.
+    pub fn new(owner: TaskId, description: Json) -> Self {
+        Self { owner, description }
+    }
+}
+
 impl Task {
+    /// The owner of the [`Workspace`] that it works in: itself, or an ancestor.
+    pub fn workspace(&self) -> Option<TaskId> {
+        self.workspace.map(|(owner, _)| owner.unwrap_or(self.id))
+    }
+
+    /// Whether its agent is now asked only for a split into subtasks.
+    pub fn is_splitting(&self) -> bool {
+        self.policy.split && self.session_failures > CORRECTIVE_RETRIES
+    }
+
     /// The queue that it waits in when it is ready.
     pub fn lane(&self) -> Lane {
         match self.kind {

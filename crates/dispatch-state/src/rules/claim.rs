@@ -17,7 +17,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// The task's [`obstacle`](View::obstacle), [`Refusal::Paused`] for the claim's agent,
-    /// [`Refusal::SlotTaken`], or [`Refusal::WrongKind`] for a task that has no runs.
+    /// [`Refusal::Parked`], [`Refusal::SlotTaken`], or [`Refusal::WrongKind`] for a task that has no runs.
     pub fn claim(&mut self, task: TaskId, claim: Claim) -> Result<Run, StateError> {
         let mut task = self.draft(task)?;
         if !task.kind.has_runs() {
@@ -37,6 +37,7 @@ impl Txn<'_> {
             }
             task.agent = Some(agent);
         }
+        claim.account.iter().try_for_each(|account| check_name("account", account))?;
 
         self.counters.runs += 1;
         let id = RunId::new(self.counters.runs);
@@ -49,6 +50,9 @@ impl Txn<'_> {
             previous: task.last_run.replace(id),
             token: Token::new(id, u128::from_le_bytes(self.random()?)),
             agent: task.agent.clone(),
+            account: claim.account,
+            workspace: task.workspace(),
+            merges: task.merges,
             pool: task.pool.clone(),
             slot: claim.slot,
             start: self.shared.start,
@@ -59,8 +63,11 @@ impl Txn<'_> {
             exit_code: None,
             signal: None,
             failure: None,
+            recap: None,
             nonce: u32::from_le_bytes(self.random()?),
         };
+        self.admit_to_account(&run)?;
+        self.count_start(&run)?;
         task.live_run = Some(id);
         self.write_run(Vec::new(), &run)?;
         self.transition(task, EventKind::RunClaimed(run.attempt).of_run(id))?;

@@ -3,10 +3,13 @@
 
 mod claim;
 mod coordinate;
+mod merge;
+pub(crate) mod park;
 mod queue;
 mod recover;
 pub(crate) mod retry;
 pub(crate) mod settle;
+mod spend;
 mod steer;
 mod submit;
 mod transition;

@@ -14,12 +14,13 @@ const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
     /// Does a bounded share of the work that time, or an earlier section, left to do: back-offs and
-    /// external timeouts that are due, the rest of a large release, the rest of a large batch.
+    /// external timeouts that are due, probes that have lasted, the rest of a large release, the rest of a large batch.
     /// Whoever drives the ledger calls it until it returns false, and again at [`View::next_timer`].
     ///
     /// # Errors
     /// When the ledger fails.
     pub fn catch_up(&mut self) -> Result<bool, StateError> {
+        self.pass_lasting_probes()?;
         let fired = self.fire_timers()?;
         let lifted = self.rows().first_key(Table::Releases, Span::all())?;
         let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
@@ -44,6 +45,25 @@ impl Txn<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Gives the team tasks that wait for this member, which cannot take them, back to their teams.
+    /// A task is picked for only when it could start, so they are at the front of their lanes.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn drop_picks_of(&mut self, agent: &str) -> Result<(), StateError> {
+        let is_its_own = |lane: &Lane| matches!(lane, Lane::Pool { assignee: Some(Assignee::Agent(own)), .. } if own == agent);
+        for lane in self.lanes()?.into_iter().filter(is_its_own) {
+            for task in self.ready(&lane, MAX_REFILED)? {
+                if let Some(task) = self.readable(task)?.filter(|task| task.pick_reason.is_some()) {
+                    let mut task = Draft::from(task);
+                    (task.agent, task.pick_reason) = (None, None);
+                    self.refile(task)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// What a `todo` task must be filed under, if not its lane.
@@ -111,20 +131,6 @@ impl Txn<'_> {
             (Some(agent), Some(_)) => self.is_paused(&Pause::Agent(agent.clone())),
             _ => Ok(false),
         }
-    }
-
-    /// Gives the team tasks that wait for a member, which has just been paused, back to their teams.
-    /// A task is picked for only when it could start, so they are at the front of their lanes.
-    pub(crate) fn drop_picks_of(&mut self, agent: &str) -> Result<(), StateError> {
-        let is_its_own = |lane: &Lane| matches!(lane, Lane::Pool { assignee: Some(Assignee::Agent(own)), .. } if own == agent);
-        for lane in self.lanes()?.into_iter().filter(is_its_own) {
-            for task in self.ready(&lane, MAX_REFILED)? {
-                if let Some(task) = self.readable(task)?.filter(|task| task.pick_reason.is_some()) {
-                    self.refile(task.into())?;
-                }
-            }
-        }
-        Ok(())
     }
 
     fn fire_timers(&mut self) -> Result<bool, StateError> {

@@ -1,4 +1,4 @@
-//! The two retry ladders.
+//! The retry ladders.
 
 use std::time::Duration;
 
@@ -9,6 +9,9 @@ use crate::{
 
 /// How many transient failures are retried, whatever the task's own `retries`.
 pub const TRANSIENT_RETRIES: u32 = 5;
+
+/// How often an agent whose session died or overflowed is told so, and tries again.
+pub(crate) const CORRECTIVE_RETRIES: u32 = 1;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
@@ -32,15 +35,29 @@ impl Txn<'_> {
         self.retry_or_block(task, failure)
     }
 
+    /// Puts a task whose account is parked back in its queue, or its team's, at no cost.
+    pub(crate) fn requeue(&mut self, mut task: Draft, limit: Failure) -> Result<(), StateError> {
+        if task.pick_reason.take().is_some() {
+            task.agent = None;
+        }
+        self.transition(task, EventKind::RetryScheduled(Duration::ZERO, limit)).map(drop)
+    }
+
     pub(crate) fn retry_or_block(
         &mut self,
         mut task: Draft,
         failure: Failure,
     ) -> Result<Task, StateError> {
-        let (id, retries) = (task.id, task.policy.retries);
+        let (id, retries, may_split) = (task.id, task.policy.retries, task.policy.split);
         let (rung, limit) = match failure.kind {
             FailureKind::Structural => (&mut 0, 0),
-            FailureKind::Transient => (&mut task.transient_failures, TRANSIENT_RETRIES),
+            // A limit gets here only if there is no account to park.
+            FailureKind::Transient | FailureKind::RateLimited => {
+                (&mut task.transient_failures, TRANSIENT_RETRIES)
+            }
+            FailureKind::SessionDied | FailureKind::ContextOverflow => {
+                (&mut task.session_failures, CORRECTIVE_RETRIES + u32::from(may_split))
+            }
             _ => (&mut task.failures, retries),
         };
         *rung = rung.saturating_add(1);

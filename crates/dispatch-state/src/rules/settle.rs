@@ -5,8 +5,8 @@ use crate::store::key::Key;
 use crate::store::{Table, index};
 use crate::txn::{Draft, Happening};
 use crate::{
-    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, Refusal, Run, RunEnd, RunId,
-    StateError, Token, Txn, View,
+    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Refusal, Run,
+    RunEnd, RunId, StateError, TaskId, Token, Txn, View,
 };
 
 /// What came of a worker's report.
@@ -48,14 +48,21 @@ impl Txn<'_> {
             return Ok(());
         }
         let task = self.draft(stored.task)?;
-        let mut run = Run { exit_code: exit.code, signal: exit.signal, ..stored };
+        let recap = exit.recap.map(|recap| Box::new(recap.clipped()));
+        let mut run = Run { exit_code: exit.code, signal: exit.signal, recap, ..stored };
+        self.count_usage(&run)?;
         if run.end.is_some() {
             return self.bury(task, run);
         }
-        let result = exit.result.and_then(|output| match check_output(output.as_ref()) {
-            Ok(()) => Ok(output),
-            Err(refusal) => Err(Failure::new(FailureKind::BadOutput, refusal.to_string())),
-        });
+        let result = match exit.result {
+            Ok(output) => match self.accept(task.id, output.as_ref(), exit.subtasks) {
+                Err(StateError::Refused(refusal)) => {
+                    Err(Failure::new(FailureKind::BadOutput, refusal.to_string()))
+                }
+                accepted => accepted.map(|()| Ok(output))?,
+            },
+            failed => failed,
+        };
         run.dead = true;
         self.end_by_result(task, run, result)
     }
@@ -92,6 +99,7 @@ impl Txn<'_> {
                 self.succeed(task, output)
             }
             Err(failure) => {
+                let is_parked = failure.kind == FailureKind::RateLimited && run.account.is_some();
                 run.failure = Some(failure.clone());
                 self.fence(
                     &mut task,
@@ -99,6 +107,9 @@ impl Txn<'_> {
                     RunEnd::Failed,
                     EventKind::RunFailed(failure.clone()).into(),
                 )?;
+                if is_parked {
+                    return self.requeue(task, failure);
+                }
                 self.retry_or_block(task, failure).map(drop)
             }
         }
@@ -114,7 +125,7 @@ impl Txn<'_> {
             Some(output) => self.put_bytes(Table::Outputs, key, output.as_str().as_bytes())?,
             None => self.remove(Table::Outputs, key)?,
         }
-        task.succeeded = true;
+        (task.succeeded, task.feedback, task.session_failures) = (true, None, 0);
         self.conclude(task).map(drop)
     }
 
@@ -134,7 +145,26 @@ impl Txn<'_> {
         task.live_run = task.live_run.filter(|_| !run.dead);
         task.timer = None;
         self.write_run(entries, &run)?;
-        self.record(Some(task.id), Happening { run: Some(run.id), ..event })
+        self.record(Some(task.id), Happening { run: Some(run.id), ..event })?;
+        self.hear_from_account(&run)
+    }
+
+    /// Takes what a run that succeeded has left: all of it, or none.
+    fn accept(
+        &mut self,
+        task: TaskId,
+        output: Option<&Json>,
+        subtasks: Vec<NewTask>,
+    ) -> Result<(), StateError> {
+        check_output(output)?;
+        self.attempt(|txn| {
+            let mut previous = None;
+            for subtask in subtasks {
+                let subtask = previous.into_iter().fold(subtask.parent(task), NewTask::after);
+                previous = Some(txn.submit(subtask)?.id);
+            }
+            Ok(())
+        })
     }
 
     fn report(

@@ -57,6 +57,11 @@ impl Txn<'_> {
         }
         let environment =
             new.environment.as_ref().map(|variables| self.store_once(variables)).transpose()?;
+        let shared = parent.as_ref().and_then(|parent| {
+            parent.workspace.map(|(_, description)| (parent.workspace(), description))
+        });
+        let own = new.workspace.as_ref().filter(|_| shared.is_none());
+        let own = own.map(|description| self.store_once(description)).transpose()?;
         Ok(Task {
             id: TaskId::new(0),
             version: Version::new(1),
@@ -83,16 +88,20 @@ impl Txn<'_> {
             attempts: 0,
             failures: 0,
             transient_failures: 0,
+            session_failures: 0,
             recoveries: 0,
             last_run: None,
             live_run: None,
             succeeded: false,
             interrupted: false,
+            feedback: None,
+            merges: false,
             timer: None,
             created_at: self.now().wall,
             started_at: None,
             ended_at: None,
             changed: self.now(),
+            workspace: shared.or(own.map(|description| (None, description))),
             hold: None,
         })
     }

@@ -23,6 +23,9 @@ impl Txn<'_> {
             if let Some(successor) = self.successor_of(&task)? {
                 return Err(Refusal::Replaced(task.id, successor).into());
             }
+            if task.merges && self.awaiting_merge(&task)?.is_none() {
+                return Err(Refusal::MergeCalledOff(task.id).into());
+            }
         }
         if from == Status::InProgress {
             self.leave_progress(&mut task)?;
@@ -33,6 +36,8 @@ impl Txn<'_> {
 
         if to.has_ended() {
             self.abandon_children(task.id)?;
+        } else if from == Status::InProgress {
+            self.call_off_merges(&task)?;
         }
         if to.satisfies_dependents() {
             self.release(task_key(task.id))?;
@@ -40,7 +45,10 @@ impl Txn<'_> {
         self.pass_turn(&task, from)?;
         let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
         if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
-            self.join(parent, task.id)?;
+            match self.awaiting_merge(&task)?.filter(|_| is_at_rest(to)) {
+                Some(parent) => self.conclude_merge(parent, &task)?,
+                None => self.join(parent, task.id)?,
+            }
         }
         Ok(task)
     }
@@ -105,8 +113,11 @@ impl Txn<'_> {
             }
             _ => matches!(to, Status::Blocked | Status::Cancelled).then_some(Reason::Operator),
         };
+        if let Some(Reason::Rejected { .. } | Reason::MergeFailed(_)) = task.reason {
+            task.feedback.clone_from(&task.reason);
+        }
         task.timer = match event {
-            EventKind::RetryScheduled(delay, _) => Some(now.watched + *delay),
+            EventKind::RetryScheduled(delay, _) if !delay.is_zero() => Some(now.watched + *delay),
             // Every other kind of run is timed by its runtime, which outlives the daemon.
             EventKind::RunClaimed(_) if task.kind == Kind::External => {
                 task.policy.timeout.map(|limit| now.watched + limit)
@@ -155,6 +166,8 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
         EventKind::ReviewRequested => (&[Todo, InProgress], Review, "put up for review"),
         EventKind::TaskApproved => (&[Review], Done, "approved"),
+        EventKind::MergeRequested(_) => (&[Review, Blocked], InProgress, "merged"),
+        EventKind::TaskMerged => (&[InProgress], Done, "merged"),
         EventKind::RetryScheduled(..) => (&[Todo, InProgress], Todo, "tried again"),
         EventKind::TaskRecovered(_) => (&[InProgress], Todo, "recovered"),
         EventKind::TaskBlocked(_) => (&[Todo, InProgress, Review], Blocked, "blocked"),

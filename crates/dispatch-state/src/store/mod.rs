@@ -99,6 +99,12 @@ tables! {
     Batches = "batches",
     /// batch, chunk → items
     Staged = "staged",
+    /// account → its park
+    Parks = "parks",
+    /// task → what it and its descendants have used
+    Usage = "usage",
+    /// agent, time → that time, at which one hour's spending lapses, and the spending
+    Spending = "spending",
 }
 
 /// What nearly every section changes, so a group of sections writes it once.

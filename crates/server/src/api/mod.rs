@@ -11,6 +11,7 @@ mod steering;
 mod submission;
 mod task;
 mod tree;
+mod usage;
 mod worker;
 
 pub use error::{ErrorBody, Problem};
@@ -28,6 +29,7 @@ pub use steering::{
 pub use submission::{RUN_VARIABLES, Receipt, Submission, Work, command_line};
 pub use task::{Explanation, Run, Summary, Task};
 pub use tree::{Tree, TreeRow};
+pub use usage::{Daily, Usage};
 pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
 
 /// A ledger's time as RFC 3339 shows it.

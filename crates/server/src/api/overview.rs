@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use runtime::OsText;
 use serde::{Deserialize, Serialize};
 
-use super::{Evidence, PauseTarget, time};
+use super::{Daily, Evidence, Explanation, PauseTarget, time};
 
 /// How many tasks have each status.
 pub type Counts = BTreeMap<Status, u64>;
@@ -70,6 +70,14 @@ pub struct AgentUse {
     pub max_concurrent: Option<u32>,
     /// The teams that it is a member of.
     pub teams: Vec<String>,
+    /// The account that it works on.
+    pub account: String,
+    /// Why it takes no task now: a pause, a parked account or a budget.
+    pub held_back: Option<Explanation>,
+    /// What it has spent in the last 24 hours.
+    pub spent: Daily,
+    /// What it may spend in 24 hours.
+    pub budget: Daily,
 }
 
 /// What a check of the whole ledger found.

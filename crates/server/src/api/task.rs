@@ -11,7 +11,7 @@ use runtime::{Command, OsText, Prompt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Patience, Span, time};
+use super::{Patience, Span, Usage, time};
 
 /// All that is shown of a task. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,6 +71,10 @@ pub struct Task {
     pub on_lost: OnLost,
     /// Whether success leads to `review`.
     pub review: bool,
+    /// Whether an agent whose session fails twice is asked for a split into subtasks.
+    pub split: bool,
+    /// What its runs and its descendants' have used, if any reported it.
+    pub usage: Option<Usage>,
     /// How often it was recovered since an operator last retried it.
     pub recoveries: u32,
     /// Why it is blocked or cancelled.
@@ -135,6 +139,10 @@ pub struct Run {
     pub failure: Option<Explanation>,
     /// The agent or worker that had it.
     pub agent: Option<String>,
+    /// The agent's own name for its session.
+    pub session: Option<String>,
+    /// What its agent used, if it reported that.
+    pub usage: Option<Usage>,
     /// When it was claimed.
     pub started_at: Timestamp,
     /// When it ended.
@@ -209,6 +217,8 @@ impl Task {
             },
             on_lost: row.policy.on_lost,
             review: row.policy.review,
+            split: row.policy.split,
+            usage: Usage::if_any(view.usage(row.id)?),
             recoveries: row.recoveries,
             created_at: time(row.created_at),
             started_at: row.started_at.map(time),
@@ -249,6 +259,8 @@ impl Run {
             id: row.id,
             attempt: row.attempt,
             status: row.status_name().into(),
+            usage: Usage::if_any(row.usage()),
+            session: row.recap.and_then(|recap| recap.session),
             live: !row.dead,
             exit_code: row.exit_code,
             signal: row.signal,

@@ -3,11 +3,12 @@
 use axum::Json;
 use axum::extract::State;
 use dispatch_state::{Status, View, audit};
-use dispatcher::Settings;
+use dispatcher::Dispatcher;
 
 use super::steer::pauses;
 use crate::api::{
-    AgentUse, Alert, Daemon, Diagnosis, MAX_PAGE, Overview, OverviewQuery, PoolUse, Shutdown,
+    AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, MAX_PAGE, Overview, OverviewQuery,
+    PoolUse, Shutdown,
 };
 use crate::caller::Operator;
 use crate::context::{Api, Leave};
@@ -35,6 +36,7 @@ pub(super) async fn overview(
     Query(query): Query<OverviewQuery>,
 ) -> Answer<Overview> {
     let (daemon, settings) = (daemon(&api), api.dispatcher.settings());
+    let dispatcher = api.dispatcher.clone();
     api.read(move |view| {
         let counts = query.group.map_or(Ok(view.counts()), |group| view.group_counts(&group))?;
         let named = settings.pools.iter().map(|(name, pool)| (Some(name.clone()), pool.size()));
@@ -45,7 +47,7 @@ pub(super) async fn overview(
             pools: pools
                 .map(|(name, slots)| pool_use(view, name, slots))
                 .collect::<Result<_, _>>()?,
-            agents: agent_use(view, &settings)?,
+            agents: agent_use(view, &dispatcher)?,
             pauses: pauses(view)?,
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
             last_event: view.last_event(),
@@ -67,14 +69,20 @@ pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagno
     .await
 }
 
-fn agent_use(view: &impl View, settings: &Settings) -> Result<Vec<AgentUse>, ApiError> {
+fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>, ApiError> {
+    let settings = dispatcher.settings();
     let agents = settings.agents.iter().map(|(name, limits)| {
         let teams = settings.teams.iter().filter(|(_, team)| team.members.contains(name));
+        let held_back = dispatcher.why_held_back(name)?;
         Ok(AgentUse {
             name: name.clone(),
             busy: view.agent_runs(name)?.len() as u64,
             max_concurrent: limits.max_concurrent,
             teams: teams.map(|(team, _)| team.clone()).collect(),
+            account: settings.account_of(name).to_owned(),
+            held_back: held_back.map(|cause| Explanation::new(cause.name(), &cause)),
+            spent: Daily::spent(view.spending(name)?.into_iter().map(|(_, spent)| spent).sum()),
+            budget: Daily::allowed(limits.budget),
         })
     });
     agents.collect()

@@ -23,6 +23,7 @@ use self::library::Library;
 pub use self::outline::{Outline, Outlines};
 pub use self::spawn::{Instruction, Work};
 pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
+pub use self::vet::unfenced;
 
 /// How many workflows one call advances. What is left stays marked in the ledger.
 const MAX_ADVANCES: usize = 256;

@@ -59,8 +59,9 @@ fn fit(schema: &OutputSchema, output: Value, kind: Kind) -> Result<Value, String
     parsed.and_then(fitting).or_else(|fault| fitting(output).map_err(|_| fault))
 }
 
-/// Models put JSON in a Markdown fence, often with words around it, however they are asked.
-fn unfenced(answer: &str) -> &str {
+/// The JSON in an agent's answer. Models put it in a Markdown fence, often with words around it,
+/// however they are asked.
+pub fn unfenced(answer: &str) -> &str {
     let is_bare = answer.trim_start().starts_with(['{', '[', '"']);
     let inside =
         answer.split_once("```").and_then(|(_, rest)| rest.split_once('\n')?.1.rsplit_once("```"));

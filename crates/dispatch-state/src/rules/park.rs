@@ -1,0 +1,126 @@
+//! Parking an account that its provider turns away, so that its tasks wait and do not all fail.
+//!
+//! A fault that nobody recognised may be a limit in new words, so it parks the account too. Unlike a
+//! limit it also counts against its task, or a task that can never work would be tried for ever.
+
+use std::time::Duration;
+
+use crate::store::Table;
+use crate::store::key::Key;
+use crate::{
+    EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Timestamp, Txn, View,
+};
+
+/// A probe that lasts this long has not been turned away. Some programs retry for four minutes first.
+pub const PROBE_TIME: Duration = Duration::from_secs(300);
+
+const FIRST_WAIT_WITH_A_RESET: Duration = Duration::from_secs(1);
+const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
+const FIRST_WAIT_AFTER_A_LIMIT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
+/// Weekly limits exist. A reset that is later still was misread.
+const FARTHEST_RESET: Duration = Duration::from_secs(8 * 24 * 3600);
+
+impl Txn<'_> {
+    /// Lets an account's tasks start again, with no probe first. False if it was not parked.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn unpark(&mut self, account: &str) -> Result<bool, StateError> {
+        if self.park(account)?.is_none() {
+            return Ok(false);
+        }
+        self.remove(Table::Parks, Key::new().name(account))?;
+        self.record(None, EventKind::AccountUnparked(account.to_owned())).map(|()| true)
+    }
+
+    /// Refuses a run on a parked account, unless it can be the probe.
+    pub(crate) fn admit_to_account(&mut self, run: &Run) -> Result<(), StateError> {
+        match self.park_of(run)? {
+            Some(park) if park.wants_probe(self.now()) => {
+                self.write_park(&Park { probe: Some(run.id), ..park })
+            }
+            Some(park) => Err(Refusal::Parked(park.account).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Learns what the end of a run says about its account.
+    pub(crate) fn hear_from_account(&mut self, run: &Run) -> Result<(), StateError> {
+        let Some(account) = &run.account else { return Ok(()) };
+        let refusal = run.failure.as_ref().filter(|failure| {
+            matches!(failure.kind, FailureKind::RateLimited | FailureKind::Transient)
+        });
+        match (self.park(account)?, refusal.map(|failure| self.believable(failure))) {
+            (None, None) => Ok(()),
+            (None, Some(failure)) => self.park_anew(run, account, failure, 1),
+            (Some(park), Some(failure)) if park.probe == Some(run.id) => {
+                self.park_anew(run, account, failure, park.strikes.saturating_add(1))
+            }
+            // It started before the account was parked, so it is no new strike. It may know more.
+            (Some(park), Some(failure)) if failure.resets_at > park.failure.resets_at => {
+                self.park_anew(run, account, failure, park.strikes)
+            }
+            (Some(park), _) if park.probe != Some(run.id) => Ok(()),
+            (Some(_), _) if reached_its_model(run) => self.unpark(account).map(drop),
+            (Some(park), _) => self.write_park(&Park { probe: None, ..park }),
+        }
+    }
+
+    /// A probe's task may take hours, and the others need not wait for that.
+    pub(crate) fn pass_lasting_probes(&mut self) -> Result<(), StateError> {
+        for park in self.parks()? {
+            let Some(probe) = park.probe.map(|run| self.run(run)).transpose()? else { continue };
+            if self.now().watched.since(probe.claimed.watched) >= PROBE_TIME {
+                self.unpark(&park.account)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn park_anew(
+        &mut self,
+        run: &Run,
+        account: &str,
+        failure: Failure,
+        strikes: u32,
+    ) -> Result<(), StateError> {
+        let rested = self.now().watched + back_off(&failure, strikes);
+        let park = Park { account: account.to_owned(), failure, strikes, probe: None, rested };
+        self.write_park(&park)?;
+        let event = EventKind::AccountParked(account.to_owned(), park.wait(self.now()));
+        self.record(Some(run.task), event.of_run(run.id))
+    }
+
+    fn believable(&self, failure: &Failure) -> Failure {
+        let is_near = |reset: &Timestamp| {
+            let ahead = reset.as_millis().checked_sub(self.now().wall.as_millis());
+            ahead.is_some_and(|ahead| Duration::from_millis(ahead) <= FARTHEST_RESET)
+        };
+        Failure { resets_at: failure.resets_at.filter(is_near), ..failure.clone() }
+    }
+
+    fn park_of(&self, run: &Run) -> Result<Option<Park>, StateError> {
+        run.account.as_ref().map_or(Ok(None), |account| self.park(account))
+    }
+
+    fn write_park(&mut self, park: &Park) -> Result<(), StateError> {
+        self.put(Table::Parks, Key::new().name(&park.account), park)
+    }
+}
+
+fn reached_its_model(run: &Run) -> bool {
+    use FailureKind::{BadOutput, CheckFailed, ContextOverflow, Failed};
+    let kind = run.failure.as_ref().map(|failure| failure.kind);
+    run.end == Some(RunEnd::Succeeded)
+        || matches!(kind, Some(Failed | CheckFailed | BadOutput | ContextOverflow))
+}
+
+fn back_off(failure: &Failure, strikes: u32) -> Duration {
+    let first = match (failure.resets_at, failure.kind) {
+        (Some(_), _) => FIRST_WAIT_WITH_A_RESET,
+        (None, FailureKind::RateLimited) => FIRST_WAIT_AFTER_A_LIMIT,
+        (None, _) => FIRST_WAIT_AFTER_A_FAULT,
+    };
+    first.saturating_mul(2u32.saturating_pow(strikes.saturating_sub(1))).min(LONGEST_WAIT)
+}
