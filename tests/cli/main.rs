@@ -17,6 +17,7 @@ mod following;
 mod gates;
 mod http;
 mod looking;
+mod mcp;
 mod steering;
 mod submitting;
 mod terminal;

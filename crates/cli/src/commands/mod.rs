@@ -7,6 +7,7 @@ mod events;
 mod gate;
 mod list;
 mod logs;
+mod mcp;
 mod pause;
 mod review;
 mod run;
@@ -85,6 +86,8 @@ pub(crate) enum ClientCommand {
     Complete(worker::Complete),
     /// Report that a run has failed
     Fail(worker::Fail),
+    /// Serve a run's agent its tools, by the Model Context Protocol on standard input and output
+    Mcp(mcp::Options),
     /// Check the ledger's invariants
     Doctor,
     /// End the daemon; runs go on without it
@@ -132,6 +135,7 @@ impl ClientCommand {
             Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,
             Self::Complete(options) => worker::complete(options, client, output).await,
             Self::Fail(options) => worker::fail(options, client, output).await,
+            Self::Mcp(options) => mcp::serve(options, client).await,
             Self::Doctor => doctor::doctor(client, output).await,
             Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
         }

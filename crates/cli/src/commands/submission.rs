@@ -252,7 +252,7 @@ fn own_umask() -> (OsString, OsString) {
 }
 
 /// It begins with the time, because the ledger stores ascending keys much faster.
-fn request_id() -> String {
+pub(super) fn request_id() -> String {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
     format!("{now:016x}{:016x}", RandomState::new().hash_one(std::process::id()))
 }

@@ -75,11 +75,14 @@ pub(super) async fn fail(options: Fail, client: &Client, output: Output) -> Resu
 }
 
 impl Holder {
+    pub(super) fn token(&self) -> Result<Token> {
+        self.token.parse::<Token>().map_err(|error| Error::Failed(error.to_string()))
+    }
+
     /// A report is safe to send twice: only the first can count.
     async fn report(&self, call: Call, client: &Client, output: Output) -> Result {
-        let token =
-            self.token.parse::<Token>().map_err(|error| Error::Failed(error.to_string()))?;
-        let reported: Reported = client.ask(call.bearer(token.reveal()).repeatable()).await?;
+        let reported: Reported =
+            client.ask(call.bearer(self.token()?.reveal()).repeatable()).await?;
         Exit::Fine.after(output.show(&reported, |_| String::new()))
     }
 }

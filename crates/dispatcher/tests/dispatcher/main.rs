@@ -1,11 +1,14 @@
 //! The dispatcher, on a fake runtime and a manual clock.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod accounts;
 mod flows;
 mod handlers;
+mod merges;
 mod random_workflows;
 mod restarts;
 mod routing;
+mod sessions;
 mod starting;
 mod waiting;
 mod workflows;
@@ -13,7 +16,7 @@ mod workflows;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dispatch_state::{Kind, NewTask, TaskId};
+use dispatch_state::{Assignee, Kind, NewTask, TaskId};
 use dispatcher::{Dispatcher, Settings};
 use recovery::testing::Rig;
 
@@ -38,6 +41,10 @@ fn dispatching(slots: u32) -> (Rig, Dispatcher) {
 
 fn command() -> NewTask {
     NewTask::new(Kind::Command, "work")
+}
+
+fn prompt(address: &str) -> NewTask {
+    NewTask::new(Kind::Prompt, "prompt").assignee(Assignee::from_address(address))
 }
 
 async fn add(dispatcher: &Dispatcher, task: NewTask) -> TaskId {

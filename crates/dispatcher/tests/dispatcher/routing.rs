@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{Assignee, Kind, NewTask, Pause, Status, TRANSIENT_RETRIES, TaskId};
+use dispatch_state::{Kind, NewTask, Pause, Status, TRANSIENT_RETRIES, TaskId};
 use dispatcher::{AgentLimits, Cause, Dispatcher};
 use recovery::Policy;
 use recovery::testing::{AGES, Rig};
@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use watchdog::Watchdog;
 
 use crate::flows::{Flow, failed, workflow};
-use crate::{add, command, settings, start};
+use crate::{add, command, prompt, settings, start};
 
 type Asked = mpsc::UnboundedReceiver<(TaskId, oneshot::Sender<Answer>)>;
 
@@ -43,10 +43,6 @@ fn with_oracle(slots: u32) -> (Rig, Dispatcher, Asked) {
     let (oracle, asked) = mpsc::unbounded_channel();
     let (rig, dispatcher) = with_team(slots, Router::Slow(Arc::new(Oracle(oracle))));
     (rig, dispatcher, asked)
-}
-
-fn prompt(address: &str) -> NewTask {
-    NewTask::new(Kind::Prompt, "prompt").assignee(Assignee::from_address(address))
 }
 
 #[tokio::test]

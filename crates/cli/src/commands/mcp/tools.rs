@@ -1,0 +1,204 @@
+//! The tools. A refusal is a tool's result and not a protocol error, so that the model can read it.
+
+use std::time::Duration;
+
+use dispatch_state::{TaskId, Token};
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use server::api::{
+    Affected, Completion, FailureReport, Outcome, Receipt, Reported, Selection, Submission, Task,
+    Wait, Waited, Work,
+};
+
+use super::arguments::{Defeat, Patience, Subtask, Success, Unwanted, Which};
+use crate::client::{Call, Client};
+use crate::commands::submission::request_id;
+use crate::error::{Error, Result};
+
+/// Agents' programs commonly give up on a tool after a minute.
+const DEFAULT_WAIT_SECONDS: u32 = 50;
+
+const INSTRUCTIONS: &str = "You are running as a Dogwatch task. These tools reach that task and its \
+    subtasks. You need not call `complete`: ending your turn reports your answer.";
+
+type Said = Result<String, String>;
+
+pub(super) struct Tools {
+    pub(super) client: Client,
+    pub(super) token: Token,
+    pub(super) allows_shell: bool,
+    pub(super) allowed_agents: Vec<String>,
+}
+
+#[tool_router]
+impl Tools {
+    /// Say that you are still working, so that you are not restarted as stuck.
+    #[tool]
+    async fn heartbeat(&self) -> Said {
+        said(self.own_id().await.map(|task| json!({ "task": task })))
+    }
+
+    /// Add a subtask, and get its id. It starts when a slot is free, or when you wait for it. Your task is not done until it is.
+    #[tool]
+    async fn add_subtask(&self, Parameters(subtask): Parameters<Subtask>) -> Said {
+        said(self.submit(subtask).await.map(|id| json!({ "id": id })))
+    }
+
+    /// Wait until subtasks have ended or need a person, and get their outputs. If the outcome is `timed_out`, call it again.
+    #[tool]
+    async fn wait_for_subtasks(
+        &self,
+        Parameters(patience): Parameters<Patience>,
+        request: RequestContext<RoleServer>,
+    ) -> Said {
+        // A wait lends the run's slot and keeps it from going stale, so it must end with its call.
+        let waited = request.ct.run_until_cancelled(self.wait(patience)).await;
+        said(waited.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
+    }
+
+    /// Get a task's status, output and subtasks.
+    #[tool]
+    async fn get_task(&self, Parameters(Which { id }): Parameters<Which>) -> Said {
+        let task = match id {
+            Some(id) => self.task(TaskId::new(id)).await,
+            None => self.own_task().await,
+        };
+        said(task.map(|task| outline(&task)))
+    }
+
+    /// Call off a subtask that is no longer wanted, or that is blocked and would hold up your task.
+    #[tool]
+    async fn cancel_subtask(&self, Parameters(Unwanted { id }): Parameters<Unwanted>) -> Said {
+        said(self.cancel(TaskId::new(id)).await.map(|()| json!({ "cancelled": id })))
+    }
+
+    /// Report that your task is done. You are stopped a few seconds later.
+    #[tool]
+    async fn complete(&self, Parameters(Success { answer }): Parameters<Success>) -> Said {
+        let mut completion = Completion::default();
+        completion.output = serde_json::value::to_raw_value(&answer).ok();
+        self.report(Call::post("/run/complete", &completion)).await
+    }
+
+    /// Report that you cannot do your task. You are stopped a few seconds later.
+    #[tool]
+    async fn fail(&self, Parameters(Defeat { reason }): Parameters<Defeat>) -> Said {
+        self.report(Call::post("/run/fail", &FailureReport::new(reason))).await
+    }
+}
+
+#[tool_handler]
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("dogwatch", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+}
+
+impl Tools {
+    async fn submit(&self, subtask: Subtask) -> Result<TaskId> {
+        let own = self.own_task().await?;
+        if !self.allows_shell && (subtask.shell.is_some() || subtask.check.is_some()) {
+            let advice = "shell lines and checks are not allowed here; give only a prompt";
+            return Err(Error::Usage(advice.into()));
+        }
+        let mut new = Submission::new(match (subtask.prompt, subtask.shell) {
+            (Some(text), None) => Work::Prompt { text, agent: self.address(subtask.agent, &own)? },
+            (None, Some(line)) => Work::Shell(line.into()),
+            _ => return Err(Error::Usage("give either `prompt` or `shell`".into())),
+        });
+        (new.title, new.check) = (subtask.title, subtask.check);
+        new.after = subtask.after.into_iter().map(TaskId::new).collect();
+        // In its parent's pool, where a parent that waits can lend it a slot.
+        (new.parent, new.cwd, new.pool) = (Some(own.id), own.cwd, own.pool);
+        (new.priority, new.timeout, new.stuck_after) = (own.priority, own.timeout, own.stuck_after);
+        (new.on_lost, new.request_id) = (own.on_lost, Some(request_id()));
+        Ok(self.ask::<Receipt>(Call::post("/tasks", &new)?).await?.id)
+    }
+
+    /// Another agent may have fewer bounds than this one, so the user chooses which may be asked.
+    fn address(&self, asked: Option<String>, own: &Task) -> Result<String> {
+        let team = own.team.iter().map(|team| format!("team:{team}"));
+        let allowed: Vec<_> =
+            team.chain(own.agent.clone()).chain(self.allowed_agents.iter().cloned()).collect();
+        match asked.or_else(|| allowed.first().cloned()) {
+            Some(address) if allowed.contains(&address) => Ok(address),
+            _ if allowed.is_empty() => Err(Error::Usage(
+                "this task has no agent; start `dogwatch mcp` with `--allow-agent NAME`".into(),
+            )),
+            _ => Err(Error::Usage(format!("`agent` must be one of: {}", allowed.join(", ")))),
+        }
+    }
+
+    async fn wait(&self, Patience { ids, timeout_seconds }: Patience) -> Result<Value> {
+        let mut ids: Vec<_> = ids.into_iter().map(TaskId::new).collect();
+        if ids.is_empty() {
+            ids = self.own_task().await?.children;
+        }
+        let mut outcome = Outcome::Done;
+        if !ids.is_empty() {
+            let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
+            let mut wait = Wait::default();
+            (wait.select.ids, wait.timeout) = (ids.clone(), Some(limit.into()));
+            outcome = self.ask::<Waited>(Call::post("/wait", &wait)?).await?.outcome;
+        }
+        let mut subtasks = Vec::new();
+        for id in ids {
+            subtasks.push(outline(&self.task(id).await?));
+        }
+        Ok(json!({ "outcome": outcome, "subtasks": subtasks }))
+    }
+
+    async fn cancel(&self, id: TaskId) -> Result<()> {
+        if id == self.own_id().await? {
+            return Err(Error::Usage(format!("task {id} is your own; to give up, call `fail`")));
+        }
+        let mut selection = Selection::default();
+        selection.ids = vec![id];
+        let mut affected: Affected = self.ask(Call::post("/cancel", &selection)?).await?;
+        affected.refused.pop().map_or(Ok(()), |refused| Err(Error::Failed(refused.error.message)))
+    }
+
+    async fn report(&self, call: Result<Call>) -> Said {
+        let reported = async { self.ask::<Reported>(call?).await }.await;
+        said(reported.map(|reported| json!({ "task": reported.task })))
+    }
+
+    async fn own_task(&self) -> Result<Task> {
+        self.task(self.own_id().await?).await
+    }
+
+    async fn own_id(&self) -> Result<TaskId> {
+        Ok(self.ask::<Reported>(Call::post("/run/heartbeat", &json!({}))?).await?.task)
+    }
+
+    async fn task(&self, id: TaskId) -> Result<Task> {
+        self.ask(Call::get(&format!("/tasks/{id}"))).await
+    }
+
+    /// Each of these calls is safe to send twice, so a restart of the daemon goes unnoticed.
+    async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.client.ask(call.bearer(self.token.reveal()).repeatable()).await
+    }
+}
+
+/// All of a task would only fill the model's context.
+fn outline(task: &Task) -> Value {
+    json!({
+        "id": task.id,
+        "title": task.title,
+        "status": task.status,
+        "reason": task.reason.as_ref().map(|reason| &reason.message),
+        "output": task.output,
+        "subtasks": task.children,
+    })
+}
+
+fn said(result: Result<Value>) -> Said {
+    result.map(|value| value.to_string()).map_err(|error| error.to_string())
+}
