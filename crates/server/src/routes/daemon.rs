@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Status, View, audit};
+use dispatch_state::{StateError, Status, View, audit};
 use dispatcher::Dispatcher;
 
 use super::steer::pauses;
@@ -11,7 +11,7 @@ use crate::api::{
     PoolUse, Shutdown,
 };
 use crate::caller::Operator;
-use crate::context::{Api, Leave};
+use crate::context::{Api, Leave, aside};
 use crate::error::{Answer, ApiError};
 use crate::extract::{Body, Query};
 
@@ -57,14 +57,25 @@ pub(super) async fn overview(
 }
 
 pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagnosis> {
-    api.read(|view| {
-        let found = audit(view)?;
-        Ok(Json(Diagnosis {
-            ok: found.is_empty(),
-            tasks: Some(view.counts().total()),
-            violations: found.iter().take(MAX_PAGE).map(ToString::to_string).collect(),
-            more: found.len().saturating_sub(MAX_PAGE) as u64,
-        }))
+    let state = api.dispatcher.state().clone();
+    aside(move || {
+        let (mut violations, mut tasks) = (Vec::new(), None);
+        let file = state.verify_file();
+        let rows = state.snapshot().and_then(|view| {
+            tasks = Some(view.counts().total());
+            audit(&view)
+        });
+        for checked in [file.map(|()| Vec::new()), rows] {
+            match checked {
+                Err(damage @ StateError::Damaged(_)) => violations.push(damage.to_string()),
+                found => violations.extend(found?.iter().map(ToString::to_string)),
+            }
+        }
+        // Damage that has stopped the ledger fails both checks alike.
+        violations.dedup();
+        let more = violations.len().saturating_sub(MAX_PAGE) as u64;
+        violations.truncate(MAX_PAGE);
+        Ok(Json(Diagnosis { ok: violations.is_empty(), tasks, violations, more }))
     })
     .await
 }
