@@ -24,7 +24,8 @@ pub trait Fixture {
     /// The runtime under test.
     type Runtime: Runtime;
 
-    /// Opens a runtime on this place, as a new daemon would.
+    /// Opens a runtime on this place, as a new daemon would. Where two daemons cannot be at once,
+    /// it gives another handle on the one that is still open.
     async fn open(&self) -> Self::Runtime;
 
     /// The launch of a puppet, as a run that this place has never seen.
@@ -32,6 +33,9 @@ pub trait Fixture {
 
     /// Gives a puppet its next order, and need not wait for it. Orders given before a start wait.
     async fn order(&self, run: &Run, order: Order);
+
+    /// Does what a daemon does before [`Runtime::forget`], for a runtime that reads the ledger.
+    async fn record_death(&self, _run: &Run) {}
 
     /// How often the run's work has really started.
     async fn starts(&self, run: &Run) -> usize;
@@ -60,10 +64,17 @@ pub enum Order {
 
 /// Makes a test of each conformance case, given the tests' attribute and an expression for a fresh
 /// [`Fixture`]: `conformance_tests!(#[tokio::test] Cluster::start().await)`.
+///
+/// A runtime that cannot take over an earlier daemon's runs, or keeps no log, says why after its
+/// fixture: `; no_adoption = "why"; no_log = "why"`. The cases that need it then show as ignored.
 #[macro_export]
 macro_rules! conformance_tests {
-    (#[$test:meta] $fixture:expr) => {
-        $crate::conformance_tests!(@each #[$test] $fixture;
+    (
+        #[$test:meta] $fixture:expr
+        $(; no_adoption = $no_adoption:literal)?
+        $(; no_log = $no_log:literal)?
+    ) => {
+        $crate::conformance_tests!(@each [#[$test]] $fixture;
             probing_starts_nothing_and_forbids_nothing
             success_keeps_its_output
             success_needs_no_output
@@ -79,17 +90,24 @@ macro_rules! conformance_tests {
             progress_moves_with_output_and_rests_without
             changed_returns_however_a_run_ends
             changed_may_be_dropped_and_shared
+            later_runtime_finishes_a_stop
+        );
+        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $no_adoption])?] $fixture;
             later_runtime_adopts_a_live_run
             later_runtime_finds_what_ended_unwatched
-            later_runtime_finishes_a_stop
+        );
+        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $no_log])?] $fixture;
             log_resumes_by_offset
             log_outlives_its_run
         );
     };
-    (@each #[$test:meta] $fixture:expr; $($case:ident)*) => {$(
-        #[$test]
+    (@each $attributes:tt $fixture:expr; $($case:ident)*) => {
+        $($crate::conformance_tests!(@one $attributes $fixture; $case);)*
+    };
+    (@one [$($attribute:tt)*] $fixture:expr; $case:ident) => {
+        $($attribute)*
         async fn $case() {
             $crate::conformance::cases::$case(&$fixture).await;
         }
-    )*};
+    };
 }

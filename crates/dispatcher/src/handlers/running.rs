@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{DispatchState, Exit, Failure, FailureKind, Json, Run, RunId};
+use dispatch_state::{DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, View};
 use futures_util::FutureExt;
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use tokio::sync::SetOnce;
@@ -94,7 +94,15 @@ impl Supervisor for Handlers {
 #[async_trait]
 impl Runtime for Handlers {
     async fn launch(&self, Launch { run, payload, timeout, .. }: Launch) -> Result<(), Failure> {
-        self.runs().entry(run.id).or_insert_with(|| {
+        let mut runs = self.runs();
+        // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
+        let stored = self.state.snapshot().and_then(|view| view.run(run.id));
+        let stored =
+            stored.map_err(|error| Failure::new(FailureKind::Transient, error.to_string()))?;
+        if stored.dead || stored.start != self.state.start() {
+            return Ok(());
+        }
+        runs.entry(run.id).or_insert_with(|| {
             let (job, ended) = (Job::of(run), Arc::new(Ending::new()));
             let witness = Witness { ended: ended.clone(), exit: None, _ledger: self.state.clone() };
             let work = bounded(self.registry.clone(), job.clone(), payload, timeout);
@@ -165,3 +173,6 @@ async fn bounded(
         () = graced => None,
     }
 }
+
+#[cfg(test)]
+mod conformance;

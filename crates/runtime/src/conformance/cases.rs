@@ -72,7 +72,7 @@ pub async fn launch_after_the_end_starts_nothing(fixture: &impl Fixture) {
     run.reopened().await.launch().await;
     assert_eq!(run.probe().await, Probe::Exited(exit));
 
-    run.runtime.forget(run.run()).await;
+    run.forget().await;
     run.launch().await;
     assert_eq!(run.starts().await, 1);
 }
@@ -258,7 +258,7 @@ pub async fn log_outlives_its_run(fixture: &impl Fixture) {
             run.ended().await;
         }
         run.stop().await;
-        run.runtime.forget(run.run()).await;
+        run.forget().await;
         run.reopened().await.expect_log(0, WHOLE, &last_words).await;
     }
 }

@@ -134,6 +134,11 @@ impl<'a, F: Fixture> Subject<'a, F> {
         exit
     }
 
+    pub(super) async fn forget(&self) {
+        self.fixture.record_death(self.run()).await;
+        self.runtime.forget(self.run()).await;
+    }
+
     /// Reads on from `offset` in chunks of `limit`, and expects just `text`. Gives the next offset.
     pub(super) async fn expect_log(&self, mut offset: u64, limit: usize, text: &[u8]) -> u64 {
         let mut read = Vec::new();
