@@ -97,6 +97,14 @@ impl Sweeper {
         let command = {
             let mut state = world.lock();
             let Some(task) = state.witness.tasks.get(&id).cloned() else { return false };
+            if !state.witness.is_current {
+                return false;
+            }
+            if !state.is_true_of(&task, cause) {
+                state
+                    .breach(Promise::P6, format_args!("of task {id} it is not true that: {cause}"));
+                return false;
+            }
             let still_for = self.still_for(&state, &task, cause);
             match prospect(&state, &task, cause) {
                 Prospect::Rests => return true,
@@ -131,9 +139,10 @@ impl Sweeper {
     }
 }
 
+/// The cause is known to be true.
 fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
     let status = |task| state.witness.tasks.get(task).map(|task| task.status);
-    let threshold = state.scenario.settings.recovery.threshold(task);
+    let threshold = state.threshold(task);
     match cause {
         Cause::Running(run, _) if threshold.is_none() => {
             let quiet = state.now() - state.witness.last_sign(*run, state.now());
@@ -150,9 +159,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         Cause::Review => Prospect::Needs(Fault::Approve),
         Cause::Blocked(_) => Prospect::Needs(Fault::Retry),
         Cause::Stopping(_) => Prospect::ChangesWithin(WIND_DOWN + LONGEST_GRACE + 2 * TICK),
-        Cause::Dependency(on, _) if status(on).is_some_and(|it| !it.satisfies_dependents()) => {
-            Prospect::Rests
-        }
+        Cause::Dependency(..) | Cause::Child(..) => Prospect::Rests,
         // The steps that are ahead of it have prospects of their own.
         Cause::Turn(workflow)
             if state.witness.tasks.values().any(|step| {
@@ -162,10 +169,9 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         {
             Prospect::Rests
         }
-        Cause::Child(child, _) if status(child).is_some_and(|it| !it.has_ended()) => {
-            Prospect::Rests
+        Cause::Queued { busy, slots, .. } if busy >= slots && task.kind.has_runs() => {
+            Prospect::Follows
         }
-        Cause::Queued { busy, slots, .. } if busy >= slots => Prospect::Follows,
         Cause::BackOff(left) if !left.is_zero() => Prospect::Follows,
         Cause::AwaitingWorker => Prospect::Follows,
         Cause::AgentBusy(_) if state.witness.has_undead_agent() => Prospect::Follows,

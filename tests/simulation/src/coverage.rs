@@ -90,6 +90,7 @@ counted! {
         ChildAdded = "a run adds a child",
         ExternalClaim = "a worker claims a task",
         Batch = "a batch is submitted",
+        KeyRepeated = "two clients submit under one key",
         NestedStep = "a step of a nested workflow starts",
         MapItem = "an item of a map starts",
         Rewind = "a rejected gate rewinds its workflow",

@@ -135,6 +135,7 @@ fn commit(world: &World, ledger: &DispatchState, writer: &mut SteppedWriter) {
         if !state.step() || state.doom.is_some() {
             return;
         }
+        state.see_sections_begin();
         if state.one_in(3) { state.chance.usize(1..=2) } else { usize::MAX }
     };
     faults::with_trap(world, || writer.step(group));

@@ -1,6 +1,9 @@
 //! Faults of the daemon, its disk, its clock and its machine. Those of a single run or call strike
 //! where that run or call is made.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use dispatch_state::testing::Fault as DiskFault;
 
 use crate::Fault;
@@ -57,19 +60,27 @@ pub(crate) fn with_trap<T>(world: &World, use_disk: impl FnOnce() -> T) -> T {
         let state = world.lock();
         (state.disk.clone(), state.trap)
     };
-    let Some(Trap(fault, operations)) = trap else { return use_disk() };
-    let world = world.clone();
-    disk.after_operations(operations, move || {
-        let mut state = world.lock();
-        state.trap = None;
-        if operations >= COMMIT_OPERATIONS && state.is_stormy() {
-            state.struck(Fault::InCheckpoint);
-        }
-        drop(state);
-        inflict(&world, fault);
-    });
+    let was_in_checkpoint = Arc::new(AtomicBool::new(false));
+    if let Some(Trap(fault, operations)) = trap {
+        let (world, was_in_checkpoint) = (world.clone(), was_in_checkpoint.clone());
+        disk.after_operations(operations, move || {
+            let mut state = world.lock();
+            state.trap = None;
+            // What follows a failed call is a reopening.
+            let is_deep = !state.count_failed_calls() && operations >= COMMIT_OPERATIONS;
+            was_in_checkpoint.store(is_deep && state.is_stormy(), SeqCst);
+            drop(state);
+            inflict(&world, fault);
+        });
+    }
     let result = use_disk();
     disk.after_operations(usize::MAX, || {});
+    let mut state = world.lock();
+    let has_struck =
+        state.count_failed_calls() || matches!(state.doom, Some(Death::Kill | Death::PowerLoss));
+    if has_struck && was_in_checkpoint.load(SeqCst) {
+        state.struck(Fault::InCheckpoint);
+    }
     result
 }
 
@@ -103,14 +114,13 @@ fn inflict(world: &World, fault: Fault) {
     if !state.is_stormy() || (matches!(fault, Fault::Crash | Fault::Upgrade) && !is_up) {
         return;
     }
-    state.struck(fault);
     match fault {
-        Fault::Upgrade => state.kill_daemon(Death::Exit),
         Fault::PowerLoss | Fault::DroppedWrites | Fault::TornWrites => state.cut_power(fault),
         Fault::FailedWrite => state.disk.inject(DiskFault::Write),
         Fault::FailedSync => state.disk.inject(DiskFault::Sync),
         Fault::FullDisk => {
             state.disk.inject(DiskFault::Full);
+            state.is_newly_full = true;
             drop(state);
             let later = world.clone();
             world.spawn(async move {
@@ -122,14 +132,35 @@ fn inflict(world: &World, fault: Fault) {
         }
         Fault::ClockJump => {
             let jump = state.chance.i64(-EIGHT_HOURS_MILLIS..=EIGHT_HOURS_MILLIS);
+            state.struck(fault);
             state.clock.jump(jump);
         }
         Fault::CannotTell => state.dark_until = state.now() + state.stormy_span(..5_000),
-        _ => state.kill_daemon(Death::Kill),
+        _ => {
+            state.struck(fault);
+            state.kill_daemon(if fault == Fault::Upgrade { Death::Exit } else { Death::Kill });
+        }
     }
 }
 
 impl State {
+    /// Counts the disk's faults that have struck since this was last asked. False if none has.
+    fn count_failed_calls(&mut self) -> bool {
+        let strikes = self.disk.take_strikes();
+        for strike in &strikes {
+            match strike {
+                DiskFault::Write => self.struck(Fault::FailedWrite),
+                DiskFault::Sync => self.struck(Fault::FailedSync),
+                DiskFault::Full if self.is_newly_full => {
+                    self.is_newly_full = false;
+                    self.struck(Fault::FullDisk);
+                }
+                DiskFault::Full => {}
+            }
+        }
+        !strikes.is_empty()
+    }
+
     fn lay_trap(&mut self, fault: Fault) {
         let is_deep = self.allows(Fault::InCheckpoint) && self.chance.bool();
         let operations = match is_deep {
@@ -141,9 +172,18 @@ impl State {
 
     /// After a reboot a run with no exit record is gone, even one that was never launched.
     fn cut_power(&mut self, fault: Fault) {
+        self.struck(Fault::PowerLoss);
         self.kill_daemon(Death::PowerLoss);
-        let kept = if fault == Fault::DroppedWrites { 0 } else { self.chance.u8(1..100) };
-        self.disk.lose_power(|| self.chance.u8(..100) < kept);
+        let share = if fault == Fault::DroppedWrites { 0 } else { self.chance.u8(1..100) };
+        let (mut kept, mut lost) = (false, false);
+        self.disk.lose_power(|| {
+            let survives = self.chance.u8(..100) < share;
+            (kept, lost) = (kept || survives, lost || !survives);
+            survives
+        });
+        if lost {
+            self.struck(if kept { Fault::TornWrites } else { Fault::DroppedWrites });
+        }
         for run in self.witness.undead_processes() {
             self.see_exit(run);
             self.machine.cut_power(run, self.chance.bool());

@@ -35,9 +35,12 @@ impl Link {
         self.travel().await;
         let is_dark = {
             let mut state = self.world.lock();
-            let is_dark = state.now() < state.dark_until || state.strikes(Fault::CannotTell, 20);
-            if is_dark && state.witness.inherited.remove(&run.id) {
-                state.took(Path::RestartCannotTell);
+            let is_dark = state.now() < state.dark_until || state.arms(Fault::CannotTell, 20);
+            if is_dark {
+                state.struck(Fault::CannotTell);
+                if state.witness.inherited.remove(&run.id) {
+                    state.took(Path::RestartCannotTell);
+                }
             }
             is_dark
         };
@@ -53,13 +56,22 @@ impl Link {
 #[async_trait]
 impl Supervisor for Link {
     async fn probe(&self, run: &Run) -> Probe {
-        let answer = self.ask(run, self.machine.probe(run)).await;
-        answer.unwrap_or_else(|| Probe::CannotTell("unreachable".into()))
+        let looking = async { (self.machine.look(run.id), self.world.lock().look_at(run.id)) };
+        let Some((answer, look)) = self.ask(run, looking).await else {
+            return Probe::CannotTell("unreachable".into());
+        };
+        if matches!(answer, Probe::Alive { .. } | Probe::NotStarted) {
+            self.world.lock().see_answer(run.id, look);
+        }
+        answer
     }
 
     async fn stop(&self, run: &Run) -> Stop {
         let stopping = async {
             self.world.lock().see_stop(run);
+            if self.machine.would_stop_slowly(run.id) {
+                self.world.lock().struck(Fault::SlowStop);
+            }
             self.machine.stop(run).await
         };
         self.ask(run, stopping).await.unwrap_or_else(|| Stop::CannotTell("unreachable".into()))
@@ -79,7 +91,7 @@ impl Runtime for Link {
                     if state.one_in(4) { FailureKind::Structural } else { FailureKind::Transient };
                 return Err(Failure::new(kind, "cannot launch"));
             }
-            if state.strikes(Fault::SlowStop, 2) {
+            if state.arms(Fault::SlowStop, 2) {
                 let grace = state.span(..LONGEST_GRACE.as_millis() as u64);
                 self.machine.slow_to_stop(launch.run.id, grace);
             }

@@ -64,6 +64,11 @@ impl Machine {
         self.with(run, |process| process.grace = grace);
     }
 
+    /// Whether a stop now would be its first, and would take time.
+    pub(crate) fn would_stop_slowly(&self, run: RunId) -> bool {
+        self.with(run, |it| it.is_running && !it.is_stopping && !it.grace.is_zero())
+    }
+
     /// Does to a run what a reboot does. It keeps its exit only if it has one, and that was synced.
     pub(crate) fn cut_power(&self, run: RunId, exit_is_synced: bool) {
         self.with(run, |process| {

@@ -5,7 +5,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{Parser, value_parser};
 use simulation::Coverage;
 
 const PROGRESS_EVERY: u64 = 10_000;
@@ -15,7 +15,7 @@ const PROGRESS_EVERY: u64 = 10_000;
 #[command(bin_name = "cargo xtask sim")]
 struct Options {
     /// How many seeds to run
-    #[arg(long, value_name = "N", default_value_t = 1000)]
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
     seeds: u64,
     /// The first seed
     #[arg(long, value_name = "S", default_value_t = 0)]

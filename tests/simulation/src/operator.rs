@@ -1,9 +1,10 @@
 //! A person who gives commands, sensible or not, and remembers which were acknowledged.
 
-use dispatch_state::{Pause, Status, Task, TaskId};
+use dispatch_state::{Pause, StateError, Status, Task, TaskId};
+use dispatcher::DispatchError;
 
 use crate::scenario::{AGENTS, GROUP};
-use crate::witness::Ack;
+use crate::witness::{Ack, Order};
 use crate::world::World;
 use crate::{Fault, workload};
 
@@ -37,38 +38,57 @@ pub(crate) fn target(world: &World, command: Fault) -> Option<TaskId> {
     let is_blind = state.one_in(5);
     let tasks = state.witness.tasks.values().filter(|task| is_blind || suits(command, task));
     let tasks: Vec<_> = tasks.map(|task| task.id).collect();
-    state.chance.choice(tasks).inspect(|_| state.struck(command))
+    state.chance.choice(tasks)
 }
 
-/// Gives one of the [`COMMANDS`].
+/// Gives one of the [`COMMANDS`]. It counts as a fault if it comes in the storm, and is carried out.
 pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
+    let is_stormy = world.lock().is_stormy();
+    world.lock().note(format_args!("operator: {command:?} task {task}"));
+    let was_carried_out = match command {
+        Fault::Pause => pause_for_a_while(world).await,
+        Fault::AddChild => workload::add_child(world, task).await.is_some(),
+        _ => steer(world, command, task).await,
+    };
+    if is_stormy && was_carried_out {
+        world.lock().struck(command);
+    }
+}
+
+pub(crate) async fn resume(world: &World, pause: Pause) {
+    let since = world.lock().witness.history.len();
+    let resumed = world.call(async |daemon| daemon.dispatcher.resume(pause.clone()).await).await;
+    if let Some(Ok(true)) = resumed {
+        world.lock().see_ack(Ack::Event(since, Order::Resume(pause)));
+    }
+}
+
+async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
     let (since, before, status, priority) = {
         let mut state = world.lock();
         let any = Status::ALL[state.chance.usize(..Status::ALL.len())];
         let status = if command == Fault::Strand { Status::InProgress } else { any };
-        state.note(format_args!("operator: {command:?} task {task}"));
         let before = state.witness.tasks.get(&task).map(|task| task.status);
         (state.witness.history.len(), before, status, state.chance.i32(-1..=1))
     };
-    match command {
-        Fault::Pause => return pause_for_a_while(world).await,
-        Fault::AddChild => {
-            workload::add_child(world, task).await;
-            return;
-        }
-        _ => {}
-    }
+    let order = match command {
+        Fault::Cancel => Some(Order::Cancel(task)),
+        Fault::Retry => Some(Order::Retry(task)),
+        Fault::Move | Fault::Strand => Some(Order::Move(task, status)),
+        _ => None,
+    };
     let answer = world.call(async |daemon| {
+        order.iter().for_each(|order| world.lock().see_order(order.clone()));
         let dispatcher = daemon.dispatcher;
         let row = match command {
             Fault::Cancel => {
                 let changed = dispatcher.cancel(task.into()).await?.changed;
                 let is_news = !changed.is_empty() && before != Some(Status::Cancelled);
-                return Ok(is_news.then_some(Ack::Event(since, &["task_cancelled", "task_moved"])));
+                return Ok(is_news.then_some(Ack::Event(since, Order::Cancel(task))));
             }
             Fault::Retry => {
                 let changed = dispatcher.retry(task.into()).await?.changed;
-                return Ok(changed.first().map(|_| Ack::Event(since, &["task_retried"])));
+                return Ok(changed.first().map(|_| Ack::Event(since, Order::Retry(task))));
             }
             Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
             Fault::Approve => dispatcher.approve(task).await?,
@@ -77,19 +97,16 @@ pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
         };
         Ok(Some(Ack::Row(row.id, row.version)))
     });
-    if let Some(Ok(Some(ack))) = answer.await {
-        world.lock().see_ack(ack);
-    }
+    let answer = match answer.await {
+        None | Some(Err(DispatchError::State(StateError::OutcomeUnknown(_)))) => return false,
+        Some(answer) => answer,
+    };
+    let mut state = world.lock();
+    order.iter().for_each(|order| state.see_order_answered(order));
+    answer.ok().flatten().map(|ack| state.see_ack(ack)).is_some()
 }
 
-pub(crate) async fn resume(world: &World, pause: Pause) {
-    let since = world.lock().witness.history.len();
-    if let Some(Ok(true)) = world.call(async |daemon| daemon.dispatcher.resume(pause).await).await {
-        world.lock().see_ack(Ack::Event(since, &["resumed"]));
-    }
-}
-
-async fn pause_for_a_while(world: &World) {
+async fn pause_for_a_while(world: &World) -> bool {
     let (since, pause) = {
         let mut state = world.lock();
         let pause = match state.chance.u8(..3) {
@@ -100,12 +117,14 @@ async fn pause_for_a_while(world: &World) {
         (state.witness.history.len(), pause)
     };
     let paused = world.call(async |daemon| daemon.dispatcher.pause(pause.clone()).await).await;
-    if let Some(Ok(true)) = paused {
-        world.lock().see_ack(Ack::Event(since, &["paused"]));
+    let is_news = matches!(paused, Some(Ok(true)));
+    if is_news {
+        world.lock().see_ack(Ack::Event(since, Order::Pause(pause.clone())));
     }
     if world.weather(..3_000).await {
         resume(world, pause).await;
     }
+    is_news
 }
 
 fn suits(command: Fault, task: &Task) -> bool {

@@ -6,7 +6,7 @@
 use dispatch_state::testing::damage_task;
 use dispatch_state::{Decider, StateError, TaskId, Version, View};
 use dispatcher::DispatchError;
-use recovery::{Because, Candidate, Verdict};
+use recovery::{Because, Candidate, Report, Verdict};
 use watchdog::Watchdog;
 
 use crate::daemon::Daemon;
@@ -36,6 +36,7 @@ async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
         return decide_on_a_damaged_row(world, &daemon, candidate).await;
     }
 
+    stir(world, task);
     let command = world.lock().chance.choice([
         Fault::AddChild,
         Fault::AddChild,
@@ -49,7 +50,28 @@ async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
     world.weather(..longest).await;
 
     let has_changed = version(world, task) != scanned;
-    let report = Watchdog::new(daemon.recovery).decide(vec![candidate]).await;
+    let watchdog = Watchdog::new(daemon.recovery);
+    let report = watchdog.decide(vec![candidate.clone()]).await;
+    judge(world, task, &report, has_changed.then_some("was written after the scan"));
+    // An alert leaves the row's version as it was, and each incident has only one.
+    if let Some((_, Verdict::Alert(_))) = report.verdicts.last() {
+        judge(world, task, &watchdog.decide(vec![candidate]).await, Some("has had its alert"));
+    }
+    Ok(())
+}
+
+/// A process that the scan found quiet may print just afterwards.
+fn stir(world: &World, task: TaskId) {
+    let mut state = world.lock();
+    let run = state.witness.tasks.get(&task).and_then(|task| task.live_run);
+    if let Some(run) = run.filter(|run| state.machine.is_running(*run) && state.chance.bool()) {
+        state.note(format_args!("run {run} stirs"));
+        state.see_sign(run);
+        state.machine.print(run, b".");
+    }
+}
+
+fn judge(world: &World, task: TaskId, report: &Report, must_be_left: Option<&str>) {
     let mut state = world.lock();
     state.note(format_args!("rival: {:?}", report.verdicts));
     // The probe before the decision may find a death, which has a verdict of its own.
@@ -57,13 +79,13 @@ async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
         Some((_, Verdict::Leave(Because::RowChanged))) => state.took(Path::RowChanged),
         Some((_, Verdict::Leave(Because::ScopeChanged))) => state.took(Path::ScopeChanged),
         Some((_, Verdict::Leave(_))) => state.took(Path::LeftAlone),
-        Some((_, verdict)) if has_changed => {
-            let detail = format!("task {task} was written after the scan, and yet: {verdict:?}");
-            state.breach(Promise::P2, detail);
+        Some((_, verdict)) => {
+            if let Some(why) = must_be_left {
+                state.breach(Promise::P2, format_args!("task {task} {why}, and yet: {verdict:?}"));
+            }
         }
-        _ => {}
+        None => {}
     }
-    Ok(())
 }
 
 /// The damage is undone before the section ends, so nobody else sees it.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Assignee, BatchItem, Environment, Json, Kind, NewTask, OnLost, StateError, StuckAfter, TaskId,
+    Assignee, BatchItem, Environment, Json, Kind, NewTask, OnLost, StateError, StuckAfter,
+    Submitted, TaskId,
 };
 use dispatcher::DispatchError;
 use topology::NewWorkflow;
@@ -40,6 +41,15 @@ enum Shape {
     Workflow(&'static str),
 }
 
+/// What a client was told of its submission.
+enum Answer {
+    Saved(Submitted),
+    /// Nothing of it was saved.
+    Refused,
+    /// It was refused only when it was sent again.
+    Unknown,
+}
+
 pub(crate) async fn submit_for_a_while(world: World) {
     let mut longest_gap = 0;
     while world.weather(..=longest_gap).await {
@@ -55,27 +65,61 @@ pub(crate) async fn add_child(world: &World, parent: TaskId) -> Option<TaskId> {
 
 /// Gives the first task, if it is known to exist.
 async fn submit(world: &World, parent: Option<TaskId>) -> Option<TaskId> {
-    let (title, task, shape) = {
+    let (title, is_keyed, has_twin) = {
         let mut state = world.lock();
         let is_stormy = state.is_stormy();
         let Scenario { roots_left, children_left, .. } = &mut state.scenario;
         let left = if parent.is_some() { children_left } else { roots_left };
         *left = left.checked_sub(1).filter(|_| is_stormy)?;
-        let title = state.fresh_title();
-        let (task, shape) = draw(&mut state, &title, parent);
-        (title, task, shape)
+        let is_keyed = state.one_in(3);
+        (state.fresh_title(), is_keyed, is_keyed && parent.is_none())
     };
-    let request = |daemon| send(daemon, &title, task.clone(), shape.clone());
-    let answer = match world.call(request).await {
+    // Another client submits something else under the same key, at once or much later.
+    let twin = async {
+        let longest = if world.lock().chance.bool() { 0 } else { 4_000 };
+        world.weather(..=longest).await;
+        client(world, &title, parent, is_keyed).await
+    };
+    let first = client(world, &title, parent, is_keyed);
+    let answers = match has_twin {
+        true => Vec::from(<[_; 2]>::from(tokio::join!(biased; first, twin))),
+        false => vec![first.await],
+    };
+
+    let mut state = world.lock();
+    if answers.iter().all(|answer| matches!(answer, Answer::Refused)) {
+        state.see_refusal(title.clone());
+    }
+    let saved = answers.iter().filter_map(|answer| match answer {
+        Answer::Saved(submitted) => Some(*submitted),
+        _ => None,
+    });
+    let saved: Vec<_> = saved.collect();
+    if let [one, other] = saved[..] {
+        state.took(Path::KeyRepeated);
+        if one.created && other.created {
+            state.breach(Promise::P3, format_args!("the key of {title} was taken as new twice"));
+        }
+    }
+    saved.first().map(|submitted| submitted.id)
+}
+
+/// Makes one submission, and sends it again for as long as its outcome is unknown.
+async fn client(world: &World, title: &str, parent: Option<TaskId>, is_keyed: bool) -> Answer {
+    let (task, shape) = draw(&mut world.lock(), title, parent);
+    let request = |daemon| {
+        // A command that is run again has the same key, and a request id of its own.
+        let task = match is_keyed {
+            true => task.clone().key(title).request_id(world.lock().fresh_title()),
+            false => task.clone().request_id(title),
+        };
+        send(daemon, title, task, shape.clone())
+    };
+    let (answer, refusal) = match world.call(request).await {
         Some(Err(DispatchError::State(StateError::OutcomeUnknown(_)))) | None => {
-            world.insist(request).await
+            (world.insist(request).await, Answer::Unknown)
         }
-        Some(answer) => {
-            if matches!(answer, Err(DispatchError::State(_))) {
-                world.lock().see_refusal(title.clone());
-            }
-            answer
-        }
+        Some(answer) => (answer, Answer::Refused),
     };
     let mut state = world.lock();
     match answer {
@@ -83,13 +127,13 @@ async fn submit(world: &World, parent: Option<TaskId>) -> Option<TaskId> {
             if submitted.count > 1 {
                 state.took(Path::Batch);
             }
-            state.see_ack(Ack::Submitted(submitted, title));
-            return Some(submitted.id);
+            state.see_ack(Ack::Submitted(submitted, title.into()));
+            return Answer::Saved(submitted);
         }
         Err(DispatchError::State(error)) => state.note(format_args!("{title} is refused: {error}")),
         Err(error) => state.breach(Promise::Sound, format_args!("{title} is refused: {error}")),
     }
-    None
+    refusal
 }
 
 async fn send(
@@ -97,7 +141,7 @@ async fn send(
     title: &str,
     task: NewTask,
     shape: Shape,
-) -> Result<dispatch_state::Submitted, DispatchError> {
+) -> Result<Submitted, DispatchError> {
     match shape {
         Shape::Single => dispatcher.submit(task).await,
         Shape::Batch(count) => {
@@ -121,7 +165,6 @@ fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Sha
         _ => (Kind::Workflow, Shape::Workflow(WORKFLOWS[state.chance.usize(..WORKFLOWS.len())])),
     };
     let mut task = NewTask::new(kind, title)
-        .request_id(title)
         .environment(Environment::default())
         .retries(state.chance.u32(..=1))
         .review(state.one_in(6));

@@ -62,6 +62,8 @@ pub(crate) struct State {
     pub(crate) doomed: Arc<Notify>,
     /// A fault that waits for the disk to be used.
     pub(crate) trap: Option<Trap>,
+    /// The disk has filled, and has yet to refuse anything.
+    pub(crate) is_newly_full: bool,
     /// The runtime cannot tell anything until then.
     pub(crate) dark_until: Duration,
     pub(crate) newcomers: Vec<Actor>,
@@ -95,6 +97,7 @@ impl World {
             doom: None,
             doomed: Arc::default(),
             trap: None,
+            is_newly_full: false,
             dark_until: Duration::ZERO,
             newcomers: Vec::new(),
             executor: None,
@@ -177,9 +180,14 @@ impl State {
         self.is_stormy() && self.scenario.faults.contains(&fault)
     }
 
+    /// Whether to set this fault up. It is counted where it takes effect.
+    pub(crate) fn arms(&mut self, fault: Fault, one_in: u32) -> bool {
+        self.allows(fault) && self.one_in(one_in)
+    }
+
     /// Whether this fault strikes now. If so it is counted.
     pub(crate) fn strikes(&mut self, fault: Fault, one_in: u32) -> bool {
-        let strikes = self.allows(fault) && self.one_in(one_in);
+        let strikes = self.arms(fault, one_in);
         if strikes {
             self.struck(fault);
         }

@@ -2,7 +2,7 @@
 
 use simulation::{Coverage, replay, simulate};
 
-const QUICK_SEEDS: u64 = 200;
+const QUICK_SEEDS: u64 = 300;
 
 #[test]
 fn the_quick_seeds_keep_every_promise_and_reach_every_fault_and_verdict() {

@@ -5,7 +5,7 @@ use dispatch_state::{
     Version, View, audit,
 };
 
-use super::Witness;
+use super::{Order, Witness};
 use crate::world::State;
 use crate::{Path, Promise};
 
@@ -18,8 +18,8 @@ pub(crate) enum Ack {
     Ended(RunId, RunEnd),
     LateReport(RunId),
     Row(TaskId, Version),
-    /// After this many events comes one with one of these names.
-    Event(usize, &'static [&'static str]),
+    /// After this many events comes one that carries out this order.
+    Event(usize, Order),
 }
 
 impl State {
@@ -48,6 +48,7 @@ impl State {
         self.witness.is_current = false;
         self.witness.inherited.clear();
         self.see_ledger(ledger);
+        self.forget_silences();
         let undead = self.witness.undead_processes().into_iter();
         self.witness.inherited = undead.filter(|run| self.witness.end_of(*run).is_none()).collect();
     }
@@ -86,10 +87,11 @@ impl State {
             self.breach(Promise::P3, format_args!("some of the first {known} events are lost"));
             return Ok(());
         };
-        for event in news {
-            self.see_event(view, event)?;
+        for (place, event) in news.iter().enumerate() {
+            self.see_event(view, event, news.get(place + 1))?;
             self.witness.history.push(event.clone());
         }
+        self.see_standings();
         self.see_deaths(view)?;
         self.verify_refusals();
         if let Some(violation) = audit(view)?.first() {
@@ -138,8 +140,8 @@ impl Witness {
             Ack::Row(task, version) => {
                 self.tasks.get(task).is_some_and(|it| it.version >= *version)
             }
-            Ack::Event(since, names) => {
-                self.history.iter().skip(*since).any(|event| names.contains(&event.kind.name()))
+            Ack::Event(since, order) => {
+                self.history.iter().skip(*since).any(|event| self.carries_out(event, order))
             }
         }
     }

@@ -2,18 +2,21 @@
 //! still as it was when the event was written.
 
 use dispatch_state::{
-    Event, EventKind, Evidence, FailureKind, Finding, Kind, OnLost, Reason, Run, RunEnd, RunId,
-    StateError, Task, View,
+    Event, EventKind, FailureKind, Kind, Reason, Run, RunEnd, RunId, StateError, Task, View,
 };
 use runtime::Probe;
 
 use super::Attempt;
-use crate::scenario::PULSE;
 use crate::world::State;
 use crate::{Path, Promise};
 
 impl State {
-    pub(super) fn see_event(&mut self, view: &impl View, event: &Event) -> Result<(), StateError> {
+    pub(super) fn see_event(
+        &mut self,
+        view: &impl View,
+        event: &Event,
+        next: Option<&Event>,
+    ) -> Result<(), StateError> {
         let Some(task) = event.task.and_then(|task| self.witness.tasks.get(&task)).cloned() else {
             self.note(format_args!("  ledger: {event}"));
             return Ok(());
@@ -53,9 +56,8 @@ impl State {
             }
             _ => {}
         }
-        if let Some(evidence) = event.evidence {
-            self.see_verdict(&task, &event.kind, evidence);
-        }
+        self.see_cause(&task, event, next);
+        self.see_verdict(&task, event);
         match event.kind {
             EventKind::RunAdopted if is_inherited => self.took(Path::RestartAdopted),
             EventKind::RunSucceeded | EventKind::RunFailed(_) if is_inherited => {
@@ -104,6 +106,7 @@ impl State {
             RunEnd::Succeeded => conduct.may_succeed || succeeded == Some(true),
             RunEnd::Failed => conduct.may_fail || succeeded == Some(false),
             RunEnd::Lost => truth == Probe::Gone,
+            // Recovery and operators end runs so, and their grounds are checked with the event.
             _ => true,
         };
         if !is_true {
@@ -137,61 +140,8 @@ impl State {
         }
     }
 
-    fn see_verdict(&mut self, task: &Task, verdict: &EventKind, evidence: Evidence) {
-        let (id, policy) = (task.id, self.scenario.settings.recovery);
-        let (path, is_allowed) = match verdict {
-            EventKind::AlertRaised => (Path::Alerted, true),
-            EventKind::RunSuperseded => (Path::Superseded, policy.auto_recover),
-            EventKind::TaskRecovered(count) => {
-                let may_repeat =
-                    task.policy.on_lost == OnLost::Retry && *count <= policy.max_recoveries;
-                (Path::Recovered, policy.auto_recover && may_repeat)
-            }
-            EventKind::TaskBlocked(Reason::Lost) => (Path::BlockedOnLost, policy.auto_recover),
-            _ => (Path::BlockedExhausted, policy.auto_recover),
-        };
-        self.took(path);
-        if path == Path::Recovered && task.kind == Kind::Workflow {
-            self.took(Path::WorkflowRecovered);
-        }
-        if !is_allowed {
-            self.breach(
-                Promise::P2,
-                format_args!("task {id} got a verdict that its policy forbids"),
-            );
-        }
-
-        let stale =
-            if let Finding::Stale { run, .. } = evidence.finding { Some(run) } else { None };
-        let is_in_scope = |it: &Attempt| self.witness.is_in_scope(it.run.task, id);
-        if let Some(run) =
-            self.at_work(|attempt| is_in_scope(attempt) && Some(attempt.run.id) != stale)
-        {
-            self.breach(
-                Promise::P2,
-                format_args!("recovery ruled on task {id} while run {run} lives"),
-            );
-        }
-        if let Some(run) = stale {
-            let quiet = self.longest_quiet(run);
-            if policy.threshold(task).is_none_or(|threshold| quiet + PULSE < threshold) {
-                let detail =
-                    format!("run {run} is called stale, but was never quiet for over {quiet:?}");
-                self.breach(Promise::P2, detail);
-            }
-        }
-        let was_overridden =
-            || self.witness.overridden.iter().any(|it| self.witness.is_in_scope(*it, id));
-        if matches!(evidence.finding, Finding::Runless { .. }) && !was_overridden() {
-            self.breach(
-                Promise::P6,
-                format_args!("task {id} was stranded, with no operator's help"),
-            );
-        }
-    }
-
     /// Such a run that holds its claim, or of which something is really running.
-    fn at_work(&self, is_such: impl Fn(&Attempt) -> bool) -> Option<RunId> {
+    pub(super) fn at_work(&self, is_such: impl Fn(&Attempt) -> bool) -> Option<RunId> {
         let mut such = self.witness.attempts.values().filter(|attempt| is_such(attempt));
         such.find(|it| it.end.is_none() || self.machine.is_running(it.run.id)).map(|it| it.run.id)
     }

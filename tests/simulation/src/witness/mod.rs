@@ -1,9 +1,13 @@
-//! P1 to P5. The witness keeps its own record of what ran, what was acknowledged and what the ledger
+//! The witness keeps its own record of what ran, what was acknowledged and what the ledger
 //! has shown, and holds each new commit and each call to the machine against it.
 
+mod causes;
 mod durability;
 mod events;
+mod orders;
 mod runs;
+mod silence;
+mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,6 +15,9 @@ use std::time::Duration;
 
 use dispatch_state::{Event, EventKind, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
 pub(crate) use durability::Ack;
+pub(crate) use orders::Order;
+use orders::Standing;
+use silence::Look;
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,12 +62,17 @@ pub(crate) struct Witness {
     finished: BTreeSet<TaskId>,
     /// Tasks that an operator has moved or retried.
     overridden: BTreeSet<TaskId>,
+    standings: BTreeMap<TaskId, Standing>,
+    /// What operators have asked for, and may yet take effect.
+    orders: Vec<Order>,
     unverified: Vec<Ack>,
     /// Titles of submissions that were told that nothing was saved.
     refused: BTreeSet<String>,
     syncs: u64,
     /// What is read next was committed no earlier than this.
     read_until: Duration,
+    /// When the latest daemon started.
+    started: Duration,
 }
 
 /// A run, by the events so far.
@@ -81,7 +93,10 @@ pub(crate) struct Conduct {
     pub(crate) is_excused: bool,
     claimed: Duration,
     last_sign: Duration,
-    longest_quiet: Duration,
+    /// By the latest probe that this daemon has had an answer to.
+    latest_look: Look,
+    /// The longest silence that a commit not yet read could have known of.
+    quiet_at_commit: Duration,
 }
 
 impl fmt::Display for Breach {

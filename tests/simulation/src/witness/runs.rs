@@ -1,7 +1,5 @@
 //! Holds what the daemon does to the machine against what its ledger has shown.
 
-use std::time::Duration;
-
 use dispatch_state::{Assignee, Kind, Run, RunEnd, RunId, StateError, Step, TaskId, View};
 use runtime::Probe;
 
@@ -73,13 +71,6 @@ impl State {
         }
     }
 
-    /// The run has really shown that it works, whether or not any daemon noticed.
-    pub(crate) fn see_sign(&mut self, run: RunId) {
-        let (now, longest_quiet) = (self.now(), self.longest_quiet(run));
-        let conduct = self.witness.conduct(run);
-        (conduct.last_sign, conduct.longest_quiet) = (now, longest_quiet);
-    }
-
     /// A power cut may take the run's exit record, and keep the commit that was made from it.
     pub(crate) fn see_exit(&mut self, run: RunId) {
         if let Probe::Exited(exit) = self.machine.look(run) {
@@ -99,12 +90,6 @@ impl State {
         }
         self.note("everything is at rest");
         self.is_over = true;
-    }
-
-    pub(super) fn longest_quiet(&mut self, run: RunId) -> Duration {
-        let now = self.now();
-        let quiet = now - self.witness.last_sign(run, now);
-        quiet.max(self.witness.conduct(run).longest_quiet)
     }
 
     /// A run that the ledger newly calls dead must have kept its real exit status and output.

@@ -1,0 +1,140 @@
+//! Work is called off only for a cause: an operator's order, or what has become of a related task.
+
+use dispatch_state::{Event, EventKind, Kind, Pause, Reason, Status, Task, TaskId};
+
+use super::Witness;
+use crate::Promise;
+use crate::world::State;
+
+/// Something that an operator asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Cancel(TaskId),
+    Retry(TaskId),
+    Move(TaskId, Status),
+    Pause(Pause),
+    Resume(Pause),
+}
+
+/// A task's status and reason, by the events so far. Its row may be many events further on.
+pub(super) type Standing = (Status, Option<Reason>);
+
+impl State {
+    pub(crate) fn see_order(&mut self, order: Order) {
+        self.witness.orders.push(order);
+    }
+
+    /// An order that has been answered accounts for nothing that happens later.
+    pub(crate) fn see_order_answered(&mut self, order: &Order) {
+        let Witness { orders, is_current, .. } = &mut self.witness;
+        if let Some(place) = orders.iter().position(|it| it == order).filter(|_| *is_current) {
+            orders.remove(place);
+        }
+    }
+
+    /// `next` is the event after this one, if that has been committed.
+    pub(super) fn see_cause(&mut self, task: &Task, event: &Event, next: Option<&Event>) {
+        let (id, witness) = (task.id, &self.witness);
+        let was_ordered = |order| witness.orders.contains(&order);
+        let has_cause = match &event.kind {
+            EventKind::RunCancelled => next.is_some_and(|next| {
+                next.task == Some(id)
+                    && matches!(next.kind, EventKind::TaskCancelled(_) | EventKind::TaskMoved(..))
+            }),
+            EventKind::TaskCancelled(reason) => witness.may_cancel(task, reason),
+            // A task that has only had an alert is retried by way of `blocked`.
+            EventKind::TaskMoved(_, to) => {
+                was_ordered(Order::Move(id, *to))
+                    || (was_ordered(Order::Retry(id))
+                        && next.is_some_and(|next| witness.carries_out(next, &Order::Retry(id))))
+            }
+            EventKind::TaskRetried => witness.line(id).any(|it| was_ordered(Order::Retry(it.id))),
+            _ => true,
+        };
+        if !has_cause {
+            self.breach(
+                Promise::P5,
+                format_args!("nothing called for this, of task {id}: {event}"),
+            );
+        }
+        self.witness.standings.extend(standing_after(&event.kind).map(|standing| (id, standing)));
+    }
+
+    /// No row changes its status without an event.
+    pub(super) fn see_standings(&mut self) {
+        let Witness { tasks, standings, .. } = &self.witness;
+        let differs = |it: &&Task| standings.get(&it.id) != Some(&(it.status, it.reason.clone()));
+        if let Some((id, status)) = tasks.values().find(differs).map(|it| (it.id, it.status)) {
+            let detail =
+                format!("task {id} is {status}, and by its events {:?}", standings.get(&id));
+            self.breach(Promise::Sound, detail);
+        }
+    }
+}
+
+impl Witness {
+    /// Whether this event shows that what was ordered has come about.
+    pub(super) fn carries_out(&self, event: &Event, order: &Order) -> bool {
+        let puts = |task: &TaskId, status| {
+            event.task == Some(*task)
+                && standing_after(&event.kind).is_some_and(|it| it.0 == status)
+        };
+        match order {
+            Order::Cancel(task) => puts(task, Status::Cancelled),
+            Order::Move(task, status) => puts(task, *status),
+            Order::Retry(task) => {
+                event.kind == EventKind::TaskRetried
+                    && event.task.is_some_and(|retried| self.is_in_scope(retried, *task))
+            }
+            Order::Pause(pause) => matches!(&event.kind, EventKind::Paused(it) if it == pause),
+            Order::Resume(pause) => matches!(&event.kind, EventKind::Resumed(it) if it == pause),
+        }
+    }
+
+    fn may_cancel(&self, task: &Task, reason: &Reason) -> bool {
+        let standing = |task: &TaskId| self.standings.get(task);
+        let is_step = task.step.is_some();
+        // A workflow may give up on a step that is blocked, which keeps its reason.
+        if is_step && standing(&task.id) == Some(&(Status::Blocked, Some(reason.clone()))) {
+            return true;
+        }
+        match reason {
+            Reason::Operator => self.orders.contains(&Order::Cancel(task.id)),
+            Reason::Abandoned { by } => {
+                task.parent == Some(*by) && standing(by).is_some_and(|it| it.0.has_ended())
+            }
+            Reason::StepFailed { task: step, .. } => {
+                task.kind == Kind::Workflow
+                    && self.tasks.get(step).is_some_and(|step| step.parent == Some(task.id))
+                    && standing(step).is_some_and(|it| it.0 == Status::Cancelled)
+            }
+            Reason::Rejected { .. } => self.tasks.values().any(|gate| {
+                is_step
+                    && (gate.kind, gate.parent) == (Kind::Gate, task.parent)
+                    && standing(&gate.id).is_some_and(|it| it.1.as_ref() == Some(reason))
+            }),
+            _ => false,
+        }
+    }
+}
+
+fn standing_after(event: &EventKind) -> Option<Standing> {
+    let status = match event {
+        EventKind::TaskBlocked(reason) => return Some((Status::Blocked, Some(reason.clone()))),
+        EventKind::TaskCancelled(reason) => return Some((Status::Cancelled, Some(reason.clone()))),
+        EventKind::TaskAdded
+        | EventKind::TaskRetried
+        | EventKind::TaskRecovered(_)
+        | EventKind::RetryScheduled(..) => Status::Todo,
+        EventKind::TaskStarted | EventKind::RunClaimed(_) => Status::InProgress,
+        EventKind::TaskDone | EventKind::TaskApproved => Status::Done,
+        EventKind::TaskSkipped => Status::Skipped,
+        EventKind::ReviewRequested => Status::Review,
+        EventKind::TaskMoved(_, to) => *to,
+        _ => return None,
+    };
+    Some((
+        status,
+        matches!(status, Status::Blocked | Status::Cancelled).then_some(Reason::Operator),
+    ))
+}
