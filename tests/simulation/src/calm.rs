@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dispatch_state::{Kind, Status, Task, TaskId, Version, View};
+use dispatch_state::{Kind, PROBE_TIME, Pause, Status, Task, TaskId, Version, View};
 use dispatcher::Cause;
 use tokio::time::sleep;
 
 use crate::link::LONGEST_GRACE;
-use crate::scenario::TICK;
+use crate::scenario::{AGENTS, TICK};
 use crate::world::{State, World};
 use crate::{Fault, Promise, operator};
 
@@ -19,8 +19,11 @@ const SWEEP_EVERY: Duration = Duration::from_millis(500);
 const ROUNDING: Duration = Duration::from_millis(50);
 /// How long recovery lets a run go on after its own report.
 const WIND_DOWN: Duration = Duration::from_secs(10);
-/// Far longer than any workload here needs.
-const AT_REST_WITHIN: Duration = Duration::from_secs(300);
+/// Far longer than any workload here needs, even if each account's probe waits for a parked child.
+const AT_REST_WITHIN: Duration =
+    Duration::from_secs(300).saturating_add(PROBE_TIME.saturating_mul(2));
+/// The operator resumes an account that is parked for longer, as after the clock has jumped back.
+const LONGEST_PARK: Duration = Duration::from_secs(40);
 
 /// What should become of a task that has some cause.
 enum Prospect {
@@ -94,6 +97,14 @@ impl Sweeper {
     }
 
     async fn is_at_rest(&mut self, world: &World, id: TaskId, cause: &Cause) -> bool {
+        if let Cause::Parked(park, now) = cause
+            && park.wait(*now) > LONGEST_PARK
+        {
+            let agent = AGENTS.into_iter().find(|it| *it == park.account).unwrap_or(AGENTS[0]);
+            let resumer = world.clone();
+            world
+                .spawn(async move { operator::resume(&resumer, Pause::Agent(agent.into())).await });
+        }
         let command = {
             let mut state = world.lock();
             let Some(task) = state.witness.tasks.get(&id).cloned() else { return false };
@@ -173,7 +184,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
             Prospect::Follows
         }
         Cause::BackOff(left) if !left.is_zero() => Prospect::Follows,
-        Cause::AwaitingWorker => Prospect::Follows,
+        Cause::AwaitingWorker | Cause::Parked(..) => Prospect::Follows,
         Cause::AgentBusy(_) if state.witness.has_undead_agent() => Prospect::Follows,
         // No other cause can be true for long now.
         _ => Prospect::ChangesWithin(2 * TICK),

@@ -41,6 +41,7 @@ counted! {
         SlowCommit = "the writer stalls",
         ClockJump = "the wall clock jumps",
         FailedRun = "a run fails",
+        UsageLimit = "an agent meets a usage limit",
         HungRun = "a run hangs",
         ZombieRun = "a run goes quiet, and reports later",
         VanishedRun = "a run loses its keeper",
@@ -95,6 +96,11 @@ counted! {
         MapItem = "an item of a map starts",
         Rewind = "a rejected gate rewinds its workflow",
         TeamPick = "a team's member starts a task",
+        ParkedUntilReset = "an account is parked until its reset",
+        ParkedWithNoReset = "an account is parked, with no time of reset",
+        Probe = "a run probes a parked account",
+        ProbePassed = "a probe unparks its account",
+        ProbeTurnedAway = "a probe is turned away",
         Commit = "a commit is checked",
     }
 }

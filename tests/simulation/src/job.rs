@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Failure, FailureKind, Json, Kind, Refusal, Run, RunEnd, StateError, Status};
+use dispatch_state::{
+    Clock, Failure, FailureKind, Json, Kind, Refusal, Run, RunEnd, StateError, Status, Timestamp,
+};
 use dispatcher::{DispatchError, Selection};
 use tokio::time::sleep;
 
@@ -64,6 +66,9 @@ async fn work_externally(world: World) {
 impl Job {
     async fn perform(&self) {
         self.pulse().await;
+        if self.run.kind == Kind::Prompt && self.world.lock().strikes(Fault::UsageLimit, 2) {
+            return self.meet_a_limit().await;
+        }
         self.delegate().await;
         let (span, fate) = {
             let mut state = self.world.lock();
@@ -100,6 +105,20 @@ impl Job {
             }
             _ => self.exit(output).await,
         }
+    }
+
+    async fn meet_a_limit(&self) {
+        let span = self.world.lock().span(..600);
+        self.work_for(span).await;
+        let mut limit = Failure::new(FailureKind::RateLimited, "a usage limit");
+        {
+            let mut state = self.world.lock();
+            if !state.one_in(5) {
+                let reset = state.clock.wall().as_millis() + state.chance.u64(..2_500);
+                limit = limit.resetting_at(Timestamp::from_millis(reset));
+            }
+        }
+        self.exit(Err(limit)).await;
     }
 
     /// May add children, and may wait for them without a word, lending them its slot.

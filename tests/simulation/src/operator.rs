@@ -56,10 +56,24 @@ pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
 }
 
 pub(crate) async fn resume(world: &World, pause: Pause) {
-    let since = world.lock().witness.history.len();
-    let resumed = world.call(async |daemon| daemon.dispatcher.resume(pause.clone()).await).await;
-    if let Some(Ok(true)) = resumed {
-        world.lock().see_ack(Ack::Event(since, Order::Resume(pause)));
+    let (since, order) = {
+        let state = world.lock();
+        let account = match &pause {
+            Pause::Agent(agent) => Some(state.scenario.account_of(agent).into()),
+            _ => None,
+        };
+        (state.witness.history.len(), Order::Resume(pause.clone(), account))
+    };
+    let resumed = world.call(async |daemon| {
+        world.lock().see_order(order.clone());
+        daemon.dispatcher.resume(pause).await
+    });
+    if let Some(Ok(is_news)) = resumed.await {
+        let mut state = world.lock();
+        state.see_order_answered(&order);
+        if is_news {
+            state.see_ack(Ack::Event(since, order));
+        }
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) const PULSE: Duration = Duration::from_millis(400);
 pub(crate) const SIDE_POOL: &str = "gpu";
 pub(crate) const GROUP: &str = "nightly";
 pub(crate) const AGENTS: [&str; 2] = ["ada", "bob"];
+const SHARED_ACCOUNT: &str = "shared";
 /// The last has a slow router, which each daemon brings with it.
 pub(crate) const TEAMS: [&str; 3] = ["ordered", "least-busy", "asked"];
 
@@ -31,6 +32,7 @@ pub(crate) struct Scenario {
     pub(crate) jitter_millis: u64,
     pub(crate) has_rival: bool,
     pub(crate) settings: Settings,
+    share_an_account: bool,
 }
 
 impl Scenario {
@@ -41,9 +43,11 @@ impl Scenario {
         let mut settings = Settings::default();
         settings.max_concurrent = chance.u32(1..=3);
         settings.pools.insert(SIDE_POOL.into(), Pool::of_size(1));
+        let share_an_account = chance.bool();
         for agent in AGENTS {
             let mut limits = AgentLimits::default();
             limits.max_concurrent = chance.bool().then_some(1);
+            limits.account = share_an_account.then(|| SHARED_ACCOUNT.into());
             settings.agents.insert(agent.into(), limits);
         }
         settings.teams.insert(TEAMS[0].into(), Team::new(AGENTS, Router::Ordered));
@@ -65,6 +69,11 @@ impl Scenario {
             jitter_millis: [0, 3, 20, 150][chance.usize(..4)],
             has_rival: chance.u8(..3) == 0,
             settings,
+            share_an_account,
         }
+    }
+
+    pub(crate) fn account_of<'a>(&self, agent: &'a str) -> &'a str {
+        if self.share_an_account { SHARED_ACCOUNT } else { agent }
     }
 }

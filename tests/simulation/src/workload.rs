@@ -14,7 +14,7 @@ use crate::daemon::Daemon;
 use crate::scenario::{AGENTS, GROUP, SIDE_POOL, Scenario, TEAMS};
 use crate::witness::Ack;
 use crate::world::{State, World};
-use crate::{Path, Promise};
+use crate::{Fault, Path, Promise};
 
 const INNER: &str = "steps: [{ id: inner, run: work }]";
 const INNER_MAP: &str = "steps: [{ id: each, map: '[1, 2]', run: work }]";
@@ -158,6 +158,8 @@ async fn send(
 
 fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Shape) {
     let (kind, shape) = match state.chance.u8(..if parent.is_some() { 9 } else { 12 }) {
+        // A probe shows little unless other tasks wait behind it.
+        _ if state.arms(Fault::UsageLimit, 4) => (Kind::Prompt, Shape::Batch(3)),
         0..3 => (Kind::Command, Shape::Single),
         3..5 => (Kind::Prompt, Shape::Single),
         5..7 => (Kind::External, Shape::Single),

@@ -48,6 +48,7 @@ impl State {
             Cause::Turn(workflow) => task.step.is_some() && task.parent == Some(*workflow),
             Cause::BackOff(_) => task.failures + task.transient_failures > 0,
             Cause::Paused(pause) => witness.is_in_force(pause),
+            Cause::Parked(park, at) => self.waits_for_account(task, park, *at),
             Cause::AwaitingWorker => task.kind == Kind::External,
             _ => false,
         }
@@ -97,7 +98,7 @@ impl Witness {
         self.tasks.get(&task).map(|task| task.status)
     }
 
-    fn is_in_force(&self, pause: &Pause) -> bool {
+    pub(super) fn is_in_force(&self, pause: &Pause) -> bool {
         let mut latest_first = self.history.iter().rev();
         let is_paused = latest_first.find_map(|event| match &event.kind {
             EventKind::Paused(it) if it == pause => Some(true),

@@ -19,6 +19,7 @@ impl State {
     ) -> Result<(), StateError> {
         let Some(task) = event.task.and_then(|task| self.witness.tasks.get(&task)).cloned() else {
             self.note(format_args!("  ledger: {event}"));
+            self.see_account(event, next);
             return Ok(());
         };
         self.note(format_args!("  ledger: {}: {event}", Subject(&task, event.run)));
@@ -57,6 +58,8 @@ impl State {
             _ => {}
         }
         self.see_cause(&task, event, next);
+        self.see_account(event, next);
+        self.count_failures(&task, &event.kind);
         self.see_verdict(&task, event);
         match event.kind {
             EventKind::RunAdopted if is_inherited => self.took(Path::RestartAdopted),
@@ -114,6 +117,18 @@ impl State {
         }
         if end == RunEnd::Succeeded {
             self.witness.finished.insert(task.id);
+        }
+    }
+
+    fn count_failures(&mut self, task: &Task, event: &EventKind) {
+        let count = self.witness.failures.entry(task.id).or_default();
+        match event {
+            EventKind::TaskRetried => *count = 0,
+            EventKind::RetryScheduled(_, failure)
+            | EventKind::TaskBlocked(Reason::Failed(failure)) => {
+                *count += u32::from(failure.kind != FailureKind::RateLimited);
+            }
+            _ => {}
         }
     }
 

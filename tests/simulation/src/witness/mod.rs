@@ -1,6 +1,7 @@
 //! The witness keeps its own record of what ran, what was acknowledged and what the ledger
 //! has shown, and holds each new commit and each call to the machine against it.
 
+mod accounts;
 mod causes;
 mod durability;
 mod events;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use accounts::Parked;
 use dispatch_state::{Event, EventKind, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
 pub(crate) use durability::Ack;
 pub(crate) use orders::Order;
@@ -63,6 +65,9 @@ pub(crate) struct Witness {
     /// Tasks that an operator has moved or retried.
     overridden: BTreeSet<TaskId>,
     standings: BTreeMap<TaskId, Standing>,
+    /// How many retries each task has had cause to spend.
+    failures: BTreeMap<TaskId, u32>,
+    parks: BTreeMap<String, Parked>,
     /// What operators have asked for, and may yet take effect.
     orders: Vec<Order>,
     unverified: Vec<Ack>,

@@ -13,7 +13,8 @@ pub(crate) enum Order {
     Retry(TaskId),
     Move(TaskId, Status),
     Pause(Pause),
-    Resume(Pause),
+    /// For an agent, this also unparks its account.
+    Resume(Pause, Option<String>),
 }
 
 /// A task's status and reason, by the events so far. Its row may be many events further on.
@@ -60,8 +61,15 @@ impl State {
         self.witness.standings.extend(standing_after(&event.kind).map(|standing| (id, standing)));
     }
 
-    /// No row changes its status without an event.
+    /// No row changes its status, or spends a retry, without an event that accounts for it.
     pub(super) fn see_standings(&mut self) {
+        let Witness { tasks, failures, .. } = &self.witness;
+        let overspends = |it: &&Task| {
+            it.failures + it.transient_failures > failures.get(&it.id).copied().unwrap_or(0)
+        };
+        if let Some(id) = tasks.values().find(overspends).map(|task| task.id) {
+            self.breach(Promise::Sound, format_args!("task {id} spent a retry without a failure"));
+        }
         let Witness { tasks, standings, .. } = &self.witness;
         let differs = |it: &&Task| standings.get(&it.id) != Some(&(it.status, it.reason.clone()));
         if let Some((id, status)) = tasks.values().find(differs).map(|it| (it.id, it.status)) {
@@ -87,7 +95,11 @@ impl Witness {
                     && event.task.is_some_and(|retried| self.is_in_scope(retried, *task))
             }
             Order::Pause(pause) => matches!(&event.kind, EventKind::Paused(it) if it == pause),
-            Order::Resume(pause) => matches!(&event.kind, EventKind::Resumed(it) if it == pause),
+            Order::Resume(pause, account) => match &event.kind {
+                EventKind::Resumed(it) => it == pause,
+                EventKind::AccountUnparked(it) => Some(it) == account.as_ref(),
+                _ => false,
+            },
         }
     }
 
