@@ -23,3 +23,4 @@ mod submitting;
 mod terminal;
 mod workers;
 mod workflows;
+mod worktrees;

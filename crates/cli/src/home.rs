@@ -63,6 +63,10 @@ impl Home {
         self.folder.join("runs")
     }
 
+    pub(crate) fn worktrees(&self) -> PathBuf {
+        self.folder.join("worktrees")
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
         self.folder.join(SOCKET)
     }

@@ -6,7 +6,6 @@
 #![allow(clippy::expect_used, clippy::panic, reason = "a case fails by panicking")]
 
 pub mod cases;
-#[cfg(test)]
 mod in_memory;
 mod subject;
 
@@ -14,6 +13,7 @@ use std::time::Duration;
 
 use dispatch_state::{Json, Run};
 
+pub use self::in_memory::Memory;
 use crate::{Launch, Runtime};
 
 /// A place where runs happen, and the truth about them, which must not come from the runtime.

@@ -8,6 +8,7 @@ use dispatcher::Dispatcher;
 use runtime::OsText;
 use tokio::sync::watch;
 use topology::Outlines;
+use worktrees::Worktrees;
 
 use crate::error::ApiError;
 
@@ -18,6 +19,7 @@ pub(crate) type Api = Arc<Context>;
 pub(crate) struct Context {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) config: Option<OsText>,
+    pub(crate) worktrees: Option<Worktrees>,
     pub(crate) outlines: Outlines,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
@@ -41,10 +43,15 @@ struct Usage {
 }
 
 impl Context {
-    pub(crate) fn new(dispatcher: Dispatcher, config: Option<OsText>) -> Self {
+    pub(crate) fn new(
+        dispatcher: Dispatcher,
+        config: Option<OsText>,
+        worktrees: Option<Worktrees>,
+    ) -> Self {
         Self {
             dispatcher,
             config,
+            worktrees,
             outlines: Outlines::default(),
             leave: watch::Sender::new(Leave::No),
             closing: watch::Sender::new(false),

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use dispatch_state::{Refusal, StateError};
 use dispatcher::DispatchError;
 use topology::WorkflowError;
+use worktrees::WorktreeError;
 
 use crate::api::{ErrorBody, Problem};
 
@@ -103,6 +104,21 @@ impl From<DispatchError> for ApiError {
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl From<WorktreeError> for ApiError {
+    fn from(error: WorktreeError) -> Self {
+        let (status, code) = match error {
+            WorktreeError::NoGit
+            | WorktreeError::NoRepository { .. }
+            | WorktreeError::NoCommit { .. }
+            | WorktreeError::DetachedHead { .. } => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "no_repository")
+            }
+            _ => (StatusCode::CONFLICT, "git_failed"),
         };
         Self::new(status, code, error)
     }

@@ -9,6 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use dispatcher::Dispatcher;
 use tokio::net::UnixListener;
+use worktrees::Worktrees;
 
 use crate::context::{Api, Context, Leave};
 use crate::error::ApiError;
@@ -23,13 +24,22 @@ pub struct Server(Api);
 impl Server {
     /// A server that is not listening yet.
     pub fn new(dispatcher: Dispatcher) -> Self {
-        Self(Arc::new(Context::new(dispatcher, None)))
+        Self(Arc::new(Context::new(dispatcher, None, None)))
     }
 
     /// Tells clients that the settings come from this file.
     #[must_use]
     pub fn config_file(self, path: PathBuf) -> Self {
-        Self(Arc::new(Context::new(self.0.dispatcher.clone(), Some(path.into()))))
+        let Context { dispatcher, worktrees, .. } = &*self.0;
+        Self(Arc::new(Context::new(dispatcher.clone(), Some(path.into()), worktrees.clone())))
+    }
+
+    /// Lets tasks ask for a worktree. The dispatcher must run its commands on a
+    /// [`WorktreeRuntime`](worktrees::WorktreeRuntime) with these same worktrees.
+    #[must_use]
+    pub fn worktrees(self, worktrees: Worktrees) -> Self {
+        let Context { dispatcher, config, .. } = &*self.0;
+        Self(Arc::new(Context::new(dispatcher.clone(), config.clone(), Some(worktrees))))
     }
 
     /// Answers requests until `until` resolves. It then breaks off waits and streams, which their

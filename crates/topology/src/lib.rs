@@ -32,7 +32,7 @@ mod flow;
 mod scope;
 
 pub use flow::{
-    CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, Work, WorkflowError, Workflows,
-    unfenced,
+    CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, RETRIES_WITH_CHECK, Work,
+    WorkflowError, Workflows, unfenced,
 };
 pub use scope::{Scope, scope};

@@ -50,7 +50,12 @@ pub(super) fn say_how_to_answer(id: TaskId) {
 
 async fn question(id: TaskId, client: &Client) -> Result<String> {
     let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
-    Ok(task.question.unwrap_or_else(|| format!("Accept `{}`?", task.title)))
+    let merging = task.worktree.filter(|tree| tree.task == id).map(|tree| {
+        let see = format!("`dogwatch diff {id}` shows its work");
+        format!("\n{see}; only `dogwatch approve --merge {id}` merges it into `{}`.", tree.base)
+    });
+    let question = task.question.unwrap_or_else(|| format!("Accept `{}`?", task.title));
+    Ok(question + &merging.unwrap_or_default())
 }
 
 async fn answer(id: TaskId) -> Result<Option<Call>> {

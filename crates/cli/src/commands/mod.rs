@@ -2,12 +2,15 @@
 
 mod add;
 mod check;
+mod clean;
+mod diff;
 mod doctor;
 mod events;
 mod gate;
 mod list;
 mod logs;
 mod mcp;
+mod merge;
 mod pause;
 mod review;
 mod run;
@@ -74,6 +77,8 @@ pub(crate) enum ClientCommand {
     Pause(pause::Options),
     /// Lift a pause
     Resume(pause::Options),
+    /// Print what a task has changed in its worktree
+    Diff(diff::Options),
     /// Accept tasks that wait in review, or a workflow's waiting gate
     Approve(review::Approve),
     /// Turn down a task that waits in review, or a workflow's waiting gate
@@ -88,6 +93,8 @@ pub(crate) enum ClientCommand {
     Fail(worker::Fail),
     /// Serve a run's agent its tools, by the Model Context Protocol on standard input and output
     Mcp(mcp::Options),
+    /// Remove the worktrees and branches whose work is merged
+    Clean(clean::Options),
     /// Check the ledger's invariants
     Doctor,
     /// End the daemon; runs go on without it
@@ -129,6 +136,7 @@ impl ClientCommand {
             Self::Move(options) => steer::move_to(options, client, output).await,
             Self::Pause(options) => pause::pause(options, client, output).await,
             Self::Resume(options) => pause::resume(options, client, output).await,
+            Self::Diff(options) => diff::diff(options, client, output).await,
             Self::Approve(options) => review::approve(options, client, output).await,
             Self::Reject(options) => review::reject(options, client, output).await,
             Self::Claim(options) => worker::claim(options, client, output).await,
@@ -136,6 +144,7 @@ impl ClientCommand {
             Self::Complete(options) => worker::complete(options, client, output).await,
             Self::Fail(options) => worker::fail(options, client, output).await,
             Self::Mcp(options) => mcp::serve(options, client).await,
+            Self::Clean(options) => clean::clean(options, client, output).await,
             Self::Doctor => doctor::doctor(client, output).await,
             Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
         }

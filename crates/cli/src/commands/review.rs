@@ -1,20 +1,24 @@
 //! `approve` and `reject`.
 
 use clap::Args;
-use dispatch_state::TaskId;
+use dispatch_state::{Status, TaskId};
 use serde_json::json;
-use server::api::{Rejection, Task};
+use server::api::{Approval, Rejection, Task};
 
+use super::merge;
 use super::selection::task_id;
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::Output;
+use crate::terminal::{self, Output};
 
 #[derive(Args)]
 pub(crate) struct Approve {
     /// The tasks
     #[arg(value_name = "ID", value_parser = task_id, required = true)]
     ids: Vec<TaskId>,
+    /// Rebase each task's branch, check it again, and merge it; one at a time
+    #[arg(long)]
+    merge: bool,
 }
 
 #[derive(Args)]
@@ -25,17 +29,35 @@ pub(crate) struct Reject {
     /// What is wrong with it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     reason: String,
+    /// Send it straight back to work, with that reason
+    #[arg(long)]
+    retry: bool,
 }
 
 /// One task that is refused does not hold up the others.
 pub(super) async fn approve(options: Approve, client: &Client, output: Output) -> Result {
     let (mut approved, mut exit) = (Vec::new(), Exit::Fine);
+    let mut approval = Approval::default();
+    approval.merge = options.merge;
     for id in options.ids {
-        match client.ask::<Task>(Call::post(&format!("/tasks/{id}/approve"), &json!({}))?).await {
-            Ok(task) => approved.push(task.id),
+        match client.ask::<Task>(Call::post(&format!("/tasks/{id}/approve"), &approval)?).await {
+            Ok(task) => {
+                approved.push(task.id);
+                let own = task.worktree.filter(|tree| tree.task == task.id);
+                if let Some(tree) = own.filter(|_| !options.merge && !output.json) {
+                    terminal::note(format_args!(
+                        "the work of task {id} stays on `{}`; to merge it after all, run \
+                         `dogwatch move {id} review` and `dogwatch approve --merge {id}`",
+                        tree.branch
+                    ));
+                }
+            }
             Err(error @ Error::Refused { .. }) => exit = output.report(&error),
             Err(error) => return Err(error),
         }
+    }
+    if options.merge {
+        return merge::follow(approved, exit, client, output).await;
     }
     exit.after(output.show(&json!({ "ids": approved }), |_| {
         approved.iter().map(|id| format!("task {id} approved")).collect::<Vec<_>>().join("\n")
@@ -43,8 +65,11 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
 }
 
 pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> Result {
-    let call =
-        Call::post(&format!("/tasks/{}/reject", options.id), &Rejection::new(options.reason))?;
+    let mut rejection = Rejection::new(options.reason);
+    rejection.retry = options.retry;
+    let call = Call::post(&format!("/tasks/{}/reject", options.id), &rejection)?;
     let task: Task = client.ask(call).await?;
-    Exit::Fine.after(output.show(&task, |task| format!("task {} rejected", task.id)))
+    let is_back_at_work = options.retry && matches!(task.status, Status::Todo | Status::InProgress);
+    let sequel = if is_back_at_work { ", and sent back to work" } else { "" };
+    Exit::Fine.after(output.show(&task, |task| format!("task {} rejected{sequel}", task.id)))
 }

@@ -90,6 +90,7 @@ pub(super) async fn standing(id: TaskId, client: &Client) -> Result<Standing> {
 fn details(task: &Task, cause: Option<String>) -> String {
     let unless_zero = |number: i64| (number != 0).then(|| number.to_string());
     let cause = cause.or_else(|| task.reason.as_ref().map(|reason| reason.message.clone()));
+    let worktree = task.worktree.as_ref();
     fields(&[
         ("task", Some(task.id.to_string())),
         ("title", Some(task.title.clone())),
@@ -98,6 +99,8 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("kind", Some(task.kind.to_string())),
         ("command", task.command.as_deref().map(server::api::command_line)),
         ("folder", task.cwd.as_ref().map(|folder| folder.as_os_str().display().to_string())),
+        ("branch", worktree.map(|tree| format!("{}, from {}", tree.branch, tree.base))),
+        ("worktree", worktree.map(|tree| tree.folder.as_os_str().display().to_string())),
         ("check", task.check.clone()),
         ("group", task.group.clone()),
         ("key", task.key.clone()),

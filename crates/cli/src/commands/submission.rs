@@ -119,6 +119,12 @@ pub(crate) struct Options {
     /// End in review, not done
     #[arg(long)]
     review: bool,
+    /// Work in a git worktree of its own, on the branch dogwatch/ID
+    #[arg(long, conflicts_with = "external")]
+    worktree: bool,
+    /// If the agent's session fails twice, ask it to split the work into subtasks
+    #[arg(long, conflicts_with_all = NO_PROMPT)]
+    split: bool,
 }
 
 impl Options {
@@ -208,6 +214,8 @@ impl Options {
         new.on_lost = self.on_lost;
         new.check = self.check;
         new.review = self.review;
+        new.worktree = self.worktree;
+        new.split = self.split;
         Ok(new)
     }
 }

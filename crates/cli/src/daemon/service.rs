@@ -12,6 +12,7 @@ use server::Server;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
+use worktrees::{WorktreeRuntime, Worktrees};
 
 use super::{detach, log_file};
 use crate::config::Config;
@@ -68,7 +69,10 @@ impl<'a> Service<'a> {
             .max_log_size(config.max_log_size())
             .build()
             .map_err(|error| Error::Failed(error.to_string()))?;
-        let agents = Arc::new(AgentRuntime::new(Arc::new(processes.clone()), config.agents()));
+        let worktrees = Worktrees::new(home.worktrees());
+        let commands =
+            Arc::new(WorktreeRuntime::new(Arc::new(processes.clone()), worktrees.clone()));
+        let agents = Arc::new(AgentRuntime::new(commands.clone(), config.agents()));
         let listener = listen(home)?;
         if detached {
             detach::tell_client();
@@ -78,7 +82,7 @@ impl<'a> Service<'a> {
 
         // Last, so that a daemon that cannot start has launched nothing.
         let dispatcher = Dispatcher::builder(state)
-            .runtime(Kind::Command, Arc::new(processes.clone()))
+            .runtime(Kind::Command, commands)
             .runtime(Kind::Prompt, agents.clone())
             .settings(config.settings())
             .variable("DOGWATCH_HOME", home.folder())
@@ -86,13 +90,13 @@ impl<'a> Service<'a> {
         let idle_exit = config.idle_exit();
         let mut service =
             Self { home, tenancy, detached, idle_exit, processes, agents, dispatcher, signals };
-        let served = service.serve(listener).await;
+        let served = service.serve(listener, worktrees).await;
         service.dispatcher.shutdown().await;
         served
     }
 
-    async fn serve(&mut self, mut listener: UnixListener) -> Result<()> {
-        let server = Server::new(self.dispatcher.clone());
+    async fn serve(&mut self, mut listener: UnixListener, worktrees: Worktrees) -> Result<()> {
+        let server = Server::new(self.dispatcher.clone()).worktrees(worktrees);
         let server = self.home.config().into_iter().fold(server, Server::config_file);
         loop {
             let mut ending = Ending::Asked;

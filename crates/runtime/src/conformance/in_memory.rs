@@ -1,4 +1,4 @@
-//! The suite's own test: the least runtime that passes it, under a paused clock.
+//! The least runtime that passes the suite. Under a paused clock, it is the suite's own test.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,13 +10,15 @@ use tokio::sync::watch;
 use super::{Fixture, Order};
 use crate::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 
+#[cfg(test)]
 crate::conformance_tests!(
     #[tokio::test(start_paused = true)]
     Memory::default()
 );
 
+/// A runtime of puppets that is its own [`Fixture`], for testing a runtime that wraps another.
 #[derive(Clone, Default)]
-struct Memory(Arc<watch::Sender<BTreeMap<RunId, Puppet>>>);
+pub struct Memory(Arc<watch::Sender<BTreeMap<RunId, Puppet>>>);
 
 #[derive(Default)]
 struct Puppet {

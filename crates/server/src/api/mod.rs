@@ -2,6 +2,7 @@
 //!
 //! These are copies made for showing. The ledger's own rows hold tokens, and are never sent.
 
+mod clean;
 mod error;
 mod event;
 mod overview;
@@ -13,7 +14,9 @@ mod task;
 mod tree;
 mod usage;
 mod worker;
+mod worktree;
 
+pub use clean::{Clean, Cleaned, KeptWorktree, WorktreesCleaned};
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
 pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, Overview, PoolUse};
@@ -23,14 +26,15 @@ pub use query::{
 };
 pub use span::{BadSpan, Patience, Span};
 pub use steering::{
-    Affected, Change, Move, Outcome, PauseState, PauseTarget, Refused, Rejection, Selection,
-    Shutdown, Standing, Wait, Waited,
+    Affected, Approval, Change, Move, Outcome, PauseState, PauseTarget, Refused, Rejection,
+    Selection, Shutdown, Standing, Wait, Waited,
 };
 pub use submission::{RUN_VARIABLES, Receipt, Submission, Work, command_line};
 pub use task::{Explanation, Run, Summary, Task};
 pub use tree::{Tree, TreeRow};
 pub use usage::{Daily, Usage};
 pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
+pub use worktree::{Diff, DiffQuery, FileChange, Worktree};
 
 /// A ledger's time as RFC 3339 shows it.
 fn time(at: dispatch_state::Timestamp) -> jiff::Timestamp {

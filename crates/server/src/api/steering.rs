@@ -59,6 +59,15 @@ pub struct Move {
     pub status: Status,
 }
 
+/// Accepts a task in review.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Approval {
+    /// Rebase its worktree's branch, check it again and merge it. The task is done only then.
+    pub merge: bool,
+}
+
 /// Turns down a task in review.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,6 +75,9 @@ pub struct Move {
 pub struct Rejection {
     /// Why.
     pub reason: String,
+    /// Send the task straight back to work, and do not leave it blocked.
+    #[serde(default)]
+    pub retry: bool,
 }
 
 /// What a pause holds back: a group, an agent or, with neither, everything.
@@ -166,6 +178,6 @@ impl Move {
 impl Rejection {
     /// For this reason.
     pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into() }
+        Self { reason: reason.into(), retry: false }
     }
 }

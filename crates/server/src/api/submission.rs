@@ -67,6 +67,12 @@ pub struct Submission {
     pub env: Option<Vec<OsText>>,
     /// A shell line that must exit 0 for a run to count.
     pub check: Option<String>,
+    /// Whether it works in a git worktree of the repository that holds `cwd`.
+    #[serde(default)]
+    pub worktree: bool,
+    /// For a prompt: whether an agent whose session fails twice is asked for a split into subtasks.
+    #[serde(default)]
+    pub split: bool,
 }
 
 /// What a task is to do.
@@ -134,6 +140,8 @@ impl Submission {
             cwd: None,
             env: None,
             check: None,
+            worktree: false,
+            split: false,
         }
     }
 }

@@ -11,7 +11,7 @@ use runtime::{Command, OsText, Prompt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Patience, Span, Usage, time};
+use super::{Patience, Span, Usage, Worktree, time};
 
 /// All that is shown of a task. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +69,8 @@ pub struct Task {
     pub stuck_after: Option<Patience>,
     /// What happens when a run is lost.
     pub on_lost: OnLost,
+    /// The worktree that it works in. `cwd` stands for the same place there.
+    pub worktree: Option<Worktree>,
     /// Whether success leads to `review`.
     pub review: bool,
     /// Whether an agent whose session fails twice is asked for a split into subtasks.
@@ -216,6 +218,7 @@ impl Task {
                 _ => None,
             },
             on_lost: row.policy.on_lost,
+            worktree: None,
             review: row.policy.review,
             split: row.policy.split,
             usage: Usage::if_any(view.usage(row.id)?),

@@ -1,6 +1,7 @@
 //! Every route. Each handler names who may call it among its arguments: an `Operator`, a `Worker`,
 //! or a `Caller` whose reach is checked, as `Addressed` does for the task in the path.
 
+mod clean;
 mod daemon;
 mod events;
 mod log;
@@ -10,6 +11,7 @@ mod tasks;
 mod tree;
 mod wait;
 mod workers;
+mod worktrees;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
@@ -29,6 +31,7 @@ pub(crate) fn router() -> Router<Api> {
         .route("/v1/tasks/{id}/why", get(tasks::why))
         .route("/v1/tasks/{id}/tree", get(tree::tree))
         .route("/v1/tasks/{id}/log", get(log::read))
+        .route("/v1/tasks/{id}/diff", get(worktrees::diff))
         .route("/v1/tasks/{id}/move", post(steer::move_to))
         .route("/v1/tasks/{id}/approve", post(steer::approve))
         .route("/v1/tasks/{id}/reject", post(steer::reject))
@@ -37,6 +40,7 @@ pub(crate) fn router() -> Router<Api> {
         .route("/v1/retry", post(steer::retry))
         .route("/v1/pause", post(steer::pause))
         .route("/v1/resume", post(steer::resume))
+        .route("/v1/clean", post(clean::clean))
         .route("/v1/claim", post(workers::claim))
         .route("/v1/run/heartbeat", post(workers::heartbeat))
         .route("/v1/run/complete", post(workers::complete))

@@ -8,8 +8,9 @@ use dispatcher::Steered;
 
 use super::tasks::current;
 use super::tree::gates_below;
+use super::worktrees::merge;
 use crate::api::{
-    Affected, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
+    Affected, Approval, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
 };
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
@@ -63,7 +64,12 @@ pub(super) async fn approve(
     State(api): State<Api>,
     _: Operator,
     Addressed(id): Addressed,
+    Body(approval): Body<Approval>,
 ) -> Answer<Task> {
+    if approval.merge {
+        merge(&api, id).await?;
+        return current(&api, id).await;
+    }
     let id = reviewed(&api, id).await?;
     api.dispatcher.approve(id).await?;
     current(&api, id).await
@@ -76,7 +82,12 @@ pub(super) async fn reject(
     Body(rejection): Body<Rejection>,
 ) -> Answer<Task> {
     let id = reviewed(&api, id).await?;
-    api.dispatcher.reject(id, rejection.reason).await?;
+    let rejected = api.dispatcher.reject(id, rejection.reason).await?;
+    // A gate is no work to send back: it rewinds by itself, or else would only ask again.
+    if rejection.retry && rejected.kind != Kind::Gate {
+        let refused = api.dispatcher.retry(id.into()).await?.refused;
+        refused.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal))?;
+    }
     current(&api, id).await
 }
 

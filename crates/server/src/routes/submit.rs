@@ -13,8 +13,10 @@ use dispatch_state::{
 use dispatcher::DispatchError;
 use runtime::{Command, OsText, Prompt};
 use topology::definition::Bundle;
-use topology::{NewWorkflow, WorkflowError};
+use topology::{NewWorkflow, RETRIES_WITH_CHECK, WorkflowError};
+use worktrees::Origin;
 
+use super::worktrees::origin_for;
 use crate::api::{RUN_VARIABLES, Receipt, Span, Submission, Work, command_line};
 use crate::caller::Caller;
 use crate::context::{Api, aside};
@@ -23,8 +25,6 @@ use crate::extract::Body;
 
 /// Room for the largest batch.
 const MAX_SUBMISSION_MIB: usize = 512;
-/// A check is there to catch what another try may get right.
-const RETRIES_WITH_A_CHECK: u32 = 2;
 
 pub(super) async fn submit(
     State(api): State<Api>,
@@ -34,26 +34,31 @@ pub(super) async fn submit(
     caller.must_reach(new.parent, &api)?;
     let last_event = api.snapshot()?.last_event();
     check_setting(&new)?;
+    let origin = origin_for(&new, &api).await?;
     let submitted = match &new.work {
-        Work::Batch(_) => submit_batch(api, new).await?,
+        Work::Batch(_) => submit_batch(api, new, origin).await?,
         Work::Workflow { bundle, inputs } => {
             let mut workflow = NewWorkflow::new(bundle.clone());
             workflow = inputs
                 .iter()
                 .fold(workflow, |workflow, (name, value)| workflow.input(name, value.clone()));
             workflow = new.cwd.iter().map(OsText::as_os_str).fold(workflow, NewWorkflow::cwd);
-            submit_workflow(api, new.check.iter().fold(workflow, NewWorkflow::final_check), new)
-                .await?
+            workflow = new.check.iter().fold(workflow, NewWorkflow::final_check);
+            submit_workflow(api, workflow, new, origin).await?
         }
-        _ => api.dispatcher.submit(with_options(&new, &api)?).await?,
+        _ => api.dispatcher.submit(with_options(&new, origin, &api)?).await?,
     };
     let (id, count, created) = (submitted.id, submitted.count, submitted.created);
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(Receipt { id, count, created, last_event })))
 }
 
-async fn submit_batch(api: Api, new: Submission) -> Result<Submitted, ApiError> {
-    let task = with_options(&new, &api)?;
+async fn submit_batch(
+    api: Api,
+    new: Submission,
+    origin: Option<Origin>,
+) -> Result<Submitted, ApiError> {
+    let task = with_options(&new, origin, &api)?;
     let items = aside(move || batch_items(&new)).await?;
     // On a task of its own: a client that hangs up must not leave a batch half staged.
     let submitting = tokio::spawn(async move { api.dispatcher.submit_batch(task, items).await });
@@ -65,19 +70,20 @@ async fn submit_workflow(
     api: Api,
     workflow: NewWorkflow,
     new: Submission,
+    origin: Option<Origin>,
 ) -> Result<Submitted, ApiError> {
     let tokio = tokio::runtime::Handle::current();
     aside(move || {
-        let task = with_options(&new, &api)?;
+        let task = with_options(&new, origin, &api)?;
         Ok(tokio.block_on(api.dispatcher.submit_workflow(task, workflow))?)
     })
     .await
 }
 
 /// The task or, for a batch, what its tasks have in common.
-fn with_options(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
+fn with_options(new: &Submission, origin: Option<Origin>, api: &Api) -> Result<NewTask, ApiError> {
     let checks_a_run = new.check.is_some() && !matches!(new.work, Work::Workflow { .. });
-    let retries = new.retries.unwrap_or(if checks_a_run { RETRIES_WITH_A_CHECK } else { 0 });
+    let retries = new.retries.unwrap_or(if checks_a_run { RETRIES_WITH_CHECK } else { 0 });
     let timeout = new.timeout.map(Span::positive).transpose();
     let timeout = timeout.map_err(|error| ApiError::bad_request(format!("timeout: {error}")))?;
     let stuck_after =
@@ -86,6 +92,8 @@ fn with_options(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
     let mut task = of_its_kind(new, api)?.priority(new.priority).retries(retries);
     task =
         task.on_lost(new.on_lost).review(new.review).stuck_after(stuck_after.unwrap_or_default());
+    task =
+        origin.iter().map(Origin::to_description).fold(task.split(new.split), NewTask::workspace);
     task = new.after.iter().copied().fold(task, NewTask::after);
     task = new.parent.into_iter().fold(task, NewTask::parent);
     task = new.group.iter().fold(task, NewTask::group);
@@ -179,6 +187,10 @@ fn check_setting(new: &Submission) -> Result<(), ApiError> {
         "cwd must be an absolute path"
     } else if new.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
         "the check is empty"
+    } else if new.split && !matches!(new.work, Work::Prompt { .. }) {
+        "only a prompt can be split"
+    } else if new.worktree && matches!(new.work, Work::External(_)) {
+        "an external task runs nothing here, so it takes no worktree"
     } else {
         return Ok(());
     };

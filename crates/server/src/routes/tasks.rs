@@ -1,13 +1,16 @@
 //! Looking at tasks.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use dispatch_state::{self as ledger, Filter, Kind, Reason, Snapshot, TaskId, View};
 use dispatcher::Cause;
 
 use super::tree::name_of;
+use super::worktrees::worktree_of;
 use super::{page, page_size};
-use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery};
+use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery, Worktree};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -22,20 +25,21 @@ pub(super) async fn list(
     Query(query): Query<TaskQuery>,
 ) -> Answer<Page<Task>> {
     caller.must_reach(query.parent, &api)?;
-    api.read(move |view| {
-        let ids = select(view, query)?;
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        for id in &ids.items {
-            let task = Task::read(view, view.task(*id)?)?;
-            bytes += task.weight();
-            items.push(task);
-            if bytes > MAX_PAGE_BYTES {
-                break;
+    Arc::clone(&api)
+        .read(move |view| {
+            let ids = select(view, query)?;
+            let (mut items, mut bytes) = (Vec::new(), 0);
+            for id in &ids.items {
+                let task = described(&api, view, *id)?;
+                bytes += task.weight();
+                items.push(task);
+                if bytes > MAX_PAGE_BYTES {
+                    break;
+                }
             }
-        }
-        Ok(Json(Page { more: ids.more || items.len() < ids.items.len(), items }))
-    })
-    .await
+            Ok(Json(Page { more: ids.more || items.len() < ids.items.len(), items }))
+        })
+        .await
 }
 
 pub(super) async fn summaries(
@@ -61,7 +65,15 @@ pub(super) async fn why(State(api): State<Api>, Addressed(id): Addressed) -> Ans
 }
 
 pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
-    api.read(move |view| Ok(Json(Task::read(view, view.task(id)?)?))).await
+    let shared = Arc::clone(api);
+    api.read(move |view| described(&shared, view, id).map(Json)).await
+}
+
+/// An embedder's workspace may be of another kind than a worktree, and is then not shown.
+fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
+    let row = view.task(id)?;
+    let worktree = worktree_of(api, view, &row).ok().flatten().as_ref().map(Worktree::of);
+    Ok(Task { worktree, ..Task::read(view, row)? })
 }
 
 pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {

@@ -21,7 +21,7 @@ use dispatch_state::{
 use self::frame::Frame;
 use self::library::Library;
 pub use self::outline::{Outline, Outlines};
-pub use self::spawn::{Instruction, Work};
+pub use self::spawn::{Instruction, RETRIES_WITH_CHECK, Work};
 pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
 pub use self::vet::unfenced;
 

@@ -12,8 +12,8 @@ use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
 use crate::definition::{Action, Body, Compiled, Scope, Step};
 
-/// A step with a check is worth trying again, since the check may pass next time.
-const RETRIES_WITH_CHECK: u32 = 2;
+/// The default retries of work with a check, which is there to catch what another try may get right.
+pub const RETRIES_WITH_CHECK: u32 = 2;
 
 /// What a command or prompt step is to do, with its templates filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]

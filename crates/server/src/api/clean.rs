@@ -1,0 +1,52 @@
+//! Removing what ended tasks have left behind.
+
+use dispatch_state::TaskId;
+use runtime::OsText;
+use serde::{Deserialize, Serialize};
+
+use super::{Explanation, Span};
+
+/// The terms of a clean-up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Clean {
+    /// Only for tasks that ended at least this long ago.
+    pub older_than: Option<Span>,
+    /// Say what would happen, and remove nothing.
+    pub dry_run: bool,
+    /// Let files that git ignores be deleted with their worktree.
+    pub ignored: bool,
+}
+
+/// The answer to a [`Clean`], with a part for each kind of thing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cleaned {
+    /// Whether all that is listed as removed is still there.
+    pub dry_run: bool,
+    /// Worktrees, with their branches.
+    pub worktrees: WorktreesCleaned,
+}
+
+/// What became of each worktree.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorktreesCleaned {
+    /// The tasks whose worktree and branch were removed.
+    pub removed: Vec<TaskId>,
+    /// The others.
+    pub kept: Vec<KeptWorktree>,
+}
+
+/// A worktree that stays.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeptWorktree {
+    /// Its task.
+    pub task: TaskId,
+    /// Its folder.
+    pub folder: OsText,
+    /// Why it stays.
+    pub reasons: Vec<Explanation>,
+}

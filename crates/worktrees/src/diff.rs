@@ -1,0 +1,134 @@
+//! All that a task has changed.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use crate::error::{Result, WorktreeError};
+use crate::git::Git;
+use crate::held::Held;
+use crate::worktree::Worktree;
+
+/// Where a patch is cut, and likewise the list of files.
+pub const MAX_DIFF_BYTES: usize = 4 << 20;
+
+/// The same form whatever the user's configuration, and no program of theirs is run.
+const PLAIN: [&str; 9] = [
+    "diff",
+    "--no-color",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--find-renames",
+    "--submodule=short",
+    "--ignore-submodules=none",
+    "--src-prefix=a/",
+    "--dst-prefix=b/",
+];
+
+/// How much of a [`Diff`] is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// The files, with their counts of lines.
+    Files,
+    /// Those, and the patch.
+    Patch,
+}
+
+/// A task's work, against the commit that it builds on. Bytes that are not UTF-8 are replaced.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diff {
+    /// That commit; none before the task has started.
+    pub from: Option<String>,
+    /// The files that differ.
+    pub files: Vec<FileChange>,
+    /// The patch, if it was asked for. It names binary files, and leaves out their contents.
+    pub patch: String,
+    /// Whether either was cut at [`MAX_DIFF_BYTES`].
+    pub truncated: bool,
+}
+
+/// One file of a [`Diff`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileChange {
+    /// Its path from the top of the repository.
+    pub path: String,
+    /// Its earlier path, if it was renamed.
+    pub renamed_from: Option<String>,
+    /// Lines added; none for a binary file.
+    pub added: Option<u64>,
+    /// Lines removed; none for a binary file.
+    pub removed: Option<u64>,
+}
+
+impl Worktree {
+    /// The work so far, with uncommitted and untracked files, and the same after it has been merged
+    /// or removed. The worktree and its index stay as they are.
+    ///
+    /// # Errors
+    /// When git fails, as it does once the repository is gone.
+    pub fn diff(&self, detail: Detail) -> Result<Diff> {
+        let held = self.hold()?;
+        if held.exists() && held.record.undo_to.is_none() {
+            return held.diff_of_files(detail);
+        }
+        let span = match held.record.undo_to.clone().or(held.own_tip()?) {
+            Some(tip) => Some((held.fork(&tip)?, tip)),
+            None => held.record.merged.clone(),
+        };
+        span.map_or(Ok(Diff::default()), |(from, to)| {
+            compare(|| held.repository(), &from, Some(&to), detail)
+        })
+    }
+}
+
+impl Held<'_> {
+    /// Git compares only files that are in an index, so the new ones are named in a copy of it.
+    fn diff_of_files(&self, detail: Detail) -> Result<Diff> {
+        let notes = self.tree.home.notes(self.tree.owner);
+        let scratch = tempfile::tempdir_in(&notes).map_err(WorktreeError::at(&notes))?;
+        let (index, copy) = (self.git_file("index")?, scratch.path().join("index"));
+        copy_index(&index, &copy).map_err(WorktreeError::at(&index))?;
+        let git = || self.git().env("GIT_INDEX_FILE", &copy).setting("core.splitIndex=false");
+        // It answers "no" if it had to leave a file out, as one that a running task just deleted.
+        git().args(["add", "--all", "--intent-to-add", "--ignore-errors"]).answer()?;
+        compare(git, &self.fork(&self.head()?)?, None, detail)
+    }
+}
+
+/// With its time, by which git knows that a file may have changed just as it was staged.
+fn copy_index(index: &Path, copy: &Path) -> io::Result<()> {
+    let written = index.metadata()?.modified()?;
+    fs::copy(index, copy)?;
+    File::options().write(true).open(copy)?.set_modified(written)
+}
+
+fn compare<'a>(
+    git: impl Fn() -> Git<'a>,
+    from: &str,
+    to: Option<&str>,
+    detail: Detail,
+) -> Result<Diff> {
+    let diff = |form: [&str; 2]| git().args(PLAIN).args(form).args([from]).args(to).args(["--"]);
+    let (counts, more_files) = diff(["--numstat", "-z"]).head(MAX_DIFF_BYTES, 0)?;
+    let (patch, more_patch) = match detail {
+        Detail::Files => (String::new(), false),
+        Detail::Patch => diff(["--patch", "--unified=3"]).head(MAX_DIFF_BYTES, b'\n')?,
+    };
+    let mut entries = counts.split_terminator('\0');
+    let files = std::iter::from_fn(|| next_file(&mut entries)).collect();
+    Ok(Diff { from: Some(from.into()), files, patch, truncated: more_files || more_patch })
+}
+
+/// An entry is `ADDED\tREMOVED\tPATH`. A rename has no path there, and two entries after it.
+fn next_file<'a>(entries: &mut impl Iterator<Item = &'a str>) -> Option<FileChange> {
+    let mut fields = entries.next()?.splitn(3, '\t');
+    let (added, removed) = (fields.next()?.parse().ok(), fields.next()?.parse().ok());
+    let (renamed_from, path) = match fields.next()? {
+        "" => (Some(entries.next()?.into()), entries.next()?),
+        path => (None, path),
+    };
+    Some(FileChange { path: path.into(), renamed_from, added, removed })
+}

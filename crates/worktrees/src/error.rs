@@ -1,0 +1,111 @@
+//! What can go wrong. Each message is read by a person, and by the agent that gets another try.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use dispatch_state::TaskId;
+
+const MAX_FILES_NAMED: usize = 20;
+
+/// Why something could not be done with a worktree.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum WorktreeError {
+    #[error("a worktree needs the `git` program, which is not on the daemon's PATH")]
+    NoGit,
+    #[error("a worktree needs a git checkout, and `{}` is not in one ({said})", folder.display())]
+    NoRepository { folder: PathBuf, said: String },
+    #[error("a worktree starts from a commit, and `{}` has none yet", repository.display())]
+    NoCommit { repository: PathBuf },
+    #[error(
+        "a worktree needs a branch to start from, and HEAD is detached in `{}`; switch to a branch",
+        repository.display()
+    )]
+    DetachedHead { repository: PathBuf },
+    #[error("the base branch `{base}` is gone from `{}`; make it again", repository.display())]
+    BaseGone { base: String, repository: PathBuf },
+    #[error(
+        "`{}` already has a branch `{branch}`, which this home did not make for this task; \
+         rename it with `git branch -m {branch} NEW-NAME`, then retry",
+        repository.display()
+    )]
+    ForeignBranch { branch: String, repository: PathBuf },
+    #[error("`{}` was not made for this task; move it away, then retry", path.display())]
+    ForeignFolder { path: PathBuf },
+    #[error("`{branch}` is in use in `{}`; finish there or switch away, then try again", by.display())]
+    BranchInUse { branch: String, by: PathBuf },
+    #[error(
+        "`{}` has left the branch `{branch}` for commits that do not build on it; \
+         run `git switch {branch}` there, and bring the work along",
+        folder.display()
+    )]
+    LeftBranch { branch: String, folder: PathBuf },
+    #[error(
+        "a rebase is unfinished in `{}`; end it with `git rebase --continue` or `--abort`",
+        folder.display()
+    )]
+    UnfinishedRebase { folder: PathBuf },
+    #[error(
+        "conflict markers remain in {files}; edit those files in `{}` to keep what both sides \
+         meant, and remove the markers",
+        folder.display()
+    )]
+    Markers { files: Files, folder: PathBuf },
+    #[error(
+        "the work conflicts with `{base}` in {files}, and nothing was merged.\n\
+         By hand: run `git rebase {base}` in `{}`, then `dogwatch approve --merge {task}`.\n\
+         For a prompt or a command, `dogwatch retry {task}` runs it again on top of `{base}`. That \
+         run finds its earlier work in place, with conflict markers in those files, and must \
+         resolve them.",
+        folder.display()
+    )]
+    Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
+    #[error("`{base}` moved while the work was being checked")]
+    BaseMoved { base: String },
+    #[error(
+        "the checkout `{}` cannot take the merge, and is unchanged; commit or stash what is in \
+         the way, then run `dogwatch approve --merge {task}`. Git said: {said}",
+        checkout.display()
+    )]
+    CheckoutInTheWay { task: TaskId, checkout: PathBuf, said: String },
+    #[error("another git command still holds `{}`", lock.display())]
+    Busy { lock: PathBuf },
+    #[error("`git {command}` failed: {said}")]
+    Git { command: String, said: String },
+    #[error("the task's workspace is not a git worktree: {0}")]
+    BadDescription(#[source] serde_json::Error),
+    #[error("cannot use `{}`: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// Paths within a repository. Only the first few are displayed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Files(pub(crate) Vec<String>);
+
+pub(crate) type Result<T, E = WorktreeError> = std::result::Result<T, E>;
+
+impl Files {
+    /// All of them.
+    pub fn paths(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named: Vec<_> =
+            self.0.iter().take(MAX_FILES_NAMED).map(|path| format!("`{path}`")).collect();
+        f.write_str(&named.join(", "))?;
+        match self.0.len() - named.len() {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl WorktreeError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { path: path.into(), source }
+    }
+}

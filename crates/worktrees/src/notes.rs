@@ -1,0 +1,82 @@
+//! What is remembered beside a worktree, so that a later daemon can take over at any point.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, WorktreeError};
+use crate::git::MAX_GIT_TIME;
+
+pub(crate) const POLL: Duration = Duration::from_millis(10);
+
+/// One worktree's state. An intent is written here before git acts on it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// Its origin's mark.
+    pub(crate) mark: u64,
+    pub(crate) stage: Stage,
+    /// While we rewrite the branch: the commit that holds all the work, to go back to.
+    pub(crate) undo_to: Option<String>,
+    /// Files that had conflicts, and have not been seen free of markers since.
+    pub(crate) unresolved: Vec<String>,
+    /// The work's first parent and last commit, once its branch is to be deleted.
+    pub(crate) merged: Option<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    /// Nothing has run in the folder, so whatever is there may be thrown away.
+    Making,
+    Ready,
+    #[default]
+    Removed,
+}
+
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(WorktreeError::at(path)),
+    }
+}
+
+/// Whole and durable, or not at all. The caller holds the worktree's lock.
+pub(crate) fn write(path: &Path, note: &impl Serialize) -> Result<()> {
+    let write = || {
+        let draft = path.with_file_name("draft");
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(note)?)?;
+        file.sync_data()?;
+        fs::rename(draft, path)?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    };
+    write().map_err(WorktreeError::at(path))
+}
+
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(WorktreeError::at(path)),
+    }
+}
+
+/// Held until the file is closed, here and in every child that was given it.
+pub(crate) fn lock(path: &Path) -> Result<File> {
+    let open = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::options().read(true).write(true).create(true).truncate(false).open(path)
+    };
+    let (file, began) = (open().map_err(WorktreeError::at(path))?, Instant::now());
+    while began.elapsed() < MAX_GIT_TIME {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(POLL),
+            Err(TryLockError::Error(error)) => return Err(WorktreeError::at(path)(error)),
+        }
+    }
+    Err(WorktreeError::Busy { lock: path.into() })
+}

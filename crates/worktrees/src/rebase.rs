@@ -1,0 +1,104 @@
+//! Putting committed work on top of the base branch.
+
+use crate::commit::Identity;
+use crate::error::{Files, Result, WorktreeError};
+use crate::held::Held;
+use crate::notes;
+
+impl Held<'_> {
+    /// Puts the work on `onto`, or changes nothing. All of it must have been committed.
+    pub(crate) fn rebase(&mut self, onto: &str, identity: &Identity) -> Result<()> {
+        let tip = self.head()?;
+        if self.builds_on(onto, &tip)? && self.fork(&tip)? != tip {
+            // It is merged already, and must go on showing as this task's work.
+            return Ok(());
+        }
+        let fork = self.fork(&tip)?;
+        if fork != onto {
+            self.rewrite(&tip, |held| held.replay(&fork, onto, identity))?;
+        }
+        self.start_from(onto)
+    }
+
+    /// Puts the work on `onto` whatever it takes: where it conflicts, as uncommitted changes with
+    /// markers. Its old commits then stay under a ref of their own.
+    pub(crate) fn rebase_with_markers(&mut self, onto: &str, identity: &Identity) -> Result<()> {
+        match self.rebase(onto, identity) {
+            Err(WorktreeError::Conflict { .. }) => {}
+            other => return other,
+        }
+        let tip = self.head()?;
+        let kept = self.tree.private_ref(&format!("before-{}", tip.get(..12).unwrap_or(&tip)));
+        self.update_refs(&format!("update {kept} {tip}\n"))?;
+
+        let (fork, tree) = (self.fork(&tip)?, format!("{tip}^{{tree}}"));
+        let squash = self.git_as(identity)?.args(["commit-tree", &tree, "-p", &fork]);
+        let work = squash.args(["-m", "this task's earlier work"]).line()?;
+        self.rewrite(&tip, |held| {
+            held.git().args(["reset", "--quiet", "--hard", onto]).run()?;
+            let picked = held.git_as(identity)?.args(["cherry-pick", "--no-commit", &work]).run();
+            held.note_conflicts()?;
+            if held.record.unresolved.is_empty() { picked } else { Ok(()) }
+        })?;
+        self.start_from(onto)
+    }
+
+    /// Goes back to before a rewrite of ours that did not finish. One that a person or an agent
+    /// began is not in the record, and so is never touched.
+    pub(crate) fn undo_rewrite(&mut self) -> Result<()> {
+        let Some(tip) = self.record.undo_to.clone() else { return Ok(()) };
+        notes::remove(&self.git_file("index.lock")?)?;
+        self.save_stray_edits(&tip)?;
+        if self.is_rebasing()? {
+            self.git().args(["rebase", "--quit"]).run()?;
+        }
+        self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
+        self.git().args(["reset", "--quiet", "--hard", &tip]).run()?;
+        self.note(|record| (record.undo_to, record.unresolved) = (None, Vec::new()))
+    }
+
+    /// Days may pass between a crash and its repair, and someone may have worked here meanwhile.
+    /// So the files as they are go into the branch's reflog before they are reset.
+    fn save_stray_edits(&self, tip: &str) -> Result<()> {
+        self.git().args(["add", "--all"]).run()?;
+        let (tree, head) = (self.git().args(["write-tree"]).line()?, self.head()?);
+        let save = self.git_as(&Identity::default())?.args(["commit-tree", &tree, "-p", &head]);
+        let saved = save.args(["-m", &format!("Unfinished rebase of {tip}")]).line()?;
+        self.update_refs(&format!("update {} {saved}\n", self.tree.branch_ref()))
+    }
+
+    fn rewrite(&mut self, tip: &str, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.note(|record| record.undo_to = Some(tip.into()))?;
+        match steps(self) {
+            Ok(()) => self.note(|record| record.undo_to = None),
+            Err(error) => self.undo_rewrite().and(Err(error)),
+        }
+    }
+
+    fn replay(&self, fork: &str, onto: &str, identity: &Identity) -> Result<()> {
+        let merges = self.git().args(["rev-list", "-1", "--merges", &format!("{fork}..HEAD")]);
+        let git = self.git_as(identity)?;
+        // A rebase drops merge commits, and with them the conflicts that someone resolved there.
+        let git = if merges.line()?.is_empty() {
+            git.args(["rebase", "--quiet", "--merge", "--no-autosquash", "--onto", onto, fork])
+        } else {
+            let message = format!("Merge {} into {}", self.tree.origin.base(), self.tree.branch());
+            git.args(["merge", "--quiet", "--ff", "--message", &message, onto])
+        };
+        let Err(error) = git.run() else { return Ok(()) };
+        let files = self.conflicted_files()?;
+        if files.is_empty() {
+            return Err(error);
+        }
+        Err(WorktreeError::Conflict {
+            task: self.tree.owner,
+            base: self.tree.origin.base().into(),
+            files: Files(files),
+            folder: self.tree.folder(),
+        })
+    }
+
+    fn start_from(&self, commit: &str) -> Result<()> {
+        self.update_refs(&format!("update {} {commit}\n", self.tree.start_ref()))
+    }
+}

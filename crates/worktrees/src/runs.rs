@@ -1,0 +1,173 @@
+//! What is done in a worktree before a run, and after it.
+//!
+//! A note for each run carries what its end needs from its launch, and then how that went. So every
+//! caller, of this daemon or a later one, gets the same answer.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dispatch_state::{Failure, FailureKind, Json, Reason, Run, TaskId, Workspace};
+use runtime::{Command, Launch};
+use serde::{Deserialize, Serialize};
+
+use crate::commit::Identity;
+use crate::error::{Result, WorktreeError};
+use crate::held::Held;
+use crate::merge::Candidate;
+use crate::notes;
+use crate::worktree::{Worktree, Worktrees};
+
+const NOTE_EXTENSION: &str = "run";
+
+/// With one of these, a task's own git commands would act on the submitter's checkout.
+const CHECKOUT_VARIABLES: &[&str] = &[
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_WORK_TREE",
+];
+
+#[derive(Serialize, Deserialize)]
+struct RunNote {
+    description: String,
+    title: String,
+    identity: Identity,
+    candidate: Option<Candidate>,
+    outcome: Option<Result<(), Failure>>,
+}
+
+impl Worktree {
+    /// Readies the worktree, once for each run, and gives the launch as it is to happen there.
+    pub(crate) fn begin(&self, mut launch: Launch) -> Result<Launch, Failure> {
+        let mut command = Command::from_payload(&launch.payload).map_err(|error| {
+            let message = format!("only a command can run in a worktree: {error}");
+            Failure::new(FailureKind::Structural, message)
+        })?;
+        let asked = command.cwd.as_ref().map(|cwd| Path::new(cwd.as_os_str()));
+        let folder = self.prepare(&launch).and_then(|()| self.folder_for(asked));
+        command.cwd = Some(folder.map_err(|error| error.before_a_run())?.into());
+        launch.payload = command.to_payload();
+
+        // With its token, a check could report the merge as done when nothing had been merged.
+        let token = launch.run.merges.then_some("DOGWATCH_RUN_TOKEN");
+        let dropped = || CHECKOUT_VARIABLES.iter().copied().chain(token);
+        let kept = launch.environment.iter().filter(|(name, _)| dropped().all(|it| *name != it));
+        launch.environment = kept.collect();
+        launch.environment.set("DOGWATCH_BRANCH", self.branch());
+        launch.environment.set("DOGWATCH_REPO", self.origin.repository());
+        Ok(launch)
+    }
+
+    fn prepare(&self, launch: &Launch) -> Result<()> {
+        let (mut held, path) = (self.hold()?, self.home.run_note(self.owner, &launch.run));
+        if path.exists() {
+            return Ok(());
+        }
+        held.make_ready()?;
+        let identity = Identity::of(&launch.environment);
+        let candidate = launch.run.merges.then(|| held.prepare_merge(&identity)).transpose()?;
+        if candidate.is_none() && matches!(launch.briefing.feedback, Some(Reason::MergeFailed(_))) {
+            held.prepare_repair(&launch.title, &identity)?;
+        }
+        let (description, title) = (self.origin.to_description(), launch.title.clone());
+        let description = description.as_str().into();
+        notes::write(&path, &RunNote { description, title, identity, candidate, outcome: None })
+    }
+
+    fn folder_for(&self, asked: Option<&Path>) -> Result<PathBuf> {
+        let asked = asked.unwrap_or(self.origin.folder());
+        let Some(place) = self.place_of(asked) else { return Ok(asked.into()) };
+        // Git brings along no folder that is empty, untracked or ignored.
+        if asked.is_dir() {
+            fs::create_dir_all(&place).map_err(WorktreeError::at(&place))?;
+        }
+        Ok(place)
+    }
+}
+
+impl Worktrees {
+    /// Commits or merges for a run that succeeded. The outer error means that it must be asked again.
+    pub(crate) fn conclude(&self, owner: TaskId, run: &Run) -> Result<Result<(), Failure>> {
+        let path = self.run_note(owner, run);
+        let unknown = || match run.merges {
+            true => Err(Failure::new(FailureKind::Transient, "nothing says what was checked")),
+            false => Ok(()),
+        };
+        let Some(note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
+        let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
+        let mut held = tree.hold()?;
+        // Read again: another caller may have had the lock first.
+        let Some(mut note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
+        if let Some(outcome) = note.outcome {
+            return Ok(outcome);
+        }
+        let outcome = match &note.candidate {
+            Some(candidate) => held.fast_forward(candidate),
+            None => match held.commit_all(&note.title, &note.identity) {
+                // A parallel step is inside git. Its own commit, or the merge, takes this work along.
+                Err(WorktreeError::Busy { .. }) => Ok(()),
+                committed => committed,
+            },
+        };
+        let outcome = outcome.map_err(|error| error.after_a_run(run));
+        note.outcome = Some(outcome.clone());
+        notes::write(&path, &note).map(|()| outcome)
+    }
+
+    pub(crate) fn forget(&self, owner: TaskId, run: &Run) -> Result<()> {
+        notes::remove(&self.run_note(owner, run))
+    }
+
+    fn run_note(&self, owner: TaskId, run: &Run) -> PathBuf {
+        self.notes(owner).join(run.key()).with_extension(NOTE_EXTENSION)
+    }
+}
+
+impl Held<'_> {
+    /// The runs that have been launched here, and not concluded or forgotten.
+    pub(crate) fn unsettled_runs(&self) -> usize {
+        let files = fs::read_dir(self.tree.home.notes(self.tree.owner)).into_iter().flatten();
+        let paths = files.flatten().map(|file| file.path());
+        paths
+            .filter(|path| path.extension().is_some_and(|found| found == NOTE_EXTENSION))
+            .filter_map(|path| notes::read::<RunNote>(&path).ok().flatten())
+            .filter(|note| note.outcome.is_none())
+            .count()
+    }
+}
+
+impl WorktreeError {
+    /// Whether the task left things so, and could put them right on another try.
+    pub(crate) fn is_of_the_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Markers { .. } | Self::UnfinishedRebase { .. } | Self::LeftBranch { .. }
+        )
+    }
+
+    /// Nothing has run yet, so it costs little to try again after a fault that has no name.
+    fn before_a_run(&self) -> Failure {
+        let kind = match self {
+            Self::Git { .. } | Self::Io { .. } | Self::Busy { .. } => FailureKind::Transient,
+            _ => FailureKind::Structural,
+        };
+        Failure::new(kind, self.to_string())
+    }
+
+    /// Hours of work are not repeated just because git could not commit them.
+    fn after_a_run(&self, run: &Run) -> Failure {
+        match self {
+            Self::BaseMoved { .. } => Failure::new(FailureKind::Transient, self.to_string()),
+            _ if run.merges => self.before_a_run(),
+            _ if self.is_of_the_work() => Failure::new(FailureKind::Failed, self.to_string()),
+            _ => Failure::new(
+                FailureKind::Structural,
+                format!("the work succeeded and is in its worktree, but is not committed: {self}"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Where worktrees live, and what they are called.
+
+use std::path::{self, Path, PathBuf};
+use std::{fs, io};
+
+use dispatch_state::{TaskId, Workspace};
+
+use crate::error::{Result, WorktreeError};
+use crate::notes::{self, Record, Stage};
+use crate::origin::{Origin, resolved};
+
+const NOTES: &str = ".notes";
+
+/// A folder of worktrees, each named by its task's id.
+#[derive(Clone, Debug)]
+pub struct Worktrees {
+    root: PathBuf,
+}
+
+/// One task's worktree, whether or not it exists just now.
+#[derive(Clone, Debug)]
+pub struct Worktree {
+    pub(crate) owner: TaskId,
+    pub(crate) origin: Origin,
+    pub(crate) home: Worktrees,
+}
+
+impl Worktrees {
+    /// In this folder, which is made when it is first needed.
+    pub fn new(folder: impl AsRef<Path>) -> Self {
+        let folder = folder.as_ref();
+        Self { root: resolved(&path::absolute(folder).unwrap_or_else(|_| folder.into())) }
+    }
+
+    /// The worktree that a task's workspace describes. This touches no file.
+    ///
+    /// # Errors
+    /// When the description is not an [`Origin`]'s.
+    pub fn of(&self, workspace: &Workspace) -> Result<Worktree> {
+        let origin = Origin::from_description(&workspace.description)?;
+        Ok(Worktree { owner: workspace.owner, origin, home: self.clone() })
+    }
+
+    /// The tasks whose worktree or branch has been made and not removed, oldest first.
+    ///
+    /// # Errors
+    /// When the folder cannot be read.
+    pub fn owners(&self) -> Result<Vec<TaskId>> {
+        let notes = self.root.join(NOTES);
+        let entries = match fs::read_dir(&notes) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(WorktreeError::at(&notes))?,
+        };
+        let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        // One whose record cannot be read is listed, so that its fault comes to light.
+        let remains = |owner: &TaskId| match notes::read::<Record>(&self.record(*owner)) {
+            Ok(record) => record.is_some_and(|record| record.stage != Stage::Removed),
+            Err(_) => true,
+        };
+        let mut owners: Vec<_> = ids.map(TaskId::new).filter(remains).collect();
+        owners.sort();
+        Ok(owners)
+    }
+
+    /// The folder of this task's worktree.
+    pub fn folder(&self, owner: TaskId) -> PathBuf {
+        self.root.join(owner.to_string())
+    }
+
+    pub(crate) fn notes(&self, owner: TaskId) -> PathBuf {
+        self.root.join(NOTES).join(owner.to_string())
+    }
+
+    pub(crate) fn record(&self, owner: TaskId) -> PathBuf {
+        self.notes(owner).join("record.json")
+    }
+
+    pub(crate) fn registry_lock(&self) -> PathBuf {
+        self.root.join(NOTES).join("registry.lock")
+    }
+}
+
+impl Worktree {
+    /// The task that it was made for. That task's descendants share it.
+    pub fn owner(&self) -> TaskId {
+        self.owner
+    }
+
+    /// Where its work starts from.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// Its branch.
+    pub fn branch(&self) -> String {
+        format!("dogwatch/{}", self.owner)
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> PathBuf {
+        self.home.folder(self.owner)
+    }
+
+    /// The place in this worktree that stands for a folder, unless that is outside the repository.
+    pub fn place_of(&self, folder: &Path) -> Option<PathBuf> {
+        let (folder, top) = (resolved(folder), self.folder());
+        // The worktree comes first, since a home may lie inside the repository.
+        let inside = folder.strip_prefix(&top).or(folder.strip_prefix(self.origin.repository()));
+        Some(top.components().chain(inside.ok()?.components()).collect())
+    }
+
+    pub(crate) fn branch_ref(&self) -> String {
+        format!("refs/heads/{}", self.branch())
+    }
+
+    pub(crate) fn base_ref(&self) -> String {
+        format!("refs/heads/{}", self.origin.base())
+    }
+
+    /// The commit of the base branch that the work was last put on. This ref is made together with
+    /// the branch, so it also proves whose the branch is.
+    pub(crate) fn start_ref(&self) -> String {
+        self.private_ref("start")
+    }
+
+    pub(crate) fn private_ref(&self, name: &str) -> String {
+        format!("refs/dogwatch/{}-{:08x}/{name}", self.owner, self.origin.mark())
+    }
+}
