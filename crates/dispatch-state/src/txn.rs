@@ -11,7 +11,7 @@ use crate::store::index::{self, Entries};
 use crate::store::key::Key;
 use crate::store::rows::{Rows, Sealed};
 use crate::store::tables::Writable;
-use crate::store::{COUNTERS_KEY, Counters, Table, encode};
+use crate::store::{COUNTERS_KEY, Counters, Table};
 use crate::{
     Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status, Task,
     TaskId, Version, View,
@@ -88,6 +88,7 @@ impl<'t> Txn<'t> {
         self.now = self.shared.now();
         // Left by a neighbour that panicked.
         let _ = self.tables.take_refusal();
+        self.tables.keep();
         self.attempt(|txn| {
             let result = section(txn);
             // A full disk fails the whole section, as its commit would have, even from an `attempt`.
@@ -122,7 +123,7 @@ impl<'t> Txn<'t> {
         key: Key,
         value: &impl Serialize,
     ) -> Result<(), StateError> {
-        self.put_bytes(table, key, &encode(value)?)
+        self.tables.put(table, key, value)
     }
 
     pub(crate) fn put_bytes(

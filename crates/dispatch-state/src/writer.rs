@@ -187,7 +187,8 @@ impl Writer {
 
     /// Brings what is kept in memory into line with the file.
     fn reconcile(&self) -> Result<(), StateError> {
-        let live = self.shared.latest()?.overlay.scan(Table::LiveRuns, &Span::all())?;
+        let latest = self.shared.latest()?;
+        let live = latest.overlay.scan(Table::LiveRuns, &Span::all())?;
         let live: Vec<_> = live.iter().map(|(key, _)| RunId::new(key.last_number())).collect();
         self.shared.progress.track_only(&live, self.shared.now().watched);
         Ok(())

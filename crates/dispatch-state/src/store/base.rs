@@ -1,6 +1,6 @@
 //! The tables in redb, as of the last checkpoint.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::{Bound, ControlFlow, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ use redb::{
 
 use super::Table;
 use super::checksum::checksum;
-use super::key::Bounds;
+use super::key::{Bounds, Key};
 use super::overlay::Layer;
 use crate::StateError;
 
@@ -28,8 +28,8 @@ pub(crate) struct Base {
 
 struct Open {
     table: ReadOnlyTable<Bytes, Bytes>,
-    /// Keys ascend, so most that are asked for are above this, and need no search.
-    last_key: Option<Vec<u8>>,
+    /// From the first key to the last. Most that are asked for lie outside, and need no search.
+    keys: Option<RangeInclusive<Key>>,
 }
 
 impl Base {
@@ -38,29 +38,47 @@ impl Base {
         Ok(Self { transaction, open: Table::ALL.iter().map(|_| OnceLock::new()).collect() })
     }
 
-    pub(crate) fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
-        let Some(open) = self.reaching(table, Bound::Included(key))? else { return Ok(None) };
+    pub(crate) fn get(&self, table: Table, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
+        if !self.may_have(table, key)? {
+            return Ok(None);
+        }
         guarded(table, || {
-            let found = open.get(key).map_err(StateError::from_redb)?;
+            let found = self.open(table)?.table.get(&key[..]).map_err(StateError::from_redb)?;
             found.map(|stored| checked(table, key, stored.value()).map(<[u8]>::to_vec)).transpose()
         })
+    }
+
+    pub(crate) fn may_have(&self, table: Table, key: &Key) -> Result<bool, StateError> {
+        Ok(self.open(table)?.keys.as_ref().is_some_and(|keys| keys.contains(key)))
+    }
+
+    pub(crate) fn first_key(&self, table: Table) -> Result<Option<&Key>, StateError> {
+        Ok(self.open(table)?.keys.as_ref().map(RangeInclusive::start))
     }
 
     /// Visits rows in order until told to stop, and gives what it was stopped with.
     pub(crate) fn visit<B>(
         &self,
         table: Table,
-        bounds: Bounds<'_>,
+        (from, to): Bounds<'_>,
         backwards: bool,
-        mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<B>,
+        mut visit: impl FnMut(Key, &[u8]) -> ControlFlow<B>,
     ) -> Result<Option<B>, StateError> {
-        let Some(open) = self.reaching(table, bounds.0)? else { return Ok(None) };
+        let open = self.open(table)?;
+        let reaches = open.keys.as_ref().is_some_and(|keys| match from {
+            Bound::Included(from) | Bound::Excluded(from) => from <= keys.end(),
+            Bound::Unbounded => true,
+        });
+        if !reaches {
+            return Ok(None);
+        }
         guarded(table, || {
-            let mut range = open.range(bounds).map_err(StateError::from_redb)?;
+            let bounds = (from.map(|key| &key[..]), to.map(|key| &key[..]));
+            let mut range = open.table.range(bounds).map_err(StateError::from_redb)?;
             while let Some(row) = if backwards { range.next_back() } else { range.next() } {
                 let (key, stored) = row.map_err(StateError::from_redb)?;
                 if let ControlFlow::Break(why) =
-                    visit(key.value(), checked(table, key.value(), stored.value())?)
+                    visit(key.value().into(), checked(table, key.value(), stored.value())?)
                 {
                     return Ok(Some(why));
                 }
@@ -69,32 +87,21 @@ impl Base {
         })
     }
 
-    /// The table, unless all its keys are below `from`.
-    fn reaching(
-        &self,
-        table: Table,
-        from: Bound<&[u8]>,
-    ) -> Result<Option<&ReadOnlyTable<Bytes, Bytes>>, StateError> {
+    fn open(&self, table: Table) -> Result<&Open, StateError> {
         let cell = &self.open[table as usize];
-        let open = match cell.get() {
-            Some(open) => open,
-            None => {
-                let opened =
-                    guarded(table, || self.open_table(table).map_err(StateError::from_redb))?;
-                cell.get_or_init(|| opened)
-            }
-        };
-        let reaches = open.last_key.as_deref().is_some_and(|last| match from {
-            Bound::Included(from) | Bound::Excluded(from) => from <= last,
-            Bound::Unbounded => true,
-        });
-        Ok(reaches.then_some(&open.table))
+        if let Some(open) = cell.get() {
+            return Ok(open);
+        }
+        let opened = guarded(table, || self.open_table(table).map_err(StateError::from_redb))?;
+        Ok(cell.get_or_init(|| opened))
     }
 
+    #[cold]
     fn open_table(&self, table: Table) -> Result<Open, redb::Error> {
         let table = self.transaction.open_table(definition(table))?;
-        let last_key = table.last()?.map(|(key, _)| key.value().to_vec());
-        Ok(Open { table, last_key })
+        let ends = table.first()?.zip(table.last()?);
+        let keys = ends.map(|((first, _), (last, _))| first.value().into()..=last.value().into());
+        Ok(Open { table, keys })
     }
 }
 
@@ -108,15 +115,15 @@ pub(crate) fn checkpoint(database: &Database, layers: &[Layer]) -> Result<(), re
         for gap in layer.gaps() {
             open.retain_in(gap, |_, _| false)?;
         }
-        let last_key = open.last()?.map(|(key, _)| key.value().to_vec());
+        let last_key = open.last()?.map(|(key, _)| Key::from(key.value()));
         let mut rows = layer.rows().peekable();
-        while let Some(row) = rows.next_if(|row| Some(row.key()) <= last_key.as_deref()) {
-            open.insert(row.key(), with_check(&mut stored, row.key(), row.value()))?;
+        while let Some(row) = rows.next_if(|row| Some(row.key()) <= last_key.as_ref()) {
+            open.insert(&row.key()[..], with_check(&mut stored, row.key(), row.value()))?;
         }
         // A cursor appends without searching the tree again for each row.
         let mut end = open.upper_bound_mut(Bound::<&[u8]>::Unbounded)?;
         for row in rows {
-            end.insert_before(row.key(), with_check(&mut stored, row.key(), row.value()))?;
+            end.insert_before(&row.key()[..], with_check(&mut stored, row.key(), row.value()))?;
         }
         end.close()?;
     }

@@ -1,16 +1,33 @@
 //! Keys whose bytes sort as their parts do, and spans of them.
 
+use std::cmp::Ordering;
 use std::ops::{Bound, Deref};
+use std::sync::Arc;
+
+/// The most that fits in four words, beside a length and a tag.
+const SHORT_BYTES: usize = 30;
 
 /// A key, or the first parts of one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key(Vec<u8>);
+///
+/// A task's life makes and compares hundreds. Nearly all are short, and those need no allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Key(Bytes);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Bytes {
+    /// Padded with zeros.
+    Short {
+        padded: [u8; SHORT_BYTES],
+        length: u8,
+    },
+    Long(Arc<[u8]>),
+}
 
 /// Reads a key's parts back, in the order that they were added.
 pub(crate) struct Parts<'a>(&'a [u8]);
 
 /// The ends of a stretch of keys.
-pub(crate) type Bounds<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+pub(crate) type Bounds<'a> = (Bound<&'a Key>, Bound<&'a Key>);
 
 /// A stretch of a table to read.
 #[derive(Clone, Debug)]
@@ -22,57 +39,103 @@ pub(crate) struct Span {
 }
 
 impl Key {
-    pub(crate) fn new() -> Self {
-        Self(Vec::with_capacity(32))
+    pub(crate) const fn new() -> Self {
+        Self(Bytes::Short { padded: [0; SHORT_BYTES], length: 0 })
     }
 
+    #[inline]
     pub(crate) fn of(number: u64) -> Self {
         Self::new().number(number)
     }
 
-    pub(crate) fn number(mut self, number: u64) -> Self {
-        self.0.extend(number.to_be_bytes());
-        self
+    #[inline]
+    pub(crate) fn number(self, number: u64) -> Self {
+        self.followed_by(&number.to_be_bytes())
     }
 
-    pub(crate) fn tag(mut self, tag: u8) -> Self {
-        self.0.push(tag);
-        self
+    #[inline]
+    pub(crate) fn tag(self, tag: u8) -> Self {
+        self.followed_by(&[tag])
     }
 
     /// Names are never empty and hold no NUL, so the empty name can stand for none.
-    pub(crate) fn name(mut self, name: &str) -> Self {
-        self.0.extend(name.as_bytes());
-        self.tag(0)
+    pub(crate) fn name(self, name: &str) -> Self {
+        self.followed_by(name.as_bytes()).tag(0)
     }
 
     /// The id that every index key ends with. A short key gives 0, which names nothing.
     pub(crate) fn last_number(&self) -> u64 {
-        self.0.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+        self.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
     }
 
     pub(crate) fn parts(&self) -> Parts<'_> {
-        Parts(&self.0)
+        Parts(self)
     }
 
     /// The least key above every key that starts with this one.
     fn successor(&self) -> Option<Self> {
-        let last = self.0.iter().rposition(|byte| *byte < u8::MAX)?;
-        Some(Self(self.0[..last].to_vec()).tag(self.0[last] + 1))
+        let last = self.iter().rposition(|byte| *byte < u8::MAX)?;
+        Some(Self::from(&self[..last]).tag(self[last] + 1))
+    }
+
+    #[inline]
+    fn followed_by(mut self, more: &[u8]) -> Self {
+        if let Bytes::Short { padded, length } = &mut self.0
+            && let Some(room) = padded[usize::from(*length)..].get_mut(..more.len())
+        {
+            room.copy_from_slice(more);
+            *length += more.len() as u8;
+            return self;
+        }
+        Self(Bytes::Long([&self, more].concat().into()))
+    }
+}
+
+impl Default for Key {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
 impl From<&[u8]> for Key {
     fn from(bytes: &[u8]) -> Self {
-        Self(bytes.to_vec())
+        Self::new().followed_by(bytes)
     }
 }
 
 impl Deref for Key {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Bytes::Short { padded, length } => &padded[..usize::from(*length)],
+            Bytes::Long(bytes) => bytes,
+        }
+    }
+}
+
+/// The order of the bytes.
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (Bytes::Short { padded: a, length: m }, Bytes::Short { padded: b, length: n }) =
+            (&self.0, &other.0)
+        else {
+            return self[..].cmp(other);
+        };
+        // Two numbers that overlap cover the bytes, and compare without a call.
+        let number = |bytes: Option<&[u8; 16]>| bytes.map(|bytes| u128::from_be_bytes(*bytes));
+        (number(a.first_chunk()).cmp(&number(b.first_chunk())))
+            .then_with(|| number(a.last_chunk()).cmp(&number(b.last_chunk())))
+            .then(m.cmp(n))
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -132,6 +195,26 @@ impl Span {
     }
 
     pub(crate) fn bounds(&self) -> Bounds<'_> {
-        (self.from.as_ref().map(|key| &**key), self.to.as_ref().map(|key| &**key))
+        (self.from.as_ref(), self.to.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_short_and_long_compare_as_their_bytes_do() {
+        let mut all = vec![Vec::new()];
+        for length in 1..SHORT_BYTES + 3 {
+            for (fill, last) in [(0, 0), (0, 1), (0, u8::MAX), (1, 0)] {
+                all.push([vec![fill; length - 1], vec![last]].concat());
+            }
+        }
+        for (a, b) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {
+            let (whole, in_parts) =
+                (Key::from(&a[..]), b.iter().copied().fold(Key::new(), Key::tag));
+            assert_eq!((whole.cmp(&in_parts), whole == in_parts), (a.cmp(b), a == b));
+        }
     }
 }

@@ -3,14 +3,18 @@
 //! Most index entries come and go between two checkpoints, and most rows are written several times,
 //! so redb sees a fraction of the writes. A clone is a snapshot, and costs next to nothing.
 
+use std::borrow::Cow;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use super::Table;
 use super::base::Base;
-use super::key::{Bounds, Key, Span};
+use super::key::{Key, Span};
 use super::sorted::{Entry, Sorted};
 use crate::StateError;
+
+/// A stored value. One that is still in memory is not copied.
+pub(crate) type Value<'o> = Cow<'o, [u8]>;
 
 #[derive(Clone)]
 pub(crate) struct Overlay {
@@ -32,8 +36,8 @@ pub(crate) struct Layer {
 pub(crate) struct Undo {
     table: Table,
     is_gap: bool,
-    /// The entry that was there, or else the one to remove.
-    before: Result<Entry, Entry>,
+    /// The entry that was there, or else the key to remove.
+    before: Result<Entry, Key>,
 }
 
 impl Overlay {
@@ -45,12 +49,12 @@ impl Overlay {
         &self.layers
     }
 
-    pub(crate) fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
+    pub(crate) fn get(&self, table: Table, key: &Key) -> Result<Option<Value<'_>>, StateError> {
         let layer = &self.layers[table as usize];
         match layer.rows.get(key) {
-            Some(row) => Ok(Some(row.value().to_vec())),
+            Some(row) => Ok(Some(row.value().into())),
             None if layer.gap_over(key).is_some() => Ok(None),
-            None => self.base.get(table, key),
+            None => Ok(self.base.get(table, key)?.map(Cow::Owned)),
         }
     }
 
@@ -58,12 +62,12 @@ impl Overlay {
         &self,
         table: Table,
         span: &Span,
-    ) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
+    ) -> Result<Vec<(Key, Value<'_>)>, StateError> {
         let mut found = self.scan_base(table, span)?;
         let mut rows = self.layers[table as usize].rows.range(span.bounds());
         let newer =
             std::iter::from_fn(|| if span.backwards { rows.next_back() } else { rows.next() });
-        let newer = newer.take(span.limit).map(|row| (row.key().into(), row.value().to_vec()));
+        let newer = newer.take(span.limit).map(|row| (row.key().clone(), row.value().into()));
         if found.is_empty() {
             return Ok(newer.collect());
         }
@@ -75,9 +79,9 @@ impl Overlay {
         Ok(found)
     }
 
-    pub(crate) fn put(&mut self, table: Table, key: &[u8], value: &[u8], undo: &mut Vec<Undo>) {
-        let row = Entry::new(key, value);
-        let before = self.layers[table as usize].rows.insert(row.clone()).ok_or(row);
+    pub(crate) fn put(&mut self, table: Table, key: Key, value: &[u8], undo: &mut Vec<Undo>) {
+        let row = Entry::new(key.clone(), value);
+        let before = self.layers[table as usize].rows.insert(row).ok_or(key);
         undo.push(Undo { table, is_gap: false, before });
     }
 
@@ -85,7 +89,7 @@ impl Overlay {
     pub(crate) fn remove(
         &mut self,
         table: Table,
-        key: &[u8],
+        key: &Key,
         undo: &mut Vec<Undo>,
     ) -> Result<(), StateError> {
         let next_in_base = self.successor_in_base(table, key)?;
@@ -98,11 +102,11 @@ impl Overlay {
         let Some(next) = next_in_base else { return Ok(()) };
 
         let above = layer.gaps.remove(&next);
-        let below = layer.gaps.floor(key).filter(|gap| gap.value() == key);
-        let gap =
-            Entry::new(below.map_or(key, Entry::key), above.as_ref().map_or(&next, Entry::value));
+        let below = layer.gaps.floor(key).filter(|gap| *gap.value() == **key);
+        let start = below.map_or(key, Entry::key).clone();
+        let gap = Entry::new(start.clone(), above.as_ref().map_or(&next, Entry::value));
         undo.extend(above.map(|gap| Undo { table, is_gap: true, before: Ok(gap) }));
-        undo.push(Undo { table, is_gap: true, before: layer.gaps.insert(gap.clone()).ok_or(gap) });
+        undo.push(Undo { table, is_gap: true, before: layer.gaps.insert(gap).ok_or(start) });
         Ok(())
     }
 
@@ -111,49 +115,58 @@ impl Overlay {
         let map = if is_gap { &mut layer.gaps } else { &mut layer.rows };
         match before {
             Ok(replaced) => map.insert(replaced),
-            Err(added) => map.remove(added.key()),
+            Err(added) => map.remove(&added),
         };
     }
 
     /// If the base still shows a row with this key, the key after it there; empty if it is the last.
-    fn successor_in_base(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
-        if self.layers[table as usize].gap_over(key).is_some() {
+    fn successor_in_base(&self, table: Table, key: &Key) -> Result<Option<Key>, StateError> {
+        if !self.base.may_have(table, key)? || self.layers[table as usize].gap_over(key).is_some() {
             return Ok(None);
         }
         let mut is_there = false;
-        let next = self.base.visit(
-            table,
-            (Bound::Included(key), Bound::Unbounded),
-            false,
-            |found, _| {
-                if found != key {
-                    return ControlFlow::Break(found.to_vec());
-                }
-                is_there = true;
-                ControlFlow::Continue(())
-            },
-        )?;
+        let onwards = (Bound::Included(key), Bound::Unbounded);
+        let next = self.base.visit(table, onwards, false, |found, _| {
+            if found != *key {
+                return ControlFlow::Break(found);
+            }
+            is_there = true;
+            ControlFlow::Continue(())
+        })?;
         Ok(is_there.then(|| next.unwrap_or_default()))
     }
 
-    fn scan_base(&self, table: Table, span: &Span) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
+    fn scan_base(&self, table: Table, span: &Span) -> Result<Vec<(Key, Value<'_>)>, StateError> {
         let layer = &self.layers[table as usize];
-        let (mut found, mut bounds) = (Vec::new(), span.bounds());
+        let mut found = Vec::new();
+        let Some(first) = self.base.first_key(table)? else { return Ok(found) };
+        let (mut from, mut to) = (span.bounds().0.cloned(), span.bounds().1.cloned());
+        // A queue's head is in a gap, and so is all of a table of passing entries. Neither is sought.
+        let start = match &from {
+            Bound::Included(from) | Bound::Excluded(from) => from.max(first),
+            Bound::Unbounded => first,
+        };
+        match layer.gap_over(start).map(end_of) {
+            Some(Some(end)) => from = Bound::Included(end),
+            Some(None) => return Ok(found),
+            None => {}
+        }
         while found.len() < span.limit {
+            let bounds = (from.as_ref(), to.as_ref());
             let stopped = self.base.visit(table, bounds, span.backwards, |key, value| {
-                if let Some(gap) = layer.gap_over(key) {
+                if let Some(gap) = layer.gap_over(&key) {
                     return ControlFlow::Break(Some(gap));
                 }
-                found.push((key.into(), value.to_vec()));
+                found.push((key, value.to_vec().into()));
                 if found.len() < span.limit {
                     ControlFlow::Continue(())
                 } else {
                     ControlFlow::Break(None)
                 }
             })?;
-            match stopped.flatten() {
-                Some(gap) if span.backwards => bounds.1 = Bound::Excluded(gap.key()),
-                Some(gap) if !gap.value().is_empty() => bounds.0 = Bound::Included(gap.value()),
+            match stopped.flatten().map(|gap| (gap.key(), end_of(gap))) {
+                Some((start, _)) if span.backwards => to = Bound::Excluded(start.clone()),
+                Some((_, Some(end))) => from = Bound::Included(end),
                 _ => break,
             }
         }
@@ -166,14 +179,14 @@ impl Layer {
         self.rows.iter()
     }
 
-    pub(crate) fn gaps(&self) -> impl Iterator<Item = Bounds<'_>> {
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = (Bound<&[u8]>, Bound<&[u8]>)> {
         self.gaps.iter().map(|gap| {
             let end = if gap.value().is_empty() {
                 Bound::Unbounded
             } else {
                 Bound::Excluded(gap.value())
             };
-            (Bound::Included(gap.key()), end)
+            (Bound::Included(&gap.key()[..]), end)
         })
     }
 
@@ -181,9 +194,14 @@ impl Layer {
         self.rows.is_empty() && self.gaps.is_empty()
     }
 
-    fn gap_over(&self, key: &[u8]) -> Option<&Entry> {
-        self.gaps.floor(key).filter(|gap| gap.value().is_empty() || key < gap.value())
+    fn gap_over(&self, key: &Key) -> Option<&Entry> {
+        self.gaps.floor(key).filter(|gap| gap.value().is_empty() || **key < *gap.value())
     }
+}
+
+/// The first key past a gap, unless it reaches the table's end.
+fn end_of(gap: &Entry) -> Option<Key> {
+    (!gap.value().is_empty()).then(|| gap.value().into())
 }
 
 #[cfg(test)]

@@ -27,17 +27,18 @@ impl Rows<'_> {
     pub(crate) fn get<T: DeserializeOwned>(
         self,
         table: Table,
-        key: &[u8],
+        key: &Key,
     ) -> Result<Option<T>, StateError> {
         self.source.get(table, key)?.map(|bytes| decode(table, &bytes)).transpose()
     }
 
-    pub(crate) fn json(self, table: Table, key: &[u8]) -> Result<Option<Json>, StateError> {
-        let text = self.source.get(table, key)?.map(String::from_utf8).transpose();
+    pub(crate) fn json(self, table: Table, key: &Key) -> Result<Option<Json>, StateError> {
+        let text =
+            self.source.get(table, key)?.map(|bytes| String::from_utf8(bytes.into())).transpose();
         Ok(text.map_err(|error| table.damaged(error))?.map(Json::from_text))
     }
 
-    pub(crate) fn has(self, table: Table, key: &[u8]) -> Result<bool, StateError> {
+    pub(crate) fn has(self, table: Table, key: &Key) -> Result<bool, StateError> {
         Ok(self.source.get(table, key)?.is_some())
     }
 
@@ -54,7 +55,7 @@ impl Rows<'_> {
     }
 
     pub(crate) fn first_key(self, table: Table, span: Span) -> Result<Option<Key>, StateError> {
-        Ok(self.keys(table, &span.limit(1))?.pop())
+        Ok(self.source.scan(table, &span.limit(1))?.pop().map(|(key, _)| key))
     }
 
     /// The ids that the keys of an index end with.
@@ -69,6 +70,6 @@ impl Rows<'_> {
 }
 
 pub(crate) fn counters(source: &Overlay) -> Result<Counters, StateError> {
-    let bytes = source.get(Table::Meta, COUNTERS_KEY)?;
+    let bytes = source.get(Table::Meta, &COUNTERS_KEY.into())?;
     decode(Table::Meta, &bytes.ok_or_else(|| Table::Meta.damaged("the counters are missing"))?)
 }

@@ -5,38 +5,43 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use super::key::Bounds;
+use super::key::{Bounds, Key};
 
 /// A write after a clone copies one leaf, and the list of leaves.
 const MAX_LEAF_ENTRIES: usize = 64;
 
-/// A key and its value, in one allocation.
+/// A key and its value.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
-    bytes: Arc<[u8]>,
-    key_length: usize,
+    key: Key,
+    /// An index entry has none, and so needs no allocation.
+    value: Option<Arc<[u8]>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sorted {
     /// None is empty.
-    leaves: Arc<Vec<Arc<Vec<Entry>>>>,
+    leaves: Arc<Vec<Arc<Leaf>>>,
 }
+
+/// It always has room for [`MAX_LEAF_ENTRIES`], so it never grows.
+#[derive(Debug)]
+struct Leaf(Vec<Entry>);
 
 /// A leaf, and a place in it or just past its end.
 type Position = (usize, usize);
 
 impl Entry {
-    pub(crate) fn new(key: &[u8], value: &[u8]) -> Self {
-        Self { bytes: [key, value].concat().into(), key_length: key.len() }
+    pub(crate) fn new(key: Key, value: &[u8]) -> Self {
+        Self { key, value: (!value.is_empty()).then(|| value.into()) }
     }
 
-    pub(crate) fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_length]
+    pub(crate) fn key(&self) -> &Key {
+        &self.key
     }
 
     pub(crate) fn value(&self) -> &[u8] {
-        &self.bytes[self.key_length..]
+        self.value.as_deref().unwrap_or_default()
     }
 }
 
@@ -45,14 +50,14 @@ impl Sorted {
         self.leaves.is_empty()
     }
 
-    pub(crate) fn get(&self, key: &[u8]) -> Option<&Entry> {
+    pub(crate) fn get(&self, key: &Key) -> Option<&Entry> {
         self.floor(key).filter(|entry| entry.key() == key)
     }
 
     /// The last entry whose key is not above this one.
-    pub(crate) fn floor(&self, key: &[u8]) -> Option<&Entry> {
+    pub(crate) fn floor(&self, key: &Key) -> Option<&Entry> {
         let (leaf, place) = self.position(|other| other <= key);
-        self.leaves.get(leaf)?.get(place.checked_sub(1)?)
+        self.leaves.get(leaf)?.0.get(place.checked_sub(1)?)
     }
 
     pub(crate) fn range(
@@ -71,7 +76,7 @@ impl Sorted {
         });
         let leaves = if start < end { start.0..end.0 + 1 } else { 0..0 };
         leaves.flat_map(move |index| {
-            let leaf = &self.leaves[index];
+            let leaf = &self.leaves[index].0;
             &leaf[if index == start.0 { start.1 } else { 0 }..if index == end.0 {
                 end.1
             } else {
@@ -81,49 +86,67 @@ impl Sorted {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.leaves.iter().flat_map(|leaf| leaf.iter())
+        self.leaves.iter().flat_map(|leaf| &leaf.0)
     }
 
     /// Gives the entry that it replaced.
     pub(crate) fn insert(&mut self, entry: Entry) -> Option<Entry> {
         let (index, place) = self.position(|key| key <= entry.key());
         let leaves = Arc::make_mut(&mut self.leaves);
-        let Some(leaf) = leaves.get_mut(index).map(Arc::make_mut) else {
-            leaves.push(Arc::new(vec![entry]));
+        let Some(Leaf(leaf)) = leaves.get_mut(index).map(Arc::make_mut) else {
+            leaves.push(Arc::new(Leaf::of([entry])));
             return None;
         };
         if let Some(same) = leaf[..place].last_mut().filter(|before| before.key() == entry.key()) {
             return Some(std::mem::replace(same, entry));
         }
         leaf.insert(place, entry);
-        if leaf.len() > MAX_LEAF_ENTRIES {
+        if leaf.len() == MAX_LEAF_ENTRIES {
             // Most keys ascend, and then a leaf that is left full stays full.
-            let upper = leaf.split_off(place.max(MAX_LEAF_ENTRIES / 2));
+            let upper = Leaf::of(leaf.drain(place.max(MAX_LEAF_ENTRIES / 2)..));
             leaves.insert(index + 1, Arc::new(upper));
         }
         None
     }
 
-    pub(crate) fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+    pub(crate) fn remove(&mut self, key: &Key) -> Option<Entry> {
         let (index, place) = self.position(|other| other <= key);
-        let place = place.checked_sub(1).filter(|place| self.leaves[index][*place].key() == key)?;
+        let place =
+            place.checked_sub(1).filter(|place| self.leaves[index].0[*place].key() == key)?;
         let leaves = Arc::make_mut(&mut self.leaves);
-        let removed = Arc::make_mut(&mut leaves[index]).remove(place);
-        if leaves[index].is_empty() {
+        let removed = Arc::make_mut(&mut leaves[index]).0.remove(place);
+        if leaves[index].0.is_empty() {
             leaves.remove(index);
         }
         Some(removed)
     }
 
     /// Just past the last entry that `is_before` holds of. The place is 0 only if there is none.
-    fn position(&self, is_before: impl Fn(&[u8]) -> bool) -> Position {
+    fn position(&self, is_before: impl Fn(&Key) -> bool) -> Position {
         let Some(last) = self.leaves.last() else { return (0, 0) };
-        // Nearly every key that is asked for is a recent one.
-        let leaf = if is_before(last[0].key()) {
+        // Nearly every key that is asked for is a recent one, and most that are added are the last.
+        if last.0.last().is_some_and(|entry| is_before(entry.key())) {
+            return (self.leaves.len() - 1, last.0.len());
+        }
+        let leaf = if is_before(last.0[0].key()) {
             self.leaves.len() - 1
         } else {
-            self.leaves.partition_point(|leaf| is_before(leaf[0].key())).saturating_sub(1)
+            self.leaves.partition_point(|leaf| is_before(leaf.0[0].key())).saturating_sub(1)
         };
-        (leaf, self.leaves[leaf].partition_point(|entry| is_before(entry.key())))
+        (leaf, self.leaves[leaf].0.partition_point(|entry| is_before(entry.key())))
+    }
+}
+
+impl Leaf {
+    fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut leaf = Vec::with_capacity(MAX_LEAF_ENTRIES);
+        leaf.extend(entries);
+        Self(leaf)
+    }
+}
+
+impl Clone for Leaf {
+    fn clone(&self) -> Self {
+        Self::of(self.0.iter().cloned())
     }
 }

@@ -1,5 +1,8 @@
 //! The tables while a group of sections writes to them, and the record of those writes.
 
+use postcard::ser_flavors::Flavor;
+use serde::Serialize;
+
 use super::Table;
 use super::key::Key;
 use super::overlay::{Overlay, Undo};
@@ -8,12 +11,17 @@ use crate::StateError;
 /// Stands in a record for the length of a value, where the key was removed.
 const REMOVED: u32 = u32::MAX;
 
+/// Room for a few sections' writes. A record grows past it.
+const USUAL_RECORD_BYTES: usize = 16 << 10;
+
 /// The tables being written. Nobody else sees the writes until they are durable.
 pub(crate) struct Writable {
     overlay: Overlay,
     undo_log: Vec<Undo>,
     /// Each write that stands: its table's number, the lengths of its key and value, and those two.
     record: Vec<u8>,
+    /// Where each row is encoded, so that none allocates a buffer.
+    scratch: Vec<u8>,
     /// Why nothing can be written just now, and whether a write has been refused for it.
     read_only: Option<(StateError, bool)>,
 }
@@ -33,13 +41,29 @@ impl Writable {
         Self {
             overlay,
             undo_log: Vec::new(),
-            record: Vec::new(),
+            record: Vec::with_capacity(USUAL_RECORD_BYTES),
+            scratch: Vec::new(),
             read_only: read_only.map(|why| (why, false)),
         }
     }
 
     pub(crate) fn overlay(&self) -> &Overlay {
         &self.overlay
+    }
+
+    pub(crate) fn put(
+        &mut self,
+        table: Table,
+        key: Key,
+        value: &impl Serialize,
+    ) -> Result<(), StateError> {
+        let mut bytes = std::mem::take(&mut self.scratch);
+        bytes.clear();
+        postcard::serialize_with_flavor(value, Appending(&mut bytes))
+            .map_err(|error| StateError::Storage(format!("cannot encode a row: {error}")))?;
+        let set = self.set(table, key, Some(&bytes));
+        self.scratch = bytes;
+        set
     }
 
     /// Writes a value, or removes the key for `None`.
@@ -60,16 +84,13 @@ impl Writable {
             .map_or(Ok(REMOVED), |value| i32::try_from(value.len()).map(i32::cast_unsigned))
             .map_err(too_long)?;
         let changes = self.undo_log.len();
-        apply(&mut self.overlay, table, &key, value, &mut self.undo_log)?;
+        apply(&mut self.overlay, table, key.clone(), value, &mut self.undo_log)?;
         if self.undo_log.len() > changes {
-            let parts: [&[u8]; 5] = [
-                &[table as u8],
-                &key_length.to_le_bytes(),
-                &value_length.to_le_bytes(),
-                &key,
-                value.unwrap_or_default(),
-            ];
-            parts.iter().for_each(|part| self.record.extend_from_slice(part));
+            self.record.push(table as u8);
+            self.record.extend(key_length.to_le_bytes());
+            self.record.extend(value_length.to_le_bytes());
+            self.record.extend_from_slice(&key);
+            self.record.extend_from_slice(value.unwrap_or_default());
         }
         Ok(())
     }
@@ -88,6 +109,11 @@ impl Writable {
         Mark { undo_log: self.undo_log.len(), record: self.record.len() }
     }
 
+    /// Makes the writes so far final. No earlier mark may be used afterwards.
+    pub(crate) fn keep(&mut self) {
+        self.undo_log.clear();
+    }
+
     pub(crate) fn undo_to(&mut self, mark: Mark) {
         self.undo_log.drain(mark.undo_log..).rev().for_each(|undo| self.overlay.undo(undo));
         self.record.truncate(mark.record);
@@ -99,13 +125,40 @@ impl Writable {
     }
 }
 
+/// Has postcard write to the end of a buffer.
+struct Appending<'b>(&'b mut Vec<u8>);
+
+impl Flavor for Appending<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        // Most fields are one byte, which is not worth a call to copy.
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 /// Makes a record's writes again.
 pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), StateError> {
     let mut undo_log = Vec::new();
     while !record.is_empty() {
         let (table, key, value) = take_write(&mut record)
             .ok_or_else(|| StateError::Damaged("a commit in its journal is malformed".into()))?;
-        apply(overlay, table, key, value, &mut undo_log)?;
+        apply(overlay, table, key.into(), value, &mut undo_log)?;
         undo_log.clear();
     }
     Ok(())
@@ -114,13 +167,13 @@ pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), Sta
 fn apply(
     overlay: &mut Overlay,
     table: Table,
-    key: &[u8],
+    key: Key,
     value: Option<&[u8]>,
     undo_log: &mut Vec<Undo>,
 ) -> Result<(), StateError> {
     match value {
         Some(value) => overlay.put(table, key, value, undo_log),
-        None => overlay.remove(table, key, undo_log)?,
+        None => overlay.remove(table, &key, undo_log)?,
     }
     Ok(())
 }

@@ -224,7 +224,7 @@ fn malformed() -> StateError {
 }
 
 fn check_format(overlay: &Overlay) -> Result<(), StateError> {
-    let stored = overlay.get(Table::Meta, FORMAT_KEY)?;
+    let stored = overlay.get(Table::Meta, &FORMAT_KEY.into())?;
     match stored.map(|bytes| decode(Table::Meta, &bytes)).transpose()? {
         Some(FORMAT_VERSION) => Ok(()),
         Some(newer) if newer > FORMAT_VERSION => Err(StateError::NewerFormat(newer)),

@@ -33,8 +33,11 @@ fn writes() -> impl Strategy<Value = Vec<(Key, Option<Vec<u8>>)>> {
 
 fn assert_same(overlay: &Overlay, model: &Model, (pivot, limit): (u64, usize)) {
     let pivot = Key::of(pivot);
-    assert_eq!(overlay.get(TABLE, &pivot).unwrap().as_ref(), model.get(&pivot));
-    let all: Vec<_> = model.clone().into_iter().collect();
+    assert_eq!(
+        overlay.get(TABLE, &pivot).unwrap().as_deref(),
+        model.get(&pivot).map(Vec::as_slice)
+    );
+    let all: Vec<_> = model.iter().map(|(key, value)| (key.clone(), Value::from(value))).collect();
     assert_eq!(overlay.scan(TABLE, &Span::all()).unwrap(), all);
 
     let span =
