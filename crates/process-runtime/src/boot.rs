@@ -44,17 +44,19 @@ impl Boot {
         Some(run.start.get()) <= self.record().earlier_boots_through
     }
 
+    /// Whether [`admit`](Self::admit) has nothing left to do for this run.
+    pub(crate) fn has_admitted(&self, run: &Run) -> bool {
+        self.record().admits(Some(run.start.get()))
+    }
+
     /// Durably notes that the run may be launched in this boot, unless an earlier boot may have.
     pub(crate) fn admit(&self, run: &Run) -> io::Result<bool> {
         let start = Some(run.start.get());
-        if self.record().admits(start) {
-            return Ok(true);
-        }
         // A launch can outlast its runtime, and meet the next runtime's here. So the lock is on the
         // folder, and the record is read again under it. Probes never wait for this lock.
         let folder = File::open(&self.runs)?;
         folder.lock()?;
-        if self.record().admits(start) {
+        if self.has_admitted(run) {
             return Ok(true);
         }
         let mut record = Record::read(&self.runs, &self.id)?;

@@ -14,7 +14,7 @@ use crate::{ProcessRuntime, keeper, linux};
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
 const DEFAULT_MAX_LOG_SIZE: u64 = 64 << 20;
 
-/// The program that is started once for each run, to watch it.
+/// The program that watches runs. Each of its processes watches one at a time.
 #[derive(Clone, Debug)]
 pub struct Keeper(Option<PathBuf>);
 

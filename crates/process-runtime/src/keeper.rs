@@ -1,44 +1,36 @@
-//! The keeper process: joins the supervision of one command to that run's folder.
+//! The keeper process: joins the supervision of a command to that run's folder, one run after another.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dispatch_state::{Exit, Failure, FailureKind};
-use serde::{Deserialize, Serialize};
 
-use crate::folder::{
-    ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile, is_disk_full,
-};
-use crate::linux::{self, Identity, Request, Signals};
-use crate::supervise::{self, Job, Observer};
+use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
+use crate::line::{Answer, Finish, KeepersEnd, Orders, plain_success};
+use crate::linux::{self, Identity, Signals};
+use crate::supervise::{self, Observer};
 use crate::survivors::{self, Lineage};
 
 pub(crate) const NAME: &str = "dogwatch-keeper";
 pub(crate) const FLAG: &str = "--keep-dogwatch-run";
-/// The keeper's answer once the marker is taken.
-pub(crate) const MARKED: &str = "marked";
-/// Its answer when the disk is full. Any other is an error's text.
-pub(crate) const NO_ROOM: &str = "no room";
 
-const ORDERS_FORMAT: u8 = 1;
 /// How long an exit record may wait for a daemon before it is synced.
 const MAX_UNSYNCED: Duration = Duration::from_secs(1);
 
 static AVAILABLE: AtomicBool = AtomicBool::new(false);
 
-/// Serves as a run's keeper and exits, if this process was started as one. Otherwise returns at once.
+/// Serves as a keeper and exits, if this process was started as one. Otherwise returns at once.
 ///
 /// Call it first in `main`, before any thread, async runtime or argument parser.
 pub fn keep_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|flag| flag == FLAG)
-        && let Some(folder) = arguments.next()
+        && let Some(runs) = arguments.next()
     {
-        let kept = keep(&RunFolder::at(folder.into()));
+        let kept = keep(runs.as_ref());
         std::process::exit(i32::from(kept.is_err()));
     }
     AVAILABLE.store(true, Ordering::Relaxed);
@@ -48,105 +40,65 @@ pub(crate) fn is_available() -> bool {
     AVAILABLE.load(Ordering::Relaxed)
 }
 
-/// Tells a keeper that its exit record is in the ledger, and needs no sync.
-pub(crate) fn dismiss(folder: &RunFolder) -> io::Result<()> {
-    match folder.keeper()? {
-        Some(keeper) => keeper.ask(Request::Dismiss),
-        None => folder.remove_bell(),
-    }
+/// What a keeper has from its start to its end.
+struct Post {
+    line: KeepersEnd,
+    signals: Signals,
+    lineage: Lineage,
 }
 
-/// What a keeper is told. It comes over a socket, so that no environment reaches the disk.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Orders {
-    pub(crate) boot: String,
-    pub(crate) max_log_size: u64,
-    pub(crate) job: Job,
-}
-
-impl Orders {
-    pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
-        postcard::to_extend(self, vec![ORDERS_FORMAT]).map_err(io::Error::other)
-    }
-
-    fn receive(mut line: &UnixStream) -> io::Result<Self> {
-        let mut bytes = Vec::new();
-        line.read_to_end(&mut bytes)?;
-        match bytes.split_first() {
-            Some((&ORDERS_FORMAT, orders)) => {
-                postcard::from_bytes(orders).map_err(io::Error::other)
-            }
-            _ => Err(io::Error::other("it is of another version; install the two together")),
-        }
-    }
-}
-
-fn keep(folder: &RunFolder) -> io::Result<()> {
+fn keep(runs: &Path) -> io::Result<()> {
     let signals = linux::detach()?;
-    let line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let begun = begin(folder, &line);
-    let bell = match &begun {
-        // Without a bell the daemon has to poll, which is no reason to fail the run.
-        Ok(Some(_)) => folder.hang_bell().ok(),
-        _ => None,
-    };
-    answer(line, begun.as_ref().err());
-    let Some((job, mut recorder)) = begun? else {
-        return Ok(());
-    };
-
-    let exit = supervise::run(job, &folder.output(), &signals, &mut recorder);
-    if let Some(exit) = exit {
-        recorder.record(exit, &signals);
-    }
-    recorder.state.finish()?;
-    drop(bell);
-    let _ = folder.remove_bell();
-    if !is_dismissed(&signals) {
-        folder.sync(&recorder.state)?;
+    let line = KeepersEnd::of_standard_input()?;
+    let lineage = Lineage::of_this_keeper().inspect_err(|error| line.answer(Err(error)))?;
+    let post = Post { line, signals, lineage };
+    while let Some(orders) = post.next_orders()? {
+        if !post.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)? {
+            break;
+        }
+        // The run's working folder may be on a disk that someone wants to unmount.
+        std::env::set_current_dir("/")?;
     }
     Ok(())
 }
 
-/// Races for the run's marker. `None` means that a stop or another keeper has it.
-fn begin<'a>(folder: &'a RunFolder, line: &UnixStream) -> io::Result<Option<(Job, Recorder<'a>)>> {
-    let Orders { boot, max_log_size, mut job } = Orders::receive(line)?;
-    let lineage = Lineage::of_this_keeper(boot)?;
-    job.environment.insert(survivors::MARK_VARIABLE.into(), lineage.mark().into());
-    let header = Header::new(lineage, job.stop_grace);
-    let state = folder.mark_started(&header).map_err(|error| folder.blame(&error))?;
-    Ok(state.map(|state| {
-        let recorder = Recorder {
-            folder,
-            state,
-            log: folder.log_writer(max_log_size),
-            answers_on_stdout: job.answers_on_stdout,
-            progress: 0,
-        };
-        (job, recorder)
-    }))
-}
-
-/// The daemon may be dead by now, which changes nothing.
-fn answer(mut line: UnixStream, error: Option<&io::Error>) {
-    let text = match error {
-        None => MARKED.to_owned(),
-        Some(error) if is_disk_full(error) => NO_ROOM.to_owned(),
-        Some(error) => error.to_string(),
-    };
-    let _ = line.write_all(text.as_bytes());
-    let _ = line.shutdown(std::net::Shutdown::Both);
-}
-
-fn is_dismissed(signals: &Signals) -> bool {
-    let began = Instant::now();
-    while let Some(left) = MAX_UNSYNCED.checked_sub(began.elapsed()) {
-        let requests = signals.wait(left);
-        if requests.dismiss || requests.abandon {
-            return requests.dismiss;
+impl Post {
+    /// The wait drops any stop that was meant for the last run. None can be meant for the next,
+    /// since only a run's state file leads to its keeper.
+    fn next_orders(&self) -> io::Result<Option<Orders>> {
+        if !self.signals.await_input(self.line.as_fd(), Duration::MAX) {
+            return Ok(None);
         }
+        self.line.orders().inspect_err(|error| self.line.answer(Err(error)))
     }
-    false
+
+    /// Whether this keeper is free for another run afterwards.
+    fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
+        let Orders { max_log_size, mut job, .. } = orders;
+        let marked = self.lineage.with_new_mark().and_then(|lineage| {
+            job.environment.insert(survivors::MARK_VARIABLE.into(), lineage.mark().into());
+            folder.mark_started(&Header::new(lineage, job.stop_grace))
+        });
+        let marked = marked.map_err(|error| folder.blame(&error));
+        let Some(state) = marked.inspect_err(|error| self.line.answer(Err(error)))? else {
+            self.line.answer(Ok(Answer::Beaten));
+            return Ok(false);
+        };
+        self.line.answer(Ok(Answer::Marked));
+
+        let (log, answers_on_stdout) = (folder.log_writer(max_log_size), job.answers_on_stdout);
+        let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
+        let exit = supervise::run(job, &folder.output(), &self.signals, &mut recorder);
+        let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
+        recorder.state.finish()?;
+        self.line.report(finish.unwrap_or(Finish::SeeFolder));
+
+        if self.signals.await_input(self.line.as_fd(), MAX_UNSYNCED) && self.line.is_dismissed() {
+            // A run with no record is searched for survivors, and this session would pass for its.
+            return Ok(finish.is_some() && recorder.state.leave()?);
+        }
+        folder.sync(&recorder.state).map(|()| false)
+    }
 }
 
 /// Puts what the supervision sees into the run's folder.
@@ -160,7 +112,8 @@ struct Recorder<'a> {
 
 impl Recorder<'_> {
     /// Outlasts a full disk: the run stays alive until its result is stored, or is not wanted.
-    fn record(&self, mut exit: Exit, signals: &Signals) {
+    /// `None` if nothing was stored.
+    fn record(&self, mut exit: Exit, signals: &Signals) -> Option<Finish> {
         while let Err(error) = self.try_to_record(&exit) {
             let requests = signals.wait(FULL_DISK_RETRY);
             if requests.stop || requests.abandon || !self.folder.path().exists() {
@@ -169,10 +122,10 @@ impl Recorder<'_> {
                     let message = format!("its output could not be stored: {error}");
                     exit.result = Err(Failure::new(FailureKind::Transient, message));
                 }
-                let _ = self.try_to_record(&exit);
-                return;
+                return self.try_to_record(&exit).ok().map(|()| Finish::SeeFolder);
             }
         }
+        Some(if exit == plain_success() { Finish::PlainSuccess } else { Finish::SeeFolder })
     }
 
     fn try_to_record(&self, exit: &Exit) -> io::Result<()> {

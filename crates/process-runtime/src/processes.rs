@@ -14,12 +14,15 @@ use tokio::time::{sleep, timeout};
 use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
 use crate::folder::{FULL_DISK_RETRY, RunFolder, Sighting, is_disk_full};
-use crate::keeper::Orders;
+use crate::keepers::Keepers;
+use crate::launch;
+use crate::line::{Finish, plain_success};
 use crate::stop::{Stops, Wait};
-use crate::{keeper, launch};
 
 /// How long `changed` waits where no event would tell of a change.
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
+/// A keeper that is on another's line may go on to another run, so its exit is not waited for long.
+const ADOPTED_REMINDER: Duration = Duration::from_secs(30);
 /// A stop may have to be repeated, since a keeper can be frozen again after it was woken.
 const STOP_REMINDER: Duration = Duration::from_secs(1);
 /// How long a launch waits for room on a full disk before it fails as transient.
@@ -45,8 +48,8 @@ impl ProcessRuntime {
 
     pub(crate) fn new(runs: PathBuf, keeper: PathBuf, boot: Boot, limits: Limits) -> Self {
         Self(Arc::new(Shared {
+            keepers: Keepers::new(keeper, runs.clone()),
             runs,
-            keeper,
             boot,
             limits: Mutex::new(limits),
             stops: Stops::default(),
@@ -64,30 +67,57 @@ impl ProcessRuntime {
         spawn_blocking(move || work(&shared, &folder).map_err(|error| folder.blame(&error))).await?
     }
 
-    async fn try_to_launch(
-        &self,
-        run: &Run,
-        orders: Arc<Orders>,
-    ) -> io::Result<Result<(), Failure>> {
-        let claimed = run.clone();
-        self.in_folder(run, move |shared, folder| {
-            if folder.is_marked()? || !shared.boot.admit(&claimed)? {
+    /// The daemon writes nothing to the run's folder here. Killed before the orders are whole, it
+    /// leaves a keeper that exits and a run that never started. Killed later, it is not needed.
+    ///
+    /// The outer error is the runs folder's, as when the disk is full, and no fault of the run's.
+    async fn try_to_launch(&self, run: &Run, orders: &[u8]) -> io::Result<Result<(), Failure>> {
+        if !self.0.boot.has_admitted(run) {
+            let claimed = run.clone();
+            let is_settled = self.in_folder(run, move |shared, folder| {
+                Ok(folder.is_marked()? || !shared.boot.admit(&claimed)?)
+            });
+            if is_settled.await? {
                 return Ok(Ok(()));
             }
-            launch::start_keeper(&shared.keeper, folder, &orders)
-        })
-        .await
+        }
+        let Err(error) = self.0.keepers.order(&run.key(), orders).await else { return Ok(Ok(())) };
+        // A keeper that took the marker may have started the run, whether or not it answered.
+        if self.in_folder(run, |_, folder| folder.is_marked()).await? {
+            return Ok(Ok(()));
+        }
+        let kind = match error.kind() {
+            _ if is_disk_full(&error) => return Err(error),
+            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => FailureKind::Structural,
+            _ => FailureKind::Transient,
+        };
+        let program = self.0.keepers.program().display();
+        Ok(Err(Failure::new(
+            kind,
+            format!("the keeper `{program}` did not start the run: {error}"),
+        )))
     }
 
+    /// A keeper whose daemon has gone exits as soon as it has finished and synced.
     async fn keeper_finished(&self, run: &Run) -> io::Result<()> {
-        let bell = self.in_folder(run, |_, folder| folder.listen()).await?;
-        bell.rung().await
+        if let Some(line) = self.0.keepers.line(&run.key()) {
+            line.finished().await;
+            return Ok(());
+        }
+        match self.in_folder(run, |_, folder| folder.running_keeper()).await? {
+            Some(keeper) => timeout(ADOPTED_REMINDER, keeper.ended()).await.unwrap_or(Ok(())),
+            None => Ok(()),
+        }
     }
 }
 
 #[async_trait]
 impl Supervisor for ProcessRuntime {
     async fn probe(&self, run: &Run) -> Probe {
+        let heard = self.0.keepers.line(&run.key()).and_then(|line| line.finish());
+        if heard == Some(Finish::PlainSuccess) {
+            return Probe::Exited(plain_success());
+        }
         let predates_boot = self.0.boot.may_predate(run);
         self.in_folder(run, move |_, folder| {
             Ok(match folder.look()? {
@@ -114,10 +144,11 @@ impl Runtime for ProcessRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let limits = *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner);
         let run = launch.run.clone();
-        let orders = Arc::new(launch::orders(launch, limits, self.0.boot.id())?);
+        let transient = |error: io::Error| Failure::new(FailureKind::Transient, error.to_string());
+        let orders = launch::orders(launch, limits)?.encode().map_err(transient)?;
         let mut waited = Duration::ZERO;
         loop {
-            match self.try_to_launch(&run, Arc::clone(&orders)).await {
+            match self.try_to_launch(&run, &orders).await {
                 Ok(launched) => return launched,
                 // The ledger may still have free pages, and would record failure after failure
                 // until every queued task was blocked. A stop ends this wait by taking the marker.
@@ -128,7 +159,7 @@ impl Runtime for ProcessRuntime {
                     sleep(FULL_DISK_RETRY).await;
                     waited += FULL_DISK_RETRY;
                 }
-                Err(error) => return Err(Failure::new(FailureKind::Transient, error.to_string())),
+                Err(error) => return Err(transient(error)),
             }
         }
     }
@@ -150,13 +181,8 @@ impl Runtime for ProcessRuntime {
     }
 
     async fn forget(&self, run: &Run) {
-        let dismissed = self.in_folder(run, |shared, folder| {
-            shared.stops.forget(folder);
-            keeper::dismiss(folder)
-        });
-        if let Err(error) = dismissed.await {
-            logger::debug!(%error, "the keeper was not dismissed, and will leave by itself");
-        }
+        self.0.stops.forget(&self.0.folder(run));
+        self.0.keepers.dismiss(&run.key());
     }
 
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> io::Result<LogChunk> {
@@ -167,7 +193,7 @@ impl Runtime for ProcessRuntime {
 #[derive(Debug)]
 struct Shared {
     runs: PathBuf,
-    keeper: PathBuf,
+    keepers: Keepers,
     boot: Boot,
     limits: Mutex<Limits>,
     stops: Stops,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use runtime::Stop;
 
 use crate::folder::{RunFolder, Sighting, StateFile};
-use crate::linux::{Identity, Request};
+use crate::linux::Identity;
 
 /// How long past the grace period a keeper may be found frozen before it is killed.
 const MAX_KEEPER_OVERRUN: Duration = Duration::from_secs(2);
@@ -72,7 +72,7 @@ impl Stops {
         if waited > grace.saturating_add(MAX_KEEPER_OVERRUN) && keeper.is_frozen() {
             keeper.kill()
         } else {
-            keeper.ask(Request::Stop)
+            keeper.ask_to_stop()
         }
     }
 

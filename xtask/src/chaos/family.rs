@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Child;
 
-use procfs::process::{Process, Stat, all_processes};
+use procfs::process::{FDTarget, Process, Stat, all_processes};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
@@ -19,6 +19,7 @@ pub(super) struct Family(());
 /// A process that was proved to be of the family.
 pub(super) struct Member {
     pub(super) arguments: Vec<String>,
+    pid: i32,
     pidfd: OwnedFd,
 }
 
@@ -66,7 +67,7 @@ impl Member {
     /// A child that has not been waited for.
     pub(super) fn of(child: &Child) -> Result<Self> {
         let pidfd = process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-        Ok(Self { arguments: Vec::new(), pidfd })
+        Ok(Self { arguments: Vec::new(), pid: pid_of(child), pidfd })
     }
 
     /// Whether it was still there.
@@ -77,11 +78,15 @@ impl Member {
         }
     }
 
-    /// A keeper's last argument is its run's folder, whose name begins with the run's id.
-    fn kept_run(&self) -> Option<u64> {
-        let [name, .., folder] = self.arguments.as_slice() else { return None };
-        let key = Path::new(folder).file_name().filter(|_| name == "dogwatch-keeper")?;
-        key.to_str()?.split_once('-')?.0.parse().ok()
+    /// A keeper at work has a file open in its run's folder, whose name begins with the run's id.
+    pub(super) fn kept_run(&self) -> Option<u64> {
+        let [name, .., runs] = self.arguments.as_slice() else { return None };
+        let files = Process::new(self.pid).ok().filter(|_| name == "dogwatch-keeper")?.fd().ok()?;
+        files.flatten().find_map(|file| {
+            let FDTarget::Path(path) = file.target else { return None };
+            let folder = path.parent().filter(|folder| folder.parent() == Some(Path::new(runs)))?;
+            folder.file_name()?.to_str()?.split_once('-')?.0.parse().ok()
+        })
     }
 }
 
@@ -91,7 +96,7 @@ fn members_below(parents: &[i32]) -> Result<Vec<Member>> {
         // If the pidfd's process still lives when it is signalled, this read was of that process.
         let process = Process::new(seen.pid).ok()?;
         process.stat().ok().filter(|stat| parents.contains(&stat.ppid) && stat.state != 'Z')?;
-        Some(Member { arguments: process.cmdline().ok()?, pidfd })
+        Some(Member { arguments: process.cmdline().ok()?, pid: seen.pid, pidfd })
     };
     Ok(children_of(parents)?.filter_map(pin).collect())
 }

@@ -151,7 +151,11 @@ impl<'a> Storm<'a> {
             return Ok(hit);
         }
         match run {
-            Some(run) => _ = self.struck.killed_keepers.insert(run),
+            // It may have gone on to another run since it was picked, so it is held still and asked again.
+            Some(run) => {
+                victim.signal(Signal::STOP)?;
+                self.struck.killed_keepers.extend([run].into_iter().chain(victim.kept_run()));
+            }
             // It is not waited for, so its successor may meet it half dead.
             None => self.daemon = Daemon::DownUntil(self.within(MAX_MILLIS_DOWN)),
         }

@@ -7,7 +7,7 @@ fn main() -> ExitCode {
     process_runtime::keep_if_asked();
     let _ = writeln!(
         std::io::stderr(),
-        "dogwatch-keeper watches one run, and is started by Dogwatch, not by hand"
+        "dogwatch-keeper watches runs, and is started by Dogwatch, not by hand"
     );
     ExitCode::from(2)
 }

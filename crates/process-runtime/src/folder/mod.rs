@@ -4,7 +4,6 @@
 //! that it has already filled and locked, so nobody sees a started run without its proof of life.
 //! A stop creates an empty one. Whoever comes second finds the name taken.
 
-mod bell;
 mod log;
 mod state;
 
@@ -22,13 +21,11 @@ pub(crate) use state::{ExitRecord, Header, StateFile};
 
 use crate::linux::Handle;
 use crate::supervise::output;
-use bell::Listener;
 
 /// Nothing tells of room on a disk, so a write that found none is tried again this often.
 pub(crate) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 const STATE: &str = "state";
-const BELL: &str = "bell";
 const OUTPUT: &str = "output";
 
 pub(crate) struct RunFolder(PathBuf);
@@ -111,26 +108,13 @@ impl RunFolder {
         Ok(Some(record.into_exit(output)))
     }
 
-    /// The keeper, if it is still there, running or finished.
-    pub(crate) fn keeper(&self) -> io::Result<Option<Handle>> {
-        self.state()?.map_or(Ok(None), |state| state.keeper())
-    }
-
-    pub(crate) fn hang_bell(&self) -> io::Result<File> {
-        bell::hang(&self.0.join(BELL))
-    }
-
-    pub(crate) fn remove_bell(&self) -> io::Result<()> {
-        unless(io::ErrorKind::NotFound, fs::remove_file(self.0.join(BELL))).map(drop)
-    }
-
+    /// The keeper, while the run is alive.
+    ///
     /// # Errors
-    /// When the run may yet change, but no bell will tell of it.
-    pub(crate) fn listen(&self) -> io::Result<Listener> {
-        bell::listen(&self.0.join(BELL)).or_else(|error| match self.state()? {
-            Some(state) if !state.is_running()? => Ok(Listener::Rung),
-            _ => Err(error),
-        })
+    /// Also when the run has not started, since it may yet change with no keeper to tell of it.
+    pub(crate) fn running_keeper(&self) -> io::Result<Option<Handle>> {
+        let state = StateFile::open(&self.0.join(STATE))?;
+        if state.is_running()? { state.keeper() } else { Ok(None) }
     }
 
     pub(crate) fn log_writer(&self, max_size: u64) -> LogWriter<'_> {

@@ -26,7 +26,7 @@ const EXIT: Range<usize> = 480..4096;
 
 /// The byte that a keeper has locked until its exit record is written.
 const RUNNING: Range<u8> = 0..1;
-/// The byte that a keeper has locked for as long as it exists.
+/// The byte that a keeper has locked until it exits, or leaves for another run.
 const PRESENT: Range<u8> = 1..2;
 
 /// A keeper must open this once only: closing any descriptor of a file drops its process's locks.
@@ -53,7 +53,11 @@ impl StateFile {
     }
 
     /// The process that holds the lock. No recorded pid is believed.
+    ///
+    /// It takes no other run while this file stays open, so a signal sent meanwhile harms none.
     pub(crate) fn keeper(&self) -> io::Result<Option<Handle>> {
+        // This fails only in the middle of `leave`, and then there is no holder.
+        let _ = self.0.try_lock_shared();
         let Some(pid) = locks::holder(&self.0, PRESENT)? else {
             return Ok(None);
         };
@@ -114,6 +118,12 @@ impl StateFile {
     /// Says that the run is no longer alive.
     pub(crate) fn finish(&self) -> io::Result<()> {
         locks::release(&self.0, RUNNING)
+    }
+
+    /// Gives up being this run's keeper. False if someone who has found us may be about to signal.
+    pub(crate) fn leave(self) -> io::Result<bool> {
+        locks::release(&self.0, PRESENT)?;
+        Ok(self.0.try_lock().is_ok())
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
-use super::{Process, Request};
+use super::{Process, signals};
 
 /// Names one process within one boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ impl Identity {
 
     pub(crate) async fn ended(self) -> io::Result<()> {
         if let Some(handle) = self.pin()? {
-            super::readable(handle.pidfd).await?;
+            handle.ended().await?;
         }
         Ok(())
     }
@@ -64,14 +64,18 @@ impl Handle {
         }
     }
 
-    /// Asks something of a keeper, and wakes it in case it is frozen.
-    pub(crate) fn ask(&self, request: Request) -> io::Result<()> {
-        self.send(request.signal())?;
+    /// Asks a keeper to stop its run, and wakes it in case it is frozen.
+    pub(crate) fn ask_to_stop(&self) -> io::Result<()> {
+        self.send(signals::STOP)?;
         self.send(Signal::CONT)
     }
 
     pub(crate) fn kill(&self) -> io::Result<()> {
         self.send(Signal::KILL)
+    }
+
+    pub(crate) async fn ended(self) -> io::Result<()> {
+        super::readable(self.pidfd).await
     }
 
     pub(crate) fn is_frozen(&self) -> bool {

@@ -16,7 +16,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub(crate) use handle::{Handle, Identity};
-pub(crate) use signals::{Request, Requests, Signals, signal_name};
+pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{
     Process, grow, has_variable, newest_pid, processes, session_serial, traffic,
@@ -51,8 +51,8 @@ pub(crate) fn cpu_clock(pid: i32) -> Option<Duration> {
     Some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
 }
 
-/// Waits for a FIFO's last writer to go, or for the process of a pidfd to end.
-pub(crate) async fn readable(descriptor: OwnedFd) -> io::Result<()> {
+/// Waits for the process of a pidfd to end.
+async fn readable(descriptor: OwnedFd) -> io::Result<()> {
     // SAFETY: the descriptor is owned, so it stays open and the same while it is registered.
     let registered = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
     registered.readable().await.map(drop)

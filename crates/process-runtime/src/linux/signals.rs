@@ -3,7 +3,7 @@
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
@@ -11,27 +11,13 @@ use rustix::process::Signal;
 /// How many signals one look takes. Each kind is pending at most once, bar real-time ones.
 const MAX_SIGNALS_A_READ: usize = 16;
 
-/// What a daemon can ask of a keeper.
-#[derive(Clone, Copy)]
-pub(crate) enum Request {
-    Stop,
-    Dismiss,
-}
-
-impl Request {
-    pub(super) fn signal(self) -> Signal {
-        match self {
-            Self::Stop => Signal::USR1,
-            Self::Dismiss => Signal::USR2,
-        }
-    }
-}
+/// How a daemon asks a keeper to stop its run.
+pub(super) const STOP: Signal = Signal::USR1;
 
 /// What has been asked since the last look.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Requests {
     pub(crate) stop: bool,
-    pub(crate) dismiss: bool,
     /// TERM, which no daemon sends: the machine or the service is shutting down.
     pub(crate) abandon: bool,
 }
@@ -63,11 +49,7 @@ impl Signals {
             let number = signal.as_raw().to_ne_bytes();
             records[..length].chunks(RECORD).any(|record| record.starts_with(&number))
         };
-        Requests {
-            stop: came(Request::Stop.signal()),
-            dismiss: came(Request::Dismiss.signal()),
-            abandon: came(Signal::TERM),
-        }
+        Requests { stop: came(STOP), abandon: came(Signal::TERM) }
     }
 
     /// Waits for any signal, the end of a child included, or for `limit` to pass.
@@ -75,6 +57,23 @@ impl Signals {
         let limit = Timespec::try_from(limit).ok();
         let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], limit.as_ref());
         self.take()
+    }
+
+    /// Waits until `input` can be read, and drops the signals that came before. False after a
+    /// shutdown, or once `limit` has passed.
+    pub(crate) fn await_input(&self, input: BorrowedFd<'_>, limit: Duration) -> bool {
+        let began = Instant::now();
+        while let Some(left) = limit.checked_sub(began.elapsed()) {
+            let mut both = [PollFd::new(&input, PollFlags::IN), PollFd::new(self, PollFlags::IN)];
+            let _ = poll(&mut both, Timespec::try_from(left).ok().as_ref());
+            if self.take().abandon {
+                break;
+            }
+            if !both[0].revents().is_empty() {
+                return true;
+            }
+        }
+        false
     }
 }
 

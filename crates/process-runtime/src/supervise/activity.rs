@@ -31,6 +31,8 @@ pub(super) struct Activity {
     /// The members' CPU clocks before the last look.
     clocks: Vec<Option<Duration>>,
     newest_pid: i32,
+    /// What the keeper's earlier runs used.
+    earlier_cpu: Duration,
     meters: [Meter; 3],
 }
 
@@ -46,7 +48,8 @@ impl Activity {
             is_complete: false,
             members: Vec::new(),
             clocks: Vec::new(),
-            newest_pid: rustix::process::getpid().as_raw_pid(),
+            newest_pid: linux::newest_pid().unwrap_or(0),
+            earlier_cpu: reaped_cpu(),
             meters: [CPU, READ, TRANSFERRED],
         }
     }
@@ -62,7 +65,7 @@ impl Activity {
         if self.has_slept(now) {
             return false;
         }
-        let mut cpu = Process::this().map_or(Duration::ZERO, |keeper| keeper.reaped_cpu);
+        let mut cpu = reaped_cpu().saturating_sub(self.earlier_cpu);
         let (mut read, mut transferred) = (0, 0);
         for member in self.find_members(now) {
             let traffic = linux::traffic(member.identity.pid);
@@ -118,6 +121,10 @@ impl Activity {
         self.members = members.iter().map(|member| member.identity.pid).collect();
         members
     }
+}
+
+fn reaped_cpu() -> Duration {
+    Process::this().map_or(Duration::ZERO, |keeper| keeper.reaped_cpu)
 }
 
 /// A leaky bucket: use fills it, a trickle drains away, and an overflow is real work.

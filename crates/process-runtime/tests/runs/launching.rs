@@ -159,6 +159,7 @@ async fn a_keeper_leaves_no_zombie_whether_or_not_its_record_is_taken() {
         let keeper = rig.pid("keeper.pid").await;
         if is_taken {
             rig.runtime.forget(&rig.run).await;
+            rig.restart();
         }
         until("the keeper's reaping", async || state_of(keeper).is_none()).await;
         assert_eq!(rig.exit().await, exit);

@@ -6,6 +6,7 @@ mod conformance;
 mod launching;
 mod logs;
 mod progress;
+mod reuse;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod stopping;

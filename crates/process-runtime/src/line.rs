@@ -1,0 +1,192 @@
+//! The socket between a daemon and a keeper that it started, and what is said over it.
+//!
+//! | From | Says |
+//! |---|---|
+//! | daemon | a run's [`Orders`] |
+//! | keeper | [`Answer::Marked`]; after any other answer it leaves |
+//! | keeper | a [`Finish`], once the run is no longer alive |
+//! | daemon | that the ledger has the exit. It may then send the next run's orders |
+//!
+//! The line only saves time. Either side may die at any point, and the run's folder tells the rest.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use dispatch_state::Exit;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::OnceCell;
+
+use crate::folder::is_disk_full;
+use crate::supervise::Job;
+
+const FORMAT: u8 = 1;
+const MAX_ERROR_BYTES: u64 = 4096;
+
+const MARKED: u8 = b'm';
+const BEATEN: u8 = b'b';
+const NO_ROOM: u8 = b'r';
+/// Followed by an error's text, up to the line's end.
+const FAILED: u8 = b'f';
+const PLAIN_SUCCESS: u8 = b's';
+const SEE_FOLDER: u8 = b'x';
+const DISMISSED: u8 = b'd';
+
+/// What a keeper is told. It comes over a socket, so that no environment reaches the disk.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Orders {
+    /// The name of the run's folder.
+    pub(crate) key: String,
+    pub(crate) max_log_size: u64,
+    pub(crate) job: Job,
+}
+
+/// How the race for a run's marker went.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Marked,
+    /// A stop or another keeper has it.
+    Beaten,
+}
+
+/// What a keeper has recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Finish {
+    /// Status 0 and no output, which is how most runs end. Nobody need read the folder for that.
+    PlainSuccess,
+    SeeFolder,
+}
+
+/// The daemon's end.
+#[derive(Debug)]
+pub(crate) struct Line {
+    socket: UnixStream,
+    /// `None` if the keeper went without a word.
+    finish: OnceCell<Option<Finish>>,
+}
+
+/// The keeper's end. The daemon may be dead, which changes nothing, so no write to it can fail.
+pub(crate) struct KeepersEnd(File);
+
+/// The exit that [`Finish::PlainSuccess`] stands for.
+pub(crate) fn plain_success() -> Exit {
+    let mut exit = Exit::new(Ok(None));
+    exit.code = Some(0);
+    exit
+}
+
+impl Orders {
+    pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
+        let body = postcard::to_stdvec(self).map_err(io::Error::other)?;
+        Ok([&[FORMAT][..], &(body.len() as u64).to_le_bytes(), &body].concat())
+    }
+}
+
+impl Line {
+    pub(crate) fn over(socket: UnixStream) -> Self {
+        Self { socket, finish: OnceCell::new() }
+    }
+
+    pub(crate) async fn order(&mut self, orders: &[u8]) -> io::Result<Answer> {
+        self.socket.write_all(orders).await?;
+        let mut answer = [0];
+        match (self.socket.read(&mut answer).await?, answer) {
+            (1, [MARKED]) => Ok(Answer::Marked),
+            (1, [BEATEN]) => Ok(Answer::Beaten),
+            (1, [NO_ROOM]) => Err(io::ErrorKind::StorageFull.into()),
+            (1, [FAILED]) => {
+                let mut text = Vec::new();
+                // If the keeper left orders unread, the text ends in a reset.
+                let _ = (&mut self.socket).take(MAX_ERROR_BYTES).read_to_end(&mut text).await;
+                Err(io::Error::other(String::from_utf8_lossy(&text).into_owned()))
+            }
+            _ => Err(io::Error::other("it exited without an answer")),
+        }
+    }
+
+    /// Returns once the keeper has finished its run, or died.
+    pub(crate) async fn finished(&self) {
+        self.finish.get_or_init(|| self.hear_finish()).await;
+    }
+
+    /// What [`finished`](Self::finished) has heard.
+    pub(crate) fn finish(&self) -> Option<Finish> {
+        self.finish.get().copied().flatten()
+    }
+
+    /// Tells the keeper that the ledger has its exit. Gives the line back if it can take orders.
+    pub(crate) fn dismiss(self) -> Option<Self> {
+        let is_told = self.socket.try_write(&[DISMISSED]).is_ok();
+        (is_told && self.finish().is_some()).then(|| Self::over(self.socket))
+    }
+
+    async fn hear_finish(&self) -> Option<Finish> {
+        let mut word = [0];
+        loop {
+            self.socket.readable().await.ok()?;
+            return match (self.socket.try_read(&mut word), word) {
+                (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                (Ok(1), [PLAIN_SUCCESS]) => Some(Finish::PlainSuccess),
+                (Ok(1), [SEE_FOLDER]) => Some(Finish::SeeFolder),
+                _ => None,
+            };
+        }
+    }
+}
+
+impl KeepersEnd {
+    pub(crate) fn of_standard_input() -> io::Result<Self> {
+        Ok(Self(io::stdin().as_fd().try_clone_to_owned()?.into()))
+    }
+
+    /// `None` if the daemon has hung up.
+    pub(crate) fn orders(&self) -> io::Result<Option<Orders>> {
+        match self.word() {
+            None => return Ok(None),
+            Some(FORMAT) => {}
+            Some(_) => {
+                return Err(io::Error::other("it is of another version; install the two together"));
+            }
+        }
+        let mut length = [0; 8];
+        (&self.0).read_exact(&mut length)?;
+        let mut body = Vec::with_capacity(8 << 10);
+        (&self.0).take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
+        postcard::from_bytes(&body).map(Some).map_err(io::Error::other)
+    }
+
+    pub(crate) fn answer(&self, answer: Result<Answer, &io::Error>) {
+        match answer {
+            Ok(Answer::Marked) => self.say(&[MARKED]),
+            Ok(Answer::Beaten) => self.say(&[BEATEN]),
+            Err(error) if is_disk_full(error) => self.say(&[NO_ROOM]),
+            Err(error) => self.say(&[&[FAILED], error.to_string().as_bytes()].concat()),
+        }
+    }
+
+    pub(crate) fn report(&self, finish: Finish) {
+        self.say(&[if finish == Finish::PlainSuccess { PLAIN_SUCCESS } else { SEE_FOLDER }]);
+    }
+
+    /// Waits for the daemon's word on a finished run. False if it has hung up.
+    pub(crate) fn is_dismissed(&self) -> bool {
+        self.word() == Some(DISMISSED)
+    }
+
+    fn word(&self) -> Option<u8> {
+        let mut word = [0];
+        (&self.0).read_exact(&mut word).ok().map(|()| word[0])
+    }
+
+    fn say(&self, bytes: &[u8]) {
+        let _ = (&self.0).write_all(bytes);
+    }
+}
+
+impl AsFd for KeepersEnd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
