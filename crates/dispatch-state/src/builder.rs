@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 use tokio::sync::{mpsc, watch};
 
@@ -75,6 +75,7 @@ impl Builder {
             medium: volume.medium.clone(),
             progress: Progress::default(),
             stagers: Stagers::default(),
+            observer: OnceLock::new(),
             changes: watch::Sender::new(()),
             closed: watch::Sender::new(false),
             start: StartId::new(counters.starts + 1),

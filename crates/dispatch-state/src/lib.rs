@@ -27,6 +27,7 @@ mod builder;
 mod clock;
 mod error;
 mod model;
+mod observer;
 mod progress;
 mod refusal;
 mod rules;
@@ -59,6 +60,7 @@ pub use model::task::{Assignee, Kind, OnLost, Policy, Step, StuckAfter, Task, Wo
 pub use model::time::{Moment, Timestamp, Watched};
 pub use model::token::{MalformedToken, Token};
 pub use model::usage::{Recap, Spending, Usage};
+pub use observer::Observer;
 pub use progress::Waiting;
 pub use refusal::Refusal;
 pub use rules::park::PROBE_TIME;

@@ -1,9 +1,9 @@
 //! The handle to a ledger: the lock, snapshots, and signs of life.
 
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
 
@@ -13,8 +13,8 @@ use crate::store::verify::Freezable;
 use crate::store::volume::Committed;
 use crate::writer::{self, Request};
 use crate::{
-    Builder, Clock, Moment, Report, RunId, Snapshot, StartId, StateError, Token, Txn, View,
-    Waiting, Watched,
+    Builder, Clock, Moment, Observer, Report, RunId, Snapshot, StartId, StateError, Token, Txn,
+    View, Waiting, Watched,
 };
 
 /// An open ledger. Clones share it, and it closes when the last one is dropped.
@@ -34,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) medium: Freezable,
     pub(crate) progress: Progress,
     pub(crate) stagers: Stagers,
+    pub(crate) observer: OnceLock<Box<dyn Observer>>,
     pub(crate) changes: watch::Sender<()>,
     pub(crate) closed: watch::Sender<bool>,
     pub(crate) start: StartId,
@@ -106,7 +107,7 @@ impl DispatchState {
             if made_in_section || writer::in_section() {
                 return Err(StateError::Reentered);
             }
-            let (request, answer) = Request::section(section);
+            let (request, answer) = Request::section(section, state.0.shared.stopwatch());
             state.0.queue.send(request).await.map_err(|_| StateError::Closed)?;
             answer.await.map_err(|_| StateError::Closed)?
         }
@@ -135,6 +136,11 @@ impl DispatchState {
     /// Fires after each commit, and when a run starts [`waiting`](Self::waiting).
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.shared.changes.subscribe()
+    }
+
+    /// Has every later section and commit timed. False if the ledger already has an observer.
+    pub fn observe(&self, observer: impl Observer) -> bool {
+        self.0.shared.observer.set(Box::new(observer)).is_ok()
     }
 
     /// How many sections wait for the lock.
@@ -206,6 +212,11 @@ impl Shared {
             wall: self.clock.wall(),
             watched: watched + self.clock.awake().saturating_sub(reading),
         }
+    }
+
+    /// Real time is read only for an observer.
+    pub(crate) fn stopwatch(&self) -> Option<Instant> {
+        self.observer.get().map(|_| Instant::now())
     }
 
     pub(crate) fn latest(&self) -> Latest {

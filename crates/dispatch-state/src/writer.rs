@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, PoisonError};
+use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -47,6 +48,7 @@ pub(crate) struct Writer {
 
 struct Pending<T, F> {
     section: Option<F>,
+    asked: Option<Instant>,
     result: Result<T, StateError>,
     caller: oneshot::Sender<Result<T, StateError>>,
 }
@@ -56,13 +58,17 @@ pub(crate) fn in_section() -> bool {
 }
 
 impl Request {
-    pub(crate) fn section<T, F>(section: F) -> (Self, oneshot::Receiver<Result<T, StateError>>)
+    pub(crate) fn section<T, F>(
+        section: F,
+        asked: Option<Instant>,
+    ) -> (Self, oneshot::Receiver<Result<T, StateError>>)
     where
         T: Send + 'static,
         F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     {
         let (caller, answer) = oneshot::channel();
-        let pending = Pending { section: Some(section), result: Err(StateError::Closed), caller };
+        let pending =
+            Pending { section: Some(section), asked, result: Err(StateError::Closed), caller };
         (Self::Section(Box::new(pending)), answer)
     }
 }
@@ -70,9 +76,13 @@ impl Request {
 impl<T: Send, F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send> Section for Pending<T, F> {
     fn run(&mut self, txn: &mut Txn<'_>) {
         if let Some(section) = self.section.take() {
+            let began = self.asked.map(|asked| (asked, Instant::now()));
             IN_SECTION.set(true);
             self.result = txn.run_section(section);
             IN_SECTION.set(false);
+            if let Some((observer, (asked, began))) = txn.shared.observer.get().zip(began) {
+                observer.section(began - asked, began.elapsed());
+            }
         }
     }
 
@@ -99,7 +109,7 @@ impl Writer {
             self.serve_group(request, MAX_GROUP_SECTIONS);
         }
         // Otherwise the next start would carry on from the time of the last write.
-        self.serve_group(Request::section(|txn| txn.write_counters()).0, 1);
+        self.serve_group(Request::section(|txn| txn.write_counters(), None).0, 1);
     }
 
     #[cfg(feature = "testing")]
@@ -116,11 +126,14 @@ impl Writer {
     fn serve_group(&mut self, first: Request, limit: usize) {
         let Some(first) = accept(first, &mut self.requests) else { return };
         let mut group = vec![first];
+        // Kept until the answers are out, so that no caller waits for it to be freed.
+        let superseded = self.shared.latest();
         let committed = self.run_and_commit(&mut group, limit);
         for section in group {
             // A result that nobody waits for is dropped here, and its `Drop` is the caller's code.
             let _ = catch_unwind(AssertUnwindSafe(|| section.answer(committed.clone())));
         }
+        drop(superseded);
     }
 
     fn run_and_commit(
@@ -151,6 +164,7 @@ impl Writer {
             return Err(error);
         }
         let Some(Written { tables, counters, died }) = finished? else { return Ok(()) };
+        let began = self.shared.stopwatch();
         match self.volume.commit(tables, counters) {
             Ok(committed) => drop(self.publish(Ok(Arc::new(committed)))),
             Err(error @ StateError::Damaged(_)) => {
@@ -159,6 +173,9 @@ impl Writer {
                 return Err(error);
             }
             Err(error) => return Err(self.after_failed_commit(error, latest.counters.commits)),
+        }
+        if let Some((observer, began)) = self.shared.observer.get().zip(began) {
+            observer.commit(group.len(), began.elapsed());
         }
         died.into_iter().for_each(|run| self.shared.progress.forget(run));
         self.shared.changes.send_replace(());
