@@ -30,10 +30,12 @@ pub struct Txn<'t> {
     died: Vec<RunId>,
 }
 
-/// A task's row being changed. It remembers the stored row, whose index entries must go.
+/// A task's row being changed. It remembers what of the stored row must be taken back.
 pub(crate) struct Draft {
-    stored: Task,
-    task: Task,
+    stored_status: Status,
+    stored_entries: Entries,
+    /// A row is large, and the rules pass a draft from hand to hand.
+    task: Box<Task>,
 }
 
 /// What a group of sections has to commit.
@@ -150,14 +152,15 @@ impl<'t> Txn<'t> {
     }
 
     /// Writes a changed row. Only `transition` may have changed its status.
-    pub(crate) fn save(&mut self, Draft { stored, mut task }: Draft) -> Result<Task, StateError> {
-        task.version = Version::new(stored.version.get() + 1);
+    pub(crate) fn save(&mut self, draft: Draft) -> Result<Task, StateError> {
+        let Draft { stored_status, stored_entries, mut task } = draft;
+        task.version = Version::new(task.version.get() + 1);
         task.changed = self.now;
-        if task.status != stored.status {
-            self.tally(&task, Some(stored.status), 1)?;
+        if task.status != stored_status {
+            self.tally(&task, Some(stored_status), 1)?;
         }
-        self.write_task(index::of_task(&stored), &task)?;
-        Ok(task)
+        self.write_task(stored_entries, &task)?;
+        Ok(*task)
     }
 
     pub(crate) fn write_task(
@@ -232,7 +235,11 @@ impl View for Txn<'_> {}
 
 impl From<Task> for Draft {
     fn from(task: Task) -> Self {
-        Self { stored: task.clone(), task }
+        Self {
+            stored_status: task.status,
+            stored_entries: index::of_task(&task),
+            task: Box::new(task),
+        }
     }
 }
 

@@ -137,7 +137,7 @@ impl Txn<'_> {
         end: RunEnd,
         event: Happening,
     ) -> Result<(), StateError> {
-        let entries = index::of_run(&Run { dead: false, ..run.clone() });
+        let entries = index::of_live_run(&run);
         run.end = Some(end);
         run.ended_at = Some(self.now().wall);
         // An external run cannot be seen to die, so its fence is its end.

@@ -1,24 +1,24 @@
 //! The tables in redb, as of the last checkpoint.
 
-use std::ops::{Bound, ControlFlow, RangeInclusive};
+use std::collections::VecDeque;
+use std::ops::{Bound, ControlFlow, RangeBounds, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use redb::{
-    Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+    AccessGuard, Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable,
+    StorageError, TableDefinition,
 };
 
 use super::Table;
-use super::checksum::checksum;
+use super::block::{BLOCK_BYTES, Block, Row};
 use super::key::{Bounds, Key};
-use super::overlay::Layer;
 use crate::StateError;
 
-type Bytes = &'static [u8];
+/// How many of a table's blocks are kept unpacked. Work moves along a table at a few places at once.
+const MAX_RECENT_BLOCKS: usize = 16;
 
-/// Each value that is not empty ends with this much of its checksum. redb checks its pages only
-/// when it is asked to check them all, and a row that has changed on disk must never be acted on.
-const CHECK_BYTES: usize = 4;
+pub(super) type Bytes = &'static [u8];
 
 /// A read of redb that lasts until the next checkpoint.
 pub(crate) struct Base {
@@ -27,10 +27,15 @@ pub(crate) struct Base {
 }
 
 struct Open {
-    table: ReadOnlyTable<Bytes, Bytes>,
+    table: Table,
+    blocks: ReadOnlyTable<Bytes, Bytes>,
     /// From the first key to the last. Most that are asked for lie outside, and need no search.
     keys: Option<RangeInclusive<Key>>,
+    /// Newest first, each with the least key that it is known to be the first to reach.
+    recent: Mutex<VecDeque<(Key, Arc<Block>)>>,
 }
+
+type Stored<'t> = (AccessGuard<'t, Bytes>, AccessGuard<'t, Bytes>);
 
 impl Base {
     pub(crate) fn of(database: &Database) -> Result<Self, StateError> {
@@ -39,120 +44,114 @@ impl Base {
     }
 
     pub(crate) fn get(&self, table: Table, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
-        if !self.may_have(table, key)? {
-            return Ok(None);
-        }
-        guarded(table, || {
-            let found = self.open(table)?.table.get(&key[..]).map_err(StateError::from_redb)?;
-            found.map(|stored| checked(table, key, stored.value()).map(<[u8]>::to_vec)).transpose()
-        })
+        let Some(block) = self.open(table)?.block_reaching(key)? else { return Ok(None) };
+        let place = block.rows().binary_search_by(|row| row.key.cmp(key)).ok();
+        place.map(|place| block.value(&block.rows()[place]).map(<[u8]>::to_vec)).transpose()
     }
 
-    pub(crate) fn may_have(&self, table: Table, key: &Key) -> Result<bool, StateError> {
-        Ok(self.open(table)?.keys.as_ref().is_some_and(|keys| keys.contains(key)))
-    }
-
-    pub(crate) fn first_key(&self, table: Table) -> Result<Option<&Key>, StateError> {
-        Ok(self.open(table)?.keys.as_ref().map(RangeInclusive::start))
+    /// The first key and the last, unless the table is empty.
+    pub(crate) fn keys(&self, table: Table) -> Result<Option<&RangeInclusive<Key>>, StateError> {
+        Ok(self.open(table)?.keys.as_ref())
     }
 
     /// Visits rows in order until told to stop, and gives what it was stopped with.
     pub(crate) fn visit<B>(
         &self,
         table: Table,
-        (from, to): Bounds<'_>,
+        bounds: Bounds<'_>,
         backwards: bool,
-        mut visit: impl FnMut(Key, &[u8]) -> ControlFlow<B>,
+        mut visit: impl FnMut(&Key, &[u8]) -> ControlFlow<B>,
     ) -> Result<Option<B>, StateError> {
         let open = self.open(table)?;
-        let reaches = open.keys.as_ref().is_some_and(|keys| match from {
-            Bound::Included(from) | Bound::Excluded(from) => from <= keys.end(),
-            Bound::Unbounded => true,
-        });
-        if !reaches {
-            return Ok(None);
-        }
-        guarded(table, || {
-            let bounds = (from.map(|key| &key[..]), to.map(|key| &key[..]));
-            let mut range = open.table.range(bounds).map_err(StateError::from_redb)?;
-            while let Some(row) = if backwards { range.next_back() } else { range.next() } {
-                let (key, stored) = row.map_err(StateError::from_redb)?;
-                if let ControlFlow::Break(why) =
-                    visit(key.value().into(), checked(table, key.value(), stored.value())?)
-                {
+        let Some(keys) = &open.keys else { return Ok(None) };
+        let start = match if backwards { bounds.1 } else { bounds.0 } {
+            Bound::Included(key) | Bound::Excluded(key) if backwards => key.min(keys.end()),
+            Bound::Included(key) | Bound::Excluded(key) => key,
+            Bound::Unbounded if backwards => keys.end(),
+            Bound::Unbounded => keys.start(),
+        };
+        let is_below = |row: &Row| !(bounds.0, Bound::Unbounded).contains(&row.key);
+        let is_above = |row: &Row| !(Bound::Unbounded, bounds.1).contains(&row.key);
+        let mut next = open.block_reaching(start)?;
+        while let Some(block) = next {
+            let all = block.rows();
+            let mut rows = if backwards {
+                all[..all.partition_point(|row| !is_above(row))].iter()
+            } else {
+                all[all.partition_point(is_below)..].iter()
+            };
+            while let Some(row) = if backwards { rows.next_back() } else { rows.next() } {
+                if is_below(row) || is_above(row) {
+                    return Ok(None);
+                }
+                if let ControlFlow::Break(why) = visit(&row.key, block.value(row)?) {
                     return Ok(Some(why));
                 }
             }
-            Ok(None)
-        })
+            next = if backwards {
+                open.read(|blocks| blocks.range(..&block.first_key()[..])?.next_back().transpose())?
+            } else {
+                open.block_reaching(&block.last_key().clone().tag(0))?
+            };
+        }
+        Ok(None)
     }
 
+    #[inline]
     fn open(&self, table: Table) -> Result<&Open, StateError> {
-        let cell = &self.open[table as usize];
-        if let Some(open) = cell.get() {
-            return Ok(open);
-        }
-        let opened = guarded(table, || self.open_table(table).map_err(StateError::from_redb))?;
-        Ok(cell.get_or_init(|| opened))
+        self.open[table as usize].get().map_or_else(|| self.open_first(table), Ok)
     }
 
     #[cold]
-    fn open_table(&self, table: Table) -> Result<Open, redb::Error> {
-        let table = self.transaction.open_table(definition(table))?;
-        let ends = table.first()?.zip(table.last()?);
-        let keys = ends.map(|((first, _), (last, _))| first.value().into()..=last.value().into());
-        Ok(Open { table, keys })
+    fn open_first(&self, table: Table) -> Result<&Open, StateError> {
+        let blocks = guarded(table, || {
+            self.transaction.open_table(definition(table)).map_err(StateError::from_redb)
+        })?;
+        let mut open = Open { table, blocks, keys: None, recent: Mutex::default() };
+        let ends = open.read(ReadableTable::first)?.zip(open.read(ReadableTable::last)?);
+        open.keys = ends.map(|(first, last)| first.first_key().clone()..=last.last_key().clone());
+        Ok(self.open[table as usize].get_or_init(|| open))
     }
 }
 
-/// Writes each table's layer into redb, in one transaction that a crash needs no repair for.
-pub(crate) fn checkpoint(database: &Database, layers: &[Layer]) -> Result<(), redb::Error> {
-    let mut transaction = database.begin_write()?;
-    transaction.set_quick_repair(true);
-    let mut stored = Vec::new();
-    for (table, layer) in Table::ALL.iter().zip(layers) {
-        let mut open = transaction.open_table(definition(*table))?;
-        for gap in layer.gaps() {
-            open.retain_in(gap, |_, _| false)?;
+impl Open {
+    /// The first block whose last key is not below this one.
+    fn block_reaching(&self, key: &Key) -> Result<Option<Arc<Block>>, StateError> {
+        if self.keys.as_ref().is_none_or(|keys| key > keys.end()) {
+            return Ok(None);
         }
-        let last_key = open.last()?.map(|(key, _)| Key::from(key.value()));
-        let mut rows = layer.rows().peekable();
-        while let Some(row) = rows.next_if(|row| Some(row.key()) <= last_key.as_ref()) {
-            open.insert(&row.key()[..], with_check(&mut stored, row.key(), row.value()))?;
+        let is_it = |(from, block): &&(Key, Arc<Block>)| from <= key && key <= block.last_key();
+        if let Some((_, block)) = self.recent().iter().find(is_it) {
+            return Ok(Some(block.clone()));
         }
-        // A cursor appends without searching the tree again for each row.
-        let mut end = open.upper_bound_mut(Bound::<&[u8]>::Unbounded)?;
-        for row in rows {
-            end.insert_before(&row.key()[..], with_check(&mut stored, row.key(), row.value()))?;
+        let found = self.read(|blocks| blocks.range(&key[..]..)?.next().transpose())?;
+        if let Some(block) = found.as_ref().filter(|block| block.len() <= BLOCK_BYTES) {
+            let mut recent = self.recent();
+            recent.truncate(MAX_RECENT_BLOCKS - 1);
+            recent.push_front((key.min(block.first_key()).clone(), block.clone()));
         }
-        end.close()?;
+        Ok(found)
     }
-    Ok(transaction.commit()?)
+
+    fn read<'o>(
+        &'o self,
+        find: impl FnOnce(&'o ReadOnlyTable<Bytes, Bytes>) -> Result<Option<Stored<'o>>, StorageError>,
+    ) -> Result<Option<Arc<Block>>, StateError> {
+        guarded(self.table, || {
+            let found = find(&self.blocks).map_err(StateError::from_redb)?;
+            let unpack =
+                |(key, bytes): Stored<'_>| Block::unpack(self.table, key.value(), bytes.value());
+            Ok(found.map(unpack).transpose()?.map(Arc::new))
+        })
+    }
+
+    fn recent(&self) -> MutexGuard<'_, VecDeque<(Key, Arc<Block>)>> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
-fn definition(table: Table) -> TableDefinition<'static, Bytes, Bytes> {
+pub(super) fn definition(table: Table) -> TableDefinition<'static, Bytes, Bytes> {
     TableDefinition::new(table.name())
-}
-
-fn with_check<'s>(stored: &'s mut Vec<u8>, key: &[u8], value: &[u8]) -> &'s [u8] {
-    stored.clear();
-    if !value.is_empty() {
-        stored.extend_from_slice(value);
-        stored.extend_from_slice(&check_of(key, value));
-    }
-    stored
-}
-
-fn checked<'s>(table: Table, key: &[u8], stored: &'s [u8]) -> Result<&'s [u8], StateError> {
-    match stored.split_last_chunk() {
-        Some((value, check)) if *check == check_of(key, value) => Ok(value),
-        None if stored.is_empty() => Ok(stored),
-        _ => Err(table.damaged("it fails its checksum")),
-    }
-}
-
-fn check_of(key: &[u8], value: &[u8]) -> [u8; CHECK_BYTES] {
-    (checksum(0, &[key, value]) as u32).to_le_bytes()
 }
 
 /// redb trusts a page's layout, and may panic on one that is damaged.

@@ -27,27 +27,42 @@ pub(crate) const DERIVED: &[Table] = &[
 
 pub(crate) fn of_task(task: &Task) -> Entries {
     let status = task.status as u8;
-    let mut prefixes = vec![(Table::ByStatus, Key::new().tag(status))];
+    let mut entries = Entries::with_capacity(4);
+    let mut add =
+        |(table, prefix): (Table, Key)| entries.push((table, prefix.number(task.id.get())));
+    add((Table::ByStatus, Key::new().tag(status)));
     if let Some(group) = &task.group {
-        prefixes.push((Table::ByGroup, Key::new().name(group).tag(status)));
+        add((Table::ByGroup, Key::new().name(group).tag(status)));
     }
     if let Some(parent) = task.parent {
-        prefixes.push((Table::Children, Key::of(parent.get()).tag(status)));
-        prefixes.extend(task.step.as_ref().map(|step| (Table::Steps, step_key(parent, step))));
+        add((Table::Children, Key::of(parent.get()).tag(status)));
+        if let Some(step) = &task.step {
+            add((Table::Steps, step_key(parent, step)));
+        }
     }
-    prefixes.extend(queue(task));
-    ending_with(prefixes, task.id.get())
+    queue(task).into_iter().for_each(add);
+    entries
 }
 
 pub(crate) fn of_run(run: &Run) -> Entries {
-    if run.dead {
-        return Entries::new();
+    if run.dead { Entries::new() } else { of_live_run(run) }
+}
+
+/// The entries that a run has, or had, until its death.
+pub(crate) fn of_live_run(run: &Run) -> Entries {
+    let mut entries = Entries::with_capacity(4);
+    let mut add = |table, prefix: Key| entries.push((table, prefix.number(run.id.get())));
+    add(Table::LiveRuns, Key::new());
+    if run.end.is_some() {
+        add(Table::FencedRuns, Key::new());
     }
-    let mut prefixes = vec![(Table::LiveRuns, Key::new())];
-    prefixes.extend(run.end.map(|_| (Table::FencedRuns, Key::new())));
-    prefixes.extend(run.slot.map(|slot| (Table::Slots, slot_key(run.pool.as_deref(), slot))));
-    prefixes.extend(run.agent.as_ref().map(|agent| (Table::AgentRuns, Key::new().name(agent))));
-    ending_with(prefixes, run.id.get())
+    if let Some(slot) = run.slot {
+        add(Table::Slots, slot_key(run.pool.as_deref(), slot));
+    }
+    if let Some(agent) = &run.agent {
+        add(Table::AgentRuns, Key::new().name(agent));
+    }
+    entries
 }
 
 /// The tallies that count a task, besides the one of all tasks.
@@ -148,8 +163,4 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
             (Table::Ready, lane_key(&task.lane()).number(i32::MAX.abs_diff(task.priority).into()))
         }
     })
-}
-
-fn ending_with(prefixes: Entries, id: u64) -> Entries {
-    prefixes.into_iter().map(|(table, prefix)| (table, prefix.number(id))).collect()
 }

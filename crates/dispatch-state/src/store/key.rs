@@ -59,6 +59,7 @@ impl Key {
     }
 
     /// Names are never empty and hold no NUL, so the empty name can stand for none.
+    #[inline]
     pub(crate) fn name(self, name: &str) -> Self {
         self.followed_by(name.as_bytes()).tag(0)
     }
@@ -78,7 +79,7 @@ impl Key {
         Some(Self::from(&self[..last]).tag(self[last] + 1))
     }
 
-    #[inline]
+    #[inline(always)]
     fn followed_by(mut self, more: &[u8]) -> Self {
         if let Bytes::Short { padded, length } = &mut self.0
             && let Some(room) = padded[usize::from(*length)..].get_mut(..more.len())
@@ -87,7 +88,12 @@ impl Key {
             *length += more.len() as u8;
             return self;
         }
-        Self(Bytes::Long([&self, more].concat().into()))
+        self.lengthened_by(more)
+    }
+
+    #[cold]
+    fn lengthened_by(&self, more: &[u8]) -> Self {
+        Self(Bytes::Long([self, more].concat().into()))
     }
 }
 
@@ -117,12 +123,12 @@ impl Deref for Key {
 
 /// The order of the bytes.
 impl Ord for Key {
-    #[inline]
+    #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
         let (Bytes::Short { padded: a, length: m }, Bytes::Short { padded: b, length: n }) =
             (&self.0, &other.0)
         else {
-            return self[..].cmp(other);
+            return compare_long(self, other);
         };
         // Two numbers that overlap cover the bytes, and compare without a call.
         let number = |bytes: Option<&[u8; 16]>| bytes.map(|bytes| u128::from_be_bytes(*bytes));
@@ -133,7 +139,7 @@ impl Ord for Key {
 }
 
 impl PartialOrd for Key {
-    #[inline]
+    #[inline(always)]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -197,6 +203,11 @@ impl Span {
     pub(crate) fn bounds(&self) -> Bounds<'_> {
         (self.from.as_ref(), self.to.as_ref())
     }
+}
+
+#[cold]
+fn compare_long(a: &[u8], b: &[u8]) -> Ordering {
+    a.cmp(b)
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 //! with all the rest. Nothing above this module knows about either.
 
 mod base;
+mod block;
+mod checkpoint;
 mod checksum;
 pub(crate) mod file;
 pub(crate) mod index;

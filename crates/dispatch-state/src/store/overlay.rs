@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Table;
 use super::base::Base;
-use super::key::{Key, Span};
+use super::key::{Bounds, Key, Span};
 use super::sorted::{Entry, Sorted};
 use crate::StateError;
 
@@ -53,7 +53,7 @@ impl Overlay {
         let layer = &self.layers[table as usize];
         match layer.rows.get(key) {
             Some(row) => Ok(Some(row.value().into())),
-            None if layer.gap_over(key).is_some() => Ok(None),
+            None if layer.has_removed(key) => Ok(None),
             None => Ok(self.base.get(table, key)?.map(Cow::Owned)),
         }
     }
@@ -64,7 +64,11 @@ impl Overlay {
         span: &Span,
     ) -> Result<Vec<(Key, Value<'_>)>, StateError> {
         let mut found = self.scan_base(table, span)?;
-        let mut rows = self.layers[table as usize].rows.range(span.bounds());
+        let layer = &self.layers[table as usize];
+        if layer.rows.is_empty() {
+            return Ok(found);
+        }
+        let mut rows = layer.rows(span.bounds());
         let newer =
             std::iter::from_fn(|| if span.backwards { rows.next_back() } else { rows.next() });
         let newer = newer.take(span.limit).map(|row| (row.key().clone(), row.value().into()));
@@ -121,14 +125,15 @@ impl Overlay {
 
     /// If the base still shows a row with this key, the key after it there; empty if it is the last.
     fn successor_in_base(&self, table: Table, key: &Key) -> Result<Option<Key>, StateError> {
-        if !self.base.may_have(table, key)? || self.layers[table as usize].gap_over(key).is_some() {
+        let may_have = self.base.keys(table)?.is_some_and(|keys| keys.contains(key));
+        if !may_have || self.layers[table as usize].has_removed(key) {
             return Ok(None);
         }
         let mut is_there = false;
         let onwards = (Bound::Included(key), Bound::Unbounded);
         let next = self.base.visit(table, onwards, false, |found, _| {
-            if found != *key {
-                return ControlFlow::Break(found);
+            if found != key {
+                return ControlFlow::Break(found.clone());
             }
             is_there = true;
             ControlFlow::Continue(())
@@ -139,25 +144,25 @@ impl Overlay {
     fn scan_base(&self, table: Table, span: &Span) -> Result<Vec<(Key, Value<'_>)>, StateError> {
         let layer = &self.layers[table as usize];
         let mut found = Vec::new();
-        let Some(first) = self.base.first_key(table)? else { return Ok(found) };
-        let (mut from, mut to) = (span.bounds().0.cloned(), span.bounds().1.cloned());
+        let Some(keys) = self.base.keys(table)? else { return Ok(found) };
         // A queue's head is in a gap, and so is all of a table of passing entries. Neither is sought.
-        let start = match &from {
-            Bound::Included(from) | Bound::Excluded(from) => from.max(first),
-            Bound::Unbounded => first,
+        let start = match span.bounds().0 {
+            Bound::Included(from) | Bound::Excluded(from) => from.max(keys.start()),
+            Bound::Unbounded => keys.start(),
         };
-        match layer.gap_over(start).map(end_of) {
-            Some(Some(end)) => from = Bound::Included(end),
+        let mut from = match layer.gap_over(start).map(end_of) {
+            Some(Some(end)) => Bound::Included(end),
             Some(None) => return Ok(found),
-            None => {}
-        }
+            None => span.bounds().0.cloned(),
+        };
+        let mut to = span.bounds().1.cloned();
         while found.len() < span.limit {
             let bounds = (from.as_ref(), to.as_ref());
             let stopped = self.base.visit(table, bounds, span.backwards, |key, value| {
-                if let Some(gap) = layer.gap_over(&key) {
+                if let Some(gap) = layer.gap_over(key) {
                     return ControlFlow::Break(Some(gap));
                 }
-                found.push((key, value.to_vec().into()));
+                found.push((key.clone(), value.to_vec().into()));
                 if found.len() < span.limit {
                     ControlFlow::Continue(())
                 } else {
@@ -175,19 +180,27 @@ impl Overlay {
 }
 
 impl Layer {
-    pub(crate) fn rows(&self) -> impl Iterator<Item = &Entry> {
-        self.rows.iter()
+    pub(crate) fn rows(
+        &self,
+        bounds: Bounds<'_>,
+    ) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
+        self.rows.range(bounds)
     }
 
-    pub(crate) fn gaps(&self) -> impl Iterator<Item = (Bound<&[u8]>, Bound<&[u8]>)> {
-        self.gaps.iter().map(|gap| {
-            let end = if gap.value().is_empty() {
-                Bound::Unbounded
-            } else {
-                Bound::Excluded(gap.value())
-            };
-            (Bound::Included(&gap.key()[..]), end)
-        })
+    /// Whether the base's row with this key, if it has one, was removed.
+    pub(crate) fn has_removed(&self, key: &Key) -> bool {
+        self.gap_over(key).is_some()
+    }
+
+    /// The least key above this one that was written, or is in a gap.
+    pub(crate) fn first_change_after(&self, key: Option<&Key>) -> Option<Key> {
+        let next = key.map_or_else(Key::new, |key| key.clone().tag(0));
+        if self.has_removed(&next) {
+            return Some(next);
+        }
+        let firsts = [&self.rows, &self.gaps]
+            .map(|map| map.range((Bound::Included(&next), Bound::Unbounded)).next());
+        firsts.into_iter().flatten().map(Entry::key).min().cloned()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

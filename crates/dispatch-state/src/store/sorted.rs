@@ -36,10 +36,12 @@ impl Entry {
         Self { key, value: (!value.is_empty()).then(|| value.into()) }
     }
 
+    #[inline]
     pub(crate) fn key(&self) -> &Key {
         &self.key
     }
 
+    #[inline]
     pub(crate) fn value(&self) -> &[u8] {
         self.value.as_deref().unwrap_or_default()
     }
@@ -83,10 +85,6 @@ impl Sorted {
                 leaf.len()
             }]
         })
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.leaves.iter().flat_map(|leaf| &leaf.0)
     }
 
     /// Gives the entry that it replaced.

@@ -6,7 +6,8 @@ use std::thread::JoinHandle;
 
 use redb::Database;
 
-use super::base::{self, Base};
+use super::base::Base;
+use super::checkpoint;
 use super::journal::Journal;
 use super::medium::{Device, Medium};
 use super::opening::Opening;
@@ -66,7 +67,7 @@ impl Volume {
         let mut tables = Writable::new(Overlay::on(Base::of(&database)?), None);
         tables.set(Table::Meta, FORMAT_KEY.into(), Some(&encode(&FORMAT_VERSION)?))?;
         tables.set(Table::Meta, COUNTERS_KEY.into(), Some(&encode(&Counters::default())?))?;
-        base::checkpoint(&database, tables.finish().0.layers()).map_err(StateError::from_redb)?;
+        checkpoint::write(&database, tables.finish().0.layers())?;
         database.close().map_err(StateError::from_redb)
     }
 
@@ -189,10 +190,10 @@ impl Open {
         self.await_check()?;
         self.opening.let_through().map_err(|error| StateError::from_io(&error))?;
         let written =
-            catch_unwind(AssertUnwindSafe(|| base::checkpoint(&self.database, overlay.layers())));
-        written.map_err(|_| malformed())?.map_err(|error| {
-            self.opening.failure().unwrap_or_else(|| StateError::from_redb(error))
-        })?;
+            catch_unwind(AssertUnwindSafe(|| checkpoint::write(&self.database, overlay.layers())));
+        written
+            .map_err(|_| malformed())?
+            .map_err(|error| self.opening.failure().unwrap_or(error))?;
         self.journal.restart(commit);
         Base::of(&self.database).map(Overlay::on)
     }

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use redb::backends::InMemoryBackend;
 
 use super::*;
-use crate::store::base::checkpoint;
+use crate::store::checkpoint;
 use crate::store::tables::{Writable, replay};
 
 const TABLE: Table = Table::Ready;
@@ -16,7 +16,10 @@ type Model = BTreeMap<Key, Vec<u8>>;
 
 /// A run of neighbouring keys, all put or all removed, as a queue does it.
 fn writes() -> impl Strategy<Value = Vec<(Key, Option<Vec<u8>>)>> {
-    let value = prop::option::of(prop::collection::vec(any::<u8>(), 0..3));
+    // Some share a block with a hundred others, some with a few, and some have one to themselves.
+    let length = prop_oneof![3 => 0..3usize, 2 => 200..300usize, 1 => 2000..2100usize];
+    let value =
+        prop::option::of((any::<u8>(), length).prop_map(|(byte, length)| vec![byte; length]));
     (0..300u64, 1..90u64, 1..3usize, value, any::<bool>()).prop_map(
         |(first, count, stride, value, downwards)| {
             let mut run: Vec<_> = (first..first + count)
@@ -57,7 +60,7 @@ proptest! {
     ) {
         let database = redb::Builder::new().create_with_backend(InMemoryBackend::new()).unwrap();
         let checkpointed = |overlay: &Overlay| {
-            checkpoint(&database, overlay.layers()).unwrap();
+            checkpoint::write(&database, overlay.layers()).unwrap();
             Overlay::on(Base::of(&database).unwrap())
         };
         let (mut overlay, mut model) = (checkpointed(&Overlay::on(Base::of(&database).unwrap())), Model::new());

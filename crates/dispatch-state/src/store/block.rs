@@ -1,0 +1,136 @@
+//! Neighbouring rows, packed into one of redb's values, under the key of the last.
+//!
+//! A task leaves a dozen small rows, and redb's cost is by the entry and not by the byte. In a block
+//! each row is the lengths of its key and value, its key, and its value.
+
+use std::ops::Range;
+
+use super::Table;
+use super::checksum::checksum;
+use super::key::Key;
+use crate::StateError;
+
+/// Two fill one of redb's pages. A longer row has a block to itself.
+pub(super) const BLOCK_BYTES: usize = 2000;
+const LENGTHS_BYTES: usize = 6;
+
+/// Each value that is not empty ends with this much of its checksum. redb checks its pages only
+/// when it is asked to check them all, and a row that has changed on disk must never be acted on.
+const CHECK_BYTES: usize = 4;
+
+/// A block that has been read.
+pub(super) struct Block {
+    table: Table,
+    bytes: Vec<u8>,
+    /// In order, and at least one.
+    rows: Vec<Row>,
+}
+
+pub(super) struct Row {
+    pub(super) key: Key,
+    /// Where its value and check are in the block.
+    sealed: Range<usize>,
+}
+
+/// Packs rows, which must come in order, and hands on each block with its key.
+pub(super) struct Packer<F> {
+    bytes: Vec<u8>,
+    last_key: Range<usize>,
+    hand_on: F,
+}
+
+impl Block {
+    pub(super) fn unpack(table: Table, key: &[u8], bytes: &[u8]) -> Result<Self, StateError> {
+        let malformed = || table.damaged("its block is malformed");
+        let mut rows: Vec<Row> = Vec::new();
+        let mut position = 0;
+        while position < bytes.len() {
+            let row = row_at(bytes, position).ok_or_else(malformed)?;
+            position = row.sealed.end;
+            rows.push(row);
+        }
+        if !rows.is_sorted_by(|a, b| a.key < b.key)
+            || rows.last().is_none_or(|last| *last.key != *key)
+        {
+            return Err(malformed());
+        }
+        Ok(Self { table, bytes: bytes.to_vec(), rows })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub(super) fn first_key(&self) -> &Key {
+        &self.rows[0].key
+    }
+
+    pub(super) fn last_key(&self) -> &Key {
+        &self.rows[self.rows.len() - 1].key
+    }
+
+    pub(super) fn value(&self, row: &Row) -> Result<&[u8], StateError> {
+        let sealed = &self.bytes[row.sealed.clone()];
+        match sealed.split_last_chunk() {
+            Some((value, check)) if *check == check_of(&row.key, value) => Ok(value),
+            None if sealed.is_empty() => Ok(sealed),
+            _ => Err(self.table.damaged("it fails its checksum")),
+        }
+    }
+}
+
+impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
+    pub(super) fn new(hand_on: F) -> Self {
+        Self { bytes: Vec::with_capacity(BLOCK_BYTES), last_key: 0..0, hand_on }
+    }
+
+    /// The lengths were checked when the row was written.
+    pub(super) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<(), E> {
+        match value {
+            [] => self.pack(key, &[], &[]),
+            _ => self.pack(key, value, &check_of(key, value)),
+        }
+    }
+
+    /// It keeps its check, so a damaged row stays damaged.
+    pub(super) fn copy(&mut self, block: &Block, row: &Row) -> Result<(), E> {
+        self.pack(&row.key, &block.bytes[row.sealed.clone()], &[])
+    }
+
+    pub(super) fn flush(&mut self) -> Result<(), E> {
+        if !self.bytes.is_empty() {
+            (self.hand_on)(&self.bytes[self.last_key.clone()], &self.bytes)?;
+            self.bytes.clear();
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, key: &[u8], value: &[u8], check: &[u8]) -> Result<(), E> {
+        let sealed_length = value.len() + check.len();
+        if self.bytes.len() + LENGTHS_BYTES + key.len() + sealed_length > BLOCK_BYTES {
+            self.flush()?;
+        }
+        self.bytes.extend((key.len() as u16).to_le_bytes());
+        self.bytes.extend((sealed_length as u32).to_le_bytes());
+        self.last_key = self.bytes.len()..self.bytes.len() + key.len();
+        [key, value, check].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        Ok(())
+    }
+}
+
+fn row_at(bytes: &[u8], position: usize) -> Option<Row> {
+    let (key_length, rest) = bytes[position..].split_first_chunk()?;
+    let (sealed_length, rest) = rest.split_first_chunk()?;
+    let key = rest.get(..usize::from(u16::from_le_bytes(*key_length)))?;
+    let start = position + LENGTHS_BYTES + key.len();
+    let end = start.checked_add(u32::from_le_bytes(*sealed_length) as usize)?;
+    (end <= bytes.len()).then(|| Row { key: key.into(), sealed: start..end })
+}
+
+fn check_of(key: &[u8], value: &[u8]) -> [u8; CHECK_BYTES] {
+    (checksum(0, &[key, value]) as u32).to_le_bytes()
+}
