@@ -61,7 +61,7 @@ async fn a_late_keeper_never_starts_a_run_that_was_written_off() {
 async fn orders_that_are_cut_short_leave_the_run_not_started() {
     let rig = Rig::new();
     let launch = rig.launch_of(&rig.shell("echo x >> starts"));
-    for length in [0, 1, 60, 200] {
+    for length in [0, 1, 5, 60, 150] {
         let cut = rig.runtime_after(&format!("head -c {length} > orders; exec < orders"));
         assert_eq!(cut.launch(launch.clone()).await.unwrap_err().kind, FailureKind::Transient);
         assert_eq!(rig.probe().await, Probe::NotStarted);
