@@ -43,7 +43,9 @@ pub(crate) enum Command {
     Serve(daemon::Options),
 }
 
+// Deferred, or each start would build every command's arguments.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum ClientCommand {
     /// Submit a task, show its progress, and exit with its result
     #[command(override_usage = submission::usage("run"))]
