@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dispatch_state::{DispatchState, Environment, Kind, RunId, StateError, Txn, View};
+use dispatch_state::{DispatchState, Environment, RunId, StateError, Txn, View};
 use recovery::Recovery;
 use team_routing::Calls;
 use tokio::sync::{Notify, mpsc, watch};
@@ -39,6 +39,8 @@ struct Minded {
     /// How to wake each minder whose run was not yet seen fenced.
     fences: BTreeMap<RunId, Arc<Notify>>,
     latest: Option<RunId>,
+    /// Whether that run was claimed by this start.
+    is_in_this_start: bool,
     /// Runs of earlier starts, which get their minders once restart recovery has seen them.
     inherited: Vec<RunId>,
 }
@@ -164,11 +166,17 @@ impl Engine {
         }
         let view = self.state.snapshot()?;
         for id in view.live_runs(minded.latest)? {
-            match view.run(id) {
-                Ok(run) if run.kind == Kind::External => {}
-                Ok(run) if run.start == self.state.start() => self.spawn_minder(minded, id, true),
-                Ok(_) | Err(StateError::Damaged(_)) => minded.inherited.push(id),
-                Err(error) => return Err(error),
+            // Ids ascend, so after one run of this start no other need be read.
+            minded.is_in_this_start = minded.is_in_this_start
+                || match view.run(id) {
+                    Ok(run) => run.start == self.state.start(),
+                    Err(StateError::Damaged(_)) => false,
+                    Err(error) => return Err(error),
+                };
+            if minded.is_in_this_start {
+                self.spawn_minder(minded, id, true);
+            } else {
+                minded.inherited.push(id);
             }
             minded.latest = Some(id);
         }
@@ -187,7 +195,8 @@ impl Engine {
         let (engine, fenced) = (self.clone(), Arc::new(Notify::new()));
         minded.fences.insert(run, fenced.clone());
         minded.minders.spawn(async move {
-            engine.mind(run, just_claimed, &fenced).await;
+            // Boxed, or spawning would copy its kilobytes several times.
+            Box::pin(engine.mind(run, just_claimed, &fenced)).await;
             run
         });
     }

@@ -38,6 +38,9 @@ impl Engine {
         fenced: &Notify,
     ) -> Result<Minding, DispatchError> {
         let run = self.state.snapshot()?.run(run)?;
+        if run.kind == Kind::External {
+            return Ok(Minding::IsOver);
+        }
         let runtime = self.runtimes.of(run.kind)?;
         if run.dead {
             runtime.forget(&run).await;
@@ -50,15 +53,19 @@ impl Engine {
         };
         match observation {
             news if news.is_news() => {
-                let policy = self.recovery.policy();
+                let report = Box::new((run, news, self.recovery.policy()));
                 self.write(move |txn| {
+                    let (run, news, policy) = *report;
                     recovery::record(txn, &run, news, &policy, Decider::Dispatcher)
                 })
                 .await?;
             }
             Observation::NotStarted => match runtime.launch(self.prepare(&run)?).await {
                 Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
-                Err(failure) => _ = self.write(move |txn| txn.fail(&run.token, failure)).await?,
+                Err(failure) => {
+                    let token = run.token;
+                    self.write(move |txn| txn.fail(&token, failure)).await?;
+                }
             },
             Observation::Alive => until_changed(runtime, &run, fenced.notified()).await,
             Observation::Dying => until_changed(runtime, &run, sleep(STOP_AGAIN_AFTER)).await,
