@@ -165,6 +165,8 @@ impl State {
         let is_deep = self.allows(Fault::InCheckpoint) && self.chance.bool();
         let operations = match is_deep {
             true => COMMIT_OPERATIONS + self.chance.usize(..CHECKPOINT_OPERATIONS),
+            // Only a frame that is written and not yet synced can be torn.
+            false if fault == Fault::TornWrites => 1,
             false => self.chance.usize(..COMMIT_OPERATIONS),
         };
         self.trap = Some(Trap(fault, operations));
@@ -174,7 +176,7 @@ impl State {
     fn cut_power(&mut self, fault: Fault) {
         self.struck(Fault::PowerLoss);
         self.kill_daemon(Death::PowerLoss);
-        let share = if fault == Fault::DroppedWrites { 0 } else { self.chance.u8(1..100) };
+        let share = if fault == Fault::DroppedWrites { 0 } else { self.chance.u8(10..90) };
         let (mut kept, mut lost) = (false, false);
         self.disk.lose_power(|| {
             let survives = self.chance.u8(..100) < share;

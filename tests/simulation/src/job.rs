@@ -66,7 +66,8 @@ async fn work_externally(world: World) {
 impl Job {
     async fn perform(&self) {
         self.pulse().await;
-        if self.run.kind == Kind::Prompt && self.world.lock().strikes(Fault::UsageLimit, 2) {
+        let is_exposed = self.run.kind == Kind::Prompt && !self.world.lock().one_in(4);
+        if is_exposed && self.world.lock().strikes(Fault::UsageLimit, 1) {
             return self.meet_a_limit().await;
         }
         self.delegate().await;
@@ -108,13 +109,13 @@ impl Job {
     }
 
     async fn meet_a_limit(&self) {
-        let span = self.world.lock().span(..600);
+        let span = self.world.lock().span(..300);
         self.work_for(span).await;
         let mut limit = Failure::new(FailureKind::RateLimited, "a usage limit");
         {
             let mut state = self.world.lock();
             if !state.one_in(5) {
-                let reset = state.clock.wall().as_millis() + state.chance.u64(..2_500);
+                let reset = state.clock.wall().as_millis() + state.chance.u64(..2_000);
                 limit = limit.resetting_at(Timestamp::from_millis(reset));
             }
         }

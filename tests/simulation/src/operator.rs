@@ -1,6 +1,6 @@
 //! A person who gives commands, sensible or not, and remembers which were acknowledged.
 
-use dispatch_state::{Pause, StateError, Status, Task, TaskId};
+use dispatch_state::{Kind, Pause, StateError, Status, Task, TaskId};
 use dispatcher::DispatchError;
 
 use crate::scenario::{AGENTS, GROUP};
@@ -37,7 +37,13 @@ pub(crate) fn target(world: &World, command: Fault) -> Option<TaskId> {
     let mut state = world.lock();
     let is_blind = state.one_in(5);
     let tasks = state.witness.tasks.values().filter(|task| is_blind || suits(command, task));
+    let workflows = tasks.clone().filter(|task| task.kind == Kind::Workflow);
+    let workflows: Vec<_> = workflows.map(|task| task.id).collect();
     let tasks: Vec<_> = tasks.map(|task| task.id).collect();
+    // Nothing else strands a workflow.
+    if command == Fault::Strand && !workflows.is_empty() && state.chance.bool() {
+        return state.chance.choice(workflows);
+    }
     state.chance.choice(tasks)
 }
 

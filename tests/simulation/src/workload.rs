@@ -159,7 +159,7 @@ async fn send(
 fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Shape) {
     let (kind, shape) = match state.chance.u8(..if parent.is_some() { 9 } else { 12 }) {
         // A probe shows little unless other tasks wait behind it.
-        _ if state.arms(Fault::UsageLimit, 4) => (Kind::Prompt, Shape::Batch(3)),
+        _ if state.arms(Fault::UsageLimit, 3) => (Kind::Prompt, Shape::Batch(3)),
         0..3 => (Kind::Command, Shape::Single),
         3..5 => (Kind::Prompt, Shape::Single),
         5..7 => (Kind::External, Shape::Single),
