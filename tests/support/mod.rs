@@ -7,6 +7,7 @@ mod http;
 mod process;
 mod pty;
 mod sweep;
+pub(crate) mod tcp;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -75,6 +75,15 @@ impl Home {
         self.folder.join("daemon.log")
     }
 
+    pub(crate) fn token(&self) -> PathBuf {
+        self.folder.join("token")
+    }
+
+    /// The port of the last link that `ui` gave.
+    pub(crate) fn ui_port(&self) -> PathBuf {
+        self.folder.join("ui.port")
+    }
+
     /// The config file that the user named, which must exist.
     pub(crate) fn named_config(&self) -> Option<&Path> {
         self.config.as_deref()

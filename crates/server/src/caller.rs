@@ -1,14 +1,22 @@
 //! Who asks, and how far they reach.
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
-use dispatch_state::{Refusal, Run, TaskId, Token, View};
+use axum::http::{HeaderValue, StatusCode, header};
+use dispatch_state::{Refusal, Run, StateError, TaskId, Token, View};
 
 use crate::context::Api;
 use crate::error::ApiError;
+use crate::tcp::Remote;
 
-/// An operator, or the run whose token the request bears.
+const NO_TOKEN: &str = "a request on TCP needs a token, as `Authorization: Bearer TOKEN`";
+const WRONG_TOKEN: &str = "that token is neither the operator's nor any run's";
+
+/// The run whose token a request bears, or none for an operator. The guard establishes it.
+#[derive(Clone)]
+pub(crate) struct Identity(Option<Run>);
+
+/// An operator, or a run that holds its claim.
 pub(crate) struct Caller(Option<Run>);
 
 /// A caller that bears no run's token.
@@ -26,11 +34,10 @@ impl Caller {
     /// `None` stands for a request that is not confined to any task.
     pub(crate) fn must_reach(&self, task: Option<TaskId>, api: &Api) -> Result<(), ApiError> {
         let Some(run) = &self.0 else { return Ok(()) };
-        if let Some(end) = run.end {
-            return Err(Refusal::RunEnded(run.id, end).into());
-        }
+        let view = api.snapshot()?;
+        must_hold_its_claim(&view.run(run.id)?)?;
         if let Some(task) = task
-            && (task == run.task || api.snapshot()?.descends_from(task, run.task)?)
+            && (task == run.task || view.descends_from(task, run.task)?)
         {
             return Ok(());
         }
@@ -39,16 +46,39 @@ impl Caller {
     }
 }
 
+impl Identity {
+    /// Only on the socket is a request with no token an operator's.
+    pub(crate) fn of(request: &Request, api: &Api) -> Result<Self, ApiError> {
+        let is_remote = request.extensions().get::<Remote>().is_some();
+        let bearer = match request.headers().get(header::AUTHORIZATION) {
+            Some(value) => bearer(value).unwrap_or_default(),
+            None if is_remote => return Err(unauthorized(NO_TOKEN)),
+            None => return Ok(Self(None)),
+        };
+        if api.tcp.as_ref().is_some_and(|tcp| tcp.is_operator(bearer)) {
+            return Ok(Self(None));
+        }
+        let token: Token = bearer.parse().map_err(|_| unauthorized(WRONG_TOKEN))?;
+        match api.snapshot()?.run_of(&token) {
+            Err(StateError::Refused(_)) => Err(unauthorized(WRONG_TOKEN)),
+            run => Ok(Self(Some(run?))),
+        }
+    }
+
+    /// A route that the guard does not cover has no caller, and is refused.
+    fn established(parts: &Parts) -> Result<Option<Run>, ApiError> {
+        let identity = parts.extensions.get::<Self>().ok_or_else(|| unauthorized(NO_TOKEN))?;
+        Ok(identity.0.clone())
+    }
+}
+
 impl FromRequestParts<Api> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
-        let Some(value) = parts.headers.get(header::AUTHORIZATION) else { return Ok(Self(None)) };
-        let credentials = value.to_str().ok().and_then(|value| value.split_once(' '));
-        let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token: Token =
-            bearer.and_then(|(_, token)| token.parse().ok()).ok_or(Refusal::BadToken)?;
-        Ok(Self(Some(api.snapshot()?.run_of(&token)?)))
+    async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
+        let run = Identity::established(parts)?;
+        run.iter().try_for_each(must_hold_its_claim)?;
+        Ok(Self(run))
     }
 }
 
@@ -63,9 +93,21 @@ impl FromRequestParts<Api> for Operator {
 impl FromRequestParts<Api> for Worker {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
         let message = "a report needs its run's token, as `Authorization: Bearer TOKEN`";
-        let missing = || ApiError::new(StatusCode::UNAUTHORIZED, "bad_token", message);
-        Caller::from_request_parts(parts, api).await?.0.map(Self).ok_or_else(missing)
+        Identity::established(parts)?.map(Self).ok_or_else(|| unauthorized(message))
     }
+}
+
+fn must_hold_its_claim(run: &Run) -> Result<(), Refusal> {
+    run.end.map_or(Ok(()), |end| Err(Refusal::RunEnded(run.id, end)))
+}
+
+fn bearer(value: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn unauthorized(message: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, "bad_token", message)
 }

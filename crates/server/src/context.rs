@@ -11,16 +11,19 @@ use topology::Outlines;
 use worktrees::Worktrees;
 
 use crate::error::ApiError;
+use crate::tcp::Tcp;
 
 const DRAIN_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) type Api = Arc<Context>;
 
+#[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) config: Option<OsText>,
     pub(crate) worktrees: Option<Worktrees>,
-    pub(crate) outlines: Outlines,
+    pub(crate) tcp: Option<Tcp>,
+    pub(crate) outlines: Arc<Outlines>,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
     usage: watch::Sender<Usage>,
@@ -43,16 +46,13 @@ struct Usage {
 }
 
 impl Context {
-    pub(crate) fn new(
-        dispatcher: Dispatcher,
-        config: Option<OsText>,
-        worktrees: Option<Worktrees>,
-    ) -> Self {
+    pub(crate) fn new(dispatcher: Dispatcher) -> Self {
         Self {
             dispatcher,
-            config,
-            worktrees,
-            outlines: Outlines::default(),
+            config: None,
+            worktrees: None,
+            tcp: None,
+            outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),
             closing: watch::Sender::new(false),
             usage: watch::Sender::new(Usage { in_hand: 0, last_finished: Instant::now() }),

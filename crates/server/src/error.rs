@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{Refusal, StateError};
 use dispatcher::DispatchError;
@@ -45,7 +45,9 @@ impl IntoResponse for ApiError {
         if self.status == StatusCode::INTERNAL_SERVER_ERROR {
             logger::error!("a request failed: {}", self.body.error.message);
         }
-        (self.status, Json(self.body)).into_response()
+        let challenge = self.status == StatusCode::UNAUTHORIZED;
+        let challenge = challenge.then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(self.body)).into_response()
     }
 }
 

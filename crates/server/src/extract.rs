@@ -1,14 +1,17 @@
 //! Reading a request's body, query and path, with failures in the API's own error shape.
 
+use axum::body::HttpBody;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use dispatch_state::TaskId;
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
 use crate::caller::Caller;
 use crate::context::{Api, aside};
 use crate::error::ApiError;
+use crate::tcp::Remote;
 
 /// Up to here, parsing costs less than handing over to another thread.
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -27,16 +30,8 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_MIB: usize> FromRequest<Api
 {
     type Rejection = ApiError;
 
-    async fn from_request(mut request: Request, api: &Api) -> Result<Self, ApiError> {
-        extract::DefaultBodyLimit::max(MAX_MIB << 20).apply(&mut request);
-        let bytes = axum::body::Bytes::from_request(request, api).await;
-        let bytes = bytes.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                let message = format!("the request is too large: the limit is {MAX_MIB} MiB");
-                ApiError::new(status, "over_limit", message)
-            }
-            _ => ApiError::bad_request(rejection.body_text()),
-        })?;
+    async fn from_request(request: Request, _: &Api) -> Result<Self, ApiError> {
+        let bytes = read_body(request, MAX_MIB).await?;
         let is_small = bytes.len() <= SMALL_BODY_BYTES;
         let parse = move || {
             let json = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
@@ -64,5 +59,31 @@ impl FromRequestParts<Api> for Addressed {
             path.map_err(|_| ApiError::bad_request("a task's id is a whole number"))?;
         Caller::from_request_parts(parts, api).await?.must_reach(Some(task), api)?;
         Ok(Self(task))
+    }
+}
+
+async fn read_body(request: Request, max_mib: usize) -> Result<Vec<u8>, ApiError> {
+    let within_limit = |length: u64| {
+        if length <= (max_mib as u64) << 20 {
+            return Ok(());
+        }
+        let message = format!("the request is too large: the limit is {max_mib} MiB");
+        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "over_limit", message))
+    };
+    let stalled =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "too_slow", "the request's body stalled");
+    let patience = request.extensions().get().map(|Remote(settings)| settings.client_timeout);
+
+    within_limit(request.body().size_hint().lower())?;
+    let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    loop {
+        let piece = match patience {
+            Some(limit) => tokio::time::timeout(limit, pieces.next()).await.map_err(stalled)?,
+            None => pieces.next().await,
+        };
+        let Some(piece) = piece else { return Ok(bytes) };
+        let piece = piece.map_err(|error| ApiError::bad_request(format!("bad body: {error}")))?;
+        within_limit((bytes.len() + piece.len()) as u64)?;
+        bytes.extend_from_slice(&piece);
     }
 }

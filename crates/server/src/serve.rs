@@ -4,16 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
-use axum::response::Response;
 use dispatcher::Dispatcher;
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
 use crate::context::{Api, Context, Leave};
-use crate::error::ApiError;
 use crate::routes;
+use crate::tcp::{self, Tcp};
 
 /// How long requests in hand may take to finish, so that a stalled reader cannot hold up the end.
 const CLOSING_GRACE: Duration = Duration::from_secs(5);
@@ -24,22 +21,29 @@ pub struct Server(Api);
 impl Server {
     /// A server that is not listening yet.
     pub fn new(dispatcher: Dispatcher) -> Self {
-        Self(Arc::new(Context::new(dispatcher, None, None)))
+        Self(Arc::new(Context::new(dispatcher)))
     }
 
     /// Tells clients that the settings come from this file.
     #[must_use]
-    pub fn config_file(self, path: PathBuf) -> Self {
-        let Context { dispatcher, worktrees, .. } = &*self.0;
-        Self(Arc::new(Context::new(dispatcher.clone(), Some(path.into()), worktrees.clone())))
+    pub fn config_file(mut self, path: PathBuf) -> Self {
+        Arc::make_mut(&mut self.0).config = Some(path.into());
+        self
     }
 
     /// Lets tasks ask for a worktree. The dispatcher must run its commands on a
     /// [`WorktreeRuntime`](worktrees::WorktreeRuntime) with these same worktrees.
     #[must_use]
-    pub fn worktrees(self, worktrees: Worktrees) -> Self {
-        let Context { dispatcher, config, .. } = &*self.0;
-        Self(Arc::new(Context::new(dispatcher.clone(), config.clone(), Some(worktrees))))
+    pub fn worktrees(mut self, worktrees: Worktrees) -> Self {
+        Arc::make_mut(&mut self.0).worktrees = Some(worktrees);
+        self
+    }
+
+    /// Serves on TCP too, from when `tcp` listens.
+    #[must_use]
+    pub fn tcp(mut self, tcp: Tcp) -> Self {
+        Arc::make_mut(&mut self.0).tcp = Some(tcp);
+        self
     }
 
     /// Answers requests until `until` resolves. It then breaks off waits and streams, which their
@@ -47,10 +51,11 @@ impl Server {
     pub async fn serve(&self, listener: UnixListener, until: impl Future<Output = ()>) {
         let api = self.0.clone();
         api.closing.send_replace(false);
-        let router = routes::router().layer(middleware::from_fn_with_state(api.clone(), admit));
+        let router = routes::router(&api);
         let closing = api.clone();
-        let serving = axum::serve(listener, router.with_state(api.clone()))
+        let on_socket = axum::serve(listener, router.clone())
             .with_graceful_shutdown(async move { closing.closed().await });
+        let serving = async { tokio::join!(on_socket.into_future(), tcp::serve(&api, router)) };
         let deadline = async {
             until.await;
             api.closing.send_replace(true);
@@ -58,7 +63,7 @@ impl Server {
         };
         tokio::select! {
             // axum handles every error of its own, and always ends with `Ok`.
-            _ = serving.into_future() => {}
+            _ = serving => {}
             () = deadline => logger::warn!("some requests were still unfinished at the end"),
         }
     }
@@ -78,12 +83,4 @@ impl Server {
     pub fn unused_for(&self) -> Duration {
         self.0.unused_for()
     }
-}
-
-async fn admit(State(api): State<Api>, request: Request, next: Next) -> Result<Response, ApiError> {
-    let _in_hand = api.in_hand();
-    if *api.closing.borrow() {
-        return Err(ApiError::shutting_down());
-    }
-    Ok(next.run(request).await)
 }

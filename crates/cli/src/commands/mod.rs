@@ -21,6 +21,7 @@ mod status;
 mod steer;
 mod submission;
 mod tree;
+mod ui;
 mod wait;
 mod worker;
 mod workflow;
@@ -65,6 +66,8 @@ pub(crate) enum ClientCommand {
     Events(events::Options),
     /// Show counts, pools, agents, pauses and alerts
     Status(status::Options),
+    /// Print a link that signs in to the board
+    Ui,
     /// Wait until each task has ended or needs a person
     Wait(wait::Options),
     /// Call tasks off, and stop their runs
@@ -131,6 +134,7 @@ impl ClientCommand {
             Self::Logs(options) => logs::logs(options, client, output).await,
             Self::Events(options) => events::events(options, client, output).await,
             Self::Status(options) => status::status(options, client, output).await,
+            Self::Ui => ui::ui(client, output).await,
             Self::Wait(options) => wait::wait(options, client, output).await,
             Self::Cancel(options) => steer::cancel(options, client, output).await,
             Self::Retry(options) => steer::retry(options, client, output).await,

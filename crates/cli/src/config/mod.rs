@@ -1,6 +1,7 @@
 //! `config.toml`: its keys, and the settings that they stand for.
 
 mod crew;
+pub(crate) mod http;
 mod problem;
 mod values;
 
@@ -31,6 +32,7 @@ const IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
 pub(crate) struct Config {
     dispatch: Dispatch,
     watchdog: Watchdog,
+    pub(crate) http: http::Http,
     pools: BTreeMap<String, PoolSection>,
     agents: BTreeMap<Name, AgentSection>,
     teams: BTreeMap<Name, TeamSection>,

@@ -3,6 +3,7 @@
 mod detach;
 mod log_file;
 mod service;
+mod web;
 
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,10 @@ use dispatch_state::{DispatchState, StateError};
 
 pub(crate) use detach::STARTED;
 use service::Service;
+use web::Web;
 
 use crate::config::Config;
+use crate::config::http::Address;
 use crate::error::{Error, Exit, Result};
 use crate::home::{Home, Tenancy};
 
@@ -22,6 +25,9 @@ const HANDOVER_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
 pub(crate) struct Options {
+    /// Serve the API and the board on TCP too, as in 127.0.0.1:7878
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Address>,
     /// How a client starts a daemon: in the background, until it has nothing to do
     #[arg(long, hide = true)]
     detached: bool,
@@ -48,8 +54,10 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     };
     logger::init();
     let state = open_ledger(home)?;
+    let web = Web::open(home, &config, options.listen)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
-    let served = tokio.block_on(Service::run(home, &tenancy, &config, state, options.detached));
+    let served =
+        tokio.block_on(Service::run(home, &tenancy, &config, state, web, options.detached));
     tokio.shutdown_timeout(HANDOVER);
     served.map(|()| Exit::Fine)
 }

@@ -14,6 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
 use worktrees::{WorktreeRuntime, Worktrees};
 
+use super::web::Web;
 use super::{detach, log_file};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -30,6 +31,7 @@ pub(super) struct Service<'a> {
     agents: Arc<AgentRuntime>,
     dispatcher: Dispatcher,
     signals: Signals,
+    web: Web,
 }
 
 struct Signals {
@@ -54,6 +56,7 @@ impl<'a> Service<'a> {
         tenancy: &'a Tenancy,
         config: &Config,
         state: DispatchState,
+        web: Web,
         detached: bool,
     ) -> Result<()> {
         let catch = |kind| signal(kind).map_err(Error::cannot("catch signals"));
@@ -78,6 +81,7 @@ impl<'a> Service<'a> {
             detach::tell_client();
             log_file::begin(home.daemon_log());
         }
+        web.announce();
         logger::info!(pid = std::process::id(), "listening on {}", home.socket().display());
 
         // Last, so that a daemon that cannot start has launched nothing.
@@ -88,15 +92,24 @@ impl<'a> Service<'a> {
             .variable("DOGWATCH_HOME", home.folder())
             .start();
         let idle_exit = config.idle_exit();
-        let mut service =
-            Self { home, tenancy, detached, idle_exit, processes, agents, dispatcher, signals };
+        let mut service = Self {
+            home,
+            tenancy,
+            detached,
+            idle_exit,
+            processes,
+            agents,
+            dispatcher,
+            signals,
+            web,
+        };
         let served = service.serve(listener, worktrees).await;
         service.dispatcher.shutdown().await;
         served
     }
 
     async fn serve(&mut self, mut listener: UnixListener, worktrees: Worktrees) -> Result<()> {
-        let server = Server::new(self.dispatcher.clone()).worktrees(worktrees);
+        let server = self.web.server(self.dispatcher.clone()).worktrees(worktrees);
         let server = self.home.config().into_iter().fold(server, Server::config_file);
         loop {
             let mut ending = Ending::Asked;
@@ -163,6 +176,7 @@ impl<'a> Service<'a> {
                 self.agents.reconfigure(config.agents());
                 self.dispatcher.reconfigure(config.settings());
                 self.processes.reconfigure(config.stop_grace(), config.max_log_size());
+                self.web.reload(&config);
                 self.idle_exit = config.idle_exit();
                 logger::info!("reloaded the config");
             }

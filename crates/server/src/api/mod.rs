@@ -5,6 +5,7 @@
 mod clean;
 mod error;
 mod event;
+mod listening;
 mod overview;
 mod query;
 mod span;
@@ -19,6 +20,7 @@ mod worktree;
 pub use clean::{Clean, Cleaned, KeptWorktree, WorktreesCleaned};
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
+pub use listening::{Health, Listen, Listening};
 pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, Overview, PoolUse};
 pub use query::{
     EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, MAX_PAGE,

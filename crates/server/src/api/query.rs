@@ -1,5 +1,7 @@
 //! Query strings, and the pages that answer them.
 
+use std::collections::BTreeSet;
+
 use dispatch_state::{EventId, Status, TaskId, UnknownStatus};
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +90,9 @@ impl TryFrom<String> for StatusList {
     type Error = UnknownStatus;
 
     fn try_from(text: String) -> Result<Self, UnknownStatus> {
-        text.split_terminator(',').map(str::parse).collect::<Result<_, _>>().map(Self)
+        let distinct: BTreeSet<_> =
+            text.split_terminator(',').map(str::parse).collect::<Result<_, _>>()?;
+        Ok(Self(distinct.into_iter().collect()))
     }
 }
 

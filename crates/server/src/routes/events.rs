@@ -38,7 +38,7 @@ pub(super) async fn stream(
 ) -> Result<Response, ApiError> {
     check(&api, &caller, query.task)?;
     let after = resumed_at(&headers)?.or(query.after).unwrap_or(BEGINNING);
-    let cursor = Cursor { _in_hand: api.in_hand(), api, task: query.task, after };
+    let cursor = Cursor { _in_hand: api.in_hand(), api, caller, task: query.task, after };
     let events = stream::unfold(cursor, Cursor::next).flat_map(stream::iter);
     let messages =
         events.map(|event| sse::Event::default().id(event.id.to_string()).json_data(event));
@@ -47,6 +47,7 @@ pub(super) async fn stream(
 
 struct Cursor {
     api: Api,
+    caller: Caller,
     task: Option<TaskId>,
     after: EventId,
     _in_hand: InHand,
@@ -57,6 +58,7 @@ impl Cursor {
     async fn next(mut self) -> Option<(Vec<Event>, Self)> {
         let mut changes = self.api.dispatcher.state().changes();
         loop {
+            self.caller.must_reach(self.task, &self.api).ok()?;
             let events = read(&self.api, self.task, self.after, MAX_PAGE).await.ok()?;
             if let Some(last) = events.last() {
                 self.after = last.id;

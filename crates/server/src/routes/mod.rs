@@ -4,6 +4,8 @@
 mod clean;
 mod daemon;
 mod events;
+mod health;
+mod listen;
 mod log;
 mod steer;
 mod submit;
@@ -13,17 +15,30 @@ mod wait;
 mod workers;
 mod worktrees;
 
-use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{get, post};
+use axum::{Router, middleware};
 
 use crate::api::{MAX_PAGE, Page};
 use crate::context::Api;
 use crate::error::ApiError;
+use crate::guard;
 
 const DEFAULT_PAGE: usize = 100;
 
-pub(crate) fn router() -> Router<Api> {
+pub(crate) fn router(api: &Api) -> Router {
+    let guarded = guarded().method_not_allowed_fallback(wrong_method).fallback(no_such_route);
+    let guarded = guarded.layer(middleware::from_fn_with_state(api.clone(), guard::admit));
+    let open = open().method_not_allowed_fallback(wrong_method);
+    guarded.merge(open).layer(middleware::from_fn(guard::screen)).with_state(api.clone())
+}
+
+/// These hold no data, and need no token.
+fn open() -> Router<Api> {
+    Router::new().route("/healthz", get(health::check))
+}
+
+fn guarded() -> Router<Api> {
     Router::new()
         .route("/v1/tasks", get(tasks::list).post(submit::submit))
         .route("/v1/summaries", get(tasks::summaries))
@@ -51,17 +66,17 @@ pub(crate) fn router() -> Router<Api> {
         .route("/v1/doctor", get(daemon::doctor))
         .route("/v1/daemon", get(daemon::identify))
         .route("/v1/shutdown", post(daemon::shutdown))
-        .fallback(async |uri: Uri| {
-            ApiError::new(
-                StatusCode::NOT_FOUND,
-                "no_such_route",
-                format!("there is no route {}", uri.path()),
-            )
-        })
-        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
-            let message = format!("{} does not take {method}", uri.path());
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message)
-        })
+        .route("/v1/listen", post(listen::listen))
+}
+
+async fn no_such_route(uri: Uri) -> ApiError {
+    let message = format!("there is no route {}", uri.path());
+    ApiError::new(StatusCode::NOT_FOUND, "no_such_route", message)
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> ApiError {
+    let message = format!("{} does not take {method}", uri.path());
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message)
 }
 
 fn page_size(asked: Option<usize>) -> usize {

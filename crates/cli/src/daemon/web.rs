@@ -1,0 +1,64 @@
+//! The daemon's TCP side.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+
+use dispatcher::Dispatcher;
+use server::{Server, Tcp, TcpError};
+
+use super::{HANDOVER, retry_while};
+use crate::config::Config;
+use crate::config::http::Address;
+use crate::error::{Error, Result};
+use crate::home::Home;
+
+pub(super) struct Web {
+    tcp: Tcp,
+    /// `--listen`, which overrides the config.
+    flag: Option<Address>,
+}
+
+impl Web {
+    /// Binds at once, so that a daemon that cannot listen does not start.
+    pub(super) fn open(home: &Home, config: &Config, flag: Option<Address>) -> Result<Self> {
+        let web = Self { tcp: Tcp::new(home.token()), flag };
+        web.tcp.configure(config.http.settings());
+        if let Some(Address(address)) = flag.or(config.http.listen) {
+            let bound = retry_while(HANDOVER, || web.tcp.listen(address), is_taken);
+            bound.map_err(|error| Error::Failed(error.to_string()))?;
+        }
+        Ok(web)
+    }
+
+    pub(super) fn announce(&self) {
+        let Some(address) = self.tcp.address() else { return };
+        logger::info!("serving on http://{address}");
+        if !address.ip().to_canonical().is_loopback() {
+            logger::warn!(
+                "{address} is beyond loopback and has no TLS: whoever reads a token off the network can run commands here"
+            );
+        }
+    }
+
+    pub(super) fn server(&self, dispatcher: Dispatcher) -> Server {
+        Server::new(dispatcher).tcp(self.tcp.clone())
+    }
+
+    /// Takes up new settings and a new token. A listener stays where it is.
+    pub(super) fn reload(&self, config: &Config) {
+        self.tcp.configure(config.http.settings());
+        let before = self.tcp.address();
+        let wanted = self.flag.or(config.http.listen).map(|address| address.0);
+        let Some(address) = wanted.or(before) else { return };
+        match self.tcp.listen(address) {
+            Ok(_) if before.is_none() => self.announce(),
+            Ok(bound) if bound == address || address == SocketAddr::new(bound.ip(), 0) => {}
+            Ok(bound) => logger::warn!("still serving on {bound}: a move takes a restart"),
+            Err(error) => logger::error!("{error}"),
+        }
+    }
+}
+
+fn is_taken(bound: &Result<SocketAddr, TcpError>) -> bool {
+    matches!(bound, Err(TcpError::Bind(_, error)) if error.kind() == ErrorKind::AddrInUse)
+}

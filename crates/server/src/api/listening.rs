@@ -1,0 +1,30 @@
+//! Reaching the server.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// Asks for a TCP listener on loopback, unless there is a listener already.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Listen {
+    /// The port to try first. If it is absent or taken, any free one is used.
+    pub port: Option<u16>,
+}
+
+/// The TCP listener.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Listening {
+    /// Its IP address and port.
+    pub address: SocketAddr,
+}
+
+/// The server answers, and can read its ledger.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Always true: anything else is an error.
+    pub ok: bool,
+}
