@@ -5,12 +5,13 @@ use std::fs;
 use crate::error::{Result, WorktreeError};
 use crate::held::Held;
 use crate::notes::Stage;
+use crate::worktree::BRANCH_FOLDER;
 
 impl Held<'_> {
     /// Afterwards the worktree exists, and nothing of ours is half done in it.
     pub(crate) fn make_ready(&mut self) -> Result<()> {
         if self.exists() {
-            return self.undo_rewrite();
+            return self.mend_rewrite();
         }
         let folder = self.tree.folder();
         if folder.exists() {
@@ -36,7 +37,7 @@ impl Held<'_> {
         self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
         self.git().args(["reset", "--quiet", "--hard"]).run()?;
         self.note(|record| record.stage = Stage::Ready)?;
-        self.undo_rewrite()
+        self.mend_rewrite()
     }
 
     fn make_branch(&self) -> Result<()> {
@@ -44,9 +45,12 @@ impl Held<'_> {
             return Ok(());
         }
         let (branch, start) = (self.tree.branch_ref(), self.tree.start_ref());
-        if self.commit_at(&branch)?.is_some() {
-            let repository = self.tree.origin.repository().into();
-            return Err(WorktreeError::ForeignBranch { branch: self.tree.branch(), repository });
+        // Git keeps branches as files, so one named `dogwatch` is in the way of all of ours.
+        for branch in [self.tree.branch(), BRANCH_FOLDER.into()] {
+            if self.commit_at(&format!("refs/heads/{branch}"))?.is_some() {
+                let repository = self.tree.origin.repository().into();
+                return Err(WorktreeError::ForeignBranch { branch, repository });
+            }
         }
         let tip = self.base_tip()?;
         self.update_refs(&format!("update {start} {tip}\ncreate {branch} {tip}\n"))

@@ -9,11 +9,11 @@ impl Held<'_> {
     /// Puts the work on `onto`, or changes nothing. All of it must have been committed.
     pub(crate) fn rebase(&mut self, onto: &str, identity: &Identity) -> Result<()> {
         let tip = self.head()?;
-        if self.builds_on(onto, &tip)? && self.fork(&tip)? != tip {
+        let fork = self.fork(&tip)?;
+        if fork != tip && self.builds_on(onto, &tip)? {
             // It is merged already, and must go on showing as this task's work.
             return Ok(());
         }
-        let fork = self.fork(&tip)?;
         if fork != onto {
             self.rewrite(&tip, |held| held.replay(&fork, onto, identity))?;
         }
@@ -28,8 +28,7 @@ impl Held<'_> {
             other => return other,
         }
         let tip = self.head()?;
-        let kept = self.tree.private_ref(&format!("before-{}", tip.get(..12).unwrap_or(&tip)));
-        self.update_refs(&format!("update {kept} {tip}\n"))?;
+        self.update_refs(&self.tree.order_to_keep("before", &tip))?;
 
         let (fork, tree) = (self.fork(&tip)?, format!("{tip}^{{tree}}"));
         let squash = self.git_as(identity)?.args(["commit-tree", &tree, "-p", &fork]);
@@ -43,36 +42,41 @@ impl Held<'_> {
         self.start_from(onto)
     }
 
-    /// Goes back to before a rewrite of ours that did not finish. One that a person or an agent
-    /// began is not in the record, and so is never touched.
-    pub(crate) fn undo_rewrite(&mut self) -> Result<()> {
+    /// Undoes a rewrite of ours that a crash broke off. One that a person or an agent began is not
+    /// in the record, and so is never touched.
+    ///
+    /// Someone may have worked here since the crash, so the files as they are get a commit first.
+    pub(crate) fn mend_rewrite(&mut self) -> Result<()> {
         let Some(tip) = self.record.undo_to.clone() else { return Ok(()) };
-        notes::remove(&self.git_file("index.lock")?)?;
-        self.save_stray_edits(&tip)?;
-        if self.is_rebasing()? {
-            self.git().args(["rebase", "--quit"]).run()?;
-        }
-        self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
-        self.git().args(["reset", "--quiet", "--hard", &tip]).run()?;
-        self.note(|record| (record.undo_to, record.unresolved) = (None, Vec::new()))
-    }
-
-    /// Days may pass between a crash and its repair, and someone may have worked here meanwhile.
-    /// So the files as they are go into the branch's reflog before they are reset.
-    fn save_stray_edits(&self, tip: &str) -> Result<()> {
-        self.git().args(["add", "--all"]).run()?;
+        self.stage_remains()?;
         let (tree, head) = (self.git().args(["write-tree"]).line()?, self.head()?);
         let save = self.git_as(&Identity::default())?.args(["commit-tree", &tree, "-p", &head]);
         let saved = save.args(["-m", &format!("Unfinished rebase of {tip}")]).line()?;
-        self.update_refs(&format!("update {} {saved}\n", self.tree.branch_ref()))
+        self.update_refs(&self.tree.order_to_keep("interrupted", &saved))?;
+        self.go_back_to(&tip)
     }
 
     fn rewrite(&mut self, tip: &str, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.note(|record| record.undo_to = Some(tip.into()))?;
-        match steps(self) {
-            Ok(()) => self.note(|record| record.undo_to = None),
-            Err(error) => self.undo_rewrite().and(Err(error)),
+        let Err(error) = steps(self) else { return self.note(|record| record.undo_to = None) };
+        self.stage_remains()?;
+        self.go_back_to(tip)?;
+        Err(error)
+    }
+
+    /// A git that was killed leaves its lock, and files that a reset would take for untracked.
+    fn stage_remains(&self) -> Result<()> {
+        notes::remove(&self.git_file("index.lock")?)?;
+        self.git().args(["add", "--all"]).run()
+    }
+
+    fn go_back_to(&mut self, tip: &str) -> Result<()> {
+        if self.is_rebasing()? {
+            self.git().args(["rebase", "--quit"]).run()?;
         }
+        self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
+        self.git().args(["reset", "--quiet", "--hard", tip]).run()?;
+        self.note(|record| (record.undo_to, record.unresolved) = (None, Vec::new()))
     }
 
     fn replay(&self, fork: &str, onto: &str, identity: &Identity) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::error::{Result, WorktreeError};
 use crate::notes::{self, Record, Stage};
 use crate::origin::{Origin, resolved};
 
+pub(crate) const BRANCH_FOLDER: &str = "dogwatch";
 const NOTES: &str = ".notes";
 
 /// A folder of worktrees, each named by its task's id.
@@ -93,7 +94,7 @@ impl Worktree {
 
     /// Its branch.
     pub fn branch(&self) -> String {
-        format!("dogwatch/{}", self.owner)
+        format!("{BRANCH_FOLDER}/{}", self.owner)
     }
 
     /// Its folder.
@@ -123,7 +124,13 @@ impl Worktree {
         self.private_ref("start")
     }
 
-    pub(crate) fn private_ref(&self, name: &str) -> String {
+    /// An order for `git update-ref` that keeps a commit for good, whatever becomes of the branch.
+    pub(crate) fn order_to_keep(&self, label: &str, commit: &str) -> String {
+        let name = format!("{label}-{}", commit.get(..12).unwrap_or(commit));
+        format!("update {} {commit}\n", self.private_ref(&name))
+    }
+
+    fn private_ref(&self, name: &str) -> String {
         format!("refs/dogwatch/{}-{:08x}/{name}", self.owner, self.origin.mark())
     }
 }

@@ -70,8 +70,8 @@ async fn rebase_that_a_dead_daemon_left_is_undone_and_edits_made_since_are_saved
 
     assert_fails(rig.merge(1).await, FailureKind::Structural, "conflicts with `main`");
     assert_eq!(rig.inside(1, "git status -sb; cat a"), "## dogwatch/1\ntask");
-    let saved = "git log -g --format= -p dogwatch/1 -- notes | grep -c '^+precious'";
-    assert_eq!(rig.user(saved), "1");
+    let saved = "git show $(git rev-parse --glob='refs/dogwatch/*/interrupted-*'):notes";
+    assert_eq!(rig.user(saved), "precious");
 }
 
 #[tokio::test]

@@ -55,6 +55,14 @@ async fn diff_is_the_task_alone_as_the_base_moves_and_after_merge_and_removal() 
 }
 
 #[tokio::test]
+async fn diff_during_a_repair_shows_the_markers_against_the_new_base() {
+    let rig = Rig::with_conflict().await;
+    rig.start(rig.claim_repair(1)).await;
+    assert_eq!(files(&rig), ["a", "new"]);
+    assert!(diff(&rig).patch.contains("+<<<<<<< HEAD\n user\n+=======\n+task\n"));
+}
+
+#[tokio::test]
 async fn large_patch_is_cut_at_a_line_and_says_so() {
     let rig = Rig::new();
     rig.start(rig.claim(1)).await;

@@ -101,7 +101,10 @@ async fn branch_that_another_made_is_never_adopted() {
         assert_fails(refused, FailureKind::Structural, "git branch -m dogwatch/1");
     }
     assert_eq!(rig.user("git log --format=%s dogwatch/1"), "First");
-    rig.user("git branch -m dogwatch/1 older");
+    rig.user("git branch -m dogwatch/1 dogwatch");
+    let refused = rig.runtime.launch(rig.claim(1)).await;
+    assert_fails(refused, FailureKind::Structural, "git branch -m dogwatch NEW");
+    rig.user("git branch -m dogwatch older");
     rig.work(1, "echo task > a").await;
 }
 

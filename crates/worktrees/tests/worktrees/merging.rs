@@ -80,6 +80,17 @@ async fn only_the_commit_that_was_checked_is_merged_and_only_onto_its_base() {
 }
 
 #[tokio::test]
+async fn submodule_whose_git_folder_lies_elsewhere_has_its_checkout_updated() {
+    let mut rig = Rig::new();
+    rig.user("git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule -q add ../project");
+    rig.repository = rig.root.join("outer/project");
+    rig.origin = worktrees::Origin::discover(&rig.repository).unwrap();
+    rig.work(1, "echo task > a").await;
+    rig.merge(1).await.unwrap();
+    assert_eq!(rig.user("git status -s; cat a"), "task");
+}
+
+#[tokio::test]
 async fn conflict_names_its_files_and_changes_nothing() {
     let rig = Rig::with_conflict().await;
     let state = || (rig.checkout(), rig.inside(1, "git status; git rev-parse HEAD; cat a"));
