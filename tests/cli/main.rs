@@ -9,6 +9,7 @@ mod agents;
 mod bad_input;
 mod bad_workflows;
 mod batches;
+mod board;
 mod config;
 mod daemon;
 mod doctor;

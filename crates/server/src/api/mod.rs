@@ -2,6 +2,7 @@
 //!
 //! These are copies made for showing. The ledger's own rows hold tokens, and are never sent.
 
+mod card;
 mod clean;
 mod error;
 mod event;
@@ -17,6 +18,7 @@ mod usage;
 mod worker;
 mod worktree;
 
+pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
 pub use clean::{Clean, Cleaned, KeptWorktree, WorktreesCleaned};
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
@@ -39,6 +41,6 @@ pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
 pub use worktree::{Diff, DiffQuery, FileChange, Worktree};
 
 /// A ledger's time as RFC 3339 shows it.
-fn time(at: dispatch_state::Timestamp) -> jiff::Timestamp {
+pub(crate) fn time(at: dispatch_state::Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::try_from(std::time::SystemTime::from(at)).unwrap_or(jiff::Timestamp::MAX)
 }

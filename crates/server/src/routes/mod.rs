@@ -1,6 +1,8 @@
 //! Every route. Each handler names who may call it among its arguments: an `Operator`, a `Worker`,
 //! or a `Caller` whose reach is checked, as `Addressed` does for the task in the path.
 
+mod board;
+mod cards;
 mod clean;
 mod daemon;
 mod events;
@@ -35,13 +37,15 @@ pub(crate) fn router(api: &Api) -> Router {
 
 /// These hold no data, and need no token.
 fn open() -> Router<Api> {
-    Router::new().route("/healthz", get(health::check))
+    Router::new().route("/healthz", get(health::check)).merge(board::router())
 }
 
 fn guarded() -> Router<Api> {
     Router::new()
         .route("/v1/tasks", get(tasks::list).post(submit::submit))
         .route("/v1/summaries", get(tasks::summaries))
+        .route("/v1/cards", get(cards::list))
+        .route("/v1/tasks/{id}/card", get(cards::show))
         .route("/v1/tasks/{id}", get(tasks::show).patch(steer::change))
         .route("/v1/tasks/{id}/why", get(tasks::why))
         .route("/v1/tasks/{id}/tree", get(tree::tree))
