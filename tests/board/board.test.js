@@ -1,0 +1,7 @@
+// One process, so that all share one browser.
+
+import './cases/signing-in.js';
+import './cases/steering.js';
+import './cases/looking.js';
+import './cases/staying-live.js';
+import './cases/text.js';
