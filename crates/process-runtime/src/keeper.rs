@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dispatch_state::{Exit, Failure, FailureKind};
+use runtime::Listeners;
 
 use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
 use crate::line::{Answer, Finish, KeepersEnd, Orders, plain_success};
@@ -26,11 +27,16 @@ static AVAILABLE: AtomicBool = AtomicBool::new(false);
 ///
 /// Call it first in `main`, before any thread, async runtime or argument parser.
 pub fn keep_if_asked() {
+    keep_if_asked_with(supervise::no_listeners);
+}
+
+/// As [`keep_if_asked`], for a keeper that can also run commands that name a listener.
+pub fn keep_if_asked_with(listeners: Listeners) {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|flag| flag == FLAG)
         && let Some(runs) = arguments.next()
     {
-        let kept = keep(runs.as_ref());
+        let kept = keep(runs.as_ref(), listeners);
         std::process::exit(i32::from(kept.is_err()));
     }
     AVAILABLE.store(true, Ordering::Relaxed);
@@ -45,13 +51,14 @@ struct Post {
     line: KeepersEnd,
     signals: Signals,
     lineage: Lineage,
+    listeners: Listeners,
 }
 
-fn keep(runs: &Path) -> io::Result<()> {
+fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
     let signals = linux::detach()?;
     let line = KeepersEnd::of_standard_input()?;
     let lineage = Lineage::of_this_keeper().inspect_err(|error| line.answer(Err(error)))?;
-    let post = Post { line, signals, lineage };
+    let post = Post { line, signals, lineage, listeners };
     while let Some(orders) = post.next_orders()? {
         if !post.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)? {
             break;
@@ -88,7 +95,8 @@ impl Post {
 
         let (log, answers_on_stdout) = (folder.log_writer(max_log_size), job.answers_on_stdout);
         let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
-        let exit = supervise::run(job, &folder.output(), &self.signals, &mut recorder);
+        let exit =
+            supervise::run(job, &folder.output(), &self.signals, self.listeners, &mut recorder);
         let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
         recorder.state.finish()?;
         self.line.report(finish.unwrap_or(Finish::SeeFolder));
@@ -143,7 +151,6 @@ impl Observer for Recorder<'_> {
 
     fn printed(&mut self, bytes: &[u8]) {
         self.log.append(bytes);
-        self.worked();
     }
 
     fn worked(&mut self) {

@@ -35,5 +35,5 @@ mod supervise;
 mod survivors;
 
 pub use builder::{Builder, Keeper, SetupError};
-pub use keeper::keep_if_asked;
+pub use keeper::{keep_if_asked, keep_if_asked_with};
 pub use processes::ProcessRuntime;

@@ -22,7 +22,7 @@ use tokio::sync::OnceCell;
 use crate::folder::is_disk_full;
 use crate::supervise::Job;
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';

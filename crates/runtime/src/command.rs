@@ -7,6 +7,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use dispatch_state::Json;
 use serde::{Deserialize, Serialize};
 
+use crate::ListenerSpec;
+
 /// A program to run, and where.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -25,6 +27,9 @@ pub struct Command {
     /// Whether standard output is the task's output, as a JSON string.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub answers_on_stdout: bool,
+    /// What judges the program by its output. Its answer, if it gives one, is the task's output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listener: Option<ListenerSpec>,
     /// A shell line that runs after the program succeeds, and must exit 0 for the run to count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,

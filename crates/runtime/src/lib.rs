@@ -15,11 +15,13 @@
 mod command;
 #[cfg(feature = "testing")]
 pub mod conformance;
+mod listener;
 mod prompt;
 mod seams;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use command::{Command, OsText};
+pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
 pub use prompt::Prompt;
 pub use seams::{Briefing, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, Json};
+use dispatch_state::{Exit, Failure, Json, Recap};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -164,6 +164,8 @@ pub(crate) struct ExitRecord {
     failure: Option<Failure>,
     output_bytes: Option<usize>,
     log_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recap: Option<Box<Recap>>,
 }
 
 impl ExitRecord {
@@ -175,6 +177,7 @@ impl ExitRecord {
             failure: exit.result.as_ref().err().cloned(),
             output_bytes: output.map(|json| json.as_str().len()),
             log_bytes,
+            recap: exit.recap.clone(),
         }
     }
 
@@ -190,6 +193,7 @@ impl ExitRecord {
         let mut exit = Exit::new(self.failure.map_or(Ok(output), Err));
         exit.code = self.code;
         exit.signal = self.signal;
+        exit.recap = self.recap;
         exit
     }
 }

@@ -4,6 +4,7 @@
 //! [`Observer`]. It must have its process to itself, since it takes every child for the job's.
 
 mod activity;
+mod listening;
 pub(crate) mod output;
 mod start;
 mod streams;
@@ -16,10 +17,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use dispatch_state::{Exit, Failure, FailureKind, Json};
+use runtime::{Ending, ListenerSpec, Listeners};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
 use crate::linux::{self, Identity, Signals};
+pub(crate) use listening::no_listeners;
 use streams::Capture;
 use watch::{Interruption, Watch};
 
@@ -32,6 +35,7 @@ pub(crate) struct Job {
     pub(crate) environment: BTreeMap<OsString, OsString>,
     pub(crate) stdin: Option<String>,
     pub(crate) answers_on_stdout: bool,
+    pub(crate) listener: Option<ListenerSpec>,
     pub(crate) check: Option<String>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) stuck_after: Option<Duration>,
@@ -42,8 +46,9 @@ pub(crate) struct Job {
 pub(crate) trait Observer {
     /// The command has started, or its check has.
     fn started(&mut self, leader: Identity);
+    /// These bytes belong in the log. They need not be progress.
     fn printed(&mut self, bytes: &[u8]);
-    /// The tree has made real use of the CPU or of I/O.
+    /// The job has made progress.
     fn worked(&mut self);
 }
 
@@ -54,38 +59,64 @@ pub(crate) fn run(
     mut job: Job,
     output_file: &Path,
     signals: &Signals,
+    listeners: Listeners,
     observer: &mut dyn Observer,
 ) -> Option<Exit> {
     job.environment.insert(OUTPUT_VARIABLE.into(), output_file.into());
     let mut watch = Watch::new(&job, signals, observer);
-    let mut status = None;
-    let result = attempt(&mut job, output_file, &mut watch, &mut status);
-    if result.is_err() && watch.interruption() == Some(Interruption::Shutdown) {
+    let mut exit = Exit::new(Ok(None));
+    exit.result = perform(&mut job, listeners, &mut watch, &mut exit)
+        .and_then(|answer| verify(&job, answer, output_file, &mut watch));
+    if exit.result.is_err() && watch.interruption() == Some(Interruption::Shutdown) {
         return None;
     }
-    let mut exit = Exit::new(result);
-    exit.code = status.and_then(WaitStatus::exit_status);
-    exit.signal = status.and_then(WaitStatus::terminating_signal);
     Some(exit)
 }
 
-fn attempt(
+/// Runs the command and gives its answer. Its status and recap go into `exit`.
+fn perform(
     job: &mut Job,
-    output_file: &Path,
+    listeners: Listeners,
     watch: &mut Watch<'_>,
-    status: &mut Option<WaitStatus>,
+    exit: &mut Exit,
 ) -> Result<Option<Json>, Failure> {
-    let capture = if job.answers_on_stdout { Capture::Answer } else { Capture::Nothing };
+    let capture = match &job.listener {
+        Some(spec) => Capture::Listener(listening::make(listeners, spec)?),
+        None if job.answers_on_stdout => Capture::Answer(Vec::new()),
+        None => Capture::Nothing,
+    };
     let stdin = job.stdin.take();
     let command = watch.until_dead(start::start(job, &job.argv, stdin, capture)?);
-    *status = command.status;
-    if let Some(interruption) = command.cut_short_by {
-        return Err(interrupted(interruption, job, &describe(command.status)));
+    exit.code = command.status.and_then(WaitStatus::exit_status);
+    exit.signal = command.status.and_then(WaitStatus::terminating_signal);
+    let fate = describe(command.status);
+    let result = match command.capture {
+        Capture::Listener(listener) => {
+            let mut rest = Vec::new();
+            let conclusion = listener.conclude(&Ending::new(exit.code, &fate), &mut rest);
+            watch.log(&rest);
+            exit.recap = Some(Box::new(listening::fitted(conclusion.recap)));
+            conclusion
+                .result
+                .and_then(|answer| answer.map(|text| output::answer(text.as_bytes())).transpose())
+        }
+        _ if !succeeded(command.status) => Err(Failure::new(FailureKind::Failed, &fate)),
+        Capture::Answer(stdout) => output::answer(&stdout).map(Some),
+        Capture::Nothing | Capture::Tail(_) => Ok(None),
+    };
+    match command.cut_short_by {
+        None | Some(Interruption::Lingering) => result,
+        Some(interruption) => Err(interrupted(interruption, job, &fate)),
     }
-    if !succeeded(command.status) {
-        return Err(Failure::new(FailureKind::Failed, describe(command.status)));
-    }
-    let answer = job.answers_on_stdout.then(|| output::answer(&command.captured)).transpose()?;
+}
+
+/// Runs the check, and gives the job's output.
+fn verify(
+    job: &Job,
+    answer: Option<Json>,
+    output_file: &Path,
+    watch: &mut Watch<'_>,
+) -> Result<Option<Json>, Failure> {
     if let Some(line) = &job.check {
         check(job, line, watch)?;
     }
@@ -99,7 +130,7 @@ fn check(job: &Job, line: &str, watch: &mut Watch<'_>) -> Result<(), Failure> {
         return Err(interrupted(interruption, job, "had yet to be checked"));
     }
     let argv = [start::SHELL, "-c", line].map(OsString::from);
-    let check = watch.until_dead(start::start(job, &argv, None, Capture::Tail)?);
+    let check = watch.until_dead(start::start(job, &argv, None, Capture::Tail(Vec::new()))?);
     if let Some(interruption) = check.cut_short_by {
         return Err(interrupted(interruption, job, "was being checked"));
     }
@@ -107,9 +138,10 @@ fn check(job: &Job, line: &str, watch: &mut Watch<'_>) -> Result<(), Failure> {
         return Ok(());
     }
     let mut message = format!("the check {}", describe(check.status));
-    let tail = String::from_utf8_lossy(&check.captured);
-    if !tail.trim().is_empty() {
-        message = format!("{message}:\n{}", tail.trim_end());
+    if let Capture::Tail(tail) = &check.capture
+        && !tail.trim_ascii().is_empty()
+    {
+        message = format!("{message}:\n{}", String::from_utf8_lossy(tail).trim_end());
     }
     Err(Failure::new(FailureKind::CheckFailed, message))
 }

@@ -7,7 +7,7 @@ use rustix::process::{Signal, WaitStatus};
 
 use super::activity::Activity;
 use super::start::Started;
-use super::streams::Streams;
+use super::streams::{Capture, Streams};
 use super::tree::{Left, Tree};
 use super::{Job, Observer};
 use crate::linux::{Process, Requests, Signals};
@@ -18,19 +18,23 @@ const MIN_NAP: Duration = Duration::from_millis(10);
 /// Sweeps back off between these, for a process that is stuck in the kernel or may not be killed.
 const FIRST_SWEEP_GAP: Duration = Duration::from_millis(5);
 const MAX_SWEEP_GAP: Duration = Duration::from_secs(2);
+/// How long a command has to exit by itself, once it has given its final word.
+const MAX_LINGER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Interruption {
     Stop,
     Timeout,
     Shutdown,
+    /// It had given its final word, so it is judged by that.
+    Lingering,
 }
 
 pub(super) struct Ended {
     pub(super) status: Option<WaitStatus>,
-    /// Set if the leader was told to end. Then even status 0 is no success.
+    /// Set if the leader was told to end. Then its status says nothing of its work.
     pub(super) cut_short_by: Option<Interruption>,
-    pub(super) captured: Vec<u8>,
+    pub(super) capture: Capture,
 }
 
 pub(super) struct Watch<'a> {
@@ -65,6 +69,10 @@ impl<'a> Watch<'a> {
         self.interruption
     }
 
+    pub(super) fn log(&mut self, bytes: &[u8]) {
+        self.observer.printed(bytes);
+    }
+
     pub(super) fn until_dead(&mut self, Started { leader, mut streams }: Started) -> Ended {
         if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
             self.observer.started(process.identity);
@@ -73,6 +81,7 @@ impl<'a> Watch<'a> {
         let mut cut_short_by = None;
         let mut sweep_at = Duration::MAX;
         let mut sweep_gap = FIRST_SWEEP_GAP;
+        let mut leave_by: Option<Duration> = None;
         let mut nap = self.nap(sweep_at);
         loop {
             self.sleep(&streams, nap);
@@ -87,14 +96,17 @@ impl<'a> Watch<'a> {
             if self.timeout.is_some_and(|limit| self.now >= limit) {
                 self.interruption.get_or_insert(Interruption::Timeout);
             }
+            leave_by = streams.has_final_word().then(|| leave_by.unwrap_or(self.now + MAX_LINGER));
+            let must_end =
+                self.interruption.is_some() || leave_by.is_some_and(|limit| self.now >= limit);
             if was_led && tree.status().is_some() {
                 match cut_short_by {
                     // A shell dies of TERM without passing it on. Its children keep the deadline.
                     Some(_) => tree.signal_all(Signal::TERM),
                     None => sweep_at = self.now,
                 }
-            } else if was_led && cut_short_by.is_none() && self.interruption.is_some() {
-                cut_short_by = self.interruption;
+            } else if was_led && cut_short_by.is_none() && must_end {
+                cut_short_by = leave_by.map(|_| Interruption::Lingering).or(self.interruption);
                 tree.terminate_leader();
                 sweep_at = self.now.saturating_add(self.stop_grace);
             }
@@ -103,12 +115,22 @@ impl<'a> Watch<'a> {
                 sweep_at = self.now + sweep_gap;
                 sweep_gap = MAX_SWEEP_GAP.min(sweep_gap * 2);
             }
-            if self.now >= self.activity.due() && self.activity.sample(self.now) {
-                self.observer.worked();
+            if self.now >= self.activity.due() {
+                let has_worked = self.activity.sample(self.now) && streams.trusts_activity();
+                // Work that is done must not go stale while we wait for it to leave.
+                let is_leaving =
+                    leave_by.is_some_and(|limit| self.now < limit.saturating_add(self.stop_grace));
+                if has_worked || is_leaving {
+                    self.observer.worked();
+                }
             }
-            nap = if left == Left::MoreToReap { Duration::ZERO } else { self.nap(sweep_at) };
+            let wake_at = leave_by.filter(|&limit| limit > self.now).unwrap_or(Duration::MAX);
+            nap = match left {
+                Left::MoreToReap => Duration::ZERO,
+                _ => self.nap(sweep_at.min(wake_at)),
+            };
         }
-        Ended { status: tree.status(), cut_short_by, captured: streams.finish(self.observer) }
+        Ended { status: tree.status(), cut_short_by, capture: streams.finish(self.observer) }
     }
 
     fn hear(&mut self, requests: Requests) {
@@ -119,8 +141,8 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn nap(&self, sweep_at: Duration) -> Duration {
-        let nap = sweep_at.min(self.activity.due()).saturating_sub(self.now);
+    fn nap(&self, wake_at: Duration) -> Duration {
+        let nap = wake_at.min(self.activity.due()).saturating_sub(self.now);
         match self.timeout.filter(|_| self.interruption.is_none()) {
             Some(limit) => {
                 nap.min(limit.saturating_sub(self.now)).min(MIN_NAP.max(limit / NAPS_A_LIMIT))
