@@ -22,7 +22,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("nomad-runtime", &["runtime"]),
     ("agents", &["runtime"]),
     ("worktrees", &["runtime"]),
-    ("server", &["dispatcher", "worktrees"]),
+    ("server", &["dispatcher", "agents", "worktrees"]),
     ("simulation", &["dispatcher"]),
     ("dogwatch", &[ANY]),
     ("xtask", &[ANY]),

@@ -1,24 +1,108 @@
-//! An agent's program, and its command line for one prompt.
+//! An agent's program and options, and its command for one run.
 
-use runtime::{Command, OsText, Prompt};
+use std::ffi::OsString;
+
+use runtime::{Command, Launch, OsText, Prompt};
+
+use crate::heading::Heading;
+use crate::programs::{Options, Program, Purpose};
+use crate::session::Session;
+use crate::{listeners, message};
 
 /// A program that takes a prompt.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Agent {
-    argv: Vec<OsText>,
+    program: Option<Program>,
+    launcher: Vec<OsString>,
+    options: Options,
 }
 
 impl Agent {
-    /// Any program that reads the prompt on standard input, and prints its answer on standard output.
-    pub fn command(argv: impl IntoIterator<Item = impl Into<OsText>>) -> Self {
-        Self { argv: argv.into_iter().map(Into::into).collect() }
+    /// A program whose command line and events are known, found on the task's `PATH`. It may edit
+    /// its workspace, and do whatever else it allows without asking.
+    pub fn of(program: Program) -> Self {
+        Self { program: Some(program), ..Self::command([program.name()]) }
     }
 
-    pub(crate) fn command_for(&self, prompt: Prompt) -> Command {
-        let mut command = Command::new(self.argv.iter().map(OsText::as_os_str));
-        command.stdin = Some(prompt.text);
-        command.answers_on_stdout = true;
+    /// Any program that reads the prompt on standard input, and prints its answer on standard output.
+    ///
+    /// It reports a usage limit by exiting with status 75, after a line such as `Retry-After: 3600`
+    /// or `Retry-After: 2030-01-01T05:00:00Z` if it knows the reset.
+    pub fn command(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let launcher = argv.into_iter().map(Into::into).collect();
+        Self { program: None, launcher, options: Options::default() }
+    }
+
+    /// Starts the program with these words instead, as in `["npx", "@openai/codex"]`.
+    pub fn launcher(mut self, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.launcher = argv.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Adds arguments. One that sets a [`Program`]'s sandbox or approvals replaces the default.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Asks a [`Program`] for this model.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.options.model = Some(model.into());
+        self
+    }
+
+    /// Turns a [`Program`]'s sandbox and approvals off, so that it can do all that its user can.
+    pub fn unrestricted(mut self, unrestricted: bool) -> Self {
+        self.options.unrestricted = unrestricted;
+        self
+    }
+
+    /// Hands Dogwatch's MCP server, as in `["dogwatch", "mcp"]`, to a program that
+    /// [takes one](Program::takes_mcp_server), and lets it call those tools unasked.
+    pub fn mcp(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.mcp_server = argv.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The command line that answers one question in plain text, and is given no leave to edit.
+    pub fn argv_for_a_question(&self) -> Vec<OsString> {
+        self.argv(Purpose::Question)
+    }
+
+    pub(crate) fn command_for(&self, launch: &Launch, prompt: Prompt) -> Command {
+        let session = self.program.and_then(|_| Session::to_resume(&launch.run, &launch.briefing));
+        let resume = session.as_ref().map(|session| session.id);
+        let mut command =
+            Command::new(self.argv(Purpose::Work { resume }).into_iter().map(OsText::from));
+        let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
+        command.stdin = Some(message::compose(launch, &prompt, session.as_ref(), is_in_a_worktree));
+        command.listener = Some(match self.program {
+            None => listeners::for_plain_text(),
+            Some(program) => listeners::for_events(&Heading {
+                task: launch.run.task,
+                program,
+                resumes: resume.map(str::to_owned),
+                spent: session.as_ref().map(|session| session.spent).unwrap_or_default(),
+                is_aside: launch.briefing.split,
+                time_zone: time_zone(launch, &prompt),
+            }),
+        });
         (command.cwd, command.env, command.check) = (prompt.cwd, prompt.env, prompt.check);
         command
     }
+
+    fn argv(&self, purpose: Purpose<'_>) -> Vec<OsString> {
+        let arguments = match self.program {
+            Some(program) => program.arguments(&self.options, purpose),
+            None => self.options.args.clone(),
+        };
+        self.launcher.iter().cloned().chain(arguments.into_iter().map(Into::into)).collect()
+    }
+}
+
+/// A program tells the end of a limit in its own local time.
+fn time_zone(launch: &Launch, prompt: &Prompt) -> Option<String> {
+    let inherited = || launch.environment.get("TZ")?.to_str();
+    prompt.env.get("TZ").map(String::as_str).or_else(inherited).map(str::to_owned)
 }

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use async_trait::async_trait;
-use dispatch_state::{Failure, FailureKind, Run};
+use dispatch_state::{Exit, Failure, FailureKind, Recap, Run};
 use runtime::{Launch, LogChunk, Probe, Prompt, Runtime, Stop, Supervisor};
 
 use crate::Agent;
+use crate::log::Salvage;
 
-/// Turns each prompt into its agent's command, and hands that to another runtime.
+const LOG_PIECE_BYTES: usize = 256 << 10;
+
+/// Turns each prompt into its agent's command, and hands that to another runtime, which must be
+/// able to make the [`listener`](crate::listener) that the command asks for.
 pub struct AgentRuntime {
     commands: Arc<dyn Runtime>,
     agents: RwLock<BTreeMap<String, Agent>>,
@@ -34,6 +38,18 @@ impl AgentRuntime {
         let agents = self.agents.read().unwrap_or_else(PoisonError::into_inner);
         agents.get(name).cloned().ok_or_else(|| format!("agent `{name}` is not configured"))
     }
+
+    /// A dead run's log has an end, and its runtime caps it.
+    async fn recap_from_log(&self, run: &Run) -> Option<Recap> {
+        let (mut salvage, mut offset) = (Salvage::of(run.task), 0);
+        while let Ok(chunk) = self.commands.log(run, offset, LOG_PIECE_BYTES).await
+            && !chunk.bytes.is_empty()
+            && salvage.feed(&chunk.bytes)
+        {
+            offset = chunk.next;
+        }
+        salvage.recap()
+    }
 }
 
 #[async_trait]
@@ -43,7 +59,14 @@ impl Supervisor for AgentRuntime {
     }
 
     async fn stop(&self, run: &Run) -> Stop {
-        self.commands.stop(run).await
+        match self.commands.stop(run).await {
+            // Only a fenced run is stopped, so of this exit the ledger takes the recap alone.
+            Stop::Dead(None) => Stop::Dead(self.recap_from_log(run).await.map(|recap| {
+                let lost = Failure::new(FailureKind::SessionDied, "it left no exit record");
+                Exit::new(Err(lost)).recap(recap)
+            })),
+            other => other,
+        }
     }
 }
 
@@ -54,7 +77,7 @@ impl Runtime for AgentRuntime {
         let agent = self.agent_of(&launch.run).map_err(structural)?;
         let prompt = Prompt::from_payload(&launch.payload)
             .map_err(|error| structural(format!("the payload is not a prompt: {error}")))?;
-        launch.payload = agent.command_for(prompt).to_payload();
+        launch.payload = agent.command_for(&launch, prompt).to_payload();
         self.commands.launch(launch).await
     }
 

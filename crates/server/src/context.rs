@@ -12,6 +12,7 @@ use worktrees::Worktrees;
 
 use crate::error::ApiError;
 use crate::tcp::Tcp;
+use crate::transcripts::Transcripts;
 
 const DRAIN_RETRY: Duration = Duration::from_secs(1);
 
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) outlines: Arc<Outlines>,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
+    pub(crate) transcripts: Arc<Transcripts>,
     usage: watch::Sender<Usage>,
 }
 
@@ -55,6 +57,7 @@ impl Context {
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),
             closing: watch::Sender::new(false),
+            transcripts: Arc::default(),
             usage: watch::Sender::new(Usage { in_hand: 0, last_finished: Instant::now() }),
         }
     }

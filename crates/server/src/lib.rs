@@ -35,6 +35,7 @@ mod guard;
 mod routes;
 mod serve;
 mod tcp;
+mod transcripts;
 
 pub use serve::Server;
 pub use tcp::{BadHostName, HostName, OperatorToken, Tcp, TcpError, TcpSettings};

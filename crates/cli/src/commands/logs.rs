@@ -1,5 +1,6 @@
 //! `logs`.
 
+use agents::Transcript;
 use clap::Args;
 use dispatch_state::{Kind, TaskId};
 use serde_json::json;
@@ -28,26 +29,30 @@ pub(crate) struct Options {
     /// Only this attempt, from 1; not a run's id [default: the latest]
     #[arg(long, visible_alias = "attempt", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     run: Option<u32>,
+    /// Print an agent's stream of events as it came, not a transcript
+    #[arg(long)]
+    raw: bool,
 }
 
 pub(super) async fn logs(options: Options, client: &Client, output: Output) -> Result {
-    let Options { id, follow, run } = options;
+    let Options { id, follow, run, raw } = options;
     let rows = tree::fetch(id, client).await?.rows;
     if rows.first().is_some_and(|top| top.kind == Some(Kind::Workflow)) {
         return Exit::Fine.after(list_steps(id, &rows, output));
     }
     let mut cursor = LogCursor::new(id, run);
     let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
+    let mut reader = Reader::of(id);
     let mut is_empty = true;
     let mut print = |piece: &Piece| {
         is_empty &= piece.bytes.is_empty();
-        printer.print(piece)
+        if raw { printer.print(piece) } else { printer.print(&reader.read(piece)) }
     };
     if follow {
         client.follow().await?;
     }
     match (follow, run) {
-        (true, None) => drop(until_at_rest(id, cursor, client, print).await?),
+        (true, None) => drop(raw_until_at_rest(id, cursor, client, print).await?),
         (true, Some(_)) => {
             let ended = tokio::select! {
                 ended = rest_of_attempt(&mut cursor, client, &mut print) => ended.map(|()| true)?,
@@ -92,9 +97,9 @@ fn explain_silence(task: &Task, attempt: Option<u32>) {
 
 /// The last lines of a task's latest log.
 pub(super) async fn tail(id: TaskId, client: &Client) -> Result<String> {
-    let mut kept = Vec::new();
+    let (mut kept, mut reader) = (Vec::new(), Reader::of(id));
     let mut keep = |piece: &Piece| {
-        kept.extend_from_slice(&piece.bytes);
+        kept.extend_from_slice(&reader.read(piece).bytes);
         kept.drain(..kept.len().saturating_sub(TAIL_BYTES));
         Ok(())
     };
@@ -128,6 +133,16 @@ fn list_steps(id: TaskId, rows: &[TreeRow], output: Output) -> Result<()> {
 
 /// Prints attempt after attempt, until the task has ended or needs a person.
 pub(super) async fn until_at_rest(
+    id: TaskId,
+    cursor: LogCursor,
+    client: &Client,
+    mut print: impl FnMut(&Piece) -> Result<()>,
+) -> Result<Waited> {
+    let mut reader = Reader::of(id);
+    raw_until_at_rest(id, cursor, client, |piece| print(&reader.read(piece))).await
+}
+
+async fn raw_until_at_rest(
     id: TaskId,
     mut cursor: LogCursor,
     client: &Client,
@@ -181,6 +196,26 @@ async fn so_far(
         }
     }
     Ok(false)
+}
+
+/// Makes a transcript of each attempt whose log is an agent's stream.
+struct Reader {
+    task: TaskId,
+    transcript: Transcript,
+}
+
+impl Reader {
+    fn of(task: TaskId) -> Self {
+        Self { task, transcript: Transcript::of(task) }
+    }
+
+    fn read(&mut self, piece: &Piece) -> Piece {
+        let mut bytes = self.transcript.feed(&piece.bytes);
+        if piece.complete {
+            bytes.extend(std::mem::replace(self, Self::of(self.task)).transcript.finish());
+        }
+        Piece { bytes: bytes.into(), ..*piece }
+    }
 }
 
 /// Prints a log's own bytes, or its text in JSON.

@@ -1,4 +1,4 @@
-//! The `[agents.NAME]` and `[teams.NAME]` sections.
+//! The `[teams.NAME]` sections, and the names and programs that they share with agents.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -6,31 +6,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dispatcher::AgentLimits;
+use agents::Agent;
 use serde::Deserialize;
 use team_routing::{ProcessRouter, Router, Team};
 use toml::{Spanned, Value};
 use topology::definition::closest_name;
 use topology::definition::limits::MAX_NAME_BYTES;
 
-use super::values::Count;
+use super::agent::AgentSection;
 
 /// The name of an agent or a team.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Name(pub(super) String);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `kind` and `command`")]
-pub(super) struct AgentSection {
-    kind: AgentKind,
-    command: Program,
-    #[serde(default)]
-    args: Vec<String>,
-    max_concurrent: Option<Count>,
-    #[serde(rename = "account")]
-    _account: Option<Account>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `members`")]
@@ -39,21 +27,10 @@ pub(super) struct TeamSection {
     router: Option<Spanned<RouterChoice>>,
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-enum AgentKind {
-    Command,
-}
-
-/// No value is one: the key is known, and refused.
-#[derive(Deserialize)]
-#[serde(try_from = "Value")]
-enum Account {}
-
 /// A program and its arguments.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Program {
+pub(super) struct Program {
     path: String,
     arguments: Vec<String>,
 }
@@ -67,23 +44,7 @@ enum RouterChoice {
     Command(Program),
 }
 
-type Agents = BTreeMap<Name, AgentSection>;
-
-impl AgentSection {
-    pub(super) fn argv(&self, folder: &Path) -> Vec<OsString> {
-        match self.kind {
-            AgentKind::Command => {
-                self.command.argv(folder).chain(self.args.iter().map(Into::into)).collect()
-            }
-        }
-    }
-
-    pub(super) fn limits(&self) -> AgentLimits {
-        let mut limits = AgentLimits::default();
-        limits.max_concurrent = self.max_concurrent.map(|count| count.0);
-        limits
-    }
-}
+type Agents = BTreeMap<Name, Spanned<AgentSection>>;
 
 impl TeamSection {
     /// What is wrong with the agents that it names, and the byte of the file where that is.
@@ -111,8 +72,8 @@ impl TeamSection {
             None | Some(RouterChoice::LeastBusy) => Router::LeastBusy,
             Some(RouterChoice::Ordered) => Router::Ordered,
             Some(RouterChoice::Agent(name)) => {
-                let agent = agents.get(name.as_str());
-                slow(ProcessRouter::agent(agent.into_iter().flat_map(|agent| agent.argv(folder))))
+                let agent = agents.get(name.as_str()).map(|agent| agent.get_ref().agent(folder));
+                slow(ProcessRouter::agent(agent.iter().flat_map(Agent::argv_for_a_question)))
             }
             Some(RouterChoice::Command(program)) => {
                 slow(ProcessRouter::command(program.argv(folder)))
@@ -124,7 +85,7 @@ impl TeamSection {
 
 impl Program {
     /// As in a shell, a name without a slash is looked for on `PATH`.
-    fn argv(&self, folder: &Path) -> impl Iterator<Item = OsString> {
+    pub(super) fn argv(&self, folder: &Path) -> impl Iterator<Item = OsString> {
         let path: PathBuf = match self.path.contains('/') {
             true => folder.join(&self.path).components().collect(),
             false => self.path.clone().into(),
@@ -150,28 +111,6 @@ impl TryFrom<String> for Name {
             ));
         }
         Ok(Self(name))
-    }
-}
-
-impl TryFrom<String> for AgentKind {
-    type Error = String;
-
-    fn try_from(kind: String) -> Result<Self, String> {
-        match kind.as_str() {
-            "command" => Ok(Self::Command),
-            "claude" | "codex" | "gemini" => Err(format!(
-                "agents of kind `{kind}` are not supported yet; use `kind = \"command\"`, with a `command` that reads the prompt on standard input"
-            )),
-            _ => Err(format!("unknown kind `{kind}`; did you mean `command`?")),
-        }
-    }
-}
-
-impl TryFrom<Value> for Account {
-    type Error = &'static str;
-
-    fn try_from(_: Value) -> Result<Self, Self::Error> {
-        Err("`account` is not supported yet; remove it")
     }
 }
 

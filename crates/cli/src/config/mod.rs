@@ -1,5 +1,6 @@
 //! `config.toml`: its keys, and the settings that they stand for.
 
+mod agent;
 mod crew;
 pub(crate) mod http;
 mod problem;
@@ -15,10 +16,12 @@ use agents::Agent;
 use dispatcher::{Pool, QuietCommands, Settings};
 use serde::Deserialize;
 use server::api::Patience;
+use toml::Spanned;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crew::{AgentSection, Name, TeamSection};
+use agent::AgentSection;
+use crew::{Name, TeamSection};
 use values::{Count, Interval, LogSize, Slots, VariableName};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -34,7 +37,7 @@ pub(crate) struct Config {
     watchdog: Watchdog,
     pub(crate) http: http::Http,
     pools: BTreeMap<String, PoolSection>,
-    agents: BTreeMap<Name, AgentSection>,
+    agents: BTreeMap<Name, Spanned<AgentSection>>,
     teams: BTreeMap<Name, TeamSection>,
     /// The file's folder, which relative paths of programs start from.
     #[serde(skip)]
@@ -88,9 +91,9 @@ impl Config {
         };
         let mut config: Self = toml::from_str(&text)
             .map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))?;
-        if let Some((offset, fault)) =
-            config.teams.values().find_map(|team| team.fault(&config.agents))
-        {
+        let of_agents = config.agents.values().filter_map(AgentSection::fault);
+        let of_teams = config.teams.values().filter_map(|team| team.fault(&config.agents));
+        if let Some((offset, fault)) = of_agents.chain(of_teams).next() {
             return Err(Error::Usage(problem::at(&path, &text, Some(offset), &fault)));
         }
         config.folder = path.parent().unwrap_or(&path).to_owned();
@@ -103,8 +106,11 @@ impl Config {
             self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
         settings.pools =
             self.pools.iter().map(|(name, pool)| (name.clone(), pool.pool())).collect();
-        settings.agents =
-            self.agents.iter().map(|(name, agent)| (name.0.clone(), agent.limits())).collect();
+        settings.agents = self
+            .agents
+            .iter()
+            .map(|(name, agent)| (name.0.clone(), agent.get_ref().limits()))
+            .collect();
         settings.teams = self
             .teams
             .iter()
@@ -128,7 +134,7 @@ impl Config {
     pub(crate) fn agents(&self) -> impl Iterator<Item = (String, Agent)> {
         self.agents
             .iter()
-            .map(|(name, agent)| (name.0.clone(), Agent::command(agent.argv(&self.folder))))
+            .map(|(name, agent)| (name.0.clone(), agent.get_ref().agent(&self.folder)))
     }
 
     pub(crate) fn stop_grace(&self) -> Duration {

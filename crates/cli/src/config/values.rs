@@ -16,6 +16,16 @@ const MIN_LOG_BYTES: u64 = 1024;
 #[serde(try_from = "Value")]
 pub(super) struct Count(pub(super) u32);
 
+/// A whole number above zero.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Amount(pub(super) u64);
+
+/// US dollars, kept in millionths.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Dollars(pub(super) u64);
+
 /// A duration longer than zero.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Span")]
@@ -43,6 +53,30 @@ impl TryFrom<Value> for Count {
             Some(Ok(count @ 1..=MAX_SLOTS)) => Ok(Self(count)),
             _ => Err(format!("expected a whole number from 1 to {MAX_SLOTS}, without quotes")),
         }
+    }
+}
+
+impl TryFrom<Value> for Amount {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value.as_integer().map(u64::try_from) {
+            Some(Ok(amount @ 1..)) => Ok(Self(amount)),
+            _ => Err("expected a whole number above 0, without quotes, as in 2_000_000"),
+        }
+    }
+}
+
+impl TryFrom<Value> for Dollars {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let dollars = value.as_float().or(value.as_integer().map(|whole| whole as f64));
+        let micros = dollars.map(|dollars| (dollars * 1e6).round());
+        let micros = micros.filter(|micros| micros.is_finite() && *micros >= 1.0);
+        micros
+            .map(|micros| Self(micros as u64))
+            .ok_or("expected US dollars above 0, without quotes or a sign, as in 12.50")
     }
 }
 

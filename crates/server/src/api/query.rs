@@ -75,6 +75,9 @@ pub struct LogQuery {
     pub offset: u64,
     /// If there is nothing new, or no such attempt yet, hold the answer back for a while.
     pub wait: bool,
+    /// Give an agent's stream of events as readable text. Offsets are still those of the log.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub transcript: bool,
 }
 
 /// Narrows an [`Overview`](super::Overview).

@@ -26,20 +26,27 @@ pub(super) async fn read(
     Query(query): Query<LogQuery>,
 ) -> Result<Response, ApiError> {
     let deadline = Instant::now() + if query.wait { MAX_HOLD } else { Duration::ZERO };
-    let (mut wanted, mut delay) = (query.attempt, FIRST_POLL);
+    let (mut wanted, mut offset, mut delay) = (query.attempt, query.offset, FIRST_POLL);
     loop {
         // The row is read before the log, so that nothing is missing from a dead run's.
         let (attempt, run) = find(&api, task, wanted)?;
         wanted = Some(attempt);
-        let chunk = match &run {
-            Some(run) => api.dispatcher.log(run, query.offset, MAX_LOG_PIECE).await?,
-            None if query.wait => LogChunk::new(Vec::new(), query.offset),
+        let (chunk, is_at_end) = match &run {
+            Some(run) if query.transcript => {
+                api.transcripts.read(&api.dispatcher, run, offset).await?
+            }
+            Some(run) => {
+                let chunk = api.dispatcher.log(run, offset, MAX_LOG_PIECE).await?;
+                let is_at_end = chunk.bytes.is_empty();
+                (chunk, is_at_end)
+            }
+            None if query.wait => (LogChunk::new(Vec::new(), offset), true),
             None => {
                 let message = format!("task {task} has no attempt {attempt}");
                 return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_attempt", message));
             }
         };
-        let complete = chunk.bytes.is_empty() && run.is_some_and(|run| run.dead);
+        let complete = is_at_end && run.is_some_and(|run| run.dead);
         if complete || !chunk.bytes.is_empty() || Instant::now() >= deadline {
             let headers = [
                 (LOG_ATTEMPT, attempt.to_string()),
@@ -48,6 +55,7 @@ pub(super) async fn read(
             ];
             return Ok((headers, chunk.bytes).into_response());
         }
+        offset = chunk.next;
         api.while_open(tokio::time::sleep(delay)).await?;
         delay = LONGEST_POLL.min(delay * 2);
     }

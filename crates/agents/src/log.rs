@@ -1,0 +1,97 @@
+//! Reads the events back out of a run's log.
+
+use dispatch_state::{Recap, TaskId};
+
+use crate::event::Event;
+use crate::heading::Heading;
+use crate::lines::{Line, Lines};
+use crate::turn::Turn;
+
+/// Reads a recap out of a log, for a run that left no exit record.
+pub(crate) struct Salvage {
+    log: Log,
+    turn: Turn,
+}
+
+impl Salvage {
+    pub(crate) fn of(task: TaskId) -> Self {
+        Self { log: Log::of(task), turn: Turn::default() }
+    }
+
+    /// Whether more is worth reading.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> bool {
+        self.log.feed(bytes, |_, event| self.turn.apply(event)).is_empty()
+    }
+
+    pub(crate) fn recap(self) -> Option<Recap> {
+        self.log.heading.map(|heading| self.turn.recap(&heading))
+    }
+}
+
+/// Finds out from its first bytes whether a log holds events, and reads them.
+pub(crate) struct Log {
+    opening: String,
+    /// The first bytes, for as long as they could be the start of a heading.
+    undecided: Option<Vec<u8>>,
+    /// Present if it began as a heading does.
+    lines: Option<Lines>,
+    heading: Option<Heading>,
+}
+
+impl Log {
+    pub(crate) fn of(task: TaskId) -> Self {
+        Self {
+            opening: Heading::opening(task),
+            undecided: Some(Vec::new()),
+            lines: None,
+            heading: None,
+        }
+    }
+
+    /// Gives back the bytes of a log that holds no events.
+    pub(crate) fn feed(
+        &mut self,
+        bytes: &[u8],
+        mut take: impl FnMut(Option<&Heading>, Event),
+    ) -> Vec<u8> {
+        let mut bytes = bytes.to_vec();
+        if let Some(held) = self.undecided.take() {
+            bytes = [held, bytes].concat();
+            if bytes.starts_with(self.opening.as_bytes()) {
+                self.lines = Some(Lines::default());
+            } else if self.opening.as_bytes().starts_with(&bytes) {
+                self.undecided = Some(bytes);
+                return Vec::new();
+            }
+        }
+        let Some(lines) = &mut self.lines else { return bytes };
+        lines.feed(&bytes, |line| read(&mut self.heading, &line, &mut take));
+        Vec::new()
+    }
+
+    pub(crate) fn finish(mut self, take: impl FnMut(Option<&Heading>, Event)) -> Vec<u8> {
+        if let Some(lines) = &mut self.lines {
+            lines.finish(|line| read(&mut self.heading, &line, take));
+        }
+        self.undecided.unwrap_or_default()
+    }
+}
+
+fn read(
+    heading: &mut Option<Heading>,
+    line: &Line<'_>,
+    mut take: impl FnMut(Option<&Heading>, Event),
+) {
+    if let Some(heading) = heading {
+        return heading
+            .program
+            .events(line)
+            .into_iter()
+            .for_each(|event| take(Some(heading), event));
+    }
+    match serde_json::from_slice(line.bytes) {
+        Ok(first) => *heading = Some(first),
+        // A later version's, perhaps. Its lines are shown as they are.
+        Err(_) => take(None, Event::Notice(String::from_utf8_lossy(line.bytes).into_owned())),
+    }
+}

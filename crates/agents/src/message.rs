@@ -1,0 +1,141 @@
+//! What an agent is told: the task, and what has happened to it so far.
+
+use dispatch_state::{FailureKind, Reason, Run, RunEnd};
+use runtime::{Briefing, Launch, Prompt};
+
+use crate::session::{Session, history, last_words};
+
+const GO_ON: &str = "Go on with the task from where it stands, and end with your complete answer.";
+const LOOK_FIRST: &str =
+    "The working folder may hold changes from earlier attempts. Look at them before you go on.";
+/// A sandbox keeps an agent out of the repository that a linked worktree belongs to.
+const LEAVE_UNCOMMITTED: &str = "You are in a git worktree made for this task. Leave your changes uncommitted: they are committed for you.";
+
+/// How much a run's end says about the work. A later end hides an earlier one only if it says as much.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Weight {
+    /// The work was held up from outside.
+    Interruption,
+    /// The session broke down.
+    Breakdown,
+    /// The work was found wanting.
+    Verdict,
+}
+
+pub(crate) fn compose(
+    launch: &Launch,
+    prompt: &Prompt,
+    session: Option<&Session<'_>>,
+    is_in_a_worktree: bool,
+) -> String {
+    let briefing = &launch.briefing;
+    let tells_the_task = session.is_none_or(|session| !session.knows_the_task());
+    let mut parts = Vec::new();
+    parts.extend(tells_the_task.then(|| prompt.text.clone()));
+    parts.extend(handover(&launch.run, briefing, session));
+    parts.extend(briefing.feedback.as_ref().map(feedback));
+    parts.extend(setbacks(briefing));
+    parts.extend(salvage(briefing, session));
+    match session {
+        Some(_) => parts.push(GO_ON.into()),
+        None if history(briefing).next().is_some() => parts.push(LOOK_FIRST.into()),
+        None => {}
+    }
+    if is_in_a_worktree && tells_the_task && !briefing.split {
+        parts.push(LEAVE_UNCOMMITTED.into());
+    }
+    parts.extend(prompt.output_schema.as_ref().map(|schema| {
+        format!("Your final answer must be JSON alone, and fit this JSON Schema:\n{schema}")
+    }));
+    parts.join("\n\n")
+}
+
+/// The runs that this session has not seen.
+fn unseen<'a>(
+    briefing: &'a Briefing,
+    session: Option<&Session<'_>>,
+) -> impl DoubleEndedIterator<Item = &'a Run> {
+    let seen = session.and_then(|session| session.runs.last()).map(|run| run.id);
+    history(briefing).filter(move |run| Some(run.id) > seen)
+}
+
+fn handover(run: &Run, briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
+    let other =
+        unseen(briefing, session).rfind(|earlier| earlier.agent != run.agent)?.agent.as_ref()?;
+    Some(format!(
+        "You are taking over this task from another agent, `{other}`, which may have changed files."
+    ))
+}
+
+fn feedback(reason: &Reason) -> String {
+    match reason {
+        Reason::Rejected { comment } => {
+            format!("A reviewer rejected the work, and said:\n{}", quoted(comment))
+        }
+        other => format!("The work was sent back:\n{}", quoted(&other.to_string())),
+    }
+}
+
+/// The latest end of each weight that nothing has hidden, oldest first.
+fn setbacks(briefing: &Briefing) -> Vec<String> {
+    let mut notes: Vec<(Weight, String)> = Vec::new();
+    for run in history(briefing) {
+        match setback(run) {
+            Some((weight, note)) => {
+                notes.retain(|(earlier, _)| *earlier > weight);
+                notes.push((weight, format!("Attempt {} {note}", run.attempt)));
+            }
+            None => notes.clear(),
+        }
+    }
+    notes.into_iter().map(|(_, note)| note).collect()
+}
+
+/// `None` for a success.
+fn setback(run: &Run) -> Option<(Weight, String)> {
+    let Some(failure) = &run.failure else {
+        return Some(match run.end? {
+            RunEnd::Succeeded => return None,
+            RunEnd::Superseded => (
+                Weight::Breakdown,
+                "made no progress for too long, and was stopped. Avoid commands that wait for input or never end.".into(),
+            ),
+            RunEnd::Lost => (Weight::Interruption, "was lost in a crash.".into()),
+            _ => (Weight::Interruption, "was stopped before it had finished.".into()),
+        });
+    };
+    let (weight, what) = match failure.kind {
+        FailureKind::CheckFailed => {
+            (Weight::Verdict, "failed the task's check. Fix what it reports")
+        }
+        FailureKind::BadOutput => (Weight::Verdict, "gave an answer that was refused. Correct it"),
+        FailureKind::Failed => (Weight::Breakdown, "failed"),
+        FailureKind::TimedOut => (Weight::Breakdown, "ran out of time"),
+        FailureKind::SessionDied => (Weight::Breakdown, "died before it had finished"),
+        FailureKind::ContextOverflow => (
+            Weight::Breakdown,
+            "overflowed its context. Read less at a time, and keep outputs short",
+        ),
+        FailureKind::RateLimited => {
+            return Some((Weight::Interruption, "was cut short by a usage limit.".into()));
+        }
+        _ => {
+            return Some((
+                Weight::Interruption,
+                "was cut short by a fault outside the work.".into(),
+            ));
+        }
+    };
+    Some((weight, format!("{what}:\n{}", quoted(&failure.message))))
+}
+
+fn salvage(briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
+    let (run, words) =
+        unseen(briefing, session).rev().find_map(|run| Some((run, last_words(run)?)))?;
+    Some(format!("The last words of attempt {} were:\n{}", run.attempt, quoted(words)))
+}
+
+/// Sets others' text apart, so that none of it passes for an instruction of ours.
+fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("> {line}")).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,106 @@
+//! Codex: `codex exec --json`.
+
+use serde_json::Value;
+
+use super::{MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage};
+use crate::event::{Event, Fault, Spent};
+
+const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
+const SANDBOX_FLAGS: [&str; 6] =
+    ["-s", "--sandbox", "--approve-for-me", "--full-auto", "--yolo", BYPASS];
+/// Codex gives a tool a minute, and waiting for subtasks can take all night.
+const MCP_TOOL_SECONDS: u32 = 24 * 60 * 60;
+
+pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+    words.add(["exec"]);
+    if matches!(purpose, Purpose::Work { .. }) {
+        words.add(["--json"]);
+    }
+    if !options.sets(&["--skip-git-repo-check"]) {
+        words.add(["--skip-git-repo-check"]);
+    }
+    match purpose {
+        _ if options.sets(&SANDBOX_FLAGS) => {}
+        Purpose::Question => words.add(["--sandbox", "read-only"]),
+        Purpose::Work { .. } if options.unrestricted => words.add([BYPASS]),
+        Purpose::Work { .. } => words.add(["--sandbox", "workspace-write"]),
+    }
+    if let (Purpose::Work { .. }, [program, arguments @ ..]) = (purpose, &options.mcp_server[..]) {
+        // A server gets only the variables that are listed. A JSON string is a TOML one too.
+        for setting in [
+            format!("command={}", Value::from(program.as_str())),
+            format!("args={}", Value::from(arguments)),
+            r#"env_vars=["DOGWATCH_HOME","DOGWATCH_RUN_TOKEN","DOGWATCH_TASK"]"#.to_owned(),
+            r#"default_tools_approval_mode="approve""#.to_owned(),
+            format!("tool_timeout_sec={MCP_TOOL_SECONDS}"),
+        ] {
+            words.add(["--config", &format!("mcp_servers.{MCP_SERVER}.{setting}")]);
+        }
+    }
+    // Before `resume`, which takes few of the flags of `exec`.
+    words.add_model_and_args(options);
+    if let Purpose::Work { resume: Some(session) } = purpose {
+        words.add(["resume", session]);
+    }
+    words.add(["-"]);
+}
+
+pub(super) fn events(event: &Value) -> Vec<Event> {
+    match event["type"].as_str().unwrap_or_default() {
+        "thread.started" => vec![Event::Opened(text(&event["thread_id"]))],
+        "item.started" => vec![started(&event["item"]).unwrap_or(Event::Stirred)],
+        "item.completed" => completed(&event["item"]),
+        "turn.completed" => {
+            let [input, cached, output] = ["input_tokens", "cached_input_tokens", "output_tokens"]
+                .map(|name| count(&event["usage"][name]));
+            let total = usage(input.saturating_sub(cached), cached, output);
+            vec![Event::Spent(Spent::Session(total)), Event::Finished(None)]
+        }
+        "turn.failed" => vec![Event::Failed(fault(&event["error"]["message"]))],
+        // Never the end, whatever it says: `turn.failed` is.
+        "error" => {
+            vec![Event::Retrying(text(&event["message"])), Event::Hinted(fault(&event["message"]))]
+        }
+        other => Event::unknown(other).into_iter().collect(),
+    }
+}
+
+fn started(item: &Value) -> Option<Event> {
+    let what = match item["type"].as_str()? {
+        "command_execution" => text(&item["command"]),
+        "mcp_tool_call" | "collab_tool_call" => call(&item["tool"], &item["arguments"]),
+        "web_search" => format!("search {}", text(&item["query"])),
+        "file_change" => {
+            let change =
+                |change: &Value| format!("{} {}", text(&change["kind"]), text(&change["path"]));
+            list(&item["changes"]).map(change).collect::<Vec<_>>().join(", ")
+        }
+        _ => return None,
+    };
+    Some(Event::Called { id: text(&item["id"]), what })
+}
+
+fn completed(item: &Value) -> Vec<Event> {
+    // Some kinds of call are told only once they are over.
+    if let Some(called) = started(item) {
+        let output = text(&item["aggregated_output"])
+            + &content(&item["result"]["content"])
+            + &text(&item["error"]["message"]);
+        let failed = item["status"] == "failed" || item["status"] == "declined";
+        return vec![called, Event::Returned { id: text(&item["id"]), output, failed }];
+    }
+    vec![match item["type"].as_str().unwrap_or_default() {
+        "agent_message" => Event::Said(text(&item["text"])),
+        "reasoning" => Event::Thought(text(&item["text"])),
+        "error" => Event::Notice(text(&item["message"])),
+        _ => Event::Stirred,
+    }]
+}
+
+/// The status is in the prose, as "unexpected status 401" or "last status: 429".
+fn fault(message: &Value) -> Fault {
+    let message = text(message);
+    let after = message.split_once("status").map(|(_, rest)| rest.trim_start_matches([':', ' ']));
+    let http_status = after.and_then(|rest| rest.get(..3)?.parse().ok());
+    Fault { http_status, ..Fault::saying(message) }
+}

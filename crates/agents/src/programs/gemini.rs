@@ -1,0 +1,87 @@
+//! Gemini CLI: `gemini --output-format stream-json`.
+
+use dispatch_state::FailureKind;
+use serde_json::Value;
+
+use super::{Options, Purpose, Words, call, count, text, usage};
+use crate::event::{Event, Fault, Spent};
+
+const APPROVAL_FLAGS: [&str; 3] = ["--approval-mode", "-y", "--yolo"];
+/// Left alone it tries ten times in nearly four minutes, while another agent could be working.
+const MAX_REFUSED_ATTEMPTS: u32 = 3;
+
+pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+    // In a folder that it has not been told to trust, it will not work headless.
+    words.add(["--skip-trust"]);
+    if let Purpose::Work { resume } = purpose {
+        words.add(["--output-format", "stream-json"]);
+        if !options.sets(&APPROVAL_FLAGS) {
+            words.add(["--approval-mode", if options.unrestricted { "yolo" } else { "auto_edit" }]);
+        }
+        resume.iter().for_each(|session| words.add(["--resume", session]));
+    }
+    words.add_model_and_args(options);
+}
+
+pub(super) fn events(event: &Value) -> Vec<Event> {
+    let id = text(&event["tool_id"]);
+    match event["type"].as_str().unwrap_or_default() {
+        "init" => vec![Event::Opened(text(&event["session_id"]))],
+        "message" if event["role"] == "assistant" => vec![Event::Saying(text(&event["content"]))],
+        "tool_use" => {
+            vec![Event::Called { id, what: call(&event["tool_name"], &event["parameters"]) }]
+        }
+        "tool_result" => {
+            let output = event["output"].as_str().or(event["error"]["message"].as_str());
+            let output = output.unwrap_or_default().to_owned();
+            vec![Event::Returned { id, output, failed: event["status"] == "error" }]
+        }
+        "error" if event["severity"] == "error" => {
+            vec![Event::Erred(Fault::saying(text(&event["message"])))]
+        }
+        "error" => vec![Event::Notice(text(&event["message"]))],
+        "result" => {
+            let [total, input, cached, output] =
+                ["total_tokens", "input_tokens", "cached", "output_tokens"]
+                    .map(|name| count(&event["stats"][name]));
+            // Only the total includes reasoning.
+            let output = output.max(total.saturating_sub(input));
+            let spent = Spent::Turn(usage(input.saturating_sub(cached), cached, output));
+            let end = match event["status"].as_str() {
+                Some("success") => Event::Finished(None),
+                _ => Event::Failed(Fault::saying(text(&event["error"]["message"]))),
+            };
+            vec![Event::Spent(spent), end]
+        }
+        other => Event::unknown(other).into_iter().collect(),
+    }
+}
+
+/// It tells of its retries on standard error alone: "Attempt 2 failed with status 429. Retrying…".
+pub(super) fn complaint(line: String) -> Vec<Event> {
+    let attempt = || {
+        let (number, why) = line.strip_prefix("Attempt ")?.split_once(" failed")?;
+        Some((number.parse::<u32>().ok()?, why))
+    };
+    match attempt() {
+        Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("429") || why.contains("quota") => {
+            vec![Event::Failed(Fault { http_status: Some(429), ..Fault::saying(line) })]
+        }
+        Some(_) => vec![Event::Retrying(line)],
+        None => vec![Event::Notice(line)],
+    }
+}
+
+/// It exits with a code of its own, or with the HTTP status modulo 256.
+pub(super) fn fault_of(code: i32) -> Fault {
+    let (kind, http_status) = match code {
+        41 => (None, Some(401)),
+        // Bad input, sandbox, settings; an untrusted folder.
+        42 | 44 | 52 | 55 => (Some(FailureKind::Structural), None),
+        // Its limit on turns.
+        53 => (Some(FailureKind::Failed), None),
+        145 | 147 | 148 | 173 => (None, Some(u64::from(code.unsigned_abs()) + 256)),
+        _ => (None, None),
+    };
+    Fault { kind, http_status, ..Fault::default() }
+}

@@ -1,0 +1,62 @@
+//! Whether a run goes on in an earlier session, and in which.
+
+use dispatch_state::{FailureKind, Run, RunEnd, Usage};
+use runtime::Briefing;
+
+pub(crate) struct Session<'a> {
+    pub(crate) id: &'a str,
+    /// Its runs so far, oldest first.
+    pub(crate) runs: Vec<&'a Run>,
+    pub(crate) spent: Usage,
+}
+
+impl<'a> Session<'a> {
+    /// The latest session of this run's agent, unless a fresh one is the better bet.
+    pub(crate) fn to_resume(run: &Run, briefing: &'a Briefing) -> Option<Self> {
+        // A run with no recap never got as far as its program, and says nothing of any session.
+        let own = || {
+            history(briefing)
+                .filter(|earlier| earlier.agent == run.agent && earlier.recap.is_some())
+        };
+        let latest = own().next_back().filter(|_| !briefing.split)?;
+        let id = id_of(latest)?;
+        let runs: Vec<_> = own().filter(|earlier| id_of(earlier) == Some(id)).collect();
+        let is_spoilt = match latest.failure.as_ref().map(|failure| failure.kind) {
+            Some(FailureKind::ContextOverflow) => true,
+            _ => runs.len() > 1 && broke_down(latest) && !has_spoken(latest),
+        };
+        (!is_spoilt).then(|| Self { id, spent: runs.iter().map(|run| run.usage()).sum(), runs })
+    }
+
+    /// A program may not save a prompt that its model never answered.
+    pub(crate) fn knows_the_task(&self) -> bool {
+        self.runs.iter().any(|run| has_spoken(run))
+    }
+}
+
+/// The agents' runs that lead up to this one. A success that nobody sent back closes the matter: if
+/// the task runs again, it starts over.
+pub(crate) fn history(briefing: &Briefing) -> impl DoubleEndedIterator<Item = &Run> {
+    let closes = |run: &Run| run.end == Some(RunEnd::Succeeded) && briefing.feedback.is_none();
+    let start = briefing.earlier.iter().rposition(closes).map_or(0, |last| last + 1);
+    briefing.earlier[start..].iter().filter(|run| run.agent.is_some())
+}
+
+pub(crate) fn last_words(run: &Run) -> Option<&str> {
+    run.recap.as_ref()?.last_words.as_deref()
+}
+
+fn id_of(run: &Run) -> Option<&str> {
+    run.recap.as_ref()?.session.as_deref()
+}
+
+fn has_spoken(run: &Run) -> bool {
+    last_words(run).is_some()
+}
+
+/// In a way that a damaged session could cause. A limit is about the account.
+fn broke_down(run: &Run) -> bool {
+    let kind = run.failure.as_ref().map(|failure| failure.kind);
+    matches!(kind, Some(FailureKind::SessionDied | FailureKind::Transient))
+        || run.end == Some(RunEnd::Superseded)
+}

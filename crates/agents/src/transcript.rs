@@ -1,0 +1,147 @@
+//! A run's log as people read it.
+
+use std::fmt::Write;
+
+use dispatch_state::TaskId;
+
+use crate::event::Event;
+use crate::heading::Heading;
+use crate::log::Log;
+
+/// Of a call, a tool's output or a warning, this many lines are shown from each end.
+const EXCERPT_LINES: usize = 5;
+const MAX_EXCERPT_LINE_BYTES: usize = 300;
+
+/// Turns the log of one run into text, piece by piece.
+///
+/// The log of a [`Program`](crate::Program) becomes what was said and done, as UTF-8 in which
+/// whatever a terminal would act on is spelled out. Any other log passes through as it is.
+///
+/// ```
+/// # let task = dispatch_state::testing::run(1).task;
+/// let mut transcript = agents::Transcript::of(task);
+/// assert_eq!(transcript.feed(b"plain output"), b"plain output");
+/// assert!(transcript.finish().is_empty());
+/// ```
+pub struct Transcript {
+    log: Log,
+    page: Page,
+}
+
+impl Transcript {
+    /// At the start of the log of one of this task's runs.
+    pub fn of(task: TaskId) -> Self {
+        Self { log: Log::of(task), page: Page::default() }
+    }
+
+    /// What there is to show for these next bytes of the log.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let plain = self.log.feed(bytes, |heading, event| self.page.show(heading, event));
+        [plain, std::mem::take(&mut self.page.text).into_bytes()].concat()
+    }
+
+    /// What is left to show at the log's end.
+    pub fn finish(mut self) -> Vec<u8> {
+        let plain = self.log.finish(|heading, event| self.page.show(heading, event));
+        self.page.end_line();
+        [plain, self.page.text.into_bytes()].concat()
+    }
+}
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    is_in_a_line: bool,
+    /// The latest message, if it came whole. A final answer often repeats it.
+    said: String,
+    /// The latest call, if nothing has been shown since. A call may be told again with its result.
+    calling: Option<String>,
+}
+
+impl Page {
+    fn show(&mut self, heading: Option<&Heading>, event: Event) {
+        match event {
+            Event::Opened(session) => {
+                let name = heading.map_or("", |heading| heading.program.name());
+                let is_resumed = heading.is_some_and(|heading| heading.resumes.is_some());
+                self.excerpt(
+                    "-- ",
+                    &format!(
+                        "{name} session {session}{}",
+                        if is_resumed { ", resumed" } else { "" }
+                    ),
+                );
+            }
+            Event::Finished(Some(answer)) if answer == self.said => self.excerpt("-- ", "finished"),
+            Event::Finished(answer) => {
+                self.message(answer.unwrap_or_default());
+                self.excerpt("-- ", "finished");
+            }
+            Event::Said(text) => self.message(text),
+            Event::Saying(text) => self.write(&text),
+            Event::Thought(text) => self.excerpt("~ ", &text),
+            Event::Called { id, .. } if self.calling.as_ref() == Some(&id) => {}
+            Event::Called { id, what } => {
+                self.excerpt("$ ", &what);
+                self.calling = Some(id);
+            }
+            Event::Returned { output, failed, .. } => {
+                self.excerpt("  | ", &output);
+                self.excerpt("  ", if failed { "(failed)" } else { "" });
+            }
+            Event::Notice(text) | Event::Retrying(text) => self.excerpt("! ", &text),
+            Event::Erred(fault) => self.excerpt("! ", &fault.message),
+            Event::Failed(fault) => self.excerpt("-- ", &format!("failed: {}", fault.message)),
+            Event::Overlong => self.excerpt("! ", "an event that is too long to show"),
+            Event::Delegated(_)
+            | Event::Rejoined(_)
+            | Event::Spent(_)
+            | Event::Stirred
+            | Event::Hinted(_) => {}
+        }
+    }
+
+    fn message(&mut self, text: String) {
+        self.end_line();
+        self.write(&text);
+        self.end_line();
+        self.said = text;
+    }
+
+    fn excerpt(&mut self, mark: &str, text: &str) {
+        let text = text.trim_end();
+        let hidden = EXCERPT_LINES..text.lines().count().saturating_sub(EXCERPT_LINES);
+        for (number, line) in text.lines().enumerate() {
+            let mut shown = String::from(mark);
+            if !hidden.contains(&number) {
+                let kept = line.floor_char_boundary(MAX_EXCERPT_LINE_BYTES);
+                shown.extend([&line[..kept], if kept < line.len() { "…" } else { "" }]);
+            } else if number == hidden.start {
+                let _ = write!(shown, "… {} more", hidden.len());
+            } else {
+                continue;
+            }
+            self.end_line();
+            self.write(&shown);
+            self.write("\n");
+        }
+    }
+
+    fn end_line(&mut self) {
+        if self.is_in_a_line {
+            self.write("\n");
+        }
+    }
+
+    fn write(&mut self, text: &str) {
+        for letter in text.replace("\r\n", "\n").chars() {
+            let reorders = matches!(letter, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+            if letter.is_control() && !"\n\t".contains(letter) || reorders {
+                self.text.extend(letter.escape_default());
+            } else {
+                self.text.push(letter);
+            }
+            (self.is_in_a_line, self.calling) = (letter != '\n', None);
+        }
+    }
+}

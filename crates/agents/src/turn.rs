@@ -1,0 +1,208 @@
+//! What is known of one run so far, folded from its events.
+
+use std::collections::BTreeSet;
+
+use dispatch_state::{MAX_TEXT_BYTES, Recap, Usage};
+
+use crate::event::{Event, Fault, Spent};
+use crate::heading::Heading;
+
+/// A session's id becomes an argument, and tools' ids are kept.
+const MAX_ID_BYTES: usize = 128;
+const MAX_OPEN_IDS: usize = 1024;
+/// How much of the agent's last message, or of a program's complaints, is kept.
+const MAX_EXCERPT_BYTES: usize = 900;
+
+#[derive(Default)]
+pub(crate) struct Turn {
+    is_open: bool,
+    session: Option<String>,
+    /// The latest message, up to a little past the limit of an answer.
+    message: String,
+    /// Whether the next part of a message belongs to that one.
+    is_speaking: bool,
+    /// Whether a line that could not be read may have been the answer.
+    has_gap: bool,
+    tools: BTreeSet<String>,
+    subagents: BTreeSet<String>,
+    is_retrying: bool,
+    complaints: String,
+    hint: Fault,
+    has_erred: bool,
+    end: Option<Result<(), Fault>>,
+    meter: Meter,
+}
+
+/// How a turn has come out.
+pub(crate) enum Outcome {
+    Answered(Option<String>),
+    /// The answer, or the event that held it, was too long to read.
+    Unreadable,
+    Failed(Fault),
+    /// It gave no final word. This is all that points to why.
+    BrokenOff(Fault),
+    NeverOpened(Fault),
+}
+
+impl Turn {
+    pub(crate) fn apply(&mut self, event: Event) {
+        if matches!(event, Event::Said(_) | Event::Saying(_) | Event::Called { .. }) {
+            // The model has answered, so whatever seemed to be the end was not.
+            (self.end, self.hint) = (None, Fault::default());
+            (self.has_erred, self.has_gap) = (false, false);
+        }
+        self.is_retrying &= !event.is_progress();
+        match event {
+            Event::Opened(id) => {
+                self.is_open = true;
+                self.session = Some(id).filter(|id| is_fit_for_an_argument(id));
+                self.end = None;
+                self.complaints.clear();
+            }
+            Event::Said(text) if text.trim().is_empty() => {}
+            Event::Said(text) => (self.message, self.is_speaking) = (text, false),
+            Event::Saying(text) => {
+                if !std::mem::replace(&mut self.is_speaking, true) {
+                    self.message.clear();
+                }
+                if self.message.len() <= MAX_TEXT_BYTES {
+                    self.message.push_str(&text);
+                }
+            }
+            Event::Called { id, .. } => {
+                self.is_speaking = false;
+                open(&mut self.tools, id);
+            }
+            Event::Returned { id, .. } => drop(self.tools.remove(&id)),
+            Event::Delegated(id) => open(&mut self.subagents, id),
+            Event::Rejoined(id) => drop(self.subagents.remove(&id)),
+            Event::Spent(spent) => self.meter.count(spent),
+            Event::Thought(_) | Event::Stirred => {}
+            Event::Notice(text) => {
+                self.complaints = end_of(&format!("{}\n{}", self.complaints, end_of(&text)));
+            }
+            Event::Retrying(_) => self.is_retrying = true,
+            Event::Hinted(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
+            Event::Erred(fault) => (self.hint, self.has_erred) = (fault, true),
+            Event::Finished(_) if self.has_erred => self.end = Some(Err(self.hint.clone())),
+            // A failure stands until the model is heard from again.
+            Event::Finished(_) if matches!(self.end, Some(Err(_))) => {}
+            Event::Finished(answer) => {
+                if let Some(answer) = answer.filter(|answer| !answer.is_empty()) {
+                    (self.message, self.has_gap) = (answer, false);
+                }
+                self.end = Some(Ok(()));
+            }
+            Event::Failed(fault) => {
+                // A second one tells only of being ended for the first.
+                let first = self.end.take().and_then(Result::err).unwrap_or_default();
+                self.end = Some(Err(first.or(fault)));
+            }
+            Event::Overlong => self.has_gap = true,
+        }
+    }
+
+    /// Whether it is starting up or using tools. Otherwise it only talks to its model, and a retry
+    /// costs CPU and I/O too.
+    pub(crate) fn works_on_this_machine(&self) -> bool {
+        !self.is_retrying && (!self.is_open || !self.tools.is_empty() || !self.subagents.is_empty())
+    }
+
+    pub(crate) fn has_final_word(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.is_err() || self.subagents.is_empty())
+    }
+
+    pub(crate) fn recap(&self, heading: &Heading) -> Recap {
+        let mut recap = Recap::default();
+        recap.session = self.session.clone().filter(|_| !heading.is_aside);
+        recap.usage = self.meter.own_usage(heading.spent);
+        recap.last_words = Some(end_of(&self.message)).filter(|words| !words.is_empty());
+        recap
+    }
+
+    pub(crate) fn outcome(self, has_exited_well: bool) -> Outcome {
+        let complaints = Fault::saying(self.complaints);
+        match self.end {
+            Some(Ok(())) if self.has_gap => Outcome::Unreadable,
+            None if self.has_gap && has_exited_well => Outcome::Unreadable,
+            Some(Ok(())) => Outcome::Answered(Some(self.message).filter(|text| !text.is_empty())),
+            Some(Err(fault)) if self.is_open => Outcome::Failed(fault.or(self.hint).or(complaints)),
+            Some(Err(fault)) => Outcome::NeverOpened(fault.or(self.hint).or(complaints)),
+            None if self.is_open => Outcome::BrokenOff(self.hint.or(complaints)),
+            None => Outcome::NeverOpened(self.hint.or(complaints)),
+        }
+    }
+}
+
+/// The last of some text, marked if that is not all of it.
+pub(crate) fn end_of(text: &str) -> String {
+    let text = text.trim();
+    match text.len().saturating_sub(MAX_EXCERPT_BYTES) {
+        0 => text.to_owned(),
+        excess => format!("…{}", &text[text.ceil_char_boundary(excess)..]),
+    }
+}
+
+fn open(ids: &mut BTreeSet<String>, id: String) {
+    if ids.len() < MAX_OPEN_IDS && id.len() <= MAX_ID_BYTES {
+        ids.insert(id);
+    }
+}
+
+fn is_fit_for_an_argument(id: &str) -> bool {
+    id.len() <= MAX_ID_BYTES
+        && id.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && id.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+}
+
+/// Works out a run's own usage, from figures that count from different starts.
+#[derive(Default)]
+struct Meter {
+    /// All that is known of a run that is cut short.
+    earlier_responses: Usage,
+    latest_response: (String, Usage),
+    turns: Usage,
+    session: Option<Usage>,
+    cost: Option<(u64, Option<u64>)>,
+}
+
+impl Meter {
+    fn count(&mut self, spent: Spent) {
+        match spent {
+            Spent::Response(id, usage) => {
+                if id != self.latest_response.0 {
+                    self.earlier_responses = self.earlier_responses + self.latest_response.1;
+                }
+                self.latest_response = (id, usage);
+            }
+            Spent::Turn(usage) => self.turns = self.turns + usage,
+            Spent::Session(usage) => self.session = Some(usage),
+            Spent::Cost { micros, tokens } => self.cost = Some((micros, tokens)),
+        }
+    }
+
+    /// `before` is what earlier runs have been charged in this session.
+    fn own_usage(&self, before: Usage) -> Usage {
+        let responses = self.earlier_responses + self.latest_response.1;
+        let mut own = match self.session {
+            Some(total) => since(before, total).unwrap_or(total),
+            None if responses.tokens() > self.turns.tokens() => responses,
+            None => self.turns,
+        };
+        // Claude Code carries a session's cost over a resume if it had saved it, and not otherwise.
+        own.cost_micros = self.cost.map(|(micros, tokens)| {
+            let is_carried = tokens.is_none_or(|tokens| tokens > own.tokens());
+            let carried = before.cost_micros.filter(|_| is_carried).unwrap_or(0);
+            micros.checked_sub(carried).unwrap_or(micros)
+        });
+        own
+    }
+}
+
+/// `None` if the count must have started again.
+fn since(before: Usage, mut total: Usage) -> Option<Usage> {
+    total.input_tokens = total.input_tokens.checked_sub(before.input_tokens)?;
+    total.cached_tokens = total.cached_tokens.checked_sub(before.cached_tokens)?;
+    total.output_tokens = total.output_tokens.checked_sub(before.output_tokens)?;
+    Some(total)
+}

@@ -1,0 +1,165 @@
+//! The `[agents.NAME]` sections.
+
+use std::path::Path;
+
+use agents::{Agent, Program};
+use dispatcher::AgentLimits;
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::crew::{self, Name};
+use super::values::{Amount, Count, Dollars};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `kind`")]
+pub(super) struct AgentSection {
+    kind: Kind,
+    command: Option<crew::Program>,
+    #[serde(default)]
+    args: Vec<String>,
+    model: Option<Spanned<Model>>,
+    unrestricted: Option<Spanned<bool>>,
+    mcp: Option<Spanned<Mcp>>,
+    max_concurrent: Option<Count>,
+    account: Option<Name>,
+    daily_runs: Option<Amount>,
+    daily_tokens: Option<Spanned<Amount>>,
+    daily_cost: Option<Spanned<Dollars>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Claude,
+    Codex,
+    Gemini,
+    Command,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Model(String);
+
+/// The flags of `dogwatch mcp`, if the agent is to have it.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Mcp(Option<Vec<String>>);
+
+impl AgentSection {
+    /// A key that its kind could not honour, and the byte of the file where that is.
+    pub(super) fn fault(section: &Spanned<Self>) -> Option<(usize, String)> {
+        let (start, agent) = (section.span().start, section.get_ref());
+        let faults = match agent.program() {
+            None => vec![
+                (
+                    agent.command.is_none().then_some(start),
+                    "an agent of this kind needs a `command`",
+                ),
+                (place(&agent.model), "an agent of kind `command` takes no `model`; use `args`"),
+                (
+                    place_if_on(&agent.unrestricted),
+                    "an agent of kind `command` is given no sandbox to turn off; use `args`",
+                ),
+                (
+                    place(&agent.mcp).filter(|_| agent.mcp_server().is_some()),
+                    "an agent of kind `command` is handed no server; it can start `dogwatch mcp` itself",
+                ),
+                (
+                    place(&agent.daily_tokens),
+                    "an agent of kind `command` reports no tokens; use `daily_runs`",
+                ),
+                (
+                    place(&agent.daily_cost),
+                    "an agent of kind `command` reports no cost; use `daily_runs`",
+                ),
+            ],
+            Some(program) => vec![
+                (
+                    place(&agent.daily_cost).filter(|_| !program.reports_cost()),
+                    "an agent of this kind reports no cost; use `daily_tokens` or `daily_runs`",
+                ),
+                (
+                    place(&agent.mcp)
+                        .filter(|_| agent.mcp_server().is_some())
+                        .filter(|_| !program.takes_mcp_server()),
+                    "Gemini CLI takes servers only from its own settings; remove `mcp`, and add `dogwatch mcp` there with `gemini mcp add`",
+                ),
+            ],
+        };
+        faults.into_iter().find_map(|(place, fault)| Some((place?, fault.to_owned())))
+    }
+
+    pub(super) fn agent(&self, folder: &Path) -> Agent {
+        let launcher = self.command.as_ref().map(|command| command.argv(folder));
+        let Some(program) = self.program() else {
+            return Agent::command(launcher.into_iter().flatten()).args(&self.args);
+        };
+        let agent = launcher.into_iter().fold(Agent::of(program), Agent::launcher);
+        let agent = self.model.iter().map(|model| &model.get_ref().0).fold(agent, Agent::model);
+        let agent = self.mcp_server().into_iter().fold(agent, Agent::mcp);
+        agent.args(&self.args).unrestricted(place_if_on(&self.unrestricted).is_some())
+    }
+
+    pub(super) fn limits(&self) -> AgentLimits {
+        let mut limits = AgentLimits::default();
+        limits.max_concurrent = self.max_concurrent.map(|count| count.0);
+        limits.account = self.account.as_ref().map(|account| account.0.clone());
+        limits.budget.runs = self.daily_runs.map(|runs| runs.0);
+        limits.budget.tokens = self.daily_tokens.as_ref().map(|tokens| tokens.get_ref().0);
+        limits.budget.cost_micros = self.daily_cost.as_ref().map(|cost| cost.get_ref().0);
+        limits
+    }
+
+    fn mcp_server(&self) -> Option<Vec<String>> {
+        let flags = self.mcp.as_ref()?.get_ref().0.as_ref()?;
+        Some([&[this_binary(), "mcp".into()], &flags[..]].concat())
+    }
+
+    fn program(&self) -> Option<Program> {
+        match self.kind {
+            Kind::Claude => Some(Program::Claude),
+            Kind::Codex => Some(Program::Codex),
+            Kind::Gemini => Some(Program::Gemini),
+            Kind::Command => None,
+        }
+    }
+}
+
+impl TryFrom<String> for Model {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) {
+            return Err("expected a model's name; put flags in `args`");
+        }
+        Ok(Self(name))
+    }
+}
+
+impl TryFrom<Value> for Mcp {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::Boolean(is_wanted) => Ok(Self(is_wanted.then(Vec::new))),
+            flags => flags.try_into().map(|flags| Self(Some(flags))).map_err(
+                |_| "expected true, false, or flags for `dogwatch mcp`, as in [\"--allow-shell\"]",
+            ),
+        }
+    }
+}
+
+fn place<T>(key: &Option<Spanned<T>>) -> Option<usize> {
+    key.as_ref().map(|value| value.span().start)
+}
+
+fn place_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {
+    key.as_ref().filter(|value| *value.get_ref()).map(|value| value.span().start)
+}
+
+/// After an upgrade the kernel marks the old path as deleted, and the new binary is at that path.
+fn this_binary() -> String {
+    let path =
+        std::env::current_exe().ok().and_then(|path| path.into_os_string().into_string().ok());
+    path.as_deref().unwrap_or("dogwatch").trim_end_matches(" (deleted)").to_owned()
+}
