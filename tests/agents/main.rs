@@ -1,0 +1,8 @@
+//! Agents' programs under the binary: scripted ones always, and the real ones with `--ignored`.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "this is all test code")]
+
+mod conformance;
+mod real;
+mod scripted;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,106 @@
+//! Codex.
+
+use serde_json::json;
+
+use super::bench::{Bench, offline};
+use super::model::Reply::{self, Call, Refuse, Say, Stall};
+use crate::support::column;
+
+fn codex(replies: Vec<Reply>) -> Bench {
+    Bench::new("codex", "", replies)
+}
+
+fn shell(line: &str) -> Reply {
+    Call("exec_command", json!({ "cmd": line }))
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn it_works_with_tools_and_is_resumed_after_a_failed_check() {
+    offline(|| {
+        codex(vec![
+            shell("echo red > fence"),
+            Say("Red now."),
+            shell("echo green > fence"),
+            Say("Green now."),
+        ])
+        .expect_work_in_two_runs();
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn it_writes_outside_its_folder_only_if_unrestricted() {
+    offline(|| {
+        for unrestricted in [false, true] {
+            let replies = vec![shell("touch inside ../outside"), Say("Done.")];
+            let bench = Bench::new("codex", &format!("unrestricted = {unrestricted}"), replies);
+            bench.perform(&[], &["succeeded"]);
+            assert!(bench.scratch.path("inside").exists());
+            assert_eq!(bench.scratch.path("../outside").exists(), unrestricted);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_429_parks_its_account() {
+    offline(|| {
+        let bench = codex(vec![Refuse(
+            429,
+            json!({"message": "Slow down", "code": "rate_limit_exceeded"}),
+        )]);
+        bench.await_parking(&bench.add(&[]));
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_usage_limit_parks_it_until_the_reset_in_its_own_time_zone() {
+    offline(|| {
+        let reset = jiff::Timestamp::now().as_second() + 3 * 3600 + 25 * 60;
+        let bench = codex(vec![Refuse(
+            429,
+            json!({"type": "usage_limit_reached", "plan_type": "plus", "resets_at": reset}),
+        )]);
+        bench.await_parking(&bench.add(&["--env", "TZ=JST-9"]));
+        bench.scratch.run(&["why", "1"]).prints("will try it in 3h 2");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_401_blocks_and_says_what_to_do() {
+    offline(|| {
+        let bench = codex(vec![Refuse(401, json!({"message": "No.", "code": "invalid_api_key"}))]);
+        assert_eq!(bench.perform(&["--retries", "2"], &["failed"])["reason"]["kind"], "structural");
+        bench.scratch.run(&["why", "1"]).prints("codex login");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_stall_is_superseded_and_resumed() {
+    offline(|| {
+        codex(vec![shell("echo primer"), Stall, Say("Done.")]).expect_a_stall_to_be_resumed()
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn an_overflow_is_retried_in_a_fresh_session() {
+    offline(|| {
+        let overflow = json!({"message": "Too much.", "code": "context_length_exceeded"});
+        let task =
+            codex(vec![Refuse(400, overflow), Say("Done.")]).perform(&[], &["failed", "succeeded"]);
+        let sessions = column(&task["runs"], "session");
+        assert_eq!(task["runs"][0]["failure"]["kind"], "context_overflow");
+        assert_ne!(sessions[0], sessions[1]);
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn it_serves_as_a_router() {
+    offline(|| Bench::expect_to_route("codex", ""));
+}

@@ -1,0 +1,8 @@
+//! The real Codex and Gemini CLI, against a mock of their models' servers.
+//!
+//! `.ci/run` installs the two, and names their folder in `DOGWATCH_TEST_AGENTS`.
+
+mod bench;
+mod codex;
+mod gemini;
+mod model;
