@@ -101,6 +101,24 @@ fn an_overflow_is_retried_in_a_fresh_session() {
 
 #[test]
 #[ignore = "needs the real program"]
+fn it_adds_a_subtask_over_mcp_from_inside_its_sandbox() {
+    offline(|| {
+        let config =
+            "mcp = ['--allow-agent', 'echo']\n[agents.echo]\nkind = 'command'\ncommand = ['cat']";
+        let subtask = json!({"title": "sand", "prompt": "Sand it.", "agent": "echo"});
+        let bench = Bench::new(
+            "codex",
+            config,
+            vec![Call("mcp__dogwatch.add_subtask", subtask), Say("Done.")],
+        );
+        let task = bench.perform(&[], &["succeeded"]);
+        assert_eq!(task["children"], json!([2]), "{}", bench.scratch.ok(&["logs", "1"]));
+        assert_eq!(bench.scratch.task("2")["output"], "Sand it.");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
 fn it_serves_as_a_router() {
     offline(|| Bench::expect_to_route("codex", ""));
 }
