@@ -105,7 +105,11 @@ impl Turn {
     /// Whether it is starting up or using tools. Otherwise it only talks to its model, and a retry
     /// costs CPU and I/O too.
     pub(crate) fn works_on_this_machine(&self) -> bool {
-        !self.is_retrying && (!self.is_open || !self.tools.is_empty() || !self.subagents.is_empty())
+        !self.is_retrying && !self.waits_for_its_model()
+    }
+
+    pub(crate) fn waits_for_its_model(&self) -> bool {
+        self.is_open && self.tools.is_empty() && self.subagents.is_empty()
     }
 
     pub(crate) fn has_final_word(&self) -> bool {

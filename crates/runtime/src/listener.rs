@@ -20,6 +20,11 @@ pub trait Listener {
         false
     }
 
+    /// Whether a request to end would do harm just now, so that it is better killed outright.
+    fn must_not_be_warned(&self) -> bool {
+        false
+    }
+
     /// Judges the run once its tree is dead, and appends to `log` what it had held back.
     fn conclude(self: Box<Self>, ending: &Ending, log: &mut Vec<u8>) -> Conclusion;
 }

@@ -45,6 +45,12 @@ impl Listener for Events {
         self.reader.turn.has_final_word()
     }
 
+    fn must_not_be_warned(&self) -> bool {
+        // A tool that is running still gets its time to clean up.
+        self.reader.heading.program.forgets_its_turn_on_term()
+            && self.reader.turn.waits_for_its_model()
+    }
+
     fn conclude(mut self: Box<Self>, ending: &Ending, log: &mut Vec<u8>) -> Conclusion {
         self.output.finish(|line| _ = self.reader.read(Stream::Output, &line, log));
         self.error.finish(|line| _ = self.reader.read(Stream::Error, &line, log));

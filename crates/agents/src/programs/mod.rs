@@ -99,6 +99,11 @@ impl Program {
         }
     }
 
+    /// Gemini CLI takes TERM for a user's cancel, and erases the whole turn from its saved session.
+    pub(crate) fn forgets_its_turn_on_term(self) -> bool {
+        self == Self::Gemini
+    }
+
     /// What its exit code says of a failure.
     pub(crate) fn fault_of(self, code: i32) -> Fault {
         match self {

@@ -75,6 +75,10 @@ impl Streams {
         matches!(&self.capture, Capture::Listener(listener) if listener.has_final_word())
     }
 
+    pub(super) fn must_not_be_warned(&self) -> bool {
+        matches!(&self.capture, Capture::Listener(listener) if listener.must_not_be_warned())
+    }
+
     pub(super) fn trusts_activity(&self) -> bool {
         !matches!(&self.capture, Capture::Listener(listener) if !listener.trusts_activity())
     }

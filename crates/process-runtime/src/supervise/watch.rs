@@ -107,8 +107,11 @@ impl<'a> Watch<'a> {
                 }
             } else if was_led && cut_short_by.is_none() && must_end {
                 cut_short_by = leave_by.map(|_| Interruption::Lingering).or(self.interruption);
-                tree.terminate_leader();
-                sweep_at = self.now.saturating_add(self.stop_grace);
+                sweep_at = self.now;
+                if !streams.must_not_be_warned() {
+                    tree.terminate_leader();
+                    sweep_at = self.now.saturating_add(self.stop_grace);
+                }
             }
             if self.now >= sweep_at {
                 tree.signal_all(Signal::KILL);
