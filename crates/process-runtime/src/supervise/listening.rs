@@ -41,6 +41,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_keeper_without_listeners_blocks_the_run_and_says_what_to_do() {
+        let failure = make(no_listeners, &ListenerSpec::new("mine", "")).err().unwrap();
+        assert_eq!(failure.kind, FailureKind::Structural);
+        assert!(failure.message.contains("keep_if_asked_with"), "{failure}");
+    }
+
+    #[test]
     fn a_recap_keeps_its_session_and_the_end_of_its_last_words() {
         for filler in ["a", "\u{1}", "語"] {
             let mut recap = Recap::default();
