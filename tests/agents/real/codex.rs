@@ -44,6 +44,25 @@ fn it_writes_outside_its_folder_only_if_unrestricted() {
 
 #[test]
 #[ignore = "needs the real program"]
+fn its_sandbox_lets_it_edit_a_linked_worktree_and_the_edit_is_committed_for_it() {
+    offline(|| {
+        let bench = codex(vec![shell("echo green > fence; git status --short"), Say("Done.")]);
+        let identity = "git config user.name Test && git config user.email test@example.com";
+        let repository =
+            format!("git init -q && {identity} && git commit -q --allow-empty -m Begin");
+        bench.scratch.shell(&repository).exits(0);
+        bench.perform(&["--worktree", "--review"], &["succeeded"]);
+        bench.scratch.shell("git show dogwatch/1:fence").prints("green");
+        let seen = &bench.model.requests()[1];
+        assert!(
+            seen.contains("?? fence") && seen.contains("Leave your changes uncommitted"),
+            "{seen}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
 fn a_429_parks_its_account() {
     offline(|| {
         let bench = codex(vec![Refuse(
