@@ -102,18 +102,20 @@ fn recognise(fault: Fault, heading: &Heading, now: &jiff::ZonedDateTime) -> Opti
     use FailureKind::{ContextOverflow, Failed, RateLimited, Structural};
     let sign_in = || format!("has no valid credentials; {}", heading.program.how_to_sign_in());
     let limited = || (RateLimited, "met a usage limit".to_owned());
+    let overflowed = || (ContextOverflow, "ran out of context".to_owned());
     let (kind, what) = match (fault.kind, fault.http_status) {
         (Some(Structural), _) => {
             (Structural, "refused to work; check its own settings, and the agent's `args`".into())
         }
         (Some(Failed), _) => (Failed, "stopped at a limit that was set for it".into()),
+        (Some(ContextOverflow), _) => overflowed(),
         (_, Some(401)) => (Structural, sign_in()),
         (Some(RateLimited), _) | (_, Some(429)) => limited(),
         (_, Some(402)) => (Structural, "was refused for billing; add credit to its account".into()),
         (_, Some(404)) => {
             (Structural, "found no such model or address; check the agent's `model`".into())
         }
-        _ if mentions(&fault, OVERFLOW) => (ContextOverflow, "ran out of context".into()),
+        _ if mentions(&fault, OVERFLOW) => overflowed(),
         _ if mentions(&fault, CREDENTIALS) => (Structural, sign_in()),
         _ if mentions(&fault, LIMIT) => limited(),
         (_, Some(403)) => (Structural, sign_in()),

@@ -35,6 +35,8 @@ pub(crate) enum Event {
     Hinted(Fault),
     /// A failure that stands unless work follows, even if the turn is then said to have ended well.
     Erred(Fault),
+    /// The same, unless the model had the last word.
+    ErredIfSilent(Fault),
     /// The turn has ended well. Without an answer here, that is the last message.
     Finished(Option<String>),
     Failed(Fault),

@@ -97,6 +97,7 @@ impl Page {
             | Event::Rejoined(_)
             | Event::Spent(_)
             | Event::Stirred
+            | Event::ErredIfSilent(_)
             | Event::Hinted(_) => {}
         }
     }

@@ -83,7 +83,10 @@ impl Turn {
             }
             Event::Retrying(_) => self.is_retrying = true,
             Event::Hinted(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
-            Event::Erred(fault) => (self.hint, self.has_erred) = (fault, true),
+            Event::ErredIfSilent(_) if self.is_speaking || self.has_erred => {}
+            Event::Erred(fault) | Event::ErredIfSilent(fault) => {
+                (self.hint, self.has_erred) = (fault, true)
+            }
             Event::Finished(_) if self.has_erred => self.end = Some(Err(self.hint.clone())),
             // A failure stands until the model is heard from again.
             Event::Finished(_) if matches!(self.end, Some(Err(_))) => {}

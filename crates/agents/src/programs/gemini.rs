@@ -9,6 +9,8 @@ use crate::event::{Event, Fault, Spent};
 const APPROVAL_FLAGS: [&str; 3] = ["--approval-mode", "-y", "--yolo"];
 /// Left alone it tries ten times in nearly four minutes, while another agent could be working.
 const MAX_REFUSED_ATTEMPTS: u32 = 3;
+/// A run that has sent fewer has filled no model's context.
+const FEWEST_TOKENS_TO_OVERFLOW: u64 = 200_000;
 
 pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
     // In a folder that it has not been told to trust, it will not work headless.
@@ -51,7 +53,17 @@ pub(super) fn events(event: &Value) -> Vec<Event> {
                 Some("success") => Event::Finished(None),
                 _ => Event::Failed(Fault::saying(text(&event["error"]["message"]))),
             };
-            vec![Event::Spent(spent), end]
+            // When its next request would not fit, it stops without a word, and calls that success.
+            let was_never_answered = event["stats"]["input_tokens"] == 0;
+            let may_be_full = input >= FEWEST_TOKENS_TO_OVERFLOW || was_never_answered;
+            let overflow = (may_be_full && event["status"] == "success").then(|| {
+                let kind = Some(FailureKind::ContextOverflow);
+                Event::ErredIfSilent(Fault {
+                    kind,
+                    ..Fault::saying("nothing, in place of an answer")
+                })
+            });
+            [Event::Spent(spent)].into_iter().chain(overflow).chain([end]).collect()
         }
         other => Event::unknown(other).into_iter().collect(),
     }

@@ -203,6 +203,26 @@ fn gemini_success_after_an_error_counts_only_if_work_came_between() {
 }
 
 #[test]
+fn gemini_that_stops_in_silence_with_a_full_context_has_overflowed() {
+    for (tokens, has_answered, has_overflowed) in
+        [(1_048_575, false, true), (0, false, true), (1_048_575, true, false), (200, false, false)]
+    {
+        let success =
+            json!({"type": "result", "status": "success", "stats": {"input_tokens": tokens}});
+        let played = gemini()
+            .events([
+                delta("Let me look."),
+                json!({"type": "tool_use"}),
+                json!({"type": "tool_result"}),
+            ])
+            .events(has_answered.then(|| delta("Done.")))
+            .events([success]);
+        let kind = played.exits(0).result.err().map(|failure| failure.kind);
+        assert_eq!(kind, has_overflowed.then_some(FailureKind::ContextOverflow), "{tokens}");
+    }
+}
+
+#[test]
 fn gemini_is_not_left_to_retry_a_limit_for_minutes() {
     let mut played = gemini();
     for attempt in 1..=3 {
