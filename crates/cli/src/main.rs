@@ -10,6 +10,7 @@ mod config;
 mod daemon;
 mod error;
 mod home;
+mod notify;
 mod terminal;
 
 use std::path::PathBuf;

@@ -79,6 +79,20 @@ pub enum Refusal {
         "that would be a cycle: task {0} cannot finish before task {1}, which would wait for the new task"
     )]
     Cycle(TaskId, TaskId),
+    /// No schedule has this name.
+    #[error("there is no schedule `{0}`")]
+    NoSuchSchedule(String),
+    /// A schedule has this name already.
+    #[error("there is a schedule `{0}` already; remove it, or ask to replace it")]
+    ScheduleExists(String),
+    /// A schedule's name is not up to this many of the characters allowed.
+    #[error(
+        "a schedule's name is 1 to {0} ASCII letters, digits, `_`, `-` and `.`, and starts with a letter or digit"
+    )]
+    BadScheduleName(usize),
+    /// A schedule could not work, for this reason.
+    #[error("that cannot be a schedule: {0}")]
+    Unschedulable(&'static str),
     /// A batch has no tasks.
     #[error("the batch is empty")]
     EmptyBatch,

@@ -1,13 +1,13 @@
 //! Every read of the ledger.
 
-use crate::rules::turn;
+use crate::rules::{schedule, turn};
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{
-    Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Park, Pause,
-    Refusal, Run, RunId, Spending, StateError, Status, Step, Task, TaskId, Timestamp, Token, Usage,
-    Watched, Workspace,
+    Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Outbox, Park,
+    Pause, Refusal, Run, RunId, Schedule, Spending, StateError, Status, Step, Task, TaskId,
+    Timestamp, Token, Usage, Watched, Workspace,
 };
 
 type Read<T> = Result<T, StateError>;
@@ -261,6 +261,11 @@ pub trait View: Sealed {
         Ok(self.rows().first_key(Table::Joins, Span::under(Key::of(workflow.get())))?.is_some())
     }
 
+    /// Whether this workflow has such news of this child.
+    fn has_news_of(&self, workflow: TaskId, child: TaskId) -> Read<bool> {
+        self.rows().has(Table::Joins, &Key::of(workflow.get()).number(child.get()))
+    }
+
     /// When the next back-off ends or external run times out.
     fn next_timer(&self) -> Read<Option<Watched>> {
         let first = self.rows().first_key(Table::Timers, Span::all())?;
@@ -311,6 +316,41 @@ pub trait View: Sealed {
         let tasks = self.rows().ids(Table::Alerts, &Span::all(), TaskId::new)?;
         let alerts = tasks.into_iter().map(|task| self.alert(&self.task(task)?));
         alerts.filter_map(Result::transpose).collect()
+    }
+
+    /// The schedules, by name.
+    fn schedules(&self) -> Read<Vec<Schedule>> {
+        self.rows().values(Table::Schedules, &Span::all())
+    }
+
+    /// The schedule of this name.
+    fn schedule(&self, name: &str) -> Read<Option<Schedule>> {
+        self.rows().get(Table::Schedules, &schedule::key(name))
+    }
+
+    /// The document that a schedule was added with.
+    fn schedule_document(&self, name: &str) -> Read<Option<Json>> {
+        Ok(schedule::template(self, name)?.document)
+    }
+
+    /// Whether [`Txn::fire_schedule`](crate::Txn::fire_schedule) has anything to do for a schedule.
+    fn is_due(&self, schedule: &Schedule) -> Read<bool> {
+        Ok(schedule.next.as_ref().is_some_and(|next| next.at <= self.now().wall)
+            || (!schedule.waiting.is_empty() && schedule::in_the_way(self, schedule)?.is_none()))
+    }
+
+    /// The outbox of this name.
+    fn outbox(&self, name: &str) -> Read<Option<Outbox>> {
+        self.rows().get(Table::Outboxes, &Key::new().name(name))
+    }
+
+    /// The oldest event that some outbox has not dealt with. It must be kept, and so must all later
+    /// ones, their tasks, and those tasks' ancestors.
+    fn oldest_event_needed(&self) -> Read<Option<EventId>> {
+        let outboxes: Vec<Outbox> = self.rows().values(Table::Outboxes, &Span::all())?;
+        let behind = outboxes.iter().map(|outbox| outbox.after).min();
+        let behind = behind.filter(|after| *after < self.last_event());
+        Ok(behind.map(|after| EventId::new(after.get() + 1)))
     }
 
     /// The latest event's id; 0 if there is none.

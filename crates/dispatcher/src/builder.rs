@@ -10,11 +10,12 @@ use runtime::Runtime;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use team_routing::Calls;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use topology::Workflows;
 
 use crate::engine::Engine;
 use crate::handlers::{Handlers, Registry};
+use crate::notices::Post;
 use crate::plan::Planner;
 use crate::runtimes::Runtimes;
 use crate::{Dispatcher, Job, Settings, routing, workflows};
@@ -103,6 +104,8 @@ impl Builder {
             draining: false,
         };
         let engine = Engine {
+            post: Post::new(&self.state, &planner.settings),
+            schedule_added: Notify::new(),
             state: self.state,
             recovery,
             handlers,

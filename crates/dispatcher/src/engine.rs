@@ -14,6 +14,7 @@ use watchdog::Watchdog;
 
 use crate::Settings;
 use crate::handlers::Handlers;
+use crate::notices::Post;
 use crate::plan::Planner;
 use crate::routing::Asking;
 use crate::runtimes::Runtimes;
@@ -30,6 +31,8 @@ pub(crate) struct Engine {
     pub(crate) planner: watch::Sender<Planner>,
     pub(crate) calls: Calls,
     pub(crate) askings: mpsc::Sender<Asking>,
+    pub(crate) schedule_added: Notify,
+    pub(crate) post: Post,
 }
 
 /// The runs that have a minder.

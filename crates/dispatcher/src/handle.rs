@@ -40,6 +40,7 @@ impl Dispatcher {
 
     /// Changes the settings. Runs go on even if their pool has shrunk or gone.
     pub fn reconfigure(&self, settings: Settings) {
+        self.engine.post.reconfigure(self.state(), &settings);
         self.engine.recovery.set_policy(settings.recovery);
         self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
     }
@@ -84,12 +85,16 @@ impl Dispatcher {
         read.map_err(|error| DispatchError::Log(error.to_string()))
     }
 
-    /// Whether nothing can happen until someone asks for it: no task is queued or in progress, and
-    /// no run is being stopped. Tasks that are blocked or in review do not count.
+    /// Whether nothing can happen until someone asks for it: no task is queued or in progress, no
+    /// run is being stopped, no notice waits, and there is no schedule. Tasks that are blocked or in
+    /// review do not count.
     pub fn is_idle(&self) -> bool {
         self.engine.state.snapshot().is_ok_and(|view| {
             let active = view.counts().of(Status::Todo) + view.counts().of(Status::InProgress);
-            active == 0 && view.live_runs(None).is_ok_and(|runs| runs.is_empty())
+            active == 0
+                && view.live_runs(None).is_ok_and(|runs| runs.is_empty())
+                && view.oldest_event_needed().is_ok_and(|event| event.is_none())
+                && view.schedules().is_ok_and(|schedules| schedules.is_empty())
         })
     }
 
@@ -125,6 +130,8 @@ impl Dispatcher {
         let engine = Arc::new(engine);
         let mut background = JoinSet::new();
         background.spawn(engine.clone().run(to_ask));
+        background.spawn(engine.clone().keep_schedules());
+        background.spawn(engine.clone().send_notices());
         Self { engine, background: Arc::new(Mutex::new(background)) }
     }
 

@@ -7,7 +7,7 @@ use dispatch_state::Assignee;
 use team_routing::Team;
 use topology::definition::Names;
 
-use crate::{Budget, DispatchError, Policy};
+use crate::{Budget, DispatchError, Notices, Policy};
 
 /// The pool that [merges](crate::Dispatcher::merge) run in. It has one slot, unless it is configured.
 pub const MERGE_POOL: &str = "merge";
@@ -28,6 +28,8 @@ pub struct Settings {
     pub watchdog_interval: Duration,
     /// When work counts as stuck, and what happens then.
     pub recovery: Policy,
+    /// Who is told what needs them. Turning this off drops the notices that still wait.
+    pub notices: Option<Notices>,
 }
 
 /// A set of slots, each of which runs one task at a time.
@@ -60,6 +62,7 @@ impl Default for Settings {
             teams: BTreeMap::new(),
             watchdog_interval: Duration::from_secs(5),
             recovery: Policy::default(),
+            notices: None,
         }
     }
 }

@@ -56,6 +56,11 @@ impl From<Refusal> for ApiError {
         let (status, code) = match refusal {
             Refusal::NoSuchTask(_) => (StatusCode::NOT_FOUND, "no_such_task"),
             Refusal::NoSuchRun(_) => (StatusCode::NOT_FOUND, "no_such_run"),
+            Refusal::NoSuchSchedule(_) => (StatusCode::NOT_FOUND, "no_such_schedule"),
+            Refusal::ScheduleExists(_) => (StatusCode::CONFLICT, "schedule_exists"),
+            Refusal::BadScheduleName(_) | Refusal::Unschedulable(_) => {
+                return Self::bad_request(refusal);
+            }
             Refusal::BadToken => (StatusCode::UNAUTHORIZED, "bad_token"),
             Refusal::EmptyBatch | Refusal::BadName { .. } => return Self::bad_request(refusal),
             Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),

@@ -75,6 +75,10 @@ impl Call {
         Ok(Self { method: Method::PATCH, ..Self::post(path, body)? })
     }
 
+    pub(crate) fn delete(path: &str) -> Self {
+        Self { method: Method::DELETE, repeatable: false, ..Self::get(path) }
+    }
+
     /// Says that acting on it twice does no more than acting on it once.
     pub(crate) fn repeatable(self) -> Self {
         Self { repeatable: true, ..self }

@@ -14,6 +14,7 @@ mod merge;
 mod pause;
 mod review;
 mod run;
+mod schedule;
 mod selection;
 mod show;
 mod shutdown;
@@ -88,6 +89,9 @@ pub(crate) enum ClientCommand {
     Approve(review::Approve),
     /// Turn down a task that waits in review, or a workflow's waiting gate
     Reject(review::Reject),
+    /// Submit tasks at set times
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// Take an external task, and print the run's token
     Claim(worker::Claim),
     /// Say that a run is still working
@@ -145,6 +149,7 @@ impl ClientCommand {
             Self::Diff(options) => diff::diff(options, client, output).await,
             Self::Approve(options) => review::approve(options, client, output).await,
             Self::Reject(options) => review::reject(options, client, output).await,
+            Self::Schedule(command) => schedule::schedule(command, client, output).await,
             Self::Claim(options) => worker::claim(options, client, output).await,
             Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,
             Self::Complete(options) => worker::complete(options, client, output).await,

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use clap::Args;
-use server::api::{AgentUse, Counts, Overview, OverviewQuery};
+use server::api::{AgentUse, Counts, NoticeBacklog, Overview, OverviewQuery};
 
 use super::pause;
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{Output, fields, folded};
+use crate::terminal::{Output, counted, fields, folded};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -23,7 +23,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
     Exit::Fine.after(output.show(
         &overview,
-        |Overview { daemon, counts, pools, agents, pauses, alerts, .. }| {
+        |Overview { daemon, counts, pools, agents, pauses, alerts, schedules, notices, .. }| {
             let draining = if daemon.draining { ", draining" } else { "" };
             let mut lines = vec![
                 ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
@@ -40,6 +40,8 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                 ("pool", format!("{name}: {} of {} slots busy", pool.busy, pool.slots))
             }));
             lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
+            lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
+            lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
             lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
             lines.extend(
                 alerts
@@ -49,6 +51,19 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
             fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
         },
     ))
+}
+
+/// As in "2 waiting; 3 failed attempts; last failure: the webhook answered 502 Bad Gateway".
+fn backlog(
+    NoticeBacklog { waiting, failed_attempts, given_up, error, .. }: &NoticeBacklog,
+) -> String {
+    let parts = [
+        Some(format!("{waiting} waiting")),
+        (*failed_attempts > 0).then(|| counted(u64::from(*failed_attempts), "failed attempt")),
+        (*given_up > 0).then(|| format!("{given_up} given up")),
+        error.as_ref().map(|error| format!("last failure: {}", folded(error))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 fn load(agent: &AgentUse) -> String {

@@ -189,7 +189,7 @@ impl Options {
         })
     }
 
-    fn into_submission(self, output: Output) -> Result<Submission> {
+    pub(super) fn into_submission(self, output: Output) -> Result<Submission> {
         let cwd = folder(self.cwd.as_deref())?;
         let mut new = Submission::new(self.work(output)?);
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));

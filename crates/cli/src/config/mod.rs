@@ -3,6 +3,7 @@
 mod agent;
 mod crew;
 pub(crate) mod http;
+mod notify;
 mod problem;
 mod values;
 
@@ -22,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use agent::AgentSection;
 use crew::{Name, TeamSection};
+use notify::NotifySection;
 use values::{Count, Interval, LogSize, Slots, VariableName};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -36,12 +38,15 @@ pub(crate) struct Config {
     dispatch: Dispatch,
     watchdog: Watchdog,
     pub(crate) http: http::Http,
+    notify: Option<NotifySection>,
     pools: BTreeMap<String, PoolSection>,
     agents: BTreeMap<Name, Spanned<AgentSection>>,
     teams: BTreeMap<Name, TeamSection>,
     /// The file's folder, which relative paths of programs start from.
     #[serde(skip)]
     folder: PathBuf,
+    #[serde(skip)]
+    home: PathBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +102,7 @@ impl Config {
             return Err(Error::Usage(problem::at(&path, &text, Some(offset), &fault)));
         }
         config.folder = path.parent().unwrap_or(&path).to_owned();
+        config.home = home.folder().to_owned();
         Ok(config)
     }
 
@@ -116,6 +122,8 @@ impl Config {
             .iter()
             .map(|(name, team)| (name.0.clone(), team.team(&self.agents, &self.folder)))
             .collect();
+        settings.notices =
+            self.notify.as_ref().and_then(|notify| notify.notices(&self.folder, &self.home));
         settings.watchdog_interval =
             watchdog.interval.map_or(settings.watchdog_interval, |interval| interval.0);
 

@@ -6,7 +6,7 @@ use topology::definition::closest_name;
 
 /// As in ``config.toml:2:1: unknown key `intervall`; did you mean `interval`?``
 pub(super) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
-    let message = suggestion(error.message()).unwrap_or_else(|| error.message().trim().into());
+    let message = suggestion(error.message()).unwrap_or_else(|| unquoted(error.message().trim()));
     let is_pasted = error
         .span()
         .and_then(|span| text.get(span.start..))
@@ -25,6 +25,15 @@ pub(super) fn at(path: &Path, text: &str, offset: Option<usize>, message: &str) 
             format!("{}:{line}:{column}: {message}", path.display())
         }
         None => format!("{}: {message}", path.display()),
+    }
+}
+
+/// Text that stands where a table belongs may be a secret, as in `notify = "https://…"`.
+fn unquoted(message: &str) -> String {
+    let found = message.strip_prefix("invalid type: string ");
+    match found.and_then(|rest| rest.rsplit_once(", expected a table")) {
+        Some((_, keys)) => format!("invalid type: string, expected a table{keys}"),
+        None => message.into(),
     }
 }
 

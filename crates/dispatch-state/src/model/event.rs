@@ -6,7 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::roughly;
-use crate::{EventId, Evidence, Failure, Pause, Reason, RunEnd, RunId, Status, TaskId, Timestamp};
+use crate::{
+    EventId, Evidence, Failure, Fire, FireOutcome, Pause, Reason, RunEnd, RunId, Status, TaskId,
+    Timestamp,
+};
 
 /// Something that happened. `Display` tells it as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +93,14 @@ pub enum EventKind {
     MergeRequested(TaskId),
     /// An approved task was merged, and is done.
     TaskMerged,
+    /// The schedule of this name was added or replaced.
+    ScheduleAdded(String),
+    /// The schedule of this name was removed.
+    ScheduleRemoved(String),
+    /// The schedule of this name was due, and this came of it.
+    ScheduleFired(String, Box<Fire>),
+    /// The notice of this event, and of this many more, was given up after this failure.
+    NoticeGivenUp(EventId, u64, String),
 }
 
 impl EventKind {
@@ -126,6 +137,14 @@ impl EventKind {
             Self::AccountUnparked(_) => "account_unparked",
             Self::MergeRequested(_) => "merge_requested",
             Self::TaskMerged => "task_merged",
+            Self::ScheduleAdded(_) => "schedule_added",
+            Self::ScheduleRemoved(_) => "schedule_removed",
+            Self::ScheduleFired(_, fire) => match fire.outcome {
+                FireOutcome::Added(_) => "schedule_fired",
+                FireOutcome::Failed(_) => "schedule_failed",
+                _ => "schedule_skipped",
+            },
+            Self::NoticeGivenUp(..) => "notice_given_up",
         }
     }
 }
@@ -172,6 +191,15 @@ impl fmt::Display for EventKind {
             Self::AccountUnparked(account) => write!(f, "account `{account}` is no longer parked"),
             Self::MergeRequested(merge) => write!(f, "approved; task {merge} merges it"),
             Self::TaskMerged => f.write_str("merged"),
+            Self::ScheduleAdded(name) => write!(f, "schedule `{name}` added"),
+            Self::ScheduleRemoved(name) => write!(f, "schedule `{name}` removed"),
+            Self::ScheduleFired(name, fire) => write!(f, "schedule `{name}` {fire}"),
+            Self::NoticeGivenUp(event, 0, why) => {
+                write!(f, "gave up the notice of event {event}: {why}")
+            }
+            Self::NoticeGivenUp(event, more, why) => {
+                write!(f, "gave up the notice of event {event} and {more} more: {why}")
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ pub(crate) mod park;
 pub(crate) mod queue;
 pub(crate) mod reason;
 pub(crate) mod run;
+pub(crate) mod schedule;
 pub(crate) mod status;
 pub(crate) mod task;
 pub(crate) mod time;

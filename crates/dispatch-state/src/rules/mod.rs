@@ -8,6 +8,7 @@ pub(crate) mod park;
 mod queue;
 mod recover;
 pub(crate) mod retry;
+pub(crate) mod schedule;
 pub(crate) mod settle;
 mod spend;
 mod steer;

@@ -107,6 +107,12 @@ tables! {
     Usage = "usage",
     /// agent, time → that time, at which one hour's spending lapses, and the spending
     Spending = "spending",
+    /// name → its schedule's row
+    Schedules = "schedules",
+    /// name → the task that its schedule submits
+    Templates = "templates",
+    /// name → how far its reader has come in the history
+    Outboxes = "outboxes",
 }
 
 /// What nearly every section changes, so a group of sections writes it once.

@@ -7,8 +7,10 @@ mod clean;
 mod error;
 mod event;
 mod listening;
+mod notice;
 mod overview;
 mod query;
+mod schedule;
 mod span;
 mod steering;
 mod submission;
@@ -23,11 +25,13 @@ pub use clean::{Clean, Cleaned, KeptWorktree, WorktreesCleaned};
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
 pub use listening::{Health, Listen, Listening};
+pub use notice::{Mention, Notice, NoticeBacklog, Subject};
 pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, Overview, PoolUse};
 pub use query::{
     EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, MAX_PAGE,
     OverviewQuery, Page, StatusList, TaskQuery,
 };
+pub use schedule::{Fire, NewSchedule, Schedule};
 pub use span::{BadSpan, Patience, Span};
 pub use steering::{
     Affected, Approval, Change, Move, Outcome, PauseState, PauseTarget, Refused, Rejection,

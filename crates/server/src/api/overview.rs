@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use runtime::OsText;
 use serde::{Deserialize, Serialize};
 
-use super::{Daily, Evidence, Explanation, PauseTarget, time};
+use super::{Daily, Evidence, Explanation, NoticeBacklog, PauseTarget, time};
 
 /// How many tasks have each status.
 pub type Counts = BTreeMap<Status, u64>;
@@ -42,6 +42,10 @@ pub struct Overview {
     pub pauses: Vec<PauseTarget>,
     /// Tasks that look stuck, and were left as they are.
     pub alerts: Vec<Alert>,
+    /// How many schedules there are.
+    pub schedules: usize,
+    /// The notices that wait or fail; `null` if notices are off.
+    pub notices: Option<NoticeBacklog>,
     /// The latest event; 0 if there is none.
     pub last_event: EventId,
 }

@@ -7,8 +7,8 @@ use dispatcher::Dispatcher;
 
 use super::steer::pauses;
 use crate::api::{
-    AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, MAX_PAGE, Overview, OverviewQuery,
-    PoolUse, Shutdown,
+    AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, MAX_PAGE, NoticeBacklog, Overview,
+    OverviewQuery, PoolUse, Shutdown,
 };
 use crate::caller::Operator;
 use crate::context::{Api, Leave, aside};
@@ -50,6 +50,8 @@ pub(super) async fn overview(
             agents: agent_use(view, &dispatcher)?,
             pauses: pauses(view)?,
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
+            schedules: view.schedules()?.len(),
+            notices: dispatcher.notice_backlog()?.map(NoticeBacklog::of),
             last_event: view.last_event(),
         }))
     })

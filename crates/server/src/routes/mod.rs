@@ -9,6 +9,7 @@ mod events;
 mod health;
 mod listen;
 mod log;
+mod schedules;
 mod steer;
 mod submit;
 mod tasks;
@@ -60,6 +61,8 @@ fn guarded() -> Router<Api> {
         .route("/v1/pause", post(steer::pause))
         .route("/v1/resume", post(steer::resume))
         .route("/v1/clean", post(clean::clean))
+        .route("/v1/schedules", get(schedules::list).post(schedules::add))
+        .route("/v1/schedules/{name}", get(schedules::show).delete(schedules::remove))
         .route("/v1/claim", post(workers::claim))
         .route("/v1/run/heartbeat", post(workers::heartbeat))
         .route("/v1/run/complete", post(workers::complete))

@@ -35,22 +35,23 @@ pub(super) async fn submit(
     let last_event = api.snapshot()?.last_event();
     check_setting(&new)?;
     let origin = origin_for(&new, &api).await?;
-    let submitted = match &new.work {
-        Work::Batch(_) => submit_batch(api, new, origin).await?,
-        Work::Workflow { bundle, inputs } => {
-            let mut workflow = NewWorkflow::new(bundle.clone());
-            workflow = inputs
-                .iter()
-                .fold(workflow, |workflow, (name, value)| workflow.input(name, value.clone()));
-            workflow = new.cwd.iter().map(OsText::as_os_str).fold(workflow, NewWorkflow::cwd);
-            workflow = new.check.iter().fold(workflow, NewWorkflow::final_check);
-            submit_workflow(api, workflow, new, origin).await?
-        }
-        _ => api.dispatcher.submit(with_options(&new, origin, &api)?).await?,
+    let submitted = match (workflow_of(&new), &new.work) {
+        (Some(workflow), _) => submit_workflow(api, workflow, new, origin).await?,
+        (None, Work::Batch(_)) => submit_batch(api, new, origin).await?,
+        (None, _) => api.dispatcher.submit(with_options(&new, origin, &api)?).await?,
     };
     let (id, count, created) = (submitted.id, submitted.count, submitted.created);
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(Receipt { id, count, created, last_event })))
+}
+
+pub(super) fn workflow_of(new: &Submission) -> Option<NewWorkflow> {
+    let Work::Workflow { bundle, inputs } = &new.work else { return None };
+    let mut workflow = NewWorkflow::new(bundle.clone());
+    workflow =
+        inputs.iter().fold(workflow, |workflow, (name, value)| workflow.input(name, value.clone()));
+    workflow = new.cwd.iter().map(OsText::as_os_str).fold(workflow, NewWorkflow::cwd);
+    Some(new.check.iter().fold(workflow, NewWorkflow::final_check))
 }
 
 async fn submit_batch(
@@ -81,7 +82,11 @@ async fn submit_workflow(
 }
 
 /// The task or, for a batch, what its tasks have in common.
-fn with_options(new: &Submission, origin: Option<Origin>, api: &Api) -> Result<NewTask, ApiError> {
+pub(super) fn with_options(
+    new: &Submission,
+    origin: Option<Origin>,
+    api: &Api,
+) -> Result<NewTask, ApiError> {
     let checks_a_run = new.check.is_some() && !matches!(new.work, Work::Workflow { .. });
     let retries = new.retries.unwrap_or(if checks_a_run { RETRIES_WITH_CHECK } else { 0 });
     let timeout = new.timeout.map(Span::positive).transpose();
@@ -180,7 +185,7 @@ fn payload(new: &Submission, mut command: Command) -> Result<dispatch_state::Jso
     Err(ApiError::bad_request(fault))
 }
 
-fn check_setting(new: &Submission) -> Result<(), ApiError> {
+pub(super) fn check_setting(new: &Submission) -> Result<(), ApiError> {
     let fault = if new.cwd.as_ref().is_some_and(|cwd| cwd.as_bytes().contains(&0)) {
         "the folder holds a NUL byte"
     } else if new.cwd.as_ref().is_some_and(|cwd| Path::new(cwd.as_os_str()).is_relative()) {

@@ -1,22 +1,24 @@
 //! Submitting a workflow: checked outside the lock, and stored whole under it.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use dispatch_state::{Kind, NewTask, StateError, Submitted, Txn};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Workflows;
 use super::frame::{Frame, Place, Setting, StepsFrame, abort, to_json};
 use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
 
-/// A workflow to submit.
-#[derive(Clone, Debug)]
+/// A workflow to submit. Its JSON is part of the stored format, since a schedule keeps one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct NewWorkflow {
     bundle: Bundle,
     inputs: Map<String, Value>,
-    cwd: PathBuf,
+    cwd: OsString,
     check: Option<String>,
 }
 
@@ -42,7 +44,7 @@ pub enum WorkflowError {
 impl NewWorkflow {
     /// The root workflow of this bundle, with no inputs given.
     pub fn new(bundle: Bundle) -> Self {
-        Self { bundle, inputs: Map::new(), cwd: PathBuf::new(), check: None }
+        Self { bundle, inputs: Map::new(), cwd: OsString::new(), check: None }
     }
 
     /// Gives an input its value.
@@ -53,7 +55,7 @@ impl NewWorkflow {
 
     /// The folder that its steps run in, and that their own `cwd` starts from.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.cwd = folder.into();
+        self.cwd = folder.into().into_os_string();
         self
     }
 
@@ -96,7 +98,7 @@ impl Workflows {
         let place =
             Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
         self.library.bundles.put(place.bundle, workflow.compiled);
-        let setting = Setting { cwd: cwd.into(), ..Setting::default() };
+        let setting = Setting { cwd, ..Setting::default() };
         txn.submit(task.payload(to_json(&Frame::Steps(StepsFrame {
             place,
             inputs,

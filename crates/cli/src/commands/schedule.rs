@@ -1,0 +1,151 @@
+//! `schedule add`, `schedule list` and `schedule remove`.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, Args, Subcommand};
+use dispatch_state::{CatchUp, Overlap, Refusal};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use server::api::{NewSchedule, Page, Schedule};
+
+use super::submission;
+use crate::client::{Call, Client};
+use crate::error::{Error, Exit, Result};
+use crate::terminal::{Output, Table};
+
+const USAGE: &str = "\
+dogwatch schedule add [OPTIONS] NAME CRON -- CMD...
+       dogwatch schedule add [OPTIONS] NAME CRON --shell LINE
+       dogwatch schedule add [OPTIONS] NAME CRON --workflow FILE [--input K=V]...
+       dogwatch schedule add [OPTIONS] NAME CRON --prompt TEXT (--agent A | --team T)
+       dogwatch schedule add [OPTIONS] NAME CRON --external TITLE";
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Submit a task at each time that a cron expression names
+    #[command(override_usage = USAGE)]
+    Add(Box<Add>),
+    /// List the schedules, with each one's next and last fire
+    List,
+    /// Remove a schedule; the tasks that it has added go on
+    Remove {
+        /// Its name
+        #[arg(value_parser = name)]
+        name: String,
+    },
+}
+
+#[derive(Args)]
+#[command(mut_args(hide_if_useless))]
+pub(crate) struct Add {
+    /// Its name, which is also its tasks' group unless --group is given
+    #[arg(value_parser = name)]
+    name: String,
+    /// Minute, hour, day, month and weekday, in quotes, as in "30 2 * * mon-fri"; or @daily
+    cron: String,
+    /// The time zone of those times, as in Europe/Oslo [default: yours]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
+    /// What happens when its last task is still going
+    #[arg(long, value_name = "WHAT", default_value = "skip")]
+    #[arg(value_parser = one_of([Overlap::Skip, Overlap::Queue, Overlap::Allow], Overlap::name))]
+    overlap: Overlap,
+    /// Which fires are made up for after the daemon was down or asleep
+    #[arg(long, value_name = "WHICH", default_value = "latest")]
+    #[arg(value_parser = one_of([CatchUp::None, CatchUp::Latest, CatchUp::All], CatchUp::name))]
+    catch_up: CatchUp,
+    /// Take the place of a schedule of this name
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    task: submission::Options,
+}
+
+pub(super) async fn schedule(command: Command, client: &Client, output: Output) -> Result {
+    Exit::Fine.after(match command {
+        Command::Add(options) => {
+            let call = Call::post("/schedules", &options.into_request(output)?)?;
+            output.show(&client.ask(call.repeatable()).await?, |added: &Schedule| {
+                let next = added.next.map_or("never".into(), |next| in_zone(next, &added.tz));
+                format!("schedule `{}` is next due {next} ({})", added.name, added.tz)
+            })
+        }
+        Command::List => {
+            let page: Page<Schedule> = client.ask(Call::get("/schedules")).await?;
+            output.show(&page.items, |schedules| table(schedules))
+        }
+        Command::Remove { name } => {
+            let removed: Schedule = client.ask(Call::delete(&format!("/schedules/{name}"))).await?;
+            output.show(&removed, |_| format!("schedule `{name}` removed"))
+        }
+    })
+}
+
+impl Add {
+    fn into_request(self, output: Output) -> Result<NewSchedule> {
+        let own_zone = || TimeZone::system().iana_name().map(str::to_owned);
+        let tz = self.tz.or_else(own_zone).ok_or_else(|| {
+            Error::Usage("your time zone has no name; pass one, as in --tz Europe/Oslo".into())
+        })?;
+        let mut new =
+            NewSchedule::new(self.name, self.cron, tz, self.task.into_submission(output)?);
+        (new.overlap, new.catch_up, new.replace) = (self.overlap, self.catch_up, self.replace);
+        Ok(new)
+    }
+}
+
+fn table(schedules: &[Schedule]) -> String {
+    if schedules.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(&["NAME", "CRON", "ZONE", "NEXT", "LAST", "WAITING", "TITLE"]);
+    for schedule in schedules {
+        table.row([
+            schedule.name.clone(),
+            schedule.cron.clone(),
+            schedule.tz.clone(),
+            schedule.next.map(|next| in_zone(next, &schedule.tz)).unwrap_or_default(),
+            last_fire(schedule).unwrap_or_default(),
+            if schedule.waiting > 0 { schedule.waiting.to_string() } else { String::new() },
+            schedule.title.clone(),
+        ]);
+    }
+    table.to_string()
+}
+
+/// As in "2030-01-05 02:30:00 task 7 done".
+fn last_fire(schedule: &Schedule) -> Option<String> {
+    let fire = schedule.last.as_ref()?;
+    let outcome = match schedule.task.as_ref().filter(|task| Some(task.id) == fire.task) {
+        Some(task) => format!("task {} {}", task.id, task.status),
+        None => fire.outcome.clone(),
+    };
+    Some(format!("{} {outcome}", in_zone(fire.due, &schedule.tz)))
+}
+
+/// A schedule's times are shown as its expression has them.
+fn in_zone(at: Timestamp, zone: &str) -> String {
+    match TimeZone::get(zone) {
+        Ok(zone) => at.to_zoned_datetime(zone).strftime("%Y-%m-%d %H:%M:%S").to_string(),
+        Err(_) => at.to_string(),
+    }
+}
+
+fn name(text: &str) -> Result<String, Refusal> {
+    dispatch_state::Schedule::check_name(text).map(|()| text.into())
+}
+
+fn one_of<T: Copy + Default + Send + Sync + 'static>(
+    values: [T; 3],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let read = move |word: String| values.into_iter().find(|value| name(*value) == word);
+    PossibleValuesParser::new(values.map(name)).map(move |word| read(word).unwrap_or_default())
+}
+
+/// These are still taken, so that the daemon can say why a schedule has no use for them.
+fn hide_if_useless(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "batch" | "key" | "after" | "parent" => flag.hide(true),
+        _ => flag,
+    }
+}

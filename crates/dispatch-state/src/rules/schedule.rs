@@ -1,0 +1,270 @@
+//! Adding, firing and removing schedules.
+//!
+//! An occurrence leaves a schedule's row in the same section that adds its task or records why not,
+//! so no crash can fire it twice or lose it. A fire only ever moves `next` forward, so neither can a
+//! clock that goes back.
+
+use std::iter::successors;
+
+use crate::model::new_task::check_payload;
+use crate::model::reason::clipped;
+use crate::model::schedule::Template;
+use crate::store::Table;
+use crate::store::key::Key;
+use crate::store::rows::Sealed;
+use crate::{
+    Calendar, CatchUp, EventKind, Fire, FireOutcome, NewSchedule, NewTask, Occurrence, Overlap,
+    Refusal, Schedule, StateError, Status, Submitted, TaskId, Timestamp, Txn, View,
+};
+
+/// The most schedules in one ledger.
+pub const MAX_SCHEDULES: usize = 1000;
+
+/// The most occurrences that wait for their turn in one schedule, and so the most that it makes up for.
+pub const MAX_WAITING_FIRES: usize = 100;
+
+/// An occurrence that is noticed later than this was missed.
+const GRACE_MILLIS: u64 = 60_000;
+
+impl Txn<'_> {
+    /// Adds a schedule, which is first due at its calendar's next occurrence. A replacement keeps
+    /// the old one's last task and waiting fires.
+    ///
+    /// # Errors
+    /// A [`Refusal`] for a name that is bad or taken, a task that could be submitted only once, a
+    /// calendar with nothing to come, or a limit.
+    pub fn add_schedule(
+        &mut self,
+        new: NewSchedule,
+        calendar: &impl Calendar,
+    ) -> Result<Schedule, StateError> {
+        let NewSchedule { name, overlap, catch_up, replace, mut template } = new;
+        Schedule::check_name(&name)?;
+        check_template(&template)?;
+        let request = template.task.request.take();
+        let old = match self.schedule(&name)? {
+            Some(old) if request.is_some() && old.request == request => return Ok(old),
+            Some(_) if !replace => return Err(Refusal::ScheduleExists(name).into()),
+            old => old,
+        };
+        let count = self.schedules()?.len() + usize::from(old.is_none());
+        Refusal::check_limit("schedules", count, MAX_SCHEDULES)?;
+
+        let now = self.now().wall;
+        let first = calendar.after(now).ok_or(Refusal::Unschedulable("its time never comes"))?;
+        // An occurrence that fell due a moment ago must not be lost to the replacement.
+        let overdue = old
+            .as_ref()
+            .filter(|old| old.expression == calendar.expression() && old.zone == calendar.zone())
+            .and_then(|old| old.next.clone().filter(|next| next.at <= now));
+        let (waiting, last, task) =
+            old.map(|old| (old.waiting, old.last, old.task)).unwrap_or_default();
+        self.record(None, EventKind::ScheduleAdded(name.clone()))?;
+        let row = Schedule {
+            expression: calendar.expression().into(),
+            zone: calendar.zone().into(),
+            overlap,
+            catch_up,
+            title: template.task.title.clone(),
+            kind: template.task.kind,
+            group: template.task.group.get_or_insert_with(|| name.clone()).clone(),
+            created_at: now,
+            next: overdue.or(Some(first)),
+            waiting,
+            last,
+            task,
+            added: self.last_event(),
+            request,
+            name,
+        };
+        self.put(Table::Templates, key(&row.name), &template)?;
+        self.put(Table::Schedules, key(&row.name), &row).map(|()| row)
+    }
+
+    /// Removes a schedule with its waiting fires, and gives its row. Its tasks go on.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchSchedule`].
+    pub fn remove_schedule(&mut self, name: &str) -> Result<Schedule, StateError> {
+        let row = self.schedule(name)?.ok_or_else(|| Refusal::NoSuchSchedule(name.into()))?;
+        self.remove(Table::Schedules, key(name))?;
+        self.remove(Table::Templates, key(name))?;
+        self.record(None, EventKind::ScheduleRemoved(name.into())).map(|()| row)
+    }
+
+    /// Moves a schedule past all that is due, and has `submit` add at most one task. Call it again
+    /// while the schedule [`is_due`](View::is_due).
+    ///
+    /// `seen` is the row that `calendar` and `submit` were made from: if it has since been replaced
+    /// or removed, nothing happens. A refusal or an abort of `submit` is recorded as a failed fire.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn fire_schedule(
+        &mut self,
+        seen: &Schedule,
+        calendar: &impl Calendar,
+        submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
+    ) -> Result<(), StateError> {
+        let Some(mut row) = self.still(seen)? else { return Ok(()) };
+        let before = row.clone();
+        let in_the_way = in_the_way(self, &row)?;
+        let due = self.take_due(&mut row, calendar)?;
+        self.line_up(&mut row, due, in_the_way)?;
+        if in_the_way.is_none() && !row.waiting.is_empty() {
+            let due = row.waiting.remove(0);
+            let outcome = self.submit_for(&row.name, &due, submit)?;
+            self.note_fire(&mut row, due, outcome)?;
+        }
+        if row == before { Ok(()) } else { self.put(Table::Schedules, key(&row.name), &row) }
+    }
+
+    /// Records, once, that a schedule is due and its calendar cannot be read. It stays due, and
+    /// catches up once that is mended.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn stall_schedule(&mut self, seen: &Schedule, why: String) -> Result<(), StateError> {
+        let Some(mut row) = self.still(seen)? else { return Ok(()) };
+        let due = row.waiting.first().or(row.next.as_ref()).cloned();
+        let is_news = |due: &Occurrence| row.last.as_ref().is_none_or(|last| last.due != *due);
+        let Some(due) = due.filter(is_news) else { return Ok(()) };
+        self.note_fire(&mut row, due, FireOutcome::Failed(clipped(why)))?;
+        self.put(Table::Schedules, key(&row.name), &row)
+    }
+
+    fn still(&self, seen: &Schedule) -> Result<Option<Schedule>, StateError> {
+        Ok(self.schedule(&seen.name)?.filter(|row| row.added == seen.added))
+    }
+
+    /// The due occurrences that the catch-up policy keeps, oldest first. They are sought from the
+    /// present backwards, so a year of downtime costs no more than a night's.
+    fn take_due(
+        &mut self,
+        row: &mut Schedule,
+        calendar: &impl Calendar,
+    ) -> Result<Vec<Occurrence>, StateError> {
+        let now = self.now().wall;
+        let Some(first) = row.next.take_if(|next| next.at <= now) else { return Ok(Vec::new()) };
+        row.next = calendar.after(now);
+        // The calendar may no longer know of `first`, if its zone's rules have changed.
+        let latest = calendar.until(now).filter(|latest| latest.at >= first.at);
+        let latest = latest.unwrap_or_else(|| first.clone());
+        let kept = match row.catch_up {
+            CatchUp::None => usize::from(now.as_millis() <= latest.at.as_millis() + GRACE_MILLIS),
+            CatchUp::Latest => 1,
+            CatchUp::All => MAX_WAITING_FIRES,
+        };
+        let earlier = |later: &Occurrence| {
+            let just_before = (later.at > first.at).then(|| later.at.as_millis() - 1)?;
+            calendar.until(Timestamp::from_millis(just_before)).filter(|due| due.at >= first.at)
+        };
+        let mut due: Vec<_> = successors(Some(latest), earlier).take(kept + 1).collect();
+        if let Some(last_missed) = due.split_off(kept.min(due.len())).pop() {
+            self.note_fire(row, last_missed, FireOutcome::Missed(first))?;
+        }
+        due.reverse();
+        Ok(due)
+    }
+
+    /// Occurrences that are made up for together never skip each other: they take turns.
+    fn line_up(
+        &mut self,
+        row: &mut Schedule,
+        due: Vec<Occurrence>,
+        in_the_way: Option<TaskId>,
+    ) -> Result<(), StateError> {
+        let skips = row.overlap == Overlap::Skip;
+        let room = if skips && !row.waiting.is_empty() { 0 } else { MAX_WAITING_FIRES };
+        for due in due {
+            match (in_the_way.filter(|_| skips), row.waiting.len()) {
+                (Some(task), _) => self.note_fire(row, due, FireOutcome::Overlapped(task))?,
+                (None, count) if count >= room => {
+                    self.note_fire(row, due, FireOutcome::Crowded(count as u32))?;
+                }
+                (None, _) => row.waiting.push(due),
+            }
+        }
+        Ok(())
+    }
+
+    /// The key guards a schedule that was added again after the clock went back.
+    fn submit_for(
+        &mut self,
+        name: &str,
+        due: &Occurrence,
+        submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
+    ) -> Result<FireOutcome, StateError> {
+        let task = template(self, name)?.task.key(format!("schedule:{name}@{}", due.label));
+        match self.attempt(|txn| submit(txn, task)) {
+            Ok(Submitted { id, created: true, .. }) => Ok(FireOutcome::Added(id)),
+            Ok(Submitted { id, .. }) => Ok(FireOutcome::Repeated(id)),
+            Err(
+                error @ (StateError::Refused(_) | StateError::Aborted(_) | StateError::Panicked(_)),
+            ) => Ok(FireOutcome::Failed(clipped(error.to_string()))),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn note_fire(
+        &mut self,
+        row: &mut Schedule,
+        due: Occurrence,
+        outcome: FireOutcome,
+    ) -> Result<(), StateError> {
+        let task = outcome.task();
+        let fire = Fire { due, outcome };
+        (row.task, row.last) = (task.or(row.task), Some(fire.clone()));
+        self.record(task, EventKind::ScheduleFired(row.name.clone(), Box::new(fire)))
+    }
+}
+
+pub(crate) fn key(name: &str) -> Key {
+    Key::new().name(name)
+}
+
+pub(crate) fn template(view: &(impl Sealed + ?Sized), name: &str) -> Result<Template, StateError> {
+    let template = view.rows().get(Table::Templates, &key(name))?;
+    template.ok_or_else(|| Refusal::NoSuchSchedule(name.into()).into())
+}
+
+/// The schedule's last task, if the next must not overlap it.
+///
+/// One that waits for a person is at rest: a single bad night must not stop every later fire. One
+/// that was cancelled is not, until its runs and its descendants' are dead.
+pub(crate) fn in_the_way(
+    view: &(impl View + ?Sized),
+    row: &Schedule,
+) -> Result<Option<TaskId>, StateError> {
+    let Some(last) = row.task.filter(|_| row.overlap != Overlap::Allow) else { return Ok(None) };
+    match view.task(last) {
+        Ok(task) if matches!(task.status, Status::Todo | Status::InProgress) => {
+            return Ok(Some(last));
+        }
+        Ok(_) => {}
+        Err(StateError::Refused(Refusal::NoSuchTask(_))) => return Ok(None),
+        Err(error) => return Err(error),
+    }
+    for run in view.live_runs(None)? {
+        let task = view.run(run)?.task;
+        if task == last || view.descends_from(task, last)? {
+            return Ok(Some(last));
+        }
+    }
+    Ok(None)
+}
+
+fn check_template(Template { task, document }: &Template) -> Result<(), Refusal> {
+    task.check_limits()?;
+    document.iter().try_for_each(check_payload)?;
+    let fault = if task.key.is_some() {
+        "it takes no key, since each fire has its own"
+    } else if task.parent.is_some() || task.step.is_some() {
+        "it takes no parent, since it outlasts any task"
+    } else if !task.after.is_empty() {
+        "it takes no `after`, since it outlasts any task"
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Unschedulable(fault))
+}

@@ -1,0 +1,179 @@
+//! Telling someone what needs them: the seam, its settings, and what is still to be sent.
+
+mod courier;
+mod topic;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use dispatch_state::{DispatchState, Event, EventId, StateError, Task, View};
+use tokio::sync::watch;
+
+pub use self::courier::NOTICE_ATTEMPTS;
+pub use self::topic::Topic;
+use crate::engine::Engine;
+use crate::{Dispatcher, Settings};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Carries notices to someone. It is never called under the lock, and at most twice at once.
+#[async_trait]
+pub trait Notifier: Send + Sync + 'static {
+    /// Delivers a notice. The call is dropped at the timeout. After an error or a crash the notice
+    /// comes again, with the same event.
+    async fn notify(&self, notice: &Notice) -> Result<(), NotifyError>;
+}
+
+/// Why a notice was not delivered. It is logged, stored and shown, so it must hold no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct NotifyError(String);
+
+/// An event that someone should hear of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Notice {
+    /// What it is about.
+    pub topic: Topic,
+    /// What happened.
+    pub event: Event,
+    /// The event's task, as it is now.
+    pub task: Option<Task>,
+    /// The top of that task's tree, if it has a parent.
+    pub root: Option<Task>,
+    /// In a flood, the later events of this topic that the notice stands for too.
+    pub more: Vec<Event>,
+}
+
+/// Who is told, and of what: the value of [`Settings::notices`].
+#[derive(Clone)]
+#[must_use]
+pub struct Notices {
+    notifier: Arc<dyn Notifier>,
+    topics: Vec<Topic>,
+    timeout: Duration,
+}
+
+/// The notices that have not been delivered.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many events wait. Each of the two queues counts up to 1,000.
+    pub waiting: usize,
+    /// How often the first of them has failed.
+    pub failures: u32,
+    /// How many were given up since their queue last delivered one.
+    pub given_up: u64,
+    /// The latest failure, unless its queue has delivered since.
+    pub error: Option<String>,
+}
+
+/// What the couriers share with the dispatcher's handle.
+pub(crate) struct Post {
+    orders: watch::Sender<Orders>,
+    queues: [Queue; 2],
+}
+
+#[derive(Clone)]
+struct Orders {
+    notices: Option<Notices>,
+    /// Where a queue that is only now turned on starts. It is read as the orders are given, so
+    /// nothing that happens afterwards is missed, however late a courier sees them.
+    since: Option<EventId>,
+}
+
+/// Notices that keep their order. A flood of finished tasks has its own, and holds up no other.
+struct Queue {
+    outbox: &'static str,
+    topics: &'static [Topic],
+    waiting: AtomicUsize,
+}
+
+impl NotifyError {
+    /// An error with this message.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+impl Notices {
+    /// Tells this notifier of every topic, and gives it 30 seconds for each notice.
+    pub fn new(notifier: Arc<dyn Notifier>) -> Self {
+        Self { notifier, topics: Topic::ALL.to_vec(), timeout: TIMEOUT }
+    }
+
+    /// Tells it of these topics alone.
+    pub fn on(mut self, topics: impl IntoIterator<Item = Topic>) -> Self {
+        self.topics = topics.into_iter().collect();
+        self
+    }
+
+    /// Counts a delivery that takes longer as failed.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+}
+
+impl fmt::Debug for Notices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Notices").field("topics", &self.topics).finish_non_exhaustive()
+    }
+}
+
+impl Dispatcher {
+    /// The notices that wait or fail; `None` if notices are off.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn notice_backlog(&self) -> Result<Option<Backlog>, StateError> {
+        let post = &self.engine.post;
+        if post.orders.borrow().notices.is_none() {
+            return Ok(None);
+        }
+        let (view, mut backlog) = (self.state().snapshot()?, Backlog::default());
+        for queue in &post.queues {
+            let Some(outbox) = view.outbox(queue.outbox)? else { continue };
+            backlog.waiting += queue.waiting.load(Relaxed);
+            backlog.failures = backlog.failures.max(outbox.failures);
+            backlog.given_up += outbox.given_up;
+            backlog.error = backlog.error.or(outbox.error);
+        }
+        Ok(Some(backlog))
+    }
+}
+
+impl Engine {
+    pub(crate) async fn send_notices(self: Arc<Self>) {
+        let Post { orders, queues: [urgent, routine] } = &self.post;
+        let serve = |queue| courier::serve(&self.state, queue, orders.subscribe());
+        tokio::join!(biased; serve(urgent), serve(routine));
+    }
+}
+
+impl Post {
+    pub(crate) fn new(state: &DispatchState, settings: &Settings) -> Self {
+        let queue = |outbox, topics| Queue { outbox, topics, waiting: AtomicUsize::new(0) };
+        Self {
+            orders: watch::Sender::new(Orders::new(state, settings)),
+            queues: [
+                queue("urgent notices", [Topic::Blocked, Topic::Review, Topic::Stuck].as_slice()),
+                queue("routine notices", [Topic::Finished].as_slice()),
+            ],
+        }
+    }
+
+    pub(crate) fn reconfigure(&self, state: &DispatchState, settings: &Settings) {
+        self.orders.send_replace(Orders::new(state, settings));
+    }
+}
+
+impl Orders {
+    fn new(state: &DispatchState, settings: &Settings) -> Self {
+        let since = state.snapshot().ok().map(|view| view.last_event());
+        Self { notices: settings.notices.clone(), since }
+    }
+}

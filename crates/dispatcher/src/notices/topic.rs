@@ -1,0 +1,102 @@
+//! Which events are worth a notice. One incident makes one, however many events it has.
+
+use dispatch_state::{
+    Event, EventKind, Finding, FireOutcome, Reason, Refusal, StateError, Status, Task, TaskId, View,
+};
+use serde::{Deserialize, Serialize};
+
+/// What a notice is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Topic {
+    /// A task needs a person, or a schedule could not add its task.
+    Blocked,
+    /// A task or a gate waits for approval.
+    Review,
+    /// An alert was raised, a run was superseded, or a task was recovered.
+    Stuck,
+    /// A task with no parent is done, cancelled or skipped.
+    Finished,
+}
+
+/// Whether an event of some topic makes a notice.
+pub(super) enum Worth {
+    Notice,
+    Nothing,
+    /// A step has blocked, and its workflow has yet to say whether it goes on without it.
+    Undecided,
+}
+
+impl Topic {
+    /// Every topic.
+    pub const ALL: &[Self] = &[Self::Blocked, Self::Review, Self::Stuck, Self::Finished];
+
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Blocked => "blocked",
+            Self::Review => "review",
+            Self::Stuck => "stuck",
+            Self::Finished => "finished",
+        }
+    }
+
+    /// The topic that an event would fall under. It reads no row, since most events have none.
+    pub(super) fn of(event: &Event) -> Option<Self> {
+        use EventKind::*;
+        let finding = event.evidence.map(|evidence| evidence.finding);
+        match &event.kind {
+            TaskBlocked(_) | TaskMoved(_, Status::Blocked) => Some(Self::Blocked),
+            ScheduleFired(_, fire) if matches!(fire.outcome, FireOutcome::Failed(_)) => {
+                Some(Self::Blocked)
+            }
+            ReviewRequested | TaskMoved(_, Status::Review) => Some(Self::Review),
+            // Its superseding has told of it.
+            TaskRecovered(_) if matches!(finding, Some(Finding::Superseded { .. })) => None,
+            AlertRaised | RunSuperseded | TaskRecovered(_) => Some(Self::Stuck),
+            TaskDone | TaskApproved | TaskMerged | TaskSkipped | TaskCancelled(_) => {
+                Some(Self::Finished)
+            }
+            TaskMoved(_, to) if to.has_ended() => Some(Self::Finished),
+            _ => None,
+        }
+    }
+
+    pub(super) fn worth(self, view: &impl View, event: &Event) -> Result<Worth, StateError> {
+        let Some(task) = task_if_kept(view, event.task)? else { return Ok(Worth::Notice) };
+        match &event.kind {
+            EventKind::TaskBlocked(reason) => worth_of_block(view, &task, reason),
+            _ if self == Self::Finished && task.parent.is_some() => Ok(Worth::Nothing),
+            _ => Ok(Worth::Notice),
+        }
+    }
+}
+
+pub(super) fn task_if_kept(
+    view: &impl View,
+    task: Option<TaskId>,
+) -> Result<Option<Task>, StateError> {
+    match task.map(|task| view.task(task)).transpose() {
+        Err(StateError::Refused(Refusal::NoSuchTask(_))) => Ok(None),
+        read => read,
+    }
+}
+
+/// The step is told of, and not its workflow: it has the cause, and may block hours earlier.
+fn worth_of_block(view: &impl View, task: &Task, reason: &Reason) -> Result<Worth, StateError> {
+    if task.parent.map_or(Ok(false), |parent| view.has_news_of(parent, task.id))? {
+        return Ok(Worth::Undecided);
+    }
+    // A parent that goes on without a child, or takes its failure over, cancels it with its own reason.
+    let written_off = task.status == Status::Cancelled && task.reason.as_ref() == Some(reason);
+    let is_echo = match reason {
+        // A step that was cancelled has had no notice to stand for this one.
+        Reason::StepFailed { task: step, .. } => {
+            task.status != Status::Blocked
+                || task_if_kept(view, Some(*step))?.is_some_and(|it| it.status != Status::Cancelled)
+        }
+        _ => false,
+    };
+    Ok(if written_off || is_echo { Worth::Nothing } else { Worth::Notice })
+}

@@ -1,0 +1,156 @@
+//! Schedules: adding them, and the loop that fires them. The rules of a fire are the ledger's.
+
+mod timetable;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dispatch_state::{Json, Kind, NewSchedule, Schedule, StateError, View};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use topology::{CheckedWorkflow, NewWorkflow};
+
+pub use self::timetable::{BadTimetable, Timetable};
+use crate::engine::{Engine, RETRY_AFTER};
+use crate::{DispatchError, Dispatcher};
+
+/// No timer notices a suspend or a jump of the wall clock, so the clock is read this often.
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+impl Dispatcher {
+    /// Adds a schedule, and resolves once that is durable.
+    ///
+    /// ```
+    /// use dispatch_state::{DispatchState, Kind, NewSchedule, NewTask, Overlap};
+    /// use dispatcher::{Dispatcher, Timetable};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?).start();
+    /// let nightly = NewSchedule::new("nightly", NewTask::new(Kind::External, "back up")).overlap(Overlap::Queue);
+    /// let added = dispatcher.add_schedule(nightly, Timetable::new("30 2 * * *", "UTC")?).await?;
+    /// assert!(added.next.unwrap().label.ends_with("T02:30:00+00:00"));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// When its task could never start here, or the ledger refuses it.
+    pub async fn add_schedule(
+        &self,
+        new: NewSchedule,
+        timetable: Timetable,
+    ) -> Result<Schedule, DispatchError> {
+        self.check(new.task())?;
+        let added = self.state().with_lock(move |txn| txn.add_schedule(new, &timetable)).await;
+        self.engine.schedule_added.notify_one();
+        Ok(added?)
+    }
+
+    /// Adds a schedule whose task is of kind `workflow`, and stores a copy of the files with it.
+    ///
+    /// # Errors
+    /// [`DispatchError::Workflow`], or as for [`add_schedule`](Self::add_schedule).
+    pub async fn add_workflow_schedule(
+        &self,
+        new: NewSchedule,
+        timetable: Timetable,
+        workflow: NewWorkflow,
+    ) -> Result<Schedule, DispatchError> {
+        let document = Json::from_text(serde_json::to_string(&workflow).map_err(abort)?);
+        self.engine.compile(document.clone()).await?;
+        self.add_schedule(new.document(document), timetable).await
+    }
+
+    /// Removes a schedule, and gives its last state. The tasks that it has added go on.
+    ///
+    /// # Errors
+    /// When there is none of that name.
+    pub async fn remove_schedule(&self, name: &str) -> Result<Schedule, DispatchError> {
+        let name = name.to_owned();
+        Ok(self.state().with_lock(move |txn| txn.remove_schedule(&name)).await?)
+    }
+}
+
+impl Engine {
+    /// Commits do not wake it, so it costs dispatch nothing.
+    pub(crate) async fn keep_schedules(self: Arc<Self>) {
+        loop {
+            let rest = match self.fire_what_is_due().await {
+                Ok(rest) => rest,
+                Err(StateError::Closed) => return,
+                // The planning loop meets the same error, and reports it.
+                Err(_) => RETRY_AFTER,
+            };
+            tokio::select! {
+                biased;
+                () = self.schedule_added.notified() => {}
+                () = sleep(rest) => {}
+            }
+        }
+    }
+
+    /// Gives how long to rest. One bad schedule stops no other.
+    async fn fire_what_is_due(&self) -> Result<Duration, StateError> {
+        let mut rest = self.settings().watchdog_interval;
+        let schedules = self.state.snapshot()?.schedules()?;
+        for schedule in schedules {
+            let name = schedule.name.clone();
+            let wanted = self.attend_to(schedule).await.unwrap_or_else(|error| {
+                logger::error!(%error, "cannot fire schedule `{name}`; trying again shortly");
+                RETRY_AFTER
+            });
+            rest = rest.min(wanted).min(LONGEST_REST);
+        }
+        Ok(rest)
+    }
+
+    /// Fires a schedule if it is due, and gives how soon to look at it again.
+    async fn attend_to(&self, seen: Schedule) -> Result<Duration, StateError> {
+        let view = self.state.snapshot()?;
+        if !view.is_due(&seen)? {
+            let next = seen.next.map_or(u64::MAX, |next| next.at.as_millis());
+            return Ok(Duration::from_millis(next.saturating_sub(view.now().wall.as_millis())));
+        }
+        let document = view.schedule_document(&seen.name)?;
+        drop(view);
+        let timetable = match Timetable::new(&seen.expression, &seen.zone) {
+            Ok(timetable) => timetable,
+            Err(bad) => {
+                self.state.with_lock(move |txn| txn.stall_schedule(&seen, bad.to_string())).await?;
+                return Ok(RETRY_AFTER);
+            }
+        };
+        let workflow = match document.filter(|_| seen.kind == Kind::Workflow) {
+            Some(document) => Some(self.compile(document).await),
+            None => None,
+        };
+        let planner = self.planner.borrow().clone();
+        self.write(move |txn| {
+            txn.fire_schedule(&seen, &timetable, |txn, task| {
+                // The settings may have lost its pool or agent since it was added.
+                let (pool, assignee) = (task.requested_pool(), task.requested_assignee());
+                planner.check(task.kind(), pool, assignee).map_err(abort)?;
+                match workflow.transpose().map_err(abort)? {
+                    Some(workflow) => planner.runtimes.workflows.submit(txn, task, workflow),
+                    None => txn.submit(task),
+                }
+            })
+        })
+        .await
+        .map(|()| Duration::ZERO)
+    }
+
+    /// Large files take long, and must not hold up the threads that dispatch.
+    async fn compile(&self, document: Json) -> Result<CheckedWorkflow, DispatchError> {
+        let names = self.settings().names();
+        let compile = move || -> Result<_, DispatchError> {
+            let workflow: NewWorkflow = serde_json::from_str(document.as_str()).map_err(abort)?;
+            Ok(workflow.validate(&names)?)
+        };
+        spawn_blocking(compile).await.map_err(abort)?
+    }
+}
+
+fn abort(error: impl std::fmt::Display) -> StateError {
+    StateError::Aborted(error.to_string())
+}

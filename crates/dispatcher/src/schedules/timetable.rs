@@ -1,0 +1,86 @@
+//! Cron expressions in a time zone.
+
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Year};
+use dispatch_state::{Calendar, Occurrence, Timestamp};
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+
+const MAX_TEXT_BYTES: usize = 512;
+
+/// A cron expression of five fields, or six with the seconds first, read in one time zone.
+///
+/// When the clocks change, an expression with no `*` or `/` in its time of day is due once: the
+/// first time round in a repeated hour, and right after a skipped one. Any other follows real time.
+#[derive(Clone, Debug)]
+pub struct Timetable {
+    expression: String,
+    cron: Cron,
+    zone: TimeZone,
+}
+
+/// Text that makes no [`Timetable`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadTimetable {
+    /// This expression is wrong, in this way.
+    #[error("`{0}` is not a cron expression such as \"30 2 * * mon-fri\": {1}")]
+    Expression(String, String),
+    /// The machine does not know this zone.
+    #[error(
+        "`{0}` is not in this machine's time zone database; write a zone as in America/New_York"
+    )]
+    Zone(String),
+    /// One of the two is far too long.
+    #[error("a cron expression or a time zone is at most {MAX_TEXT_BYTES} bytes long")]
+    TooLong,
+}
+
+impl Timetable {
+    /// This expression in the zone of this IANA name.
+    ///
+    /// # Errors
+    /// When either is wrong.
+    pub fn new(expression: &str, zone: &str) -> Result<Self, BadTimetable> {
+        if expression.len().max(zone.len()) > MAX_TEXT_BYTES {
+            return Err(BadTimetable::TooLong);
+        }
+        let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+        // By the library's default, `30 1,13 * * *` would be due twice in a repeated hour.
+        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
+        let cron = parser.year(Year::Disallowed).build().parse(&expression);
+        let cron =
+            cron.map_err(|error| BadTimetable::Expression(expression.clone(), error.to_string()))?;
+        let found = TimeZone::get(zone).ok().filter(|found| found.iana_name().is_some());
+        Ok(Self { expression, cron, zone: found.ok_or_else(|| BadTimetable::Zone(zone.into()))? })
+    }
+
+    /// Cron knows only whole seconds.
+    fn local(&self, time: Timestamp) -> Option<ZonedDateTime> {
+        let second = jiff::Timestamp::from_second((time.as_millis() / 1000).try_into().ok()?);
+        Some(second.ok()?.to_zoned_datetime(self.zone.clone()))
+    }
+}
+
+impl Calendar for Timetable {
+    fn expression(&self) -> &str {
+        &self.expression
+    }
+
+    fn zone(&self) -> &str {
+        self.zone.iana_name().unwrap_or_default()
+    }
+
+    fn after(&self, time: Timestamp) -> Option<Occurrence> {
+        occurrence(&self.cron.find_next_occurrence(&self.local(time)?, false).ok()?)
+    }
+
+    fn until(&self, time: Timestamp) -> Option<Occurrence> {
+        occurrence(&self.cron.find_previous_occurrence(&self.local(time)?, true).ok()?)
+    }
+}
+
+fn occurrence(time: &ZonedDateTime) -> Option<Occurrence> {
+    let at = Timestamp::from_millis(time.timestamp().as_millisecond().try_into().ok()?);
+    Some(Occurrence::new(at, time.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()))
+}

@@ -1,0 +1,138 @@
+//! Notices as they are sent, and their backlog as it is shown.
+
+use dispatch_state::{self as ledger, EventId, Kind, Status, TaskId};
+use dispatcher::Topic;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Explanation, time};
+
+/// An event with enough around it to write a message. No prompt, output or environment is in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// What happened. Its `id` is the same when the notice is sent again.
+    #[serde(flatten)]
+    pub event: Event,
+    /// What it is about.
+    pub topic: Topic,
+    /// All of it in a sentence.
+    pub summary: String,
+    /// The event's task, as it is now.
+    pub about: Option<Subject>,
+    /// The top of that task's tree, if it has a parent.
+    pub root: Option<Subject>,
+    /// In a flood, the later events that this notice stands for too.
+    pub more: Vec<Mention>,
+}
+
+/// A task in a notice.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Subject {
+    /// Its id.
+    pub id: TaskId,
+    /// Its name, for people.
+    pub title: String,
+    /// What carries it out.
+    pub kind: Kind,
+    /// Where it stands.
+    pub status: Status,
+    /// Why it is blocked or cancelled.
+    pub reason: Option<Explanation>,
+    /// The task that waits for it.
+    pub parent: Option<TaskId>,
+    /// Its step, as in `fix[3]`.
+    pub step: Option<String>,
+    /// Its group.
+    pub group: Option<String>,
+    /// The agent or worker that has it.
+    pub agent: Option<String>,
+    /// How many runs it has had.
+    pub attempts: u32,
+    /// When it first started.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+}
+
+/// An event that has no notice of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mention {
+    /// Its place in the history.
+    pub id: EventId,
+    /// The task that it happened to.
+    pub task: Option<TaskId>,
+    /// What happened, as in `task_done`.
+    pub kind: String,
+}
+
+/// The notices that have not been delivered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NoticeBacklog {
+    /// How many events wait. Each of the two queues counts up to 1,000.
+    pub waiting: usize,
+    /// How often the first of them has failed.
+    pub failed_attempts: u32,
+    /// How many were given up since their queue last delivered one.
+    pub given_up: u64,
+    /// The latest failure, unless its queue has delivered since.
+    pub error: Option<String>,
+}
+
+impl From<&dispatcher::Notice> for Notice {
+    fn from(notice: &dispatcher::Notice) -> Self {
+        let mention = |event: &ledger::Event| Mention {
+            id: event.id,
+            task: event.task,
+            kind: event.kind.name().into(),
+        };
+        Self {
+            event: Event::from_row(notice.event.clone()),
+            topic: notice.topic,
+            summary: summary(notice),
+            about: notice.task.clone().map(Subject::from_row),
+            root: notice.root.clone().map(Subject::from_row),
+            more: notice.more.iter().map(mention).collect(),
+        }
+    }
+}
+
+impl Subject {
+    fn from_row(row: ledger::Task) -> Self {
+        Self {
+            id: row.id,
+            title: row.title,
+            kind: row.kind,
+            status: row.status,
+            reason: row.reason.map(|reason| Explanation::new(reason.name(), &reason)),
+            parent: row.parent,
+            step: row.step.map(|step| step.to_string()),
+            group: row.group,
+            agent: row.agent,
+            attempts: row.attempts,
+            started_at: row.started_at.map(time),
+            ended_at: row.ended_at.map(time),
+        }
+    }
+}
+
+impl NoticeBacklog {
+    pub(crate) fn of(backlog: dispatcher::Backlog) -> Self {
+        let dispatcher::Backlog { waiting, failures, given_up, error, .. } = backlog;
+        Self { waiting, failed_attempts: failures, given_up, error }
+    }
+}
+
+/// As in "task 9 (test) of task 7 (release): blocked: exited with status 1".
+fn summary(notice: &dispatcher::Notice) -> String {
+    let named = notice.task.iter().chain(&notice.root);
+    let named: Vec<_> = named.map(|task| format!("task {} ({})", task.id, task.title)).collect();
+    let subject = if named.is_empty() { String::new() } else { named.join(" of ") + ": " };
+    match notice.more.len() {
+        0 => format!("{subject}{}", notice.event),
+        more => format!("{subject}{}; and {more} more like it", notice.event),
+    }
+}

@@ -1,0 +1,115 @@
+//! Schedules as they are added and shown.
+
+use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, Refusal, StateError, TaskId, View};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Submission, Summary, time};
+
+/// A schedule to add. It has no `Debug`, because environments hold secrets.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewSchedule {
+    /// Its name: ASCII letters, digits, `_`, `-` and `.`.
+    pub name: String,
+    /// When it is due, as in `30 2 * * mon-fri`.
+    pub cron: String,
+    /// The zone of those times, as in `America/New_York`.
+    pub tz: String,
+    /// What happens when its last task is still going; `skip` if absent.
+    #[serde(default)]
+    pub overlap: Overlap,
+    /// Which missed occurrences are made up for; `latest` if absent.
+    #[serde(default)]
+    pub catch_up: CatchUp,
+    /// Whether it may take the place of a schedule of its name.
+    #[serde(default)]
+    pub replace: bool,
+    /// What each fire submits: no batch, and with no `key`, `parent` or `after`. Its `request_id`
+    /// stands for the adding of the schedule.
+    pub task: Submission,
+}
+
+/// All that is shown of a schedule. Its environment never is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// Its name.
+    pub name: String,
+    /// When it is due.
+    pub cron: String,
+    /// The zone of those times.
+    pub tz: String,
+    /// What happens when its last task is still going.
+    pub overlap: Overlap,
+    /// Which missed occurrences are made up for.
+    pub catch_up: CatchUp,
+    /// Its tasks' title.
+    pub title: String,
+    /// Its tasks' kind.
+    pub kind: Kind,
+    /// Its tasks' group.
+    pub group: String,
+    /// When it was added, or last replaced.
+    pub created_at: Timestamp,
+    /// When it is next due.
+    pub next: Option<Timestamp>,
+    /// How many fires wait for their turn.
+    pub waiting: usize,
+    /// What came of it last.
+    pub last: Option<Fire>,
+    /// The latest task that it added, while that is kept.
+    pub task: Option<Summary>,
+}
+
+/// One time at which a schedule was due, and what came of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fire {
+    /// That time.
+    pub due: Timestamp,
+    /// `fired`, `skipped` or `failed`.
+    pub outcome: String,
+    /// The task that it added.
+    pub task: Option<TaskId>,
+    /// What came of it and why, for people.
+    pub message: String,
+}
+
+impl NewSchedule {
+    /// A schedule with the default policies.
+    pub fn new(name: String, cron: String, tz: String, task: Submission) -> Self {
+        let (overlap, catch_up) = Default::default();
+        Self { name, cron, tz, overlap, catch_up, replace: false, task }
+    }
+}
+
+impl Schedule {
+    pub(crate) fn read(view: &impl View, row: ledger::Schedule) -> Result<Self, StateError> {
+        let task = match row.task.map(|task| view.task(task)).transpose() {
+            Err(StateError::Refused(Refusal::NoSuchTask(_))) => None,
+            task => task?,
+        };
+        Ok(Self {
+            name: row.name,
+            cron: row.expression,
+            tz: row.zone,
+            overlap: row.overlap,
+            catch_up: row.catch_up,
+            title: row.title,
+            kind: row.kind,
+            group: row.group,
+            created_at: time(row.created_at),
+            next: row.next.map(|next| time(next.at)),
+            waiting: row.waiting.len(),
+            last: row.last.map(|fire| Fire {
+                due: time(fire.due.at),
+                outcome: fire.outcome.name().into(),
+                task: fire.outcome.task(),
+                message: fire.to_string(),
+            }),
+            task: task.map(|task| Summary::read(view, task)).transpose()?,
+        })
+    }
+}
