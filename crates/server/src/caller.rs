@@ -7,6 +7,7 @@ use dispatch_state::{Refusal, Run, StateError, TaskId, Token, View};
 
 use crate::context::Api;
 use crate::error::ApiError;
+use crate::openapi::{Bearer, Describe, Operation};
 use crate::tcp::Remote;
 
 const NO_TOKEN: &str = "a request on TCP needs a token, as `Authorization: Bearer TOKEN`";
@@ -96,6 +97,24 @@ impl FromRequestParts<Api> for Worker {
     async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
         let message = "a report needs its run's token, as `Authorization: Bearer TOKEN`";
         Identity::established(parts)?.map(Self).ok_or_else(|| unauthorized(message))
+    }
+}
+
+impl Describe for Caller {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.needs(Bearer::Either);
+    }
+}
+
+impl Describe for Operator {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.needs(Bearer::Operator);
+    }
+}
+
+impl Describe for Worker {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.needs(Bearer::Run);
     }
 }
 

@@ -11,6 +11,7 @@ use topology::Outlines;
 use worktrees::Worktrees;
 
 use crate::error::ApiError;
+use crate::metrics::Metrics;
 use crate::tcp::Tcp;
 use crate::transcripts::Transcripts;
 
@@ -24,6 +25,7 @@ pub(crate) struct Context {
     pub(crate) config: Option<OsText>,
     pub(crate) worktrees: Option<Worktrees>,
     pub(crate) tcp: Option<Tcp>,
+    pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
     pub(crate) leave: watch::Sender<Leave>,
     pub(crate) closing: watch::Sender<bool>,
@@ -50,6 +52,7 @@ struct Usage {
 impl Context {
     pub(crate) fn new(dispatcher: Dispatcher) -> Self {
         Self {
+            metrics: Metrics::observe(dispatcher.state()),
             dispatcher,
             config: None,
             worktrees: None,

@@ -6,11 +6,13 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use dispatch_state::TaskId;
 use futures_util::StreamExt;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::caller::Caller;
 use crate::context::{Api, aside};
 use crate::error::ApiError;
+use crate::openapi::{Describe, Operation, stand_in};
 use crate::tcp::Remote;
 
 /// Up to here, parsing costs less than handing over to another thread.
@@ -59,6 +61,25 @@ impl FromRequestParts<Api> for Addressed {
             path.map_err(|_| ApiError::bad_request("a task's id is a whole number"))?;
         Caller::from_request_parts(parts, api).await?.must_reach(Some(task), api)?;
         Ok(Self(task))
+    }
+}
+
+impl<T: JsonSchema, const MAX_MIB: usize> Describe for Body<T, MAX_MIB> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.body::<T>(MAX_MIB);
+    }
+}
+
+impl<T: JsonSchema> Describe for Query<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.query::<T>();
+    }
+}
+
+impl Describe for Addressed {
+    fn describe(operation: &mut Operation<'_>) {
+        Caller::describe(operation);
+        operation.path::<stand_in::TaskId>("id", "The task.");
     }
 }
 

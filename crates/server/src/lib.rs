@@ -32,6 +32,8 @@ mod context;
 mod error;
 mod extract;
 mod guard;
+mod metrics;
+mod openapi;
 mod routes;
 mod serve;
 mod tcp;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dispatch_state::EventId;
 use dispatcher::Dispatcher;
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
@@ -19,7 +20,7 @@ const CLOSING_GRACE: Duration = Duration::from_secs(5);
 pub struct Server(Api);
 
 impl Server {
-    /// A server that is not listening yet.
+    /// A server that is not listening yet. It becomes the ledger's observer, for `/metrics`.
     pub fn new(dispatcher: Dispatcher) -> Self {
         Self(Arc::new(Context::new(dispatcher)))
     }
@@ -43,6 +44,14 @@ impl Server {
     #[must_use]
     pub fn tcp(mut self, tcp: Tcp) -> Self {
         Arc::make_mut(&mut self.0).tcp = Some(tcp);
+        self
+    }
+
+    /// Has `/metrics` count the events after this one, and not only those since [`new`](Self::new).
+    /// Restart recovery may have ruled before there was a server.
+    #[must_use]
+    pub fn count_events_after(self, event: EventId) -> Self {
+        self.0.metrics.count_events_after(event);
         self
     }
 

@@ -54,7 +54,7 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     };
     logger::init();
     let state = open_ledger(home)?;
-    let web = Web::open(home, &config, options.listen)?;
+    let web = Web::open(home, &config, options.listen, &state)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
     let served =
         tokio.block_on(Service::run(home, &tenancy, &config, state, web, options.detached));

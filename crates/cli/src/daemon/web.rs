@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
+use dispatch_state::{DispatchState, EventId, View};
 use dispatcher::Dispatcher;
 use server::{Server, Tcp, TcpError};
 
@@ -16,12 +17,20 @@ pub(super) struct Web {
     tcp: Tcp,
     /// `--listen`, which overrides the config.
     flag: Option<Address>,
+    last_event_before_start: EventId,
 }
 
 impl Web {
     /// Binds at once, so that a daemon that cannot listen does not start.
-    pub(super) fn open(home: &Home, config: &Config, flag: Option<Address>) -> Result<Self> {
-        let web = Self { tcp: Tcp::new(home.token()), flag };
+    pub(super) fn open(
+        home: &Home,
+        config: &Config,
+        flag: Option<Address>,
+        state: &DispatchState,
+    ) -> Result<Self> {
+        let last_event_before_start =
+            state.snapshot().map_or(EventId::new(0), |view| view.last_event());
+        let web = Self { tcp: Tcp::new(home.token()), flag, last_event_before_start };
         web.tcp.configure(config.http.settings());
         if let Some(Address(address)) = flag.or(config.http.listen) {
             let bound = retry_while(HANDOVER, || web.tcp.listen(address), is_taken);
@@ -41,7 +50,9 @@ impl Web {
     }
 
     pub(super) fn server(&self, dispatcher: Dispatcher) -> Server {
-        Server::new(dispatcher).tcp(self.tcp.clone())
+        Server::new(dispatcher)
+            .tcp(self.tcp.clone())
+            .count_events_after(self.last_event_before_start)
     }
 
     /// Takes up new settings and a new token. A listener stays where it is.

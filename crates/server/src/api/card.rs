@@ -2,24 +2,29 @@
 
 use dispatch_state::{Kind, TaskId, Version};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Explanation, Standing, StatusList, Summary, Usage};
+use crate::openapi::stand_in;
 
 /// The most cards on a page.
 pub const MAX_CARDS: usize = 200;
 
 /// What a board shows of a task. Its size does not grow with the task's work.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Card {
     /// Its short row.
     pub task: Summary,
     /// What carries it out.
+    #[schemars(with = "stand_in::Kind")]
     pub kind: Kind,
     /// Goes up with every write to it.
+    #[schemars(with = "stand_in::Version")]
     pub version: Version,
     /// When the latest such write was.
+    #[schemars(with = "stand_in::Timestamp")]
     pub changed_at: Timestamp,
     /// The tasks above it, from the top down.
     pub ancestors: Vec<Ancestor>,
@@ -38,31 +43,34 @@ pub struct Card {
     /// What its runs and its descendants' have used, if any reported it.
     pub usage: Option<Usage>,
     /// The task whose worktree it works in: itself, or an ancestor.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub worktree_of: Option<TaskId>,
 }
 
 /// A task above a [`Card`]'s.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Ancestor {
     /// Its id.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// Its title.
     pub title: String,
 }
 
 /// How far the work below a task has come.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Progress {
     /// The statuses of its children; for a workflow, of each step's latest task.
+    #[schemars(with = "stand_in::Counts")]
     pub counts: Counts,
     /// How many there will be, with the steps and items whose turn has not come.
     pub total: u64,
 }
 
 /// Selects a page of cards. Every condition given must hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CardQuery {
@@ -71,6 +79,7 @@ pub struct CardQuery {
     /// Only those with one of these statuses.
     pub status: StatusList,
     /// Only this task's children.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
     /// Only those with no parent.
     pub top_level: bool,
@@ -79,20 +88,22 @@ pub struct CardQuery {
     /// Only those with this text in their title, in any case, or with this id. `#7` is task 7 alone.
     pub search: Option<String>,
     /// The `next` of the page before.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub beyond: Option<TaskId>,
     /// Highest id first.
     pub newest_first: bool,
-    /// At most this many; 100 if absent, and never more than [`MAX_CARDS`].
+    /// At most this many; 100 if absent, and never more than 200.
     pub limit: Option<usize>,
 }
 
 /// Part of a list of cards. A search looks only so far at once, so a part may be short or empty
 /// and still not be the last.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cards {
     /// The cards.
     pub items: Vec<Card>,
     /// The `beyond` to ask with for the next part; none after the last.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub next: Option<TaskId>,
 }

@@ -2,12 +2,14 @@
 
 use dispatch_state::TaskId;
 use runtime::OsText;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Explanation, Span};
+use crate::openapi::stand_in;
 
 /// The terms of a clean-up.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Clean {
@@ -20,7 +22,7 @@ pub struct Clean {
 }
 
 /// The answer to a [`Clean`], with a part for each kind of thing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cleaned {
     /// Whether all that is listed as removed is still there.
@@ -30,22 +32,25 @@ pub struct Cleaned {
 }
 
 /// What became of each worktree.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WorktreesCleaned {
     /// The tasks whose worktree and branch were removed.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub removed: Vec<TaskId>,
     /// The others.
     pub kept: Vec<KeptWorktree>,
 }
 
 /// A worktree that stays.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct KeptWorktree {
     /// Its task.
+    #[schemars(with = "stand_in::TaskId")]
     pub task: TaskId,
     /// Its folder.
+    #[schemars(with = "stand_in::OsText")]
     pub folder: OsText,
     /// Why it stays.
     pub reasons: Vec<Explanation>,

@@ -2,21 +2,27 @@
 
 use dispatch_state::{self as ledger, Decider, EventId, Finding, RunId, TaskId};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Span, time};
+use crate::openapi::stand_in;
 
 /// Something that happened.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// Its place in the history.
+    #[schemars(with = "stand_in::EventId")]
     pub id: EventId,
     /// When it happened.
+    #[schemars(with = "stand_in::Timestamp")]
     pub at: Timestamp,
     /// The task that it happened to.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub task: Option<TaskId>,
     /// The run that it happened to.
+    #[schemars(with = "Option<stand_in::RunId>")]
     pub run: Option<RunId>,
     /// What happened, for programs, as in `task_recovered`.
     pub kind: String,
@@ -27,14 +33,16 @@ pub struct Event {
 }
 
 /// What recovery saw when it ruled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Who looked.
+    #[schemars(with = "stand_in::Decider")]
     pub by: Decider,
     /// `stale`, `lost`, `superseded` or `runless`.
     pub finding: String,
     /// The run that it is about.
+    #[schemars(with = "Option<stand_in::RunId>")]
     pub run: Option<RunId>,
     /// How long the run was quiet, or the task's row unchanged.
     pub quiet: Option<Span>,

@@ -3,6 +3,7 @@
 use dispatch_state::{self as ledger, EventId, Kind, Status, TaskId};
 use dispatcher::Topic;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Explanation, time};
@@ -69,7 +70,7 @@ pub struct Mention {
 }
 
 /// The notices that have not been delivered.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NoticeBacklog {
     /// How many events wait. Each of the two queues counts up to 1,000.

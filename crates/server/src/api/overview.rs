@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use dispatch_state::{self as ledger, EventId, Status, TaskId};
 use jiff::Timestamp;
 use runtime::OsText;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Daily, Evidence, Explanation, NoticeBacklog, PauseTarget, time};
+use crate::openapi::stand_in;
 
 /// How many tasks have each status.
 pub type Counts = BTreeMap<Status, u64>;
 
 /// The process that answers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Daemon {
     /// Its release.
@@ -23,16 +25,18 @@ pub struct Daemon {
     /// Whether it starts nothing more, and leaves once its runs have ended.
     pub draining: bool,
     /// Where it looks for its settings.
+    #[schemars(with = "Option<stand_in::OsText>")]
     pub config: Option<OsText>,
 }
 
 /// What runs, what waits and what needs a person. It costs the same however long the history is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Overview {
     /// The process that answers.
     pub daemon: Daemon,
     /// The statuses of all tasks, or of the group asked for.
+    #[schemars(with = "stand_in::Counts")]
     pub counts: Counts,
     /// The default pool, then the named ones.
     pub pools: Vec<PoolUse>,
@@ -47,11 +51,12 @@ pub struct Overview {
     /// The notices that wait or fail; `null` if notices are off.
     pub notices: Option<NoticeBacklog>,
     /// The latest event; 0 if there is none.
+    #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
 }
 
 /// How full a pool is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PoolUse {
     /// Its name; `null` for the default pool.
@@ -63,7 +68,7 @@ pub struct PoolUse {
 }
 
 /// How busy an agent is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AgentUse {
     /// Its name.
@@ -85,7 +90,7 @@ pub struct AgentUse {
 }
 
 /// What a check of the whole ledger found.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Diagnosis {
     /// Whether every invariant holds.
@@ -99,12 +104,14 @@ pub struct Diagnosis {
 }
 
 /// A standing report that a task looks stuck.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Alert {
     /// The task.
+    #[schemars(with = "stand_in::TaskId")]
     pub task: TaskId,
     /// When it was raised.
+    #[schemars(with = "stand_in::Timestamp")]
     pub at: Timestamp,
     /// Why, for people.
     pub message: String,

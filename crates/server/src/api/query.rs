@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use dispatch_state::{EventId, Status, TaskId, UnknownStatus};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::openapi::stand_in;
 
 /// The most items on a page.
 pub const MAX_PAGE: usize = 1000;
@@ -18,7 +21,8 @@ pub const LOG_NEXT_OFFSET: &str = "dogwatch-next-offset";
 pub const LOG_COMPLETE: &str = "dogwatch-complete";
 
 /// Part of a list. The last item's id leads to the next part.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 #[non_exhaustive]
 pub struct Page<T> {
     /// The items.
@@ -28,7 +32,7 @@ pub struct Page<T> {
 }
 
 /// Selects a page of tasks.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TaskQuery {
@@ -37,12 +41,14 @@ pub struct TaskQuery {
     /// Only those with one of these statuses.
     pub status: StatusList,
     /// Only this task's children.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
     /// The last task of the page before.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub beyond: Option<TaskId>,
     /// Highest id first.
     pub newest_first: bool,
-    /// At most this many; 100 if absent, and never more than [`MAX_PAGE`].
+    /// At most this many; 100 if absent, and never more than 1,000.
     pub limit: Option<usize>,
 }
 
@@ -52,26 +58,28 @@ pub struct TaskQuery {
 pub struct StatusList(pub Vec<Status>);
 
 /// Selects events.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct EventQuery {
     /// Only this task's.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub task: Option<TaskId>,
     /// Only those later than this one.
+    #[schemars(with = "Option<stand_in::EventId>")]
     pub after: Option<EventId>,
-    /// At most this many on a page; 100 if absent, and never more than [`MAX_PAGE`].
+    /// At most this many on a page; 100 if absent, and never more than 1,000.
     pub limit: Option<usize>,
 }
 
 /// Selects a piece of a log.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LogQuery {
     /// The attempt's number; the latest if absent.
     pub attempt: Option<u32>,
-    /// 0, or the [`LOG_NEXT_OFFSET`] of the piece before.
+    /// 0, or the `Dogwatch-Next-Offset` of the piece before.
     pub offset: u64,
     /// If there is nothing new, or no such attempt yet, hold the answer back for a while.
     pub wait: bool,
@@ -81,7 +89,7 @@ pub struct LogQuery {
 }
 
 /// Narrows an [`Overview`](super::Overview).
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OverviewQuery {

@@ -2,12 +2,15 @@
 
 use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, Refusal, StateError, TaskId, View};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Submission, Summary, time};
+use crate::openapi::stand_in;
 
-/// A schedule to add. It has no `Debug`, because environments hold secrets.
-#[derive(Clone, Serialize, Deserialize)]
+/// A schedule to add.
+// It has no `Debug`, because environments hold secrets.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NewSchedule {
@@ -19,9 +22,11 @@ pub struct NewSchedule {
     pub tz: String,
     /// What happens when its last task is still going; `skip` if absent.
     #[serde(default)]
+    #[schemars(with = "stand_in::Overlap")]
     pub overlap: Overlap,
     /// Which missed occurrences are made up for; `latest` if absent.
     #[serde(default)]
+    #[schemars(with = "stand_in::CatchUp")]
     pub catch_up: CatchUp,
     /// Whether it may take the place of a schedule of its name.
     #[serde(default)]
@@ -32,7 +37,7 @@ pub struct NewSchedule {
 }
 
 /// All that is shown of a schedule. Its environment never is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Schedule {
     /// Its name.
@@ -42,18 +47,23 @@ pub struct Schedule {
     /// The zone of those times.
     pub tz: String,
     /// What happens when its last task is still going.
+    #[schemars(with = "stand_in::Overlap")]
     pub overlap: Overlap,
     /// Which missed occurrences are made up for.
+    #[schemars(with = "stand_in::CatchUp")]
     pub catch_up: CatchUp,
     /// Its tasks' title.
     pub title: String,
     /// Its tasks' kind.
+    #[schemars(with = "stand_in::Kind")]
     pub kind: Kind,
     /// Its tasks' group.
     pub group: String,
     /// When it was added, or last replaced.
+    #[schemars(with = "stand_in::Timestamp")]
     pub created_at: Timestamp,
     /// When it is next due.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub next: Option<Timestamp>,
     /// How many fires wait for their turn.
     pub waiting: usize,
@@ -64,14 +74,16 @@ pub struct Schedule {
 }
 
 /// One time at which a schedule was due, and what came of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Fire {
     /// That time.
+    #[schemars(with = "stand_in::Timestamp")]
     pub due: Timestamp,
     /// `fired`, `skipped` or `failed`.
     pub outcome: String,
     /// The task that it added.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub task: Option<TaskId>,
     /// What came of it and why, for people.
     pub message: String,

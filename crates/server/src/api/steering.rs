@@ -1,48 +1,54 @@
 //! An operator's requests, and their answers.
 
 use dispatch_state::{Status, TaskId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Explanation, Problem, Span};
+use crate::openapi::stand_in;
 
 /// Picks tasks: by `ids`, or by `group` and `statuses`, or `all`. Picking nothing is an error, so
 /// that an empty request never means every task.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Selection {
     /// These tasks.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub ids: Vec<TaskId>,
     /// This group's tasks.
     pub group: Option<String>,
     /// Tasks with one of these statuses.
+    #[schemars(with = "Vec<stand_in::Status>")]
     pub statuses: Vec<Status>,
     /// Every task.
     pub all: bool,
 }
 
 /// What a request did to each task that it was for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Affected {
     /// The tasks that it was carried out on.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub ids: Vec<TaskId>,
     /// The tasks that it was refused for. They stopped no other.
     pub refused: Vec<Refused>,
 }
 
 /// One task that a request was refused for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Refused {
     /// The task.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// Why.
     pub error: Problem,
 }
 
 /// New settings for a task. What is absent stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Change {
@@ -51,16 +57,17 @@ pub struct Change {
 }
 
 /// Overrides a task's status.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Move {
     /// The new status.
+    #[schemars(with = "stand_in::Status")]
     pub status: Status,
 }
 
 /// Accepts a task in review.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Approval {
@@ -69,7 +76,7 @@ pub struct Approval {
 }
 
 /// Turns down a task in review.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Rejection {
@@ -81,7 +88,7 @@ pub struct Rejection {
 }
 
 /// What a pause holds back: a group, an agent or, with neither, everything.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PauseTarget {
@@ -92,7 +99,7 @@ pub struct PauseTarget {
 }
 
 /// The answer to a pause or a resumption.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PauseState {
     /// False if it was so already.
@@ -102,7 +109,7 @@ pub struct PauseState {
 }
 
 /// Asks the daemon to leave.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Shutdown {
@@ -111,7 +118,7 @@ pub struct Shutdown {
 }
 
 /// Waits until each task has ended, or only a person can advance it.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Wait {
@@ -124,7 +131,7 @@ pub struct Wait {
 }
 
 /// The answer to a [`Wait`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Waited {
     /// The worst that came of any task.
@@ -133,11 +140,14 @@ pub struct Waited {
     pub tasks: Vec<Standing>,
     /// The first of the tasks in review that hold them up.
     #[serde(default)]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub reviews: Vec<TaskId>,
 }
 
 /// What came of a wait, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -152,14 +162,16 @@ pub enum Outcome {
 }
 
 /// Where a task stands, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Standing {
     /// The task.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// Its title.
     pub title: String,
     /// Its status.
+    #[schemars(with = "stand_in::Status")]
     pub status: Status,
     /// What it is doing or waiting for.
     pub cause: Explanation,

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use dispatch_state::{EventId, OnLost, TaskId};
 use runtime::OsText;
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use topology::definition::Bundle;
 
 use super::{Patience, Span};
+use crate::openapi::stand_in;
 
 /// Variables that belong to one run. They are dropped from a submitted environment, so that a task
 /// added from inside a run does not pass for that run.
@@ -24,8 +26,9 @@ pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_TASK",
 ];
 
-/// A task, or a batch of them, to add. It has no `Debug`, because environments hold secrets.
-#[derive(Clone, Serialize, Deserialize)]
+/// A task, or a batch of them, to add.
+// It has no `Debug`, because environments hold secrets.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Submission {
@@ -37,8 +40,10 @@ pub struct Submission {
     pub group: Option<String>,
     /// The tasks that must be done or skipped before it starts.
     #[serde(default)]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub after: Vec<TaskId>,
     /// The open task that will wait for it.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
     /// The same key returns the same task.
     pub key: Option<String>,
@@ -57,13 +62,17 @@ pub struct Submission {
     pub stuck_after: Option<Patience>,
     /// What happens when a run is lost.
     #[serde(default)]
+    #[schemars(with = "stand_in::OnLost")]
     pub on_lost: OnLost,
     /// Whether success leads to `review`.
     #[serde(default)]
     pub review: bool,
     /// The absolute path of the folder to run in.
+    #[schemars(with = "Option<stand_in::OsText>")]
     pub cwd: Option<OsText>,
     /// The whole environment, as `NAME=value`; the last of a name counts. If absent, its parent's.
+    #[serde(default, deserialize_with = "without_echo")]
+    #[schemars(with = "Option<Vec<stand_in::OsText>>")]
     pub env: Option<Vec<OsText>>,
     /// A shell line that must exit 0 for a run to count.
     pub check: Option<String>,
@@ -76,15 +85,18 @@ pub struct Submission {
 }
 
 /// What a task is to do.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Work {
     /// A program and its arguments, passed as they are.
+    #[schemars(with = "Vec<stand_in::OsText>")]
     Command(Vec<OsText>),
     /// A line for `sh -c`.
+    #[schemars(with = "stand_in::OsText")]
     Shell(OsText),
     /// One task for each of these lines for `sh -c`, all or none.
+    #[schemars(with = "Vec<stand_in::OsText>")]
     Batch(Vec<OsText>),
     /// Work with this title, for a worker to claim.
     External(String),
@@ -98,6 +110,7 @@ pub enum Work {
     /// A workflow. The submission's limits are its steps' defaults, and its check is a last step.
     Workflow {
         /// Its files.
+        #[schemars(with = "stand_in::Bundle")]
         bundle: Bundle,
         /// Its inputs, by name.
         #[serde(default)]
@@ -106,16 +119,18 @@ pub enum Work {
 }
 
 /// The answer to a [`Submission`]. A batch's ids are consecutive.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Receipt {
     /// The task; for a batch, the first.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// How many tasks there are.
     pub count: u64,
     /// False if the key or request id was known, so that nothing was added.
     pub created: bool,
     /// The latest event before the submission: where to follow events from.
+    #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
 }
 
@@ -165,4 +180,9 @@ pub fn command_line(argv: &[OsText]) -> String {
         shlex::try_quote(&word).map_or_else(|_| word.to_string(), String::from)
     };
     argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+/// A parser's own message would quote what it found, which may be a secret.
+fn without_echo<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Vec<OsText>>, D::Error> {
+    Option::deserialize(json).map_err(|_| de::Error::custom("env is not a list of NAME=value"))
 }

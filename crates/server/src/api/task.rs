@@ -8,32 +8,40 @@ use dispatch_state::{
 };
 use jiff::Timestamp;
 use runtime::{Command, OsText, Prompt};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Patience, Span, Usage, Worktree, time};
+use crate::openapi::stand_in;
 
 /// All that is shown of a task. Its environment never is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Task {
     /// Its id.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// Its name, for people.
     pub title: String,
     /// What carries it out.
+    #[schemars(with = "stand_in::Kind")]
     pub kind: Kind,
     /// Where it stands.
+    #[schemars(with = "stand_in::Status")]
     pub status: Status,
     /// Goes up with every write to it.
+    #[schemars(with = "stand_in::Version")]
     pub version: Version,
     /// The task that waits for it.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
     /// Its step's id in its parent's workflow.
     pub step: Option<String>,
     /// Its item's place in a map, from 0.
     pub item: Option<u32>,
     /// Its children, oldest first.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub children: Vec<TaskId>,
     /// The agent or worker that has it.
     pub agent: Option<String>,
@@ -46,18 +54,21 @@ pub struct Task {
     /// Its idempotency key.
     pub key: Option<String>,
     /// The tasks that it starts after.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub after: Vec<TaskId>,
     /// Higher starts first.
     pub priority: i32,
     /// Its pool, unless that is the default one.
     pub pool: Option<String>,
     /// A command's program and arguments.
+    #[schemars(with = "Option<Vec<stand_in::OsText>>")]
     pub command: Option<Vec<OsText>>,
     /// What an agent is asked.
     pub prompt: Option<String>,
     /// What a gate asks.
     pub question: Option<String>,
     /// A command's or prompt's folder.
+    #[schemars(with = "Option<stand_in::OsText>")]
     pub cwd: Option<OsText>,
     /// The line that must exit 0 for a run to count.
     pub check: Option<String>,
@@ -68,6 +79,7 @@ pub struct Task {
     /// How long a run may go without progress, unless the watchdog's policy decides.
     pub stuck_after: Option<Patience>,
     /// What happens when a run is lost.
+    #[schemars(with = "stand_in::OnLost")]
     pub on_lost: OnLost,
     /// The worktree that it works in. `cwd` stands for the same place there.
     pub worktree: Option<Worktree>,
@@ -82,28 +94,35 @@ pub struct Task {
     /// Why it is blocked or cancelled.
     pub reason: Option<Explanation>,
     /// Its result.
+    #[schemars(with = "Option<serde_json::Value>")]
     pub output: Option<Box<RawValue>>,
     /// When it was submitted.
+    #[schemars(with = "stand_in::Timestamp")]
     pub created_at: Timestamp,
     /// When it first started.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub started_at: Option<Timestamp>,
     /// When it ended.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub ended_at: Option<Timestamp>,
     /// Its attempts, oldest first.
     pub runs: Vec<Run>,
 }
 
 /// A task's row in a table. Its cost does not grow with its children or its output.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Summary {
     /// Its id.
+    #[schemars(with = "stand_in::TaskId")]
     pub id: TaskId,
     /// Its name, for people.
     pub title: String,
     /// Where it stands.
+    #[schemars(with = "stand_in::Status")]
     pub status: Status,
     /// The task that waits for it.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
     /// Its group.
     pub group: Option<String>,
@@ -112,20 +131,24 @@ pub struct Summary {
     /// Why it is blocked or cancelled.
     pub reason: Option<Explanation>,
     /// When it was submitted.
+    #[schemars(with = "stand_in::Timestamp")]
     pub created_at: Timestamp,
     /// When it first started.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub started_at: Option<Timestamp>,
     /// When it ended.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub ended_at: Option<Timestamp>,
     /// How long its runs have taken together; without runs, the time from its start until it rested.
     pub time: Option<Span>,
 }
 
 /// One attempt at a task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Run {
     /// Its id.
+    #[schemars(with = "stand_in::RunId")]
     pub id: RunId,
     /// Its number among its task's runs, from 1.
     pub attempt: u32,
@@ -146,13 +169,15 @@ pub struct Run {
     /// What its agent used, if it reported that.
     pub usage: Option<Usage>,
     /// When it was claimed.
+    #[schemars(with = "stand_in::Timestamp")]
     pub started_at: Timestamp,
     /// When it ended.
+    #[schemars(with = "Option<stand_in::Timestamp>")]
     pub ended_at: Option<Timestamp>,
 }
 
 /// A reason, a failure or a cause of waiting.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
     /// For programs.

@@ -1,22 +1,25 @@
 //! A task with what lies below it, at a size that does not grow with the work.
 
 use dispatch_state::{Kind, TaskId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Summary};
+use crate::openapi::stand_in;
 
 /// A workflow's steps. Of a map's items, only a few that run or have failed are in it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Tree {
     /// The task itself, and then each row followed by those below it.
     pub rows: Vec<TreeRow>,
     /// The oldest of the gates below the task that wait for an answer.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
     pub gates: Vec<TaskId>,
 }
 
 /// A task in a [`Tree`], or a step whose turn has not come.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TreeRow {
     /// How far below the top it is.
@@ -26,11 +29,13 @@ pub struct TreeRow {
     /// Its task, if it has one yet.
     pub task: Option<Summary>,
     /// That task's kind.
+    #[schemars(with = "Option<stand_in::Kind>")]
     pub kind: Option<Kind>,
     /// The agent that has it.
     pub agent: Option<String>,
     /// For a map, the length of its list.
     pub items: Option<u64>,
     /// The statuses of all its children, unless each step has a row.
+    #[schemars(with = "stand_in::Counts")]
     pub counts: Counts,
 }

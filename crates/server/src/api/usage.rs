@@ -3,10 +3,11 @@
 use std::fmt;
 
 use dispatch_state as ledger;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a model was given and gave, as the agent's program reports it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// Tokens sent that were not read from a cache.
@@ -20,7 +21,7 @@ pub struct Usage {
 }
 
 /// An agent's last 24 hours, or the most that they may hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Daily {
     /// Runs started.

@@ -1,29 +1,35 @@
 //! What workers ask and report. They have no `Debug` where they hold a token.
 
 use dispatch_state::{RunId, TaskId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::openapi::stand_in;
+
 /// Asks for an external task.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Claim {
     /// That task; the next that is ready if absent.
+    #[schemars(with = "Option<stand_in::TaskId>")]
     pub task: Option<TaskId>,
     /// The worker's name, for people.
     pub worker: Option<String>,
 }
 
 /// A claim that was granted. This is the only answer that ever holds a token.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Claimed {
     /// The task.
+    #[schemars(with = "stand_in::TaskId")]
     pub task: TaskId,
     /// Its title.
     pub title: String,
     /// The new run.
+    #[schemars(with = "stand_in::RunId")]
     pub run: RunId,
     /// That run's number among the task's runs, from 1.
     pub attempt: u32,
@@ -32,16 +38,17 @@ pub struct Claimed {
 }
 
 /// Reports success.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Completion {
     /// The task's result.
+    #[schemars(with = "Option<serde_json::Value>")]
     pub output: Option<Box<RawValue>>,
 }
 
 /// Reports failure.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FailureReport {
@@ -50,12 +57,14 @@ pub struct FailureReport {
 }
 
 /// A report that counted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reported {
     /// The task.
+    #[schemars(with = "stand_in::TaskId")]
     pub task: TaskId,
     /// The run that reported.
+    #[schemars(with = "stand_in::RunId")]
     pub run: RunId,
 }
 

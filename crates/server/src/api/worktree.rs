@@ -2,26 +2,32 @@
 
 use dispatch_state::TaskId;
 use runtime::OsText;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::openapi::stand_in;
+
 /// Where a task works. The folder and branch exist from its first run until they are cleaned away.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Worktree {
     /// The task that it is for. That task's descendants share it.
+    #[schemars(with = "stand_in::TaskId")]
     pub task: TaskId,
     /// Its branch.
     pub branch: String,
     /// The branch that it starts from, and is merged into.
     pub base: String,
     /// Its folder.
+    #[schemars(with = "stand_in::OsText")]
     pub folder: OsText,
     /// The checkout that the task was submitted in.
+    #[schemars(with = "stand_in::OsText")]
     pub repository: OsText,
 }
 
 /// How much of a [`Diff`] is wanted.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DiffQuery {
@@ -30,7 +36,7 @@ pub struct DiffQuery {
 }
 
 /// All that has changed in a worktree, committed or not. Bytes that are not UTF-8 are replaced.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Diff {
     /// The worktree.
@@ -46,7 +52,7 @@ pub struct Diff {
 }
 
 /// One file of a [`Diff`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct FileChange {
     /// Its path from the top of the repository.

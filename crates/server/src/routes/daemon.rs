@@ -35,18 +35,14 @@ pub(super) async fn overview(
     _: Operator,
     Query(query): Query<OverviewQuery>,
 ) -> Answer<Overview> {
-    let (daemon, settings) = (daemon(&api), api.dispatcher.settings());
+    let daemon = daemon(&api);
     let dispatcher = api.dispatcher.clone();
     api.read(move |view| {
         let counts = query.group.map_or(Ok(view.counts()), |group| view.group_counts(&group))?;
-        let named = settings.pools.iter().map(|(name, pool)| (Some(name.clone()), pool.size()));
-        let pools = [(None, settings.max_concurrent)].into_iter().chain(named);
         Ok(Json(Overview {
             daemon,
             counts: Status::ALL.iter().map(|status| (*status, counts.of(*status))).collect(),
-            pools: pools
-                .map(|(name, slots)| pool_use(view, name, slots))
-                .collect::<Result<_, _>>()?,
+            pools: pools(view, &dispatcher)?,
             agents: agent_use(view, &dispatcher)?,
             pauses: pauses(view)?,
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
@@ -80,6 +76,13 @@ pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagno
         Ok(Json(Diagnosis { ok: violations.is_empty(), tasks, violations, more }))
     })
     .await
+}
+
+pub(super) fn pools(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<PoolUse>, ApiError> {
+    let settings = dispatcher.settings();
+    let named = settings.pools.iter().map(|(name, pool)| (Some(name.clone()), pool.size()));
+    let pools = [(None, settings.max_concurrent)].into_iter().chain(named);
+    pools.map(|(name, slots)| pool_use(view, name, slots)).collect()
 }
 
 fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>, ApiError> {

@@ -4,20 +4,23 @@
 //! holds up nobody, misses nothing, and can resume at any id.
 
 use axum::Json;
-use axum::extract::State;
-use axum::http::HeaderMap;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{EventId, TaskId, View};
 use futures_util::{StreamExt, stream};
 
 use super::{page, page_size};
-use crate::api::{Event, EventQuery, MAX_PAGE, Page};
+use crate::api::{Event, EventQuery, Page};
 use crate::caller::Caller;
 use crate::context::{Api, InHand};
 use crate::error::{Answer, ApiError};
 use crate::extract::Query;
+use crate::openapi::{Describe, Operation, stand_in};
 
+/// How many events a stream holds in memory for a reader that has stalled.
+const READ_AHEAD: usize = 256;
 const BEGINNING: EventId = EventId::new(0);
 
 pub(super) async fn list(
@@ -33,19 +36,18 @@ pub(super) async fn list(
 pub(super) async fn stream(
     State(api): State<Api>,
     caller: Caller,
-    headers: HeaderMap,
+    LastEventId(resumed_at): LastEventId,
     Query(query): Query<EventQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Cursor, ApiError> {
     check(&api, &caller, query.task)?;
-    let after = resumed_at(&headers)?.or(query.after).unwrap_or(BEGINNING);
-    let cursor = Cursor { _in_hand: api.in_hand(), api, caller, task: query.task, after };
-    let events = stream::unfold(cursor, Cursor::next).flat_map(stream::iter);
-    let messages =
-        events.map(|event| sse::Event::default().id(event.id.to_string()).json_data(event));
-    Ok(Sse::new(messages).keep_alive(KeepAlive::default()).into_response())
+    let after = resumed_at.or(query.after).unwrap_or(BEGINNING);
+    Ok(Cursor { _in_hand: api.in_hand(), api, caller, task: query.task, after })
 }
 
-struct Cursor {
+/// The header by which a client says how far it had come.
+pub(super) struct LastEventId(Option<EventId>);
+
+pub(super) struct Cursor {
     api: Api,
     caller: Caller,
     task: Option<TaskId>,
@@ -59,7 +61,7 @@ impl Cursor {
         let mut changes = self.api.dispatcher.state().changes();
         loop {
             self.caller.must_reach(self.task, &self.api).ok()?;
-            let events = read(&self.api, self.task, self.after, MAX_PAGE).await.ok()?;
+            let events = read(&self.api, self.task, self.after, READ_AHEAD).await.ok()?;
             if let Some(last) = events.last() {
                 self.after = last.id;
                 return Some((events, self));
@@ -69,17 +71,48 @@ impl Cursor {
     }
 }
 
+impl IntoResponse for Cursor {
+    fn into_response(self) -> Response {
+        let events = stream::unfold(self, Self::next).flat_map(stream::iter);
+        let messages =
+            events.map(|event| sse::Event::default().id(event.id.to_string()).json_data(event));
+        // Otherwise nginx holds events back until its buffer is full.
+        let unbuffered = [("x-accel-buffering", "no")];
+        (unbuffered, Sse::new(messages).keep_alive(KeepAlive::default())).into_response()
+    }
+}
+
+impl Describe for Cursor {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.event_stream::<Event>(
+            "Each message has an event's id as `id`, and its JSON as `data`.",
+        );
+    }
+}
+
+impl FromRequestParts<Api> for LastEventId {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
+        let Some(value) = parts.headers.get("last-event-id") else { return Ok(Self(None)) };
+        let id = value.to_str().ok().and_then(|text| text.parse().ok());
+        let malformed = || ApiError::bad_request("Last-Event-ID is not an event's id");
+        Ok(Self(Some(id.ok_or_else(malformed)?)))
+    }
+}
+
+impl Describe for LastEventId {
+    fn describe(operation: &mut Operation<'_>) {
+        let about = "The stream starts after this event. It overrides `after`.";
+        operation.header::<stand_in::EventId>("Last-Event-ID", about);
+    }
+}
+
 fn check(api: &Api, caller: &Caller, task: Option<TaskId>) -> Result<(), ApiError> {
     caller.must_reach(task, api)?;
     let view = api.snapshot()?;
     task.map(|task| view.task(task)).transpose()?;
     Ok(())
-}
-
-fn resumed_at(headers: &HeaderMap) -> Result<Option<EventId>, ApiError> {
-    let Some(value) = headers.get("last-event-id") else { return Ok(None) };
-    let id = value.to_str().ok().and_then(|text| text.parse().ok());
-    id.map(Some).ok_or_else(|| ApiError::bad_request("Last-Event-ID is not an event's id"))
 }
 
 async fn read(

@@ -13,6 +13,7 @@ use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_P
 use crate::context::Api;
 use crate::error::ApiError;
 use crate::extract::{Addressed, Query};
+use crate::openapi::{Describe, Operation};
 
 /// How long an answer is held back for something new.
 const MAX_HOLD: Duration = Duration::from_secs(20);
@@ -20,11 +21,17 @@ const MAX_HOLD: Duration = Duration::from_secs(20);
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 
+pub(super) struct Piece {
+    attempt: u32,
+    chunk: LogChunk,
+    complete: bool,
+}
+
 pub(super) async fn read(
     State(api): State<Api>,
     Addressed(task): Addressed,
     Query(query): Query<LogQuery>,
-) -> Result<Response, ApiError> {
+) -> Result<Piece, ApiError> {
     let deadline = Instant::now() + if query.wait { MAX_HOLD } else { Duration::ZERO };
     let (mut wanted, mut offset, mut delay) = (query.attempt, query.offset, FIRST_POLL);
     loop {
@@ -48,16 +55,31 @@ pub(super) async fn read(
         };
         let complete = is_at_end && run.is_some_and(|run| run.dead);
         if complete || !chunk.bytes.is_empty() || Instant::now() >= deadline {
-            let headers = [
-                (LOG_ATTEMPT, attempt.to_string()),
-                (LOG_NEXT_OFFSET, chunk.next.to_string()),
-                (LOG_COMPLETE, complete.to_string()),
-            ];
-            return Ok((headers, chunk.bytes).into_response());
+            return Ok(Piece { attempt, chunk, complete });
         }
         offset = chunk.next;
         api.while_open(tokio::time::sleep(delay)).await?;
         delay = LONGEST_POLL.min(delay * 2);
+    }
+}
+
+impl IntoResponse for Piece {
+    fn into_response(self) -> Response {
+        let headers = [
+            (LOG_ATTEMPT, self.attempt.to_string()),
+            (LOG_NEXT_OFFSET, self.chunk.next.to_string()),
+            (LOG_COMPLETE, self.complete.to_string()),
+        ];
+        (headers, self.chunk.bytes).into_response()
+    }
+}
+
+impl Describe for Piece {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.raw_answer("application/octet-stream", "The next bytes, which may be none.");
+        operation.answer_header::<u32>(LOG_ATTEMPT, "The attempt's number.");
+        operation.answer_header::<u64>(LOG_NEXT_OFFSET, "The `offset` to ask for next.");
+        operation.answer_header::<bool>(LOG_COMPLETE, "The run is dead, and there is no more.");
     }
 }
 

@@ -9,6 +9,7 @@ mod events;
 mod health;
 mod listen;
 mod log;
+mod metrics;
 mod schedules;
 mod steer;
 mod submit;
@@ -19,61 +20,77 @@ mod workers;
 mod worktrees;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
-use axum::{Router, middleware};
+use axum::{Json, Router, middleware};
+use serde_json::Value;
 
 use crate::api::{MAX_PAGE, Page};
+use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::ApiError;
 use crate::guard;
+use crate::openapi::{self, Routes};
 
 const DEFAULT_PAGE: usize = 100;
 
 pub(crate) fn router(api: &Api) -> Router {
-    let guarded = guarded().method_not_allowed_fallback(wrong_method).fallback(no_such_route);
+    let guarded = guarded().into_router().method_not_allowed_fallback(wrong_method);
+    let guarded = guarded.fallback(no_such_route);
     let guarded = guarded.layer(middleware::from_fn_with_state(api.clone(), guard::admit));
-    let open = open().method_not_allowed_fallback(wrong_method);
+    let open =
+        open().into_router().merge(board::router()).method_not_allowed_fallback(wrong_method);
     guarded.merge(open).layer(middleware::from_fn(guard::screen)).with_state(api.clone())
 }
 
 /// These hold no data, and need no token.
-fn open() -> Router<Api> {
-    Router::new().route("/healthz", get(health::check)).merge(board::router())
+fn open() -> Routes {
+    Routes::new().get("/healthz", health::check, "check_health", "Whether the daemon is sound")
 }
 
-fn guarded() -> Router<Api> {
-    Router::new()
-        .route("/v1/tasks", get(tasks::list).post(submit::submit))
-        .route("/v1/summaries", get(tasks::summaries))
-        .route("/v1/cards", get(cards::list))
-        .route("/v1/tasks/{id}/card", get(cards::show))
-        .route("/v1/tasks/{id}", get(tasks::show).patch(steer::change))
-        .route("/v1/tasks/{id}/why", get(tasks::why))
-        .route("/v1/tasks/{id}/tree", get(tree::tree))
-        .route("/v1/tasks/{id}/log", get(log::read))
-        .route("/v1/tasks/{id}/diff", get(worktrees::diff))
-        .route("/v1/tasks/{id}/move", post(steer::move_to))
-        .route("/v1/tasks/{id}/approve", post(steer::approve))
-        .route("/v1/tasks/{id}/reject", post(steer::reject))
-        .route("/v1/wait", post(wait::wait))
-        .route("/v1/cancel", post(steer::cancel))
-        .route("/v1/retry", post(steer::retry))
-        .route("/v1/pause", post(steer::pause))
-        .route("/v1/resume", post(steer::resume))
-        .route("/v1/clean", post(clean::clean))
-        .route("/v1/schedules", get(schedules::list).post(schedules::add))
-        .route("/v1/schedules/{name}", get(schedules::show).delete(schedules::remove))
-        .route("/v1/claim", post(workers::claim))
-        .route("/v1/run/heartbeat", post(workers::heartbeat))
-        .route("/v1/run/complete", post(workers::complete))
-        .route("/v1/run/fail", post(workers::fail))
-        .route("/v1/events", get(events::list))
-        .route("/v1/events/stream", get(events::stream))
-        .route("/v1/status", get(daemon::overview))
-        .route("/v1/doctor", get(daemon::doctor))
-        .route("/v1/daemon", get(daemon::identify))
-        .route("/v1/shutdown", post(daemon::shutdown))
-        .route("/v1/listen", post(listen::listen))
+/// Each has its path, its handler, its name in generated clients, and its summary.
+#[rustfmt::skip]
+fn guarded() -> Routes {
+    Routes::new()
+        .post("/v1/tasks", submit::submit, "submit", "Add a task, a batch or a workflow")
+        .get("/v1/tasks", tasks::list, "list_tasks", "A page of tasks")
+        .get("/v1/summaries", tasks::summaries, "list_summaries", "A page of tasks as short rows")
+        .get("/v1/cards", cards::list, "list_cards", "Tasks with their causes, as on the board")
+        .get("/v1/tasks/{id}", tasks::show, "get_task", "A task, with its runs and output")
+        .patch("/v1/tasks/{id}", steer::change, "change_task", "Change a task's priority")
+        .get("/v1/tasks/{id}/card", cards::show, "get_card", "A task with its cause and ancestors")
+        .get("/v1/tasks/{id}/why", tasks::why, "explain", "What a task is doing or waiting for")
+        .get("/v1/tasks/{id}/tree", tree::tree, "get_tree", "A task's steps and waiting gates")
+        .get("/v1/tasks/{id}/log", log::read, "read_log", "A piece of one attempt's log")
+        .get("/v1/tasks/{id}/diff", worktrees::diff, "get_diff", "The changes in its worktree")
+        .post("/v1/tasks/{id}/move", steer::move_to, "move_task", "Override a task's status")
+        .post("/v1/tasks/{id}/approve", steer::approve, "approve", "Accept it, or its waiting gate")
+        .post("/v1/tasks/{id}/reject", steer::reject, "reject", "Turn it, or its waiting gate, down")
+        .post("/v1/wait", wait::wait, "wait", "Wait until each task has ended or needs a person")
+        .post("/v1/cancel", steer::cancel, "cancel", "Call tasks off, and stop their runs")
+        .post("/v1/retry", steer::retry, "retry", "Give blocked or cancelled tasks a fresh start")
+        .post("/v1/pause", steer::pause, "pause", "Start nothing more")
+        .post("/v1/resume", steer::resume, "resume", "Lift a pause")
+        .post("/v1/clean", clean::clean, "clean", "Remove what ended tasks have left behind")
+        .post("/v1/schedules", schedules::add, "add_schedule", "Add or replace a schedule")
+        .get("/v1/schedules", schedules::list, "list_schedules", "Every schedule, on one page")
+        .get("/v1/schedules/{name}", schedules::show, "get_schedule", "A schedule")
+        .delete("/v1/schedules/{name}", schedules::remove, "remove_schedule", "Remove a schedule")
+        .post("/v1/claim", workers::claim, "claim", "Take an external task, and get a run's token")
+        .post("/v1/run/heartbeat", workers::heartbeat, "heartbeat", "Say that a run still works")
+        .post("/v1/run/complete", workers::complete, "complete", "Report that a run has succeeded")
+        .post("/v1/run/fail", workers::fail, "fail", "Report that a run has failed")
+        .get("/v1/events", events::list, "list_events", "A page of events")
+        .get("/v1/events/stream", events::stream, "stream_events", "Events, as they happen")
+        .get("/v1/status", daemon::overview, "get_status", "Counts, pools, agents, pauses, alerts")
+        .get("/v1/doctor", daemon::doctor, "diagnose", "Check the whole ledger")
+        .get("/v1/daemon", daemon::identify, "get_daemon", "The process that answers")
+        .post("/v1/shutdown", daemon::shutdown, "shut_down", "End the daemon; runs go on")
+        .post("/v1/listen", listen::listen, "listen", "Listen on loopback, if not on TCP yet")
+        .get("/v1/openapi.json", describe, "get_openapi", "This document")
+        .get("/metrics", metrics::scrape, "get_metrics", "Figures for Prometheus")
+}
+
+async fn describe(_: Caller) -> Json<Value> {
+    Json(openapi::document([guarded(), open()]))
 }
 
 async fn no_such_route(uri: Uri) -> ApiError {

@@ -1,9 +1,10 @@
 //! Adding, showing and removing schedules.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use dispatch_state::{self as ledger, Refusal, View};
 use dispatcher::Timetable;
 
@@ -14,17 +15,21 @@ use crate::caller::Operator;
 use crate::context::{Api, aside};
 use crate::error::{Answer, ApiError};
 use crate::extract::Body;
+use crate::openapi::{Describe, Operation};
 
 /// Room for the largest workflow or prompt, and an environment.
 const MAX_SCHEDULE_MIB: usize = 32;
 
-type Named = Result<Path<String>, PathRejection>;
+/// The schedule in the path.
+pub(super) struct Named(String);
+
+pub(super) struct Added(Schedule);
 
 pub(super) async fn add(
     State(api): State<Api>,
     _: Operator,
     Body(new): Body<NewSchedule, MAX_SCHEDULE_MIB>,
-) -> Result<(StatusCode, Json<Schedule>), ApiError> {
+) -> Result<Added, ApiError> {
     let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: submission } = new;
     if matches!(submission.work, Work::Batch(_)) {
         let message = "a schedule adds one task, not a batch; use a workflow with a map";
@@ -42,7 +47,7 @@ pub(super) async fn add(
         Some(workflow) => api.dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
         None => api.dispatcher.add_schedule(new, timetable).await?,
     };
-    Ok((StatusCode::CREATED, Json(Schedule::read(&api.snapshot()?, row)?)))
+    Ok(Added(Schedule::read(&api.snapshot()?, row)?))
 }
 
 /// The most schedules that there can be fit on one page.
@@ -54,19 +59,50 @@ pub(super) async fn list(State(api): State<Api>, _: Operator) -> Answer<Page<Sch
     .await
 }
 
-pub(super) async fn show(State(api): State<Api>, _: Operator, path: Named) -> Answer<Schedule> {
-    let (name, view) = (name_in(path)?, api.snapshot()?);
+pub(super) async fn show(
+    State(api): State<Api>,
+    _: Operator,
+    Named(name): Named,
+) -> Answer<Schedule> {
+    let view = api.snapshot()?;
     let row = view.schedule(&name)?.ok_or(Refusal::NoSuchSchedule(name))?;
     Ok(Json(Schedule::read(&view, row)?))
 }
 
-pub(super) async fn remove(State(api): State<Api>, _: Operator, path: Named) -> Answer<Schedule> {
-    let row = api.dispatcher.remove_schedule(&name_in(path)?).await?;
+pub(super) async fn remove(
+    State(api): State<Api>,
+    _: Operator,
+    Named(name): Named,
+) -> Answer<Schedule> {
+    let row = api.dispatcher.remove_schedule(&name).await?;
     Ok(Json(Schedule::read(&api.snapshot()?, row)?))
 }
 
-fn name_in(path: Named) -> Result<String, ApiError> {
-    let Path(name) = path.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
-    ledger::Schedule::check_name(&name)?;
-    Ok(name)
+impl FromRequestParts<Api> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+        let path = Path::<String>::from_request_parts(parts, api).await;
+        let Path(name) = path.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
+        ledger::Schedule::check_name(&name)?;
+        Ok(Self(name))
+    }
+}
+
+impl Describe for Named {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.path::<String>("name", "The schedule.");
+    }
+}
+
+impl IntoResponse for Added {
+    fn into_response(self) -> Response {
+        (StatusCode::CREATED, Json(self.0)).into_response()
+    }
+}
+
+impl Describe for Added {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.answer::<Schedule>(StatusCode::CREATED, "It was added.");
+    }
 }
