@@ -86,7 +86,7 @@ pub struct Submission {
 
 /// What a task is to do.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Work {
     /// A program and its arguments, passed as they are.

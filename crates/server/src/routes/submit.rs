@@ -32,6 +32,7 @@ pub(super) async fn submit(
     Body(new): Body<Submission, MAX_SUBMISSION_MIB>,
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
     caller.must_reach(new.parent, &api)?;
+    new.after.iter().try_for_each(|task| caller.must_reach(Some(*task), &api))?;
     let last_event = api.snapshot()?.last_event();
     check_setting(&new)?;
     let origin = origin_for(&new, &api).await?;
