@@ -12,6 +12,7 @@ import { toast } from './toast.js';
  * @typedef {object} Action
  * @property {string} key
  * @property {string} name
+ * @property {string} [brief] its name where room is short
  * @property {(card: Card) => boolean} fits
  * @property {(card: Card) => Promise<boolean>} run false if the operator thought better of it
  * @property {string} outcome
@@ -23,7 +24,14 @@ export const acted = new EventTarget();
 /** @type {Action[]} */
 export const ACTIONS = [
   { key: 'a', name: 'Approve', fits: isInReview, run: approve, outcome: 'approved' },
-  { key: 'm', name: 'Approve and merge', fits: canMerge, run: merge, outcome: 'approved, and is being merged' },
+  {
+    key: 'm',
+    name: 'Approve and merge',
+    brief: 'Merge',
+    fits: canMerge,
+    run: merge,
+    outcome: 'approved, and is being merged',
+  },
   { key: 'x', name: 'Reject', fits: isInReview, run: reject, outcome: 'rejected' },
   { key: 'r', name: 'Retry', fits: canRetry, run: retry, outcome: 'retried' },
   { key: 'c', name: 'Cancel', fits: ({ task }) => !task.ended_at, run: cancel, outcome: 'cancelled' },
@@ -32,7 +40,8 @@ export const ACTIONS = [
 /**
  * The buttons for all that can be done with a task.
  * @param {Card} card
- * @param {{ but?: string | null, lead?: boolean }} [options] one to leave out; whether the first stands out
+ * @param {{ but?: string | null, lead?: boolean }} [options] one to leave out; whether they have room, and
+ *   the first stands out
  */
 export function actionButtons(card, { but, lead = false } = {}) {
   const fitting = ACTIONS.filter((action) => action.fits(card) && action.name !== but);
@@ -45,7 +54,7 @@ export function actionButtons(card, { but, lead = false } = {}) {
         'aria-keyshortcuts': action.key,
         onclick: () => perform(action, card),
       },
-      action.name,
+      lead ? action.name : (action.brief ?? action.name),
     ),
   );
 }

@@ -12,7 +12,7 @@ import { recall, remember } from './stored.js';
 const LIST = {
   Move: [
     ['j k', 'Next or previous task'],
-    ['h l', 'Column to the left or right'],
+    ['h l', 'Left or right column'],
     ['Enter', 'Open the task'],
     ['u', 'Up to its parent'],
     ['b', 'Back to the board'],
