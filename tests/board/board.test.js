@@ -4,4 +4,5 @@ import './cases/signing-in.js';
 import './cases/steering.js';
 import './cases/looking.js';
 import './cases/staying-live.js';
+import './cases/agents.js';
 import './cases/text.js';
