@@ -5,4 +5,5 @@ import './cases/steering.js';
 import './cases/looking.js';
 import './cases/staying-live.js';
 import './cases/agents.js';
+import './cases/schedules.js';
 import './cases/text.js';

@@ -16,6 +16,7 @@ const LIST = {
     ['Enter', 'Open the task'],
     ['u', 'Up to its parent'],
     ['b', 'Back to the board'],
+    ['s', 'Schedules'],
     ['1 2 3', "A task's tabs"],
     ['/', 'Search'],
     ['t', 'Top level only'],

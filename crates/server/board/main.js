@@ -1,13 +1,14 @@
 // Starts the board, and joins its parts: the address picks a page, reads fill it, and `draw` shows it.
 
 import { acted } from './actions.js';
-import { here, takeToken } from './address.js';
+import { here, link, takeToken } from './address.js';
 import { explain, get, isRefusal } from './api.js';
 import { BoardPage } from './board-page.js';
 import { render } from './dom.js';
 import { focusPage, focusTask, keepingFocus } from './focus.js';
 import { onKey } from './keys.js';
 import { Live } from './live.js';
+import { SchedulesPage } from './schedules-page.js';
 import { applyTheme, needingYou, shell } from './shell.js';
 import { signIn, signInPage, WRONG_TOKEN } from './sign-in.js';
 import { recall, remember } from './stored.js';
@@ -92,7 +93,8 @@ function navigate() {
   }
   const { path, settings } = here();
   const id = /^tasks\/(\d{1,15})$/.exec(path)?.[1];
-  page = id ? new TaskPage(Number(id), settings, host) : board;
+  if (id) page = new TaskPage(Number(id), settings, host);
+  else page = path === 'schedules' ? new SchedulesPage() : board;
   if (page === board) board.open(settings);
   if (live) hurry();
   else live = new Live(read);
@@ -133,6 +135,9 @@ function draw() {
     return render(root, [signInPage(signInProblem, offer)]);
   }
   const places = [{ name: 'Board', href: board.link(), isCurrent: page === board, key: 'b' }];
+  const isCurrent = page instanceof SchedulesPage;
+  if (isCurrent || overview?.schedules)
+    places.push({ name: 'Schedules', href: link('schedules'), isCurrent, key: 's' });
   const surroundings = { overview, outage, places, signOut: () => signOut() };
   keepingFocus(() => render(root, shell(surroundings, overview && page.view(overview))));
   page.drawn?.();

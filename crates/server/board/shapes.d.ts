@@ -161,7 +161,21 @@ export interface Overview {
   agents: Agent[];
   pauses: Pause[];
   alerts: Alert[];
+  schedules: number;
+  notices: { waiting: number; given_up: number; error: string | null } | null;
   last_event: number;
+}
+
+export interface Schedule {
+  name: string;
+  cron: string;
+  tz: string;
+  title: string;
+  group: string;
+  next: string | null;
+  waiting: number;
+  last: { outcome: string; message: string } | null;
+  task: Summary | null;
 }
 
 export interface FileChange {

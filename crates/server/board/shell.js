@@ -3,7 +3,7 @@
 import { isPaused, pauseName, setPaused } from './actions.js';
 import { h } from './dom.js';
 import { focusPage } from './focus.js';
-import { moment } from './format.js';
+import { exact, moment } from './format.js';
 import { listKeys } from './keys.js';
 import { sentence } from './marks.js';
 import { recall, remember } from './stored.js';
@@ -32,6 +32,7 @@ export function shell(surroundings, page) {
     header(surroundings),
     h('div', { role: 'alert' }, outage && cutOff(outage)),
     h('section', { 'aria-label': 'Pauses', 'aria-live': 'polite' }, overview && holds(overview)),
+    h('section', { 'aria-label': 'Notices' }, overview && undelivered(overview)),
     h(outage ? 'main.stale' : 'main', { tabindex: -1 }, page),
   ];
 }
@@ -112,4 +113,14 @@ function holds({ daemon, pauses }) {
       );
     }),
   ];
+}
+
+/**
+ * Whoever counts on being told must learn that they are not.
+ * @param {Overview} overview
+ */
+function undelivered({ notices }) {
+  if (!notices?.error) return undefined;
+  const message = `: ${notices.error} (${exact(notices.waiting)} waiting, ${exact(notices.given_up)} given up)`;
+  return h('div.banner.is-stuck', {}, h('p', {}, h('strong', {}, 'Notices are failing'), sentence(message)));
 }

@@ -40,6 +40,8 @@ const FILES: &[(&str, &str)] = embedded![
     "main.js",
     "marks.js",
     "output.js",
+    "schedules-page.js",
+    "schedules.css",
     "shell.css",
     "shell.js",
     "sign-in.js",
