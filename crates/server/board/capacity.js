@@ -45,14 +45,15 @@ function agentRow({ name, busy, max_concurrent, teams, account, held_back, spent
   const paused = isPaused(pauses, { agent: name });
   const verb = paused ? 'Resume' : 'Pause';
   const pause = { 'aria-label': `${verb} agent ${name}`, onclick: () => setPaused({ agent: name }, !paused) };
-  const load = max_concurrent === null ? `${busy} running` : `${busy} of ${max_concurrent} running`;
+  const load = max_concurrent === null ? exact(busy) : `${busy} of ${max_concurrent}`;
   const belongs = [...teams.map((team) => `team ${team}`), account !== name && `account ${account}`].filter(Boolean);
   return h(
     'li.agent',
     { key: name },
     h('div.row', {}, h('h3', {}, name), h('button.plain', pause, verb)),
-    h('p.faint', {}, [busy ? load : 'idle', ...belongs].join(' · ')),
+    h('p.faint', {}, belongs.join(' · ')),
     held_back && h('p.held.is-stuck', {}, sentence(held_back.message)),
+    gauge('Running', load, max_concurrent === null ? undefined : busy / max_concurrent),
     MEASURES.map(([measure, label, show]) => {
       const [used, allowed] = [spent[measure] ?? 0, budget[measure]];
       if (allowed === null) return used > 0 && gauge(label, show(used));

@@ -73,7 +73,7 @@ function particulars({ task, agent, usage, changed_at }, needsYou) {
   const since = task.ended_at ?? (rests ? changed_at : null);
   return [
     task.group && h('span.tag', {}, task.group),
-    agent && h('span', {}, `@${agent}`),
+    agent && !task.ended_at && h('span', {}, `@${agent}`),
     task.attempts > 1 && h('span', {}, `${task.attempts} attempts`),
     task.time && !rests && h('span', {}, span(task.time)),
     usage && h('span', {}, spent(usage)),
