@@ -31,6 +31,8 @@ export class Log {
   #isCut = false;
   #isComplete = false;
   #isFollowing = true;
+  /** @type {Element | null} */
+  #element = null;
   #problem = '';
   #closed = new AbortController();
   #draw;
@@ -51,9 +53,9 @@ export class Log {
 
   view() {
     const { task, attempt, isAgent, raw } = this.source;
-    const onscroll = (/** @type {{ target: HTMLElement }} */ { target }) => {
-      this.#isFollowing = target.scrollHeight - target.scrollTop - target.clientHeight < FOLLOWING_PX;
-    };
+    // Asked before each change, since a scroll event may come only after the next one.
+    const shown = this.#element;
+    this.#isFollowing = !shown || shown.scrollHeight - shown.scrollTop - shown.clientHeight < FOLLOWING_PX;
     const blocks = this.#blocks.map(
       (block) =>
         (block.view ??= h('span', { key: block.key }, isAgent && !raw ? transcript(block.text) : output(block.text))),
@@ -72,13 +74,13 @@ export class Log {
     };
     return [
       note && h('p.note', {}, sentence(note)),
-      blocks.length > 0 && h('pre.text.log', { ...region, tabindex: 0, onscroll }, blocks),
+      blocks.length > 0 && h('pre.text.log', { ...region, tabindex: 0 }, blocks),
     ];
   }
 
   drawn() {
-    const element = this.#isFollowing && document.querySelector('.log');
-    if (element) element.scrollTop = element.scrollHeight;
+    this.#element = document.querySelector('.log');
+    if (this.#isFollowing) this.#element?.scrollTo(0, this.#element.scrollHeight);
   }
 
   async #follow() {

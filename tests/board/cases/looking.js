@@ -64,7 +64,7 @@ boardTest(
     const { daemon, page } = scene;
     await daemon.run('add', '--', 'sleep', '600');
     const hangsOnce = 'echo "try $DOGWATCH_ATTEMPT"; [ "$DOGWATCH_ATTEMPT" != 1 ] || exec sleep 600';
-    await daemon.run('add', '--stuck-after', '1s', '--shell', hangsOnce);
+    await daemon.run('add', '--stuck-after', '2s', '--shell', hangsOnce);
     await open(scene);
     await holds(page, 'Needs you', [1]);
     await shows(region(page, 'Needs you'), 'Looks stuck', 'No progress for');

@@ -34,6 +34,32 @@ boardTest('it says when it is cut off, and catches up by itself, log and all', a
   assert.equal(await page.getByRole('alert').textContent(), '');
 });
 
+boardTest('a hidden tab lets go of its connections, and catches up once it is seen', async (scene) => {
+  const { daemon, page } = scene;
+  const hide = (hidden) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, 'hidden', { value, configurable: true });
+      document.dispatchEvent(new Event('visibilitychange'));
+    }, hidden);
+  const held = new Set();
+  page.on('request', (request) => held.add(request));
+  for (const end of ['requestfinished', 'requestfailed']) page.on(end, (request) => held.delete(request));
+  const routesHeld = () => [...held].map((request) => new URL(request.url()).pathname).sort();
+
+  await daemon.run('add', '--shell', `echo before; ${untilExists('go')}; echo after`);
+  await open(scene, 'tasks/1');
+  await shows(page.getByRole('log'), 'before');
+  await eventually(() => assert.deepEqual(routesHeld(), ['/v1/events/stream', '/v1/tasks/1/log']));
+  await hide(true);
+  await eventually(() => assert.deepEqual(routesHeld(), []));
+
+  daemon.write('go');
+  await daemon.run('wait', '1');
+  await hide(false);
+  await shows(region(page, 'Status'), 'Done');
+  await shows(page.getByRole('log'), 'before\nafter');
+});
+
 boardTest('an update keeps focus, scroll and what is being typed', async (scene) => {
   const { daemon, page } = scene;
   await daemon.run('pause');

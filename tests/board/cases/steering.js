@@ -35,7 +35,7 @@ boardTest('by mouse: follow a live workflow, approve its gate, and retry its fai
 
   await page.getByRole('navigation', { name: 'Pages' }).getByRole('link', { name: 'Board' }).click();
   await holds(page, 'Needs you', [1, 4]);
-  assert.match(await page.title(), /^\(2\) /);
+  await eventually(async () => assert.match(await page.title(), /^\(2\) /));
   daemon.write('mended');
   await button(page, 'Retry task 4').click();
   await holds(page, 'Finished', [4, 3, 2, 1]);
