@@ -16,7 +16,8 @@ export async function signIn(text) {
   const token = text.trim().replace(/^.*#token=/, '');
   if (!/^[!-~]+$/.test(token)) return WRONG_TOKEN;
   try {
-    await request('daemon', {}, { headers: { authorization: `Bearer ${token}` } });
+    const response = await request('daemon', {}, { headers: { authorization: `Bearer ${token}` } });
+    await response.json();
   } catch (error) {
     return isRefusal(error, 401) ? WRONG_TOKEN : `Could not sign in: ${explain(error)}.`;
   }
