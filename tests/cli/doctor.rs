@@ -12,13 +12,13 @@ fn a_sound_ledger_passes_and_one_too_damaged_to_open_is_reported() {
     let scratch = Scratch::new();
     scratch.ok(&["run", "--", "true"]);
     assert_eq!(
-        scratch.json(&["doctor"]),
+        scratch.json(&["doctor"])["ledger"],
         json!({ "ok": true, "tasks": 1, "violations": [], "more": 0 })
     );
 
     scratch.ok(&["shutdown"]);
     std::fs::write(scratch.home().join("ledger.redb"), "not a ledger").unwrap();
-    scratch.run(&["doctor"]).exits(1).prints("ledger.redb").prints("damaged").prints("1 violation");
+    scratch.run(&["doctor"]).exits(1).prints("ledger.redb").prints("damaged");
     assert_eq!(scratch.run(&["doctor", "--json"]).exits(1).json()["ok"], false);
 }
 
@@ -33,7 +33,7 @@ fn a_file_that_is_damaged_under_a_live_daemon_is_reported() {
     let file = std::fs::File::options().write(true).open(&ledger).unwrap();
     file.write_all_at(b"?", row as u64).unwrap();
 
-    scratch.run(&["doctor"]).exits(1).prints("is unreadable").prints("1 violation");
+    scratch.run(&["doctor"]).exits(1).prints("is unreadable");
     assert_eq!(scratch.daemon(), daemon);
 }
 
@@ -54,7 +54,7 @@ async fn a_ledger_that_opens_and_breaks_an_invariant_is_reported() {
     let violation = "task 1 has not as many runs as attempts";
     scratch.run(&["doctor"]).exits(1).prints(violation).prints("not sound: 1 violation");
     assert_eq!(
-        scratch.run(&["doctor", "--json"]).exits(1).json(),
+        scratch.run(&["doctor", "--json"]).exits(1).json()["ledger"],
         json!({ "ok": false, "tasks": 1, "violations": [violation], "more": 0 })
     );
 }
@@ -67,9 +67,25 @@ fn a_home_with_no_ledger_is_named_and_nothing_is_made() {
 
     for home in [&missing, &empty] {
         let said = format!("there is no ledger at `{}`", home.join("ledger.redb").display());
-        scratch.run(&["--home", home.to_str().unwrap(), "doctor"]).exits(1).notes(&said);
+        scratch.run(&["--home", home.to_str().unwrap(), "doctor"]).exits(1).prints(&said);
     }
 
     assert!(!missing.exists());
     assert_eq!(std::fs::read_dir(&empty).unwrap().count(), 0);
+}
+
+#[test]
+fn a_missing_program_and_a_bad_config_are_each_named() {
+    let scratch = Scratch::with_config(
+        "agents.here = { kind = 'command', command = ['cat'] }
+         agents.absent = { kind = 'codex', command = ['no-such-program'] }",
+    );
+    scratch.ok(&["status"]);
+    let found = scratch.run(&["doctor"]).exits(1);
+    found.prints("ok    agent here: /").prints("FAULT agent absent: `no-such-program`");
+    found.prints(&format!("ok    daemon: {}", env!("CARGO_PKG_VERSION"))).prints(" free");
+
+    scratch.configure("[dispatch]\nmax_concurent = 2");
+    let found = scratch.run(&["doctor"]).exits(1);
+    found.prints("FAULT config:").prints("max_concurrent").prints("ok    ledger: sound");
 }

@@ -37,7 +37,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: Options) -> Result {
-    let site = Site::make(&options.binary.map_or_else(build, Ok)?)?;
+    let site = Site::make(&options.binary.map_or_else(|| build("dev"), Ok)?)?;
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
     println!("seed {seed}, in {}", site.path("").display());
 
@@ -56,9 +56,10 @@ pub(crate) fn run(options: Options) -> Result {
     site.remove()
 }
 
-fn build() -> Result<PathBuf> {
+pub(crate) fn build(profile: &str) -> Result<PathBuf> {
     let built = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
         .args(["build", "--package", "dogwatch", "--message-format", "json-render-diagnostics"])
+        .args(["--profile", profile])
         .stderr(Stdio::inherit())
         .output()?;
     let program =

@@ -5,6 +5,7 @@ mod bench;
 mod chaos;
 mod check_cycles;
 mod sim;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ enum Chore {
     CheckCycles(check_cycles::Options),
     /// Run the dispatcher under seeded faults, or replay one seed
     Sim(sim::Options),
+    /// Run many tasks with retention on, and see that memory, open files and disk level off
+    Soak(soak::Options),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
         Chore::Sim(options) => sim::run(options),
+        Chore::Soak(options) => soak::run(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -59,6 +59,17 @@ impl Home {
         self.folder.join("ledger.redb")
     }
 
+    /// For a command that must not make a ledger by asking a daemon about it.
+    pub(crate) fn require_ledger(&self) -> Result<()> {
+        use io::ErrorKind::{NotADirectory, NotFound};
+        match self.ledger().symlink_metadata() {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+                Err(Error::Failed(format!("there is no ledger at `{}`", self.ledger().display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn runs(&self) -> PathBuf {
         self.folder.join("runs")
     }

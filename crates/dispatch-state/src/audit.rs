@@ -86,6 +86,17 @@ impl<V: View> Audit<'_, V> {
                 "is open under an ended parent",
             );
         }
+        if !task.status.has_ended() {
+            // These fail if retention has taken something that it needs.
+            self.view.unmet_dependency(&task)?;
+            self.view.workspace(&task)?;
+            let has_environment = self.view.environment(&task)?.is_some();
+            self.require(
+                has_environment == task.environment.is_some(),
+                &name,
+                "has lost its environment",
+            );
+        }
         if task.succeeded && task.status == Status::InProgress {
             self.require(
                 self.view.child_counts(task.id)?.open() > 0,

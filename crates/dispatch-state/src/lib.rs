@@ -22,6 +22,7 @@
 //! ```
 
 mod audit;
+mod backup;
 mod batch;
 mod builder;
 mod clock;
@@ -42,6 +43,7 @@ mod view;
 mod writer;
 
 pub use audit::{Violation, audit};
+pub use backup::{Restore, Restored};
 pub use batch::{BatchItem, MAX_BATCH_TASKS};
 pub use builder::Builder;
 pub use clock::{Clock, ManualClock, SystemClock};
@@ -68,6 +70,7 @@ pub use observer::Observer;
 pub use outbox::Outbox;
 pub use progress::Waiting;
 pub use refusal::Refusal;
+pub use rules::forget::can_forget;
 pub use rules::park::PROBE_TIME;
 pub use rules::retry::TRANSIENT_RETRIES;
 pub use rules::schedule::{MAX_SCHEDULES, MAX_WAITING_FIRES};

@@ -190,6 +190,10 @@ impl DispatchState {
         }
     }
 
+    pub(crate) fn medium(&self) -> &Freezable {
+        &self.0.shared.medium
+    }
+
     pub(crate) fn new(
         queue: mpsc::Sender<Request>,
         shared: Arc<Shared>,

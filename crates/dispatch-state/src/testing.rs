@@ -94,6 +94,14 @@ pub fn run(id: u64) -> Run {
     }
 }
 
+/// How many rows each table has, by its name, leaving out the empty ones.
+pub fn census(view: &impl crate::View) -> Result<Vec<(&'static str, usize)>, StateError> {
+    let count = |table: &Table| {
+        Ok((table.name(), view.rows().keys(*table, &crate::store::key::Span::all())?.len()))
+    };
+    Table::ALL.iter().map(count).filter(|found| !matches!(found, Ok((_, 0)))).collect()
+}
+
 /// Overwrites a task's row with bytes that cannot be read.
 pub fn damage_task(txn: &mut Txn<'_>, task: TaskId) -> Result<(), StateError> {
     txn.put_bytes(Table::Tasks, Key::of(task.get()), &[0xFF; 3])

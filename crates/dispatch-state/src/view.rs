@@ -128,6 +128,15 @@ pub trait View: Sealed {
         Ok(parent == Some(ancestor))
     }
 
+    /// The top-level task above a task, or the task itself.
+    fn root_of(&self, task: TaskId) -> Read<Task> {
+        let mut task = self.task(task)?;
+        while let Some(parent) = task.parent {
+            task = self.task(parent)?;
+        }
+        Ok(task)
+    }
+
     /// The first of a task's dependencies that is neither done nor skipped.
     fn unmet_dependency(&self, task: &Task) -> Read<Option<Task>> {
         for dependency in &task.after {

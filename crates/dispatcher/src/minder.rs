@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Decider, Environment, Kind, Reason, Run, RunId, StateError, View};
+use dispatch_state::{Decider, Environment, Kind, Reason, Refusal, Run, RunId, StateError, View};
 use recovery::Observation;
 use runtime::{Launch, Runtime};
 use tokio::sync::Notify;
@@ -23,6 +23,8 @@ impl Engine {
             match self.mind_once(run, std::mem::take(&mut just_claimed), fenced).await {
                 Ok(Minding::Continues) => {}
                 Ok(Minding::IsOver) | Err(DispatchError::State(StateError::Closed)) => return,
+                // Someone else saw it die, and it has been removed since.
+                Err(DispatchError::State(StateError::Refused(Refusal::NoSuchRun(_)))) => return,
                 Err(error) => {
                     logger::debug!(%run, %error, "cannot mind a run; trying again shortly");
                     sleep(RETRY_AFTER).await;

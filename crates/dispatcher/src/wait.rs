@@ -105,8 +105,9 @@ impl Dispatcher {
             return Ok(None);
         }
         let planner = self.engine.planner.borrow().clone();
-        let rests = tasks.iter().map(|task| {
-            let task = view.task(*task)?;
+        let kept = tasks.iter().map(|task| view.task(*task)).filter(|task| !was_removed(task));
+        let rests = kept.map(|task| {
+            let task = task?;
             let held_by =
                 if task.status.has_ended() { None } else { standstill.held_by(task.id)? };
             Ok(Rest {
@@ -132,8 +133,9 @@ impl<'v, V: View> Standstill<'v, V> {
     /// How many of the first tasks are at rest.
     fn count_resting(&mut self, tasks: &[TaskId]) -> Result<usize, StateError> {
         for (index, task) in tasks.iter().enumerate() {
+            let row = self.view.task(*task);
             let is_still =
-                self.view.task(*task)?.status.has_ended() || self.held_by(*task)?.is_some();
+                was_removed(&row) || row?.status.has_ended() || self.held_by(*task)?.is_some();
             if !is_still || self.stopping.contains(task) {
                 return Ok(index);
             }
@@ -248,6 +250,11 @@ type Holder = Option<(TaskId, Status)>;
 enum Judged {
     Held(Holder),
     DependsOn(Vec<TaskId>),
+}
+
+/// A long wait can outlast the history of the tasks that ended first.
+fn was_removed(task: &Result<Task, StateError>) -> bool {
+    matches!(task, Err(StateError::Refused(Refusal::NoSuchTask(_))))
 }
 
 /// A task and its ancestors.

@@ -21,6 +21,7 @@
 //! }
 //! ```
 
+mod archive;
 mod boot;
 mod builder;
 mod folder;
@@ -34,6 +35,7 @@ mod stop;
 mod supervise;
 mod survivors;
 
+pub use archive::RunFolders;
 pub use builder::{Builder, Keeper, SetupError};
 pub use keeper::{keep_if_asked, keep_if_asked_with};
 pub use processes::ProcessRuntime;

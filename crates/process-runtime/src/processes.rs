@@ -19,6 +19,8 @@ use crate::launch;
 use crate::line::{Finish, plain_success};
 use crate::stop::{Stops, Wait};
 
+/// What the log of a dead run reads as, once its folder has been removed.
+const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
 /// How long `changed` waits where no event would tell of a change.
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
 /// A keeper that is on another's line may go on to another run, so its exit is not waited for long.
@@ -186,7 +188,14 @@ impl Runtime for ProcessRuntime {
     }
 
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> io::Result<LogChunk> {
-        self.in_folder(run, move |_, folder| folder.read_log(offset, limit)).await
+        let is_over = run.dead;
+        self.in_folder(run, move |_, folder| {
+            match is_over && offset == 0 && !folder.is_marked()? {
+                true => Ok(LogChunk::new(GONE.into(), GONE.len() as u64)),
+                false => folder.read_log(offset, limit),
+            }
+        })
+        .await
     }
 }
 

@@ -12,6 +12,7 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod archive;
 mod command;
 #[cfg(feature = "testing")]
 pub mod conformance;
@@ -21,6 +22,7 @@ mod seams;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use archive::Archive;
 pub use command::{Command, OsText};
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
 pub use prompt::Prompt;

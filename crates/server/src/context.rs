@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use dispatch_state::Snapshot;
 use dispatcher::Dispatcher;
-use runtime::OsText;
+use runtime::{Archive, OsText};
 use tokio::sync::watch;
 use topology::Outlines;
 use worktrees::Worktrees;
 
 use crate::error::ApiError;
 use crate::metrics::Metrics;
+use crate::retention::Retention;
 use crate::tcp::Tcp;
 use crate::transcripts::Transcripts;
 
@@ -24,6 +25,8 @@ pub(crate) struct Context {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) config: Option<OsText>,
     pub(crate) worktrees: Option<Worktrees>,
+    pub(crate) logs: Option<Arc<dyn Archive>>,
+    pub(crate) retention: watch::Sender<Retention>,
     pub(crate) tcp: Option<Tcp>,
     pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
@@ -56,6 +59,8 @@ impl Context {
             dispatcher,
             config: None,
             worktrees: None,
+            logs: None,
+            retention: watch::Sender::new(Retention::OFF),
             tcp: None,
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),

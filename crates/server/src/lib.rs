@@ -34,10 +34,12 @@ mod extract;
 mod guard;
 mod metrics;
 mod openapi;
+mod retention;
 mod routes;
 mod serve;
 mod tcp;
 mod transcripts;
 
+pub use retention::Retention;
 pub use serve::Server;
 pub use tcp::{BadHostName, HostName, OperatorToken, Tcp, TcpError, TcpSettings};

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use dispatch_state::EventId;
 use dispatcher::Dispatcher;
+use runtime::Archive;
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
 use crate::context::{Api, Context, Leave};
+use crate::retention::{self, Retention};
 use crate::routes;
 use crate::tcp::{self, Tcp};
 
@@ -40,6 +42,13 @@ impl Server {
         self
     }
 
+    /// Lets clean-ups remove logs from here.
+    #[must_use]
+    pub fn logs(mut self, archive: impl Archive + 'static) -> Self {
+        Arc::make_mut(&mut self.0).logs = Some(Arc::new(archive));
+        self
+    }
+
     /// Serves on TCP too, from when `tcp` listens.
     #[must_use]
     pub fn tcp(mut self, tcp: Tcp) -> Self {
@@ -53,6 +62,11 @@ impl Server {
     pub fn count_events_after(self, event: EventId) -> Self {
         self.0.metrics.count_events_after(event);
         self
+    }
+
+    /// From now on, removes what is past these ages while it serves. At first it removes nothing.
+    pub fn retain(&self, retention: Retention) {
+        self.0.retention.send_replace(retention);
     }
 
     /// Answers requests until `until` resolves. It then breaks off waits and streams, which their
@@ -73,6 +87,7 @@ impl Server {
         tokio::select! {
             // axum handles every error of its own, and always ends with `Ok`.
             _ = serving => {}
+            () = retention::enforce(&api) => {}
             () = deadline => logger::warn!("some requests were still unfinished at the end"),
         }
     }

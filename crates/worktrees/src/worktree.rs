@@ -47,25 +47,44 @@ impl Worktrees {
     /// # Errors
     /// When the folder cannot be read.
     pub fn owners(&self) -> Result<Vec<TaskId>> {
+        Ok(self.noted()?.into_iter().filter(|owner| self.remains(*owner)).collect())
+    }
+
+    /// Drops what is still noted about removed worktrees, for each task that is gone too.
+    ///
+    /// # Errors
+    /// When the notes cannot be read or removed.
+    pub fn drop_notes(&self, is_gone: impl Fn(TaskId) -> bool) -> Result<()> {
+        let spare =
+            self.noted()?.into_iter().filter(|owner| is_gone(*owner) && !self.remains(*owner));
+        spare
+            .map(|owner| self.notes(owner))
+            .try_for_each(|notes| fs::remove_dir_all(&notes).map_err(WorktreeError::at(&notes)))
+    }
+
+    /// The folder of this task's worktree.
+    pub fn folder(&self, owner: TaskId) -> PathBuf {
+        self.root.join(owner.to_string())
+    }
+
+    fn noted(&self) -> Result<Vec<TaskId>> {
         let notes = self.root.join(NOTES);
         let entries = match fs::read_dir(&notes) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(WorktreeError::at(&notes))?,
         };
         let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        // One whose record cannot be read is listed, so that its fault comes to light.
-        let remains = |owner: &TaskId| match notes::read::<Record>(&self.record(*owner)) {
-            Ok(record) => record.is_some_and(|record| record.stage != Stage::Removed),
-            Err(_) => true,
-        };
-        let mut owners: Vec<_> = ids.map(TaskId::new).filter(remains).collect();
+        let mut owners: Vec<_> = ids.map(TaskId::new).collect();
         owners.sort();
         Ok(owners)
     }
 
-    /// The folder of this task's worktree.
-    pub fn folder(&self, owner: TaskId) -> PathBuf {
-        self.root.join(owner.to_string())
+    /// One whose record cannot be read counts, so that its fault comes to light.
+    fn remains(&self, owner: TaskId) -> bool {
+        match notes::read::<Record>(&self.record(owner)) {
+            Ok(record) => record.is_some_and(|record| record.stage != Stage::Removed),
+            Err(_) => true,
+        }
     }
 
     pub(crate) fn notes(&self, owner: TaskId) -> PathBuf {

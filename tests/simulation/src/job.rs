@@ -144,6 +144,7 @@ impl Job {
         self.world.lock().note(format_args!("run {} waits for {children:?}", self.run.id));
         let (children, token) = (&Selection::Tasks(children), self.run.token);
         self.world.lock().witness.conduct(self.run.id).is_excused = true;
+        self.world.lock().witness.conduct(self.run.id).has_waited = true;
         let waiting = self.world.insist(|daemon| async move {
             daemon.dispatcher.wait(children.clone(), Some(token)).await
         });

@@ -1,15 +1,16 @@
 //! `clean`.
 
+use bytesize::ByteSize;
 use clap::Args;
 use server::api::{Clean, Cleaned, KeptWorktree, Span};
 
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{self, Output, folded, inert};
+use crate::terminal::{self, Output, counted, folded, inert};
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// Only for tasks that ended at least this long ago, as in 7d
+    /// Only for tasks that ended at least this long ago, as in 7d [default: each merged worktree, and `[retention]` for the rest]
     #[arg(long, value_name = "D")]
     older_than: Option<Span>,
     /// Say what would happen, and remove nothing
@@ -44,6 +45,11 @@ fn describe(cleaned: &Cleaned) -> String {
         let reasons: Vec<_> = kept.reasons.iter().map(|why| folded(&why.message)).collect();
         inert(&format!("{keep} the worktree of task {}: {}", kept.task, reasons.join("; ")))
     });
-    let lines: Vec<_> = removed.chain(kept).collect();
+    let (logs, tasks) = (cleaned.logs, cleaned.history.removed);
+    let logs = (logs.removed > 0)
+        .then(|| format!("{remove} {} ({})", counted(logs.removed, "log"), ByteSize(logs.bytes)));
+    let history =
+        (tasks > 0).then(|| format!("{remove} the history of {}", counted(tasks, "task")));
+    let lines: Vec<_> = removed.chain(kept).chain(logs).chain(history).collect();
     if lines.is_empty() { "nothing to clean".into() } else { lines.join("\n") }
 }

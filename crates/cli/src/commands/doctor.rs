@@ -1,39 +1,122 @@
-//! `doctor`.
+//! `doctor`. Each check goes ahead whatever the others find.
 
-use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::path::Path;
 
-use server::api::{Diagnosis, Problem};
+use bytesize::ByteSize;
+use serde::Serialize;
+use server::api::{Daemon, Diagnosis};
 
 use crate::client::{Call, Client};
+use crate::config::Config;
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{Output, counted, inert};
+use crate::home::Home;
+use crate::terminal::{Output, counted, folded, inert};
+
+/// With less than this, one night's logs can fill the disk.
+const AMPLE_ROOM: ByteSize = ByteSize::mib(512);
+
+#[derive(Serialize)]
+struct Examination {
+    ok: bool,
+    checks: Vec<Check>,
+    ledger: Option<Diagnosis>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    message: String,
+}
+
+type Finding = Result<String, String>;
 
 pub(super) async fn doctor(client: &Client, output: Output) -> Result {
-    // Asking would start a daemon, which would make a ledger and find it sound.
-    let ledger = client.home().ledger();
-    if ledger
-        .symlink_metadata()
-        .is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
-    {
-        return Err(Error::Failed(format!("there is no ledger at `{}`", ledger.display())));
+    let (home, config) = (client.home(), Config::load(client.home()));
+    let mut checks = vec![Check::new("config", config_file(home, &config))];
+    for (name, agent) in config.iter().flat_map(Config::agents) {
+        let found =
+            agent.argv_for_a_question().first().map_or(Err("it has no program".into()), program);
+        checks.push(Check::new(format!("agent {name}"), found));
     }
-    let diagnosis = match client.ask(Call::get("/doctor")).await {
-        Err(error) if error.code() == Problem::DAMAGED => {
-            let mut diagnosis = Diagnosis::default();
-            diagnosis.violations.push(error.to_string());
-            diagnosis
+    checks.push(Check::new("disk", room(home.folder())));
+    // Without a ledger, asking would start a daemon, which would make one and find it sound.
+    let ledger =
+        async { home.require_ledger().and(Ok(client.ask(Call::get("/doctor"))))?.await }.await;
+    checks.push(Check::new("daemon", release(client.ask_if_running(Call::get("/daemon")).await)));
+    checks.push(Check::new("ledger", soundness(&ledger)));
+
+    let ok = checks.iter().all(|check| check.ok);
+    let examination = Examination { ok, checks, ledger: ledger.ok() };
+    (if ok { Exit::Fine } else { Exit::Failed }).after(output.show(&examination, describe))
+}
+
+impl Check {
+    fn new(name: impl Into<String>, finding: Finding) -> Self {
+        Self {
+            name: name.into(),
+            ok: finding.is_ok(),
+            message: finding.unwrap_or_else(|fault| fault),
         }
-        answer => answer?,
-    };
-    let exit = if diagnosis.ok { Exit::Fine } else { Exit::Failed };
-    exit.after(output.show(&diagnosis, |Diagnosis { ok, tasks, violations, more, .. }| {
-        if *ok {
-            return format!("the ledger is sound: {}", counted(tasks.unwrap_or_default(), "task"));
-        }
-        let lines: String = violations.iter().map(|violation| inert(violation) + "\n").collect();
+    }
+}
+
+fn config_file(home: &Home, config: &Result<Config>) -> Finding {
+    config.as_ref().map_err(Error::to_string)?;
+    let file = home.config().filter(|file| file.exists());
+    Ok(file
+        .map_or("there is no file, so the defaults hold".into(), |file| file.display().to_string()))
+}
+
+/// A run looks on its submitter's `PATH`, which is most likely this one.
+fn program(name: &std::ffi::OsString) -> Finding {
+    which::which(name).map(|path| path.display().to_string()).map_err(|_| {
         format!(
-            "{lines}the ledger is not sound: {}",
-            counted(violations.len() as u64 + more, "violation")
+            "`{}` is not a program that can be run; install it, or set `command`",
+            name.display()
         )
-    }))
+    })
+}
+
+fn room(home: &Path) -> Finding {
+    let existing = home.ancestors().find(|folder| folder.exists()).unwrap_or(home);
+    let disk =
+        rustix::fs::statvfs(existing).map_err(|error| format!("cannot be measured: {error}"))?;
+    let advice = "free some room, or run `dogwatch clean --older-than 7d`";
+    match ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize)) {
+        free if free < AMPLE_ROOM => Err(format!("only {free} is free; {advice}")),
+        _ if disk.f_files > 0 && disk.f_favail == 0 => Err(format!("no inode is free; {advice}")),
+        free => Ok(format!("{free} free")),
+    }
+}
+
+fn release(daemon: Option<Daemon>) -> Finding {
+    const OWN: &str = env!("CARGO_PKG_VERSION");
+    match daemon {
+        None => Ok("none is running".into()),
+        Some(Daemon { version, pid, .. }) if version == OWN => Ok(format!("{version}, pid {pid}")),
+        Some(Daemon { version, .. }) => Err(format!(
+            "it is {version}, and this program is {OWN}; restart it with `dogwatch shutdown`, which leaves runs going"
+        )),
+    }
+}
+
+fn soundness(ledger: &Result<Diagnosis>) -> Finding {
+    let Diagnosis { ok, tasks, violations, more, .. } =
+        ledger.as_ref().map_err(Error::to_string)?;
+    match ok {
+        true => Ok(format!("sound: {}", counted(tasks.unwrap_or_default(), "task"))),
+        false => {
+            Err(format!("not sound: {}", counted(violations.len() as u64 + more, "violation")))
+        }
+    }
+}
+
+fn describe(Examination { checks, ledger, .. }: &Examination) -> String {
+    let checks = checks.iter().map(|Check { name, ok, message }| {
+        format!("{} {name}: {}", if *ok { "ok   " } else { "FAULT" }, folded(message))
+    });
+    let violations = ledger.iter().flat_map(|ledger| &ledger.violations);
+    let lines = checks.chain(violations.map(|violation| format!("      {violation}")));
+    lines.map(|line| inert(&line)).collect::<Vec<_>>().join("\n")
 }

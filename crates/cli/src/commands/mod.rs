@@ -1,8 +1,10 @@
 //! The commands. Each has its arguments, its requests and its output in one place.
 
 mod add;
+mod backup;
 mod check;
 mod clean;
+mod completions;
 mod diff;
 mod doctor;
 mod events;
@@ -41,6 +43,8 @@ pub(crate) enum Command {
     Client(Box<ClientCommand>),
     /// Check a workflow file, without a daemon
     Check(check::Options),
+    /// Print a script that completes commands in a shell
+    Completions(completions::Options),
     /// Run the daemon in the foreground
     Serve(daemon::Options),
 }
@@ -102,9 +106,13 @@ pub(crate) enum ClientCommand {
     Fail(worker::Fail),
     /// Serve a run's agent its tools, by the Model Context Protocol on standard input and output
     Mcp(mcp::Options),
-    /// Remove the worktrees and branches whose work is merged
+    /// Remove merged worktrees, and old logs and history
     Clean(clean::Options),
-    /// Check the ledger's invariants
+    /// Copy the ledger to a file, while work goes on
+    Backup(backup::Backup),
+    /// Put a backup in the ledger's place, with dispatch paused
+    Restore(backup::Restore),
+    /// Check the config, agents' programs, disk room, daemon and ledger
     Doctor,
     /// End the daemon; runs go on without it
     Shutdown(shutdown::Options),
@@ -114,6 +122,7 @@ impl Command {
     pub(crate) fn execute(self, home: Home, output: Output) -> Result {
         match self {
             Self::Check(options) => check::check(options, &home, output),
+            Self::Completions(options) => completions::print(&options),
             Self::Serve(options) => daemon::serve(&options, &home),
             Self::Client(command) => {
                 let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -156,6 +165,8 @@ impl ClientCommand {
             Self::Fail(options) => worker::fail(options, client, output).await,
             Self::Mcp(options) => mcp::serve(options, client).await,
             Self::Clean(options) => clean::clean(options, client, output).await,
+            Self::Backup(options) => backup::backup(options, client, output).await,
+            Self::Restore(options) => backup::restore(options, client.home(), output).await,
             Self::Doctor => doctor::doctor(client, output).await,
             Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
         }

@@ -16,6 +16,7 @@ use std::time::Duration;
 use agents::Agent;
 use dispatcher::{Pool, QuietCommands, Settings};
 use serde::Deserialize;
+use server::Retention;
 use server::api::Patience;
 use toml::Spanned;
 
@@ -39,6 +40,7 @@ pub(crate) struct Config {
     watchdog: Watchdog,
     pub(crate) http: http::Http,
     notify: Option<NotifySection>,
+    retention: RetentionSection,
     pools: BTreeMap<String, PoolSection>,
     agents: BTreeMap<Name, Spanned<AgentSection>>,
     teams: BTreeMap<Name, TeamSection>,
@@ -66,6 +68,16 @@ struct Watchdog {
     max_recoveries: Option<u32>,
     auto_recover: Option<bool>,
     quiet_commands: Option<Quiet>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct RetentionSection {
+    logs: Option<Patience>,
+    history: Option<Patience>,
+    worktrees: Option<Patience>,
+    #[serde(default)]
+    ignored_files: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -143,6 +155,15 @@ impl Config {
         self.agents
             .iter()
             .map(|(name, agent)| (name.0.clone(), agent.get_ref().agent(&self.folder)))
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let (mut retention, section) = (Retention::default(), &self.retention);
+        retention.logs = section.logs.map_or(retention.logs, Patience::get);
+        retention.history = section.history.map_or(retention.history, Patience::get);
+        retention.worktrees = section.worktrees.map_or(retention.worktrees, Patience::get);
+        retention.ignored_files = section.ignored_files;
+        retention
     }
 
     pub(crate) fn stop_grace(&self) -> Duration {

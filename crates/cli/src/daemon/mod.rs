@@ -20,7 +20,7 @@ use crate::error::{Error, Exit, Result};
 use crate::home::{Home, Tenancy};
 
 /// A daemon that was just killed holds its locks until the kernel has cleared it away.
-const HANDOVER: Duration = Duration::from_secs(2);
+pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
 const HANDOVER_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Args)]
@@ -62,7 +62,7 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     served.map(|()| Exit::Fine)
 }
 
-fn occupy(home: &Home, patience: Duration) -> Result<Option<Tenancy>> {
+pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<Tenancy>> {
     let occupied = retry_while(patience, || home.occupy(), |tenancy| matches!(tenancy, Ok(None)));
     occupied.map_err(Error::cannot(format!("lock the home `{}`", home.folder().display())))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use agents::AgentRuntime;
 use dispatch_state::{DispatchState, Kind};
 use dispatcher::Dispatcher;
-use process_runtime::{Keeper, ProcessRuntime};
+use process_runtime::{Keeper, ProcessRuntime, RunFolders};
 use server::Server;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -103,14 +103,16 @@ impl<'a> Service<'a> {
             signals,
             web,
         };
-        let served = service.serve(listener, worktrees).await;
+        let server = service.web.server(service.dispatcher.clone()).worktrees(worktrees);
+        let server = home.config().into_iter().fold(server, Server::config_file);
+        let server = server.logs(RunFolders::at(home.runs()));
+        server.retain(config.retention());
+        let served = service.serve(listener, server).await;
         service.dispatcher.shutdown().await;
         served
     }
 
-    async fn serve(&mut self, mut listener: UnixListener, worktrees: Worktrees) -> Result<()> {
-        let server = self.web.server(self.dispatcher.clone()).worktrees(worktrees);
-        let server = self.home.config().into_iter().fold(server, Server::config_file);
+    async fn serve(&mut self, mut listener: UnixListener, server: Server) -> Result<()> {
         loop {
             let mut ending = Ending::Asked;
             let until = async {
@@ -145,7 +147,7 @@ impl<'a> Service<'a> {
                 () = &mut requested => return Ending::Asked,
                 _ = self.signals.terminate.recv() => return Ending::Asked,
                 _ = self.signals.interrupt.recv() => return Ending::Asked,
-                _ = self.signals.reload.recv() => self.reload(),
+                _ = self.signals.reload.recv() => self.reload(server),
                 _ = checks.tick() => {
                     if let Some(ending) = self.reason_to_close(server, &mut last_busy) {
                         return ending;
@@ -169,7 +171,7 @@ impl<'a> Service<'a> {
         (last_busy.elapsed().min(server.unused_for()) >= limit).then_some(Ending::Idle)
     }
 
-    fn reload(&mut self) {
+    fn reload(&mut self, server: &Server) {
         match Config::load(self.home) {
             Ok(config) => {
                 // First, or a task could be claimed for a new agent that cannot be launched yet.
@@ -177,6 +179,7 @@ impl<'a> Service<'a> {
                 self.dispatcher.reconfigure(config.settings());
                 self.processes.reconfigure(config.stop_grace(), config.max_log_size());
                 self.web.reload(&config);
+                server.retain(config.retention());
                 self.idle_exit = config.idle_exit();
                 logger::info!("reloaded the config");
             }

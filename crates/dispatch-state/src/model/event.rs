@@ -101,6 +101,8 @@ pub enum EventKind {
     ScheduleFired(String, Box<Fire>),
     /// The notice of this event, and of this many more, was given up after this failure.
     NoticeGivenUp(EventId, u64, String),
+    /// The ledger was restored from a backup.
+    Restored,
 }
 
 impl EventKind {
@@ -145,6 +147,7 @@ impl EventKind {
                 _ => "schedule_skipped",
             },
             Self::NoticeGivenUp(..) => "notice_given_up",
+            Self::Restored => "restored",
         }
     }
 }
@@ -200,6 +203,7 @@ impl fmt::Display for EventKind {
             Self::NoticeGivenUp(event, more, why) => {
                 write!(f, "gave up the notice of event {event} and {more} more: {why}")
             }
+            Self::Restored => f.write_str("restored from a backup"),
         }
     }
 }

@@ -29,6 +29,7 @@ pub struct NewTask {
     pub(crate) payload: Option<Json>,
     pub(crate) environment: Option<Environment>,
     pub(crate) workspace: Option<Json>,
+    pub(crate) documents: Vec<u64>,
     pub(crate) parent: Option<TaskId>,
     pub(crate) step: Option<Step>,
     pub(crate) group: Option<String>,
@@ -62,6 +63,7 @@ impl NewTask {
             payload: None,
             environment: None,
             workspace: None,
+            documents: Vec::new(),
             parent: None,
             step: None,
             group: None,
@@ -90,6 +92,12 @@ impl NewTask {
     /// Gives it a [`Workspace`](crate::Workspace) of this description, unless its parent has one.
     pub fn workspace(mut self, description: Json) -> Self {
         self.workspace = Some(description);
+        self
+    }
+
+    /// Keeps a [stored document](crate::Txn::store_document) for as long as this task is kept.
+    pub fn holding(mut self, document: u64) -> Self {
+        self.documents.push(document);
         self
     }
 

@@ -108,6 +108,10 @@ impl Counts {
         self.0.iter().sum()
     }
 
+    pub(crate) fn drop_one(&mut self, status: Status) {
+        self.0[status as usize] = self.of(status).saturating_sub(1);
+    }
+
     /// Moves `count` tasks to a status, from another or from nowhere.
     pub(crate) fn shift(&mut self, from: Option<Status>, to: Status, count: u64) {
         if let Some(from) = from {

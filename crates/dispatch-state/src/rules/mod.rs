@@ -3,6 +3,8 @@
 
 mod claim;
 mod coordinate;
+pub(crate) mod forget;
+mod holdings;
 mod merge;
 pub(crate) mod park;
 mod queue;

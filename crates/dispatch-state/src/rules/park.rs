@@ -67,11 +67,14 @@ impl Txn<'_> {
         }
     }
 
-    /// A probe's task may take hours, and the others need not wait for that.
+    /// A probe's task may take hours, and the others need not wait for that. One that waits for its
+    /// subtasks has heard from its model, and they may need this very account.
     pub(crate) fn pass_lasting_probes(&mut self) -> Result<(), StateError> {
         for park in self.parks()? {
             let Some(probe) = park.probe.map(|run| self.run(run)).transpose()? else { continue };
-            if self.now().watched.since(probe.claimed.watched) >= PROBE_TIME {
+            if self.now().watched.since(probe.claimed.watched) >= PROBE_TIME
+                || self.waiting_runs().contains(&probe.id)
+            {
                 self.unpark(&park.account)?;
             }
         }

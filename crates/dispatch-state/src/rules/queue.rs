@@ -14,7 +14,7 @@ const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
     /// Does a bounded share of the work that time, or an earlier section, left to do: back-offs and
-    /// external timeouts that are due, probes that have lasted, the rest of a large release, the rest of a large batch.
+    /// external timeouts that are due, probes that have lasted, the rest of a large release, of a large batch, or of a large removal.
     /// Whoever drives the ledger calls it until it returns false, and again at [`View::next_timer`].
     ///
     /// # Errors
@@ -24,7 +24,7 @@ impl Txn<'_> {
         let fired = self.fire_timers()?;
         let lifted = self.rows().first_key(Table::Releases, Span::all())?;
         let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
-        Ok(self.advance_batches()? || fired || released)
+        Ok(self.advance_batches()? || self.fell_condemned()? || fired || released)
     }
 
     /// The first task in a lane that can start now, slots aside.

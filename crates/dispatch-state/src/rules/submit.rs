@@ -1,13 +1,11 @@
 //! Adding tasks.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hasher};
 
-use serde::Serialize;
-
+use super::holdings::idempotency_key;
+use crate::store::Table;
 use crate::store::key::Key;
 use crate::store::rows::Sealed;
-use crate::store::{Table, encode};
 use crate::{
     Assignee, EventKind, Json, MAX_DEPTH, NewTask, Refusal, StateError, Status, Submitted, Task,
     TaskId, Txn, Version, View,
@@ -20,7 +18,7 @@ impl Txn<'_> {
     /// A [`Refusal`] for an unknown dependency, an unknown or ended parent, a cycle, or a limit.
     pub fn submit(&mut self, new: NewTask) -> Result<Submitted, StateError> {
         if let Some(earlier) = self.submitted_before(&new)? {
-            return Ok(earlier);
+            return self.drop_unheld_documents(&new).map(|()| earlier);
         }
         let task = self.admit(&new)?;
         let submitted = self.reserve(&new, &task, 1)?;
@@ -29,6 +27,7 @@ impl Txn<'_> {
     }
 
     /// Stores a document that many tasks refer to, once, and gives the number to read it by.
+    /// The task that needs it must be submitted in the same section, [holding](NewTask::holding) it.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -50,7 +49,7 @@ impl Txn<'_> {
         Refusal::check_limit("levels of children", depth as usize, MAX_DEPTH as usize)?;
         let after: BTreeSet<_> = new.after.iter().copied().collect();
         for dependency in &after {
-            self.task(*dependency)?;
+            self.refuse_condemned(*dependency)?;
         }
         if let Some(parent) = new.parent.filter(|_| !after.is_empty()) {
             self.refuse_cycle(&after, parent)?;
@@ -116,8 +115,8 @@ impl Txn<'_> {
         let id = TaskId::new(self.counters.tasks + 1);
         self.counters.tasks += count;
         self.tally(like, None, count)?;
-        idempotency_key(new).map(|key| self.put(Table::Keys, key, &(id, count))).transpose()?;
-        Ok(Submitted { id, count, created: true })
+        let submitted = Submitted { id, count, created: true };
+        self.note_holdings(new, like, submitted).map(|()| submitted)
     }
 
     /// Writes the row of a reserved task.
@@ -128,6 +127,9 @@ impl Txn<'_> {
     ) -> Result<(), StateError> {
         task.hold = self.hold_on(&task)?;
         self.write_task(Vec::new(), &task)?;
+        for entry in self.dependent_entries(&task)? {
+            self.put_bytes(Table::Dependents, entry, &[])?;
+        }
         if let Some(payload) = payload {
             self.put_bytes(Table::Payloads, Key::of(task.id.get()), payload.as_str().as_bytes())?;
         }
@@ -157,26 +159,4 @@ impl Txn<'_> {
         }
         Ok(())
     }
-
-    /// The hash only finds a likely place: if a later release hashes otherwise, it stores a copy.
-    fn store_once(&mut self, value: &impl Serialize) -> Result<u64, StateError> {
-        let bytes = encode(value)?;
-        let mut hasher = DefaultHasher::new();
-        hasher.write(&bytes);
-        let mut number = hasher.finish();
-        loop {
-            match self.rows().source.get(Table::Blobs, &Key::of(number))? {
-                Some(stored) if stored == bytes => return Ok(number),
-                Some(_) => number = number.wrapping_add(1),
-                None => {
-                    return self.put_bytes(Table::Blobs, Key::of(number), &bytes).map(|()| number);
-                }
-            }
-        }
-    }
-}
-
-fn idempotency_key(new: &NewTask) -> Option<Key> {
-    let key = new.key.as_ref().map(|key| Key::new().tag(0).name(key));
-    key.or_else(|| new.request.as_ref().map(|request| Key::new().tag(1).name(request)))
 }

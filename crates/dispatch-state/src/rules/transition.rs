@@ -19,6 +19,7 @@ impl Txn<'_> {
         let from = task.status;
         let to = destination(&task, &happening.kind)?;
         if from.has_ended() && !to.has_ended() {
+            self.refuse_condemned(task.id)?;
             task.parent.map(|parent| self.open_parent(parent)).transpose()?;
             if let Some(successor) = self.successor_of(&task)? {
                 return Err(Refusal::Replaced(task.id, successor).into());

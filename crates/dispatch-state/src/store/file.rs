@@ -10,7 +10,7 @@ use super::volume::Volume;
 use crate::StateError;
 
 /// The file holds run tokens and submitters' environments.
-const OWNER_ONLY: u32 = 0o600;
+pub(crate) const OWNER_ONLY: u32 = 0o600;
 
 /// A longer journal makes checkpoints rarer, and each of them, and the replay at a start, longer.
 const JOURNAL_BYTES: usize = 4 << 20;

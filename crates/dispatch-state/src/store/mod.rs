@@ -113,6 +113,14 @@ tables! {
     Templates = "templates",
     /// name → how far its reader has come in the history
     Outboxes = "outboxes",
+    /// a submission's first task → its key and its blobs
+    Holdings = "holdings",
+    /// blob → how many submissions hold it
+    BlobShares = "blob_shares",
+    /// top-level task, task of another tree that comes after a part of its tree
+    Dependents = "dependents",
+    /// top-level task whose tree is being removed
+    Condemned = "condemned",
 }
 
 /// What nearly every section changes, so a group of sections writes it once.

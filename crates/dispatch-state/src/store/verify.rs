@@ -14,6 +14,7 @@ use super::volume::Volume;
 use crate::StateError;
 
 const PAGE_BYTES: u64 = 4096;
+const COPY_BYTES: usize = 1 << 20;
 /// A check is given up once this many pages, 256 MiB, have been overwritten under it.
 const MAX_KEPT_PAGES: usize = 1 << 16;
 
@@ -51,16 +52,22 @@ impl Freezable {
     pub(crate) fn verify(&self, commits: u64) -> Result<(), StateError> {
         let frozen = self.freeze()?;
         self.check_place().map_err(|error| StateError::from_io(&error))?;
-        let mut volume = Volume::on(frozen.clone());
-        let opened = volume.open().and_then(|found| volume.await_check().map(|()| found));
-        // If the instant was lost, what was read of it proves nothing.
-        lock(&frozen.instant.kept).as_ref().map_err(StateError::clone)?;
-        match opened?.counters.commits {
-            found if found < commits => {
-                Err(StateError::Damaged(format!("commit {} is unreadable", found + 1)))
-            }
-            _ => Ok(()),
+        frozen.verify(commits)
+    }
+
+    /// Copies one instant, which [`verify`](Self::verify) would pass, even if its file has lost its name.
+    pub(crate) fn copy(&self, commits: u64, to: &mut impl io::Write) -> Result<(), StateError> {
+        let frozen = self.freeze()?;
+        frozen.verify(commits)?;
+        let mut buffer = vec![0; COPY_BYTES];
+        for offset in (0..frozen.instant.length).step_by(COPY_BYTES) {
+            let part =
+                &mut buffer[..(frozen.instant.length - offset).min(COPY_BYTES as u64) as usize];
+            let copied = frozen.read(offset, part).and_then(|()| to.write_all(part));
+            copied
+                .map_err(|error| StateError::Aborted(format!("cannot copy the ledger: {error}")))?;
         }
+        Ok(())
     }
 
     fn freeze(&self) -> Result<Frozen, StateError> {
@@ -85,6 +92,21 @@ impl Freezable {
             }
         }
         change()
+    }
+}
+
+impl Frozen {
+    fn verify(&self, commits: u64) -> Result<(), StateError> {
+        let mut volume = Volume::on(self.clone());
+        let opened = volume.open().and_then(|found| volume.await_check().map(|()| found));
+        // If the instant was lost, what was read of it proves nothing.
+        lock(&self.instant.kept).as_ref().map_err(StateError::clone)?;
+        match opened?.counters.commits {
+            found if found < commits => {
+                Err(StateError::Damaged(format!("commit {} is unreadable", found + 1)))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

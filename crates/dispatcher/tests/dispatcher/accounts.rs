@@ -152,6 +152,21 @@ async fn cancelled_probe_is_replaced_and_a_lasting_one_frees_the_account() {
 }
 
 #[tokio::test]
+async fn probe_that_waits_for_a_subtask_on_its_own_account_does_not_hold_it_back() {
+    let rig = Rig::new();
+    let dispatcher = start(&rig, crew(1));
+    let parent = add(&dispatcher, prompt("ada")).await;
+    fail(&rig, 0, limit()).await;
+    rig.clock.advance(HOUR);
+    let probe = rig.runtime.launched(1).await.run;
+    let child = add(&dispatcher, prompt("ada").parent(parent)).await;
+
+    let _waiting = rig.state.waiting(probe.id);
+
+    rig.until_status(child, Status::InProgress).await;
+}
+
+#[tokio::test]
 async fn parked_member_hands_its_tasks_to_the_next_and_resume_ends_the_park() {
     let rig = Rig::new();
     let dispatcher = start(&rig, crew(4));

@@ -13,7 +13,8 @@ use crate::openapi::stand_in;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Clean {
-    /// Only for tasks that ended at least this long ago.
+    /// Only for tasks that ended at least this long ago. If absent: every merged worktree, and the
+    /// logs and history that are past their retention.
     pub older_than: Option<Span>,
     /// Say what would happen, and remove nothing.
     pub dry_run: bool,
@@ -29,6 +30,28 @@ pub struct Cleaned {
     pub dry_run: bool,
     /// Worktrees, with their branches.
     pub worktrees: WorktreesCleaned,
+    /// Runs' logs.
+    pub logs: LogsCleaned,
+    /// Tasks, with their runs and events.
+    pub history: HistoryCleaned,
+}
+
+/// The logs that were removed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LogsCleaned {
+    /// How many.
+    pub removed: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+/// The history that was removed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct HistoryCleaned {
+    /// How many top-level tasks.
+    pub removed: u64,
 }
 
 /// What became of each worktree.

@@ -2,6 +2,7 @@
 //!
 //! These are copies made for showing. The ledger's own rows hold tokens, and are never sent.
 
+mod backup;
 mod card;
 mod clean;
 mod error;
@@ -20,8 +21,9 @@ mod usage;
 mod worker;
 mod worktree;
 
+pub use backup::{BackedUp, Backup};
 pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
-pub use clean::{Clean, Cleaned, KeptWorktree, WorktreesCleaned};
+pub use clean::{Clean, Cleaned, HistoryCleaned, KeptWorktree, LogsCleaned, WorktreesCleaned};
 pub use error::{ErrorBody, Problem};
 pub use event::{Event, Evidence};
 pub use listening::{Health, Listen, Listening};

@@ -1,28 +1,86 @@
 //! Removing what ended tasks have left behind.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use dispatch_state::{Refusal, StateError, TaskId, View};
+use dispatcher::Sweep;
 use worktrees::{Removal, Worktrees};
 
 use super::worktrees::worktree_of;
-use crate::api::{Clean, Cleaned, Explanation, KeptWorktree, WorktreesCleaned};
+use crate::api::{
+    Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree, LogsCleaned, Span, WorktreesCleaned,
+};
 use crate::caller::Operator;
 use crate::context::{Api, aside};
 use crate::error::{Answer, ApiError};
 use crate::extract::Body;
+use crate::retention::Retention;
 
 pub(super) async fn clean(
     State(api): State<Api>,
     _: Operator,
     Body(terms): Body<Clean>,
 ) -> Answer<Cleaned> {
-    aside(move || {
-        let worktrees = api.worktrees.as_ref().map(|all| clean_worktrees(&api, all, &terms));
-        let worktrees = worktrees.transpose()?.unwrap_or_default();
-        Ok(Json(Cleaned { dry_run: terms.dry_run, worktrees }))
+    let mut ages = match terms.older_than.map(Span::get) {
+        Some(age) => Retention {
+            logs: Some(age),
+            history: Some(age),
+            worktrees: Some(age),
+            ..Retention::OFF
+        },
+        None => Retention { worktrees: Some(Duration::ZERO), ..*api.retention.borrow() },
+    };
+    ages.ignored_files = terms.ignored || api.retention.borrow().ignored_files;
+    api.while_open(sweep(&api, ages, terms.dry_run)).await?.map(Json)
+}
+
+/// History goes last, since it says whose each log and worktree is.
+pub(crate) async fn sweep(api: &Api, ages: Retention, dry_run: bool) -> Result<Cleaned, ApiError> {
+    let (mut logs, mut history) = (LogsCleaned::default(), HistoryCleaned::default());
+    let older_than = |age| Sweep::older_than(age).dry_run(dry_run);
+    let (worktrees, with_worktree) = on_worktrees(api, move |api, all| {
+        let cleaned = ages.worktrees.map(|age| {
+            let terms =
+                Clean { older_than: Some(age.into()), dry_run, ignored: ages.ignored_files };
+            clean_worktrees(api, all, &terms)
+        });
+        let (cleaned, mut left) = (cleaned.transpose()?.unwrap_or_default(), all.owners()?);
+        left.retain(|task| !cleaned.removed.contains(task));
+        Ok((cleaned, left))
     })
-    .await
+    .await?;
+    if let Some((archive, age)) =
+        api.logs.as_ref().zip(ages.logs.into_iter().chain(ages.history).min())
+    {
+        let swept = api.dispatcher.discard_logs(&**archive, older_than(age)).await?;
+        (logs.removed, logs.bytes) = (swept.count, swept.bytes);
+    }
+    if let Some(age) = ages.history {
+        let keeps = |task| with_worktree.binary_search(&task).is_ok();
+        history.removed = api.dispatcher.forget_history(older_than(age), keeps).await?.count;
+    }
+    if history.removed > 0 && !dry_run {
+        on_worktrees(api, |api, all| {
+            let is_gone = |task| {
+                let read = api.dispatcher.state().snapshot().and_then(|view| view.task(task));
+                matches!(read, Err(StateError::Refused(Refusal::NoSuchTask(_))))
+            };
+            Ok(all.drop_notes(is_gone)?)
+        })
+        .await?;
+    }
+    Ok(Cleaned { dry_run, worktrees, logs, history })
+}
+
+async fn on_worktrees<T: Default + Send + 'static>(
+    api: &Api,
+    work: impl FnOnce(&Api, &Worktrees) -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    let api = api.clone();
+    aside(move || api.worktrees.as_ref().map_or_else(|| Ok(T::default()), |all| work(&api, all)))
+        .await
 }
 
 /// A fault with one worktree keeps that one, and stops no other.

@@ -1,9 +1,10 @@
 //! Every route. Each handler names who may call it among its arguments: an `Operator`, a `Worker`,
 //! or a `Caller` whose reach is checked, as `Addressed` does for the task in the path.
 
+mod backup;
 mod board;
 mod cards;
-mod clean;
+pub(crate) mod clean;
 mod daemon;
 mod events;
 mod health;
@@ -74,6 +75,7 @@ fn guarded() -> Routes {
         .get("/v1/schedules", schedules::list, "list_schedules", "Every schedule, on one page")
         .get("/v1/schedules/{name}", schedules::show, "get_schedule", "A schedule")
         .delete("/v1/schedules/{name}", schedules::remove, "remove_schedule", "Remove a schedule")
+        .post("/v1/backup", backup::back_up, "back_up", "Copy the ledger to a file on its machine")
         .post("/v1/claim", workers::claim, "claim", "Take an external task, and get a run's token")
         .post("/v1/run/heartbeat", workers::heartbeat, "heartbeat", "Say that a run still works")
         .post("/v1/run/complete", workers::complete, "complete", "Report that a run has succeeded")

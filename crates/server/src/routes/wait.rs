@@ -40,8 +40,14 @@ pub(super) async fn wait(
         None => Ok(waiting.await),
     };
     if let Ok(rests) = rests {
-        let rests = rests??;
-        let (mut waited, rests) = api.read(move |view| Ok((at_rest(view, &rests)?, rests))).await?;
+        let mut rests = rests??;
+        let described = api.read(move |view| {
+            // Retention may have removed one since.
+            rests
+                .retain(|rest| !rest.status.satisfies_dependents() || view.task(rest.task).is_ok());
+            Ok((at_rest(view, &rests)?, rests))
+        });
+        let (mut waited, rests) = described.await?;
         let pairs = waited.tasks.iter_mut().zip(&rests);
         let troubled = pairs.filter(|(_, rest)| !rest.status.satisfies_dependents());
         for (standing, rest) in Vec::from_iter(troubled.take(MAX_FOLLOWED)) {

@@ -79,7 +79,8 @@ impl Spawner<'_> {
                         step: index,
                         context: txn.store_document(&to_json(context)?)?,
                     };
-                    let map = self.child(Kind::Workflow, &*self.step.id, position);
+                    let map =
+                        self.child(Kind::Workflow, &*self.step.id, position).holding(frame.context);
                     max_parallel
                         .iter()
                         .copied()

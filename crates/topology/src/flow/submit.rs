@@ -99,7 +99,7 @@ impl Workflows {
             Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
         self.library.bundles.put(place.bundle, workflow.compiled);
         let setting = Setting { cwd, ..Setting::default() };
-        txn.submit(task.payload(to_json(&Frame::Steps(StepsFrame {
+        txn.submit(task.holding(place.bundle).payload(to_json(&Frame::Steps(StepsFrame {
             place,
             inputs,
             setting,

@@ -159,6 +159,7 @@ impl State {
         park.has_passed
             || park.probe.is_some_and(|(_, since)| self.now() >= since.earliest + PROBE_TIME)
             || self.witness.orders.iter().any(asks)
+            || park.probe.is_some_and(|(run, _)| self.witness.conduct(run).has_waited)
     }
 
     fn commit_time(&self) -> Between {

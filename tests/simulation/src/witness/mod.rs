@@ -94,6 +94,8 @@ pub(crate) struct Conduct {
     /// Whether it has come to this in a way that the machine does not show.
     pub(crate) may_succeed: bool,
     pub(crate) may_fail: bool,
+    /// It has at some time waited for its children.
+    pub(crate) has_waited: bool,
     /// It waits for its children or has exited, so its silence is no sign of a hang.
     pub(crate) is_excused: bool,
     claimed: Duration,

@@ -1,0 +1,106 @@
+//! `backup` and `restore`.
+
+use std::path::{self, Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::Args;
+use dispatch_state::{Refusal, Restored, StateError};
+use process_runtime::RunFolders;
+use runtime::Archive;
+use serde_json::json;
+use server::api::{self, BackedUp};
+use worktrees::Worktrees;
+
+use crate::client::{Call, Client};
+use crate::daemon;
+use crate::error::{Error, Exit, Result};
+use crate::home::Home;
+use crate::terminal::{Output, counted, inert};
+
+#[derive(Args)]
+pub(crate) struct Backup {
+    /// The file to write; it will hold your tasks' environments
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    replace: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Restore {
+    /// A file that `backup` wrote
+    file: PathBuf,
+}
+
+pub(super) async fn backup(options: Backup, client: &Client, output: Output) -> Result {
+    client.home().require_ledger()?;
+    let mut backup = api::Backup::to(absolute(&options.file)?);
+    backup.replace = options.replace;
+    let written: BackedUp = client.ask(Call::post("/backup", &backup)?).await?;
+    Exit::Fine.after(output.show(&written, |written| {
+        inert(&format!("wrote {} ({})", options.file.display(), ByteSize(written.bytes)))
+    }))
+}
+
+/// This alone works on a home without its daemon, and takes the daemon's place to do so.
+pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Result {
+    let backup = absolute(&options.file)?;
+    if !backup.is_file() {
+        return Err(Error::Usage(format!("there is no file `{}`", options.file.display())));
+    }
+    home.prepare()?;
+    let Some(_tenancy) = daemon::occupy(home, daemon::HANDOVER)? else {
+        return Err(Error::Failed(
+            "a daemon is running on this home; end it with `dogwatch shutdown --drain` first"
+                .into(),
+        ));
+    };
+    let (runs, unreadable) = (RunFolders::at(home.runs()), Error::cannot("read the runs' folders"));
+    if let Some(run) = runs.first_alive().map_err(unreadable)? {
+        return Err(Error::Failed(format!("run {run} is still going; {UNTIL_NONE_RUNS}")));
+    }
+    let last_run = runs.runs().await.map_err(Error::cannot("list the runs' folders"))?.pop();
+    let worktrees = Worktrees::new(home.worktrees()).owners();
+    let last_task = worktrees.map_err(Error::cannot("list the worktrees"))?.pop();
+
+    let restore = dispatch_state::Restore::from_file(backup);
+    let restore = restore.beyond(last_task, last_run.map(|(run, _)| run));
+    let restored = restore.to(&home.ledger()).await.map_err(|error| match error {
+        StateError::Refused(Refusal::StillLive(task, run)) => Error::Failed(format!(
+            "run {run} of task {task} is not known to have ended; {UNTIL_NONE_RUNS}"
+        )),
+        StateError::Damaged(detail) => Error::Usage(format!("not a sound backup: {detail}")),
+        other => Error::cannot("restore")(other),
+    })?;
+    let shown = json!({
+        "tasks": restored.tasks,
+        "interrupted": restored.interrupted,
+        "replaced": restored.replaced.as_deref().map(Path::to_string_lossy),
+    });
+    Exit::Fine.after(output.show(&shown, |_| describe(&restored)))
+}
+
+const UNTIL_NONE_RUNS: &str =
+    "wait for it or cancel it, then run `dogwatch shutdown --drain` and restore again";
+
+fn describe(Restored { tasks, interrupted, replaced, .. }: &Restored) -> String {
+    let mut lines = vec![format!("restored {}", counted(*tasks, "task"))];
+    lines.extend(
+        replaced
+            .iter()
+            .map(|old| inert(&format!("the ledger that was here is now {}", old.display()))),
+    );
+    if !interrupted.is_empty() {
+        let ids: Vec<_> = interrupted.iter().map(ToString::to_string).collect();
+        lines.push(format!("running at the time of the backup, and now lost: {}", ids.join(" ")));
+    }
+    lines.push(
+        "dispatch is paused, since open tasks may have run after the backup; look at `dogwatch list`, then `dogwatch resume`".into(),
+    );
+    lines.join("\n")
+}
+
+fn absolute(file: &Path) -> Result<PathBuf> {
+    path::absolute(file)
+        .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", file.display())))
+}

@@ -1,0 +1,196 @@
+//! Removing history, a whole tree of tasks at a time.
+//!
+//! A large tree is first *condemned*, in one small write, after which nothing can reopen it or come
+//! to depend on it. Its rows then go a chunk at a time, leaves first, across crashes.
+
+use crate::store::key::{Key, Span};
+use crate::store::rows::Sealed;
+use crate::store::{Table, index};
+use crate::txn::Draft;
+use crate::{Counts, EventId, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
+
+/// How many tasks, or events, one call removes or looks at.
+const CHUNK: usize = 256;
+/// A tree that more tasks than this came after stays until they have gone.
+const MAX_DEPENDENTS: usize = 1024;
+/// Under this key in [`Table::Meta`]: the last event that has been looked at.
+const SWEPT_KEY: &[u8] = b"events_swept";
+
+/// Whether [`Txn::forget`] would remove a task: it is top-level and ended by `before`, no run in its
+/// tree is live, and no task outside it could still wait for any part of it.
+///
+/// # Errors
+/// When the ledger fails.
+pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bool, StateError> {
+    let is_old = |task: &Task| task.ended_at.is_some_and(|ended| ended <= before);
+    // A batch that is being written out has tasks that no index knows of yet.
+    if task.parent.is_some()
+        || !is_old(task)
+        || view.rows().has(Table::Condemned, &Key::of(task.id.get()))?
+        || view.rows().first_key(Table::Batches, Span::all())?.is_some()
+    {
+        return Ok(false);
+    }
+    for run in view.fenced_runs()? {
+        if view.root_of(view.run(run)?.task)?.id == task.id {
+            return Ok(false);
+        }
+    }
+    let dependents = dependents_of(view, task.id)?;
+    if dependents.len() > MAX_DEPENDENTS {
+        return Ok(false);
+    }
+    for dependent in dependents {
+        let dependent = view.task(dependent)?;
+        // One that was cancelled may yet be retried, and must then go on waiting.
+        let may_wait = || Ok::<_, StateError>(view.unmet_dependency(&dependent)?.is_some());
+        if !dependent.status.has_ended() || (!is_old(&dependent) && may_wait()?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+impl Txn<'_> {
+    /// Removes a task with its descendants, runs, events and key, if it [can be](can_forget). What
+    /// does not fit in this section is left for [`catch_up`](Self::catch_up). Ids are never reused.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchTask`].
+    pub fn forget(&mut self, task: TaskId, before: Timestamp) -> Result<bool, StateError> {
+        if !can_forget(self, &self.task(task)?, before)? {
+            return Ok(false);
+        }
+        for dependent in dependents_of(self, task)? {
+            let mut dependent = Draft::from(self.task(dependent)?);
+            for dependency in std::mem::take(&mut dependent.after) {
+                if self.tree_of(dependency)?.is_some_and(|root| root != task) {
+                    dependent.after.push(dependency);
+                }
+            }
+            self.remove(Table::Dependents, Key::of(task.get()).number(dependent.id.get()))?;
+            self.save(dependent)?;
+        }
+        self.put_bytes(Table::Condemned, Key::of(task.get()), &[])?;
+        self.fell(task).map(|()| true)
+    }
+
+    /// Removes some of the events that belong to no task, happened by `before`, and come no later
+    /// than `through`. False once there are no more.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn forget_events(
+        &mut self,
+        before: Timestamp,
+        through: EventId,
+    ) -> Result<bool, StateError> {
+        let swept = self.rows().get(Table::Meta, &Key::from(SWEPT_KEY))?;
+        let events = self.events(None, swept.unwrap_or(EventId::new(0)), CHUNK)?;
+        let old = events.iter().take_while(|event| event.at <= before && event.id <= through);
+        let mut last = None;
+        for event in old {
+            if event.task.is_none() {
+                self.remove(Table::Events, Key::of(event.id.get()))?;
+            }
+            last = Some(event.id);
+        }
+        last.map(|last| self.put(Table::Meta, SWEPT_KEY.into(), &last)).transpose()?;
+        Ok(last.is_some())
+    }
+
+    pub(crate) fn fell_condemned(&mut self) -> Result<bool, StateError> {
+        let Some(root) = self.rows().first_key(Table::Condemned, Span::all())? else {
+            return Ok(false);
+        };
+        match self.attempt(|txn| txn.fell(TaskId::new(root.last_number()))) {
+            // It would be met again by every call, and hold up all the rest.
+            Err(StateError::Damaged(_)) => self.remove(Table::Condemned, root).map(|()| true),
+            felled => felled.map(|()| true),
+        }
+    }
+
+    /// A task of a condemned tree is as good as gone.
+    pub(crate) fn refuse_condemned(&self, task: TaskId) -> Result<(), StateError> {
+        let root = self.root_of(task)?.id;
+        if self.rows().has(Table::Condemned, &Key::of(root.get()))? {
+            return Err(Refusal::NoSuchTask(task).into());
+        }
+        Ok(())
+    }
+
+    /// The entries that tell other trees that this task comes after a part of them.
+    pub(crate) fn dependent_entries(&self, task: &Task) -> Result<Vec<Key>, StateError> {
+        if task.after.is_empty() {
+            return Ok(Vec::new());
+        }
+        let own = task.parent.map(|parent| self.tree_of(parent)).transpose()?.flatten();
+        let mut entries = Vec::new();
+        for dependency in &task.after {
+            let other = self.tree_of(*dependency)?.filter(|root| Some(*root) != own);
+            entries.extend(other.map(|root| Key::of(root.get()).number(task.id.get())));
+        }
+        Ok(entries)
+    }
+
+    /// None for a task that has been removed.
+    fn tree_of(&self, task: TaskId) -> Result<Option<TaskId>, StateError> {
+        match self.root_of(task) {
+            Err(StateError::Refused(_)) => Ok(None),
+            root => root.map(|root| Some(root.id)),
+        }
+    }
+
+    fn fell(&mut self, root: TaskId) -> Result<(), StateError> {
+        let mut path = vec![root];
+        for _ in 0..CHUNK {
+            while let Some(child) =
+                path.last().map(|last| self.a_child_of(*last)).transpose()?.flatten()
+            {
+                path.push(child);
+            }
+            let Some(leaf) = path.pop() else { break };
+            self.erase(&self.task(leaf)?)?;
+        }
+        if path.is_empty() { self.remove(Table::Condemned, Key::of(root.get())) } else { Ok(()) }
+    }
+
+    fn a_child_of(&self, parent: TaskId) -> Result<Option<TaskId>, StateError> {
+        let child = self.rows().first_key(Table::Children, Span::under(Key::of(parent.get())))?;
+        Ok(child.map(|key| TaskId::new(key.last_number())))
+    }
+
+    fn erase(&mut self, task: &Task) -> Result<(), StateError> {
+        let key = Key::of(task.id.get());
+        let mut rows = index::of_task(task);
+        let own = [Table::Tasks, Table::Payloads, Table::Outputs, Table::Memos, Table::Usage];
+        rows.extend(own.map(|table| (table, key.clone())));
+        rows.extend(self.runs(task)?.iter().map(|run| (Table::Runs, Key::of(run.id.get()))));
+        rows.extend(self.dependent_entries(task)?.into_iter().map(|key| (Table::Dependents, key)));
+        for entry in self.rows().keys(Table::EventsByTask, &Span::under(key.clone()))? {
+            rows.extend([
+                (Table::Events, Key::of(entry.last_number())),
+                (Table::EventsByTask, entry),
+            ]);
+        }
+        let news = self.rows().keys(Table::Joins, &Span::under(key))?;
+        rows.extend(news.into_iter().map(|key| (Table::Joins, key)));
+        rows.into_iter().try_for_each(|(table, key)| self.remove(table, key))?;
+
+        self.counters.counts.drop_one(task.status);
+        for key in index::tallies_of(task) {
+            let mut counts: Counts = self.rows().get(Table::Tallies, &key)?.unwrap_or_default();
+            counts.drop_one(task.status);
+            match counts.total() {
+                0 => self.remove(Table::Tallies, key)?,
+                _ => self.put(Table::Tallies, key, &counts)?,
+            }
+        }
+        self.release_holdings(task.id)
+    }
+}
+
+fn dependents_of(view: &impl View, root: TaskId) -> Result<Vec<TaskId>, StateError> {
+    let span = Span::under(Key::of(root.get())).limit(MAX_DEPENDENTS + 1);
+    view.rows().ids(Table::Dependents, &span, TaskId::new)
+}

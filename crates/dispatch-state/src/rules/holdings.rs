@@ -1,0 +1,108 @@
+//! What a submission holds beyond its tasks' rows: its key, and a share in each blob that it uses.
+//!
+//! They are noted once for a whole batch, and given up with the last of its tasks.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::key::{Key, Span};
+use crate::store::rows::Sealed;
+use crate::store::{Table, encode};
+use crate::{NewTask, StateError, Submitted, Task, TaskId, Txn};
+
+#[derive(Serialize, Deserialize)]
+struct Holdings {
+    first: TaskId,
+    count: u64,
+    key: Option<Vec<u8>>,
+    blobs: Vec<u64>,
+}
+
+impl Txn<'_> {
+    /// What a child inherits it need not hold, since its parent outlasts it.
+    pub(crate) fn note_holdings(
+        &mut self,
+        new: &NewTask,
+        like: &Task,
+        Submitted { id: first, count, .. }: Submitted,
+    ) -> Result<(), StateError> {
+        let environment = like.environment.filter(|_| new.environment.is_some());
+        let workspace = like.workspace.filter(|(owner, _)| owner.is_none()).map(|(_, blob)| blob);
+        let blobs: Vec<_> =
+            environment.into_iter().chain(workspace).chain(new.documents.iter().copied()).collect();
+        let key = idempotency_key(new);
+        if key.is_none() && blobs.is_empty() {
+            return Ok(());
+        }
+        for blob in &blobs {
+            let shares = self.shares_in(*blob)? + 1;
+            self.put(Table::BlobShares, Key::of(*blob), &shares)?;
+        }
+        key.clone().map(|key| self.put(Table::Keys, key, &(first, count))).transpose()?;
+        let holdings = Holdings { first, count, key: key.map(|key| key.to_vec()), blobs };
+        self.put(Table::Holdings, Key::of(first.get()), &holdings)
+    }
+
+    /// Gives up the holdings of a removed task's submission, if that has no task left.
+    pub(crate) fn release_holdings(&mut self, removed: TaskId) -> Result<(), StateError> {
+        let up_to = Span::all().backwards(true).beyond(Some(Key::of(removed.get() + 1))).limit(1);
+        let Some(Holdings { first, count, key, blobs }) =
+            self.rows().values(Table::Holdings, &up_to)?.pop()
+        else {
+            return Ok(());
+        };
+        let (end, onwards) = (first.get() + count, Span::past(&Key::of(first.get() - 1)));
+        let next = self.rows().first_key(Table::Tasks, onwards)?;
+        if removed.get() >= end || next.is_some_and(|task| task.last_number() < end) {
+            return Ok(());
+        }
+        key.map(|key| self.remove(Table::Keys, key[..].into())).transpose()?;
+        for blob in blobs {
+            match self.shares_in(blob)? {
+                shares @ 2.. => self.put(Table::BlobShares, Key::of(blob), &(shares - 1))?,
+                _ => {
+                    self.remove(Table::BlobShares, Key::of(blob))?;
+                    self.remove(Table::Blobs, Key::of(blob))?;
+                }
+            }
+        }
+        self.remove(Table::Holdings, Key::of(first.get()))
+    }
+
+    /// Removes the documents of a submission that added nothing, unless another holds them.
+    pub(crate) fn drop_unheld_documents(&mut self, new: &NewTask) -> Result<(), StateError> {
+        for document in &new.documents {
+            if self.shares_in(*document)? == 0 {
+                self.remove(Table::Blobs, Key::of(*document))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The hash only finds a likely place: if a later release hashes otherwise, it stores a copy.
+    pub(crate) fn store_once(&mut self, value: &impl Serialize) -> Result<u64, StateError> {
+        let bytes = encode(value)?;
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&bytes);
+        let mut number = hasher.finish();
+        loop {
+            match self.rows().source.get(Table::Blobs, &Key::of(number))? {
+                Some(stored) if stored == bytes => return Ok(number),
+                Some(_) => number = number.wrapping_add(1),
+                None => {
+                    return self.put_bytes(Table::Blobs, Key::of(number), &bytes).map(|()| number);
+                }
+            }
+        }
+    }
+
+    fn shares_in(&self, blob: u64) -> Result<u64, StateError> {
+        Ok(self.rows().get(Table::BlobShares, &Key::of(blob))?.unwrap_or(0))
+    }
+}
+
+pub(crate) fn idempotency_key(new: &NewTask) -> Option<Key> {
+    let key = new.key.as_ref().map(|key| Key::new().tag(0).name(key));
+    key.or_else(|| new.request.as_ref().map(|request| Key::new().tag(1).name(request)))
+}

@@ -1,0 +1,185 @@
+//! Removing the logs and the history of work that is long over.
+//!
+//! A snapshot picks what may go. For history the ledger then decides again, under the lock.
+
+use std::time::Duration;
+
+use dispatch_state::{
+    EventId, Filter, Refusal, RunId, StateError, Status, TaskId, Timestamp, View, can_forget,
+};
+use runtime::Archive;
+
+use crate::{DispatchError, Dispatcher};
+
+/// How many tasks are looked at in one snapshot, and removed in one section.
+const PAGE: usize = 64;
+
+/// What is to be removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Sweep {
+    age: Duration,
+    dry_run: bool,
+}
+
+/// What a [`Sweep`] removed, or would have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Swept {
+    /// How many logs, or top-level tasks.
+    pub count: u64,
+    /// For logs, their size.
+    pub bytes: u64,
+}
+
+/// What the ledger says of a log.
+enum Need {
+    Needed,
+    Spare,
+    /// Its run began too lately, and so did all that follow it.
+    TooRecent,
+}
+
+impl Sweep {
+    /// What belongs to top-level tasks that ended at least this long ago.
+    pub fn older_than(age: Duration) -> Self {
+        Self { age, dry_run: false }
+    }
+
+    /// Whether to only count.
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.dry_run = dry_run;
+        self
+    }
+}
+
+impl Dispatcher {
+    /// Removes old logs. One that this ledger does not know goes by the time of its last write.
+    ///
+    /// # Errors
+    /// When the logs cannot be listed, or the ledger fails. A log that cannot be removed stays.
+    pub async fn discard_logs(
+        &self,
+        archive: &dyn Archive,
+        sweep: Sweep,
+    ) -> Result<Swept, DispatchError> {
+        let (before, mut swept) = (self.cut_off(sweep), Swept::default());
+        let runs = archive.runs().await.map_err(|error| DispatchError::Log(error.to_string()))?;
+        for (run, key) in runs {
+            match need_for(&self.state().snapshot()?, run, &key, before)? {
+                Need::Needed => continue,
+                Need::TooRecent => break,
+                Need::Spare => {}
+            }
+            let discarded = match archive.spare(&key, before).await {
+                Ok(Some(bytes)) if !sweep.dry_run => {
+                    archive.discard(&key).await.map(|()| Some(bytes))
+                }
+                counted => counted,
+            };
+            match discarded {
+                Ok(Some(bytes)) => {
+                    (swept.count, swept.bytes) = (swept.count + 1, swept.bytes + bytes)
+                }
+                Ok(None) => {}
+                Err(error) => logger::warn!(%run, %error, "cannot remove a log"),
+            }
+        }
+        Ok(swept)
+    }
+
+    /// Removes old top-level tasks with all that the ledger has of them, but for those that the
+    /// caller `keeps`, that another task may still need, or that a notice has yet to tell of.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn forget_history(
+        &self,
+        sweep: Sweep,
+        keeps: impl Fn(TaskId) -> bool,
+    ) -> Result<Swept, DispatchError> {
+        let (before, mut swept) = (self.cut_off(sweep), Swept::default());
+        let told = self.state().snapshot()?.last_event();
+        let mut next = Some(TaskId::new(0));
+        while let Some(after) = next {
+            let mut tasks;
+            (tasks, next) = forgettable(&self.state().snapshot()?, after, before, told)?;
+            tasks.retain(|task| !keeps(*task));
+            swept.count += if sweep.dry_run || tasks.is_empty() {
+                tokio::task::yield_now().await;
+                tasks.len() as u64
+            } else {
+                self.forget(tasks, before).await?
+            };
+        }
+        while !sweep.dry_run
+            && self.state().with_lock(move |txn| txn.forget_events(before, told)).await?
+        {}
+        Ok(swept)
+    }
+
+    async fn forget(&self, tasks: Vec<TaskId>, before: Timestamp) -> Result<u64, StateError> {
+        let forgetting = self.state().with_lock(move |txn| {
+            let mut forgotten = 0;
+            for task in tasks {
+                match txn.attempt(|txn| txn.forget(task, before)) {
+                    Ok(done) => forgotten += u64::from(done),
+                    Err(StateError::Refused(_) | StateError::Damaged(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(forgotten)
+        });
+        forgetting.await
+    }
+
+    fn cut_off(&self, sweep: Sweep) -> Timestamp {
+        let age = u64::try_from(sweep.age.as_millis()).unwrap_or(u64::MAX);
+        Timestamp::from_millis(self.state().now().wall.as_millis().saturating_sub(age))
+    }
+}
+
+fn need_for(
+    view: &impl View,
+    run: RunId,
+    key: &str,
+    before: Timestamp,
+) -> Result<Need, StateError> {
+    let run = match view.run(run) {
+        Ok(run) if run.key() == key => run,
+        Ok(_) | Err(StateError::Refused(Refusal::NoSuchRun(_))) => return Ok(Need::Spare),
+        Err(StateError::Damaged(_)) => return Ok(Need::Needed),
+        Err(error) => return Err(error),
+    };
+    let is_over =
+        || view.root_of(run.task).is_ok_and(|root| root.ended_at.is_some_and(|at| at <= before));
+    Ok(match run.claimed.wall > before {
+        true => Need::TooRecent,
+        false if run.dead && is_over() => Need::Spare,
+        false => Need::Needed,
+    })
+}
+
+/// One page of the tasks that may go, and where the next begins.
+fn forgettable(
+    view: &impl View,
+    after: TaskId,
+    before: Timestamp,
+    told: EventId,
+) -> Result<(Vec<TaskId>, Option<TaskId>), StateError> {
+    let ended = [Status::Done, Status::Cancelled, Status::Skipped];
+    let page = view.task_ids(&Filter::new().statuses(&ended).beyond(after).limit(PAGE))?;
+    let mut tasks = Vec::new();
+    for task in page.iter().filter_map(|task| view.task(*task).ok()) {
+        // Ids ascend with time, so no later task has ended early enough either.
+        if task.created_at > before {
+            return Ok((tasks, None));
+        }
+        if can_forget(view, &task, before) == Ok(true)
+            && view.events(Some(task.id), told, 1)?.is_empty()
+        {
+            tasks.push(task.id);
+        }
+    }
+    Ok((tasks, page.last().copied()))
+}
