@@ -82,7 +82,7 @@ fn a_missing_program_and_a_bad_config_are_each_named() {
     );
     scratch.ok(&["status"]);
     let found = scratch.run(&["doctor"]).exits(1);
-    found.prints("ok    agent here: /").prints("FAULT agent absent: `no-such-program`");
+    let found = found.prints("ok    agent here: /").prints("FAULT agent absent: `no-such-program`");
     found.prints(&format!("ok    daemon: {}", env!("CARGO_PKG_VERSION"))).prints(" free");
 
     scratch.configure("[dispatch]\nmax_concurent = 2");

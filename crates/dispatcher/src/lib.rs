@@ -35,6 +35,7 @@ mod lending;
 mod minder;
 mod notices;
 mod plan;
+mod recheck;
 mod retention;
 mod routing;
 mod runtimes;

@@ -99,7 +99,7 @@ impl Dispatcher {
         keeps: impl Fn(TaskId) -> bool,
     ) -> Result<Swept, DispatchError> {
         let (before, mut swept) = (self.cut_off(sweep), Swept::default());
-        let told = self.state().snapshot()?.last_event();
+        let told = last_told(&self.state().snapshot()?)?;
         let mut next = Some(TaskId::new(0));
         while let Some(after) = next {
             let mut tasks;
@@ -137,6 +137,12 @@ impl Dispatcher {
         let age = u64::try_from(sweep.age.as_millis()).unwrap_or(u64::MAX);
         Timestamp::from_millis(self.state().now().wall.as_millis().saturating_sub(age))
     }
+}
+
+/// The last event that no notice needs any longer.
+fn last_told(view: &impl View) -> Result<EventId, StateError> {
+    let needed = view.oldest_event_needed()?;
+    Ok(needed.map_or(view.last_event(), |event| EventId::new(event.get() - 1)))
 }
 
 fn need_for(

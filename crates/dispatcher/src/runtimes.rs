@@ -8,7 +8,7 @@ use dispatch_state::{DispatchState, Exit, Failure, Json, Kind, Run, StateError, 
 use runtime::{Probe, Runtime, Stop, Supervisor};
 use topology::Workflows;
 
-use crate::{DispatchError, split};
+use crate::{DispatchError, recheck, split};
 
 /// All of a dispatcher's runtimes, which recovery sees as one supervisor.
 pub(crate) struct Runtimes {
@@ -44,7 +44,10 @@ impl Runtimes {
                 exit.subtasks = subtasks;
                 output
             }),
-            None => self.workflows.vet(&view, &task, output)?,
+            None => {
+                exit.subtasks.extend(recheck::after_children(&view, &task)?);
+                self.workflows.vet(&view, &task, output)?
+            }
         };
         Ok(exit)
     }

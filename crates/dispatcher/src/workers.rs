@@ -3,9 +3,8 @@
 use dispatch_state::{
     Claim, Failure, FailureKind, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View,
 };
-use runtime::{Command, Prompt};
 
-use crate::{DispatchError, Dispatcher};
+use crate::{DispatchError, Dispatcher, recheck};
 
 impl Dispatcher {
     /// Claims that external task, or else the next ready one, for the worker with this name.
@@ -73,20 +72,14 @@ impl Dispatcher {
     ) -> Result<Option<Json>, DispatchError> {
         let view = self.state().snapshot()?;
         let run = view.run_of(&token)?;
-        let check = match run.kind {
-            _ if run.end.is_some() => return Ok(output),
-            Kind::Command => Command::from_payload(&view.payload(run.task)?)
-                .ok()
-                .and_then(|command| command.check),
-            Kind::Prompt => {
-                Prompt::from_payload(&view.payload(run.task)?).ok().and_then(|prompt| prompt.check)
-            }
-            _ => None,
-        };
-        if check.is_some() {
+        if run.end.is_some() {
+            return Ok(output);
+        }
+        let task = view.task(run.task)?;
+        if recheck::check_of(&view, &task)?.is_some() {
             return Err(DispatchError::Unchecked(run.task));
         }
-        if view.task(run.task)?.is_splitting() {
+        if task.is_splitting() {
             let message = "only a split is wanted now; give the subtasks as your answer";
             return Err(DispatchError::BadOutput(Failure::new(FailureKind::BadOutput, message)));
         }

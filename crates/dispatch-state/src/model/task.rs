@@ -56,6 +56,9 @@ pub struct Task {
     pub transient_failures: u32,
     /// Agent sessions that died or overflowed, which have a ladder of their own.
     pub session_failures: u32,
+    /// How often it was turned away as the probe of a parked account. Among tasks of one priority,
+    /// the least goes first, so that a task that its provider will never take holds up no other.
+    pub failed_probes: u32,
     /// How often recovery has put it back in `todo` since an operator last retried it.
     pub recoveries: u32,
     /// Its latest run.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use crate::store::Table;
 use crate::store::key::Key;
 use crate::{
-    EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Timestamp, Txn, View,
+    EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Task, Timestamp, Txn,
+    View,
 };
 
 /// A probe that lasts this long has not been turned away. Some programs retry for four minutes first.
@@ -45,8 +46,12 @@ impl Txn<'_> {
         }
     }
 
-    /// Learns what the end of a run says about its account.
-    pub(crate) fn hear_from_account(&mut self, run: &Run) -> Result<(), StateError> {
+    /// Learns what the end of a run says about its account. The caller saves `task`.
+    pub(crate) fn hear_from_account(
+        &mut self,
+        task: &mut Task,
+        run: &Run,
+    ) -> Result<(), StateError> {
         let Some(account) = &run.account else { return Ok(()) };
         let refusal = run.failure.as_ref().filter(|failure| {
             matches!(failure.kind, FailureKind::RateLimited | FailureKind::Transient)
@@ -55,6 +60,7 @@ impl Txn<'_> {
             (None, None) => Ok(()),
             (None, Some(failure)) => self.park_anew(run, account, failure, 1),
             (Some(park), Some(failure)) if park.probe == Some(run.id) => {
+                task.failed_probes = task.failed_probes.saturating_add(1);
                 self.park_anew(run, account, failure, park.strikes.saturating_add(1))
             }
             // It started before the account was parked, so it is no new strike. It may know more.

@@ -146,7 +146,7 @@ impl Txn<'_> {
         task.timer = None;
         self.write_run(entries, &run)?;
         self.record(Some(task.id), Happening { run: Some(run.id), ..event })?;
-        self.hear_from_account(&run)
+        self.hear_from_account(task, &run)
     }
 
     /// Takes what a run that succeeded has left: all of it, or none.

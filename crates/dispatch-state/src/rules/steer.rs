@@ -162,7 +162,7 @@ impl Txn<'_> {
             || (task.status == Status::Todo && task.timer.is_some());
         if reopens {
             let mut task = Draft::from(task);
-            (task.failures, task.transient_failures) = (0, 0);
+            (task.failures, task.transient_failures, task.failed_probes) = (0, 0, 0);
             (task.session_failures, task.recoveries) = (0, 0);
             let task = self.transition(task, EventKind::TaskRetried)?;
             if succeeded {

@@ -88,6 +88,7 @@ impl Txn<'_> {
             failures: 0,
             transient_failures: 0,
             session_failures: 0,
+            failed_probes: 0,
             recoveries: 0,
             last_run: None,
             live_run: None,

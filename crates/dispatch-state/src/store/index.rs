@@ -160,7 +160,8 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
             (Table::Held, agent_key(task.agent.as_deref().unwrap_or_default()))
         }
         None => {
-            (Table::Ready, lane_key(&task.lane()).number(i32::MAX.abs_diff(task.priority).into()))
+            let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32;
+            (Table::Ready, lane_key(&task.lane()).number(rank | u64::from(task.failed_probes)))
         }
     })
 }

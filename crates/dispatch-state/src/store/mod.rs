@@ -71,7 +71,7 @@ tables! {
     Children = "children",
     /// parent, step, item, task
     Steps = "steps",
-    /// lane, priority reversed, task
+    /// lane, priority reversed with failed probes, task
     Ready = "ready",
     /// the dependency or pause that holds it, task
     Held = "held",

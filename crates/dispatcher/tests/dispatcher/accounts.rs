@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Exit, Failure, FailureKind, PROBE_TIME, Pause, Recap, Run, Status, TRANSIENT_RETRIES,
-    Timestamp, View,
+    Exit, Failure, FailureKind, PROBE_TIME, Pause, Recap, Run, Status, Timestamp, View,
 };
 use dispatcher::{AgentLimits, Dispatcher, Settings};
 use recovery::testing::Rig;
@@ -111,8 +110,24 @@ async fn limit_in_unknown_words_backs_the_whole_account_off_up_to_a_cap() {
     }
 
     assert_eq!(waits, [5, 10, 20, 40, 80, 160, 320, 640, 1280, 1800, 1800]);
-    let blocked = rig.view().counts().of(Status::Blocked);
-    assert_eq!(blocked, 11 / u64::from(TRANSIENT_RETRIES + 1));
+    assert_eq!(rig.view().counts().of(Status::Blocked), 0, "the probes were shared out");
+}
+
+#[tokio::test]
+async fn task_that_is_always_turned_away_is_not_always_the_probe() {
+    let rig = Rig::new();
+    let dispatcher = start(&rig, crew(1));
+    let hopeless = add(&dispatcher, prompt("ada")).await;
+    let (own_lane, other_lane) =
+        (add(&dispatcher, prompt("ada")).await, add(&dispatcher, prompt("al")).await);
+    for launch in 0..2 {
+        assert_eq!(fail(&rig, launch, limit()).await.task, hopeless);
+        rig.clock.advance(HOUR);
+    }
+
+    for (launch, task) in [(2, own_lane), (3, other_lane), (4, hopeless)] {
+        assert_eq!(end(&rig, launch, Exit::new(Ok(None))).await.task, task);
+    }
 }
 
 #[tokio::test]

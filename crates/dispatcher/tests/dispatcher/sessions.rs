@@ -76,3 +76,26 @@ async fn answer_that_is_no_plan_is_not_taken_for_the_work() {
         assert_eq!(rig.view().children(task).unwrap(), []);
     }
 }
+
+#[tokio::test]
+async fn check_runs_again_after_the_subtasks_that_outlast_their_parents_run() {
+    let (rig, mut settings, mut work) = (Rig::new(), settings(3), Prompt::new("Delegate."));
+    settings.agents.insert("ada".into(), AgentLimits::default());
+    work.check = Some("make test".into());
+    let dispatcher = start(&rig, settings);
+    let task = add(&dispatcher, prompt("ada").payload(work.to_payload()).review(true)).await;
+    let own = rig.runtime.launched(0).await.run;
+    add(&dispatcher, prompt("ada").parent(task)).await;
+    rig.runtime.exit(own.id, answer("Delegated."));
+    rig.until(|view| view.run(own.id).unwrap().dead).await;
+    assert_eq!(rig.view().live_runs(None).unwrap().len(), 1);
+
+    rig.runtime.exit(rig.runtime.launched(1).await.run.id, answer("Broke it."));
+
+    assert_eq!(rig.view().children(task).unwrap().len(), 2);
+    let again = rig.runtime.launched(2).await;
+    assert_eq!(runtime::Command::from_payload(&again.payload).unwrap().check, work.check);
+    rig.runtime.exit(again.run.id, Err(Failure::new(FailureKind::CheckFailed, "a test fails")));
+    rig.until_status(again.run.task, Status::Blocked).await;
+    assert_eq!(rig.task(task).status, Status::InProgress);
+}
