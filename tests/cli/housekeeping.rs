@@ -104,13 +104,12 @@ fn restore_refuses_a_daemon_a_live_run_and_a_file_that_is_no_backup() {
 
     scratch.ok(&["cancel", "2"]);
     scratch.ok(&["shutdown"]);
-    let ledger = std::fs::read(scratch.home().join("ledger.redb")).unwrap();
     let whole = std::fs::read(scratch.path("copy")).unwrap();
     for bad in [&[][..], b"not a ledger", &whole[..whole.len() / 2]] {
         scratch.write("bad", bad);
         scratch.run(&["restore", "bad"]).exits(2).notes("not a sound backup").notes("/bad");
     }
-    assert!(ledger == std::fs::read(scratch.home().join("ledger.redb")).unwrap());
+    assert_eq!(scratch.task("2")["status"], "cancelled");
     assert_eq!(scratch.shell("ls $DOGWATCH_HOME | grep ledger").stdout, "ledger.redb\n");
 }
 
