@@ -55,12 +55,17 @@ impl Engine {
         };
         match observation {
             news if news.is_news() => {
-                let report = Box::new((run, news, self.recovery.policy()));
+                let is_death = matches!(news, Observation::Exited(_) | Observation::Dead);
+                let report = Box::new((run.clone(), news, self.recovery.policy()));
                 self.write(move |txn| {
                     let (run, news, policy) = *report;
-                    recovery::record(txn, &run, news, &policy, Decider::Dispatcher)
+                    recovery::record(txn, &run, news, &policy, Decider::Dispatcher).map(drop)
                 })
                 .await?;
+                if is_death {
+                    runtime.forget(&run).await;
+                    return Ok(Minding::IsOver);
+                }
             }
             Observation::NotStarted => match runtime.launch(self.prepare(&run)?).await {
                 Ok(()) => until_changed(runtime, &run, fenced.notified()).await,

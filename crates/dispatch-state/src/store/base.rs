@@ -1,7 +1,7 @@
 //! The tables in redb, as of the last checkpoint.
 
 use std::collections::VecDeque;
-use std::ops::{Bound, ControlFlow, RangeBounds, RangeInclusive};
+use std::ops::{Bound, ControlFlow, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -70,8 +70,8 @@ impl Base {
             Bound::Unbounded if backwards => keys.end(),
             Bound::Unbounded => keys.start(),
         };
-        let is_below = |row: &Row| !(bounds.0, Bound::Unbounded).contains(&row.key);
-        let is_above = |row: &Row| !(Bound::Unbounded, bounds.1).contains(&row.key);
+        let is_below = |row: &Row| row.key.is_below(bounds.0);
+        let is_above = |row: &Row| row.key.is_above(bounds.1);
         let mut next = open.block_reaching(start)?;
         while let Some(block) = next {
             let all = block.rows();
@@ -81,7 +81,8 @@ impl Base {
                 all[all.partition_point(is_below)..].iter()
             };
             while let Some(row) = if backwards { rows.next_back() } else { rows.next() } {
-                if is_below(row) || is_above(row) {
+                let is_past = if backwards { is_below(row) } else { is_above(row) };
+                if is_past {
                     return Ok(None);
                 }
                 if let ControlFlow::Break(why) = visit(&row.key, block.value(row)?) {

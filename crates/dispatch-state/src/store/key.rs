@@ -73,6 +73,24 @@ impl Key {
         Parts(self)
     }
 
+    #[inline]
+    pub(crate) fn is_below(&self, from: Bound<&Self>) -> bool {
+        match from {
+            Bound::Included(from) => self < from,
+            Bound::Excluded(from) => self <= from,
+            Bound::Unbounded => false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_above(&self, to: Bound<&Self>) -> bool {
+        match to {
+            Bound::Included(to) => self > to,
+            Bound::Excluded(to) => self >= to,
+            Bound::Unbounded => false,
+        }
+    }
+
     /// The least key above every key that starts with this one.
     fn successor(&self) -> Option<Self> {
         let last = self.iter().rposition(|byte| *byte < u8::MAX)?;

@@ -65,7 +65,12 @@ impl Rows<'_> {
         span: &Span,
         id: fn(u64) -> Id,
     ) -> Result<Vec<Id>, StateError> {
-        Ok(self.source.scan(table, span)?.iter().map(|(key, _)| id(key.last_number())).collect())
+        Ok(self
+            .source
+            .scan(table, span)?
+            .into_iter()
+            .map(|(key, _)| id(key.last_number()))
+            .collect())
     }
 }
 

@@ -2,13 +2,15 @@
 //!
 //! It has two levels, which is enough for what fits in one journal.
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use super::key::{Bounds, Key};
 
 /// A write after a clone copies one leaf, and the list of leaves.
 const MAX_LEAF_ENTRIES: usize = 64;
+
+/// How many of the last leaves are tried before all are searched.
+const RECENT_LEAVES: usize = 3;
 
 /// A key and its value.
 #[derive(Clone, Debug)]
@@ -66,16 +68,8 @@ impl Sorted {
         &self,
         (from, to): Bounds<'_>,
     ) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
-        let start = self.position(|key| match from {
-            Bound::Included(from) => key < from,
-            Bound::Excluded(from) => key <= from,
-            Bound::Unbounded => false,
-        });
-        let end = self.position(|key| match to {
-            Bound::Included(to) => key <= to,
-            Bound::Excluded(to) => key < to,
-            Bound::Unbounded => true,
-        });
+        let start = self.position(|key| key.is_below(from));
+        let end = self.position(|key| !key.is_above(to));
         let leaves = if start < end { start.0..end.0 + 1 } else { 0..0 };
         leaves.flat_map(move |index| {
             let leaf = &self.leaves[index].0;
@@ -126,10 +120,10 @@ impl Sorted {
         if last.0.last().is_some_and(|entry| is_before(entry.key())) {
             return (self.leaves.len() - 1, last.0.len());
         }
-        let leaf = if is_before(last.0[0].key()) {
-            self.leaves.len() - 1
-        } else {
-            self.leaves.partition_point(|leaf| is_before(leaf.0[0].key())).saturating_sub(1)
+        let begins_before = |leaf: &Arc<Leaf>| is_before(leaf.0[0].key());
+        let leaf = match self.leaves.iter().rev().take(RECENT_LEAVES).position(begins_before) {
+            Some(from_end) => self.leaves.len() - 1 - from_end,
+            None => self.leaves.partition_point(begins_before).saturating_sub(1),
         };
         (leaf, self.leaves[leaf].0.partition_point(|entry| is_before(entry.key())))
     }
