@@ -35,6 +35,8 @@ async fn stop_of_a_keepers_earlier_run_leaves_its_next_alone() {
 
     rig.next_run();
     rig.start("echo later; gate go").await;
+    // A keeper looks at its signals in the same turn as it logs.
+    until("its output", async || !rig.log().await.is_empty()).await;
     assert!(matches!(rig.runtime.stop(&earlier).await, Stop::Dead(Some(_))));
     rig.touch("go");
     rig.exit().await.result.unwrap();
