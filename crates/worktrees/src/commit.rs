@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::Git;
 use crate::held::Held;
+use crate::index::Change;
 use crate::notes;
 
 /// How long a task's own git command may keep the index locked before it counts as dead.
@@ -42,6 +43,7 @@ impl Held<'_> {
         self.return_to_branch()?;
         self.free_index()?;
         self.note_conflicts()?;
+        self.must_have_no_stray_repository()?;
         self.git().args(["add", "--all"]).run()?;
         self.must_have_no_markers()?;
 
@@ -119,6 +121,33 @@ impl Held<'_> {
         self.must_have_branch_alone()?;
         self.update_refs(&order)?;
         self.git().args(["symbolic-ref", "HEAD", &branch]).run()
+    }
+
+    /// Of a repository inside another, git commits only a pointer, which leads nowhere unless
+    /// `.gitmodules` says where to.
+    fn must_have_no_stray_repository(&self) -> Result<()> {
+        let fork = self.fork(&self.head()?)?;
+        let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", &fork])?;
+        staged.retain(|change| change.is_a_repository() && !change.was_a_repository());
+        // Git names a folder here only if it is a repository.
+        let new =
+            self.git().args(["ls-files", "-z", "--others", "--exclude-standard"]).entries()?;
+        let new = new.iter().filter_map(|path| path.strip_suffix('/')).map(String::from);
+        let mut folders: Vec<_> = staged.iter().map(Change::name).chain(new).collect();
+        if folders.is_empty() {
+            return Ok(());
+        }
+        let modules = self.git().args(["config", "-z", "--file", ".gitmodules", "--get-regexp"]);
+        let modules = modules.args([r"^submodule\..*\.path$"]).answer()?.unwrap_or_default();
+        let listed = || modules.split('\0').filter_map(|entry| Some(entry.split_once('\n')?.1));
+        folders.retain(|folder| listed().all(|path| path != folder.as_str()));
+        if folders.is_empty() {
+            return Ok(());
+        }
+        // A pointer that stayed in the index would go on hiding the files once their `.git` is gone.
+        staged.retain(|change| folders.contains(&change.name()));
+        self.undo_in_index(self.git(), &staged)?;
+        Err(WorktreeError::StrayRepository { folders: Files(folders), folder: self.tree.folder() })
     }
 
     /// Only files that had conflicts are searched, since a test's data may well hold such lines.

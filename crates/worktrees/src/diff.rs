@@ -1,10 +1,6 @@
 //! All that a task has changed.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::Path;
-
-use crate::error::{Result, WorktreeError};
+use crate::error::Result;
 use crate::git::Git;
 use crate::held::Held;
 use crate::worktree::Worktree;
@@ -87,22 +83,16 @@ impl Worktree {
 impl Held<'_> {
     /// Git compares only files that are in an index, so the new ones are named in a copy of it.
     fn diff_of_files(&self, detail: Detail) -> Result<Diff> {
-        let notes = self.tree.home.notes(self.tree.owner);
-        let scratch = tempfile::tempdir_in(&notes).map_err(WorktreeError::at(&notes))?;
-        let (index, copy) = (self.git_file("index")?, scratch.path().join("index"));
-        copy_index(&index, &copy).map_err(WorktreeError::at(&index))?;
-        let git = || self.git().env("GIT_INDEX_FILE", &copy).setting("core.splitIndex=false");
+        let fork = self.fork(&self.head()?)?;
+        if let Some(residue) = self.residue()? {
+            return compare(|| self.git(), &fork, Some(&residue.without), detail);
+        }
+        let index = self.scratch_index()?;
+        let git = || self.git_on(&index);
         // It answers "no" if it had to leave a file out, as one that a running task just deleted.
         git().args(["add", "--all", "--intent-to-add", "--ignore-errors"]).answer()?;
-        compare(git, &self.fork(&self.head()?)?, None, detail)
+        compare(git, &fork, None, detail)
     }
-}
-
-/// With its time, by which git knows that a file may have changed just as it was staged.
-fn copy_index(index: &Path, copy: &Path) -> io::Result<()> {
-    let written = index.metadata()?.modified()?;
-    fs::copy(index, copy)?;
-    File::options().write(true).open(copy)?.set_modified(written)
 }
 
 fn compare<'a>(

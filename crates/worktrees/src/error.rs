@@ -1,4 +1,5 @@
 //! What can go wrong. Each message is read by a person, and by the agent that gets another try.
+//! A merge's advice for the person alone comes last, from a line that begins "By hand:".
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -61,11 +62,20 @@ pub enum WorktreeError {
         folder.display()
     )]
     Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
+    #[error(
+        "a git repository of its own is at {folders} in `{}`, and its files cannot be committed; \
+         remove its `.git` to keep them, add it with `git submodule add`, or delete or ignore it",
+        folder.display()
+    )]
+    StrayRepository { folders: Files, folder: PathBuf },
+    #[error("the check `{check}` made no progress for too long, and was stopped")]
+    CheckHung { check: String },
     #[error("`{base}` moved while the work was being checked")]
     BaseMoved { base: String },
     #[error(
-        "the checkout `{}` cannot take the merge, and is unchanged; commit or stash what is in \
-         the way, then run `dogwatch approve --merge {task}`. Git said: {said}",
+        "the checkout `{}` cannot take the merge, and is unchanged.\n\
+         By hand: commit or stash what is in the way, then run `dogwatch approve --merge {task}`. \
+         Git said: {said}",
         checkout.display()
     )]
     CheckoutInTheWay { task: TaskId, checkout: PathBuf, said: String },

@@ -62,13 +62,18 @@ impl Held<'_> {
         notes::lock(&self.tree.home.registry_lock())
     }
 
-    /// Changes several refs, or none. The orders go through the lock file, which is git's input.
-    pub(crate) fn update_refs(&self, orders: &str) -> Result<()> {
+    /// For the next git command to read. It goes through the lock file, which is git's input.
+    pub(crate) fn set_input(&self, bytes: &[u8]) -> Result<()> {
         let mut input = &self.lock;
         let written = (input.set_len(0).and_then(|()| input.rewind()))
-            .and_then(|()| input.write_all(orders.as_bytes()))
+            .and_then(|()| input.write_all(bytes))
             .and_then(|()| input.rewind());
-        written.map_err(WorktreeError::at(&self.tree.home.notes(self.tree.owner)))?;
+        written.map_err(WorktreeError::at(&self.tree.home.notes(self.tree.owner)))
+    }
+
+    /// Changes several refs, or none.
+    pub(crate) fn update_refs(&self, orders: &str) -> Result<()> {
+        self.set_input(orders.as_bytes())?;
         let reason = format!("dogwatch: task {}", self.tree.owner);
         self.repository().args(["update-ref", "-m", &reason, "--stdin"]).run()
     }

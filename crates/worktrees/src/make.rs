@@ -20,7 +20,9 @@ impl Held<'_> {
             }
             fs::remove_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
         }
-        self.note(|record| (record.stage, record.merged) = (Stage::Making, None))?;
+        self.note(|record| {
+            (record.stage, record.merged, record.residue) = (Stage::Making, None, None);
+        })?;
         self.make_branch()?;
         self.must_have_branch_alone()?;
 

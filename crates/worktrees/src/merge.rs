@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use dispatch_state::TaskId;
 use serde::{Deserialize, Serialize};
 
 use crate::commit::Identity;
@@ -13,12 +14,24 @@ const LEFTOVERS: &str = "Add the changes made in review";
 /// A commit that is being checked, and the tip of the base branch that it was put on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Candidate {
-    commit: String,
+    pub(crate) commit: String,
     onto: String,
 }
 
 impl Held<'_> {
-    pub(crate) fn prepare_merge(&mut self, identity: &Identity) -> Result<Candidate> {
+    /// A merge that was lost in a crash is tried again. One that hung would only hang again, while
+    /// every other merge waits for its slot.
+    pub(crate) fn prepare_merge(
+        &mut self,
+        merge: TaskId,
+        identity: &Identity,
+    ) -> Result<Candidate> {
+        if self.record.stuck_merge == Some(merge) {
+            self.note(|record| record.stuck_merge = None)?;
+            if let Some(check) = self.tree.origin.merge_command().check {
+                return Err(WorktreeError::CheckHung { check });
+            }
+        }
         self.commit_all(LEFTOVERS, identity)?;
         let onto = self.base_tip()?;
         self.rebase(&onto, identity)?;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use dispatch_state::TaskId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,10 @@ pub(crate) struct Record {
     pub(crate) unresolved: Vec<String>,
     /// The work's first parent and last commit, once its branch is to be deleted.
     pub(crate) merged: Option<(String, String)>,
+    /// The commit that a merge checked, and one of the files as its check left them.
+    pub(crate) residue: Option<(String, String)>,
+    /// A merge whose run was stopped as stuck, and whose task has yet to hear of it.
+    pub(crate) stuck_merge: Option<TaskId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -99,9 +99,16 @@ impl Held<'_> {
     fn unsaved(&self, terms: Removal) -> Result<Vec<Keep>> {
         let [mut edits, mut untracked, mut ignored, mut unwatched, mut repositories] =
             [const { Vec::new() }; 5];
-        let status = self.git().args(["status", "--porcelain", "-z", "--no-renames", "--ignored"]);
-        for entry in status.args(["--ignore-submodules=none"]).entries()? {
+        let status = self.git().args(["status", "--porcelain", "-z", "--no-renames"]);
+        let residue = self.residue()?.map(|residue| residue.paths).unwrap_or_default();
+        // A folder is named as a whole, unless a check's files are to be told from the rest.
+        let depth = match residue.is_empty() {
+            true => ["--ignored", "--untracked-files=normal"],
+            false => ["--ignored=matching", "--untracked-files=all"],
+        };
+        for entry in status.args(depth).args(["--ignore-submodules=none"]).entries()? {
             match entry.split_at_checked(3) {
+                Some((_, path)) if residue.contains(path) => {}
                 Some(("!! ", _)) if terms.ignored_files => {}
                 Some(("!! ", path)) => ignored.push(path.into()),
                 Some(("?? ", path)) => untracked.push(path.into()),
@@ -156,6 +163,9 @@ impl Held<'_> {
         }
         if self.record.stage == Stage::Making && folder.exists() {
             std::fs::remove_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
+        }
+        if self.exists() {
+            self.sweep_residue()?;
         }
         // Never forced, so git looks once more for edits, and honours `git worktree lock`.
         let (registry, existed) = (self.hold_registry()?, folder.exists());

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dispatch_state::{Failure, FailureKind, Json, Reason, Run, TaskId, Workspace};
+use dispatch_state::{Failure, FailureKind, Json, Reason, Run, RunEnd, TaskId, Workspace};
 use runtime::{Command, Launch};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,9 @@ struct RunNote {
     identity: Identity,
     candidate: Option<Candidate>,
     outcome: Option<Result<(), Failure>>,
+    /// Whether what its check left has been noted. Any later change is a person's.
+    #[serde(default)]
+    is_surveyed: bool,
 }
 
 impl Worktree {
@@ -68,14 +71,20 @@ impl Worktree {
             return Ok(());
         }
         held.make_ready()?;
+        held.sweep_residue()?;
         let identity = Identity::of(&launch.environment);
-        let candidate = launch.run.merges.then(|| held.prepare_merge(&identity)).transpose()?;
+        let run = &launch.run;
+        let candidate = run.merges.then(|| held.prepare_merge(run.task, &identity)).transpose()?;
         if candidate.is_none() && matches!(launch.briefing.feedback, Some(Reason::MergeFailed(_))) {
             held.prepare_repair(&launch.title, &identity)?;
         }
         let (description, title) = (self.origin.to_description(), launch.title.clone());
         let description = description.as_str().into();
-        notes::write(&path, &RunNote { description, title, identity, candidate, outcome: None })
+        let (outcome, is_surveyed) = (None, false);
+        notes::write(
+            &path,
+            &RunNote { description, title, identity, candidate, outcome, is_surveyed },
+        )
     }
 
     fn folder_for(&self, asked: Option<&Path>) -> Result<PathBuf> {
@@ -118,6 +127,23 @@ impl Worktrees {
         notes::write(&path, &note).map(|()| outcome)
     }
 
+    /// Notes, once, how a merge's run ended and what its check left.
+    pub(crate) fn survey(&self, owner: TaskId, run: &Run) -> Result<()> {
+        let path = self.run_note(owner, run);
+        let pending =
+            || notes::read::<RunNote>(&path).map(|note| note.filter(|it| !it.is_surveyed));
+        let Some(note) = pending()? else { return Ok(()) };
+        let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
+        let mut held = tree.hold()?;
+        let Some(mut note) = pending()? else { return Ok(()) };
+        if run.end == Some(RunEnd::Superseded) {
+            held.note(|record| record.stuck_merge = Some(run.task))?;
+        }
+        let noted = note.candidate.as_ref().map_or(Ok(()), |it| held.note_residue(&it.commit));
+        note.is_surveyed = true;
+        notes::write(&path, &note).and(noted)
+    }
+
     pub(crate) fn forget(&self, owner: TaskId, run: &Run) -> Result<()> {
         notes::remove(&self.run_note(owner, run))
     }
@@ -145,7 +171,10 @@ impl WorktreeError {
     pub(crate) fn is_of_the_work(&self) -> bool {
         matches!(
             self,
-            Self::Markers { .. } | Self::UnfinishedRebase { .. } | Self::LeftBranch { .. }
+            Self::Markers { .. }
+                | Self::UnfinishedRebase { .. }
+                | Self::LeftBranch { .. }
+                | Self::StrayRepository { .. }
         )
     }
 

@@ -52,6 +52,16 @@ impl WorktreeRuntime {
         turn
     }
 
+    /// For a run that is dead. It comes before the ledger hears so, and with it anyone who might edit.
+    async fn survey(&self, run: &Run) {
+        let Some(owner) = run.workspace.filter(|_| run.merges) else { return };
+        let dead = run.clone();
+        let surveyed = self.in_turn(owner, move |worktrees| worktrees.survey(owner, &dead)).await;
+        if let Ok(Err(error)) = surveyed {
+            logger::warn!(run = %run.id, "cannot note what the merge's check left: {error}");
+        }
+    }
+
     /// The error says why there is no telling yet.
     async fn conclude(&self, owner: TaskId, run: &Run) -> Result<Result<(), Failure>, String> {
         let run = run.clone();
@@ -63,7 +73,11 @@ impl WorktreeRuntime {
 #[async_trait]
 impl Supervisor for WorktreeRuntime {
     async fn probe(&self, run: &Run) -> Probe {
-        match (self.commands.probe(run).await, run.workspace) {
+        let probe = self.commands.probe(run).await;
+        if matches!(probe, Probe::Exited(_)) {
+            self.survey(run).await;
+        }
+        match (probe, run.workspace) {
             // The exit of a run that has ended does not count, so it must not commit or merge.
             (Probe::Exited(exit), Some(owner)) if exit.result.is_ok() && run.end.is_none() => {
                 let exited = |outcome| Probe::Exited(amended(exit, outcome));
@@ -75,6 +89,9 @@ impl Supervisor for WorktreeRuntime {
 
     async fn stop(&self, run: &Run) -> Stop {
         let stop = self.commands.stop(run).await;
+        if matches!(stop, Stop::Dead(_)) {
+            self.survey(run).await;
+        }
         let reported_success = run.end == Some(RunEnd::Succeeded) && !run.merges;
         if let (Stop::Dead(_), Some(owner), true) = (&stop, run.workspace, reported_success) {
             match self.conclude(owner, run).await {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Kind, NewTask, Task, TaskId, View};
+use dispatch_state::{Kind, NewTask, StuckAfter, Task, TaskId, View};
 use worktrees::{Detail, Origin, Worktree, Worktrees};
 
 use crate::api::{self, Diff, DiffQuery, Submission};
@@ -36,9 +36,11 @@ pub(super) async fn diff(
 pub(super) async fn merge(api: &Api, id: TaskId) -> Result<(), ApiError> {
     let (task, tree) = with_worktree(api, id)?;
     let title = format!("merge {} into {}", tree.branch(), tree.origin().base());
+    // Spelled out, since a quiet command with the default would only raise an alert, and keep the slot.
+    let threshold = api.dispatcher.settings().recovery.threshold(&task);
     let merge = NewTask::new(Kind::Command, title)
         .payload(tree.origin().merge_command().to_payload())
-        .stuck_after(task.policy.stuck_after);
+        .stuck_after(threshold.map_or(StuckAfter::Off, StuckAfter::After));
     api.dispatcher.merge(id, task.policy.timeout.into_iter().fold(merge, NewTask::timeout)).await?;
     Ok(())
 }

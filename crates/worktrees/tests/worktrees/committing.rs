@@ -109,3 +109,17 @@ async fn index_lock_of_a_killed_run_is_cleared_unless_another_run_may_hold_it() 
     rig.finish(&parallel).await.unwrap();
     assert_eq!(rig.user("git show dogwatch/1:a"), "task");
 }
+
+#[tokio::test]
+async fn nested_repository_fails_the_run_until_its_files_can_be_committed() {
+    let (rig, clone) = (Rig::new(), "git clone -q ../../project inner");
+    let committed = format!("{clone}; git add inner; git commit -qm Own");
+    for (task, line) in
+        (1..).zip([clone, committed.as_str(), "git init -q inner; echo one > inner/a"])
+    {
+        assert_fails(rig.try_work(task, line).await, FailureKind::Failed, "at `inner`");
+        assert_fails(rig.merge(task).await, FailureKind::Structural, "remove its `.git`");
+        rig.work(task, "rm -rf inner/.git").await;
+        assert_eq!(rig.user(&format!("git show dogwatch/{task}:inner/a")), "one");
+    }
+}

@@ -8,4 +8,5 @@ mod diffs;
 mod making;
 mod merging;
 mod removing;
+mod residue;
 mod rig;

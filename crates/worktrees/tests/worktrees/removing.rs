@@ -34,7 +34,8 @@ async fn worktree_with_anything_unsaved_or_unmerged_is_kept_whole() {
 #[tokio::test]
 async fn repository_inside_a_merged_worktree_is_kept() {
     let rig = Rig::new();
-    rig.work(1, "git clone -q ../../project inner").await;
+    rig.work(1, "git -c protocol.file.allow=always submodule -q add \"$PWD/../../project\" inner")
+        .await;
     rig.merge(1).await.unwrap();
     assert_eq!(remove(&rig, 1, Removal::new().ignored_files(true)), ["repositories"]);
 }
