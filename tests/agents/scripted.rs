@@ -241,3 +241,20 @@ fn a_program_that_is_not_installed_blocks_and_says_so() {
         Scratch::with_config("agents.a = { kind = 'gemini', command = ['no-such-gemini'] }");
     scratch.run(&["run", "--prompt", "a", "--agent", "a"]).exits(1).notes("install it");
 }
+
+#[test]
+fn an_agent_is_told_whether_it_or_its_check_hung() {
+    let check = "[ $DOGWATCH_ATTEMPT != 2 ] || sleep 600";
+    for kind in ["codex", "command"] {
+        let scratch = fake(&["open; say Sanding.; sleep 600", "open; say Painted.; finish"]);
+        scratch.configure(format!(
+            "watchdog.interval = '50ms'\nagents.fake = {{ kind = '{kind}', command = ['sh', '../work/fake'] }}"
+        ));
+        let task = perform(&scratch, &["--stuck-after", "2s", "--check", check]);
+        assert_eq!(runs(&task), ["superseded", "superseded", "succeeded"]);
+        assert!(scratch.read("told.2").contains("Avoid commands"));
+        let told = scratch.read("told.3");
+        assert!(told.contains("check hung") && told.contains(check), "{told}");
+        assert!(!told.contains("Avoid commands"), "{told}");
+    }
+}

@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 
+use dispatch_state::RunId;
 use runtime::{Command, Launch, OsText, Prompt};
 
 use crate::heading::Heading;
 use crate::programs::{Options, Program, Purpose};
+use crate::secrets::Secrets;
 use crate::session::Session;
 use crate::{listeners, message};
 
@@ -70,23 +72,34 @@ impl Agent {
         self.argv(Purpose::Question)
     }
 
-    pub(crate) fn command_for(&self, launch: &Launch, prompt: Prompt) -> Command {
+    /// `hung_check` is an earlier run that was stopped as stuck after its agent had finished.
+    pub(crate) fn command_for(
+        &self,
+        launch: &Launch,
+        prompt: Prompt,
+        hung_check: Option<RunId>,
+    ) -> Command {
         let session = self.program.and_then(|_| Session::to_resume(&launch.run, &launch.briefing));
         let resume = session.as_ref().map(|session| session.id);
         let mut command =
             Command::new(self.argv(Purpose::Work { resume }).into_iter().map(OsText::from));
         let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
-        command.stdin = Some(message::compose(launch, &prompt, session.as_ref(), is_in_a_worktree));
+        command.stdin =
+            Some(message::compose(launch, &prompt, session.as_ref(), is_in_a_worktree, hung_check));
+        let secrets = Secrets::of(launch, &prompt, &self.launcher);
         command.listener = Some(match self.program {
-            None => listeners::for_plain_text(),
-            Some(program) => listeners::for_events(&Heading {
-                task: launch.run.task,
-                program,
-                resumes: resume.map(str::to_owned),
-                spent: session.as_ref().map(|session| session.spent).unwrap_or_default(),
-                is_aside: launch.briefing.split,
-                time_zone: time_zone(launch, &prompt),
-            }),
+            None => listeners::for_plain_text(&secrets),
+            Some(program) => listeners::for_events(
+                &secrets,
+                &Heading {
+                    task: launch.run.task,
+                    program,
+                    resumes: resume.map(str::to_owned),
+                    spent: session.as_ref().map(|session| session.spent).unwrap_or_default(),
+                    is_aside: launch.briefing.split,
+                    time_zone: time_zone(launch, &prompt),
+                },
+            ),
         });
         (command.cwd, command.env, command.check) = (prompt.cwd, prompt.env, prompt.check);
         command

@@ -18,6 +18,8 @@ const OVERFLOW: &[&str] = &[
     "prompt is too long",
     "input token count",
 ];
+/// It comes as a 429 when one request is over a limit for a minute, which no wait can mend.
+const TOO_LARGE: &[&str] = &["request too large"];
 const CREDENTIALS: &[&str] = &[
     "api key not valid",
     "api_key_invalid",
@@ -109,6 +111,7 @@ fn recognise(fault: Fault, heading: &Heading, now: &jiff::ZonedDateTime) -> Opti
         }
         (Some(Failed), _) => (Failed, "stopped at a limit that was set for it".into()),
         (Some(ContextOverflow), _) => overflowed(),
+        _ if mentions(&fault, TOO_LARGE) => overflowed(),
         (_, Some(401)) => (Structural, sign_in()),
         (Some(RateLimited), _) | (_, Some(429)) => limited(),
         (_, Some(402)) => (Structural, "was refused for billing; add credit to its account".into()),

@@ -36,6 +36,7 @@ mod message;
 mod programs;
 mod reset;
 mod runtime;
+mod secrets;
 mod session;
 mod transcript;
 mod turn;

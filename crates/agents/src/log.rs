@@ -23,6 +23,11 @@ impl Salvage {
         self.log.feed(bytes, |_, event| self.turn.apply(event)).is_empty()
     }
 
+    /// Whether the agent finished its turn, if the log is one of events.
+    pub(crate) fn has_ended_well(&self) -> Option<bool> {
+        self.log.heading.as_ref().map(|_| self.turn.has_ended_well())
+    }
+
     pub(crate) fn recap(self) -> Option<Recap> {
         self.log.heading.map(|heading| self.turn.recap(&heading))
     }

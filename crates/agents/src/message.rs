@@ -1,6 +1,6 @@
 //! What an agent is told: the task, and what has happened to it so far.
 
-use dispatch_state::{FailureKind, Reason, Run, RunEnd};
+use dispatch_state::{FailureKind, Reason, Run, RunEnd, RunId};
 use runtime::{Briefing, Launch, Prompt};
 
 use crate::session::{Session, history, last_words};
@@ -10,6 +10,12 @@ const LOOK_FIRST: &str =
     "The working folder may hold changes from earlier attempts. Look at them before you go on.";
 /// A sandbox keeps an agent out of the repository that a linked worktree belongs to.
 const LEAVE_UNCOMMITTED: &str = "You are in a git worktree made for this task. Leave your changes uncommitted: they are committed for you.";
+/// In the reason for a failed merge, all from here on is advice for a person.
+const BY_HAND: &str = "\nBy hand:";
+/// How that reason begins after a conflict.
+const CONFLICT: &str = "the work conflicts with ";
+const RESOLVE: &str = "Your earlier work is in place on top of that branch, with conflict markers in those files. Resolve the markers, keeping what both sides meant. Do not rebase or merge, and leave the result uncommitted.";
+const MEND: &str = "Your earlier work is in place on top of the newest base branch. Mend it if it is at fault. Change nothing outside your worktree, and leave the result uncommitted.";
 
 /// How much a run's end says about the work. A later end hides an earlier one only if it says as much.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +33,7 @@ pub(crate) fn compose(
     prompt: &Prompt,
     session: Option<&Session<'_>>,
     is_in_a_worktree: bool,
+    hung_check: Option<RunId>,
 ) -> String {
     let briefing = &launch.briefing;
     let tells_the_task = session.is_none_or(|session| !session.knows_the_task());
@@ -34,7 +41,7 @@ pub(crate) fn compose(
     parts.extend(tells_the_task.then(|| prompt.text.clone()));
     parts.extend(handover(&launch.run, briefing, session));
     parts.extend(briefing.feedback.as_ref().map(feedback));
-    parts.extend(setbacks(briefing));
+    parts.extend(setbacks(briefing, hung_check.zip(prompt.check.as_deref())));
     parts.extend(salvage(briefing, session));
     match session {
         Some(_) => parts.push(GO_ON.into()),
@@ -72,15 +79,21 @@ fn feedback(reason: &Reason) -> String {
         Reason::Rejected { comment } => {
             format!("A reviewer rejected the work, and said:\n{}", quoted(comment))
         }
+        Reason::MergeFailed(why) => {
+            let facts = why.split(BY_HAND).next().unwrap_or(why);
+            let order = if why.starts_with(CONFLICT) { RESOLVE } else { MEND };
+            format!("The work was approved, but could not be merged:\n{}\n{order}", quoted(facts))
+        }
         other => format!("The work was sent back:\n{}", quoted(&other.to_string())),
     }
 }
 
 /// The latest end of each weight that nothing has hidden, oldest first.
-fn setbacks(briefing: &Briefing) -> Vec<String> {
+fn setbacks(briefing: &Briefing, hung_check: Option<(RunId, &str)>) -> Vec<String> {
     let mut notes: Vec<(Weight, String)> = Vec::new();
     for run in history(briefing) {
-        match setback(run) {
+        let hung = hung_check.filter(|(id, _)| *id == run.id);
+        match hung.map(|(_, check)| hang_of(check)).or_else(|| setback(run)) {
             Some((weight, note)) => {
                 notes.retain(|(earlier, _)| *earlier > weight);
                 notes.push((weight, format!("Attempt {} {note}", run.attempt)));
@@ -89,6 +102,11 @@ fn setbacks(briefing: &Briefing) -> Vec<String> {
         }
     }
     notes.into_iter().map(|(_, note)| note).collect()
+}
+
+fn hang_of(check: &str) -> (Weight, String) {
+    let what = "finished its turn, but then the task's check hung, and was stopped. Find out whether the work makes it hang; if you run it, give it a time limit. The check is";
+    (Weight::Verdict, format!("{what}:\n{}", quoted(check)))
 }
 
 /// `None` for a success.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use async_trait::async_trait;
-use dispatch_state::{Exit, Failure, FailureKind, Recap, Run};
+use dispatch_state::{Exit, Failure, FailureKind, Run, RunEnd, RunId};
 use runtime::{Launch, LogChunk, Probe, Prompt, Runtime, Stop, Supervisor};
 
 use crate::Agent;
 use crate::log::Salvage;
+use crate::session::history;
 
 const LOG_PIECE_BYTES: usize = 256 << 10;
 
@@ -39,8 +40,16 @@ impl AgentRuntime {
         agents.get(name).cloned().ok_or_else(|| format!("agent `{name}` is not configured"))
     }
 
+    /// The latest run that was stopped as stuck, if by then only its check was left.
+    async fn hung_check(&self, launch: &Launch, prompt: &Prompt) -> Option<RunId> {
+        prompt.check.as_ref()?;
+        let run = history(&launch.briefing).rfind(|run| run.end == Some(RunEnd::Superseded))?;
+        let had_finished = self.read_log(run).await.has_ended_well();
+        had_finished.unwrap_or(run.exit_code == Some(0)).then_some(run.id)
+    }
+
     /// A dead run's log has an end, and its runtime caps it.
-    async fn recap_from_log(&self, run: &Run) -> Option<Recap> {
+    async fn read_log(&self, run: &Run) -> Salvage {
         let (mut salvage, mut offset) = (Salvage::of(run.task), 0);
         while let Ok(chunk) = self.commands.log(run, offset, LOG_PIECE_BYTES).await
             && !chunk.bytes.is_empty()
@@ -48,7 +57,7 @@ impl AgentRuntime {
         {
             offset = chunk.next;
         }
-        salvage.recap()
+        salvage
     }
 }
 
@@ -61,7 +70,7 @@ impl Supervisor for AgentRuntime {
     async fn stop(&self, run: &Run) -> Stop {
         match self.commands.stop(run).await {
             // Only a fenced run is stopped, so of this exit the ledger takes the recap alone.
-            Stop::Dead(None) => Stop::Dead(self.recap_from_log(run).await.map(|recap| {
+            Stop::Dead(None) => Stop::Dead(self.read_log(run).await.recap().map(|recap| {
                 let lost = Failure::new(FailureKind::SessionDied, "it left no exit record");
                 Exit::new(Err(lost)).recap(recap)
             })),
@@ -77,7 +86,8 @@ impl Runtime for AgentRuntime {
         let agent = self.agent_of(&launch.run).map_err(structural)?;
         let prompt = Prompt::from_payload(&launch.payload)
             .map_err(|error| structural(format!("the payload is not a prompt: {error}")))?;
-        launch.payload = agent.command_for(&launch, prompt).to_payload();
+        let hung_check = self.hung_check(&launch, &prompt).await;
+        launch.payload = agent.command_for(&launch, prompt, hung_check).to_payload();
         self.commands.launch(launch).await
     }
 

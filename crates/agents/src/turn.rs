@@ -6,6 +6,7 @@ use dispatch_state::{MAX_TEXT_BYTES, Recap, Usage};
 
 use crate::event::{Event, Fault, Spent};
 use crate::heading::Heading;
+use crate::secrets::Secrets;
 
 /// A session's id becomes an argument, and tools' ids are kept.
 const MAX_ID_BYTES: usize = 128;
@@ -31,6 +32,7 @@ pub(crate) struct Turn {
     has_erred: bool,
     end: Option<Result<(), Fault>>,
     meter: Meter,
+    secrets: Secrets,
 }
 
 /// How a turn has come out.
@@ -45,6 +47,11 @@ pub(crate) enum Outcome {
 }
 
 impl Turn {
+    /// These are masked in its faults and last words. Its answer stays as it is.
+    pub(crate) fn hiding(secrets: Secrets) -> Self {
+        Self { secrets, ..Self::default() }
+    }
+
     pub(crate) fn apply(&mut self, event: Event) {
         if matches!(event, Event::Said(_) | Event::Saying(_) | Event::Called { .. }) {
             // The model has answered, so whatever seemed to be the end was not.
@@ -79,7 +86,8 @@ impl Turn {
             Event::Spent(spent) => self.meter.count(spent),
             Event::Thought(_) | Event::Stirred => {}
             Event::Notice(text) => {
-                self.complaints = end_of(&format!("{}\n{}", self.complaints, end_of(&text)));
+                let text = end_of(&self.secrets.mask(&text));
+                self.complaints = end_of(&format!("{}\n{text}", self.complaints));
             }
             Event::Retrying(_) => self.is_retrying = true,
             Event::Hinted(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
@@ -119,24 +127,32 @@ impl Turn {
         self.end.as_ref().is_some_and(|end| end.is_err() || self.subagents.is_empty())
     }
 
+    pub(crate) fn has_ended_well(&self) -> bool {
+        self.has_final_word() && matches!(self.end, Some(Ok(())))
+    }
+
     pub(crate) fn recap(&self, heading: &Heading) -> Recap {
         let mut recap = Recap::default();
         recap.session = self.session.clone().filter(|_| !heading.is_aside);
         recap.usage = self.meter.own_usage(heading.spent);
-        recap.last_words = Some(end_of(&self.message)).filter(|words| !words.is_empty());
+        recap.last_words =
+            Some(end_of(&self.secrets.mask(&self.message))).filter(|words| !words.is_empty());
         recap
     }
 
     pub(crate) fn outcome(self, has_exited_well: bool) -> Outcome {
         let complaints = Fault::saying(self.complaints);
-        match self.end {
+        let secrets = self.secrets;
+        let masked = |fault: Fault| Fault { message: secrets.mask(&fault.message), ..fault };
+        let hint = masked(self.hint).or(complaints);
+        match self.end.map(|end| end.map_err(masked)) {
             Some(Ok(())) if self.has_gap => Outcome::Unreadable,
             None if self.has_gap && has_exited_well => Outcome::Unreadable,
             Some(Ok(())) => Outcome::Answered(Some(self.message).filter(|text| !text.is_empty())),
-            Some(Err(fault)) if self.is_open => Outcome::Failed(fault.or(self.hint).or(complaints)),
-            Some(Err(fault)) => Outcome::NeverOpened(fault.or(self.hint).or(complaints)),
-            None if self.is_open => Outcome::BrokenOff(self.hint.or(complaints)),
-            None => Outcome::NeverOpened(self.hint.or(complaints)),
+            Some(Err(fault)) if self.is_open => Outcome::Failed(fault.or(hint)),
+            Some(Err(fault)) => Outcome::NeverOpened(fault.or(hint)),
+            None if self.is_open => Outcome::BrokenOff(hint),
+            None => Outcome::NeverOpened(hint),
         }
     }
 }

@@ -4,6 +4,7 @@ use runtime::{Conclusion, Ending, Heard, Listener, Stream};
 
 use crate::heading::Heading;
 use crate::lines::{Line, Lines};
+use crate::secrets::Secrets;
 use crate::turn::Turn;
 use crate::{diagnosis, reset};
 
@@ -20,8 +21,8 @@ struct Reader {
 }
 
 impl Events {
-    pub(super) fn new(heading: Heading) -> Self {
-        let reader = Reader { heading, has_logged: false, turn: Turn::default() };
+    pub(super) fn new(heading: Heading, secrets: Secrets) -> Self {
+        let reader = Reader { heading, has_logged: false, turn: Turn::hiding(secrets) };
         Self { output: Lines::default(), error: Lines::default(), reader }
     }
 }

@@ -6,6 +6,7 @@ mod plain_text;
 use runtime::{Listener, ListenerSpec};
 
 use crate::heading::Heading;
+use crate::secrets::Secrets;
 
 const EVENTS: &str = "agent-events";
 const PLAIN_TEXT: &str = "agent-text";
@@ -16,17 +17,30 @@ const PLAIN_TEXT: &str = "agent-text";
 /// # Errors
 /// When the command comes from another version.
 pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, String> {
-    match (spec.name.as_str(), serde_json::from_str(&spec.settings)) {
-        (EVENTS, Ok(heading)) => Ok(Box::new(events::Events::new(heading))),
-        (PLAIN_TEXT, _) => Ok(Box::<plain_text::PlainText>::default()),
-        _ => Err("it is of another version; install the keeper and the daemon together".into()),
-    }
+    let made: Option<Box<dyn Listener>> = match spec.name.as_str() {
+        EVENTS => serde_json::from_str(&spec.settings)
+            .ok()
+            .map(|(heading, secrets)| Box::new(events::Events::new(heading, secrets)) as _),
+        PLAIN_TEXT => serde_json::from_str(&spec.settings)
+            .ok()
+            .map(|secrets| Box::new(plain_text::PlainText::new(secrets)) as _),
+        _ => None,
+    };
+    made.ok_or_else(|| {
+        "it is of another version; install the keeper and the daemon together".into()
+    })
 }
 
-pub(crate) fn for_events(heading: &Heading) -> ListenerSpec {
-    ListenerSpec::new(EVENTS, heading.to_json())
+/// The secrets go beside the heading, which is logged.
+pub(crate) fn for_events(secrets: &Secrets, heading: &Heading) -> ListenerSpec {
+    spec(EVENTS, &(heading, secrets))
 }
 
-pub(crate) fn for_plain_text() -> ListenerSpec {
-    ListenerSpec::new(PLAIN_TEXT, "")
+pub(crate) fn for_plain_text(secrets: &Secrets) -> ListenerSpec {
+    spec(PLAIN_TEXT, secrets)
+}
+
+fn spec(name: &str, settings: &impl serde::Serialize) -> ListenerSpec {
+    // Strings and numbers always serialise.
+    ListenerSpec::new(name, serde_json::to_string(settings).unwrap_or_default())
 }

@@ -4,6 +4,7 @@ use dispatch_state::{Failure, FailureKind, MAX_TEXT_BYTES, Recap};
 use runtime::{Conclusion, Ending, Heard, Listener, Stream};
 
 use crate::reset;
+use crate::secrets::Secrets;
 use crate::turn::end_of;
 
 /// `EX_TEMPFAIL` in sysexits.h.
@@ -17,6 +18,13 @@ pub(super) struct PlainText {
     answer: Vec<u8>,
     output_tail: Vec<u8>,
     error_tail: Vec<u8>,
+    secrets: Secrets,
+}
+
+impl PlainText {
+    pub(super) fn new(secrets: Secrets) -> Self {
+        Self { secrets, ..Self::default() }
+    }
 }
 
 impl Listener for PlainText {
@@ -43,7 +51,7 @@ impl Listener for PlainText {
             _ => Err(Failure::new(FailureKind::Failed, &ending.description)),
         };
         let mut recap = Recap::default();
-        recap.last_words = Some(end_of(&output))
+        recap.last_words = Some(end_of(&self.secrets.mask(&output)))
             .filter(|words| !words.is_empty() && ending.code != Some(USAGE_LIMIT));
         Conclusion::new(result, recap)
     }

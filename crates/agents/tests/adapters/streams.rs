@@ -115,6 +115,10 @@ fn codex_failures_are_typed_by_their_words() {
         ("unexpected status 401 Unauthorized: no", FailureKind::Structural),
         ("Missing environment variable: `KEY`.", FailureKind::Structural),
         ("Codex ran out of room in the model's context window.", FailureKind::ContextOverflow),
+        (
+            "unexpected status 429 Too Many Requests: Request too large for gpt-5 on tokens per min (TPM): Limit 30000, Requested 45000.",
+            FailureKind::ContextOverflow,
+        ),
         ("unexpected status 503, request id 401429", FailureKind::Transient),
         ("Your allowance for today is spent.", FailureKind::Transient),
     ] {
@@ -252,4 +256,30 @@ fn a_plain_program_reports_a_limit_with_status_75() {
     assert_eq!(dated.resets_at, Some(Timestamp::from_millis(3_600_000)));
     assert_eq!(limit(Stream::Output, "").resets_at, None);
     assert!(limit(Stream::Output, "Retry-After: soon").message.contains("neither"));
+}
+
+#[test]
+fn a_key_that_is_echoed_is_masked_in_failures_and_last_words_even_across_a_cut() {
+    const KEY: &str = "sk-0123456789abcdef";
+    let played = |agent| {
+        let mut launch = launch([]);
+        launch.environment.set("OPENAI_API_KEY", KEY);
+        launch.environment.set("SORT_KEY", "bad");
+        Playback::launched(agent, launch)
+    };
+    for (before, after) in [(0, 0), (975, 0), (0, 890)] {
+        let echo = format!("401 bad key {}{KEY}{}", "x".repeat(before), "x".repeat(after));
+        let failed = json!({"type": "turn.failed", "error": {"message": echo}});
+        let codex = || played(Agent::of(Program::Codex));
+        let (mut complaining, mut plain) = (codex(), played(Agent::command(["mine"])));
+        complaining.hear(Stream::Error, &echo);
+        plain.hear(Stream::Output, &echo);
+        for run in [codex().events([thread("s-1"), said(&echo), failed]), complaining, plain] {
+            let kept = format!("{:?}", run.exits(1));
+            assert!(!kept.contains("sk-0") && !kept.contains("cdef"), "{kept}");
+            assert!(before + after > 0 || kept.contains("bad key [OPENAI_API_KEY]"), "{kept}");
+        }
+    }
+    let quiet = played(Agent::of(Program::Codex)).events([thread("s-1")]);
+    assert!(!String::from_utf8_lossy(&quiet.log).contains(KEY));
 }
