@@ -94,6 +94,27 @@ fn a_router_that_is_held_delays_no_dispatch_tick_or_request() {
 }
 
 #[test]
+fn what_only_a_reread_config_can_change_says_how_to_have_it_read() {
+    let scratch = Scratch::with_config(&format!(
+        "{PAIR}agents.once = {{ kind = 'command', command = ['cat'], daily_runs = 1 }}"
+    ));
+    scratch.ok(&["run", "--prompt", "a", "--agent", "once"]);
+    let hup = format!("`kill -HUP {}`", scratch.daemon().unwrap().as_raw_nonzero());
+    scratch.run(&["add", "--prompt", "a", "--agent", "new"]).exits(1).notes(&hup);
+    scratch.run(&["add", "--prompt", "a", "--agent", "dev"]).exits(1).notes("`--team dev`");
+    let held = scratch.add(&["--prompt", "a", "--agent", "once"]);
+    scratch.run(&["why", &held]).prints("daily budget").notes(&hup);
+    scratch.run(&["status"]).prints(&hup);
+}
+
+#[test]
+fn a_tilde_in_a_programs_path_is_the_users_home() {
+    let scratch = Scratch::with_config("agents.a = { kind = 'command', command = ['~/ag'] }");
+    scratch.shell("printf '#!/bin/sh\\ncat' > ~/ag; chmod +x ~/ag").exits(0);
+    assert_eq!(scratch.ok(&["run", "--prompt", "hi", "--agent", "a"]), "hi");
+}
+
+#[test]
 fn a_bad_agent_or_team_is_named_with_its_line() {
     let scratch = Scratch::new();
     for (config, place, message) in [
@@ -112,6 +133,7 @@ fn a_bad_agent_or_team_is_named_with_its_line() {
         ("[agents.b]\ndaily_cost = nan", "3:14", "dollars above 0"),
         ("[agents.b]\nmodel = '--yolo'", "3:9", "a model's name"),
         ("[agents.b]\nkind = 'codex'\ndaily_cost = 5", "4:14", "reports no cost"),
+        ("[agents.b]\nkind = 'codex'\nmcp = ['--alow-shell']", "4:7", "not `--alow-shell`"),
         ("[agents.b]\nkind = 'gemini'\nmcp = true", "4:7", "gemini mcp add"),
         ("[agents.b]\nkind = 'command'\ncommand = ['a']\nmodel = 'b'", "5:9", "use `args`"),
         ("[agents.b]\nkind = 'command'\ncommand = ['a']\ndaily_tokens = 9", "5:16", "no tokens"),

@@ -121,3 +121,22 @@ fn the_user_can_allow_a_shell_and_another_agent() {
         assert_eq!(waited["subtasks"][1]["reason"], "exited with status 3");
     });
 }
+
+#[test]
+fn an_open_subtask_comes_with_what_it_waits_for() {
+    with_scratch(async |scratch| {
+        let (_, agent) = Agent::of_a_new_task(scratch, &["--allow-agent", "b"]).await;
+        scratch.ok(&["pause", "--agent", "b"]);
+        agent.call("add_subtask", json!({"prompt": "p", "agent": "b"})).await.unwrap();
+        let waited = agent.call("wait_for_subtasks", json!({"timeout_seconds": 1})).await.unwrap();
+        let got = agent.call("get_task", json!({"id": 2})).await.unwrap();
+        for outline in [&waited["subtasks"][0], &got] {
+            assert!(outline["cause"].as_str().unwrap().contains("paused"), "{outline}");
+        }
+    });
+}
+
+#[test]
+fn outside_a_run_the_missing_variable_is_named() {
+    Scratch::new().run(&["mcp"]).exits(2).notes("DOGWATCH_RUN_TOKEN");
+}

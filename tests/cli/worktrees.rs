@@ -212,6 +212,7 @@ fn git_that_outlives_a_killed_daemon_is_waited_for() {
 fn approval_alone_merges_nothing_and_says_how_to() {
     let scratch = project();
     reviewed(&scratch, "echo two > a", &[]);
+    scratch.run(&["wait", "1"]).notes("`dogwatch diff 1`").notes("`dogwatch approve --merge 1`");
     scratch.run(&["approve", "1"]).exits(0).notes("dogwatch move 1 review");
     assert_eq!(scratch.read("a"), "one\n");
     sh(&scratch, "dogwatch move 1 review; dogwatch approve --merge 1");
@@ -277,4 +278,59 @@ fn what_cannot_have_or_has_no_worktree_is_refused_with_the_reason() {
     let gitless = project();
     let line = r#"PATH=$(dirname "$(command -v dogwatch)") dogwatch add --worktree -- true"#;
     gitless.shell(line).exits(1).notes("needs the `git` program");
+}
+
+#[test]
+fn files_that_a_merges_check_leaves_are_not_merged_and_do_not_keep_the_worktree() {
+    let scratch = project();
+    let check = "mkdir -p cov; echo x > cov/$DOGWATCH_TASK.out";
+    reviewed(&scratch, "echo task > dirty", &["--check", check]);
+    scratch.run(&["approve", "--merge", "1"]).exits(1).prints("is unchanged");
+    assert_eq!(column(&scratch.json(&["diff", "1"])["files"], "path"), ["cov/1.out", "dirty"]);
+    sh(&scratch, "git checkout -q HEAD dirty; dogwatch approve --merge 1");
+    assert_eq!(sh(&scratch, "git ls-files cov"), "cov/1.out\n");
+    assert_eq!(scratch.json(&["clean"])["worktrees"]["removed"], json!([1]));
+}
+
+#[test]
+fn merge_whose_check_hangs_blocks_its_task_and_lets_the_next_merge_through() {
+    let scratch = project();
+    scratch.configure("watchdog = { interval = '50ms', stuck_after = '4s' }");
+    let check = r#"if [ -e "$HOME/hang" ]; then echo once >> "$HOME/hang"; sleep 600; fi"#;
+    reviewed(&scratch, "echo two > a", &["--check", check]);
+    reviewed(&scratch, "echo two > b", &[]);
+    scratch.write("../hang", "");
+    let merged = scratch.run(&["approve", "--merge", "1", "2"]).exits(1);
+    merged.prints(&format!("the check `{check}` made no progress")).prints("task 2 merged");
+    assert_eq!(scratch.read("../hang"), "once\n");
+    sh(&scratch, "rm ../hang; dogwatch approve --merge 1");
+}
+
+#[test]
+fn agent_is_told_to_resolve_a_conflict_and_not_what_a_person_would_do() {
+    let scratch = project();
+    let agent = r#"cat > "$HOME/told"; echo agent > a"#;
+    scratch
+        .configure(format!("agents.a = {{ kind = 'command', command = ['sh', '-c', '{agent}'] }}"));
+    scratch.run(&["run", "--worktree", "--review", "--prompt", "p", "--agent", "a"]).exits(3);
+    sh(&scratch, &format!("echo user > a; {COMMIT} -m Second a"));
+    scratch.run(&["approve", "--merge", "1"]).exits(1);
+    scratch.ok(&["retry", "1"]);
+    scratch.run(&["wait", "1"]).exits(3);
+    let told = scratch.read("../told");
+    assert!(told.contains("`main` in `a`") && told.contains("Resolve the markers"), "{told}");
+    assert!(!told.contains("git rebase") && !told.contains("dogwatch"), "{told}");
+}
+
+#[test]
+fn task_that_failed_its_check_is_given_a_way_on() {
+    let scratch = project();
+    let flags = ["--worktree", "--review", "--retries", "0", "--check", "test -e $HOME/fine"];
+    scratch.run(&[&["run", "--shell", "echo two > a"], flags.as_slice()].concat()).exits(1);
+    for command in ["why 1", "wait 1", "reject 1 --reason no", "approve --merge 1"] {
+        let words: Vec<_> = command.split(' ').collect();
+        scratch.run(&words).notes("`dogwatch retry 1`").notes("`dogwatch move 1 review`");
+    }
+    sh(&scratch, "touch ../fine; dogwatch move 1 review; dogwatch approve --merge 1");
+    assert_eq!(scratch.read("a"), "two\n");
 }

@@ -38,14 +38,20 @@ pub(super) async fn decide(id: TaskId, client: &Client) -> Result<bool> {
 pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
     terminal::note(format_args!("task {id} waits for review:"));
     terminal::passage(&question(id, client).await?);
-    say_how_to_answer(id);
+    say_how_to_answer(id, client).await;
     Ok(())
 }
 
-pub(super) fn say_how_to_answer(id: TaskId) {
-    terminal::note(format_args!(
-        "answer with `dogwatch approve {id}`, or `dogwatch reject {id} --reason TEXT`"
-    ));
+/// A plain approval would leave a worktree's work unmerged.
+pub(super) async fn say_how_to_answer(id: TaskId, client: &Client) {
+    let task = client.ask::<Task>(Call::get(&format!("/tasks/{id}"))).await.ok();
+    let approve = match task.and_then(|task| task.worktree).filter(|tree| tree.task == id) {
+        Some(_) => {
+            format!("see `dogwatch diff {id}`, then answer with `dogwatch approve --merge {id}`")
+        }
+        None => format!("answer with `dogwatch approve {id}`"),
+    };
+    terminal::note(format_args!("{approve}, or `dogwatch reject {id} --reason TEXT`"));
 }
 
 async fn question(id: TaskId, client: &Client) -> Result<String> {

@@ -11,7 +11,7 @@ mod events;
 mod gate;
 mod list;
 mod logs;
-mod mcp;
+pub(crate) mod mcp;
 mod merge;
 mod pause;
 mod review;

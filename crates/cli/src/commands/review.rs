@@ -1,7 +1,7 @@
 //! `approve` and `reject`.
 
 use clap::Args;
-use dispatch_state::{Status, TaskId};
+use dispatch_state::{FailureKind, Status, TaskId};
 use serde_json::json;
 use server::api::{Approval, Rejection, Task};
 
@@ -52,7 +52,9 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
                     ));
                 }
             }
-            Err(error @ Error::Refused { .. }) => exit = output.report(&error),
+            Err(error @ Error::Refused { .. }) => {
+                exit = output.report(&with_a_way_on(error, id, client).await);
+            }
             Err(error) => return Err(error),
         }
     }
@@ -68,8 +70,33 @@ pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> 
     let mut rejection = Rejection::new(options.reason);
     rejection.retry = options.retry;
     let call = Call::post(&format!("/tasks/{}/reject", options.id), &rejection)?;
-    let task: Task = client.ask(call).await?;
+    let task: Task = match client.ask(call).await {
+        Ok(task) => task,
+        Err(error) => return Err(with_a_way_on(error, options.id, client).await),
+    };
     let is_back_at_work = options.retry && matches!(task.status, Status::Todo | Status::InProgress);
     let sequel = if is_back_at_work { ", and sent back to work" } else { "" };
     Exit::Fine.after(output.show(&task, |task| format!("task {} rejected{sequel}", task.id)))
+}
+
+/// What can be done about a task, if its check is what blocks it.
+pub(super) async fn way_past_its_check(id: TaskId, client: &Client) -> Option<String> {
+    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await.ok()?;
+    let has_failed_it = task.reason?.kind == FailureKind::CheckFailed.name();
+    (task.status == Status::Blocked && has_failed_it).then(|| {
+        format!(
+            "task {id} failed its check: `dogwatch retry {id}` runs it again, and \
+             `dogwatch move {id} review` puts its work up for review as it is"
+        )
+    })
+}
+
+async fn with_a_way_on(mut error: Error, id: TaskId, client: &Client) -> Error {
+    if let Error::Refused { problem, .. } = &mut error
+        && problem.code == "wrong_status"
+        && let Some(way) = way_past_its_check(id, client).await
+    {
+        problem.message = format!("{}; {way}", problem.message);
+    }
+    error
 }

@@ -139,7 +139,7 @@ async fn follow_batch(
         }
     };
     line.clear();
-    let exit = wait::report(&waited, output);
+    let exit = wait::report(&waited, client, output).await;
     let queued = waited.tasks.iter().filter(|task| task.status == Status::Todo).count() as u64;
     if queued > 0 && !output.json {
         line.note(format_args!(

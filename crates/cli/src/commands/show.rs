@@ -5,7 +5,7 @@ use dispatch_state::{Kind, OnLost, Status, TaskId};
 use server::api::{Run, Standing, Task};
 
 use super::selection::task_id;
-use super::tree;
+use super::{review, status, tree};
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
 use crate::terminal::{
@@ -47,7 +47,14 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
 
 pub(super) async fn why(options: Options, client: &Client, output: Output) -> Result {
     let standing = standing(options.id, client).await?;
-    Exit::Fine.after(output.show(&standing, |standing| unfolded(&sentence(standing))))
+    let shown = output.show(&standing, |standing| unfolded(&sentence(standing)));
+    let deepest = standing.step.as_deref().unwrap_or(&standing);
+    if !output.json && deepest.cause.kind == status::OVER_BUDGET {
+        terminal::note(status::how_to_reload(status::overview(client).await?.daemon.pid));
+    } else if !output.json && standing.status == Status::Blocked {
+        review::way_past_its_check(standing.id, client).await.into_iter().for_each(terminal::note);
+    }
+    Exit::Fine.after(shown)
 }
 
 /// Where a task stands and why, without saying the same thing twice.

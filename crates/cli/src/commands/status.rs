@@ -10,6 +10,8 @@ use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
 use crate::terminal::{Output, counted, fields, folded};
 
+pub(super) const OVER_BUDGET: &str = "over_budget";
+
 #[derive(Args)]
 pub(crate) struct Options {
     /// Count only this group's tasks
@@ -39,7 +41,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                 let name = pool.name.as_deref().unwrap_or("(default)");
                 ("pool", format!("{name}: {} of {} slots busy", pool.busy, pool.slots))
             }));
-            lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
+            lines.extend(agents.iter().map(|agent| ("agent", load(agent, daemon.pid))));
             lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
             lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
             lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
@@ -51,6 +53,15 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
             fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
         },
     ))
+}
+
+pub(super) async fn overview(client: &Client) -> Result<Overview> {
+    client.ask(Call::get("/status")).await
+}
+
+/// The daemon does not watch its config, so an edit seems to do nothing.
+pub(super) fn how_to_reload(pid: u32) -> String {
+    format!("a changed config needs `kill -HUP {pid}` or `dogwatch shutdown`")
 }
 
 /// As in "2 waiting; 3 failed attempts; last failure: the webhook answered 502 Bad Gateway".
@@ -66,11 +77,14 @@ fn backlog(
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-fn load(agent: &AgentUse) -> String {
+fn load(agent: &AgentUse, pid: u32) -> String {
     let cap = agent.max_concurrent.map(|cap| format!(" of {cap}")).unwrap_or_default();
     let teams: String = agent.teams.iter().map(|team| format!(", team {team}")).collect();
     let held_back = agent.held_back.as_ref().filter(|cause| cause.kind != "paused");
-    let held_back = held_back.map(|cause| format!("; {}", folded(&cause.message)));
+    let held_back = held_back.map(|cause| match cause.kind.as_str() {
+        OVER_BUDGET => format!("; {} ({})", folded(&cause.message), how_to_reload(pid)),
+        _ => format!("; {}", folded(&cause.message)),
+    });
     let more = spending(agent).into_iter().chain(held_back).collect::<String>();
     format!("{}: {}{cap} running{teams}{more}", agent.name, agent.busy)
 }

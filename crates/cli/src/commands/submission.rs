@@ -17,8 +17,8 @@ use rustix::process::umask;
 use server::api::{BadSpan, Patience, Receipt, Span, Submission, Work};
 use topology::definition::Names;
 
-use super::check;
 use super::selection::task_id;
+use super::{check, status};
 use crate::batch;
 use crate::client::{Call, Client};
 use crate::error::{Error, Result};
@@ -142,9 +142,16 @@ impl Options {
 
     /// Adds the task or batch exactly once, even if the daemon dies on the way.
     pub(super) async fn submit(self, client: &Client, output: Output) -> Result<Receipt> {
-        let has_key = self.key.is_some();
+        let (has_key, agent) = (self.key.is_some(), self.agent.clone());
         let call = Call::post("/tasks", &self.into_submission(output)?)?;
-        let receipt: Receipt = client.ask(call.repeatable()).await?;
+        let receipt: Receipt = match client.ask(call.repeatable()).await {
+            Err(Error::Refused { status, mut problem }) if problem.code == "not_configured" => {
+                let advice = how_to_configure(agent, client).await;
+                problem.message.extend(advice.map(|advice| format!(" ({advice})")));
+                return Err(Error::Refused { status, problem });
+            }
+            answer => answer?,
+        };
         if has_key && !receipt.created && !output.json {
             terminal::note(format_args!(
                 "task {} already exists with that key; nothing was added",
@@ -227,6 +234,17 @@ pub(super) fn usage(verb: &str) -> String {
     let prompt = "--prompt TEXT (--agent A | --team T)";
     let forms = ["-- CMD...", "--shell LINE", workflow, prompt, "--batch FILE", "--external TITLE"];
     forms.map(|form| format!("dogwatch {verb} [OPTIONS] {form}")).join("\n       ")
+}
+
+/// For a submission that names something which the daemon does not have.
+async fn how_to_configure(agent: Option<String>, client: &Client) -> Option<String> {
+    let overview = status::overview(client).await.ok()?;
+    let is_an_agent = |name: &String| overview.agents.iter().any(|known| known.name == *name);
+    let is_a_team = |name: &String| overview.agents.iter().any(|known| known.teams.contains(name));
+    Some(match agent.filter(|name| is_a_team(name) && !is_an_agent(name)) {
+        Some(team) => format!("it is a team: use `--team {team}`"),
+        None => status::how_to_reload(overview.daemon.pid),
+    })
 }
 
 fn piped_prompt() -> Result<String> {

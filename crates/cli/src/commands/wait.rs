@@ -9,7 +9,7 @@ use server::api::{
     Counts, Outcome, Overview, OverviewQuery, Selection, Span, Standing, Wait, Waited,
 };
 
-use super::{gate, selection, show, status};
+use super::{gate, review, selection, show, status};
 use crate::client::{Call, Client, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, counted, folded, unfolded};
@@ -19,6 +19,8 @@ const REFRESH: Duration = Duration::from_millis(200);
 const ANSWER_GRACE: Duration = Duration::from_secs(2);
 /// Past this many, tasks that are fine are only counted.
 const MAX_FINE_LINES: usize = 20;
+/// How many blocked tasks are looked at for a way on.
+const MAX_ADVISED: usize = 5;
 
 #[derive(Args)]
 #[group(skip)]
@@ -46,7 +48,7 @@ pub(super) async fn wait(options: Options, client: &Client, output: Output) -> R
     };
     line.clear();
     match waited {
-        Some(waited) => report(&waited, output),
+        Some(waited) => report(&waited, client, output).await,
         None => {
             output.report(&Error::Unreachable("timed out with no answer from the daemon".into()));
             Ok(Exit::TimedOut)
@@ -65,7 +67,7 @@ pub(super) async fn request(
 }
 
 /// Says how each task came out, and gives the exit for the worst.
-pub(super) fn report(waited: &Waited, output: Output) -> Result {
+pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> Result {
     let shown = output.show(waited, |waited| {
         let many = waited.tasks.len() > MAX_FINE_LINES;
         let named =
@@ -80,7 +82,13 @@ pub(super) fn report(waited: &Waited, output: Output) -> Result {
         lines.join("\n")
     });
     if !output.json {
-        waited.reviews.iter().copied().for_each(gate::say_how_to_answer);
+        for id in &waited.reviews {
+            gate::say_how_to_answer(*id, client).await;
+        }
+        let blocked = waited.tasks.iter().filter(|task| task.status == Status::Blocked);
+        for task in blocked.take(MAX_ADVISED) {
+            review::way_past_its_check(task.id, client).await.into_iter().for_each(terminal::note);
+        }
         if waited.outcome == Outcome::TimedOut {
             terminal::note("timed out");
         }

@@ -26,7 +26,7 @@ pub(crate) struct Holder {
     /// The run's token
     // A plain string, because clap would repeat a mistyped token in its error.
     #[arg(long, env = "DOGWATCH_RUN_TOKEN", hide_env_values = true)]
-    token: String,
+    token: Option<String>,
 }
 
 #[derive(Args)]
@@ -76,7 +76,10 @@ pub(super) async fn fail(options: Fail, client: &Client, output: Output) -> Resu
 
 impl Holder {
     pub(super) fn token(&self) -> Result<Token> {
-        self.token.parse::<Token>().map_err(|error| Error::Failed(error.to_string()))
+        let missing = "this acts for a run, and has no token: DOGWATCH_RUN_TOKEN is set only inside \
+            a run; elsewhere set it, or pass --token";
+        let token = self.token.as_ref().ok_or_else(|| Error::Usage(missing.into()))?;
+        token.parse::<Token>().map_err(|error| Error::Failed(error.to_string()))
     }
 
     /// A report is safe to send twice: only the first can count.

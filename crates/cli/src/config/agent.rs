@@ -137,15 +137,16 @@ impl TryFrom<String> for Model {
 }
 
 impl TryFrom<Value> for Mcp {
-    type Error = &'static str;
+    type Error = String;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        match value {
-            Value::Boolean(is_wanted) => Ok(Self(is_wanted.then(Vec::new))),
-            flags => flags.try_into().map(|flags| Self(Some(flags))).map_err(
-                |_| "expected true, false, or flags for `dogwatch mcp`, as in [\"--allow-shell\"]",
-            ),
+        if let Value::Boolean(is_wanted) = value {
+            return Ok(Self(is_wanted.then(Vec::new)));
         }
+        let flags: Vec<String> = value.try_into().map_err(
+            |_| "expected true, false, or flags for `dogwatch mcp`, as in [\"--allow-shell\"]",
+        )?;
+        crate::commands::mcp::check_flags(&flags).map(|()| Self(Some(flags)))
     }
 }
 

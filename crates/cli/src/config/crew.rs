@@ -84,11 +84,12 @@ impl TeamSection {
 }
 
 impl Program {
-    /// As in a shell, a name without a slash is looked for on `PATH`.
+    /// As in a shell, a name without a slash is looked for on `PATH`, and `~/` is the user's home.
     pub(super) fn argv(&self, folder: &Path) -> impl Iterator<Item = OsString> {
-        let path: PathBuf = match self.path.contains('/') {
-            true => folder.join(&self.path).components().collect(),
-            false => self.path.clone().into(),
+        let path: PathBuf = match self.path.strip_prefix("~/").zip(std::env::home_dir()) {
+            Some((below, home)) => home.join(below.trim_start_matches('/')),
+            None if self.path.contains('/') => folder.join(&self.path).components().collect(),
+            None => self.path.clone().into(),
         };
         [path.into()].into_iter().chain(self.arguments.iter().map(Into::into))
     }

@@ -5,7 +5,7 @@
 mod arguments;
 mod tools;
 
-use clap::Args;
+use clap::{Args, Parser};
 use rmcp::ServiceExt;
 use tokio::task::LocalSet;
 
@@ -17,6 +17,12 @@ use crate::error::{Error, Exit, Result};
 pub(crate) struct Options {
     #[command(flatten)]
     holder: Holder,
+    #[command(flatten)]
+    allowances: Allowances,
+}
+
+#[derive(Parser)]
+struct Allowances {
     /// Let subtasks be shell lines and have checks; they run outside the agent's sandbox
     #[arg(long)]
     allow_shell: bool,
@@ -25,12 +31,21 @@ pub(crate) struct Options {
     allow_agent: Vec<String>,
 }
 
+/// For an agent's config. A server that cannot start only leaves its agent without tools.
+pub(crate) fn check_flags(flags: &[String]) -> Result<(), String> {
+    let words = ["mcp"].into_iter().chain(flags.iter().map(String::as_str));
+    Allowances::try_parse_from(words).map(drop).map_err(|_| {
+        let flags = flags.join(" ");
+        format!("`dogwatch mcp` takes `--allow-shell` and `--allow-agent NAME`, not `{flags}`")
+    })
+}
+
 pub(super) async fn serve(options: Options, client: &Client) -> Result {
     let tools = tools::Tools {
         client: Client::new(client.home().clone()),
         token: options.holder.token()?,
-        allows_shell: options.allow_shell,
-        allowed_agents: options.allow_agent,
+        allows_shell: options.allowances.allow_shell,
+        allowed_agents: options.allowances.allow_agent,
     };
     let serving = async {
         let service = tools.serve(rmcp::transport::stdio()).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{TaskId, Token};
+use dispatch_state::{Status, TaskId, Token};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
@@ -10,8 +10,8 @@ use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use server::api::{
-    Affected, Completion, FailureReport, Outcome, Receipt, Reported, Selection, Submission, Task,
-    Wait, Waited, Work,
+    Affected, Completion, FailureReport, Outcome, Receipt, Reported, Selection, Standing,
+    Submission, Task, Wait, Waited, Work,
 };
 
 use super::arguments::{Defeat, Patience, Subtask, Success, Unwanted, Which};
@@ -67,7 +67,7 @@ impl Tools {
             Some(id) => self.task(TaskId::new(id)).await,
             None => self.own_task().await,
         };
-        said(task.map(|task| outline(&task)))
+        said(async { self.outline(task?).await }.await)
     }
 
     /// Call off a subtask that is no longer wanted, or that is blocked and would hold up your task.
@@ -149,7 +149,7 @@ impl Tools {
         }
         let mut subtasks = Vec::new();
         for id in ids {
-            subtasks.push(outline(&self.task(id).await?));
+            subtasks.push(self.outline(self.task(id).await?).await?);
         }
         Ok(json!({ "outcome": outcome, "subtasks": subtasks }))
     }
@@ -181,22 +181,29 @@ impl Tools {
         self.ask(Call::get(&format!("/tasks/{id}"))).await
     }
 
+    /// All of a task would only fill the model's context.
+    async fn outline(&self, task: Task) -> Result<Value> {
+        let mut cause = None;
+        if matches!(task.status, Status::Todo | Status::InProgress | Status::Review) {
+            let standing: Standing =
+                self.ask(Call::get(&format!("/tasks/{}/why", task.id))).await?;
+            cause = Some(standing.cause.message);
+        }
+        Ok(json!({
+            "id": task.id,
+            "title": task.title,
+            "status": task.status,
+            "cause": cause,
+            "reason": task.reason.as_ref().map(|reason| &reason.message),
+            "output": task.output,
+            "subtasks": task.children,
+        }))
+    }
+
     /// Each of these calls is safe to send twice, so a restart of the daemon goes unnoticed.
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         self.client.ask(call.bearer(self.token.reveal()).repeatable()).await
     }
-}
-
-/// All of a task would only fill the model's context.
-fn outline(task: &Task) -> Value {
-    json!({
-        "id": task.id,
-        "title": task.title,
-        "status": task.status,
-        "reason": task.reason.as_ref().map(|reason| &reason.message),
-        "output": task.output,
-        "subtasks": task.children,
-    })
 }
 
 fn said(result: Result<Value>) -> Said {
