@@ -1,13 +1,12 @@
 //! Opening the TCP listener: `--listen`, `[http]`, `ui` and the token's file.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
-use crate::support::tcp::Remote;
+use crate::support::tcp::{Remote, Reply};
 use crate::support::{Scratch, eventually};
 
 #[test]
@@ -105,13 +104,12 @@ fn an_operator_may_choose_the_token_but_not_a_weak_one() {
 fn a_new_token_signs_out_whoever_had_the_old_one() {
     let scratch = Scratch::new();
     let old = scratch.sign_in();
-    let mut stream =
-        BufReader::new(old.send("GET /v1/events/stream", &old.headers(&old.token), ""));
-    stream.read_line(&mut String::new()).unwrap();
+    let stream = old.send("GET /v1/events/stream", &old.headers(&old.token), "");
+    stream.peek(&mut [0]).unwrap();
 
     fs::remove_file(scratch.home().join("token")).unwrap();
     let new = scratch.sign_in();
-    stream.read_to_end(&mut Vec::new()).unwrap();
+    assert_eq!(Reply::read(stream).status, 200);
     old.ask("GET /v1/status", "").is_refused(401, "bad_token");
     assert_eq!(new.ask("GET /v1/status", "").status, 200);
 }

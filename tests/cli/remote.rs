@@ -191,7 +191,7 @@ fn a_stalled_reader_of_events_holds_up_nobody_and_resumes_without_a_gap() {
     let scratch = Scratch::with_config("[http]\nmax_connections = 1\nclient_timeout = '1s'");
     let remote = scratch.sign_in();
     let headers = remote.headers(&remote.token);
-    let mut stalled = remote.send("GET /v1/events/stream", &headers, "");
+    let stalled = remote.send("GET /v1/events/stream", &headers, "");
 
     // Far more than the kernel's buffers hold: each reason is in two events, at 48 KB in JSON.
     let failure = json!({"reason": "\u{1}".repeat(8000)}).to_string();
@@ -202,11 +202,9 @@ fn a_stalled_reader_of_events_holds_up_nobody_and_resumes_without_a_gap() {
     }
     let last = remote.ask("GET /v1/status", "").json()["last_event"].as_u64().unwrap();
 
-    let mut received = String::new();
-    stalled.read_to_string(&mut received).unwrap();
+    let received = Reply::read(stalled).body;
     let whole = &received[..received.rfind("\n\n").unwrap()];
     let mut seen: Vec<u64> = whole.lines().filter_map(id_in).collect();
-    drop(stalled);
     let reached = *seen.last().unwrap();
     assert!(reached < last);
 

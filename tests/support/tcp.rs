@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -72,8 +73,12 @@ impl Remote {
 impl Reply {
     /// Reads until the server closes the connection.
     pub(crate) fn read(mut stream: TcpStream) -> Self {
-        let mut answer = Vec::new();
-        stream.read_to_end(&mut answer).unwrap();
+        let (began, mut answer, mut piece) = (Instant::now(), Vec::new(), [0; 8192]);
+        while let length @ 1.. = stream.read(&mut piece).unwrap() {
+            // A stream's keep-alives would never let the read time out.
+            assert!(began.elapsed() < DEADLINE, "the connection was never closed");
+            answer.extend_from_slice(&piece[..length]);
+        }
         let answer = String::from_utf8_lossy(&answer);
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         let status = head.split(' ').nth(1).unwrap().parse().unwrap();
