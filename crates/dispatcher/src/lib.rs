@@ -23,6 +23,41 @@
 //! dispatcher.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! Async functions can do the work, as [handlers](Builder::handler):
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use dispatch_state::{DispatchState, NewTask, View};
+//! use dispatcher::{Call, Dispatcher, Failure, FailureKind, Job};
+//!
+//! async fn add_up(job: Job, numbers: Vec<String>) -> Result<u64, Failure> {
+//!     let mut sum = 0;
+//!     for number in numbers {
+//!         // The kind decides what follows: this one blocks the task, where `Failed` is retried.
+//!         let bad = |_| Failure::new(FailureKind::Structural, format!("{number} is no number"));
+//!         sum += number.parse::<u64>().map_err(bad)?;
+//!         job.heartbeat();
+//!         tokio::select! {
+//!             () = job.cancelled() => break,
+//!             () = tokio::time::sleep(Duration::from_millis(1)) => {}
+//!         }
+//!     }
+//!     Ok(sum)
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let state = DispatchState::open(folder.path().join("ledger.redb"))?;
+//! let dispatcher = Dispatcher::builder(state).handler("add_up", add_up).start();
+//!
+//! let task = NewTask::from(Call::new("add_up", &["40", "2"])?);
+//! let task = dispatcher.submit(task.retries(3).timeout(Duration::from_secs(60))).await?.id;
+//! dispatcher.wait(task.into(), None).await?;
+//! assert_eq!(dispatcher.state().snapshot()?.output(task)?.unwrap().as_str(), "42");
+//! # Ok(()) }
+//! ```
 
 mod budget;
 mod builder;
@@ -50,6 +85,7 @@ mod workflows;
 pub use budget::{Budget, Overspent};
 pub use builder::Builder;
 pub use cause::Cause;
+pub use dispatch_state::{Failure, FailureKind};
 pub use error::DispatchError;
 pub use handle::Dispatcher;
 pub use handlers::{Call, Job};

@@ -1,10 +1,12 @@
 //! What a handler knows of its own run.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-use dispatch_state::Run;
+use dispatch_state::{Failure, FailureKind, Run};
 use tokio::sync::SetOnce;
+
+use super::running::Witness;
 
 /// One run of a handler. Clones share it.
 #[derive(Clone, Debug)]
@@ -13,6 +15,7 @@ pub struct Job(pub(super) Arc<Shared>);
 #[derive(Debug)]
 pub(super) struct Shared {
     run: Run,
+    witness: Weak<Witness>,
     pub(super) heartbeats: AtomicU64,
     pub(super) cancelled: SetOnce<()>,
 }
@@ -30,19 +33,43 @@ impl Job {
         self.0.heartbeats.fetch_add(1, Relaxed);
     }
 
-    /// Resolves once the run has lost its claim. The handler then has a second to tidy up before
+    /// Resolves once the run has lost its claim or timed out. The handler then has a second to tidy up before
     /// its future is dropped, and its result no longer counts.
     pub async fn cancelled(&self) {
         self.0.cancelled.wait().await;
     }
 
-    /// Whether the run has lost its claim, for work that cannot await.
+    /// Whether [`cancelled`](Self::cancelled) would resolve, for [`blocking`](Self::blocking) work.
     pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.initialized()
     }
 
-    pub(super) fn of(run: Run) -> Self {
-        Self(Arc::new(Shared { run, heartbeats: AtomicU64::new(0), cancelled: SetOnce::new() }))
+    /// Runs work that cannot await on a thread of its own. No retry starts until it has returned,
+    /// which is not so for a thread or task that the handler spawns by itself.
+    ///
+    /// # Errors
+    /// When the work panics, or the run is already over.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let failed = |message| Failure::new(FailureKind::Failed, message);
+        let witness = self.0.witness.upgrade().ok_or_else(|| failed("the run is over".into()))?;
+        let job = self.clone();
+        let working = tokio::task::spawn_blocking(move || {
+            let _witness = witness;
+            work(&job)
+        });
+        working.await.map_err(|error| failed(error.to_string()))
+    }
+
+    pub(super) fn of(run: Run, witness: Weak<Witness>) -> Self {
+        Self(Arc::new(Shared {
+            run,
+            witness,
+            heartbeats: AtomicU64::new(0),
+            cancelled: SetOnce::new(),
+        }))
     }
 
     pub(super) fn cancel(&self) {

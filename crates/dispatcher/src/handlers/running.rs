@@ -1,9 +1,11 @@
-//! The handlers that are running. A run is dead only once its future has been dropped.
+//! The handlers that are running. A run is dead only once its future has been dropped, and its
+//! blocking work has returned.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -36,10 +38,10 @@ struct Started {
 /// Set once the future is dropped: to its exit, or to `None` if it was cut off.
 type Ending = SetOnce<Option<Exit>>;
 
-/// Goes with a handler's future, and is dropped after it.
-struct Witness {
+/// Goes with a handler's future and its blocking work, and is dropped after the last of them.
+pub(super) struct Witness {
     ended: Arc<Ending>,
-    exit: Option<Exit>,
+    exit: OnceLock<Exit>,
     /// The next start takes this run for dead, so the ledger stays open for as long as it is not.
     _ledger: DispatchState,
 }
@@ -103,12 +105,16 @@ impl Runtime for Handlers {
             return Ok(());
         }
         runs.entry(run.id).or_insert_with(|| {
-            let (job, ended) = (Job::of(run), Arc::new(Ending::new()));
-            let witness = Witness { ended: ended.clone(), exit: None, _ledger: self.state.clone() };
+            let (ended, _ledger) = (Arc::new(Ending::new()), self.state.clone());
+            let witness =
+                Arc::new(Witness { ended: ended.clone(), exit: OnceLock::new(), _ledger });
+            let job = Job::of(run, Arc::downgrade(&witness));
             let work = bounded(self.registry.clone(), job.clone(), payload, timeout);
             let task = tokio::spawn(async move {
-                let mut witness = witness;
-                witness.exit = work.await.map(Exit::new);
+                let witness = witness;
+                if let Some(outcome) = work.await {
+                    witness.exit.get_or_init(|| Exit::new(outcome));
+                }
             });
             Some(Started { job, ended, task: task.abort_handle() })
         });
@@ -145,33 +151,42 @@ impl Drop for Witness {
     }
 }
 
-/// Runs a handler to its end, its timeout, or the end of its grace, for which it gives `None`.
+/// Runs a handler to its end, or to the end of its grace, for which it gives `None`. Past its timeout
+/// it has failed, whatever it gives.
 async fn bounded(
     registry: Arc<Registry>,
     job: Job,
     payload: Json,
     timeout: Option<Duration>,
 ) -> Option<Outcome> {
-    let failure = |kind, message: String| Some(Err(Failure::new(kind, message)));
+    let mut is_late = false;
     let graced = async {
-        job.cancelled().await;
+        is_late = tokio::select! {
+            biased;
+            () = job.cancelled() => false,
+            () = async { sleep(timeout.unwrap_or_default()).await }, if timeout.is_some() => true,
+        };
+        job.cancel();
         sleep(GRACE).await;
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
-        outcome = AssertUnwindSafe(registry.call(job.clone(), payload)).catch_unwind() => match outcome {
-            Ok(outcome) => Some(outcome),
-            Err(panic) => {
-                let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-                failure(FailureKind::Failed, format!("the handler panicked: {}", message.unwrap_or("no message")))
-            }
-        },
-        () = async { sleep(timeout.unwrap_or_default()).await }, if timeout.is_some() => {
-            job.cancel();
-            failure(FailureKind::TimedOut, "the handler ran past its timeout".into())
+        outcome = AssertUnwindSafe(registry.call(job.clone(), payload)).catch_unwind() => {
+            Some(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))))
         }
         () = graced => None,
-    }
+    };
+    let late = || Err(Failure::new(FailureKind::TimedOut, "the handler ran past its timeout"));
+    is_late.then(late).or(outcome)
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> Failure {
+    let text = panic.downcast_ref::<&str>().copied();
+    let message = text.or(panic.downcast_ref::<String>().map(String::as_str));
+    Failure::new(
+        FailureKind::Failed,
+        format!("the handler panicked: {}", message.unwrap_or("no message")),
+    )
 }
 
 #[cfg(test)]

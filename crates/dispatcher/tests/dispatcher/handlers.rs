@@ -115,3 +115,51 @@ async fn handler_dies_with_its_dispatcher_and_its_task_is_recovered_by_the_next(
     let _dispatcher = builder(&rig).handler("hang", async |_, (): ()| Ok(())).start();
     assert_eq!(rig.until_status(task, Status::Done).await.recoveries, 1);
 }
+
+#[tokio::test]
+async fn handler_may_tidy_up_after_its_timeout_and_has_failed_all_the_same() {
+    let (rig, (tidied, mut has_tidied)) = (Rig::new(), mpsc::unbounded_channel());
+    let tidy = move |job: Job, (): ()| {
+        let tidied = tidied.clone();
+        async move {
+            job.cancelled().await;
+            tidied.send(()).unwrap();
+            Ok(())
+        }
+    };
+    let dispatcher = builder(&rig).handler("tidy", tidy).start();
+
+    let task = add(&dispatcher, call("tidy", Value::Null).timeout(Duration::from_millis(1))).await;
+
+    assert_eq!(reason_of(&rig, task).await.0, "timed_out");
+    assert_eq!(has_tidied.try_recv(), Ok(()));
+}
+
+#[tokio::test]
+async fn run_lives_until_its_blocking_work_has_returned() {
+    let (rig, (started, mut jobs)) = (Rig::new(), mpsc::unbounded_channel());
+    let grind = move |job: Job, (): ()| {
+        let (started, future_is_alive) = (started.clone(), Arc::new(()));
+        async move {
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            let watch = Arc::downgrade(&future_is_alive);
+            let work = move |job: &Job| {
+                started.send((job.clone(), release, watch)).unwrap();
+                let _ = released.recv();
+            };
+            job.blocking(work).await
+        }
+    };
+    let dispatcher = builder(&rig).handler("grind", grind).start();
+    let task = add(&dispatcher, call("grind", Value::Null)).await;
+    let (job, release, future) = jobs.recv().await.unwrap();
+
+    dispatcher.cancel(task.into()).await.unwrap();
+    dispatcher.retry(task.into()).await.unwrap();
+    rig.until(|_| future.strong_count() == 0).await;
+
+    assert_eq!(job.blocking(|_| ()).await, Ok(()), "the run is not over");
+    assert_eq!(rig.task(task).live_run, Some(job.run().id));
+    drop(release);
+    assert_eq!(jobs.recv().await.unwrap().0.run().attempt, 2);
+}
