@@ -48,6 +48,6 @@ fn a_bad_token_or_output_changes_nothing() {
     scratch.run(&["complete"]).exits(2).notes("--token");
     scratch.run(&["complete", "--token", "nonsense"]).exits(1).notes("not a run token");
     let wrong = format!("1-{}", "0".repeat(32));
-    scratch.run(&["complete", "--token", &wrong]).exits(1).notes("belongs to no run");
+    scratch.run(&["complete", "--token", &wrong]).exits(1).notes("nor any run's");
     assert_eq!(scratch.task(&id)["status"], "in_progress");
 }

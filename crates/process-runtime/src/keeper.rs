@@ -20,6 +20,8 @@ pub(crate) const FLAG: &str = "--keep-dogwatch-run";
 
 /// How long an exit record may wait for a daemon before it is synced.
 const MAX_UNSYNCED: Duration = Duration::from_secs(1);
+/// The memory that a larger run needed would stay with its keeper.
+const MAX_BYTES_FOR_REUSE: u64 = 128 << 10;
 
 static AVAILABLE: AtomicBool = AtomicBool::new(false);
 
@@ -59,8 +61,10 @@ fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
     let line = KeepersEnd::of_standard_input()?;
     let lineage = Lineage::of_this_keeper().inspect_err(|error| line.answer(Err(error)))?;
     let post = Post { line, signals, lineage, listeners };
+    let bequest = linux::bequest();
     while let Some(orders) = post.next_orders()? {
-        if !post.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)? {
+        let is_free = post.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)?;
+        if !is_free || linux::bequest() != bequest {
             break;
         }
         // The run's working folder may be on a disk that someone wants to unmount.
@@ -82,6 +86,10 @@ impl Post {
     /// Whether this keeper is free for another run afterwards.
     fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
         let Orders { max_log_size, mut job, .. } = orders;
+        // After a long freeze the run may be over, and the folder that held its marker removed.
+        if self.line.has_news() {
+            return Ok(false);
+        }
         let marked = self.lineage.with_new_mark().and_then(|lineage| {
             job.environment.insert(survivors::MARK_VARIABLE.into(), lineage.mark().into());
             folder.mark_started(&Header::new(lineage, job.stop_grace))
@@ -91,19 +99,26 @@ impl Post {
             self.line.answer(Ok(Answer::Beaten));
             return Ok(false);
         };
+        if self.line.are_orders_withdrawn() {
+            return Ok(false);
+        }
         self.line.answer(Ok(Answer::Marked));
 
+        let given = job.stdin.as_ref().map_or(0, String::len);
         let (log, answers_on_stdout) = (folder.log_writer(max_log_size), job.answers_on_stdout);
         let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
         let exit =
             supervise::run(job, &folder.output(), &self.signals, self.listeners, &mut recorder);
+        let output = exit.as_ref().and_then(|exit| exit.result.as_ref().ok()?.as_ref());
+        let handled = given + output.map_or(0, |output| output.as_str().len());
+        let is_lean = handled as u64 + recorder.log.length() <= MAX_BYTES_FOR_REUSE;
         let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
         recorder.state.finish()?;
         self.line.report(finish.unwrap_or(Finish::SeeFolder));
 
         if self.signals.await_input(self.line.as_fd(), MAX_UNSYNCED) && self.line.is_dismissed() {
             // A run with no record is searched for survivors, and this session would pass for its.
-            return Ok(finish.is_some() && recorder.state.leave()?);
+            return Ok(finish.is_some() && is_lean && recorder.state.leave()?);
         }
         folder.sync(&recorder.state).map(|()| false)
     }

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use tokio::net::UnixStream;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use crate::keeper;
 use crate::line::{Answer, Line};
@@ -85,8 +84,7 @@ impl Keepers {
         orders: &[u8],
         limit: Duration,
     ) -> io::Result<()> {
-        let silent = |_| io::Error::other(format!("it gave no answer in {limit:?}"));
-        if timeout(limit, line.order(orders)).await.map_err(silent)?? == Answer::Marked {
+        if line.order(orders, limit).await? == Answer::Marked {
             self.lines().at_work.insert(key.to_owned(), Arc::new(line));
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! | From | Says |
 //! |---|---|
 //! | daemon | a run's [`Orders`] |
+//! | daemon | if no answer comes in time, that the orders are withdrawn |
 //! | keeper | [`Answer::Marked`]; after any other answer it leaves |
 //! | keeper | a [`Finish`], once the run is no longer alive |
 //! | daemon | that the ledger has the exit. It may then send the next run's orders |
@@ -12,12 +13,15 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use dispatch_state::Exit;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use crate::folder::is_disk_full;
 use crate::supervise::Job;
@@ -33,6 +37,7 @@ const FAILED: u8 = b'f';
 const PLAIN_SUCCESS: u8 = b's';
 const SEE_FOLDER: u8 = b'x';
 const DISMISSED: u8 = b'd';
+const WITHDRAWN: u8 = b'w';
 
 /// What a keeper is told. It comes over a socket, so that no environment reaches the disk.
 #[derive(Serialize, Deserialize)]
@@ -89,8 +94,14 @@ impl Line {
         Self { socket, finish: OnceCell::new() }
     }
 
-    pub(crate) async fn order(&mut self, orders: &[u8]) -> io::Result<Answer> {
-        self.socket.write_all(orders).await?;
+    pub(crate) async fn order(&mut self, orders: &[u8], limit: Duration) -> io::Result<Answer> {
+        let silent = |_| io::Error::other(format!("it gave no answer in {limit:?}"));
+        timeout(limit, self.socket.write_all(orders)).await.map_err(silent)??;
+        let answer = timeout(limit, self.hear_answer()).await;
+        answer.inspect_err(|_| _ = self.socket.try_write(&[WITHDRAWN])).map_err(silent)?
+    }
+
+    async fn hear_answer(&mut self) -> io::Result<Answer> {
         let mut answer = [0];
         match (self.socket.read(&mut answer).await?, answer) {
             (1, [MARKED]) => Ok(Answer::Marked),
@@ -168,6 +179,16 @@ impl KeepersEnd {
 
     pub(crate) fn report(&self, finish: Finish) {
         self.say(&[if finish == Finish::PlainSuccess { PLAIN_SUCCESS } else { SEE_FOLDER }]);
+    }
+
+    /// Whether the daemon has said anything since its orders, or has hung up.
+    pub(crate) fn has_news(&self) -> bool {
+        let mut line = [PollFd::new(&self.0, PollFlags::IN)];
+        poll(&mut line, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    pub(crate) fn are_orders_withdrawn(&self) -> bool {
+        self.has_news() && self.word() == Some(WITHDRAWN)
     }
 
     /// Waits for the daemon's word on a finished run. False if it has hung up.

@@ -1,7 +1,8 @@
 //! Neighbouring rows, packed into one of redb's values, under the key of the last.
 //!
 //! A task leaves a dozen small rows, and redb's cost is by the entry and not by the byte. In a block
-//! each row is the lengths of its key and value, its key, and its value.
+//! each row is the lengths of its key and value, its key, and its value. After the rows comes a check
+//! of all but their values, since a key that has changed would read as a row that is not there.
 
 use std::ops::Range;
 
@@ -35,21 +36,24 @@ pub(super) struct Row {
 /// Packs rows, which must come in order, and hands on each block with its key.
 pub(super) struct Packer<F> {
     bytes: Vec<u8>,
-    last_key: Range<usize>,
+    /// The lengths and key of each row.
+    heads: Vec<Range<usize>>,
     hand_on: F,
 }
 
 impl Block {
     pub(super) fn unpack(table: Table, key: &[u8], bytes: &[u8]) -> Result<Self, StateError> {
         let malformed = || table.damaged("its block is malformed");
-        let mut rows: Vec<Row> = Vec::new();
+        let (bytes, check) = bytes.split_last_chunk().ok_or_else(malformed)?;
+        let (mut rows, mut heads) = (Vec::<Row>::new(), Vec::new());
         let mut position = 0;
         while position < bytes.len() {
             let row = row_at(bytes, position).ok_or_else(malformed)?;
+            heads.push(position..row.sealed.start);
             position = row.sealed.end;
             rows.push(row);
         }
-        if !rows.is_sorted_by(|a, b| a.key < b.key)
+        if *check != check_of_heads(bytes, &heads)
             || rows.last().is_none_or(|last| *last.key != *key)
         {
             return Err(malformed());
@@ -85,7 +89,7 @@ impl Block {
 
 impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
     pub(super) fn new(hand_on: F) -> Self {
-        Self { bytes: Vec::with_capacity(BLOCK_BYTES), last_key: 0..0, hand_on }
+        Self { bytes: Vec::with_capacity(BLOCK_BYTES), heads: Vec::new(), hand_on }
     }
 
     /// The lengths were checked when the row was written.
@@ -102,9 +106,11 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
     }
 
     pub(super) fn flush(&mut self) -> Result<(), E> {
-        if !self.bytes.is_empty() {
-            (self.hand_on)(&self.bytes[self.last_key.clone()], &self.bytes)?;
+        if let Some(last) = self.heads.last() {
+            self.bytes.extend(check_of_heads(&self.bytes, &self.heads));
+            (self.hand_on)(&self.bytes[last.start + LENGTHS_BYTES..last.end], &self.bytes)?;
             self.bytes.clear();
+            self.heads.clear();
         }
         Ok(())
     }
@@ -114,9 +120,9 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
         if self.bytes.len() + LENGTHS_BYTES + key.len() + sealed_length > BLOCK_BYTES {
             self.flush()?;
         }
+        self.heads.push(self.bytes.len()..self.bytes.len() + LENGTHS_BYTES + key.len());
         self.bytes.extend((key.len() as u16).to_le_bytes());
         self.bytes.extend((sealed_length as u32).to_le_bytes());
-        self.last_key = self.bytes.len()..self.bytes.len() + key.len();
         [key, value, check].iter().for_each(|part| self.bytes.extend_from_slice(part));
         Ok(())
     }
@@ -131,6 +137,39 @@ fn row_at(bytes: &[u8], position: usize) -> Option<Row> {
     (end <= bytes.len()).then(|| Row { key: key.into(), sealed: start..end })
 }
 
+fn check_of_heads(bytes: &[u8], heads: &[Range<usize>]) -> [u8; CHECK_BYTES] {
+    let heads: Vec<_> = heads.iter().map(|head| &bytes[head.clone()]).collect();
+    (checksum(0, &heads) as u32).to_le_bytes()
+}
+
 fn check_of(key: &[u8], value: &[u8]) -> [u8; CHECK_BYTES] {
     (checksum(0, &[key, value]) as u32).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_changed_bit_goes_unnoticed() {
+        let mut packed = Vec::new();
+        let mut packer = Packer::new(|_: &[u8], bytes: &[u8]| {
+            packed = bytes.to_vec();
+            Ok::<_, ()>(())
+        });
+        let rows = [(&b"a-key"[..], &b"a value"[..]), (b"m-index", b""), (b"z", b"last")];
+        assert_eq!(rows.iter().try_for_each(|(key, value)| packer.add(key, value)), Ok(()));
+        assert_eq!(packer.flush(), Ok(()));
+        let is_sound = |bytes: &[u8]| {
+            let block = Block::unpack(Table::Keys, b"z", bytes);
+            block.is_ok_and(|block| block.rows().iter().all(|row| block.value(row).is_ok()))
+        };
+
+        assert!(is_sound(&packed));
+        for bit in 0..packed.len() * 8 {
+            let mut damaged = packed.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(!is_sound(&damaged), "bit {bit}");
+        }
+    }
 }

@@ -35,6 +35,12 @@ pub(crate) fn random() -> io::Result<u128> {
     Ok(u128::from_ne_bytes(bytes))
 }
 
+/// The limits and priorities that this process passes to its children, and that a child can change.
+pub(crate) fn bequest() -> impl PartialEq {
+    let files = ["/proc/self/limits", "/proc/self/autogroup"].map(|file| std::fs::read(file).ok());
+    (files, rustix::process::getpriority_process(None))
+}
+
 /// The CPU time that a process has had, to the nanosecond, unless it is gone.
 pub(crate) fn cpu_clock(pid: i32) -> Option<Duration> {
     let mut clock = 0;

@@ -96,3 +96,34 @@ async fn work_of_a_keepers_earlier_run_is_no_progress_of_its_next() {
     assert_eq!(rig.progress().await, 0);
     rig.stop().await;
 }
+
+#[tokio::test]
+async fn frozen_spare_starts_nothing_even_once_the_runs_folder_is_gone() {
+    let mut rig = Rig::new();
+    let keeper = spare(&mut rig).await;
+    if is_alive(keeper) {
+        signal(keeper, Signal::STOP);
+    }
+    until("the freeze", async || !is_alive(keeper) || state_of(keeper) == Some('T')).await;
+    finish(&mut rig, "echo x >> starts").await;
+
+    std::fs::remove_dir_all(rig.run_folder()).unwrap();
+    if is_alive(keeper) {
+        signal(keeper, Signal::CONT);
+    }
+
+    until("its exit", async || !is_alive(keeper)).await;
+    assert_eq!(rig.read("starts"), "x\n");
+}
+
+#[tokio::test]
+async fn keeper_that_a_run_has_changed_or_swollen_takes_no_other() {
+    for line in
+        ["prlimit --pid $PPID --nofile=50", "renice -n 1 -p $PPID", "head -c 200000 /dev/zero"]
+    {
+        let mut rig = Rig::new();
+        let spoilt = finish(&mut rig, line).await;
+        rig.runtime.forget(&rig.run).await;
+        assert_ne!(finish(&mut rig, "true").await, spoilt, "{line}");
+    }
+}
