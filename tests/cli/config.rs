@@ -95,6 +95,12 @@ fn a_named_config_reaches_an_autostarted_daemon() {
     let same = scratch.run(&["--config", "../work/other.toml", "status"]);
     assert_eq!(same.prints("work/other.toml\n").stderr, "");
     scratch.run(&["--config", "third.toml", "list"]).exits(0).notes("--config is ignored");
+
+    scratch.ok(&["shutdown"]);
+    assert_eq!(slots(&scratch), [9], "and the next one too");
+    scratch.ok(&["shutdown"]);
+    std::fs::remove_file(scratch.path("other.toml")).unwrap();
+    scratch.run(&["list"]).exits(2).notes("other.toml`, is gone").notes("last-config");
 }
 
 #[test]

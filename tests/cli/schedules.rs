@@ -132,3 +132,25 @@ fn autostarted_daemon_stays_for_as_long_as_there_is_a_schedule() {
     scratch.ok(&["schedule", "remove", "s"]);
     eventually("the daemon has left", || !scratch.home().join("dogwatch.sock").exists());
 }
+
+#[test]
+fn restore_repeats_no_fire_and_no_submission_can_take_a_fires_key() {
+    let scratch = Scratch::new();
+    scratch.run(&["add", "--key", "schedule:tick@soon", "--", "true"]).exits(2).notes("schedule:");
+    let policies = ["--catch-up", "all", "--overlap", "allow"];
+    scratch
+        .ok(&[&["schedule", "add", "tick", EACH_SECOND], &policies[..], &["--external", "x"]]
+            .concat());
+    scratch.ok(&["backup", "copy"]);
+    let keys = || column(&scratch.json(&["list"]), "key");
+    let backed_up = keys().len();
+    eventually("it has fired since", || keys().len() >= backed_up + 2);
+    let since = keys().split_off(backed_up);
+    scratch.ok(&["shutdown"]);
+
+    scratch.ok(&["restore", "copy"]);
+
+    scratch.ok(&["resume"]);
+    eventually("it has fired again", || keys().len() > backed_up);
+    assert!(keys().iter().all(|key| !since.contains(key)), "{since:?} and {:?}", keys());
+}

@@ -334,3 +334,33 @@ fn task_that_failed_its_check_is_given_a_way_on() {
     sh(&scratch, "touch ../fine; dogwatch move 1 review; dogwatch approve --merge 1");
     assert_eq!(scratch.read("a"), "two\n");
 }
+
+#[test]
+fn clean_keeps_a_childs_work_with_its_history_and_a_worktree_that_an_open_task_works_in() {
+    let scratch = project();
+    let parent = scratch.add(&["--external", "parent"]);
+    scratch.ok(&["run", "--parent", &parent, "--worktree", "--shell", "echo work > y"]);
+    scratch.ok(&["move", &parent, "done"]);
+    scratch.ok(&["pause", "--group", "later"]);
+    scratch.ok(&[
+        "run",
+        "--worktree",
+        "--",
+        "dogwatch",
+        "add",
+        "--group",
+        "later",
+        "--",
+        "cat",
+        "a",
+    ]);
+
+    scratch
+        .run(&["clean", "--older-than", "0s"])
+        .exits(0)
+        .prints("task 4 is open, and works in it");
+
+    scratch.run(&["diff", "2"]).exits(0).prints("+work");
+    scratch.ok(&["resume", "--group", "later"]);
+    scratch.ok(&["wait", "4"]);
+}

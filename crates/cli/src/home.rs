@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::terminal;
 
 const SOCKET: &str = "dogwatch.sock";
+const LAST_CONFIG: &str = "last-config";
 const PRIVATE: u32 = 0o700;
 const STICKY: u32 = 0o1000;
 
@@ -108,6 +109,30 @@ impl Home {
             xdg_folder("XDG_CONFIG_HOME", ".config")
         };
         self.config.clone().or(folder.map(|folder| folder.join("config.toml")))
+    }
+
+    /// Remembers which file `--config` named for this daemon, if any.
+    pub(crate) fn note_config(&self) -> io::Result<()> {
+        let link = self.folder.join(LAST_CONFIG);
+        if fs::read_link(&link).ok() == self.config {
+            return Ok(());
+        }
+        let _ = fs::remove_file(&link);
+        self.config.iter().try_for_each(|file| std::os::unix::fs::symlink(file, &link))
+    }
+
+    /// This home with the config of its last daemon, unless another is named. A command that
+    /// happens to start a daemon must not give it other ages for retention, or no agents.
+    pub(crate) fn as_last_served(&self) -> Result<Self> {
+        let link = self.folder.join(LAST_CONFIG);
+        match fs::read_link(&link).ok().filter(|_| self.config.is_none()) {
+            Some(file) if !file.exists() => Err(Error::Usage(format!(
+                "the last daemon's config, `{}`, is gone; pass --config, or remove `{}`",
+                file.display(),
+                link.display()
+            ))),
+            last => Ok(Self { config: self.config.clone().or(last), ..self.clone() }),
+        }
     }
 
     /// The flags that lead another process, in any folder, to this home and its config file.

@@ -5,11 +5,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::store::Counters;
 use crate::store::file::OWNER_ONLY;
+use crate::store::key::Key;
 use crate::store::rows::Sealed;
+use crate::store::{Counters, Table};
 use crate::{
-    DispatchState, EventKind, Pause, Refusal, RunId, StateError, TaskId, Txn, View, audit,
+    DispatchState, EventKind, Pause, Refusal, RunId, Schedule, StateError, TaskId, Txn, View, audit,
 };
 
 /// Puts a backup in the place of a ledger that is not open.
@@ -18,6 +19,8 @@ use crate::{
 pub struct Restore {
     backup: PathBuf,
     used: Counters,
+    /// Those of the ledger that is replaced.
+    schedules: Vec<Schedule>,
 }
 
 /// What a [`Restore`] did.
@@ -58,7 +61,7 @@ impl DispatchState {
 impl Restore {
     /// From this file, which is only read.
     pub fn from_file(backup: impl Into<PathBuf>) -> Self {
-        Self { backup: backup.into(), used: Counters::default() }
+        Self { backup: backup.into(), used: Counters::default(), schedules: Vec::new() }
     }
 
     /// Gives out no id up to these again. Those of a ledger that can still be read are never reused
@@ -94,8 +97,12 @@ impl Restore {
         if let Some(violation) = audit(&state.snapshot()?)?.first() {
             return Err(StateError::Damaged(violation.to_string()).naming(&self.backup));
         }
-        let used = self.used;
-        let mut restored = state.with_lock(move |txn| start_afresh(txn, used)).await?;
+        let (used, schedules) = (self.used, self.schedules);
+        let starting = state.with_lock(move |txn| {
+            schedules.into_iter().try_for_each(|schedule| keep_up_with(txn, schedule))?;
+            start_afresh(txn, used)
+        });
+        let mut restored = starting.await?;
         state.close().await;
 
         restored.replaced = set_aside(path).map_err(about(path))?;
@@ -112,6 +119,7 @@ impl Restore {
                 return Err(Refusal::StillLive(view.run(*run)?.task, *run).into());
             }
             self.used = furthest(*view.rows().counters, self.used);
+            self.schedules = view.schedules()?;
             Ok(state)
         });
         match read {
@@ -157,6 +165,17 @@ fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateErro
         txn.confirm_dead(run.id)?;
     }
     Ok(Restored { tasks: txn.counts().total(), interrupted, replaced: None })
+}
+
+/// What has fired since the backup must not fire again.
+fn keep_up_with(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
+    let due = |schedule: &Schedule| schedule.next.as_ref().map(|next| next.at);
+    let is_behind = |row: &Schedule| {
+        (&row.expression, &row.zone) == (&later.expression, &later.zone) && due(row) <= due(&later)
+    };
+    let Some(row) = txn.schedule(&later.name)?.filter(is_behind) else { return Ok(()) };
+    let row = Schedule { next: later.next, waiting: later.waiting, ..row };
+    txn.put(Table::Schedules, Key::new().name(&row.name), &row)
 }
 
 fn furthest(counters: Counters, used: Counters) -> Counters {

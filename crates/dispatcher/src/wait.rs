@@ -105,7 +105,10 @@ impl Dispatcher {
             return Ok(None);
         }
         let planner = self.engine.planner.borrow().clone();
-        let kept = tasks.iter().map(|task| view.task(*task)).filter(|task| !was_removed(task));
+        // How a removed task ended is not known, so one that was asked for by its id is an error.
+        let is_named = matches!(selection, Selection::Tasks(_));
+        let kept =
+            tasks.iter().map(|task| view.task(*task)).filter(|task| is_named || !was_removed(task));
         let rests = kept.map(|task| {
             let task = task?;
             let held_by =

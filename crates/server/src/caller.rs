@@ -42,7 +42,9 @@ impl Caller {
         {
             return Ok(());
         }
-        let message = format!("this token reaches only task {} and its descendants", run.task);
+        let note = if task.is_none() { "; this request needs the operator's" } else { "" };
+        let message =
+            format!("this token reaches only task {} and its descendants{note}", run.task);
         Err(ApiError::new(StatusCode::FORBIDDEN, "out_of_reach", message))
     }
 }

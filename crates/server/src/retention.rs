@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dispatch_state::{Pause, View};
 use tokio::time::sleep;
 
 use crate::context::Api;
@@ -58,6 +59,10 @@ pub(crate) async fn enforce(api: &Api) {
         tokio::select! {
             _ = settings.changed() => continue,
             () = sleep(rest.unwrap_or_default()), if rest.is_some() => longest = LONGEST_REST,
+        }
+        // As after a restore, whose old history is there to be looked at.
+        if api.snapshot().is_ok_and(|view| view.is_paused(&Pause::All) == Ok(true)) {
+            continue;
         }
         match sweep(api, retention, false).await {
             Ok(swept) => logger::debug!(?swept, "applied retention"),

@@ -33,6 +33,6 @@ mod scope;
 
 pub use flow::{
     CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, RETRIES_WITH_CHECK, Work,
-    WorkflowError, Workflows, unfenced,
+    WorkflowError, Workflows, folder_of, unfenced,
 };
 pub use scope::{Scope, scope};

@@ -25,7 +25,7 @@ pub(super) async fn start(home: &Home) -> Result<()> {
     home.prepare()?;
     let cannot_start = || Error::cannot("start the daemon");
     let mut daemon = Command::new(std::env::current_exe().map_err(cannot_start())?)
-        .args(home.flags())
+        .args(home.as_last_served()?.flags())
         .args(["--json", "serve", "--detached"])
         .current_dir("/")
         .stdin(Stdio::null())

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use serde::Serialize;
-use server::api::{Daemon, Diagnosis};
+use server::api::{Daemon, Diagnosis, NoticeBacklog, Overview};
 
 use crate::client::{Call, Client};
 use crate::config::Config;
@@ -32,7 +32,9 @@ struct Check {
 type Finding = Result<String, String>;
 
 pub(super) async fn doctor(client: &Client, output: Output) -> Result {
-    let (home, config) = (client.home(), Config::load(client.home()));
+    let served = client.home().as_last_served();
+    let home = &served.as_ref().unwrap_or(client.home()).clone();
+    let config = served.and_then(|home| Config::load(&home));
     let mut checks = vec![Check::new("config", config_file(home, &config))];
     for (name, agent) in config.iter().flat_map(Config::agents) {
         let found =
@@ -44,6 +46,8 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
     let ledger =
         async { home.require_ledger().and(Ok(client.ask(Call::get("/doctor"))))?.await }.await;
     checks.push(Check::new("daemon", release(client.ask_if_running(Call::get("/daemon")).await)));
+    let overview: Option<Overview> = client.ask_if_running(Call::get("/status")).await;
+    checks.extend(overview.and_then(|it| it.notices).map(|it| Check::new("notices", delivery(it))));
     checks.push(Check::new("ledger", soundness(&ledger)));
 
     let ok = checks.iter().all(|check| check.ok);
@@ -99,6 +103,12 @@ fn release(daemon: Option<Daemon>) -> Finding {
             "it is {version}, and this program is {OWN}; restart it with `dogwatch shutdown`, which leaves runs going"
         )),
     }
+}
+
+fn delivery(backlog: NoticeBacklog) -> Finding {
+    backlog
+        .error
+        .map_or(Ok(format!("{} waiting", backlog.waiting)), |why| Err(format!("failing: {why}")))
 }
 
 fn soundness(ledger: &Result<Diagnosis>) -> Finding {

@@ -53,6 +53,9 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
         )));
     };
     logger::init();
+    if let Err(error) = home.note_config() {
+        logger::warn!(%error, "cannot note the config file for later daemons");
+    }
     let state = open_ledger(home)?;
     let web = Web::open(home, &config, options.listen, &state)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;

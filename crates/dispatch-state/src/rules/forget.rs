@@ -44,7 +44,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
         let dependent = view.task(dependent)?;
         // One that was cancelled may yet be retried, and must then go on waiting.
         let may_wait = || Ok::<_, StateError>(view.unmet_dependency(&dependent)?.is_some());
-        if !dependent.status.has_ended() || (!is_old(&dependent) && may_wait()?) {
+        if !dependent.status.has_ended() || (!is_old(&view.root_of(dependent.id)?) && may_wait()?) {
             return Ok(false);
         }
     }

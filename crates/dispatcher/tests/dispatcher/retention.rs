@@ -159,3 +159,27 @@ async fn wait_outlasts_the_history_of_what_ended_first() {
 
     assert_eq!(rests.unwrap().iter().map(|rest| rest.task).collect::<Vec<_>>(), [slow]);
 }
+
+#[tokio::test]
+async fn wait_for_a_named_task_that_was_removed_is_no_success() {
+    let (rig, dispatcher) = dispatching(1);
+    let (slow, quick) = (add(&dispatcher, external()).await, add(&dispatcher, external()).await);
+
+    let (rests, ()) = tokio::join!(biased; dispatcher.wait(Selection::Tasks(vec![slow, quick]), None), async {
+        dispatcher.cancel(quick.into()).await.unwrap();
+        sweep_a_day_later(&rig, &dispatcher).await;
+        dispatcher.move_to(slow, Status::Done).await.unwrap();
+    });
+
+    assert_eq!(rests, Err(Refusal::NoSuchTask(quick).into()));
+}
+
+#[tokio::test]
+async fn old_child_of_an_open_task_keeps_the_dependency_that_it_would_wait_for() {
+    let (rig, dispatcher) = dispatching(1);
+    let (awaited, open) = (add(&dispatcher, external()).await, add(&dispatcher, external()).await);
+    ended(&dispatcher, external().parent(open).after(awaited), Status::Cancelled).await;
+    dispatcher.cancel(awaited.into()).await.unwrap();
+
+    assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 0);
+}

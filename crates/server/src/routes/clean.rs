@@ -1,11 +1,14 @@
 //! Removing what ended tasks have left behind.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Refusal, StateError, TaskId, View};
+use dispatch_state::{Filter, Kind, Refusal, StateError, Status, TaskId, View};
 use dispatcher::Sweep;
+use runtime::{Command, Prompt};
 use worktrees::{Removal, Worktrees};
 
 use super::worktrees::worktree_of;
@@ -48,7 +51,9 @@ pub(crate) async fn sweep(api: &Api, ages: Retention, dry_run: bool) -> Result<C
         });
         let (cleaned, mut left) = (cleaned.transpose()?.unwrap_or_default(), all.owners()?);
         left.retain(|task| !cleaned.removed.contains(task));
-        Ok((cleaned, left))
+        let view = api.snapshot()?;
+        let roots = left.into_iter().map(|task| view.root_of(task).map_or(task, |root| root.id));
+        Ok((cleaned, BTreeSet::from_iter(roots)))
     })
     .await?;
     if let Some((archive, age)) =
@@ -58,7 +63,7 @@ pub(crate) async fn sweep(api: &Api, ages: Retention, dry_run: bool) -> Result<C
         (logs.removed, logs.bytes) = (swept.count, swept.bytes);
     }
     if let Some(age) = ages.history {
-        let keeps = |task| with_worktree.binary_search(&task).is_ok();
+        let keeps = |task| with_worktree.contains(&task);
         history.removed = api.dispatcher.forget_history(older_than(age), keeps).await?.count;
     }
     if history.removed > 0 && !dry_run {
@@ -121,22 +126,47 @@ fn remove_worktree(api: &Api, id: TaskId, terms: &Clean) -> Result<Vec<Explanati
     if let Some(reason) = still_needed(api, id, terms)? {
         return Ok(vec![reason]);
     }
+    let folders = folders_of_open_tasks(&api.snapshot()?)?;
+    if let Some((_, task)) = folders.iter().find(|(folder, _)| folder.starts_with(tree.folder())) {
+        return Ok(vec![Explanation::new(
+            "in_use",
+            &format!("task {task} is open, and works in it"),
+        )]);
+    }
     let removal = Removal::new().dry_run(terms.dry_run).ignored_files(terms.ignored);
     // Asked again under the worktree's lock, since the task may be retried at any moment.
     let kept = tree.remove(removal, || matches!(still_needed(api, id, terms), Ok(None)))?;
     Ok(kept.iter().map(|reason| Explanation::new(reason.name(), reason)).collect())
 }
 
+/// A task that is added from inside a worktree has its folder there, child or not.
+fn folders_of_open_tasks(view: &impl View) -> Result<BTreeMap<PathBuf, TaskId>, StateError> {
+    let mut folders = BTreeMap::new();
+    for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
+        let task = view.task(id)?;
+        let folder = match task.kind {
+            Kind::Command => Command::from_payload(&view.payload(id)?).ok().and_then(|it| it.cwd),
+            Kind::Prompt => Prompt::from_payload(&view.payload(id)?).ok().and_then(|it| it.cwd),
+            Kind::Workflow => topology::folder_of(view, id)?.map(Into::into),
+            _ => None,
+        };
+        folders.extend(folder.map(|folder| (folder.as_os_str().into(), id)));
+    }
+    Ok(folders)
+}
+
 fn still_needed(api: &Api, id: TaskId, terms: &Clean) -> Result<Option<Explanation>, ApiError> {
     let view = api.snapshot()?;
-    let task = view.task(id)?;
+    let task = view.root_of(id)?;
     if !task.status.has_ended() {
         return Ok(Some(Explanation::new(
             "open",
             &format!("its task's status is {}", task.status),
         )));
     }
-    if task.live_run.is_some() || !topology::scope(&view, id)?.live_descendant_runs().is_empty() {
+    if task.live_run.is_some()
+        || !topology::scope(&view, task.id)?.live_descendant_runs().is_empty()
+    {
         return Ok(Some(Explanation::new("in_use", &"a run in it has not stopped yet")));
     }
     let ended = task.ended_at.unwrap_or(task.changed.wall);

@@ -33,6 +33,11 @@ pub(super) async fn submit(
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
     caller.must_reach(new.parent, &api)?;
     new.after.iter().try_for_each(|task| caller.must_reach(Some(*task), &api))?;
+    if new.key.as_ref().is_some_and(|key| key.starts_with("schedule:")) {
+        return Err(ApiError::bad_request(
+            "keys that begin with `schedule:` are the schedules' own",
+        ));
+    }
     let last_event = api.snapshot()?.last_event();
     check_setting(&new)?;
     let origin = origin_for(&new, &api).await?;

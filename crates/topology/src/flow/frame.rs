@@ -80,6 +80,18 @@ impl Context {
     }
 }
 
+/// The folder that a workflow's steps start from. A map has none of its own.
+///
+/// # Errors
+/// When the ledger fails.
+pub fn folder_of(view: &impl View, workflow: TaskId) -> Result<Option<OsString>, StateError> {
+    match Frame::read(view, workflow) {
+        Ok(Frame::Steps(frame)) => Ok(Some(frame.setting.cwd)),
+        Ok(_) | Err(StateError::Aborted(_)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
 pub(super) fn to_json(value: &impl Serialize) -> Result<Json, StateError> {
     serde_json::to_string(value).map(Json::from_text).map_err(abort)
 }

@@ -19,6 +19,7 @@ use dispatch_state::{
 };
 
 use self::frame::Frame;
+pub use self::frame::folder_of;
 use self::library::Library;
 pub use self::outline::{Outline, Outlines};
 pub use self::spawn::{Instruction, RETRIES_WITH_CHECK, Work};
