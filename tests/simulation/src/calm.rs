@@ -124,7 +124,12 @@ impl Sweeper {
                         .breach(Promise::P6, format_args!("for {still_for:?}, task {id}: {cause}"));
                     return false;
                 }
-                Prospect::Follows | Prospect::ChangesWithin(_) => return false,
+                Prospect::ChangesWithin(_) => return false,
+                // Time behind a full pool does not count against it once a slot is free.
+                Prospect::Follows => {
+                    self.standings.remove(&id);
+                    return false;
+                }
                 Prospect::Needs(command) => command,
             }
         };
