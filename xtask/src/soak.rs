@@ -2,6 +2,7 @@
 //! memory, open files and disk level off.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -75,7 +76,7 @@ impl Site {
     fn start(program: PathBuf) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("dogwatch-soak-").tempdir()?;
         let mut site = Self { program, daemon: None, folder };
-        fs::create_dir(site.path("home"))?;
+        fs::DirBuilder::new().mode(0o700).create(site.path("home"))?;
         fs::write(site.path("home/config.toml"), CONFIG)?;
         site.daemon = Some(site.dogwatch(&["serve"]).env("DOGWATCH_LOG", "warn").spawn()?);
         let began = Instant::now();

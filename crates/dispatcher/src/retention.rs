@@ -7,12 +7,15 @@ use std::time::Duration;
 use dispatch_state::{
     EventId, Filter, Refusal, RunId, StateError, Status, TaskId, Timestamp, View, can_forget,
 };
+use futures_util::future::join_all;
 use runtime::Archive;
 
 use crate::{DispatchError, Dispatcher};
 
 /// How many tasks are looked at in one snapshot, and removed in one section.
 const PAGE: usize = 64;
+/// One at a time, logs are removed more slowly than a busy daemon makes them.
+const LOGS_AT_ONCE: usize = 16;
 
 /// What is to be removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,24 +68,14 @@ impl Dispatcher {
     ) -> Result<Swept, DispatchError> {
         let (before, mut swept) = (self.cut_off(sweep), Swept::default());
         let runs = archive.runs().await.map_err(|error| DispatchError::Log(error.to_string()))?;
-        for (run, key) in runs {
-            match need_for(&self.state().snapshot()?, run, &key, before)? {
-                Need::Needed => continue,
-                Need::TooRecent => break,
-                Need::Spare => {}
+        for page in runs.chunks(LOGS_AT_ONCE) {
+            let (spare, is_last) = spare_logs(&self.state().snapshot()?, page, before)?;
+            let discarding = spare.into_iter().map(|key| discard(archive, key, before, sweep));
+            for bytes in join_all(discarding).await.into_iter().flatten() {
+                (swept.count, swept.bytes) = (swept.count + 1, swept.bytes + bytes);
             }
-            let discarded = match archive.spare(&key, before).await {
-                Ok(Some(bytes)) if !sweep.dry_run => {
-                    archive.discard(&key).await.map(|()| Some(bytes))
-                }
-                counted => counted,
-            };
-            match discarded {
-                Ok(Some(bytes)) => {
-                    (swept.count, swept.bytes) = (swept.count + 1, swept.bytes + bytes)
-                }
-                Ok(None) => {}
-                Err(error) => logger::warn!(%run, %error, "cannot remove a log"),
+            if is_last {
+                break;
             }
         }
         Ok(swept)
@@ -143,6 +136,32 @@ impl Dispatcher {
 fn last_told(view: &impl View) -> Result<EventId, StateError> {
     let needed = view.oldest_event_needed()?;
     Ok(needed.map_or(view.last_event(), |event| EventId::new(event.get() - 1)))
+}
+
+/// The keys of the logs that may go, and whether no later one can.
+fn spare_logs<'a>(
+    view: &impl View,
+    runs: &'a [(RunId, String)],
+    before: Timestamp,
+) -> Result<(Vec<&'a str>, bool), StateError> {
+    let mut spare = Vec::new();
+    for (run, key) in runs {
+        match need_for(view, *run, key, before)? {
+            Need::Needed => {}
+            Need::Spare => spare.push(key.as_str()),
+            Need::TooRecent => return Ok((spare, true)),
+        }
+    }
+    Ok((spare, false))
+}
+
+/// Gives the size of a log that has gone, or would have.
+async fn discard(archive: &dyn Archive, key: &str, before: Timestamp, sweep: Sweep) -> Option<u64> {
+    let discarded = match archive.spare(key, before).await {
+        Ok(Some(bytes)) if !sweep.dry_run => archive.discard(key).await.map(|()| Some(bytes)),
+        counted => counted,
+    };
+    discarded.inspect_err(|error| logger::warn!(%error, "cannot remove a log")).ok()?
 }
 
 fn need_for(
