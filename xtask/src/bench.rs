@@ -5,7 +5,6 @@
 
 mod chart;
 mod commands;
-mod daemon;
 mod handlers;
 mod history;
 mod machine;
@@ -21,10 +20,11 @@ use clap::ValueEnum;
 use tempfile::TempDir;
 
 use history::Ledgers;
-use programs::Programs;
+use programs::{Program, Programs};
 use report::{Report, Side};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::Result;
+use crate::scratch::{Daemon, Home};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -158,6 +158,11 @@ impl Case {
 impl Bench {
     fn folder(&self) -> Result<TempDir> {
         Ok(TempDir::new_in(self.scratch.path())?)
+    }
+
+    fn daemon(&self, home: &Path, slots: u64) -> Result<Daemon> {
+        let config = format!("[dispatch]\nmax_concurrent = {slots}\n");
+        Home::new(self.programs.path(Program::Dogwatch)?, home, &config)?.serve()
     }
 
     /// Each run begins with another side, so that none always follows the same one.

@@ -10,15 +10,11 @@ mod verdict;
 mod workload;
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use cargo_metadata::Message;
-
-use site::Site;
 use storm::Storm;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::{Result, cargo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -37,15 +33,15 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: Options) -> Result {
-    let site = Site::make(&options.binary.map_or_else(|| build("dev"), Ok)?)?;
+    let home = site::make(&options.binary.map_or_else(|| cargo::build_dogwatch("dev"), Ok)?)?;
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-    println!("seed {seed}, in {}", site.path("").display());
+    println!("seed {seed}, in {}", home.path("").display());
 
     let began = Instant::now();
-    let mut storm = Storm::new(&site, seed, options.plain)?;
+    let mut storm = Storm::new(&home, seed, options.plain)?;
     storm.rage(options.kills)?;
     let aftermath = storm.subside()?;
-    let faults = verdict::judge(&site, &aftermath)?;
+    let faults = verdict::judge(&home, &aftermath)?;
     println!("took {:.0?}", began.elapsed());
     if !faults.is_empty() {
         return Err(
@@ -53,19 +49,5 @@ pub(crate) fn run(options: Options) -> Result {
         );
     }
     println!("no overlap, nothing lost or repeated, every result right, no process left");
-    site.remove()
-}
-
-pub(crate) fn build(profile: &str) -> Result<PathBuf> {
-    let built = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
-        .args(["build", "--package", "dogwatch", "--message-format", "json-render-diagnostics"])
-        .args(["--profile", profile])
-        .stderr(Stdio::inherit())
-        .output()?;
-    let program =
-        Message::parse_stream(built.stdout.as_slice()).find_map(|message| match message {
-            Ok(Message::CompilerArtifact(artifact)) => artifact.executable,
-            _ => None,
-        });
-    Ok(program.ok_or("`dogwatch` did not build")?.into())
+    Ok(std::fs::remove_dir_all(home.path(""))?)
 }

@@ -40,7 +40,7 @@ pub(crate) struct Options {
     manifest_path: Option<PathBuf>,
 }
 
-pub(crate) fn run(options: Options) -> crate::Outcome {
+pub(crate) fn run(options: Options) -> crate::Result {
     let mut command = MetadataCommand::new();
     if let Some(path) = options.manifest_path {
         command.manifest_path(path);

@@ -2,8 +2,11 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod cargo;
 mod chaos;
 mod check_cycles;
+mod child;
+mod scratch;
 mod sim;
 mod soak;
 
@@ -11,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Chores of the Dogwatch workspace.
 #[derive(Parser)]

@@ -1,7 +1,8 @@
 //! Builds the simulation optimised, and runs it.
 
 use std::ffi::OsString;
-use std::process::Command;
+
+use crate::{Result, cargo};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -11,14 +12,8 @@ pub(crate) struct Options {
     arguments: Vec<OsString>,
 }
 
-pub(crate) fn run(options: Options) -> crate::Outcome {
-    let status = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
-        .args(["run", "--profile", "sim", "--package", "simulation", "--"])
-        .args(options.arguments)
-        .status()?;
-    if status.success() {
-        Ok(())
-    } else {
-        Err(format!("the simulation ended with {status}").into())
-    }
+pub(crate) fn run(options: Options) -> Result {
+    let mut run = cargo::command();
+    run.args(["run", "--profile", "sim", "--package", "simulation", "--"]).args(options.arguments);
+    cargo::succeed("the simulation", &mut run)
 }

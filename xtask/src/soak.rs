@@ -2,16 +2,11 @@
 //! memory, open files and disk level off.
 
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Instant;
 
-use procfs::process::Process;
-
-use crate::chaos::build;
-
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::scratch::{Daemon, Home, LOG};
+use crate::{Result, cargo};
 
 const CONFIG: &str = "retention = { logs = '3s', history = '6s' }";
 const WORKFLOW: &str = "steps: [{ id: each, map: '[1, 2, 3]', run: echo item }]";
@@ -34,30 +29,31 @@ pub(crate) struct Options {
 const MEASURES: [&str; 4] = ["memory, MiB", "open files", "ledger, MiB", "run folders"];
 type Sample = [f64; MEASURES.len()];
 
-/// Dropping it kills the daemon.
-struct Site {
-    program: PathBuf,
-    daemon: Option<Child>,
-    folder: tempfile::TempDir,
+pub(crate) fn run(options: Options) -> Result {
+    let program = options.binary.map_or_else(|| cargo::build_dogwatch("release"), Ok)?;
+    let folder = tempfile::TempDir::with_prefix("dogwatch-soak-")?;
+    let daemon = Home::new(&program, folder.path(), CONFIG)?.env("DOGWATCH_LOG", "warn").serve()?;
+    let outcome = soak(&daemon, options.tasks);
+    eprint!("{}", fs::read_to_string(daemon.home().path(LOG))?);
+    outcome
 }
 
-pub(crate) fn run(options: Options) -> Result {
-    let site = Site::start(options.binary.map_or_else(|| build("release"), Ok)?.canonicalize()?)?;
-    let batch = options.tasks.div_ceil(ROWS * ROUNDS_A_ROW);
-    fs::write(site.path("lines"), "echo a line\n".repeat(batch))?;
+fn soak(daemon: &Daemon, tasks: usize) -> Result {
+    let batch = tasks.div_ceil(ROWS * ROUNDS_A_ROW);
+    fs::write(daemon.home().path("lines"), "echo a line\n".repeat(batch))?;
     println!("| tasks | seconds | {} |", MEASURES.join(" | "));
     let (began, mut rows) = (Instant::now(), Vec::new());
     for row in 1..=ROWS {
         let mut peak = Sample::default();
         for round in 0..ROUNDS_A_ROW {
-            site.round(&format!("{row}-{round}"))?;
-            peak = highest([peak, site.sample()?]);
+            run_round(daemon, &format!("{row}-{round}"))?;
+            peak = highest([peak, sample(daemon)?]);
         }
         let cells = peak.map(|figure| format!("{figure:.0}")).join(" | ");
         println!("| {} | {} | {cells} |", row * ROUNDS_A_ROW * batch, began.elapsed().as_secs());
         rows.push(peak);
     }
-    site.ask(&["doctor"])?;
+    daemon.ask(&["doctor"])?;
 
     let (early, late) = rows.split_at(ROWS / 2);
     let (early, late) = (highest(early.iter().copied()), highest(late.iter().copied()));
@@ -72,67 +68,24 @@ pub(crate) fn run(options: Options) -> Result {
     }
 }
 
-impl Site {
-    fn start(program: PathBuf) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("dogwatch-soak-").tempdir()?;
-        let mut site = Self { program, daemon: None, folder };
-        fs::DirBuilder::new().mode(0o700).create(site.path("home"))?;
-        fs::write(site.path("home/config.toml"), CONFIG)?;
-        site.daemon = Some(site.dogwatch(&["serve"]).env("DOGWATCH_LOG", "warn").spawn()?);
-        let began = Instant::now();
-        while !site.path("home/dogwatch.sock").exists() && began.elapsed().as_secs() < 60 {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        Ok(site)
-    }
-
-    /// Each round has a group, a key, an environment and a workflow file of its own to leave behind.
-    fn round(&self, name: &str) -> Result {
-        let variable = format!("ROUND={name}");
-        let own = ["--group", name, "--env", &variable];
-        fs::write(self.path("map.yaml"), format!("{WORKFLOW}\n# {name}"))?;
-        self.ask(&[&["add", "--workflow", "map.yaml"], &own[..]].concat())?;
-        self.ask(&[&["add", "--batch", "lines", "--key", name], &own[..]].concat())?;
-        self.ask(&["wait", "--group", name])
-    }
-
-    fn sample(&self) -> Result<Sample> {
-        let daemon = Process::new(self.daemon.as_ref().map_or(0, Child::id).cast_signed())?;
-        Ok([
-            daemon.status()?.vmrss.unwrap_or(0) as f64 * 1024.0 / MIB,
-            daemon.fd_count()? as f64,
-            self.path("home/ledger.redb").metadata()?.len() as f64 / MIB,
-            fs::read_dir(self.path("home/runs"))?.count() as f64,
-        ])
-    }
-
-    fn ask(&self, arguments: &[&str]) -> Result {
-        let said = self.dogwatch(arguments).stderr(Stdio::inherit()).output()?;
-        if said.status.success() {
-            return Ok(());
-        }
-        Err(format!("`{}`: {}", arguments.join(" "), String::from_utf8_lossy(&said.stdout)).into())
-    }
-
-    fn dogwatch(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
-        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("DOGWATCH_HOME", self.path("home")).env("DOGWATCH_AUTOSTART", "0");
-        command
-    }
-
-    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.folder.path().join(name)
-    }
+/// Each round has a group, a key, an environment and a workflow file of its own to leave behind.
+fn run_round(daemon: &Daemon, name: &str) -> Result {
+    let variable = format!("ROUND={name}");
+    let own = ["--group", name, "--env", &variable];
+    fs::write(daemon.home().path("map.yaml"), format!("{WORKFLOW}\n# {name}"))?;
+    daemon.ask(&[&["add", "--workflow", "map.yaml"], &own[..]].concat())?;
+    daemon.ask(&[&["add", "--batch", "lines", "--key", name], &own[..]].concat())?;
+    daemon.ask(&["wait", "--group", name]).map(drop)
 }
 
-impl Drop for Site {
-    fn drop(&mut self) {
-        if let Some(daemon) = &mut self.daemon {
-            let _ = (daemon.kill(), daemon.wait());
-        }
-    }
+fn sample(daemon: &Daemon) -> Result<Sample> {
+    let (home, process) = (daemon.home(), daemon.process()?);
+    Ok([
+        process.status()?.vmrss.unwrap_or(0) as f64 * 1024.0 / MIB,
+        process.fd_count()? as f64,
+        home.path("ledger.redb").metadata()?.len() as f64 / MIB,
+        fs::read_dir(home.path("runs"))?.count() as f64,
+    ])
 }
 
 fn highest(samples: impl IntoIterator<Item = Sample>) -> Sample {

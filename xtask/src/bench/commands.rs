@@ -6,11 +6,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use super::daemon::Daemon;
-use super::programs::{Program, expect_count, finish, until};
+use super::Bench;
+use super::programs::{Program, expect_count};
 use super::report::{Report, Row, Side, Target, Unit, median, thousands};
 use super::spooler::Spooler;
-use super::{Bench, Result};
+use crate::Result;
+use crate::child::{finish, until};
 
 const SLOTS: u64 = 2;
 /// Lets a command start, or a server fall idle, with no client of ours in its way.
@@ -50,7 +51,7 @@ pub(super) fn latency(bench: &Bench, report: &mut Report) -> Result {
                 |id| spooler.ask(&["-w", id]).and_then(|_| spooler.ask(&["-c", id])),
             );
         }
-        let daemon = Daemon::start(bench, folder, SLOTS)?;
+        let daemon = bench.daemon(folder, SLOTS)?;
         let seconds = time_to_start(
             bench,
             || daemon.ask(&["add", "--", "date", "+%s.%N"]),
@@ -77,7 +78,7 @@ fn time_to_start(
 }
 
 fn through_dogwatch(bench: &Bench, folder: &Path) -> Result<(Duration, usize)> {
-    let daemon = Daemon::start(bench, folder, SLOTS)?;
+    let daemon = bench.daemon(folder, SLOTS)?;
     let started = Instant::now();
     daemon.ask(&["add", "--batch", "lines"])?;
     daemon.ask(&["wait", "--all"])?;

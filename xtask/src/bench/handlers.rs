@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use super::programs::{Program, read};
+use super::programs::Program;
 use super::report::{Report, Row, Side, Target, Unit, thousands};
-use super::{Bench, Case, Result};
+use super::{Bench, Case};
+use crate::Result;
+use crate::child::read;
 
 pub(super) fn race(bench: &Bench, case: Case, report: &mut Report) -> Result {
     let tasks = bench.sizes.handlers;

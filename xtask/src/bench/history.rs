@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use tempfile::TempDir;
 
-use super::daemon::Daemon;
 use super::programs::expect_count;
 use super::report::{Report, Row, Side, Target, Unit, median};
-use super::{Bench, Result, handlers, residents};
+use super::{Bench, handlers, residents};
+use crate::Result;
 
 const LIVE_RUNS: u64 = 20;
 const RESTARTS: usize = 5;
@@ -31,7 +31,7 @@ pub(super) fn measure(bench: &Bench, ledgers: &mut Ledgers, report: &mut Report)
         let tick = handlers::ask(bench, side, home, "tick", LIVE_RUNS)?;
         record(&format!("Watchdog tick, {LIVE_RUNS} live runs"), Unit::Microseconds, &[tick]);
 
-        let mut daemon = Daemon::start(bench, home, 1)?;
+        let mut daemon = bench.daemon(home, 1)?;
         residents::until_quiet(&daemon)?;
         if (daemon.count("done")? as u64) < finished {
             return Err(format!("the ledger lacks some of its {finished} finished tasks").into());
@@ -53,7 +53,7 @@ pub(super) fn measure(bench: &Bench, ledgers: &mut Ledgers, report: &mut Report)
             let before = daemon.ask(&["add", "--external", "before the kill"])?;
             drop(daemon);
             let started = Instant::now();
-            daemon = Daemon::start(bench, home, 1)?;
+            daemon = bench.daemon(home, 1)?;
             daemon.ask(&["status"])?;
             reads.push(started.elapsed().as_secs_f64());
             let after = daemon.ask(&["add", "--external", "after the kill"])?;

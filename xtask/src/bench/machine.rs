@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use procfs::process::Process;
 use procfs::{CpuInfo, Current, LoadAverage, Meminfo};
 
-use super::programs::read;
-use super::{Options, Result};
+use super::Options;
+use crate::Result;
+use crate::child::read;
 
 /// The kind of file system that holds a folder, which must not be one in memory.
 pub(super) fn disk_under(folder: &Path) -> Result<String> {

@@ -1,21 +1,16 @@
-//! Building and finding the programs, and running one to its end.
+//! Building and finding the programs that are measured.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use cargo_metadata::{Message, Metadata};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use cargo_metadata::Metadata;
 
+use super::Case;
 use super::report::Side;
-use super::{Case, Result};
-
-const MAX_WAIT: Duration = Duration::from_secs(600);
-const POLL: Duration = Duration::from_micros(200);
+use crate::child::{confined, read};
+use crate::{Result, cargo};
 
 /// The programs that the cases need, or why each is missing.
 pub(super) struct Programs(BTreeMap<Program, std::result::Result<Found, String>>);
@@ -72,11 +67,15 @@ impl Programs {
         Program::of(side).is_none_or(|peer| matches!(self.0.get(&peer), Some(Ok(_))))
     }
 
-    pub(super) fn command(&self, program: Program, folder: &Path) -> Result<Command> {
+    pub(super) fn path(&self, program: Program) -> Result<&Path> {
         match self.0.get(&program) {
-            Some(Ok(found)) => Ok(confined(&found.path, folder)),
+            Some(Ok(found)) => Ok(&found.path),
             _ => Err(format!("{program:?} is missing").into()),
         }
+    }
+
+    pub(super) fn command(&self, program: Program, folder: &Path) -> Result<Command> {
+        Ok(confined(self.path(program)?, folder))
     }
 
     pub(super) fn markdown(&self) -> String {
@@ -140,56 +139,6 @@ impl Program {
     }
 }
 
-/// A command that keeps its files in `folder`, and sees none of the user's settings.
-pub(super) fn confined(program: impl AsRef<OsStr>, folder: &Path) -> Command {
-    let mut command = Command::new(program);
-    command
-        .current_dir(folder)
-        .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-        .envs([("HOME", folder), ("TMPDIR", folder)])
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
-}
-
-/// Runs a command that must succeed. It is killed if it takes too long.
-pub(super) fn finish(command: &mut Command) -> Result<Output> {
-    let child = command.spawn()?;
-    let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
-    let (_waiting, ended) = mpsc::channel::<()>();
-    std::thread::spawn(move || {
-        if ended.recv_timeout(MAX_WAIT) == Err(RecvTimeoutError::Timeout) {
-            let _ = pidfd_send_signal(pidfd, Signal::KILL);
-        }
-    });
-    let output = child.wait_with_output()?;
-    if !output.status.success() {
-        let arguments: Vec<_> = command.get_args().collect();
-        let said = String::from_utf8_lossy(&output.stderr);
-        let program = command.get_program().display();
-        return Err(format!("{program} {arguments:?}: {}: {}", output.status, said.trim()).into());
-    }
-    Ok(output)
-}
-
-/// What a command that must succeed prints.
-pub(super) fn read(command: &mut Command) -> Result<String> {
-    Ok(String::from_utf8_lossy(&finish(command)?.stdout).trim().to_owned())
-}
-
-pub(super) fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result {
-    let started = Instant::now();
-    while !holds()? {
-        if started.elapsed() > MAX_WAIT {
-            return Err(format!("waited in vain until {what}").into());
-        }
-        std::thread::sleep(POLL);
-    }
-    Ok(())
-}
-
 pub(super) fn expect_count(what: &str, counted: usize, expected: u64) -> Result {
     if counted as u64 == expected {
         return Ok(());
@@ -216,27 +165,22 @@ fn build(
     scratch: &Path,
 ) -> Result<Found> {
     eprintln!("building {measured}");
-    let built = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+    let mut build = cargo::command();
+    build
         .current_dir(workspace.workspace_root.join(folder))
-        .args(["build", "--quiet", "--message-format", "json-render-diagnostics"])
-        .args(["--profile", if debug { "dev" } else { "release" }])
-        .args(["--target-dir", workspace.target_directory.as_str()])
-        .stderr(Stdio::inherit())
-        .output()?;
-    let (mut program, mut version) = (None, String::new());
-    for message in Message::parse_stream(built.stdout.as_slice()) {
-        if let Message::CompilerArtifact(artifact) = message? {
-            if artifact.target.name.replace('_', "-") == measured {
-                version = artifact.package_id.repr.rsplit(['@', '#']).take(1).collect();
-            }
-            program = artifact.executable.or(program);
-        }
-    }
-    let program = program.filter(|_| built.status.success()).ok_or_else(|| {
+        .args(["build", "--quiet", "--profile", if debug { "dev" } else { "release" }])
+        .args(["--target-dir", workspace.target_directory.as_str()]);
+    let made = cargo::build(&mut build).map_err(|_| {
         format!("`cargo build` failed in `{folder}`; it needs crates.io and a C compiler")
     })?;
+    let version = made
+        .iter()
+        .filter(|artifact| artifact.target.name.replace('_', "-") == measured)
+        .find_map(|artifact| artifact.package_id.repr.rsplit(['@', '#']).next())
+        .unwrap_or_default()
+        .to_owned();
     let path = scratch.join(measured);
-    fs::copy(program, &path)?;
+    fs::copy(cargo::program(&made)?, &path)?;
     Ok(Found { path, version })
 }
 

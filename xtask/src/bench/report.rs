@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
-use super::Result;
+use crate::Result;
 
 #[derive(Default)]
 pub(super) struct Report {

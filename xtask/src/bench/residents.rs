@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use procfs::process::{Process, all_processes};
 
-use super::daemon::Daemon;
+use super::Bench;
 use super::history::Ledgers;
-use super::programs::{expect_count, until};
+use super::programs::expect_count;
 use super::report::{Report, Row, Side, Target, Unit, thousands};
-use super::{Bench, Result};
+use crate::Result;
+use crate::child::until;
+use crate::scratch::Daemon;
 
 const GROUP: &str = "quiet";
 /// It ends by itself, should the harness be killed.
@@ -22,7 +24,7 @@ pub(super) fn measure(bench: &Bench, ledgers: &mut Ledgers, report: &mut Report)
     let (runs, [_, finished]) = (bench.sizes.quiet_runs, bench.sizes.histories);
     let home = ledgers.with(bench, finished)?;
     std::fs::write(home.join("lines"), QUIET_LINE.repeat(runs.try_into()?))?;
-    let daemon = Daemon::start(bench, home, runs)?;
+    let daemon = bench.daemon(home, runs)?;
     daemon.ask(&["add", "--group", GROUP, "--batch", "lines"])?;
     let watched = watch(bench, &daemon, report);
 
@@ -33,7 +35,7 @@ pub(super) fn measure(bench: &Bench, ledgers: &mut Ledgers, report: &mut Report)
 }
 
 /// Waits out the check of the whole file that follows a start on a large ledger.
-pub(super) fn until_quiet(daemon: &Daemon<'_>) -> Result {
+pub(super) fn until_quiet(daemon: &Daemon) -> Result {
     let process = daemon.process()?;
     until("the daemon is quiet", || {
         let before = cpu_seconds(&process)?;
@@ -42,7 +44,7 @@ pub(super) fn until_quiet(daemon: &Daemon<'_>) -> Result {
     })
 }
 
-fn watch(bench: &Bench, daemon: &Daemon<'_>, report: &mut Report) -> Result {
+fn watch(bench: &Bench, daemon: &Daemon, report: &mut Report) -> Result {
     let (runs, [_, finished]) = (bench.sizes.quiet_runs, bench.sizes.histories);
     let process = daemon.process()?;
     until("every run has a keeper", || Ok(keepers_of(&process)?.len() as u64 >= runs))?;

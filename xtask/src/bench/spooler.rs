@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::Result;
-use super::programs::{confined, read};
+use crate::Result;
+use crate::child::{confined, read};
 
 /// Dropping it ends the server.
 pub(super) struct Spooler<'a>(&'a Path);

@@ -11,7 +11,7 @@ use procfs::process::{FDTarget, Process, Stat, all_processes};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
-use super::Result;
+use crate::Result;
 
 /// While it lasts, orphans are ours. Dropping it kills whatever is left of the family.
 pub(super) struct Family(());

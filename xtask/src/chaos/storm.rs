@@ -8,10 +8,10 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-use super::Result;
 use super::family::{Family, Member};
-use super::site::Site;
 use super::workload::{Job, Workload};
+use crate::Result;
+use crate::scratch::{Home, LOG};
 
 const STEP: Duration = Duration::from_millis(25);
 const MAX_MILLIS_BETWEEN_FAULTS: u64 = 300;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const LEAVE_WITHIN: Duration = Duration::from_secs(10);
 
 pub(super) struct Storm<'a> {
-    site: &'a Site,
+    home: &'a Home,
     dice: Rng,
     workload: Workload,
     daemon: Daemon,
@@ -72,10 +72,10 @@ struct Interrupts {
 }
 
 impl<'a> Storm<'a> {
-    pub(super) fn new(site: &'a Site, seed: u64, plain: bool) -> Result<Self> {
+    pub(super) fn new(home: &'a Home, seed: u64, plain: bool) -> Result<Self> {
         let mut dice = Rng::with_seed(seed);
         Ok(Self {
-            site,
+            home,
             workload: Workload::new(dice.fork(), plain),
             dice,
             daemon: Daemon::DownUntil(Instant::now()),
@@ -91,7 +91,7 @@ impl<'a> Storm<'a> {
             let next = self.within(MAX_MILLIS_BETWEEN_FAULTS);
             while Instant::now() < next {
                 if matches!(self.daemon, Daemon::Up(_)) {
-                    self.workload.feed(self.site)?;
+                    self.workload.feed(self.home)?;
                 }
                 self.step()?;
             }
@@ -110,22 +110,22 @@ impl<'a> Storm<'a> {
 
     /// From here on the daemon gets no help: it must finish all work by itself.
     pub(super) fn subside(mut self) -> Result<Aftermath> {
-        let site = self.site;
+        let home = self.home;
         let answers = self.until(PATIENCE, |storm| {
             Ok(storm.frozen.is_empty()
                 && storm.workload.clients().next().is_none()
-                && site.dogwatch(&["status"]).output()?.status.success())
+                && home.dogwatch(&["status"]).output()?.status.success())
         })?;
         if !answers {
             return Err("the daemon does not answer after the storm".into());
         }
         // What is still open at the deadline is named by the verdict.
         self.until(PATIENCE, |_| {
-            let waited = site.dogwatch(&["wait", "--all", "--timeout", "200ms"]).output()?;
+            let waited = home.dogwatch(&["wait", "--all", "--timeout", "200ms"]).output()?;
             Ok(waited.status.code() != Some(124))
         })?;
-        let list = site.dogwatch(&["list", "--json"]).output()?;
-        let doctor = site.dogwatch(&["doctor"]).output()?;
+        let list = home.dogwatch(&["list", "--json"]).output()?;
+        let doctor = home.dogwatch(&["doctor"]).output()?;
 
         if let Daemon::Up(daemon) = std::mem::replace(&mut self.daemon, Daemon::Dismissed) {
             Member::of(&daemon)?.signal(Signal::TERM)?;
@@ -166,12 +166,12 @@ impl<'a> Storm<'a> {
     fn step(&mut self) -> Result {
         let now = Instant::now();
         match &mut self.daemon {
-            Daemon::DownUntil(due) if *due <= now => self.daemon = Daemon::Up(self.site.serve()?),
+            Daemon::DownUntil(due) if *due <= now => {
+                self.daemon = Daemon::Up(self.home.spawn_daemon()?)
+            }
             Daemon::Up(daemon) => {
                 if let Some(status) = daemon.try_wait()? {
-                    return Err(
-                        format!("the daemon ended unasked ({status}); see daemon.log").into()
-                    );
+                    return Err(format!("the daemon ended unasked ({status}); see {LOG}").into());
                 }
             }
             _ => {}

@@ -6,10 +6,10 @@ use std::fs;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Result;
-use super::site::Site;
 use super::storm::{Aftermath, Fault, Struck};
 use super::workload::Job;
+use crate::Result;
+use crate::scratch::Home;
 
 #[derive(Deserialize)]
 struct Task {
@@ -29,15 +29,15 @@ struct Run {
 }
 
 /// Prints the storm's figures, and gives every broken promise.
-pub(super) fn judge(site: &Site, aftermath: &Aftermath) -> Result<Vec<String>> {
+pub(super) fn judge(home: &Home, aftermath: &Aftermath) -> Result<Vec<String>> {
     let Aftermath { struck, jobs, list, doctor, left_behind } = aftermath;
     let tasks: Vec<Task> = serde_json::from_slice(&list.stdout).map_err(|error| {
         format!("cannot read `list`: {error}\n{}", String::from_utf8_lossy(&list.stderr))
     })?;
-    let starts = fs::read_to_string(site.path("starts"))?;
+    let starts = fs::read_to_string(home.path("starts"))?;
     print_figures(struck, jobs, &tasks, starts.lines().count());
 
-    let overlaps = fs::read_to_string(site.path("overlaps"))?;
+    let overlaps = fs::read_to_string(home.path("overlaps"))?;
     let mut faults: Vec<_> = overlaps.lines().map(|work| format!("overlap: {work}")).collect();
     faults.extend(left_behind.iter().map(|process| format!("left behind: {process}")));
     faults.extend(tasks.iter().filter_map(|task| fault_of_task(task, struck)));

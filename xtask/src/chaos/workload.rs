@@ -5,8 +5,9 @@ use std::process::Child;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::Result;
-use super::site::Site;
+use super::site;
+use crate::Result;
+use crate::scratch::Home;
 
 /// Nothing is submitted while this many pieces of work have yet to start.
 const MAX_BACKLOG: usize = 24;
@@ -36,15 +37,15 @@ impl Workload {
     }
 
     /// Starts a client if there is room, and does not wait: the storm is to hit submissions too.
-    pub(super) fn feed(&mut self, site: &Site) -> Result {
+    pub(super) fn feed(&mut self, home: &Home) -> Result {
         let acknowledged = self.jobs.iter().filter(|job| job.acknowledged.is_some());
         let promised: usize = acknowledged.map(|job| job.pieces).sum();
-        if self.clients.len() >= MAX_CLIENTS || promised >= site.begun()? + MAX_BACKLOG {
+        if self.clients.len() >= MAX_CLIENTS || promised >= site::begun(home)? + MAX_BACKLOG {
             return Ok(());
         }
         let number = self.jobs.len() + self.clients.len();
         let name = format!("job{number}");
-        let mut add = site.dogwatch(&["add", "--title", &name]);
+        let mut add = home.dogwatch(&["add", "--title", &name]);
         add.env("LENGTH", format!("0.{:03}", self.dice.u32(..400)));
         let (result, pieces) = match self.dice.u32(u32::from(self.plain) * 3..20) {
             0 => {

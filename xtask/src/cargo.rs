@@ -1,0 +1,47 @@
+//! Calls on the Cargo that runs this chore.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use cargo_metadata::{Artifact, Message};
+
+use crate::Result;
+
+pub(crate) fn command() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// Runs a command with its output shown, and fails if it does.
+pub(crate) fn succeed(what: &str, command: &mut Command) -> Result {
+    match command.status()? {
+        status if status.success() => Ok(()),
+        status => Err(format!("{what} ended with {status}").into()),
+    }
+}
+
+/// Builds `dogwatch`, and gives its path.
+pub(crate) fn build_dogwatch(profile: &str) -> Result<PathBuf> {
+    program(&build(command().args(["build", "--package", "dogwatch", "--profile", profile]))?)
+}
+
+/// Runs a `cargo build`, and gives all that it made or found fresh.
+pub(crate) fn build(command: &mut Command) -> Result<Vec<Artifact>> {
+    command.args(["--message-format", "json-render-diagnostics"]).stderr(Stdio::inherit());
+    let built = command.output()?;
+    if !built.status.success() {
+        return Err(format!("`cargo build` ended with {}", built.status).into());
+    }
+    let mut artifacts = Vec::new();
+    for message in Message::parse_stream(built.stdout.as_slice()) {
+        if let Message::CompilerArtifact(artifact) = message? {
+            artifacts.push(artifact);
+        }
+    }
+    Ok(artifacts)
+}
+
+/// The program of a build that made one.
+pub(crate) fn program(artifacts: &[Artifact]) -> Result<PathBuf> {
+    let program = artifacts.iter().find_map(|artifact| artifact.executable.clone());
+    Ok(program.ok_or("the build made no program")?.into())
+}
