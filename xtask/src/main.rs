@@ -6,6 +6,7 @@ mod cargo;
 mod chaos;
 mod check_cycles;
 mod child;
+mod cluster;
 mod scratch;
 mod sim;
 mod soak;
@@ -26,6 +27,8 @@ enum Chore {
     Chaos(chaos::Options),
     /// Check that the crates depend on each other only as their layers allow
     CheckCycles(check_cycles::Options),
+    /// Test against a real Nomad cluster, in namespaces of its own
+    ClusterTest(cluster::Options),
     /// Run the dispatcher under seeded faults, or replay one seed
     Sim(sim::Options),
     /// Run many tasks with retention on, and see that memory, open files and disk level off
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Chore::Bench(options) => bench::run(options),
         Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
+        Chore::ClusterTest(options) => cluster::run(options),
         Chore::Sim(options) => sim::run(options),
         Chore::Soak(options) => soak::run(options),
     };
