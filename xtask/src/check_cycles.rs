@@ -29,6 +29,16 @@ const LAYERS: &[(&str, &[&str])] = &[
 ];
 const ANY: &str = "*";
 
+/// Each example shows that these crates are enough, so it may name no other of the workspace.
+const EXAMPLES: &[(&str, &[&str])] = &[
+    ("example-own-workers", &["dispatch-state"]),
+    ("example-own-service", &["dispatch-state", "recovery", "watchdog", "runtime"]),
+    ("example-handlers", &["dispatcher", "dispatch-state"]),
+];
+
+/// The programs. No crate that an embedder builds may bring along their argument parser.
+const PARSE_ARGUMENTS: &[&str] = &["dogwatch", "simulation", "xtask"];
+
 /// Every embedder builds the crate that holds the lock, so it stays light. Its tests may use more.
 const CORE: &str = "dispatch-state";
 const CORE_THIRD_PARTY: &[&str] = &["tokio", "serde", "redb", "thiserror", "postcard"];
@@ -55,6 +65,7 @@ pub(crate) fn run(options: Options) -> crate::Result {
     faults.extend(unlisted_crates(&crates));
     faults.extend(forbidden_edges(&inner));
     faults.extend(weight_on_the_core(&third_party));
+    faults.extend(parsers_in_libraries(&third_party));
     if !faults.is_empty() {
         return Err(Vec::from_iter(faults).join("\n").into());
     }
@@ -136,13 +147,24 @@ fn weight_on_the_core(third_party: &[Edge]) -> Vec<String> {
         .collect()
 }
 
+fn parsers_in_libraries(third_party: &[Edge]) -> Vec<String> {
+    third_party
+        .iter()
+        .filter(|edge| edge.to.starts_with("clap") && !PARSE_ARGUMENTS.contains(&edge.from))
+        .map(|edge| format!("argument parser in a library: {}", path(&[edge])))
+        .collect()
+}
+
 fn layer(name: &str) -> Option<&'static [&'static str]> {
-    let row = LAYERS.iter().find(|(listed, _)| *listed == name)?;
+    let row = LAYERS.iter().chain(EXAMPLES).find(|(listed, _)| *listed == name)?;
     Some(row.1)
 }
 
 fn may_use(user: &str, used: &str) -> bool {
     let mut below = layer(user).unwrap_or_default().iter();
+    if EXAMPLES.iter().any(|(example, _)| *example == user) {
+        return below.any(|&named| named == used);
+    }
     used == "logger" || below.any(|&next| next == ANY || next == used || may_use(next, used))
 }
 

@@ -72,6 +72,23 @@ fn dispatch_state_takes_no_further_third_party_crate() {
     );
 }
 
+#[test]
+fn an_example_names_only_its_own_crates_and_no_library_takes_an_argument_parser() {
+    check(
+        &[
+            ("example-handlers", &["dispatcher", "topology", "clap"]),
+            ("dispatcher", &["topology"]),
+            ("topology", &["clap"]),
+            ("dogwatch", &["clap"]),
+        ],
+        &[
+            "argument parser in a library: example-handlers -> clap",
+            "argument parser in a library: topology -> clap",
+            "forbidden edge: example-handlers -> topology",
+        ],
+    );
+}
+
 /// Each crate comes with its dependencies, as `NAME`, `dev NAME` or `build NAME`.
 #[track_caller]
 fn check(crates: &[(&str, &[&str])], faults: &[&str]) {
