@@ -1,6 +1,7 @@
 //! Holding a step's output to its `output_schema`.
 
 use dispatch_state::{Failure, FailureKind, Json, Kind, StateError, Task, View};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Workflows;
@@ -59,11 +60,53 @@ fn fit(schema: &OutputSchema, output: Value, kind: Kind) -> Result<Value, String
     parsed.and_then(fitting).or_else(|fault| fitting(output).map_err(|_| fault))
 }
 
-/// The JSON in an agent's answer. Models put it in a Markdown fence, often with words around it,
-/// however they are asked.
+/// The JSON in an agent's answer. Models put it in a Markdown fence, often with words and other
+/// fences around it, however they are asked. Of several that hold JSON, none is guessed at.
 pub fn unfenced(answer: &str) -> &str {
+    let is_json = |text: &&str| serde_json::from_str::<IgnoredAny>(text).is_ok();
+    if is_json(&answer) {
+        return answer;
+    }
+    let mut candidates = answer.split("```").skip(1).step_by(2).filter_map(body_of).filter(is_json);
+    match (candidates.next(), candidates.next()) {
+        (Some(only), None) => only,
+        // The JSON may itself hold a fence, in a string. If it is faulty, this is the text to blame.
+        _ => outermost_fence(answer).unwrap_or(answer),
+    }
+}
+
+fn outermost_fence(answer: &str) -> Option<&str> {
     let is_bare = answer.trim_start().starts_with(['{', '[', '"']);
-    let inside =
-        answer.split_once("```").and_then(|(_, rest)| rest.split_once('\n')?.1.rsplit_once("```"));
-    inside.filter(|_| !is_bare).map_or(answer, |(json, _)| json)
+    body_of(answer.split_once("```")?.1.rsplit_once("```")?.0).filter(|_| !is_bare)
+}
+
+/// A fence's first line names its language.
+fn body_of(fence: &str) -> Option<&str> {
+    fence.split_once('\n').map(|(_, body)| body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unfenced;
+
+    #[test]
+    fn the_one_piece_of_json_is_found_among_words_and_other_fences() {
+        for (answer, json) in [
+            ("[1]", "[1]"),
+            ("Here:\n```json\n[1]\n```\nBye.", "[1]"),
+            ("```\r\n[1]\r\n```", "[1]"),
+            ("[Done] Here:\n```json\n[1]\n```", "[1]"),
+            ("I ran\n```sh\nmake\n```\nand got\n```json\n[1]\n```", "[1]"),
+            ("```json\n[\"```sh\"]\n```", "[\"```sh\"]"),
+            ("Here:\n```json\n[1,\n```", "[1,"),
+        ] {
+            assert_eq!(unfenced(answer).trim(), json, "{answer}");
+        }
+    }
+
+    #[test]
+    fn of_two_pieces_of_json_neither_is_taken() {
+        let found = unfenced("Not\n```json\n[1]\n```\nbut\n```json\n[2]\n```");
+        assert!(serde_json::from_str::<serde_json::Value>(found).is_err());
+    }
 }
