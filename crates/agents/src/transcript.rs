@@ -18,7 +18,7 @@ const MAX_EXCERPT_LINE_BYTES: usize = 300;
 /// whatever a terminal would act on is spelled out. Any other log passes through as it is.
 ///
 /// ```
-/// # let task = dispatch_state::testing::run(1).task;
+/// # let task = dispatch_state::TaskId::new(1);
 /// let mut transcript = agents::Transcript::of(task);
 /// assert_eq!(transcript.feed(b"plain output"), b"plain output");
 /// assert!(transcript.finish().is_empty());

@@ -31,8 +31,8 @@ pub mod definition;
 mod flow;
 mod scope;
 
-pub use flow::{
-    CheckedWorkflow, Instruction, NewWorkflow, Outline, Outlines, RETRIES_WITH_CHECK, Work,
-    WorkflowError, Workflows, folder_of, unfenced,
-};
+pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Work, WorkflowError, Workflows};
+// Not promised: these are for the dispatcher and the server, and show how workflows are stored.
+#[doc(hidden)]
+pub use flow::{Outline, Outlines, RETRIES_WITH_CHECK, folder_of, unfenced};
 pub use scope::{Scope, scope};

@@ -6,7 +6,7 @@ use crate::held::Held;
 use crate::worktree::Worktree;
 
 /// Where a patch is cut, and likewise the list of files.
-pub const MAX_DIFF_BYTES: usize = 4 << 20;
+const MAX_DIFF_BYTES: usize = 4 << 20;
 
 /// The same form whatever the user's configuration, and no program of theirs is run.
 const PLAIN: [&str; 9] = [
@@ -41,7 +41,7 @@ pub struct Diff {
     pub files: Vec<FileChange>,
     /// The patch, if it was asked for. It names binary files, and leaves out their contents.
     pub patch: String,
-    /// Whether either was cut at [`MAX_DIFF_BYTES`].
+    /// Whether either was cut at 4 MiB.
     pub truncated: bool,
 }
 

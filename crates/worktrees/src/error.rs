@@ -16,42 +16,52 @@ pub enum WorktreeError {
     #[error("a worktree needs the `git` program, which is not on the daemon's PATH")]
     NoGit,
     #[error("a worktree needs a git checkout, and `{}` is not in one ({said})", folder.display())]
+    #[non_exhaustive]
     NoRepository { folder: PathBuf, said: String },
     #[error("a worktree starts from a commit, and `{}` has none yet", repository.display())]
+    #[non_exhaustive]
     NoCommit { repository: PathBuf },
     #[error(
         "a worktree needs a branch to start from, and HEAD is detached in `{}`; switch to a branch",
         repository.display()
     )]
+    #[non_exhaustive]
     DetachedHead { repository: PathBuf },
     #[error("the base branch `{base}` is gone from `{}`; make it again", repository.display())]
+    #[non_exhaustive]
     BaseGone { base: String, repository: PathBuf },
     #[error(
         "`{}` already has a branch `{branch}`, which this home did not make for this task; \
          rename it with `git branch -m {branch} NEW-NAME`, then retry",
         repository.display()
     )]
+    #[non_exhaustive]
     ForeignBranch { branch: String, repository: PathBuf },
     #[error("`{}` was not made for this task; move it away, then retry", path.display())]
+    #[non_exhaustive]
     ForeignFolder { path: PathBuf },
     #[error("`{branch}` is in use in `{}`; finish there or switch away, then try again", by.display())]
+    #[non_exhaustive]
     BranchInUse { branch: String, by: PathBuf },
     #[error(
         "`{}` has left the branch `{branch}` for commits that do not build on it; \
          run `git switch {branch}` there, and bring the work along",
         folder.display()
     )]
+    #[non_exhaustive]
     LeftBranch { branch: String, folder: PathBuf },
     #[error(
         "a rebase is unfinished in `{}`; end it with `git rebase --continue` or `--abort`",
         folder.display()
     )]
+    #[non_exhaustive]
     UnfinishedRebase { folder: PathBuf },
     #[error(
         "conflict markers remain in {files}; edit those files in `{}` to keep what both sides \
          meant, and remove the markers",
         folder.display()
     )]
+    #[non_exhaustive]
     Markers { files: Files, folder: PathBuf },
     #[error(
         "the work conflicts with `{base}` in {files}, and nothing was merged.\n\
@@ -61,16 +71,20 @@ pub enum WorktreeError {
          resolve them.",
         folder.display()
     )]
+    #[non_exhaustive]
     Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
     #[error(
         "a git repository of its own is at {folders} in `{}`, and its files cannot be committed; \
          remove its `.git` to keep them, add it with `git submodule add`, or delete or ignore it",
         folder.display()
     )]
+    #[non_exhaustive]
     StrayRepository { folders: Files, folder: PathBuf },
     #[error("the check `{check}` made no progress for too long, and was stopped")]
+    #[non_exhaustive]
     CheckHung { check: String },
     #[error("`{base}` moved while the work was being checked")]
+    #[non_exhaustive]
     BaseMoved { base: String },
     #[error(
         "the checkout `{}` cannot take the merge, and is unchanged.\n\
@@ -78,14 +92,18 @@ pub enum WorktreeError {
          Git said: {said}",
         checkout.display()
     )]
+    #[non_exhaustive]
     CheckoutInTheWay { task: TaskId, checkout: PathBuf, said: String },
     #[error("another git command still holds `{}`", lock.display())]
+    #[non_exhaustive]
     Busy { lock: PathBuf },
     #[error("`git {command}` failed: {said}")]
+    #[non_exhaustive]
     Git { command: String, said: String },
     #[error("the task's workspace is not a git worktree: {0}")]
     BadDescription(#[source] serde_json::Error),
     #[error("cannot use `{}`: {source}", path.display())]
+    #[non_exhaustive]
     Io { path: PathBuf, source: io::Error },
 }
 

@@ -40,7 +40,7 @@ mod runs;
 mod runtime;
 mod worktree;
 
-pub use diff::{Detail, Diff, FileChange, MAX_DIFF_BYTES};
+pub use diff::{Detail, Diff, FileChange};
 pub use error::{Files, WorktreeError};
 pub use origin::Origin;
 pub use remove::{Keep, Removal};

@@ -28,7 +28,8 @@ impl Origin {
     ///
     /// # Errors
     /// When there is no git, no checkout, no commit or no current branch.
-    pub fn discover(folder: &Path) -> Result<Self> {
+    pub fn discover(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
         let ask = |question| Git::within(folder).args(["rev-parse", question]).printed_path();
         let repository = ask("--show-toplevel").map_err(|error| match error {
             WorktreeError::Git { said, .. } => {

@@ -34,6 +34,7 @@ pub enum Keep {
     #[error("it holds other repositories, whose commits may be nowhere else: {0}")]
     Repositories(Files),
     #[error("it has {commits} commit{} that `{base}` lacks", if *commits == 1 { "" } else { "s" })]
+    #[non_exhaustive]
     Unmerged { commits: u64, base: String },
 }
 

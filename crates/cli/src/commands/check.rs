@@ -35,7 +35,7 @@ pub(super) fn check(options: Options, home: &Home, output: Output) -> Result {
     };
     warn(&compiled, output);
     Exit::Fine.after(output.show(&json!({ "ok": true, "problems": compiled.warnings() }), |_| {
-        let (name, steps) = (&compiled.root().name, compiled.root().steps.len() as u64);
+        let (name, steps) = (compiled.name(), compiled.step_count() as u64);
         inert(&format!("{} is fine: `{name}`, {}", file.display(), counted(steps, "step")))
     }))
 }

@@ -11,9 +11,10 @@ use serde::Deserialize;
 use team_routing::{ProcessRouter, Router, Team};
 use toml::{Spanned, Value};
 use topology::definition::closest_name;
-use topology::definition::limits::MAX_NAME_BYTES;
 
 use super::agent::AgentSection;
+
+const MAX_NAME_BYTES: usize = 100;
 
 /// The name of an agent or a team.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]

@@ -149,7 +149,7 @@ fn of_its_kind(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
 fn name_of(bundle: &Bundle, api: &Api) -> Result<String, DispatchError> {
     let compiled =
         bundle.compile(&api.dispatcher.settings().names()).map_err(WorkflowError::from)?;
-    Ok(compiled.root().name.clone())
+    Ok(compiled.name().to_owned())
 }
 
 fn prompt(new: &Submission, text: &str) -> Result<Prompt, ApiError> {

@@ -23,12 +23,47 @@ pub struct Bundle {
 
 impl Bundle {
     /// Reads and checks the file at `path` and every file that it names.
+    ///
+    /// # Errors
+    /// When a file cannot be read, or as for [`compile`](Self::compile).
     pub fn load(path: impl AsRef<Path>, names: &Names) -> Result<Self, Problems> {
         Self::load_from(&Disk, path, names)
     }
 
-    /// As [`Bundle::load`], from somewhere other than the disk.
-    pub fn load_from(
+    /// A bundle of one file that names no other. It is not checked until it is compiled.
+    pub fn from_source(name: impl Into<String>, source: impl Into<String>) -> Self {
+        Self { files: vec![File::new(name.into(), source.into())] }
+    }
+
+    /// A bundle of files given by name and text, the root first. A `workflow:` names another of
+    /// them by its path from the file that it stands in.
+    ///
+    /// # Errors
+    /// When a file is missing, or as for [`compile`](Self::compile).
+    pub fn from_sources(sources: &[(&str, &str)], names: &Names) -> Result<Self, Problems> {
+        Self::load_from(
+            &files::Listed(sources),
+            sources.first().map_or("", |(root, _)| root),
+            names,
+        )
+    }
+
+    /// Checks everything, without touching the disk.
+    ///
+    /// # Errors
+    /// What is wrong with the files, or past a limit.
+    pub fn compile(&self, names: &Names) -> Result<Compiled, Problems> {
+        let Some(root) = self.files.first() else {
+            return Err(Problems::whole_file("bundle", "it holds no file"));
+        };
+        if let Some(file) = self.files.iter().find(|file| file.source.len() > MAX_FILE_BYTES) {
+            return Err(Problems::whole_file(&file.name, files::TOO_LARGE));
+        }
+        check_total(&self.files, None).map_err(|cause| Problems::whole_file(&root.name, &cause))?;
+        assemble(&mut self.files.as_slice(), names)
+    }
+
+    fn load_from(
         origin: &dyn Files,
         path: impl AsRef<Path>,
         names: &Names,
@@ -40,33 +75,6 @@ impl Bundle {
         })?;
         assemble(&mut loading, names)?;
         Ok(Self { files: loading.files })
-    }
-
-    /// A bundle of one file that names no other. It is not checked until it is compiled.
-    pub fn from_source(name: impl Into<String>, source: impl Into<String>) -> Self {
-        Self { files: vec![File::new(name.into(), source.into())] }
-    }
-
-    /// A bundle of files given by name and text, the root first. A `workflow:` names another of
-    /// them by its path from the file that it stands in.
-    pub fn from_sources(sources: &[(&str, &str)], names: &Names) -> Result<Self, Problems> {
-        Self::load_from(
-            &files::Listed(sources),
-            sources.first().map_or("", |(root, _)| root),
-            names,
-        )
-    }
-
-    /// Checks everything, without touching the disk.
-    pub fn compile(&self, names: &Names) -> Result<Compiled, Problems> {
-        let Some(root) = self.files.first() else {
-            return Err(Problems::whole_file("bundle", "it holds no file"));
-        };
-        if let Some(file) = self.files.iter().find(|file| file.source.len() > MAX_FILE_BYTES) {
-            return Err(Problems::whole_file(&file.name, files::TOO_LARGE));
-        }
-        check_total(&self.files, None).map_err(|cause| Problems::whole_file(&root.name, &cause))?;
-        assemble(&mut self.files.as_slice(), names)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::limits::MAX_FILE_BYTES;
 
 /// Where workflow files come from.
-pub trait Files {
+pub(super) trait Files {
     /// The one name of the file at `path`, however it was reached. The files that it names are
     /// looked for beside this.
     fn identify(&self, path: &Path) -> PathBuf;

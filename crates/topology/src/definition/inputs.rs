@@ -8,14 +8,11 @@ use super::problems::quoted;
 
 /// One input of a workflow.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Input {
+pub(crate) struct Input {
     /// Its name.
-    pub name: String,
+    pub(crate) name: String,
     /// Its value when none is given. Without a default, the input is required.
-    pub default: Option<Value>,
-    /// What it is for.
-    pub description: Option<String>,
+    pub(crate) default: Option<Value>,
 }
 
 /// Given inputs do not fit the workflow.
@@ -24,6 +21,7 @@ pub struct Input {
 pub enum InputError {
     /// The workflow takes no such input.
     #[error("unknown input {}{advice}", quoted(name))]
+    #[non_exhaustive]
     Unknown {
         /// What was given.
         name: String,
@@ -32,12 +30,14 @@ pub enum InputError {
     },
     /// Required inputs were not given.
     #[error("no value was given for the required input `{}`", names.join("`, nor for `"))]
+    #[non_exhaustive]
     Missing {
         /// Their names.
         names: Vec<String>,
     },
     /// A switch was given other text than `true` or `false`. Any such text would count as true.
     #[error("input `{name}` is `true` or `false`, not {}", quoted(given))]
+    #[non_exhaustive]
     NotABoolean {
         /// The input.
         name: String,
@@ -51,7 +51,7 @@ impl Workflow {
     ///
     /// A command line has only text, so text that spells a value of the default's type (a boolean,
     /// number, list or object) becomes that value. Other text stays text.
-    pub fn bind_inputs(
+    pub(crate) fn bind_inputs(
         &self,
         mut given: Map<String, Value>,
     ) -> Result<Map<String, Value>, InputError> {

@@ -3,41 +3,41 @@
 const MIB: usize = 1 << 20;
 
 /// The size of one file.
-pub const MAX_FILE_BYTES: usize = MIB;
+pub(crate) const MAX_FILE_BYTES: usize = MIB;
 /// The size of a bundle's files together.
-pub const MAX_BUNDLE_BYTES: usize = 8 * MIB;
+pub(crate) const MAX_BUNDLE_BYTES: usize = 8 * MIB;
 /// The files in a bundle.
-pub const MAX_FILES: usize = 1_000;
+pub(crate) const MAX_FILES: usize = 1_000;
 /// The longest chain of files that name each other, the root included.
-pub const MAX_NESTING: usize = 32;
+pub(crate) const MAX_NESTING: usize = 32;
 /// The YAML nodes in a bundle, counting an alias as all that it stands for.
-pub const MAX_NODES: usize = 1_000_000;
+pub(crate) const MAX_NODES: usize = 1_000_000;
 /// The text in a bundle, counting an alias as all that it stands for.
-pub const MAX_EXPANDED_BYTES: usize = 16 * MIB;
+pub(crate) const MAX_EXPANDED_BYTES: usize = 16 * MIB;
 /// How deep lists and mappings may lie within each other, in a file or in an expression's value.
-pub const MAX_DEPTH: usize = 100;
+pub(crate) const MAX_DEPTH: usize = 100;
 /// The steps in one file.
-pub const MAX_STEPS: usize = 10_000;
+pub(crate) const MAX_STEPS: usize = 10_000;
 /// The inputs of one file.
-pub const MAX_INPUTS: usize = 256;
+pub(crate) const MAX_INPUTS: usize = 256;
 /// The length of a step's id or an input's name.
-pub const MAX_NAME_BYTES: usize = 100;
+pub(crate) const MAX_NAME_BYTES: usize = 100;
 /// The longest `timeout` or `stuck_after`.
-pub const MAX_DURATION_DAYS: u64 = 3_650;
+pub(crate) const MAX_DURATION_DAYS: u64 = 3_650;
 /// The errors that one check reports, and as many warnings.
-pub const MAX_PROBLEMS: usize = 100;
+pub(crate) const MAX_PROBLEMS: usize = 100;
 
 /// The text that a template renders.
-pub const MAX_RENDERED_BYTES: usize = MIB;
+pub(crate) const MAX_RENDERED_BYTES: usize = MIB;
 /// The value of an expression, as JSON. It may be the joined results of a whole map.
-pub const MAX_VALUE_BYTES: usize = 16 * MIB;
+pub(crate) const MAX_VALUE_BYTES: usize = 16 * MIB;
 /// The work of one evaluation. A unit pays for an instruction, or for 64 bytes of new data.
-pub const MAX_FUEL: u64 = 1_000_000;
+pub(crate) const MAX_FUEL: u64 = 1_000_000;
 /// The names and operators in one expression. The compiler recurses on each.
-pub const MAX_EXPRESSION_TERMS: usize = 256;
+pub(crate) const MAX_EXPRESSION_TERMS: usize = 256;
 /// How deep brackets may lie within each other in an expression.
-pub const MAX_BRACKETS: usize = 10;
+pub(crate) const MAX_BRACKETS: usize = 10;
 /// How deep blocks such as `{% if %}` may lie within each other.
-pub const MAX_BLOCKS: usize = 20;
+pub(crate) const MAX_BLOCKS: usize = 20;
 /// The `elif` branches in one template. The compiler recurses on these too.
-pub const MAX_BRANCHES: usize = 64;
+pub(crate) const MAX_BRANCHES: usize = 64;

@@ -1,25 +1,22 @@
-//! Workflow files: reading, checking, and the templates and expressions in them.
+//! Workflow files: reading them, and checking them.
 //!
 //! A [`Bundle`] is a workflow file with every file that it names, as source text. It is what is
-//! submitted and stored. [`Bundle::compile`] turns it into [`Workflow`]s, or into [`Problems`] that
-//! each point at a line. Nothing here knows the ledger, and only [`Bundle::load`] reads the disk.
+//! submitted and stored. [`Bundle::compile`] accepts it, or gives [`Problems`] that each point at a
+//! line. Nothing here knows the ledger, and only [`Bundle::load`] reads the disk.
 //!
 //! ```
-//! use topology::definition::{Action, Body, Bundle, Names, Scope};
+//! use topology::definition::{Bundle, Names};
 //!
 //! let source = "
-//! inputs:
-//!   topic: { default: tides }
 //! steps:
-//!   - id: ask
-//!     agent: writer
-//!     prompt: Explain {{ inputs.topic }}.
+//!   - agent: wirter
+//!     prompt: Explain the tides.
 //! ";
-//! let compiled = Bundle::from_source("ask.yaml", source).compile(&Names::new())?;
-//! let workflow = compiled.root();
-//! let scope = Scope::new(&workflow.bind_inputs(Default::default())?);
-//! let Body::Single(Action::Prompt { prompt, .. }) = &workflow.steps[0].body else { unreachable!() };
-//! assert_eq!(prompt.render(&scope)?, "Explain tides.");
+//! let bundle = Bundle::from_source("ask.yaml", source);
+//! assert_eq!(bundle.compile(&Names::new())?.step_count(), 1);
+//!
+//! let problems = bundle.compile(&Names::new().agents(["writer"])).unwrap_err();
+//! assert!(problems.to_string().starts_with("ask.yaml:3:12: unknown agent `wirter`; did you mean `writer`?"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -27,7 +24,7 @@ mod bundle;
 mod files;
 mod format;
 mod inputs;
-pub mod limits;
+pub(crate) mod limits;
 mod links;
 mod names;
 mod order;
@@ -38,15 +35,21 @@ mod read_workflow;
 mod reader;
 mod references;
 mod template;
+#[cfg(test)]
+mod tests;
 mod workflow;
 mod yaml;
 
 pub use bundle::Bundle;
-pub use files::Files;
 pub use format::json_schema;
-pub use inputs::{Input, InputError};
-pub use names::{Names, closest_name};
-pub use output_schema::OutputSchema;
+pub(crate) use inputs::Input;
+pub use inputs::InputError;
+pub use names::Names;
+// Not promised: the dispatcher and the binary word their own "did you mean" with it.
+#[doc(hidden)]
+pub use names::closest_name;
+pub(crate) use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
-pub use template::{Expression, Scope, Template, TemplateError};
-pub use workflow::{Action, Body, Compiled, OnFailure, References, Rewind, Step, Workflow};
+pub(crate) use template::{Expression, Scope, Template};
+pub use workflow::Compiled;
+pub(crate) use workflow::{Action, Body, OnFailure, References, Rewind, Step, Workflow};

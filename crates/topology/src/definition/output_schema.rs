@@ -12,14 +12,14 @@ const MAX_SHOWN_BYTES: usize = 80;
 
 /// A step's `output_schema`.
 #[derive(Debug)]
-pub struct OutputSchema {
+pub(crate) struct OutputSchema {
     schema: Value,
     validator: Validator,
 }
 
 impl OutputSchema {
     /// Fails with where and how the output is off the schema.
-    pub fn check(&self, output: &Value) -> Result<(), String> {
+    pub(crate) fn check(&self, output: &Value) -> Result<(), String> {
         if self.validator.is_valid(output) {
             return Ok(());
         }
@@ -28,7 +28,7 @@ impl OutputSchema {
     }
 
     /// The schema itself, to show to an agent.
-    pub fn as_json(&self) -> &Value {
+    pub(crate) fn as_json(&self) -> &Value {
         &self.schema
     }
 

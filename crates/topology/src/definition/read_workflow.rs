@@ -37,7 +37,8 @@ impl Reader<'_> {
         let fields =
             self.fields(root, &KEYS.workflow, "a workflow must be a mapping that has `steps`")?;
         let name = fields.get("name").and_then(|field| self.text(field));
-        let description = fields.get("description").and_then(|field| self.scalar(field));
+        // A description is for whoever reads the file, so it is only checked.
+        fields.get("description").and_then(|field| self.scalar(field));
         draft.inputs = fields.get("inputs").map_or(Some(Vec::new()), |field| self.inputs(field));
         let inputs = draft.inputs.as_deref();
 
@@ -67,7 +68,6 @@ impl Reader<'_> {
         let file_stem = Path::new(&self.file.name).file_stem().and_then(|stem| stem.to_str());
         Some(Workflow {
             name: name.or(file_stem).unwrap_or("workflow").to_owned(),
-            description: description.map(str::to_owned),
             inputs: inputs?.to_vec(),
             steps: steps.into_iter().collect::<Option<_>>()?,
             output,
@@ -90,10 +90,10 @@ impl Reader<'_> {
         let shape = "an input must be `{ default: VALUE }`, or `{}` if it is required";
         let fields = self.fields(entry.value, &KEYS.input, shape);
         let get = |name| fields.as_ref()?.get(name);
+        get("description").and_then(|field| self.scalar(field));
         Input {
             name: entry.name.to_owned(),
             default: get("default").map(|field| self.data(field.value)),
-            description: get("description").and_then(|field| self.scalar(field)).map(str::to_owned),
         }
     }
 

@@ -16,96 +16,101 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// The index of the workflow that was submitted.
-    pub const ROOT: usize = 0;
-
-    /// The workflow that was submitted.
-    pub fn root(&self) -> &Workflow {
-        &self.workflows[Self::ROOT]
+    /// The `name` of the workflow that was submitted, or else its file's without the extension.
+    pub fn name(&self) -> &str {
+        &self.root().name
     }
 
-    /// The workflow at an index, which is the same each time that a bundle is compiled.
-    pub fn workflow(&self, index: usize) -> Option<&Workflow> {
-        self.workflows.get(index)
+    /// How many steps that workflow has.
+    pub fn step_count(&self) -> usize {
+        self.root().steps.len()
     }
 
     /// What is legal, but unlikely to be what its author meant.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
     }
+
+    /// The index of the workflow that was submitted.
+    pub(crate) const ROOT: usize = 0;
+
+    /// The workflow that was submitted.
+    pub(crate) fn root(&self) -> &Workflow {
+        &self.workflows[Self::ROOT]
+    }
+
+    /// The workflow at an index, which is the same each time that a bundle is compiled.
+    pub(crate) fn workflow(&self, index: usize) -> Option<&Workflow> {
+        self.workflows.get(index)
+    }
 }
 
 /// One workflow file.
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Workflow {
+pub(crate) struct Workflow {
     /// Its `name`, or else the file's name without the extension.
-    pub name: String,
-    /// What it is for.
-    pub description: Option<String>,
+    pub(crate) name: String,
     /// What it takes, in file order.
-    pub inputs: Vec<Input>,
+    pub(crate) inputs: Vec<Input>,
     /// Its steps, in file order. There is at least one.
-    pub steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     /// Its result. Without one, that is the last step's output.
-    pub output: Option<Expression>,
+    pub(crate) output: Option<Expression>,
     /// What `output` reads.
-    pub output_references: References,
+    pub(crate) output_references: References,
     pub(super) order: Order,
 }
 
 impl Workflow {
     /// The index of the step with this id.
-    pub fn step_index(&self, id: &str) -> Option<usize> {
+    pub(crate) fn step_index(&self, id: &str) -> Option<usize> {
         self.order.index_of(id)
     }
 
     /// Whether `step` needs `earlier`, directly or through other steps.
-    pub fn is_upstream(&self, earlier: usize, step: usize) -> bool {
+    pub(crate) fn is_upstream(&self, earlier: usize, step: usize) -> bool {
         self.order.is_upstream(earlier, step)
     }
 }
 
 /// One step. Other steps are named by their index in [`Workflow::steps`].
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Step {
+pub(crate) struct Step {
     /// Its `id`, or else `step-N`, counting from 1.
-    pub id: String,
+    pub(crate) id: String,
     /// The steps that it waits for, ascending. They may come later in the file.
-    pub needs: Vec<usize>,
+    pub(crate) needs: Vec<usize>,
     /// What it does.
-    pub body: Body,
+    pub(crate) body: Body,
     /// Its `if`. For a map it is asked once, not for each item.
-    pub condition: Option<Expression>,
+    pub(crate) condition: Option<Expression>,
     /// What its failure, or that of one of its items, does to the rest.
-    pub on_failure: OnFailure,
+    pub(crate) on_failure: OnFailure,
     /// How often a failed run is repeated, if the file says.
-    pub retries: Option<u32>,
+    pub(crate) retries: Option<u32>,
     /// The bound on a run's total time.
-    pub timeout: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
     /// How long a run may go without progress.
-    pub stuck_after: StuckAfter,
+    pub(crate) stuck_after: StuckAfter,
     /// What happens when a run is lost, if the file says.
-    pub on_lost: Option<OnLost>,
+    pub(crate) on_lost: Option<OnLost>,
     /// Variables to add to its environment.
-    pub env: BTreeMap<String, Template>,
+    pub(crate) env: BTreeMap<String, Template>,
     /// The folder to run in, as written.
-    pub cwd: Option<String>,
+    pub(crate) cwd: Option<String>,
     /// The pool that it takes a slot of.
-    pub pool: Option<String>,
+    pub(crate) pool: Option<String>,
     /// A shell line that must exit 0 for a run to count.
-    pub check: Option<String>,
+    pub(crate) check: Option<String>,
     /// What its output must look like.
-    pub output_schema: Option<OutputSchema>,
+    pub(crate) output_schema: Option<OutputSchema>,
     /// What its expressions and templates read.
-    pub references: References,
+    pub(crate) references: References,
 }
 
 /// What a step does.
 #[derive(Debug)]
-#[non_exhaustive]
-pub enum Body {
+pub(crate) enum Body {
     /// One action.
     Single(Action),
     /// One action for each item of a list.
@@ -128,8 +133,7 @@ pub enum Body {
 
 /// Work that a step does once, or once for each item.
 #[derive(Debug)]
-#[non_exhaustive]
-pub enum Action {
+pub(crate) enum Action {
     /// A shell line, which is never a template.
     Run(String),
     /// A prompt for an agent.
@@ -150,18 +154,16 @@ pub enum Action {
 
 /// Where a rejected gate sends the workflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rewind {
+pub(crate) struct Rewind {
     /// The step to run again, which is upstream of the gate.
-    pub goto: usize,
+    pub(crate) goto: usize,
     /// How often; at least 1.
-    pub max: u32,
+    pub(crate) max: u32,
 }
 
 /// What a step's failure does to the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnFailure {
+pub(crate) enum OnFailure {
     /// What needs the step waits for a person.
     #[default]
     Block,
@@ -173,10 +175,9 @@ pub enum OnFailure {
 
 /// All that a [`Scope`](super::Scope) must hold for some expressions and templates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct References {
+pub(crate) struct References {
     /// Steps, by index.
-    pub steps: BTreeSet<usize>,
+    pub(crate) steps: BTreeSet<usize>,
     /// Inputs, by name.
-    pub inputs: BTreeSet<String>,
+    pub(crate) inputs: BTreeSet<String>,
 }

@@ -1,6 +1,6 @@
 //! What a task has changed, at each point of its life.
 
-use worktrees::{Detail, Diff, MAX_DIFF_BYTES, Removal};
+use worktrees::{Detail, Diff, Removal};
 
 use crate::rig::Rig;
 
@@ -68,7 +68,7 @@ async fn large_patch_is_cut_at_a_line_and_says_so() {
     rig.start(rig.claim(1)).await;
     rig.inside(1, "seq -f %0100g 60000 > large");
     let diff = diff(&rig);
-    assert!(diff.truncated && diff.patch.ends_with('\n') && diff.patch.len() <= MAX_DIFF_BYTES);
+    assert!(diff.truncated && diff.patch.ends_with('\n') && diff.patch.len() <= 4 << 20);
     assert_eq!(diff.files[0].added, Some(60_000));
     assert!(!rig.tree(1).diff(Detail::Files).unwrap().truncated);
 }

@@ -16,7 +16,7 @@ fn origin_needs_a_checkout_a_commit_and_a_branch() {
     let rig = Rig::new();
     sh(&rig.root, "git init -q empty; git init -q --bare bare");
     rig.user("git switch -q --detach");
-    let refusal = |name| Origin::discover(&rig.root.join(name)).unwrap_err();
+    let refusal = |name| Origin::discover(rig.root.join(name)).unwrap_err();
     assert!(matches!(refusal("missing"), WorktreeError::NoRepository { .. }));
     assert!(matches!(refusal("bare"), WorktreeError::NoRepository { .. }));
     assert!(matches!(refusal("empty"), WorktreeError::NoCommit { .. }));
@@ -86,7 +86,7 @@ async fn repository_whose_path_is_not_text_works_to_the_end() {
     let mut rig = Rig::new();
     let odd = rig.root.join(OsStr::from_bytes(b"-\xff\nodd "));
     std::fs::rename(&rig.repository, &odd).unwrap();
-    (rig.origin, rig.repository) = (Origin::discover(&odd.join("src")).unwrap(), odd);
+    (rig.origin, rig.repository) = (Origin::discover(odd.join("src")).unwrap(), odd);
     rig.work(1, "echo task > a").await;
     rig.merge(1).await.unwrap();
     assert_eq!(rig.user("cat a"), "task");

@@ -20,7 +20,7 @@ use self::engine::ENGINE;
 use self::json::Capped;
 use self::mentions::Masked;
 pub(super) use self::mentions::{Mention, Named, Variable};
-pub use self::scope::Scope;
+pub(crate) use self::scope::Scope;
 use super::limits::{MAX_FUEL, MAX_RENDERED_BYTES};
 use super::problems::{printable, quoted};
 
@@ -28,7 +28,7 @@ use super::problems::{printable, quoted};
 const NAME: &str = "template";
 
 /// Text with `{{ … }}` and `{% … %}` in it, or a plain value that stands where such text could.
-pub struct Template {
+pub(crate) struct Template {
     source: String,
     form: Form,
 }
@@ -41,7 +41,7 @@ enum Form {
 
 impl Template {
     /// The text. Lists, objects, booleans and null are written as JSON.
-    pub fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
+    pub(crate) fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
         let mut text = Capped::new(MAX_RENDERED_BYTES);
         let written = match &self.form {
             Form::Constant(value) => json::write_text(&json::import(value), &mut text),
@@ -57,7 +57,7 @@ impl Template {
 
     /// As [`Template::render`], but a template that is exactly one `{{ … }}` keeps that value's type,
     /// and a YAML value that is not text is given as it is.
-    pub fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
+    pub(crate) fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
         match &self.form {
             Form::Constant(value) => Ok(value.clone()),
             Form::Single(expression) => expression.evaluate(scope),
@@ -66,7 +66,7 @@ impl Template {
     }
 
     /// The template as it was written.
-    pub fn source(&self) -> &str {
+    pub(crate) fn source(&self) -> &str {
         &self.source
     }
 
@@ -98,7 +98,7 @@ impl Template {
 }
 
 /// What stands in `if`, `map` and `output`.
-pub struct Expression {
+pub(crate) struct Expression {
     source: String,
     form: Box<ExpressionForm>,
 }
@@ -110,7 +110,7 @@ enum ExpressionForm {
 
 impl Expression {
     /// Its value.
-    pub fn evaluate(&self, scope: &Scope) -> Result<Value, TemplateError> {
+    pub(crate) fn evaluate(&self, scope: &Scope) -> Result<Value, TemplateError> {
         let value = self.run(scope).and_then(|value| json::export(&value));
         value.map_err(|error| TemplateError::new(&self.source, &error))
     }
@@ -118,7 +118,7 @@ impl Expression {
     /// Whether its value is other than false, null, zero or empty.
     ///
     /// The text `false` is an error. By that rule it would be true, which is never what was meant.
-    pub fn is_true(&self, scope: &Scope) -> Result<bool, TemplateError> {
+    pub(crate) fn is_true(&self, scope: &Scope) -> Result<bool, TemplateError> {
         let truth = self.run(scope).and_then(|value| match value.as_str() {
             Some(text) if text.trim().eq_ignore_ascii_case("false") => Err(json::invalid(
                 "the value is the text \"false\", not a boolean; compare it, as in `== 'true'`",
@@ -129,7 +129,7 @@ impl Expression {
     }
 
     /// The expression as it was written.
-    pub fn source(&self) -> &str {
+    pub(crate) fn source(&self) -> &str {
         &self.source
     }
 
@@ -175,7 +175,7 @@ impl Expression {
 /// A template or expression could not be evaluated. The message is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct TemplateError {
+pub(crate) struct TemplateError {
     message: String,
 }
 

@@ -12,7 +12,7 @@ use super::json::import;
 /// Each is converted once, when it is added. Cloning a scope, [`Scope::for_item`] and evaluating
 /// share them, so an item of a map costs the same however large the rest is.
 #[derive(Clone, Debug)]
-pub struct Scope {
+pub(crate) struct Scope {
     inputs: Value,
     steps: Arc<BTreeMap<Value, Value>>,
     rejection: Value,
@@ -21,7 +21,9 @@ pub struct Scope {
 
 impl Scope {
     /// A scope with these inputs and no steps.
-    pub fn new<'a>(inputs: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>) -> Self {
+    pub(crate) fn new<'a>(
+        inputs: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>,
+    ) -> Self {
         let inputs: BTreeMap<_, _> = inputs
             .into_iter()
             .map(|(name, value)| (Value::from(name.as_str()), import(value)))
@@ -36,7 +38,7 @@ impl Scope {
 
     /// Adds `steps.ID.status` and `steps.ID.output`.
     #[must_use]
-    pub fn with_step(mut self, id: &str, status: &str, output: &serde_json::Value) -> Self {
+    pub(crate) fn with_step(mut self, id: &str, status: &str, output: &serde_json::Value) -> Self {
         let step = BTreeMap::from([
             (Value::from("status"), Value::from(status)),
             (Value::from("output"), import(output)),
@@ -47,14 +49,14 @@ impl Scope {
 
     /// Sets `rejection`, which is null unless a gate rewound the step.
     #[must_use]
-    pub fn with_rejection(mut self, reason: Option<&str>) -> Self {
+    pub(crate) fn with_rejection(mut self, reason: Option<&str>) -> Self {
         self.rejection = reason.map_or(Value::from(()), Value::from);
         self
     }
 
     /// This scope as one item of a map sees it. `index` counts from 0.
     #[must_use]
-    pub fn for_item(&self, index: usize, item: &serde_json::Value) -> Self {
+    pub(crate) fn for_item(&self, index: usize, item: &serde_json::Value) -> Self {
         Self { item: Some((index, import(item))), ..self.clone() }
     }
 

@@ -1,11 +1,11 @@
 //! Files that name each other, their stored form, and the schema for editors.
-#![cfg(test)]
 
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use topology::definition::{Action, Body, Bundle, Compiled, Names, Scope, json_schema};
+
+use crate::definition::{Action, Body, Bundle, Compiled, Names, Scope, json_schema};
 
 const EXAMPLE: &str = r#"
 name: fix-lints

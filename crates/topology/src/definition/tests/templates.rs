@@ -1,8 +1,9 @@
 //! What templates and expressions give, and what they are refused.
-#![cfg(test)]
 
 use serde_json::{Value, json};
-use topology::definition::{Bundle, Compiled, Names, Scope, Template, TemplateError};
+
+use crate::definition::template::TemplateError;
+use crate::definition::{Bundle, Compiled, Names, Scope, Template};
 
 #[test]
 fn values_render_as_text_or_as_json() {
@@ -206,7 +207,7 @@ fn the_largest_map_is_within_the_bounds() {
     });
     let compiled = compile(step).unwrap();
     let step = compiled.root().steps.last().unwrap();
-    let topology::definition::Body::Map { items, .. } = &step.body else { panic!() };
+    let crate::definition::Body::Map { items, .. } = &step.body else { panic!() };
 
     let items = items.evaluate(&scope).unwrap();
 

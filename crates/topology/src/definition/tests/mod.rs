@@ -1,0 +1,5 @@
+//! These look into a compiled workflow, whose parts are private.
+
+mod files;
+mod format;
+mod templates;
