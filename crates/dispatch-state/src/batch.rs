@@ -32,7 +32,7 @@ pub struct BatchItem {
     payload: Json,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Batch {
     /// Being staged, if it still has a [`Stager`].
     Staging,

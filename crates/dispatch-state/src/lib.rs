@@ -33,6 +33,8 @@ mod outbox;
 mod progress;
 mod refusal;
 mod rules;
+#[cfg(test)]
+mod samples;
 mod snapshot;
 mod state;
 mod store;

@@ -11,8 +11,8 @@ use crate::store::rows::Sealed;
 use crate::store::{Table, encode};
 use crate::{NewTask, StateError, Submitted, Task, TaskId, Txn};
 
-#[derive(Serialize, Deserialize)]
-struct Holdings {
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Holdings {
     first: TaskId,
     count: u64,
     key: Option<Vec<u8>>,

@@ -4,7 +4,7 @@
 mod claim;
 mod coordinate;
 pub(crate) mod forget;
-mod holdings;
+pub(crate) mod holdings;
 mod merge;
 pub(crate) mod park;
 mod queue;

@@ -1,0 +1,272 @@
+//! What happens in a sample ledger: everything that can be stored, through the rules that store it.
+//!
+//! Two fields of one type should differ in some row, or a swap of them would go unseen.
+
+use std::time::Duration;
+
+use crate::store::key::Key;
+use crate::store::{Table, index};
+use crate::*;
+
+type Done<T = ()> = Result<T, StateError>;
+
+/// One more than fits in a chunk.
+pub(super) const BATCH_TASKS: usize = 1025;
+
+/// Each is one section, and time passes between them.
+pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
+    |txn| txn.resume(Pause::All).map(drop),
+    commands,
+    recoveries,
+    failures,
+    agents,
+    |txn| turn_away(txn, titled(txn, "fix")?.id, "work"),
+    probe,
+    reviews,
+    workflows,
+    leftovers,
+];
+
+/// Is due on every fifth minute.
+pub(super) struct FiveMinutes;
+
+/// Comes before a backup and a restore. Later commits change and remove rows of it.
+pub(super) fn prologue(txn: &mut Txn<'_>) -> Done {
+    for title in ["kept", "changed", "forgotten"] {
+        txn.submit(NewTask::new(Kind::External, title))?;
+    }
+    Ok(())
+}
+
+pub(super) fn titled(view: &impl View, title: &str) -> Done<Task> {
+    let found = view.tasks(&Filter::new())?.into_iter().find(|task| task.title == title);
+    found.ok_or_else(|| StateError::Aborted(format!("there is no task `{title}`")))
+}
+
+fn commands(txn: &mut Txn<'_>) -> Done {
+    let build = NewTask::new(Kind::Command, "build").key("build-1").group("ci");
+    let build = txn.submit(with_every_setting(build))?.id;
+    let run = txn.claim(build, Claim::new().slot(3))?;
+    txn.settle(run.id, Exit::new(Ok(Some(Json::from_text(r#"{"size":12}"#)))).code(0))?;
+
+    let deploy = NewTask::new(Kind::Command, "deploy").request_id("request-1").after(build);
+    let deploy = txn.submit(deploy.stuck_after(StuckAfter::Off))?.id;
+    txn.submit(NewTask::new(Kind::Command, "announce").after(deploy))?;
+
+    txn.set_priority(titled(txn, "changed")?.id, 7)?;
+    let forgotten = txn.cancel(titled(txn, "forgotten")?.id)?.id;
+    assert!(txn.forget(forgotten, txn.now().wall)?);
+    txn.forget_events(txn.now().wall, EventId::new(1)).map(drop)
+}
+
+fn recoveries(txn: &mut Txn<'_>) -> Done {
+    let task = titled(txn, "deploy")?.id;
+    let by = |decider, finding| Evidence::new(decider, finding, 2);
+    let stale = |run| by(Decider::Watchdog, Finding::Stale { run, quiet: seconds(1800) });
+
+    txn.move_to(task, Status::InProgress)?;
+    let runless = Finding::Runless { unchanged: seconds(90) };
+    txn.give_up(task, Reason::Lost, by(Decider::Watchdog, runless))?;
+    txn.retry(task)?;
+
+    let run = txn.claim(task, Claim::new())?;
+    txn.supersede(run.id, stale(run.id))?;
+    txn.complete(&run.token, None)?;
+    txn.settle(run.id, Exit::new(Ok(None)).signal(9))?;
+    txn.recover(task, by(Decider::Dispatcher, Finding::Superseded { run: run.id }))?;
+
+    let run = txn.claim(task, Claim::new())?.id;
+    txn.confirm_dead(run)?;
+    let lost = by(Decider::RestartRecovery, Finding::Lost { run });
+    txn.give_up(task, Reason::RecoveriesExhausted { recoveries: 1 }, lost)?;
+
+    let dying = txn.submit(NewTask::new(Kind::Handler, "being stopped"))?.id;
+    let run = txn.claim(dying, Claim::new().slot(0))?.id;
+    txn.supersede(run, stale(run)).map(drop)
+}
+
+fn failures(txn: &mut Txn<'_>) -> Done {
+    use FailureKind::*;
+    let task = txn.submit(NewTask::new(Kind::Prompt, "flaky").retries(9).split(true))?.id;
+    let counted = [Failed, TimedOut, CheckFailed, BadOutput, SessionDied, ContextOverflow];
+    for kind in counted.into_iter().chain([Transient; 3]) {
+        txn.fail_to_start(task, Failure::new(kind, "it went wrong"))?;
+    }
+    add_schedules(txn)
+}
+
+fn agents(txn: &mut Txn<'_>) -> Done {
+    let fix = NewTask::new(Kind::Prompt, "fix").assignee(Assignee::Team("dev".into()));
+    let fix = txn.submit(fix)?.id;
+    turn_away(txn, fix, "spare")?;
+    txn.unpark("spare")?;
+    turn_away(txn, fix, "work")?;
+    fire(txn, |_, _| Err(StateError::Aborted("its pool is gone".into())))?;
+    txn.cancel(txn.schedule("skip")?.unwrap().task.unwrap()).map(drop)
+}
+
+fn probe(txn: &mut Txn<'_>) -> Done {
+    let fix = titled(txn, "fix")?.id;
+    txn.assign(fix, "fixer", "least busy")?;
+    let run = txn.claim(fix, Claim::new().account("work").slot(1))?.id;
+    txn.adopt(run)?;
+    let stale = Finding::Stale { run, quiet: seconds(60) };
+    txn.raise_alert(fix, Evidence::new(Decider::Watchdog, stale, 1))?;
+    fire(txn, |txn, task| txn.submit(task.clone()).and_then(|_| txn.submit(task)))
+}
+
+fn reviews(txn: &mut Txn<'_>) -> Done {
+    let change = NewTask::new(Kind::Command, "change").review(true);
+    let change = txn.submit(change.workspace(Json::from_text(r#"{"base":"main"}"#)))?.id;
+    perform(txn, change, Ok(None))?;
+    for result in [Err(Failure::new(FailureKind::Structural, "a conflict")), Ok(None)] {
+        let merge = txn.merge(change, NewTask::new(Kind::Command, "merge"))?;
+        perform(txn, merge, result)?;
+    }
+
+    for title in ["rejected", "in review"] {
+        let gate = txn.submit(NewTask::new(Kind::Gate, title))?.id;
+        txn.start(gate)?;
+    }
+    txn.reject(titled(txn, "rejected")?.id, "not yet")?;
+    fire(txn, |txn, task| txn.submit(task))
+}
+
+fn workflows(txn: &mut Txn<'_>) -> Done {
+    let step = |txn: &mut Txn<'_>, workflow, kind, title: &str, step| {
+        let task = NewTask::new(kind, title).parent(workflow).step(step);
+        txn.submit(task.timeout(seconds(86_400))).map(|submitted| submitted.id)
+    };
+
+    let failed = txn.submit(NewTask::new(Kind::Workflow, "failed workflow"))?.id;
+    txn.start(failed)?;
+    let running = step(txn, failed, Kind::Command, "abandoned", Step::new("first"))?;
+    txn.claim(running, Claim::new())?;
+    txn.block(failed, Reason::StepFailed { task: running, step: Step::new("first") })?;
+    txn.cancel(failed)?;
+
+    let files = txn.store_document(&Json::from_text(r#"{"files":[]}"#))?;
+    let workflow = NewTask::new(Kind::Workflow, "workflow").holding(files).max_parallel(1);
+    let workflow = txn.submit(workflow)?.id;
+    txn.start(workflow)?;
+    txn.set_memo(workflow, &Json::from_text(r#"{"used":1}"#))?;
+    let skipped = step(txn, workflow, Kind::Command, "skipped", Step::new("maybe"))?;
+    txn.skip(skipped)?;
+    let gate = step(txn, workflow, Kind::Gate, "approved", Step::new("ask"))?;
+    txn.start(gate)?;
+    txn.approve(gate)?;
+    let first = step(txn, workflow, Kind::External, "item 0", Step::item("each", 0))?;
+    txn.claim(first, Claim::new().agent("worker"))?;
+    step(txn, workflow, Kind::External, "item 1", Step::item("each", 1)).map(drop)
+}
+
+fn leftovers(txn: &mut Txn<'_>) -> Done {
+    let mut outbox = Outbox::new(EventId::new(5));
+    outbox.fail("refused".into());
+    outbox.given_up = 3;
+    txn.set_outbox("notices", &outbox)?;
+    txn.give_up_notice(EventId::new(4), 2, "refused".into())?;
+
+    let external = |title| NewTask::new(Kind::External, title);
+    txn.pause(Pause::Group("nightly".into()))?;
+    txn.submit(external("in a paused group").group("nightly"))?;
+    txn.pause(Pause::Agent("sleeper".into()))?;
+    txn.submit(external("for a paused worker").assignee(Assignee::Agent("sleeper".into())))?;
+
+    // The rules leave these two rows only behind hundreds of tasks, so they are written directly.
+    let lifted = Pause::Group("lifted".into());
+    txn.pause(lifted.clone())?;
+    txn.submit(external("being released").group("lifted"))?;
+    txn.remove(Table::Pauses, index::pause_key(&lifted))?;
+    txn.put_bytes(Table::Releases, index::group_key("lifted"), &[])?;
+    let condemned = txn.submit(external("condemned"))?.id;
+    txn.cancel(condemned)?;
+    txn.put_bytes(Table::Condemned, Key::of(condemned.get()), &[])?;
+
+    txn.pause(Pause::All).map(drop)
+}
+
+fn add_schedules(txn: &mut Txn<'_>) -> Done {
+    let files = txn.store_document(&Json::from_text(r#"{"files":[]}"#))?;
+    let plain = NewTask::new(Kind::Command, "tick");
+    let full = with_every_setting(plain.clone()).holding(files).request_id("request-2");
+    let full = full.workspace(Json::from_text("{}")).assignee(Assignee::Agent("ticker".into()));
+    for schedule in [
+        NewSchedule::new("skip", plain.clone()).catch_up(CatchUp::All),
+        NewSchedule::new("queue", full).overlap(Overlap::Queue).document(Json::from_text("[]")),
+        NewSchedule::new("allow", plain.clone()).overlap(Overlap::Allow).catch_up(CatchUp::None),
+        NewSchedule::new("removed", plain),
+    ] {
+        txn.add_schedule(schedule, &FiveMinutes)?;
+    }
+    txn.remove_schedule("removed").map(drop)
+}
+
+/// Fires each schedule, and `allow` in the given way.
+fn fire(txn: &mut Txn<'_>, submit: fn(&mut Txn<'_>, NewTask) -> Done<Submitted>) -> Done {
+    for schedule in txn.schedules()? {
+        txn.fire_schedule(&schedule, &FiveMinutes, |txn, task| match &*schedule.name {
+            "allow" => submit(txn, task),
+            _ => txn.submit(task),
+        })?;
+    }
+    Ok(())
+}
+
+fn turn_away(txn: &mut Txn<'_>, task: TaskId, account: &str) -> Done {
+    txn.assign(task, "fixer", "least busy")?;
+    let run = txn.claim(task, Claim::new().account(account))?;
+    let reset = Timestamp::from_millis(txn.now().wall.as_millis() + 30_000);
+    let limit = Failure::new(FailureKind::RateLimited, "slow down").resetting_at(reset);
+    let usage =
+        Usage { input_tokens: 100, cached_tokens: 20, output_tokens: 3, cost_micros: Some(4000) };
+    let recap = Recap { session: Some("s-1".into()), usage, last_words: Some("Half way.".into()) };
+    txn.settle(run.id, Exit::new(Err(limit)).code(1).recap(recap))
+}
+
+fn perform(txn: &mut Txn<'_>, task: TaskId, result: Result<Option<Json>, Failure>) -> Done {
+    let run = txn.claim(task, Claim::new())?;
+    txn.settle(run.id, Exit::new(result))
+}
+
+fn with_every_setting(task: NewTask) -> NewTask {
+    task.payload(Json::from_text(r#"{"argv":["make"]}"#))
+        .environment([("GREETING", "héllo")].into_iter().collect())
+        .priority(-5)
+        .pool("gpu")
+        .retries(2)
+        .timeout(Duration::from_millis(1500))
+        .stuck_after(StuckAfter::After(seconds(600)))
+        .on_lost(OnLost::Block)
+        .max_parallel(4)
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+impl FiveMinutes {
+    const MILLIS: u64 = 300_000;
+
+    fn occurrence(number: u64) -> Option<Occurrence> {
+        Some(Occurrence::new(Timestamp::from_millis(number * Self::MILLIS), format!("#{number}")))
+    }
+}
+
+impl Calendar for FiveMinutes {
+    fn expression(&self) -> &str {
+        "*/5 * * * *"
+    }
+
+    fn zone(&self) -> &str {
+        "UTC"
+    }
+
+    fn after(&self, time: Timestamp) -> Option<Occurrence> {
+        Self::occurrence(time.as_millis() / Self::MILLIS + 1)
+    }
+
+    fn until(&self, time: Timestamp) -> Option<Occurrence> {
+        Self::occurrence(time.as_millis() / Self::MILLIS)
+    }
+}

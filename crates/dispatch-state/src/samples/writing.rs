@@ -1,0 +1,46 @@
+//! Plays the story into a file, one section at a time.
+
+use std::fs;
+use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::story::{BATCH_TASKS, CHAPTERS, prologue};
+use crate::store::file;
+use crate::{BatchItem, DispatchState, Json, Kind, ManualClock, NewTask, Restore};
+
+const BETWEEN_CHAPTERS: Duration = Duration::from_secs(600);
+
+/// Leaves the ledger at `killed` as a `kill -9` would, and at `closed` as a clean exit would.
+pub(super) async fn write(killed: &Path, closed: &Path) {
+    let clock = ManualClock::new();
+    let builder = || DispatchState::builder().clock(clock.clone());
+
+    let backup = closed.with_extension("backup");
+    let state = builder().open(closed.with_extension("lost")).unwrap();
+    state.with_lock(prologue).await.unwrap();
+    state.back_up(&backup).unwrap();
+    Restore::from_file(backup).to(closed).await.unwrap();
+
+    let (queue, shared, mut writer) = builder().assemble(file::open(closed).unwrap()).unwrap();
+    let state = DispatchState::new(queue, shared, None);
+    for chapter in CHAPTERS {
+        clock.advance(BETWEEN_CHAPTERS);
+        let mut section = pin!(state.with_lock(*chapter));
+        assert!(section.as_mut().now_or_never().is_none() && writer.step(1));
+        section.await.unwrap();
+    }
+
+    // A batch of two chunks is begun, staged, staged, and published. These two are cut off.
+    for (name, sections) in [("never published", 2), ("published", 4)] {
+        let items = vec![BatchItem::new(name, Json::from_text("0")); BATCH_TASKS];
+        let like = NewTask::new(Kind::Handler, "").group(name);
+        let mut batch = pin!(state.submit_batch(like, items));
+        for _ in 0..sections {
+            assert!(batch.as_mut().now_or_never().is_none() && writer.step(1));
+        }
+    }
+    fs::copy(closed, killed).unwrap();
+}
