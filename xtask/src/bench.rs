@@ -23,8 +23,8 @@ use history::Ledgers;
 use programs::{Program, Programs};
 use report::{Report, Side};
 
-use crate::Result;
 use crate::scratch::{Daemon, Home};
+use crate::{Result, cargo};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -109,7 +109,7 @@ struct Bench {
 pub(crate) fn run(options: Options) -> Result {
     let mut cases = Case::value_variants().to_vec();
     cases.retain(|case| options.only.is_empty() || options.only.contains(case));
-    let workspace = cargo_metadata::MetadataCommand::new().no_deps().exec()?;
+    let workspace = cargo::workspace()?;
     // Not the system's temporary folder, which is often in memory, where a sync is free.
     let scratch = TempDir::with_prefix_in("bench-", &workspace.target_directory)?;
     let file_system = machine::disk_under(scratch.path())?;

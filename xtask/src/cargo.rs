@@ -3,12 +3,25 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use cargo_metadata::{Artifact, Message};
+use cargo_metadata::{Artifact, Message, Metadata, MetadataCommand};
 
 use crate::Result;
 
 pub(crate) fn command() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // These describe xtask. `ring` watches them, and would be built again with all that uses it.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// The workspace around the current folder, without its dependencies.
+pub(crate) fn workspace() -> Result<Metadata> {
+    Ok(MetadataCommand::new().no_deps().exec()?)
 }
 
 /// Runs a command with its output shown, and fails if it does.
@@ -21,7 +34,8 @@ pub(crate) fn succeed(what: &str, command: &mut Command) -> Result {
 
 /// Builds `dogwatch`, and gives its path.
 pub(crate) fn build_dogwatch(profile: &str) -> Result<PathBuf> {
-    program(&build(command().args(["build", "--package", "dogwatch", "--profile", profile]))?)
+    let arguments = ["build", "--locked", "--package", "dogwatch", "--profile", profile];
+    program(&build(command().args(arguments))?)
 }
 
 /// Runs a `cargo build`, and gives all that it made or found fresh.

@@ -76,13 +76,6 @@ fn find_nomad() -> Result<PathBuf> {
 fn build_tests() -> Result<PathBuf> {
     let mut command = cargo::command();
     command.args(["test", "--workspace", "--test", "cluster", "--no-run"]);
-    // `cargo run` has set these for us, and `ring` is built again whenever they change.
-    for (name, _) in std::env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            command.env_remove(name);
-        }
-    }
     let mut artifacts = cargo::build(&mut command)?;
     artifacts.retain(|artifact| artifact.target.is_test());
     cargo::program(&artifacts)

@@ -7,7 +7,11 @@ mod chaos;
 mod check_cycles;
 mod child;
 mod cluster;
+mod dist;
+mod git;
+mod samples;
 mod scratch;
+mod semver;
 mod sim;
 mod soak;
 
@@ -29,6 +33,12 @@ enum Chore {
     CheckCycles(check_cycles::Options),
     /// Test against a real Nomad cluster, in namespaces of its own
     ClusterTest(cluster::Options),
+    /// Pack the program, its manual and its completions, with a checksum
+    Dist(dist::Options),
+    /// Write the samples of the present stored format anew, unless it has been released
+    Samples,
+    /// Check that no crate breaks the API that it had at a revision
+    Semver(semver::Options),
     /// Run the dispatcher under seeded faults, or replay one seed
     Sim(sim::Options),
     /// Run many tasks with retention on, and see that memory, open files and disk level off
@@ -41,6 +51,9 @@ fn main() -> ExitCode {
         Chore::Chaos(options) => chaos::run(options),
         Chore::CheckCycles(options) => check_cycles::run(options),
         Chore::ClusterTest(options) => cluster::run(options),
+        Chore::Dist(options) => dist::run(options),
+        Chore::Samples => samples::run(),
+        Chore::Semver(options) => semver::run(options),
         Chore::Sim(options) => sim::run(options),
         Chore::Soak(options) => soak::run(options),
     };
