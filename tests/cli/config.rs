@@ -19,7 +19,7 @@ fn a_bad_config_is_named_with_its_line_and_a_suggestion() {
             "unknown key `max_concurent`; did you mean `max_concurrent`?",
         ),
         ("\n[Watchdog]", "2:2", "did you mean `watchdog`?"),
-        ("[pools.gpu]\nslots = 1\ncolour = 1", "3:1", "expected `slots` or `env`"),
+        ("[pools.gpu]\nslots = 1\ncolour = 1", "3:1", "expected one of `slots`, `env`"),
         ("[watchdog]\nquiet_commands = 'recovr'", "2:18", "did you mean `recover`?"),
         ("[watchdog]\ninterval = '5'", "2:12", "is not a duration"),
         ("[watchdog]\ninterval = 5", "2:12", "as in \"30m\""),

@@ -25,6 +25,8 @@ const HARMLESS: &[&str] = &[
     "change_task",
     "claim",
     "clean",
+    "declare_dead",
+    "relay",
     "complete",
     "fail",
     "heartbeat",

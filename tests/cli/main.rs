@@ -27,6 +27,8 @@ mod metrics;
 mod notices;
 mod openapi;
 mod overnight;
+#[cfg(feature = "nomad")]
+mod pools_on_nomad;
 mod promises;
 mod remote;
 mod samples;

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 #![allow(clippy::print_stdout, reason = "a test that fails shows the end of Nomad's logs")]
 
+#[cfg(feature = "nomad")]
+mod conformance;
 mod rig;
 mod rig_itself;
 #[path = "../support/mod.rs"]

@@ -19,7 +19,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("watchdog", &["recovery"]),
     ("dispatcher", &["watchdog", "team-routing"]),
     ("process-runtime", &["runtime"]),
-    ("nomad-runtime", &["runtime"]),
+    ("nomad-runtime", &["process-runtime"]),
     ("agents", &["runtime"]),
     ("worktrees", &["runtime"]),
     ("server", &["dispatcher", "agents", "worktrees"]),

@@ -101,6 +101,7 @@ impl Agent {
                 },
             ),
         });
+        command.cwd_is_implied = prompt.cwd_is_implied;
         (command.cwd, command.env, command.check) = (prompt.cwd, prompt.env, prompt.check);
         command
     }

@@ -102,4 +102,8 @@ impl Runtime for AgentRuntime {
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
         self.commands.log(run, offset, limit).await
     }
+
+    async fn hear(&self, run: &Run, message: Vec<u8>) -> std::io::Result<Vec<u8>> {
+        self.commands.hear(run, message).await
+    }
 }

@@ -18,7 +18,9 @@ impl<'a> Session<'a> {
             history(briefing)
                 .filter(|earlier| earlier.agent == run.agent && earlier.recap.is_some())
         };
-        let latest = own().next_back().filter(|_| !briefing.split)?;
+        // A session is a file on the machine that had it, and a cluster may pick any other.
+        let is_at_hand = |earlier: &&Run| !earlier.is_remote() && !run.is_remote();
+        let latest = own().next_back().filter(is_at_hand).filter(|_| !briefing.split)?;
         let id = id_of(latest)?;
         let runs: Vec<_> = own().filter(|earlier| id_of(earlier) == Some(id)).collect();
         let is_spoilt = match latest.failure.as_ref().map(|failure| failure.kind) {

@@ -56,6 +56,10 @@ impl Home {
         &self.folder
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        self.named
+    }
+
     pub(crate) fn ledger(&self) -> PathBuf {
         self.folder.join("ledger.redb")
     }

@@ -57,6 +57,7 @@ pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
 pub use model::new_task::{MAX_DEPTH, NewTask, Submitted};
 pub use model::park::Park;
+pub use model::permit::{Holder, Permit};
 pub use model::queue::{Filter, Lane, Pause};
 pub use model::reason::{Failure, FailureKind, Reason};
 pub use model::run::{Claim, Exit, Run, RunEnd};

@@ -65,6 +65,9 @@ pub enum Refusal {
     /// The task is a merge that its parent no longer waits for.
     #[error("task {0} is a merge that was called off; approve its parent again")]
     MergeCalledOff(TaskId),
+    /// The task has no run that is out of reach.
+    #[error("task {0} has no run that is out of reach; `cancel` stops one that can be reached")]
+    NotInDoubt(TaskId),
     /// This run occupies the slot.
     #[error("that slot is occupied by run {0}")]
     SlotTaken(RunId),

@@ -81,6 +81,7 @@ pub fn run(id: u64) -> Run {
         merges: false,
         pool: None,
         slot: None,
+        permit: None,
         start: StartId::new(1),
         claimed: Moment { wall: std::time::SystemTime::now().into(), ..Moment::default() },
         end: None,

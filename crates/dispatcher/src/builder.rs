@@ -1,6 +1,5 @@
 //! Putting a dispatcher together.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ use crate::engine::Engine;
 use crate::handlers::{Handlers, Registry};
 use crate::notices::Post;
 use crate::plan::Planner;
-use crate::runtimes::Runtimes;
+use crate::runtimes::{ByKind, Runtimes};
 use crate::{Dispatcher, Job, Settings, routing, workflows};
 
 /// Starts a [`Dispatcher`].
@@ -25,7 +24,8 @@ use crate::{Dispatcher, Job, Settings, routing, workflows};
 pub struct Builder {
     state: DispatchState,
     settings: Settings,
-    runtimes: BTreeMap<Kind, Arc<dyn Runtime>>,
+    runtimes: ByKind,
+    remote_runtimes: ByKind,
     handlers: Registry,
     variables: Environment,
 }
@@ -34,6 +34,12 @@ impl Builder {
     /// Runs tasks of this kind there. External tasks, workflows and gates need no runtime.
     pub fn runtime(mut self, kind: Kind, runtime: Arc<dyn Runtime>) -> Self {
         self.runtimes.insert(kind, runtime);
+        self
+    }
+
+    /// Runs tasks of this kind there if their pool is [remote](crate::Pool::remote).
+    pub fn remote_runtime(mut self, kind: Kind, runtime: Arc<dyn Runtime>) -> Self {
+        self.remote_runtimes.insert(kind, runtime);
         self
     }
 
@@ -77,7 +83,7 @@ impl Builder {
         self
     }
 
-    /// Adds a variable to every run's environment.
+    /// Adds a variable to the environment of every run on this machine.
     pub fn variable(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.variables.set(name, value);
         self
@@ -94,8 +100,8 @@ impl Builder {
         self.runtimes
             .extend(handlers.clone().map(|handlers| (Kind::Handler, handlers as Arc<dyn Runtime>)));
         let workflows = Workflows::new(workflows::encode);
-        let runtimes =
-            Arc::new(Runtimes { by_kind: self.runtimes, workflows, state: self.state.clone() });
+        let (local, remote) = (self.runtimes, self.remote_runtimes);
+        let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
         let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
         let recovery = Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery);
         let planner = Planner {
@@ -122,7 +128,8 @@ impl Builder {
         Self {
             state,
             settings: Settings::default(),
-            runtimes: BTreeMap::new(),
+            runtimes: ByKind::new(),
+            remote_runtimes: ByKind::new(),
             handlers: Registry::default(),
             variables: Environment::default(),
         }

@@ -7,7 +7,7 @@ use dispatch_state::{
     Assignee, Filter, Finding, Kind, Lane, Moment, Park, Pause, Reason, Refusal, RunId, StateError,
     Status, Task, TaskId, View,
 };
-use runtime::{Probe, Supervisor};
+use runtime::{Delay, Probe, Supervisor};
 use team_routing::{Load, Router};
 
 use crate::plan::Planner;
@@ -27,6 +27,8 @@ pub enum Cause {
     Stopping(RunId),
     /// This run cannot be probed, for this reason.
     CannotTell(RunId, String),
+    /// This run has been handed to a cluster, and has yet to start.
+    Delayed(RunId, Delay),
     /// It waits for a slot.
     #[non_exhaustive]
     Queued {
@@ -79,12 +81,12 @@ impl Dispatcher {
         let cause = cause(&view, &task, &planner)?;
         let run = task.live_run.map(|run| view.run(run)).transpose()?;
         drop(view);
-        if let Some(run) = run.filter(|run| run.kind != Kind::External)
-            && let Probe::CannotTell(why) = self.engine.runtimes.probe(&run).await
-        {
-            return Ok(Cause::CannotTell(run.id, why));
-        }
-        Ok(cause)
+        let Some(run) = run.filter(|run| run.kind != Kind::External) else { return Ok(cause) };
+        Ok(match self.engine.runtimes.probe(&run).await {
+            Probe::CannotTell(why) => Cause::CannotTell(run.id, why),
+            Probe::Delayed(delay) if run.end.is_none() => Cause::Delayed(run.id, delay),
+            _ => cause,
+        })
     }
 
     /// Why an agent takes no task now, however few it has: a pause, a parked account or a budget.
@@ -106,6 +108,8 @@ impl Cause {
             Self::Alert(_) => "alert",
             Self::Stopping(_) => "stopping",
             Self::CannotTell(..) => "cannot_tell",
+            Self::Delayed(_, Delay::NoRoom(_)) => "no_room",
+            Self::Delayed(..) => "starting",
             Self::Queued { .. } => "queued",
             Self::AgentBusy(_) => "agent_busy",
             Self::Parked(..) => "parked",
@@ -151,6 +155,11 @@ impl fmt::Display for Cause {
             Self::CannotTell(run, why) => {
                 write!(f, "cannot tell what has become of run {run}: {why}")
             }
+            Self::Delayed(run, Delay::NoRoom(why)) => {
+                write!(f, "no node has room for run {run}: {why}")
+            }
+            Self::Delayed(run, Delay::Starting(how)) => write!(f, "run {run} is starting: {how}"),
+            Self::Delayed(run, _) => write!(f, "run {run} has yet to start"),
             Self::Queued { pool: None, busy, slots } => {
                 write!(f, "queued for a slot; {busy} of {slots} in use")
             }

@@ -31,12 +31,23 @@ pub enum DispatchError {
     /// This dispatcher was given no runtime for that kind of task.
     #[error("this dispatcher has no runtime for tasks of kind `{0}`")]
     NoRuntime(Kind),
+    /// This dispatcher was given no remote runtime for that kind of task.
+    #[error("this dispatcher cannot run tasks of kind `{0}` on other machines")]
+    NoRemoteRuntime(Kind),
+    /// A task with a worktree names this pool, which is remote.
+    #[error(
+        "pool `{0}` runs on other machines, and a worktree is on this one; use a local pool, or have the task clone the repository"
+    )]
+    WorktreeIsLocal(String),
     /// A run tried to report success on a task whose check has not run.
     #[error("task {0} has a check, so it cannot be completed by a report; exit 0 instead")]
     Unchecked(TaskId),
     /// A run asked to wait for a task that waits for that run.
     #[error("a run cannot wait for task {0}, which waits for that run")]
     WaitsForItself(TaskId),
+    /// A runtime could not answer a message from its other end.
+    #[error("{1}")]
+    Unanswered(std::io::ErrorKind, String),
     /// A run's log exists and cannot be read.
     #[error("cannot read the log: {0}")]
     Log(String),

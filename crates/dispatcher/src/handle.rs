@@ -81,7 +81,7 @@ impl Dispatcher {
         if run.kind == Kind::External {
             return Ok(LogChunk::new(Vec::new(), offset));
         }
-        let read = self.engine.runtimes.of(run.kind)?.log(run, offset, limit).await;
+        let read = self.engine.runtimes.of(run)?.log(run, offset, limit).await;
         read.map_err(|error| DispatchError::Log(error.to_string()))
     }
 
@@ -140,7 +140,8 @@ impl Dispatcher {
             task.kind(),
             task.requested_pool(),
             task.requested_assignee(),
-        )
+        )?;
+        self.check_reach(task, task.requested_pool())
     }
 }
 

@@ -71,6 +71,7 @@ mod minder;
 mod notices;
 mod plan;
 mod recheck;
+mod remote;
 mod retention;
 mod routing;
 mod runtimes;

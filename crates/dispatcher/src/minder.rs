@@ -43,7 +43,7 @@ impl Engine {
         if run.kind == Kind::External {
             return Ok(Minding::IsOver);
         }
-        let runtime = self.runtimes.of(run.kind)?;
+        let runtime = self.runtimes.of(&run)?;
         if run.dead {
             runtime.forget(&run).await;
             return Ok(Minding::IsOver);
@@ -105,18 +105,24 @@ impl Engine {
         }
 
         let mut environment = view.environment(&task)?.unwrap_or_else(Environment::current);
-        self.variables.iter().for_each(|(name, value)| environment.set(name, value));
+        if !run.is_remote() {
+            self.variables.iter().for_each(|(name, value)| environment.set(name, value));
+        }
+        let mut give = |name: &str, value: String| {
+            environment.set(name, value);
+            environment.pass(name);
+        };
         let pool = run.pool.as_ref().and_then(|pool| settings.pools.get(pool));
         if let Some((name, slot)) =
             pool.zip(run.slot).and_then(|(pool, slot)| pool.assignment(slot))
         {
-            environment.set(name, slot);
+            give(name, slot);
         }
-        environment.set("DOGWATCH_TASK", task.id.to_string());
-        environment.set("DOGWATCH_ATTEMPT", run.attempt.to_string());
-        environment.set("DOGWATCH_RUN_TOKEN", run.token.reveal());
+        give("DOGWATCH_TASK", task.id.to_string());
+        give("DOGWATCH_ATTEMPT", run.attempt.to_string());
+        give("DOGWATCH_RUN_TOKEN", run.token.reveal());
         if let Some(Reason::Rejected { comment }) = &task.feedback {
-            environment.set("DOGWATCH_REJECTION", comment.replace('\0', ""));
+            give("DOGWATCH_REJECTION", comment.replace('\0', ""));
         }
         launch.environment = environment;
         Ok(launch)

@@ -67,7 +67,7 @@ impl Planner {
     ) -> Result<(), DispatchError> {
         self.settings.pool_size(pool)?;
         if kind.has_runs() && kind != Kind::External {
-            self.runtimes.of(kind)?;
+            self.runtimes.for_kind(kind, self.settings.is_remote(pool))?;
             assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
         }
         Ok(())
@@ -81,11 +81,13 @@ impl Planner {
         claim: Claim,
     ) -> Result<Offer, StateError> {
         let picked = task.agent.clone().map(Assignee::Agent);
-        if let Err(never) =
-            self.check(task.kind, task.pool.as_deref(), picked.as_ref().or(task.assignee.as_ref()))
-        {
+        let pool = task.pool.as_deref();
+        let checked = self.check(task.kind, pool, picked.as_ref().or(task.assignee.as_ref()));
+        let reaches = |_| self.settings.must_be_local(pool);
+        if let Err(never) = checked.and_then(|()| task.workspace().map_or(Ok(()), reaches)) {
             return txn.fail_to_start(task.id, never.as_failure()).map(|_| Offer::Blocked);
         }
+        let claim = claim.remote(self.settings.is_remote(pool));
         let agent = match (&task.agent, &task.assignee) {
             (None, Some(Assignee::Team(team))) => match self.route(txn, task.id, team)? {
                 Resolution::Agent(agent) => Some(agent),

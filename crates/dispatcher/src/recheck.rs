@@ -10,17 +10,18 @@ const MAX_AWAITED: usize = 10_000;
 pub(crate) fn check_of(view: &impl View, task: &Task) -> Result<Option<Command>, StateError> {
     let work = match task.kind {
         Kind::Command => Command::from_payload(&view.payload(task.id)?)
-            .map(|work| (work.check, work.cwd, work.env))
+            .map(|work| (work.check, work.cwd, work.cwd_is_implied, work.env))
             .ok(),
         Kind::Prompt => Prompt::from_payload(&view.payload(task.id)?)
-            .map(|work| (work.check, work.cwd, work.env))
+            .map(|work| (work.check, work.cwd, work.cwd_is_implied, work.env))
             .ok(),
         _ => None,
     };
-    let Some((check @ Some(_), cwd, env)) = work else { return Ok(None) };
+    let Some((check @ Some(_), cwd, is_implied, env)) = work else { return Ok(None) };
     // Not as the command itself, whose failure would not quote what it printed.
     let mut command = Command::new(["true"]);
     (command.check, command.cwd, command.env) = (check, cwd, env);
+    command.cwd_is_implied = is_implied;
     Ok(Some(command))
 }
 

@@ -10,17 +10,30 @@ use topology::Workflows;
 
 use crate::{DispatchError, recheck, split};
 
+pub(crate) type ByKind = BTreeMap<Kind, Arc<dyn Runtime>>;
+
 /// All of a dispatcher's runtimes, which recovery sees as one supervisor.
 pub(crate) struct Runtimes {
-    pub(crate) by_kind: BTreeMap<Kind, Arc<dyn Runtime>>,
+    pub(crate) local: ByKind,
+    pub(crate) remote: ByKind,
     /// Workflows have no runs, but they have a say in what their steps' runs give.
     pub(crate) workflows: Workflows,
     pub(crate) state: DispatchState,
 }
 
 impl Runtimes {
-    pub(crate) fn of(&self, kind: Kind) -> Result<&dyn Runtime, DispatchError> {
-        self.by_kind.get(&kind).map(Arc::as_ref).ok_or(DispatchError::NoRuntime(kind))
+    /// By the run's own row and not by its pool, which may have changed: any other runtime would
+    /// take the run for one that has not started.
+    pub(crate) fn of(&self, run: &Run) -> Result<&dyn Runtime, DispatchError> {
+        self.for_kind(run.kind, run.is_remote())
+    }
+
+    pub(crate) fn for_kind(&self, kind: Kind, remote: bool) -> Result<&dyn Runtime, DispatchError> {
+        let (runtimes, missing) = match remote {
+            true => (&self.remote, DispatchError::NoRemoteRuntime(kind)),
+            false => (&self.local, DispatchError::NoRuntime(kind)),
+        };
+        runtimes.get(&kind).map(Arc::as_ref).ok_or(missing)
     }
 
     /// The output to store for a run that succeeded, or the failure that it counts as.
@@ -57,7 +70,7 @@ impl Runtimes {
 #[async_trait]
 impl Supervisor for Runtimes {
     async fn probe(&self, run: &Run) -> Probe {
-        match self.of(run.kind) {
+        match self.of(run) {
             Ok(runtime) => match runtime.probe(run).await {
                 Probe::Exited(exit) => self
                     .vetted(run, exit)
@@ -69,7 +82,7 @@ impl Supervisor for Runtimes {
     }
 
     async fn stop(&self, run: &Run) -> Stop {
-        match self.of(run.kind) {
+        match self.of(run) {
             Ok(runtime) => runtime.stop(run).await,
             Err(missing) => Stop::CannotTell(missing.to_string()),
         }

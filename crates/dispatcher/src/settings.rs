@@ -39,6 +39,7 @@ pub struct Pool {
     size: u32,
     names: Vec<String>,
     variable: Option<String>,
+    is_remote: bool,
 }
 
 /// How much one agent may be given. Start from the default, and set fields.
@@ -78,6 +79,17 @@ impl Settings {
         self.agents.get(agent).and_then(|limits| limits.account.as_deref()).unwrap_or(agent)
     }
 
+    /// Whether this pool runs its tasks on other machines. The default pool never does.
+    pub fn is_remote(&self, pool: Option<&str>) -> bool {
+        pool.and_then(|name| self.pools.get(name)).is_some_and(|pool| pool.is_remote)
+    }
+
+    /// For the pool of a task that has a worktree.
+    pub(crate) fn must_be_local(&self, pool: Option<&str>) -> Result<(), DispatchError> {
+        let remote = pool.filter(|_| self.is_remote(pool));
+        remote.map_or(Ok(()), |name| Err(DispatchError::WorktreeIsLocal(name.into())))
+    }
+
     pub(crate) fn total_slots(&self) -> u64 {
         self.pools.values().map(Pool::size).chain([self.max_concurrent]).map(u64::from).sum()
     }
@@ -107,18 +119,26 @@ impl Settings {
 impl Pool {
     /// This many slots, named by their numbers from 0.
     pub fn of_size(size: u32) -> Self {
-        Self { size, names: Vec::new(), variable: None }
+        Self { size, names: Vec::new(), variable: None, is_remote: false }
     }
 
     /// One slot for each name.
     pub fn of_slots(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        Self { size: u32::try_from(names.len()).unwrap_or(u32::MAX), names, variable: None }
+        let size = u32::try_from(names.len()).unwrap_or(u32::MAX);
+        Self { names, ..Self::of_size(size) }
     }
 
     /// Gives each run its slot's name in this environment variable.
     pub fn variable(mut self, name: impl Into<String>) -> Self {
         self.variable = Some(name.into());
+        self
+    }
+
+    /// Runs its tasks on other machines, through the dispatcher's
+    /// [remote runtimes](crate::Builder::remote_runtime).
+    pub fn remote(mut self) -> Self {
+        self.is_remote = true;
         self
     }
 

@@ -52,6 +52,7 @@ pub(crate) fn subtasks(
     let child = |(place, subtask): (usize, Subtask)| {
         let mut work = Prompt::new(subtask.prompt);
         (work.cwd, work.env) = (prompt.cwd.clone(), prompt.env.clone());
+        work.cwd_is_implied = prompt.cwd_is_implied;
         work.check = prompt.check.clone().filter(|_| place == last);
         like(task, subtask.title).payload(work.to_payload())
     };

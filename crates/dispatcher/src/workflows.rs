@@ -19,6 +19,7 @@ impl Dispatcher {
     ) -> Result<Submitted, DispatchError> {
         self.check(&task)?;
         let workflow = workflow.validate(&self.settings().names())?;
+        workflow.pools().try_for_each(|pool| self.check_reach(&task, Some(pool)))?;
         let runtimes = self.engine.runtimes.clone();
         Ok(self.engine.write(move |txn| runtimes.workflows.submit(txn, task, workflow)).await?)
     }
@@ -31,12 +32,14 @@ pub(crate) fn encode(work: Work) -> Json {
         Instruction::Shell(line) => {
             let mut command = Command::shell(line);
             (command.cwd, command.env, command.check) = (cwd, env, check);
+            command.cwd_is_implied = work.cwd_is_implied;
             command.to_payload()
         }
         Instruction::Prompt(text) => {
             let mut prompt = Prompt::new(text);
             (prompt.cwd, prompt.env, prompt.check, prompt.output_schema) =
                 (cwd, env, check, work.output_schema);
+            prompt.cwd_is_implied = work.cwd_is_implied;
             prompt.to_payload()
         }
     }

@@ -31,7 +31,7 @@ impl Keeper {
         Self(Some(path.into()))
     }
 
-    fn program(self) -> Result<PathBuf, SetupError> {
+    pub(crate) fn program(self) -> Result<PathBuf, SetupError> {
         match self.0 {
             Some(path) => path::absolute(&path)
                 .and_then(|program| program.metadata().map(|_| program))

@@ -12,7 +12,7 @@ use runtime::Listeners;
 use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
 use crate::line::{Answer, Finish, KeepersEnd, Orders, plain_success};
 use crate::linux::{self, Identity, Signals};
-use crate::supervise::{self, Observer};
+use crate::supervise::{self, Observer, Reins, Tether};
 use crate::survivors::{self, Lineage};
 
 pub(crate) const NAME: &str = "dogwatch-keeper";
@@ -85,7 +85,7 @@ impl Post {
 
     /// Whether this keeper is free for another run afterwards.
     fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
-        let Orders { max_log_size, mut job, .. } = orders;
+        let Orders { max_log_size, mut job, tethered_until, .. } = orders;
         // After a long freeze the run may be over, and the folder that held its marker removed.
         if self.line.has_news() {
             return Ok(false);
@@ -107,8 +107,9 @@ impl Post {
         let given = job.stdin.as_ref().map_or(0, String::len);
         let (log, answers_on_stdout) = (folder.log_writer(max_log_size), job.answers_on_stdout);
         let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
-        let exit =
-            supervise::run(job, &folder.output(), &self.signals, self.listeners, &mut recorder);
+        let tether = tethered_until.map(|until| Tether::new(self.line.as_fd(), until));
+        let reins = Reins { signals: &self.signals, tether };
+        let exit = supervise::run(job, &folder.output(), reins, self.listeners, &mut recorder);
         let output = exit.as_ref().and_then(|exit| exit.result.as_ref().ok()?.as_ref());
         let handled = given + output.map_or(0, |output| output.as_str().len());
         let is_lean = handled as u64 + recorder.log.length() <= MAX_BYTES_FOR_REUSE;
@@ -116,7 +117,10 @@ impl Post {
         recorder.state.finish()?;
         self.line.report(finish.unwrap_or(Finish::SeeFolder));
 
-        if self.signals.await_input(self.line.as_fd(), MAX_UNSYNCED) && self.line.is_dismissed() {
+        if tethered_until.is_none()
+            && self.signals.await_input(self.line.as_fd(), MAX_UNSYNCED)
+            && self.line.is_dismissed()
+        {
             // A run with no record is searched for survivors, and this session would pass for its.
             return Ok(finish.is_some() && is_lean && recorder.state.leave()?);
         }

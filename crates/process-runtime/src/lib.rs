@@ -31,6 +31,8 @@ mod launch;
 mod line;
 mod linux;
 mod processes;
+#[doc(hidden)]
+pub mod remote;
 mod stop;
 mod supervise;
 mod survivors;

@@ -5,10 +5,11 @@
 //! | daemon | a run's [`Orders`] |
 //! | daemon | if no answer comes in time, that the orders are withdrawn |
 //! | keeper | [`Answer::Marked`]; after any other answer it leaves |
+//! | daemon | to a tethered keeper, each new end of its lease |
 //! | keeper | a [`Finish`], once the run is no longer alive |
 //! | daemon | that the ledger has the exit. It may then send the next run's orders |
 //!
-//! The line only saves time. Either side may die at any point, and the run's folder tells the rest.
+//! Unless it is a [tether](crate::supervise::Tether), the line only saves time. Either side may die at any point, and the run's folder tells the rest.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -24,9 +25,9 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use crate::folder::is_disk_full;
-use crate::supervise::Job;
+use crate::supervise::{Job, Tether};
 
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';
@@ -46,6 +47,8 @@ pub(crate) struct Orders {
     pub(crate) key: String,
     pub(crate) max_log_size: u64,
     pub(crate) job: Job,
+    /// Makes the line a tether, whose lease ends at this time since boot.
+    pub(crate) tethered_until: Option<Duration>,
 }
 
 /// How the race for a run's marker went.
@@ -125,6 +128,11 @@ impl Line {
     /// What [`finished`](Self::finished) has heard.
     pub(crate) fn finish(&self) -> Option<Finish> {
         self.finish.get().copied().flatten()
+    }
+
+    /// If this is not heard, the lease ends all the sooner.
+    pub(crate) fn renew(&self, until: Duration) {
+        let _ = self.socket.try_write(&Tether::renewal(until));
     }
 
     /// Tells the keeper that the ledger has its exit. Gives the line back if it can take orders.

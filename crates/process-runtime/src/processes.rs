@@ -13,14 +13,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
-use crate::folder::{FULL_DISK_RETRY, RunFolder, Sighting, is_disk_full};
+use crate::folder::{FULL_DISK_RETRY, GONE, RunFolder, is_disk_full};
 use crate::keepers::Keepers;
 use crate::launch;
 use crate::line::{Finish, plain_success};
 use crate::stop::{Stops, Wait};
 
-/// What the log of a dead run reads as, once its folder has been removed.
-const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
 /// How long `changed` waits where no event would tell of a change.
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
 /// A keeper that is on another's line may go on to another run, so its exit is not waited for long.
@@ -122,12 +120,9 @@ impl Supervisor for ProcessRuntime {
         }
         let predates_boot = self.0.boot.may_predate(run);
         self.in_folder(run, move |_, folder| {
-            Ok(match folder.look()? {
-                Sighting::Unmarked if predates_boot => Probe::Gone,
-                Sighting::Unmarked => Probe::NotStarted,
-                Sighting::Kept(state) => Probe::Alive { progress: state.progress()? },
-                Sighting::Exited(record) => folder.exit(record)?.map_or(Probe::Gone, Probe::Exited),
-                Sighting::WrittenOff | Sighting::Abandoned(_) => Probe::Gone,
+            Ok(match folder.probe()? {
+                Probe::NotStarted if predates_boot => Probe::Gone,
+                seen => seen,
             })
         })
         .await

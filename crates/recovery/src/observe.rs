@@ -18,7 +18,7 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 pub enum Observation {
     /// It holds its claim, and has never been launched.
     NotStarted,
-    /// It holds its claim, and is running.
+    /// It holds its claim, and is running or on its way to a start.
     Alive,
     /// It is wholly dead, and left this.
     Exited(Exit),
@@ -59,6 +59,12 @@ impl Recovery {
             Probe::NotStarted => Observation::NotStarted,
             Probe::Alive { progress } => {
                 self.state.note_progress(run.id, progress);
+                Observation::Alive
+            }
+            Probe::Delayed(_) => {
+                // A mark that moves with the clock, so that `stuck_after` counts from the start.
+                let waited = self.state.now().watched.since(run.claimed.watched);
+                self.state.note_progress(run.id, !(waited.as_millis() as u64));
                 Observation::Alive
             }
             Probe::Exited(exit) => Observation::Exited(exit),

@@ -18,6 +18,9 @@ pub struct Command {
     /// The folder to run in; the runtime's own when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<OsText>,
+    /// Whether that is only where it was submitted from, which another machine need not have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cwd_is_implied: bool,
     /// Variables laid over the task's environment.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,

@@ -62,19 +62,40 @@ pub enum Order {
     Vanish,
 }
 
+impl Order {
+    /// The order for a puppet that is a shell, and the child of whatever records its exit.
+    pub fn shell_line(&self) -> String {
+        let print = |bytes: &[u8]| {
+            let escaped: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+            format!("printf '{escaped}'")
+        };
+        match self {
+            Self::Print(bytes) => print(bytes),
+            Self::Succeed(None) => "exit".into(),
+            Self::Succeed(Some(output)) => {
+                format!("{} > \"$DOGWATCH_OUTPUT\"; exit", print(output.as_str().as_bytes()))
+            }
+            Self::Fail => "exit 3".into(),
+            Self::Vanish => "kill -9 $PPID".into(),
+        }
+    }
+}
+
 /// Makes a test of each conformance case, given the tests' attribute and an expression for a fresh
 /// [`Fixture`]: `conformance_tests!(#[tokio::test] Cluster::start().await)`.
 ///
 /// A runtime that cannot take over an earlier daemon's runs, or keeps no log, says why after its
 /// fixture: `; no_adoption = "why"; no_log = "why"`. The cases that need it then show as ignored.
+/// One that needs a server says `; ignored = "why"` before those, which holds for every case.
 #[macro_export]
 macro_rules! conformance_tests {
     (
         #[$test:meta] $fixture:expr
+        $(; ignored = $ignored:literal)?
         $(; no_adoption = $no_adoption:literal)?
         $(; no_log = $no_log:literal)?
     ) => {
-        $crate::conformance_tests!(@each [#[$test]] $fixture;
+        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $ignored])?] $fixture;
             probing_starts_nothing_and_forbids_nothing
             success_keeps_its_output
             success_needs_no_output
@@ -92,11 +113,11 @@ macro_rules! conformance_tests {
             changed_may_be_dropped_and_shared
             later_runtime_finishes_a_stop
         );
-        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $no_adoption])?] $fixture;
+        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $ignored])? $(#[ignore = $no_adoption])?] $fixture;
             later_runtime_adopts_a_live_run
             later_runtime_finds_what_ended_unwatched
         );
-        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $no_log])?] $fixture;
+        $crate::conformance_tests!(@each [#[$test] $(#[ignore = $ignored])? $(#[ignore = $no_log])?] $fixture;
             log_resumes_by_offset
             log_outlives_its_run
         );

@@ -26,4 +26,4 @@ pub use archive::Archive;
 pub use command::{Command, OsText};
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
 pub use prompt::Prompt;
-pub use seams::{Briefing, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+pub use seams::{Briefing, Delay, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

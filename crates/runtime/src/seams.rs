@@ -29,7 +29,7 @@ pub trait Runtime: Supervisor {
     async fn launch(&self, launch: Launch) -> Result<(), Failure>;
 
     /// Returns when a probe or stop of this run may have a new answer, so that nobody polls.
-    /// It must return once the run is no longer alive, may return earlier, and may be dropped.
+    /// It must return once the run is neither alive nor delayed, may return earlier, and may be dropped.
     async fn changed(&self, run: &Run);
 
     /// Says that the ledger has durably recorded the run's death. The log stays.
@@ -41,6 +41,15 @@ pub trait Runtime: Supervisor {
     /// # Errors
     /// When the log exists but cannot be read.
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk>;
+
+    /// Answers a message from this runtime's own end of a remote run, whose token it has shown.
+    ///
+    /// # Errors
+    /// `InvalidData` for a message that cannot be read, and `Unsupported` if none is expected.
+    /// After any other error the message may be sent again.
+    async fn hear(&self, _run: &Run, _message: Vec<u8>) -> std::io::Result<Vec<u8>> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
 }
 
 /// What a [`Supervisor`] sees of a run.
@@ -49,6 +58,8 @@ pub trait Runtime: Supervisor {
 pub enum Probe {
     /// It has certainly never started, and a launch could still start it.
     NotStarted,
+    /// It has been launched, and has yet to start, for this cause. It does not go stale meanwhile.
+    Delayed(Delay),
     /// It is running.
     Alive {
         /// Starts at 0, and changes whenever the run makes progress. It is a mark and not a time,
@@ -61,6 +72,16 @@ pub enum Probe {
     Gone,
     /// There is no telling, for this reason. Unreachable is not dead.
     CannotTell(String),
+}
+
+/// Why a run that has been launched has yet to start. Each holds the particulars, for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delay {
+    /// No node has room for it, or none fits it.
+    NoRoom(String),
+    /// It is on its way to a node.
+    Starting(String),
 }
 
 /// How far a [`Supervisor::stop`] has come.

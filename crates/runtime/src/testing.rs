@@ -113,7 +113,7 @@ impl Supervisor for FakeRuntime {
             }
         });
         match self.0.borrow().probe(run.id) {
-            Probe::Alive { .. } => Stop::Dying,
+            Probe::Alive { .. } | Probe::Delayed(_) => Stop::Dying,
             Probe::Exited(exit) => Stop::Dead(Some(exit)),
             Probe::CannotTell(why) => Stop::CannotTell(why),
             Probe::NotStarted | Probe::Gone => Stop::Dead(None),

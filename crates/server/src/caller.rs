@@ -31,6 +31,10 @@ impl Caller {
         self.0.as_ref().map(|run| run.token)
     }
 
+    pub(crate) fn remote_run(&self) -> Option<&Run> {
+        self.0.as_ref().filter(|run| run.is_remote())
+    }
+
     /// A run reaches its own task and that task's descendants, for as long as it holds its claim.
     /// `None` stands for a request that is not confined to any task.
     pub(crate) fn must_reach(&self, task: Option<TaskId>, api: &Api) -> Result<(), ApiError> {

@@ -1,6 +1,7 @@
 //! Which status and code each failure gets.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
 
 use axum::Json;
 use axum::http::{StatusCode, header};
@@ -104,7 +105,16 @@ impl From<DispatchError> for ApiError {
         let (status, code) = match error {
             DispatchError::State(error) => return error.into(),
             DispatchError::Log(_) => return Self::internal(error),
-            DispatchError::Unknown { .. } | DispatchError::NoRuntime(_) => {
+            DispatchError::Unanswered(ErrorKind::InvalidData, _) => {
+                return Self::bad_request(error);
+            }
+            DispatchError::Unanswered(kind, _) if kind != ErrorKind::Unsupported => {
+                (StatusCode::SERVICE_UNAVAILABLE, "storage")
+            }
+            DispatchError::WorktreeIsLocal(_) => (StatusCode::UNPROCESSABLE_ENTITY, "not_remote"),
+            DispatchError::Unknown { .. }
+            | DispatchError::NoRuntime(_)
+            | DispatchError::NoRemoteRuntime(_) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "not_configured")
             }
             DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),

@@ -4,6 +4,7 @@ use axum::body::HttpBody;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use dispatch_state::TaskId;
 use futures_util::StreamExt;
 use schemars::JsonSchema;
@@ -18,8 +19,14 @@ use crate::tcp::Remote;
 /// Up to here, parsing costs less than handing over to another thread.
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
+/// Room for the largest output with every byte escaped, and a piece of log.
+const MAX_OPAQUE_MIB: usize = 8;
+
 /// A JSON body of at most `MAX_MIB`. An empty one stands for `{}`.
 pub(crate) struct Body<T, const MAX_MIB: usize = 4>(pub(crate) T);
+
+/// A body or an answer whose form is a matter between two parts of Dogwatch.
+pub(crate) struct Opaque(pub(crate) Vec<u8>);
 
 /// A query string.
 pub(crate) struct Query<T>(pub(crate) T);
@@ -40,6 +47,14 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_MIB: usize> FromRequest<Api
             json.map(Self).map_err(|error| ApiError::bad_request(format!("bad JSON body: {error}")))
         };
         if is_small { parse() } else { aside(parse).await }
+    }
+}
+
+impl FromRequest<Api> for Opaque {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &Api) -> Result<Self, ApiError> {
+        read_body(request, MAX_OPAQUE_MIB).await.map(Self)
     }
 }
 
@@ -67,6 +82,18 @@ impl FromRequestParts<Api> for Addressed {
 impl<T: JsonSchema, const MAX_MIB: usize> Describe for Body<T, MAX_MIB> {
     fn describe(operation: &mut Operation<'_>) {
         operation.body::<T>(MAX_MIB);
+    }
+}
+
+impl Describe for Opaque {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.opaque_exchange(MAX_OPAQUE_MIB);
+    }
+}
+
+impl IntoResponse for Opaque {
+    fn into_response(self) -> Response {
+        self.0.into_response()
     }
 }
 

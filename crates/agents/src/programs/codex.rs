@@ -30,7 +30,7 @@ pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Wor
         for setting in [
             format!("command={}", Value::from(program.as_str())),
             format!("args={}", Value::from(arguments)),
-            r#"env_vars=["DOGWATCH_HOME","DOGWATCH_RUN_TOKEN","DOGWATCH_TASK"]"#.to_owned(),
+            r#"env_vars=["DOGWATCH_CACERT","DOGWATCH_HOME","DOGWATCH_RUN_TOKEN","DOGWATCH_TASK","DOGWATCH_URL"]"#.to_owned(),
             r#"default_tools_approval_mode="approve""#.to_owned(),
             format!("tool_timeout_sec={MCP_TOOL_SECONDS}"),
         ] {

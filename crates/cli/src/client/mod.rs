@@ -1,25 +1,28 @@
-//! The HTTP client on a home's socket. It outlasts a daemon that dies or restarts.
+//! The HTTP client on a home's socket, or from a cluster's node on TCP. It outlasts a daemon that dies or restarts.
 
 mod autostart;
 mod events;
 mod log;
 mod reach;
+mod remote;
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::{Method, Response, header};
+use hyper::{Method, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use server::api::{ErrorBody, Problem};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
 use reach::Stage;
 pub(crate) use reach::enclosing_run_token;
+use remote::Remote;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -33,6 +36,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(2);
 /// Talks to one home's daemon, over a new connection for each request.
 pub(crate) struct Client {
     home: Home,
+    remote: Option<Remote>,
     stage: Cell<Stage>,
 }
 
@@ -44,6 +48,8 @@ pub(crate) struct Call {
     bearer: Option<String>,
     repeatable: bool,
 }
+
+trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 
 /// Why one try gave no answer to pass on.
 enum Miss {
@@ -91,7 +97,7 @@ impl Call {
 
 impl Client {
     pub(crate) fn new(home: Home) -> Self {
-        Self { home, stage: Cell::new(Stage::Fresh) }
+        Self { remote: Remote::of_enclosing_run(&home), home, stage: Cell::new(Stage::Fresh) }
     }
 
     pub(crate) fn home(&self) -> &Home {
@@ -121,13 +127,16 @@ impl Client {
         loop {
             let stream = self.connect().await?;
             let sent = std::time::Instant::now();
-            let cause = match async { read(exchange(stream, call).await?).await }.await {
-                Ok(answer) => return Ok(answer),
-                Err(Miss::Final(error)) => return Err(error),
-                Err(Miss::Leaving) => "it is shutting down".into(),
-                Err(Miss::Unknown(cause)) if call.repeatable => cause,
-                Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
-            };
+            let cause =
+                match async { read(exchange(stream, call, self.remote.as_ref()).await?).await }
+                    .await
+                {
+                    Ok(answer) => return Ok(answer),
+                    Err(Miss::Final(error)) => return Err(error),
+                    Err(Miss::Leaving) => "it is shutting down".into(),
+                    Err(Miss::Unknown(cause)) if call.repeatable => cause,
+                    Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
+                };
             resends = if sent.elapsed() > HEALTHY_AFTER { 1 } else { resends + 1 };
             if resends > MAX_RESENDS {
                 return Err(unanswered(&cause));
@@ -137,19 +146,27 @@ impl Client {
     }
 }
 
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
+
 impl From<hyper::Error> for Miss {
     fn from(error: hyper::Error) -> Self {
         Self::Unknown(error.to_string())
     }
 }
 
-async fn exchange(stream: tokio::net::UnixStream, call: &Call) -> Result<Response<Incoming>, Miss> {
+async fn exchange(
+    stream: Box<dyn Connection>,
+    call: &Call,
+    remote: Option<&Remote>,
+) -> Result<Response<Incoming>, Miss> {
+    let host = remote.and_then(|remote| remote.url.authority());
+    let prefix = remote.map_or("", |remote| remote.url.path().trim_end_matches('/'));
     let mut request = hyper::Request::builder()
         .method(&call.method)
-        .uri(&call.target)
-        .header(header::HOST, "localhost")
+        .uri(format!("{prefix}{}", call.target))
+        .header(header::HOST, host.map_or("localhost", |host| host.as_str()))
         .header(header::CONTENT_TYPE, "application/json");
-    if let Some(token) = &call.bearer {
+    if let Some(token) = call.bearer.as_ref().or(remote.map(|remote| &remote.token)) {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     let request = request.body(Full::new(call.body.clone()));
@@ -162,6 +179,9 @@ async fn exchange(stream: tokio::net::UnixStream, call: &Call) -> Result<Respons
     let status = response.status();
     if status.is_success() {
         return Ok(response);
+    }
+    if status == StatusCode::BAD_GATEWAY {
+        return Err(Miss::Unknown("its proxy cannot reach it".into()));
     }
     let body = response.into_body().collect().await?.to_bytes();
     let ErrorBody { error: problem, .. } = decode(&body).map_err(Miss::Final)?;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use server::api::Daemon;
 use tokio::net::UnixStream;
 
-use super::{Call, Client, autostart};
+use super::remote::Remote;
+use super::{Call, Client, Connection, autostart};
 use crate::error::{Error, Result};
 use crate::home::variable;
 use crate::terminal;
@@ -21,6 +22,7 @@ const RESTART_GRACE: Duration = Duration::from_secs(1);
 const NOTE_AFTER: Duration = Duration::from_secs(3);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
+const REMOTE_POLL: Duration = Duration::from_secs(1);
 
 /// How far a client has come with its daemon.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Client {
     ) -> Option<T> {
         use http_body_util::BodyExt;
 
-        let response = super::exchange(self.dial().ok()?, &call).await.ok()?;
+        let response = super::exchange(self.dial().ok()?, &call, None).await.ok()?;
         super::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
     }
 
@@ -76,7 +78,10 @@ impl Client {
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<UnixStream> {
+    pub(super) async fn connect(&self) -> Result<Box<dyn Connection>> {
+        if let Some(remote) = &self.remote {
+            return wait_for(remote).await;
+        }
         let (began, stage) = (Instant::now(), self.stage.get());
         let (mut delay, mut noted) = (FIRST_POLL, false);
         let folder = self.home.folder().display();
@@ -127,9 +132,22 @@ impl Client {
         }
     }
 
-    fn dial(&self) -> io::Result<UnixStream> {
+    fn dial(&self) -> io::Result<Box<dyn Connection>> {
         let stream = self.home.at_socket(|path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
-        UnixStream::from_std(stream)
+        Ok(Box::new(UnixStream::from_std(stream)?))
+    }
+}
+
+async fn wait_for(remote: &Remote) -> Result<Box<dyn Connection>> {
+    let (began, url) = (Instant::now(), &remote.url);
+    loop {
+        match remote.dial().await.map_err(Error::cannot(format!("reach the daemon at {url}")))? {
+            Ok(connection) => return Ok(connection),
+            Err(error) if began.elapsed() > MAX_ABSENCE => {
+                return Err(Error::Unreachable(format!("no daemon answers at {url}: {error}")));
+            }
+            Err(_) => tokio::time::sleep(REMOTE_POLL).await,
+        }
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use server::api::{Daemon, Diagnosis, NoticeBacklog, Overview};
 
 use crate::client::{Call, Client};
-use crate::config::Config;
+use crate::config::{Config, Place};
 use crate::error::{Error, Exit, Result};
 use crate::home::Home;
 use crate::terminal::{Output, counted, folded, inert};
@@ -36,7 +36,7 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
     let home = &served.as_ref().unwrap_or(client.home()).clone();
     let config = served.and_then(|home| Config::load(&home));
     let mut checks = vec![Check::new("config", config_file(home, &config))];
-    for (name, agent) in config.iter().flat_map(Config::agents) {
+    for (name, agent) in config.iter().flat_map(|config| config.agents(Place::Here)) {
         let found =
             agent.argv_for_a_question().first().map_or(Err("it has no program".into()), program);
         checks.push(Check::new(format!("agent {name}"), found));

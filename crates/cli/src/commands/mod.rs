@@ -83,6 +83,8 @@ pub(crate) enum ClientCommand {
     Set(steer::Set),
     /// Override a task's status
     Move(steer::Move),
+    /// Vouch that runs on an unreachable node are dead, so that their tasks go on
+    DeclareDead(steer::DeclareDead),
     /// Start nothing more; runs that have started go on
     Pause(pause::Options),
     /// Lift a pause
@@ -153,6 +155,7 @@ impl ClientCommand {
             Self::Retry(options) => steer::retry(options, client, output).await,
             Self::Set(options) => steer::set(options, client, output).await,
             Self::Move(options) => steer::move_to(options, client, output).await,
+            Self::DeclareDead(options) => steer::declare_dead(options, client, output).await,
             Self::Pause(options) => pause::pause(options, client, output).await,
             Self::Resume(options) => pause::resume(options, client, output).await,
             Self::Diff(options) => diff::diff(options, client, output).await,

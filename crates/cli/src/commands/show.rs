@@ -144,7 +144,7 @@ fn beginning(output: &str) -> String {
 
 fn attempts(runs: &[Run]) -> Table {
     let mut table = Table::new(&[
-        "ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "AGENT", "TOKENS", "NOTE",
+        "ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "NODE", "AGENT", "TOKENS", "NOTE",
     ]);
     for run in runs {
         let signal = run.signal.map(|signal| format!("signal {signal}"));
@@ -156,6 +156,7 @@ fn attempts(runs: &[Run]) -> Table {
             run.exit_code.map(|code| code.to_string()).or(signal).unwrap_or_default(),
             local_time(run.started_at),
             took(run.started_at, run.ended_at),
+            run.node.clone().unwrap_or_default(),
             run.agent.clone().unwrap_or_default(),
             run.usage.map(|usage| usage.to_string()).unwrap_or_default(),
             run.failure

@@ -1,8 +1,8 @@
-//! `cancel`, `retry`, `set` and `move`.
+//! `cancel`, `retry`, `set`, `move` and `declare-dead`.
 
 use clap::Args;
 use dispatch_state::{Status, TaskId};
-use server::api::{self, Affected, Change, Selection, Task};
+use server::api::{self, Affected, Change, Declaration, Selection, Task};
 
 use super::selection::{self, task_id};
 use crate::client::{Call, Client};
@@ -26,6 +26,20 @@ pub(crate) struct Move {
     id: TaskId,
     /// todo, in_progress (which starts nothing), review, blocked, done, cancelled or skipped
     status: Status,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+#[command(
+    after_help = "If such a run is in fact alive, its retry runs beside it. Make sure first."
+)]
+pub(crate) struct DeclareDead {
+    /// The tasks whose runs are out of reach
+    #[arg(value_name = "ID", value_parser = task_id)]
+    ids: Vec<TaskId>,
+    /// Every run on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
 }
 
 pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: Output) -> Result {
@@ -52,6 +66,13 @@ pub(super) async fn move_to(options: Move, client: &Client, output: Output) -> R
     let task: Task = client.ask(call).await?;
     Exit::Fine
         .after(output.show(&task, |task| format!("task {} moved to {}", task.id, options.status)))
+}
+
+pub(super) async fn declare_dead(options: DeclareDead, client: &Client, output: Output) -> Result {
+    let mut declaration = Declaration::default();
+    (declaration.ids, declaration.node) = (options.ids, options.node);
+    let affected = client.ask(Call::post("/declare-dead", &declaration)?).await?;
+    report(&affected, "freed from a dead run", output)
 }
 
 fn report(affected: &Affected, verb: &str, output: Output) -> Result {

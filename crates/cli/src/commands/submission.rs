@@ -1,7 +1,7 @@
 //! The arguments of `run` and `add`, and the submission that they make.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -197,7 +197,11 @@ impl Options {
     }
 
     pub(super) fn into_submission(self, output: Output) -> Result<Submission> {
-        let cwd = folder(self.cwd.as_deref())?;
+        // A pool may be a cluster, whose folders are not this machine's.
+        let cwd = match &self.cwd {
+            Some(cwd) if self.pool.is_some() && cwd.is_absolute() => cwd.clone(),
+            named => folder(named.as_deref())?,
+        };
         let mut new = Submission::new(self.work(output)?);
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
         let inherited =
@@ -205,6 +209,9 @@ impl Options {
                 name.extend(["=".as_ref(), value.as_os_str()]);
                 name
             });
+        new.pass_env =
+            self.env.iter().filter_map(|entry| name_in(entry)).map(OsText::from).collect();
+        new.cwd_is_implied = self.cwd.is_none();
         new.env = Some(inherited.chain(self.env).map(OsText::from).collect());
         new.cwd = Some(cwd.into());
         new.request_id = Some(request_id());
@@ -293,10 +300,12 @@ fn on_lost() -> impl TypedValueParser<Value = OnLost> {
 }
 
 fn assignment(text: OsString) -> Result<OsString, &'static str> {
-    match text.as_bytes().iter().position(|byte| *byte == b'=') {
-        Some(1..) => Ok(text),
-        _ => Err("write it as NAME=value"),
-    }
+    if name_in(&text).is_some() { Ok(text) } else { Err("write it as NAME=value") }
+}
+
+fn name_in(assignment: &OsStr) -> Option<&OsStr> {
+    let equals = assignment.as_bytes().iter().position(|byte| *byte == b'=')?;
+    (equals > 0).then(|| OsStr::from_bytes(&assignment.as_bytes()[..equals]))
 }
 
 fn input(text: &str) -> Result<(String, String), &'static str> {

@@ -7,7 +7,9 @@ use dispatcher::AgentLimits;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::Place;
 use super::crew::{self, Name};
+use super::pool::place;
 use super::values::{Amount, Count, Dollars};
 
 #[derive(Deserialize)]
@@ -61,7 +63,7 @@ impl AgentSection {
                     "an agent of kind `command` is given no sandbox to turn off; use `args`",
                 ),
                 (
-                    place(&agent.mcp).filter(|_| agent.mcp_server().is_some()),
+                    place(&agent.mcp).filter(|_| agent.mcp_flags().is_some()),
                     "an agent of kind `command` is handed no server; it can start `dogwatch mcp` itself",
                 ),
                 (
@@ -80,7 +82,7 @@ impl AgentSection {
                 ),
                 (
                     place(&agent.mcp)
-                        .filter(|_| agent.mcp_server().is_some())
+                        .filter(|_| agent.mcp_flags().is_some())
                         .filter(|_| !program.takes_mcp_server()),
                     "Gemini CLI takes servers only from its own settings; remove `mcp`, and add `dogwatch mcp` there with `gemini mcp add`",
                 ),
@@ -89,14 +91,18 @@ impl AgentSection {
         faults.into_iter().find_map(|(place, fault)| Some((place?, fault.to_owned())))
     }
 
-    pub(super) fn agent(&self, folder: &Path) -> Agent {
+    pub(super) fn agent(&self, folder: &Path, place: Place) -> Agent {
         let launcher = self.command.as_ref().map(|command| command.argv(folder));
         let Some(program) = self.program() else {
             return Agent::command(launcher.into_iter().flatten()).args(&self.args);
         };
         let agent = launcher.into_iter().fold(Agent::of(program), Agent::launcher);
         let agent = self.model.iter().map(|model| &model.get_ref().0).fold(agent, Agent::model);
-        let agent = self.mcp_server().into_iter().fold(agent, Agent::mcp);
+        let agent = self
+            .mcp_flags()
+            .map(|flags| mcp_server(flags, place))
+            .into_iter()
+            .fold(agent, Agent::mcp);
         agent.args(&self.args).unrestricted(place_if_on(&self.unrestricted).is_some())
     }
 
@@ -110,9 +116,8 @@ impl AgentSection {
         limits
     }
 
-    fn mcp_server(&self) -> Option<Vec<String>> {
-        let flags = self.mcp.as_ref()?.get_ref().0.as_ref()?;
-        Some([&[this_binary(), "mcp".into()], &flags[..]].concat())
+    fn mcp_flags(&self) -> Option<&[String]> {
+        self.mcp.as_ref()?.get_ref().0.as_deref()
     }
 
     fn program(&self) -> Option<Program> {
@@ -150,8 +155,10 @@ impl TryFrom<Value> for Mcp {
     }
 }
 
-fn place<T>(key: &Option<Spanned<T>>) -> Option<usize> {
-    key.as_ref().map(|value| value.span().start)
+/// On a node, the relay has put its own folder on the `PATH`.
+fn mcp_server(flags: &[String], place: Place) -> Vec<String> {
+    let program = if place == Place::Here { this_binary() } else { "dogwatch".into() };
+    [&[program, "mcp".into()], flags].concat()
 }
 
 fn place_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {

@@ -12,6 +12,7 @@ use team_routing::{ProcessRouter, Router, Team};
 use toml::{Spanned, Value};
 use topology::definition::closest_name;
 
+use super::Place;
 use super::agent::AgentSection;
 
 const MAX_NAME_BYTES: usize = 100;
@@ -73,7 +74,9 @@ impl TeamSection {
             None | Some(RouterChoice::LeastBusy) => Router::LeastBusy,
             Some(RouterChoice::Ordered) => Router::Ordered,
             Some(RouterChoice::Agent(name)) => {
-                let agent = agents.get(name.as_str()).map(|agent| agent.get_ref().agent(folder));
+                let agent = agents
+                    .get(name.as_str())
+                    .map(|agent| agent.get_ref().agent(folder, Place::Here));
                 slow(ProcessRouter::agent(agent.iter().flat_map(Agent::argv_for_a_question)))
             }
             Some(RouterChoice::Command(program)) => {

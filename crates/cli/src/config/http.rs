@@ -30,7 +30,7 @@ enum Written {
 }
 
 impl Http {
-    pub(crate) fn settings(&self) -> TcpSettings {
+    pub(super) fn settings(&self) -> TcpSettings {
         let mut settings = TcpSettings::default();
         settings.hosts = self.hosts.clone();
         settings.client_timeout =

@@ -1,9 +1,12 @@
 //! `config.toml`: its keys, and the settings that they stand for.
 
 mod agent;
+#[cfg(feature = "nomad")]
+mod cluster;
 mod crew;
 pub(crate) mod http;
 mod notify;
+mod pool;
 mod problem;
 mod values;
 
@@ -14,10 +17,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agents::Agent;
-use dispatcher::{Pool, QuietCommands, Settings};
+use dispatcher::{QuietCommands, Settings};
 use serde::Deserialize;
-use server::Retention;
 use server::api::Patience;
+use server::{HostName, Retention, TcpSettings};
 use toml::Spanned;
 
 use crate::error::{Error, Result};
@@ -25,7 +28,8 @@ use crate::home::Home;
 use agent::AgentSection;
 use crew::{Name, TeamSection};
 use notify::NotifySection;
-use values::{Count, Interval, LogSize, Slots, VariableName};
+use pool::PoolSection;
+use values::{Count, Interval, LogSize};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -49,6 +53,14 @@ pub(crate) struct Config {
     folder: PathBuf,
     #[serde(skip)]
     home: PathBuf,
+}
+
+/// Where an agent runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Here,
+    #[cfg_attr(not(feature = "nomad"), expect(dead_code))]
+    Node,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,13 +99,6 @@ enum Quiet {
     Recover,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `slots`")]
-struct PoolSection {
-    slots: Slots,
-    env: Option<VariableName>,
-}
-
 impl Config {
     /// Reads the home's config file as it is now.
     pub(crate) fn load(home: &Home) -> Result<Self> {
@@ -110,7 +115,8 @@ impl Config {
             .map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))?;
         let of_agents = config.agents.values().filter_map(AgentSection::fault);
         let of_teams = config.teams.values().filter_map(|team| team.fault(&config.agents));
-        if let Some((offset, fault)) = of_agents.chain(of_teams).next() {
+        let of_pools = config.pools.iter().filter_map(|(name, pool)| pool.fault(name));
+        if let Some((offset, fault)) = of_agents.chain(of_teams).chain(of_pools).next() {
             return Err(Error::Usage(problem::at(&path, &text, Some(offset), &fault)));
         }
         config.folder = path.parent().unwrap_or(&path).to_owned();
@@ -151,10 +157,20 @@ impl Config {
         settings
     }
 
-    pub(crate) fn agents(&self) -> impl Iterator<Item = (String, Agent)> {
+    pub(crate) fn agents(&self, place: Place) -> impl Iterator<Item = (String, Agent)> {
         self.agents
             .iter()
-            .map(|(name, agent)| (name.0.clone(), agent.get_ref().agent(&self.folder)))
+            .map(move |(name, agent)| (name.0.clone(), agent.get_ref().agent(&self.folder, place)))
+    }
+
+    /// Nodes may know the daemon by a name, which it must then answer to.
+    pub(crate) fn tcp_settings(&self) -> TcpSettings {
+        let mut settings = self.http.settings();
+        let urls = self.pools.values().filter_map(|pool| pool::value(&pool.daemon_url));
+        let host =
+            |url: &String| url.trim().parse::<hyper::Uri>().ok()?.host()?.parse::<HostName>().ok();
+        settings.hosts.extend(urls.filter_map(host));
+        settings
     }
 
     pub(crate) fn retention(&self) -> Retention {
@@ -177,12 +193,6 @@ impl Config {
     /// How long a daemon that a client started stays with nothing to do; for ever if `None`.
     pub(crate) fn idle_exit(&self) -> Option<Duration> {
         self.dispatch.idle_exit.map_or(Some(IDLE_EXIT), Patience::get)
-    }
-}
-
-impl PoolSection {
-    fn pool(&self) -> Pool {
-        self.env.iter().fold(self.slots.0.clone(), |pool, name| pool.variable(&name.0))
     }
 }
 

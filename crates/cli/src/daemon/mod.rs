@@ -1,5 +1,7 @@
 //! `serve`: wiring the crates together, and the daemon's life from its lock to its last request.
 
+#[cfg_attr(not(feature = "nomad"), path = "no_cluster.rs")]
+mod cluster;
 mod detach;
 mod log_file;
 mod service;

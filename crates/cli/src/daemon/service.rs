@@ -14,9 +14,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
 use worktrees::{WorktreeRuntime, Worktrees};
 
+use super::cluster::Clusters;
 use super::web::Web;
 use super::{detach, log_file};
-use crate::config::Config;
+use crate::config::{Config, Place};
 use crate::error::{Error, Result};
 use crate::home::{Home, Tenancy};
 
@@ -29,6 +30,7 @@ pub(super) struct Service<'a> {
     idle_exit: Option<Duration>,
     processes: ProcessRuntime,
     agents: Arc<AgentRuntime>,
+    clusters: Clusters,
     dispatcher: Dispatcher,
     signals: Signals,
     web: Web,
@@ -75,7 +77,9 @@ impl<'a> Service<'a> {
         let worktrees = Worktrees::new(home.worktrees());
         let commands =
             Arc::new(WorktreeRuntime::new(Arc::new(processes.clone()), worktrees.clone()));
-        let agents = Arc::new(AgentRuntime::new(commands.clone(), config.agents()));
+        let agents = Arc::new(AgentRuntime::new(commands.clone(), config.agents(Place::Here)));
+        let clusters = Clusters::new(&state, home);
+        clusters.configure(config, web.wanted(config))?;
         let listener = listen(home)?;
         if detached {
             detach::tell_client();
@@ -85,7 +89,8 @@ impl<'a> Service<'a> {
         logger::info!(pid = std::process::id(), "listening on {}", home.socket().display());
 
         // Last, so that a daemon that cannot start has launched nothing.
-        let dispatcher = Dispatcher::builder(state)
+        let dispatcher = clusters
+            .attach(Dispatcher::builder(state))
             .runtime(Kind::Command, commands)
             .runtime(Kind::Prompt, agents.clone())
             .settings(config.settings())
@@ -99,6 +104,7 @@ impl<'a> Service<'a> {
             idle_exit,
             processes,
             agents,
+            clusters,
             dispatcher,
             signals,
             web,
@@ -172,10 +178,13 @@ impl<'a> Service<'a> {
     }
 
     fn reload(&mut self, server: &Server) {
-        match Config::load(self.home) {
+        let loaded = Config::load(self.home).and_then(|config| {
+            self.clusters.configure(&config, self.web.wanted(&config)).map(|()| config)
+        });
+        match loaded {
             Ok(config) => {
                 // First, or a task could be claimed for a new agent that cannot be launched yet.
-                self.agents.reconfigure(config.agents());
+                self.agents.reconfigure(config.agents(Place::Here));
                 self.dispatcher.reconfigure(config.settings());
                 self.processes.reconfigure(config.stop_grace(), config.max_log_size());
                 self.web.reload(&config);

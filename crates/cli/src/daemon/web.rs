@@ -31,12 +31,17 @@ impl Web {
         let last_event_before_start =
             state.snapshot().map_or(EventId::new(0), |view| view.last_event());
         let web = Self { tcp: Tcp::new(home.token()), flag, last_event_before_start };
-        web.tcp.configure(config.http.settings());
+        web.tcp.configure(config.tcp_settings());
         if let Some(Address(address)) = flag.or(config.http.listen) {
             let bound = retry_while(HANDOVER, || web.tcp.listen(address), is_taken);
             bound.map_err(|error| Error::Failed(error.to_string()))?;
         }
         Ok(web)
+    }
+
+    /// Where the flag or the config says to listen.
+    pub(super) fn wanted(&self, config: &Config) -> Option<SocketAddr> {
+        self.flag.or(config.http.listen).map(|address| address.0)
     }
 
     pub(super) fn announce(&self) {
@@ -57,9 +62,9 @@ impl Web {
 
     /// Takes up new settings and a new token. A listener stays where it is.
     pub(super) fn reload(&self, config: &Config) {
-        self.tcp.configure(config.http.settings());
+        self.tcp.configure(config.tcp_settings());
         let before = self.tcp.address();
-        let wanted = self.flag.or(config.http.listen).map(|address| address.0);
+        let wanted = self.wanted(config);
         let Some(address) = wanted.or(before) else { return };
         match self.tcp.listen(address) {
             Ok(_) if before.is_none() => self.announce(),

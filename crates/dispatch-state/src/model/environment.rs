@@ -1,14 +1,18 @@
 //! A submitter's environment: stored once however many tasks share it, and never shown.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Environment variables. They often hold secrets, so `Debug` shows only their number.
+/// Environment variables. They often hold secrets, so `Debug` shows only their number, and a run on
+/// another machine gets only those that are [passed](Self::pass).
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    passed: BTreeSet<OsString>,
+}
 
 impl Environment {
     /// This process's variables.
@@ -18,29 +22,39 @@ impl Environment {
 
     /// Adds or replaces a variable.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.0.insert(name.into(), value.into());
+        self.variables.insert(name.into(), value.into());
+    }
+
+    /// Lets a variable go to other machines.
+    pub fn pass(&mut self, name: impl Into<OsString>) {
+        self.passed.insert(name.into());
+    }
+
+    /// Whether a variable may go to other machines.
+    pub fn is_passed(&self, name: impl AsRef<OsStr>) -> bool {
+        self.passed.contains(name.as_ref())
     }
 
     /// A variable's value.
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.0.get(name.as_ref()).map(OsString::as_os_str)
+        self.variables.get(name.as_ref()).map(OsString::as_os_str)
     }
 
     /// Names and values, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.iter().map(|(name, value)| (&**name, &**value))
+        self.variables.iter().map(|(name, value)| (&**name, &**value))
     }
 }
 
 impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let owned = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
-        Self(owned.collect())
+        Self { variables: owned.collect(), passed: BTreeSet::new() }
     }
 }
 
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Environment({} variables)", self.0.len())
+        write!(f, "Environment({} variables)", self.variables.len())
     }
 }

@@ -103,6 +103,14 @@ pub enum EventKind {
     NoticeGivenUp(EventId, u64, String),
     /// The ledger was restored from a backup.
     Restored,
+    /// A process on this node took a run's start permit.
+    RunPlaced(String),
+    /// A process on this node asked for a start permit that was taken or withheld. It started nothing.
+    StartRefused(String),
+    /// There is no telling what has become of a run, for this reason. It keeps its task.
+    RunUnreachable(String),
+    /// An operator vouched that a run is dead.
+    RunDeclaredDead,
 }
 
 impl EventKind {
@@ -148,6 +156,10 @@ impl EventKind {
             },
             Self::NoticeGivenUp(..) => "notice_given_up",
             Self::Restored => "restored",
+            Self::RunPlaced(_) => "run_placed",
+            Self::StartRefused(_) => "start_refused",
+            Self::RunUnreachable(_) => "run_unreachable",
+            Self::RunDeclaredDead => "run_declared_dead",
         }
     }
 }
@@ -204,6 +216,10 @@ impl fmt::Display for EventKind {
                 write!(f, "gave up the notice of event {event} and {more} more: {why}")
             }
             Self::Restored => f.write_str("restored from a backup"),
+            Self::RunPlaced(node) => write!(f, "run started on node `{node}`"),
+            Self::StartRefused(node) => write!(f, "a copy on node `{node}` was not let start"),
+            Self::RunUnreachable(why) => write!(f, "run out of reach: {why}"),
+            Self::RunDeclaredDead => f.write_str("run declared dead by an operator"),
         }
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod ids;
 pub(crate) mod json;
 pub(crate) mod new_task;
 pub(crate) mod park;
+pub(crate) mod permit;
 pub(crate) mod queue;
 pub(crate) mod reason;
 pub(crate) mod run;

@@ -208,6 +208,16 @@ impl NewTask {
         self.pool.as_deref()
     }
 
+    /// The task that it is to be a child of.
+    pub fn requested_parent(&self) -> Option<TaskId> {
+        self.parent
+    }
+
+    /// Whether it asks for a workspace of its own.
+    pub fn requests_workspace(&self) -> bool {
+        self.workspace.is_some()
+    }
+
     /// Whom it is addressed to.
     pub fn requested_assignee(&self) -> Option<&Assignee> {
         self.assignee.as_ref()

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Failure, Json, Kind, Moment, NewTask, Recap, RunId, StartId, TaskId, Timestamp, Token, Usage,
+    Failure, Holder, Json, Kind, Moment, NewTask, Permit, Recap, RunId, StartId, TaskId, Timestamp,
+    Token, Usage,
 };
 
 /// A copy of a run's row.
@@ -37,6 +38,8 @@ pub struct Run {
     pub pool: Option<String>,
     /// Its slot in that pool, from 0.
     pub slot: Option<u32>,
+    /// Its start permit, if it was claimed for another machine.
+    pub permit: Option<Permit>,
     /// The start of the daemon that claimed it.
     pub start: StartId,
     /// When it was claimed.
@@ -83,6 +86,7 @@ pub struct Claim {
     pub(crate) account: Option<String>,
     pub(crate) slot: Option<u32>,
     pub(crate) lender: Option<RunId>,
+    pub(crate) is_remote: bool,
 }
 
 /// How a run that is now wholly dead came out.
@@ -107,6 +111,16 @@ impl Run {
     /// ledger left behind is never taken for this run.
     pub fn key(&self) -> String {
         format!("{}-{:08x}", self.id, self.nonce)
+    }
+
+    /// Whether it was claimed for another machine. No later change of settings moves it.
+    pub fn is_remote(&self) -> bool {
+        self.permit.is_some()
+    }
+
+    /// Who has taken its start permit.
+    pub fn holder(&self) -> Option<&Holder> {
+        self.permit.as_ref()?.holder()
     }
 
     /// What its agent used.
@@ -154,6 +168,12 @@ impl Claim {
     /// Takes this slot of the task's pool, which must be free.
     pub fn slot(mut self, slot: u32) -> Self {
         self.slot = Some(slot);
+        self
+    }
+
+    /// Says whether the run is for another machine, and so has a [`Permit`].
+    pub fn remote(mut self, is_remote: bool) -> Self {
+        self.is_remote = is_remote;
         self
     }
 

@@ -6,8 +6,8 @@ use crate::store::key::Span;
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{
-    Claim, EventKind, Pause, Refusal, Run, RunId, StateError, Status, Task, TaskId, Token, Txn,
-    View,
+    Claim, EventKind, Pause, Permit, Refusal, Run, RunId, StateError, Status, Task, TaskId, Token,
+    Txn, View,
 };
 
 impl Txn<'_> {
@@ -55,6 +55,7 @@ impl Txn<'_> {
             merges: task.merges,
             pool: task.pool.clone(),
             slot: claim.slot,
+            permit: claim.is_remote.then_some(Permit::Open),
             start: self.shared.start,
             claimed: self.now(),
             end: None,

@@ -7,6 +7,7 @@ pub(crate) mod forget;
 pub(crate) mod holdings;
 mod merge;
 pub(crate) mod park;
+mod permit;
 mod queue;
 mod recover;
 pub(crate) mod retry;

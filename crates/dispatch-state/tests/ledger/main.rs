@@ -8,6 +8,7 @@ mod disk_faults;
 mod files;
 mod lock;
 mod model;
+mod permits;
 mod queueing;
 mod rig;
 mod runs;

@@ -57,7 +57,8 @@ impl Dispatcher {
         workflow: NewWorkflow,
     ) -> Result<Schedule, DispatchError> {
         let document = Json::from_text(serde_json::to_string(&workflow).map_err(abort)?);
-        self.engine.compile(document.clone()).await?;
+        let checked = self.engine.compile(document.clone()).await?;
+        checked.pools().try_for_each(|pool| self.check_reach(new.task(), Some(pool)))?;
         self.add_schedule(new.document(document), timetable).await
     }
 

@@ -7,6 +7,7 @@ mod handlers;
 mod merges;
 mod notices;
 mod random_workflows;
+mod remote;
 mod restarts;
 mod retention;
 mod routing;

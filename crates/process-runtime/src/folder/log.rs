@@ -13,6 +13,9 @@ use runtime::LogChunk;
 
 use super::unless;
 
+/// What the log of a dead run reads as, once its folder has been removed.
+pub(crate) const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
+
 const PREFIX: &str = "log.";
 /// Half of the cap is the head, and the other half is this many files.
 const TAIL_SEGMENTS: u64 = 4;
@@ -33,6 +36,33 @@ pub(crate) struct LogWriter<'a> {
 impl<'a> LogWriter<'a> {
     pub(super) fn new(folder: &'a Path, max_size: u64) -> Self {
         Self { folder, max_size, length: 0, segments: VecDeque::new(), open: None }
+    }
+
+    /// Goes on from what an earlier writer has left.
+    pub(super) fn resume(folder: &'a Path, max_size: u64) -> io::Result<Self> {
+        let mut writer = Self::new(folder, max_size);
+        let mut starts = segment_starts(folder)?;
+        starts.sort_unstable();
+        for start in starts {
+            let length = segment_path(folder, start).metadata()?.len();
+            let capacity = writer.next_capacity().max(length);
+            writer.segments.push_back(Segment { start, length, capacity });
+            writer.length = start + length;
+        }
+        if let Some(last) = writer.segments.back().filter(|last| last.length < last.capacity) {
+            writer.open =
+                Some(File::options().append(true).open(segment_path(folder, last.start))?);
+        }
+        Ok(writer)
+    }
+
+    /// Leaves a gap up to `offset`.
+    pub(crate) fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        if offset > self.length {
+            self.length = offset;
+            self.open = Some(self.begin_segment()?);
+        }
+        Ok(())
     }
 
     /// How much was printed, kept or not.
@@ -78,11 +108,15 @@ impl<'a> LogWriter<'a> {
     }
 
     fn begin_segment(&mut self) -> io::Result<File> {
-        let half = self.max_size / 2;
-        let capacity = if self.segments.is_empty() { half } else { half.div_ceil(TAIL_SEGMENTS) };
+        let capacity = self.next_capacity();
         let file = File::create_new(segment_path(self.folder, self.length))?;
         self.segments.push_back(Segment { start: self.length, length: 0, capacity });
         Ok(file)
+    }
+
+    fn next_capacity(&self) -> u64 {
+        let half = self.max_size / 2;
+        if self.segments.is_empty() { half } else { half.div_ceil(TAIL_SEGMENTS) }
     }
 
     fn make_room(&mut self, bytes: u64) -> io::Result<()> {

@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dispatch_state::Exit;
-use runtime::LogChunk;
+use runtime::{LogChunk, Probe};
 
-pub(crate) use log::LogWriter;
+pub(crate) use log::{GONE, LogWriter};
 pub(crate) use state::{ExitRecord, Header, StateFile};
 
 use crate::linux::Handle;
@@ -108,6 +108,16 @@ impl RunFolder {
         Ok(Some(record.into_exit(output)))
     }
 
+    /// What the folder alone says of the run.
+    pub(crate) fn probe(&self) -> io::Result<Probe> {
+        Ok(match self.look()? {
+            Sighting::Unmarked => Probe::NotStarted,
+            Sighting::Kept(state) => Probe::Alive { progress: state.progress()? },
+            Sighting::Exited(record) => self.exit(record)?.map_or(Probe::Gone, Probe::Exited),
+            Sighting::WrittenOff | Sighting::Abandoned(_) => Probe::Gone,
+        })
+    }
+
     /// The keeper, while the run is alive.
     ///
     /// # Errors
@@ -119,6 +129,10 @@ impl RunFolder {
 
     pub(crate) fn log_writer(&self, max_size: u64) -> LogWriter<'_> {
         LogWriter::new(&self.0, max_size)
+    }
+
+    pub(crate) fn resumed_log_writer(&self, max_size: u64) -> io::Result<LogWriter<'_>> {
+        LogWriter::resume(&self.0, max_size)
     }
 
     pub(crate) fn read_log(&self, offset: u64, limit: usize) -> io::Result<LogChunk> {
@@ -133,13 +147,17 @@ impl RunFolder {
     /// Makes the run's log, output and exit record survive a power cut.
     pub(crate) fn sync(&self, state: &StateFile) -> io::Result<()> {
         // A log that cannot be synced must not cost the exit status.
-        let _ = log::sync(&self.0);
+        let _ = self.sync_log();
         let _ = output::open(&self.output()).and_then(|file| file.sync_all());
         state.sync()?;
         self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
-    fn create(&self) -> io::Result<()> {
+    pub(crate) fn sync_log(&self) -> io::Result<()> {
+        log::sync(&self.0)
+    }
+
+    pub(crate) fn create(&self) -> io::Result<()> {
         unless(io::ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(&self.0))
             .map(drop)
     }

@@ -70,6 +70,11 @@ impl Handle {
         self.send(Signal::CONT)
     }
 
+    /// Tells a keeper that its machine is shutting down.
+    pub(crate) fn ask_to_abandon(&self) -> io::Result<()> {
+        self.send(Signal::TERM)
+    }
+
     pub(crate) fn kill(&self) -> io::Result<()> {
         self.send(Signal::KILL)
     }

@@ -8,6 +8,7 @@ mod listening;
 pub(crate) mod output;
 mod start;
 mod streams;
+mod tether;
 mod tree;
 mod watch;
 
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::linux::{self, Identity, Signals};
 pub(crate) use listening::no_listeners;
 use streams::Capture;
+pub(crate) use tether::Tether;
 use watch::{Interruption, Watch};
 
 const OUTPUT_VARIABLE: &str = "DOGWATCH_OUTPUT";
@@ -42,6 +44,12 @@ pub(crate) struct Job {
     pub(crate) stop_grace: Duration,
 }
 
+/// What can end a job from outside.
+pub(crate) struct Reins<'a> {
+    pub(crate) signals: &'a Signals,
+    pub(crate) tether: Option<Tether<'a>>,
+}
+
 /// Hears what a job does. No method may wait long, since nothing is watched meanwhile.
 pub(crate) trait Observer {
     /// The command has started, or its check has.
@@ -54,23 +62,24 @@ pub(crate) trait Observer {
 
 /// Returns once nothing of the job is left. The job may leave its result in `output_file`.
 ///
-/// `None` means that a shutdown cut it short. That is no failure of the job's, so the run is lost.
+/// `None` means that a shutdown or its tether cut it short. That is no failure of the job's, so
+/// the run is lost.
 pub(crate) fn run(
     mut job: Job,
     output_file: &Path,
-    signals: &Signals,
+    reins: Reins<'_>,
     listeners: Listeners,
     observer: &mut dyn Observer,
 ) -> Option<Exit> {
     job.environment.insert(OUTPUT_VARIABLE.into(), output_file.into());
-    let mut watch = Watch::new(&job, signals, observer);
+    let mut watch = Watch::new(&job, reins, observer);
+    if watch.is_cut_off() {
+        return None;
+    }
     let mut exit = Exit::new(Ok(None));
     exit.result = perform(&mut job, listeners, &mut watch, &mut exit)
         .and_then(|answer| verify(&job, answer, output_file, &mut watch));
-    if exit.result.is_err() && watch.interruption() == Some(Interruption::Shutdown) {
-        return None;
-    }
-    Some(exit)
+    (exit.result.is_ok() || !watch.was_abandoned()).then_some(exit)
 }
 
 /// Runs the command and gives its answer. Its status and recap go into `exit`.

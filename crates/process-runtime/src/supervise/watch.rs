@@ -9,7 +9,7 @@ use super::activity::Activity;
 use super::start::Started;
 use super::streams::{Capture, Streams};
 use super::tree::{Left, Tree};
-use super::{Job, Observer};
+use super::{Job, Observer, Reins, Tether};
 use crate::linux::{Process, Requests, Signals};
 
 /// A limit is waited out in this many naps, so a freeze uses up at most that share of it.
@@ -39,6 +39,7 @@ pub(super) struct Ended {
 
 pub(super) struct Watch<'a> {
     signals: &'a Signals,
+    tether: Option<Tether<'a>>,
     observer: &'a mut dyn Observer,
     timeout: Option<Duration>,
     stop_grace: Duration,
@@ -50,9 +51,10 @@ pub(super) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(job: &Job, signals: &'a Signals, observer: &'a mut dyn Observer) -> Self {
+    pub(super) fn new(job: &Job, reins: Reins<'a>, observer: &'a mut dyn Observer) -> Self {
         Self {
-            signals,
+            signals: reins.signals,
+            tether: reins.tether,
             observer,
             timeout: job.timeout,
             stop_grace: job.stop_grace,
@@ -67,6 +69,20 @@ impl<'a> Watch<'a> {
     pub(super) fn interruption(&mut self) -> Option<Interruption> {
         self.hear(self.signals.take());
         self.interruption
+    }
+
+    /// Whether the tether has parted. That counts as a shutdown, but leaves no time for grace.
+    pub(super) fn is_cut_off(&mut self) -> bool {
+        let is_cut_off = self.tether.as_mut().is_some_and(Tether::has_parted);
+        if is_cut_off {
+            self.interruption.get_or_insert(Interruption::Shutdown);
+        }
+        is_cut_off
+    }
+
+    /// Whether a shutdown came first. A tether that parts after the tree has died changes nothing.
+    pub(super) fn was_abandoned(&mut self) -> bool {
+        self.interruption() == Some(Interruption::Shutdown)
     }
 
     pub(super) fn log(&mut self, bytes: &[u8]) {
@@ -93,6 +109,7 @@ impl<'a> Watch<'a> {
             if left == Left::Nothing {
                 break;
             }
+            let is_cut_off = self.is_cut_off();
             if self.timeout.is_some_and(|limit| self.now >= limit) {
                 self.interruption.get_or_insert(Interruption::Timeout);
             }
@@ -112,6 +129,9 @@ impl<'a> Watch<'a> {
                     tree.terminate_leader();
                     sweep_at = self.now.saturating_add(self.stop_grace);
                 }
+            }
+            if is_cut_off && sweep_gap == FIRST_SWEEP_GAP {
+                sweep_at = self.now;
             }
             if self.now >= sweep_at {
                 tree.signal_all(Signal::KILL);
@@ -146,6 +166,7 @@ impl<'a> Watch<'a> {
 
     fn nap(&self, wake_at: Duration) -> Duration {
         let nap = wake_at.min(self.activity.due()).saturating_sub(self.now);
+        let nap = self.tether.as_ref().and_then(Tether::slack).map_or(nap, |slack| nap.min(slack));
         match self.timeout.filter(|_| self.interruption.is_none()) {
             Some(limit) => {
                 nap.min(limit.saturating_sub(self.now)).min(MIN_NAP.max(limit / NAPS_A_LIMIT))
@@ -159,6 +180,7 @@ impl<'a> Watch<'a> {
     fn sleep(&mut self, streams: &Streams, nap: Duration) {
         let mut interests: Vec<_> = streams.interests().collect();
         interests.push(PollFd::new(self.signals, PollFlags::IN));
+        interests.extend(self.tether.as_ref().and_then(Tether::interest));
         // Whatever ended the wait, the caller looks at everything.
         let _ = poll(&mut interests, Timespec::try_from(nap).ok().as_ref());
         let previous = std::mem::replace(&mut self.last_woken, Instant::now());

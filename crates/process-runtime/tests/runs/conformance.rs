@@ -51,20 +51,7 @@ impl Fixture for Shells {
     }
 
     async fn order(&self, run: &Run, order: Order) {
-        let print = |bytes: &[u8]| {
-            let escaped: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
-            format!("printf '{escaped}'")
-        };
-        let line = match order {
-            Order::Print(bytes) => print(&bytes),
-            Order::Succeed(None) => "exit".into(),
-            Order::Succeed(Some(output)) => {
-                format!("{} > \"$DOGWATCH_OUTPUT\"; exit", print(output.as_str().as_bytes()))
-            }
-            Order::Fail => "exit 3".into(),
-            Order::Vanish => "kill -9 $PPID".into(),
-        };
-        writeln!(&self.orders.borrow()[&run.id], "{line}").unwrap();
+        writeln!(&self.orders.borrow()[&run.id], "{}", order.shell_line()).unwrap();
     }
 
     async fn starts(&self, run: &Run) -> usize {

@@ -10,3 +10,4 @@ mod reuse;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod stopping;
+mod tether;

@@ -20,7 +20,7 @@ pub async fn probing_starts_nothing_and_forbids_nothing(fixture: &impl Fixture) 
     assert_eq!(run.starts().await, 0);
 
     run.launch().await;
-    assert!(matches!(run.probe().await, Probe::Alive { .. }));
+    assert!(matches!(run.probe().await, Probe::Alive { .. } | Probe::Delayed(_)));
     run.finish(Order::Succeed(None)).await;
     assert_eq!(run.starts().await, 1);
 }

@@ -88,7 +88,9 @@ impl<'a, F: Fixture> Subject<'a, F> {
         let minding = async {
             loop {
                 match self.probe().await {
-                    Probe::Alive { .. } => self.runtime.changed(self.run()).await,
+                    Probe::Alive { .. } | Probe::Delayed(_) => {
+                        self.runtime.changed(self.run()).await
+                    }
                     other => return other,
                 }
                 tokio::task::consume_budget().await;

@@ -36,8 +36,8 @@ pub use query::{
 pub use schedule::{Fire, NewSchedule, Schedule};
 pub use span::{BadSpan, Patience, Span};
 pub use steering::{
-    Affected, Approval, Change, Move, Outcome, PauseState, PauseTarget, Refused, Rejection,
-    Selection, Shutdown, Standing, Wait, Waited,
+    Affected, Approval, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refused,
+    Rejection, Selection, Shutdown, Standing, Wait, Waited,
 };
 pub use submission::{RUN_VARIABLES, Receipt, Submission, Work, command_line};
 pub use task::{Explanation, Run, Summary, Task};

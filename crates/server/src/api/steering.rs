@@ -25,6 +25,18 @@ pub struct Selection {
     pub all: bool,
 }
 
+/// Picks the runs that an operator vouches are dead: by `ids`, or by `node`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The live runs of these tasks.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub ids: Vec<TaskId>,
+    /// The live runs on this node.
+    pub node: Option<String>,
+}
+
 /// What a request did to each task that it was for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

@@ -17,6 +17,7 @@ use crate::openapi::stand_in;
 pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_ATTEMPT",
     "DOGWATCH_BRANCH",
+    "DOGWATCH_CACERT",
     "DOGWATCH_HOME",
     "DOGWATCH_OUTPUT",
     "DOGWATCH_REJECTION",
@@ -24,6 +25,7 @@ pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_RUN_MARK",
     "DOGWATCH_RUN_TOKEN",
     "DOGWATCH_TASK",
+    "DOGWATCH_URL",
 ];
 
 /// A task, or a batch of them, to add.
@@ -70,10 +72,18 @@ pub struct Submission {
     /// The absolute path of the folder to run in.
     #[schemars(with = "Option<stand_in::OsText>")]
     pub cwd: Option<OsText>,
+    /// Whether that is only where the submitter happens to be. A run on a cluster then starts in an
+    /// empty folder.
+    #[serde(default)]
+    pub cwd_is_implied: bool,
     /// The whole environment, as `NAME=value`; the last of a name counts. If absent, its parent's.
     #[serde(default, deserialize_with = "without_echo")]
     #[schemars(with = "Option<Vec<stand_in::OsText>>")]
     pub env: Option<Vec<OsText>>,
+    /// The names in `env` that a run on a cluster gets too.
+    #[serde(default)]
+    #[schemars(with = "Vec<stand_in::OsText>")]
+    pub pass_env: Vec<OsText>,
     /// A shell line that must exit 0 for a run to count.
     pub check: Option<String>,
     /// Whether it works in a git worktree of the repository that holds `cwd`.
@@ -153,6 +163,8 @@ impl Submission {
             on_lost: OnLost::default(),
             review: false,
             cwd: None,
+            cwd_is_implied: false,
+            pass_env: Vec::new(),
             env: None,
             check: None,
             worktree: false,

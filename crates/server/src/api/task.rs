@@ -70,6 +70,8 @@ pub struct Task {
     /// A command's or prompt's folder.
     #[schemars(with = "Option<stand_in::OsText>")]
     pub cwd: Option<OsText>,
+    /// Whether that is only where it was submitted from.
+    pub cwd_is_implied: bool,
     /// The line that must exit 0 for a run to count.
     pub check: Option<String>,
     /// How many failures are retried.
@@ -164,6 +166,8 @@ pub struct Run {
     pub failure: Option<Explanation>,
     /// The agent or worker that had it.
     pub agent: Option<String>,
+    /// The cluster's node that it started on.
+    pub node: Option<String>,
     /// The agent's own name for its session.
     pub session: Option<String>,
     /// What its agent used, if it reported that.
@@ -190,15 +194,18 @@ impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
         let (mut command, mut prompt, mut question, mut cwd, mut check) =
             (None, None, None, None, None);
+        let mut cwd_is_implied = false;
         match row.kind {
             Kind::Command => {
                 if let Ok(work) = Command::from_payload(&view.payload(row.id)?) {
                     (command, cwd, check) = (Some(work.argv), work.cwd, work.check);
+                    cwd_is_implied = work.cwd_is_implied;
                 }
             }
             Kind::Prompt => {
                 if let Ok(work) = Prompt::from_payload(&view.payload(row.id)?) {
                     (prompt, cwd, check) = (Some(work.text), work.cwd, work.check);
+                    cwd_is_implied = work.cwd_is_implied;
                 }
             }
             Kind::Gate => question = serde_json::from_str(view.payload(row.id)?.as_str()).ok(),
@@ -234,6 +241,7 @@ impl Task {
             prompt,
             question,
             cwd,
+            cwd_is_implied,
             check,
             retries: row.policy.retries,
             timeout: row.policy.timeout.map(Span::from),
@@ -288,6 +296,7 @@ impl Run {
             attempt: row.attempt,
             status: row.status_name().into(),
             usage: Usage::if_any(row.usage()),
+            node: row.holder().map(|holder| holder.node.clone()),
             session: row.recap.and_then(|recap| recap.session),
             live: !row.dead,
             exit_code: row.exit_code,

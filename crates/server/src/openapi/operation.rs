@@ -11,6 +11,7 @@ use crate::api::ErrorBody;
 use crate::error::ApiError;
 
 const JSON: &str = "application/json";
+const BYTES: &str = "application/octet-stream";
 
 /// An extractor or an answer, which knows what it adds to a route's description.
 pub(crate) trait Describe {
@@ -78,6 +79,16 @@ impl<'a> Operation<'a> {
             "required": required,
             "content": {JSON: {"schema": self.schemas.requests.subschema_for::<T>()}},
         });
+    }
+
+    /// Bytes go both ways.
+    pub(crate) fn opaque_exchange(&mut self, max_mib: usize) {
+        self.described["requestBody"] = json!({
+            "description": format!("At most {max_mib} MiB, in a form that is not for other programs."),
+            "required": true,
+            "content": {BYTES: {"schema": {"type": "string", "format": "binary"}}},
+        });
+        self.raw_answer(BYTES, "The answer.");
     }
 
     pub(crate) fn answer<T: JsonSchema>(&mut self, status: StatusCode, about: &str) {

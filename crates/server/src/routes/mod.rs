@@ -11,6 +11,7 @@ mod health;
 mod listen;
 mod log;
 mod metrics;
+mod remote;
 mod schedules;
 mod steer;
 mod submit;
@@ -68,6 +69,7 @@ fn guarded() -> Routes {
         .post("/v1/wait", wait::wait, "wait", "Wait until each task has ended or needs a person")
         .post("/v1/cancel", steer::cancel, "cancel", "Call tasks off, and stop their runs")
         .post("/v1/retry", steer::retry, "retry", "Give blocked or cancelled tasks a fresh start")
+        .post("/v1/declare-dead", remote::declare_dead, "declare_dead", "Give up runs that are out of reach")
         .post("/v1/pause", steer::pause, "pause", "Start nothing more")
         .post("/v1/resume", steer::resume, "resume", "Lift a pause")
         .post("/v1/clean", clean::clean, "clean", "Remove what ended tasks have left behind")
@@ -80,6 +82,7 @@ fn guarded() -> Routes {
         .post("/v1/run/heartbeat", workers::heartbeat, "heartbeat", "Say that a run still works")
         .post("/v1/run/complete", workers::complete, "complete", "Report that a run has succeeded")
         .post("/v1/run/fail", workers::fail, "fail", "Report that a run has failed")
+        .post("/v1/run/relay", remote::relay, "relay", "A message from Dogwatch itself on a node")
         .get("/v1/events", events::list, "list_events", "A page of events")
         .get("/v1/events/stream", events::stream, "stream_events", "Events, as they happen")
         .get("/v1/status", daemon::overview, "get_status", "Counts, pools, agents, pauses, alerts")

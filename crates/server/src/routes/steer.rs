@@ -174,7 +174,7 @@ fn pause_of(target: PauseTarget) -> Result<Pause, ApiError> {
     }
 }
 
-fn affected(steered: Steered) -> Json<Affected> {
+pub(super) fn affected(steered: Steered) -> Json<Affected> {
     let refused = steered.refused.into_iter();
     let refused =
         refused.map(|(id, refusal)| Refused { id, error: ApiError::from(refusal).body.error });

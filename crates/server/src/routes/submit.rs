@@ -16,6 +16,7 @@ use topology::definition::Bundle;
 use topology::{NewWorkflow, RETRIES_WITH_CHECK, WorkflowError};
 use worktrees::Origin;
 
+use super::remote::confined;
 use super::worktrees::origin_for;
 use crate::api::{RUN_VARIABLES, Receipt, Span, Submission, Work, command_line};
 use crate::caller::Caller;
@@ -29,7 +30,7 @@ const MAX_SUBMISSION_MIB: usize = 512;
 pub(super) async fn submit(
     State(api): State<Api>,
     caller: Caller,
-    Body(new): Body<Submission, MAX_SUBMISSION_MIB>,
+    Body(mut new): Body<Submission, MAX_SUBMISSION_MIB>,
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
     caller.must_reach(new.parent, &api)?;
     new.after.iter().try_for_each(|task| caller.must_reach(Some(*task), &api))?;
@@ -40,6 +41,9 @@ pub(super) async fn submit(
     }
     let last_event = api.snapshot()?.last_event();
     check_setting(&new)?;
+    if let Some(run) = caller.remote_run() {
+        new = confined(new, run, &api).await?;
+    }
     let origin = origin_for(&new, &api).await?;
     let submitted = match (workflow_of(&new), &new.work) {
         (Some(workflow), _) => submit_workflow(api, workflow, new, origin).await?,
@@ -57,6 +61,7 @@ pub(super) fn workflow_of(new: &Submission) -> Option<NewWorkflow> {
     workflow =
         inputs.iter().fold(workflow, |workflow, (name, value)| workflow.input(name, value.clone()));
     workflow = new.cwd.iter().map(OsText::as_os_str).fold(workflow, NewWorkflow::cwd);
+    workflow = workflow.cwd_is_implied(new.cwd_is_implied);
     Some(new.check.iter().fold(workflow, NewWorkflow::final_check))
 }
 
@@ -112,13 +117,8 @@ pub(super) fn with_options(
     task = new.request_id.iter().fold(task, NewTask::request_id);
     task = new.pool.iter().fold(task, NewTask::pool);
     task = timeout.map(Span::get).into_iter().fold(task, NewTask::timeout);
-    Ok(new
-        .env
-        .as_deref()
-        .map(environment)
-        .transpose()?
-        .into_iter()
-        .fold(task, NewTask::environment))
+    let environment = new.env.as_deref().map(|entries| environment(entries, &new.pass_env));
+    Ok(environment.transpose()?.into_iter().fold(task, NewTask::environment))
 }
 
 fn of_its_kind(new: &Submission, api: &Api) -> Result<NewTask, ApiError> {
@@ -162,6 +162,7 @@ fn prompt(new: &Submission, text: &str) -> Result<Prompt, ApiError> {
     }
     let mut prompt = Prompt::new(text);
     (prompt.cwd, prompt.check) = (new.cwd.clone(), new.check.clone());
+    prompt.cwd_is_implied = new.cwd_is_implied;
     Ok(prompt)
 }
 
@@ -181,6 +182,7 @@ fn shell(line: &OsText) -> Result<Command, ApiError> {
 
 fn payload(new: &Submission, mut command: Command) -> Result<dispatch_state::Json, ApiError> {
     (command.cwd, command.check) = (new.cwd.clone(), new.check.clone());
+    command.cwd_is_implied = new.cwd_is_implied;
     let fault = if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
         "the command names no program"
     } else if command.argv.iter().any(|word| word.as_bytes().contains(&0)) {
@@ -209,7 +211,7 @@ pub(super) fn check_setting(new: &Submission) -> Result<(), ApiError> {
 }
 
 /// An error names an entry by its place, because the entry itself may be a secret.
-fn environment(entries: &[OsText]) -> Result<Environment, ApiError> {
+fn environment(entries: &[OsText], passed: &[OsText]) -> Result<Environment, ApiError> {
     let mut environment = Environment::default();
     for (place, entry) in entries.iter().map(OsText::as_bytes).enumerate() {
         let equals =
@@ -220,6 +222,7 @@ fn environment(entries: &[OsText]) -> Result<Environment, ApiError> {
             environment.set(OsStr::from_bytes(name), OsStr::from_bytes(&value[1..]));
         }
     }
+    passed.iter().for_each(|name| environment.pass(name.as_os_str()));
     Ok(environment)
 }
 

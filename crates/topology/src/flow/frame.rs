@@ -51,6 +51,7 @@ pub(super) struct MapFrame {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Setting {
     pub(super) cwd: OsString,
+    pub(super) cwd_is_implied: bool,
     pub(super) env: BTreeMap<String, String>,
     /// Why a gate sent the work back.
     pub(super) rejection: Option<String>,

@@ -23,6 +23,8 @@ pub struct Work {
     pub instruction: Instruction,
     /// The folder to work in, unless the workflow was given none.
     pub cwd: Option<PathBuf>,
+    /// Whether that is only where the workflow was submitted from.
+    pub cwd_is_implied: bool,
     /// Variables to add to the workflow's environment.
     pub env: BTreeMap<String, String>,
     /// A shell line that must exit 0 for a run to count.
@@ -190,6 +192,7 @@ impl Spawner<'_> {
         let mut setting = around.clone();
         if let Some(cwd) = &self.step.cwd {
             setting.cwd = Path::new(&around.cwd).join(cwd).into();
+            setting.cwd_is_implied = false;
         }
         for (name, value) in &self.step.env {
             setting.env.insert(name.clone(), value.render(scope).map_err(abort)?);
@@ -235,7 +238,8 @@ impl Setting {
         let mut env = self.env.clone();
         env.extend(self.rejection.clone().map(|reason| ("DOGWATCH_REJECTION".to_owned(), reason)));
         let cwd = Some(PathBuf::from(&self.cwd)).filter(|_| !self.cwd.is_empty());
-        Work { instruction, cwd, env, check: None, output_schema: None }
+        let cwd_is_implied = self.cwd_is_implied;
+        Work { instruction, cwd, cwd_is_implied, env, check: None, output_schema: None }
     }
 }
 

@@ -19,6 +19,7 @@ pub struct NewWorkflow {
     bundle: Bundle,
     inputs: Map<String, Value>,
     cwd: OsString,
+    cwd_is_implied: bool,
     check: Option<String>,
 }
 
@@ -44,7 +45,13 @@ pub enum WorkflowError {
 impl NewWorkflow {
     /// The root workflow of this bundle, with no inputs given.
     pub fn new(bundle: Bundle) -> Self {
-        Self { bundle, inputs: Map::new(), cwd: OsString::new(), check: None }
+        Self {
+            bundle,
+            inputs: Map::new(),
+            cwd: OsString::new(),
+            cwd_is_implied: false,
+            check: None,
+        }
     }
 
     /// Gives an input its value.
@@ -56,6 +63,13 @@ impl NewWorkflow {
     /// The folder that its steps run in, and that their own `cwd` starts from.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cwd = folder.into().into_os_string();
+        self
+    }
+
+    /// Says whether that folder is only where it was submitted from, which another machine need
+    /// not have.
+    pub fn cwd_is_implied(mut self, is_implied: bool) -> Self {
+        self.cwd_is_implied = is_implied;
         self
     }
 
@@ -73,6 +87,14 @@ impl NewWorkflow {
         let compiled = self.bundle.compile(names)?;
         self.inputs = compiled.root().bind_inputs(self.inputs)?;
         Ok(CheckedWorkflow { new: self, compiled: Arc::new(compiled) })
+    }
+}
+
+impl CheckedWorkflow {
+    /// The pool of each step that names one, in every file.
+    pub fn pools(&self) -> impl Iterator<Item = &str> {
+        let files = (0..).map_while(|index| self.compiled.workflow(index));
+        files.flat_map(|file| &file.steps).filter_map(|step| step.pool.as_deref())
     }
 }
 
@@ -94,11 +116,11 @@ impl Workflows {
                 task.kind()
             )));
         }
-        let NewWorkflow { bundle, inputs, cwd, check } = workflow.new;
+        let NewWorkflow { bundle, inputs, cwd, cwd_is_implied, check } = workflow.new;
         let place =
             Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
         self.library.bundles.put(place.bundle, workflow.compiled);
-        let setting = Setting { cwd, ..Setting::default() };
+        let setting = Setting { cwd, cwd_is_implied, ..Setting::default() };
         txn.submit(task.holding(place.bundle).payload(to_json(&Frame::Steps(StepsFrame {
             place,
             inputs,

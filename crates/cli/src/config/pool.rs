@@ -1,0 +1,189 @@
+//! A `[pools.NAME]` section: its slots and, for a pool on Nomad, its cluster.
+#![cfg_attr(not(feature = "nomad"), allow(dead_code, reason = "the keys are read, to be refused"))]
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use dispatcher::Pool;
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::values::{Interval, Slots, VariableName};
+
+/// Nomad's own least.
+const MIN_MEBIBYTES: u64 = 10;
+
+type Key<T> = Option<Spanned<T>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `slots`")]
+pub(super) struct PoolSection {
+    slots: Slots,
+    env: Option<VariableName>,
+    runtime: Key<Runtime>,
+    pub(super) address: Key<String>,
+    pub(super) token_file: Key<PathBuf>,
+    pub(super) ca_cert: Key<PathBuf>,
+    pub(super) client_cert: Key<PathBuf>,
+    pub(super) client_key: Key<PathBuf>,
+    pub(super) namespace: Key<String>,
+    pub(super) region: Key<String>,
+    pub(super) node_pool: Key<String>,
+    pub(super) daemon_url: Key<String>,
+    pub(super) daemon_ca_cert: Key<PathBuf>,
+    pub(super) driver: Key<String>,
+    pub(super) image: Key<String>,
+    pub(super) driver_config: Key<BTreeMap<String, serde_json::Value>>,
+    pub(super) program: Key<String>,
+    pub(super) user: Key<String>,
+    pub(super) resources: Key<Resources>,
+    pub(super) constraints: Key<Vec<ConstraintKeys>>,
+    pub(super) pass_env: Key<Passed>,
+    pub(super) shared_folders: Key<bool>,
+    pub(super) lease: Key<Interval>,
+    pub(super) report_every: Key<Interval>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Runtime {
+    Local,
+    Nomad,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `cpu`, `memory` or `disk`")]
+pub(super) struct Resources {
+    pub(super) cpu: Option<Megahertz>,
+    pub(super) memory: Option<Mebibytes>,
+    pub(super) disk: Option<Mebibytes>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `attribute` and `value`")]
+pub(super) struct ConstraintKeys {
+    pub(super) attribute: String,
+    pub(super) operator: Option<String>,
+    #[serde(default)]
+    pub(super) value: String,
+}
+
+/// The names of variables, or `None` for all.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Passed(pub(super) Option<Vec<String>>);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Megahertz(pub(super) u32);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Mebibytes(pub(super) u32);
+
+impl PoolSection {
+    pub(super) fn pool(&self) -> Pool {
+        let pool = self.env.iter().fold(self.slots.0.clone(), |pool, name| pool.variable(&name.0));
+        if self.nomad_key().is_some() { pool.remote() } else { pool }
+    }
+
+    /// Where `runtime = "nomad"` is in the file.
+    pub(super) fn nomad_key(&self) -> Option<usize> {
+        place(&self.runtime).filter(|_| value(&self.runtime) == Some(&Runtime::Nomad))
+    }
+
+    /// What is wrong with it that no single value shows, and where.
+    pub(super) fn fault(&self, name: &str) -> Option<(usize, String)> {
+        let (place, fault) = match self.nomad_key() {
+            None => (self.first_cluster_key()?, "this key needs `runtime = \"nomad\"` in its pool"),
+            Some(place) if !cfg!(feature = "nomad") => {
+                (place, "this build has no Nomad support; build it with the `nomad` feature")
+            }
+            Some(place) if name == dispatcher::MERGE_POOL => {
+                (place, "merges need this machine's worktrees, so their pool cannot be on Nomad")
+            }
+            Some(_) => (
+                place(&self.image).filter(|_| value(&self.driver).is_none())?,
+                "an `image` needs a `driver` that takes one, as in driver = \"docker\"",
+            ),
+        };
+        Some((place, fault.into()))
+    }
+
+    fn first_cluster_key(&self) -> Option<usize> {
+        let texts = [
+            &self.address,
+            &self.namespace,
+            &self.region,
+            &self.node_pool,
+            &self.daemon_url,
+            &self.driver,
+            &self.image,
+            &self.program,
+            &self.user,
+        ];
+        let files = [
+            &self.token_file,
+            &self.ca_cert,
+            &self.client_cert,
+            &self.client_key,
+            &self.daemon_ca_cert,
+        ];
+        let others = [
+            place(&self.driver_config),
+            place(&self.resources),
+            place(&self.constraints),
+            place(&self.pass_env),
+            place(&self.shared_folders),
+            place(&self.lease),
+            place(&self.report_every),
+        ];
+        texts.map(place).into_iter().chain(files.map(place)).chain(others).flatten().min()
+    }
+}
+
+impl TryFrom<Value> for Passed {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        if let Value::Boolean(all) = value {
+            return Ok(Self((!all).then(Vec::new)));
+        }
+        let names: Vec<VariableName> =
+            value.try_into().map_err(|_| "expected true, false, or a list of variables' names")?;
+        Ok(Self(Some(names.into_iter().map(|name| name.0).collect())))
+    }
+}
+
+impl TryFrom<Value> for Megahertz {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let megahertz = value.as_integer().and_then(|number| u32::try_from(number).ok());
+        megahertz.filter(|number| *number > 0).map(Self).ok_or("expected whole MHz, as in 2000")
+    }
+}
+
+impl TryFrom<Value> for Mebibytes {
+    type Error = &'static str;
+
+    /// A bare number is in MiB, as it is in Nomad's own files.
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let mebibytes = match value {
+            Value::Integer(number) => u64::try_from(number).ok(),
+            Value::String(text) => text.trim().parse().ok().map(|ByteSize(bytes)| bytes >> 20),
+            _ => None,
+        };
+        let mebibytes = mebibytes.filter(|size| *size >= MIN_MEBIBYTES).map(u32::try_from);
+        mebibytes.and_then(Result::ok).map(Self).ok_or("expected at least 10MiB, as in \"2GiB\"")
+    }
+}
+
+pub(super) fn value<T>(key: &Key<T>) -> Option<&T> {
+    key.as_ref().map(Spanned::get_ref)
+}
+
+pub(super) fn place<T>(key: &Key<T>) -> Option<usize> {
+    key.as_ref().map(|value| value.span().start)
+}

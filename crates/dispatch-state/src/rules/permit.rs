@@ -1,0 +1,71 @@
+//! Runs on other machines, where no file or lock is shared. Starting and stopping race for the
+//! run's permit instead, and the dispatch state lock decides.
+
+use crate::model::new_task::check_name;
+use crate::model::reason::clipped;
+use crate::store::index;
+use crate::{EventKind, Holder, Permit, Run, RunId, StateError, Token, Txn, View};
+
+impl Txn<'_> {
+    /// Gives a run's start permit to the first who asks while the run holds its claim. True if it
+    /// is this process's, which may ask again if the answer was lost. A refusal is recorded.
+    ///
+    /// # Errors
+    /// [`Refusal::BadToken`](crate::Refusal::BadToken), or [`BadName`](crate::Refusal::BadName).
+    pub fn take_permit(&mut self, token: &Token, holder: Holder) -> Result<bool, StateError> {
+        check_name("process", &holder.process)?;
+        check_name("allocation", &holder.allocation)?;
+        check_name("node", &holder.node)?;
+        let run = self.run_of(token)?;
+        let (task, id, node) = (Some(run.task), run.id, holder.node.clone());
+        match run.permit.as_ref().filter(|_| run.end.is_none()) {
+            Some(Permit::Taken(first)) if first.process == holder.process => Ok(true),
+            Some(Permit::Open) => {
+                self.set_permit(run, Permit::Taken(Box::new(holder)))?;
+                self.record(task, EventKind::RunPlaced(node).of_run(id)).map(|()| true)
+            }
+            _ => self.record(task, EventKind::StartRefused(node).of_run(id)).map(|()| false),
+        }
+    }
+
+    /// Makes sure that nobody takes a run's permit from now on. Gives whoever took it before.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).
+    pub fn withhold_permit(&mut self, run: RunId) -> Result<Option<Holder>, StateError> {
+        let run = self.run(run)?;
+        match run.permit {
+            Some(Permit::Open) => self.set_permit(run, Permit::Withheld).map(|()| None),
+            _ => Ok(run.holder().cloned()),
+        }
+    }
+
+    /// Records that a live run has been out of reach for a while, so that a person hears of it.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).
+    pub fn note_unreachable(&mut self, run: RunId, why: String) -> Result<(), StateError> {
+        match self.run(run)? {
+            run if run.dead => Ok(()),
+            run => {
+                self.record(Some(run.task), EventKind::RunUnreachable(clipped(why)).of_run(run.id))
+            }
+        }
+    }
+
+    /// Takes a person's word that nothing of a run is left. Repeating this changes nothing.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).
+    pub fn declare_dead(&mut self, run: RunId) -> Result<(), StateError> {
+        let run = self.run(run)?;
+        if !run.dead {
+            self.record(Some(run.task), EventKind::RunDeclaredDead.of_run(run.id))?;
+        }
+        self.confirm_dead(run.id)
+    }
+
+    fn set_permit(&mut self, run: Run, permit: Permit) -> Result<(), StateError> {
+        self.write_run(index::of_run(&run), &Run { permit: Some(permit), ..run })
+    }
+}

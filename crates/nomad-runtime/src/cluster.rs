@@ -1,0 +1,174 @@
+//! A pool's settings: where its cluster is, and what each of its runs asks for there.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// How one pool runs on Nomad. Start from [`new`](Self::new), and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// How the daemon reaches Nomad.
+    pub access: Access,
+    /// How the nodes reach the daemon's API, as in `https://tasks.example.com`.
+    pub daemon_url: String,
+    /// A PEM file of the authorities that nodes trust for that URL; their system's if absent.
+    pub daemon_ca_cert: Option<PathBuf>,
+    /// The task driver. The default is `raw_exec`.
+    pub driver: String,
+    /// For a container driver, the image. It must hold `program`.
+    pub image: Option<String>,
+    /// More of the driver's own settings, as in a job's `config` block.
+    pub driver_config: BTreeMap<String, serde_json::Value>,
+    /// The program on each node that calls [`relay_if_asked`](crate::relay_if_asked). The default
+    /// is `dogwatch`, on the node's `PATH`.
+    pub program: String,
+    /// The user to run as; the driver's choice if absent.
+    pub user: Option<String>,
+    /// The node pool; the namespace's default if absent.
+    pub node_pool: Option<String>,
+    /// The MHz that each run reserves. The default is 500.
+    pub cpu_mhz: u32,
+    /// The MiB of memory that each run may use. The default is 1,024.
+    pub memory_mib: u32,
+    /// The MiB of disk that each run reserves. The default is 300.
+    pub disk_mib: u32,
+    /// What a node must satisfy.
+    pub constraints: Vec<Constraint>,
+    /// Which of the submitter's variables go to the node, beside those that its task passes.
+    pub pass_env: PassEnv,
+    /// Whether the nodes have the submitters' folders. If not, a task that names no folder runs in
+    /// an empty one.
+    pub shared_folders: bool,
+    /// If set, a node kills a run once the daemon has not answered it for this long, and the daemon
+    /// may then retry it unasked. So the run no longer outlasts a daemon that is away for as long.
+    pub lease: Option<Duration>,
+    /// The longest gap between a run's reports. The default is 2 seconds.
+    pub report_every: Duration,
+    /// How long a stopped run has between TERM and KILL. The default is 10 seconds.
+    pub stop_grace: Duration,
+    /// How many bytes of each run's log are kept. The default is 64 MiB.
+    pub max_log_size: u64,
+}
+
+/// The way to Nomad's HTTP API. `Debug` leaves out the token.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Access {
+    /// Its URL.
+    pub address: String,
+    /// An ACL token with `submit-job` and `read-job` in the namespace.
+    pub token: Option<String>,
+    /// The namespace for the jobs; `default` if absent.
+    pub namespace: Option<String>,
+    /// The region; that of `address` if absent.
+    pub region: Option<String>,
+    /// A PEM file of the authorities to trust; this system's if absent.
+    pub ca_cert: Option<PathBuf>,
+    /// A PEM file with the certificate to show to Nomad.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with its key; that same file if absent.
+    pub client_key: Option<PathBuf>,
+}
+
+/// One of Nomad's constraints.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Constraint {
+    pub(crate) attribute: String,
+    pub(crate) operator: String,
+    pub(crate) value: String,
+}
+
+/// Which of a submitter's variables go to a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PassEnv {
+    /// These.
+    Named(Vec<String>),
+    /// All of them.
+    All,
+}
+
+/// Why a pool's settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("pool `{pool}`: {fault}")]
+pub struct SetupError {
+    pub(crate) pool: String,
+    pub(crate) fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(
+        "{0} must be an http or https URL with no user or query, as in \"https://example.com:4646\""
+    )]
+    Url(&'static str),
+    #[error("Nomad's token must be one line of plain text")]
+    Token,
+    #[error("cannot use `{}`: {}", .0.display(), .1)]
+    File(PathBuf, io::Error),
+}
+
+impl Cluster {
+    /// The defaults, with the access that [`Access::from_env`] gives.
+    pub fn new(daemon_url: impl Into<String>) -> Self {
+        Self {
+            access: Access::from_env(),
+            daemon_url: daemon_url.into(),
+            daemon_ca_cert: None,
+            driver: "raw_exec".into(),
+            image: None,
+            driver_config: BTreeMap::new(),
+            program: "dogwatch".into(),
+            user: None,
+            node_pool: None,
+            cpu_mhz: 500,
+            memory_mib: 1024,
+            disk_mib: 300,
+            constraints: Vec::new(),
+            pass_env: PassEnv::Named(Vec::new()),
+            shared_folders: false,
+            lease: None,
+            report_every: Duration::from_secs(2),
+            stop_grace: Duration::from_secs(10),
+            max_log_size: 64 << 20,
+        }
+    }
+}
+
+impl Access {
+    /// As Nomad's own client reads it: from `NOMAD_ADDR`, `NOMAD_TOKEN`, `NOMAD_NAMESPACE`,
+    /// `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT` and `NOMAD_CLIENT_KEY`.
+    pub fn from_env() -> Self {
+        let text = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let path = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self {
+            address: text("NOMAD_ADDR").unwrap_or_else(|| "http://127.0.0.1:4646".into()),
+            token: text("NOMAD_TOKEN"),
+            // To Nomad's client `*` means all of them, and a job needs one.
+            namespace: text("NOMAD_NAMESPACE").filter(|namespace| namespace != "*"),
+            region: text("NOMAD_REGION"),
+            ca_cert: path("NOMAD_CACERT"),
+            client_cert: path("NOMAD_CLIENT_CERT"),
+            client_key: path("NOMAD_CLIENT_KEY"),
+        }
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl Constraint {
+    /// As in `Constraint::new("${attr.cpu.arch}", "=", "arm64")`.
+    pub fn new(
+        attribute: impl Into<String>,
+        operator: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        Self { attribute: attribute.into(), operator: operator.into(), value: value.into() }
+    }
+}

@@ -1,0 +1,157 @@
+//! The daemon's side: the runtime seams, answered from what relays have said.
+
+mod follower;
+mod hearing;
+mod orders;
+mod remote;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use dispatch_state::{DispatchState, Failure, FailureKind, Run, RunId};
+use process_runtime::remote::Mirror;
+use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use crate::nomad::Nomad;
+use crate::{Cluster, SetupError};
+use remote::Remote;
+
+/// Runs [`runtime::Command`] payloads on Nomad, for runs that were claimed as
+/// [remote](dispatch_state::Claim::remote). Clones share everything.
+///
+/// Its methods need a tokio runtime with time enabled. Dropping it leaves runs going.
+#[derive(Clone)]
+pub struct NomadRuntime {
+    shared: Arc<Shared>,
+    /// Its followers leave when the last of these is dropped.
+    alive: watch::Sender<()>,
+}
+
+struct Shared {
+    state: DispatchState,
+    runs: PathBuf,
+    pools: RwLock<BTreeMap<String, Arc<Nomad>>>,
+    remotes: Mutex<BTreeMap<RunId, Arc<Remote>>>,
+}
+
+impl NomadRuntime {
+    /// A runtime with no pool yet, for this ledger's runs. It keeps their logs in `runs_folder`,
+    /// which must exist, and may be that of a [`ProcessRuntime`](process_runtime::ProcessRuntime).
+    pub fn new(state: DispatchState, runs_folder: impl Into<PathBuf>) -> Self {
+        let runs = runs_folder.into();
+        let shared = Shared { state, runs, pools: RwLock::default(), remotes: Mutex::default() };
+        Self { shared: Arc::new(shared), alive: watch::Sender::new(()) }
+    }
+
+    /// Replaces the pools, by name. Work that has started goes on, even if its pool is gone.
+    ///
+    /// # Errors
+    /// When a URL or a certificate cannot be used. Nothing is changed then.
+    pub fn configure(
+        &self,
+        pools: impl IntoIterator<Item = (String, Cluster)>,
+    ) -> Result<(), SetupError> {
+        let connect = |(pool, cluster)| match Nomad::new(cluster) {
+            Ok(nomad) => Ok((pool, Arc::new(nomad))),
+            Err(fault) => Err(SetupError { pool, fault }),
+        };
+        let pools = pools.into_iter().map(connect).collect::<Result<_, _>>()?;
+        *self.shared.pools.write().unwrap_or_else(PoisonError::into_inner) = pools;
+        Ok(())
+    }
+
+    /// Whoever first asks about a run gives it a follower, which lets go of it once it is dead.
+    fn remote(&self, run: &Run) -> Arc<Remote> {
+        let mut remotes = self.shared.remotes();
+        let remote = remotes.entry(run.id).or_insert_with(|| {
+            let remote = Arc::new(Remote::new(self.shared.clone(), run));
+            let (followed, mut alive) = (remote.clone(), self.alive.subscribe());
+            tokio::spawn(async move {
+                tokio::select! {
+                    // Boxed, or each of thousands would hold room for its largest call.
+                    () = Box::pin(followed.follow()) => {}
+                    _ = alive.changed() => {}
+                }
+                followed.shared.remotes().remove(&followed.id);
+            });
+            remote
+        });
+        remote.clone()
+    }
+}
+
+#[async_trait]
+impl Supervisor for NomadRuntime {
+    async fn probe(&self, run: &Run) -> Probe {
+        self.remote(run).probe().await.unwrap_or_else(|error| Probe::CannotTell(error.to_string()))
+    }
+
+    async fn stop(&self, run: &Run) -> Stop {
+        self.remote(run).stop().await.unwrap_or_else(|error| Stop::CannotTell(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Runtime for NomadRuntime {
+    async fn launch(&self, launch: Launch) -> Result<(), Failure> {
+        let remote = self.remote(&launch.run);
+        let nomad = self.shared.pool_of(&launch.run)?;
+        let orders = orders::for_launch(launch, &nomad.cluster)?;
+        let transient = |error: io::Error| Failure::new(FailureKind::Transient, error.to_string());
+        remote.launch(orders).await.map_err(transient)
+    }
+
+    async fn changed(&self, run: &Run) {
+        self.remote(run).changed().await;
+    }
+
+    async fn forget(&self, run: &Run) {
+        self.remote(run).wake.notify_one();
+    }
+
+    async fn log(&self, run: &Run, offset: u64, limit: usize) -> io::Result<LogChunk> {
+        let (mirror, is_dead) = (self.shared.mirror(&run.key()), run.dead);
+        spawn_blocking(move || mirror.log(offset, limit, is_dead)).await?
+    }
+
+    async fn hear(&self, run: &Run, message: Vec<u8>) -> io::Result<Vec<u8>> {
+        // On a task of its own: a relay that hangs up must not leave its message half heard.
+        let remote = self.remote(run);
+        let answer = tokio::spawn(async move { remote.hear(message).await }).await??;
+        Ok(serde_json::to_vec(&answer)?)
+    }
+}
+
+impl fmt::Debug for NomadRuntime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NomadRuntime").field("runs", &self.shared.runs).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn pool_of(&self, run: &Run) -> Result<Arc<Nomad>, Failure> {
+        let name = run.pool.as_deref().unwrap_or_default();
+        let pools = self.pools.read().unwrap_or_else(PoisonError::into_inner);
+        pools.get(name).cloned().ok_or_else(|| {
+            Failure::new(
+                FailureKind::Structural,
+                format!("pool `{name}` is not configured for Nomad"),
+            )
+        })
+    }
+
+    fn mirror(&self, key: &str) -> Mirror {
+        Mirror::at(self.runs.join(key))
+    }
+
+    fn remotes(&self) -> MutexGuard<'_, BTreeMap<RunId, Arc<Remote>>> {
+        self.remotes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

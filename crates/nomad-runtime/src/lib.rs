@@ -1,0 +1,42 @@
+//! Runs commands on a Nomad cluster, each at most once.
+//!
+//! Nomad places the work and watches its nodes, but it may start a job twice, and may forget one
+//! that still runs. So each run's job starts a *relay*, which must take the run's one
+//! [start permit](dispatch_state::Permit) from the daemon before it starts the ordinary keeper. It
+//! then sends the log, progress and result. What Nomad says is believed only when a node itself has
+//! reported the relay's end. Silence is can't tell.
+//!
+//! This crate must never know of retries, or of how a relay's messages reach
+//! [`Runtime::hear`](runtime::Runtime::hear). `server` has the route for them.
+//!
+//! ```standalone_crate
+//! use dispatch_state::DispatchState;
+//! use nomad_runtime::{Cluster, NomadRuntime};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     // First of all: on each node, this same program serves as keeper and as relay.
+//!     process_runtime::keep_if_asked();
+//!     nomad_runtime::relay_if_asked();
+//!
+//!     let home = tempfile::tempdir()?;
+//!     let state = DispatchState::open(home.path().join("ledger.redb"))?;
+//!     let mut cluster = Cluster::new("http://192.0.2.1:7878");
+//!     cluster.program = "/usr/local/bin/my-service".into();
+//!
+//!     // For `dispatcher::Builder::remote_runtime`, with a remote pool of this name.
+//!     let nomad = NomadRuntime::new(state, home.path().join("runs"));
+//!     nomad.configure([("big".to_owned(), cluster)])?;
+//!     Ok(())
+//! }
+//! ```
+
+mod cluster;
+mod daemon;
+mod http;
+mod nomad;
+mod relay;
+mod wire;
+
+pub use cluster::{Access, Cluster, Constraint, PassEnv, SetupError};
+pub use daemon::NomadRuntime;
+pub use relay::relay_if_asked;

@@ -1,0 +1,65 @@
+//! The daemon's folder for a run that is kept elsewhere.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use runtime::LogChunk;
+
+use crate::folder::{GONE, RunFolder};
+
+const OUTCOME: &str = "outcome";
+const DRAFT: &str = "outcome.new";
+
+/// A copy of the run's log, under the same cap, and a record of its end. Every method blocks, and
+/// holds no file open afterwards, so thousands of runs need no descriptors.
+pub struct Mirror(RunFolder);
+
+impl Mirror {
+    /// The mirror in this folder, which is made when it is first written.
+    pub fn at(folder: PathBuf) -> Self {
+        Self(RunFolder::at(folder))
+    }
+
+    /// Adds the bytes that the run printed from `offset`, if the log now ends at `from`. Whatever
+    /// lies between the two was cut. Gives where the log ends afterwards.
+    pub fn extend(&self, from: u64, offset: u64, bytes: &[u8], cap: u64) -> io::Result<u64> {
+        self.0.create()?;
+        let mut log = self.0.resumed_log_writer(cap)?;
+        if log.length() == from {
+            log.skip_to(offset)?;
+            log.append(bytes);
+        }
+        // A full disk drops writes, and these can be sent again.
+        Ok(self.0.resumed_log_writer(cap)?.length())
+    }
+
+    /// As [`runtime::Runtime::log`].
+    pub fn log(&self, offset: u64, limit: usize, is_dead: bool) -> io::Result<LogChunk> {
+        if is_dead && offset == 0 && !self.0.path().try_exists()? {
+            return Ok(LogChunk::new(GONE.into(), GONE.len() as u64));
+        }
+        self.0.read_log(offset, limit)
+    }
+
+    /// Stores the record of the run's end, so that it and the log survive a power cut.
+    pub fn conclude(&self, outcome: &[u8]) -> io::Result<()> {
+        self.0.create()?;
+        // A log that cannot be synced must not cost the result.
+        let _ = self.0.sync_log();
+        let folder = self.0.path();
+        let mut draft = File::create(folder.join(DRAFT))?;
+        draft.write_all(outcome)?;
+        draft.sync_all()?;
+        fs::rename(folder.join(DRAFT), folder.join(OUTCOME))?;
+        folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    /// What [`conclude`](Self::conclude) has stored.
+    pub fn outcome(&self) -> io::Result<Option<Vec<u8>>> {
+        match fs::read(self.0.path().join(OUTCOME)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+}

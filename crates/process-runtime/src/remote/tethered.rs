@@ -1,0 +1,121 @@
+//! One run on a cluster's node, under the ordinary keeper.
+
+use std::io;
+use std::ops::Add;
+use std::path::Path;
+use std::time::Duration;
+
+use dispatch_state::{Environment, Failure, FailureKind};
+use runtime::{Command, Probe, Stop};
+
+use crate::folder::RunFolder;
+use crate::keepers::Keepers;
+use crate::line::Orders;
+use crate::stop::Stops;
+use crate::{Keeper, SetupError, launch, linux};
+
+const KEY: &str = "run";
+
+/// A run whose keeper kills it when this value is dropped, this process dies, or its lease ends.
+/// A later process can learn from the same folder what became of it.
+pub struct TetheredRun {
+    folder: RunFolder,
+    keepers: Keepers,
+    stops: Stops,
+    boot: String,
+}
+
+/// What is to be run, and within what limits.
+#[expect(missing_docs, reason = "each is as in a launch")]
+pub struct Terms {
+    pub command: Command,
+    pub environment: Environment,
+    pub timeout: Option<Duration>,
+    pub stuck_after: Option<Duration>,
+    pub stop_grace: Duration,
+    pub max_log_size: u64,
+}
+
+/// A time by a clock that goes on through a suspend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Duration);
+
+impl TetheredRun {
+    /// The one run that is kept in this folder, which must exist.
+    pub fn at(folder: &Path, keeper: Keeper) -> Result<Self, SetupError> {
+        Ok(Self {
+            folder: RunFolder::at(folder.join(KEY)),
+            keepers: Keepers::new(keeper.program()?, folder.into()),
+            stops: Stops::default(),
+            boot: linux::boot_id().map_err(SetupError::BootId)?,
+        })
+    }
+
+    /// Starts the work, unless it was started or stopped before. After an error it may yet have
+    /// started, until a stop says that it is dead.
+    pub async fn start(&self, terms: Terms, until: Moment) -> Result<(), Failure> {
+        let mut job = launch::job(terms.command, &terms.environment, terms.stop_grace)?;
+        (job.timeout, job.stuck_after) = (terms.timeout, terms.stuck_after);
+        let (max_log_size, tethered_until) = (terms.max_log_size, Some(until.0));
+        let orders = Orders { key: KEY.into(), max_log_size, job, tethered_until };
+        let ordered = async { self.keepers.order(KEY, &orders.encode()?).await };
+        ordered.await.map_err(|error| {
+            Failure::new(
+                FailureKind::Transient,
+                format!("the keeper did not start the run: {error}"),
+            )
+        })
+    }
+
+    /// Moves the end of the lease, unless it is over.
+    pub fn renew(&self, until: Moment) {
+        self.keepers.line(KEY).inspect(|line| line.renew(until.0));
+    }
+
+    /// As [`runtime::Supervisor::probe`].
+    pub fn probe(&self) -> io::Result<Probe> {
+        self.folder.probe()
+    }
+
+    /// As [`runtime::Supervisor::stop`].
+    pub fn stop(&self) -> io::Result<Stop> {
+        self.stops.stop(&self.folder, &self.boot)
+    }
+
+    /// Ends the work as a shutdown does: with its grace period, and as lost, not failed.
+    pub fn abandon(&self) -> io::Result<()> {
+        self.folder.running_keeper()?.map_or(Ok(()), |keeper| keeper.ask_to_abandon())
+    }
+
+    /// Returns once the keeper that this process started has finished or died.
+    pub async fn finished(&self) {
+        if let Some(line) = self.keepers.line(KEY) {
+            line.finished().await;
+        }
+    }
+
+    /// Up to `limit` bytes of the log, and their offset: `from`, or the end of a cut that is there.
+    pub fn log(&self, from: u64, limit: usize) -> io::Result<(u64, Vec<u8>)> {
+        let chunk = self.folder.read_log(from, limit)?;
+        let is_mark = chunk.next - from != chunk.bytes.len() as u64;
+        Ok(if is_mark { (chunk.next, Vec::new()) } else { (from, chunk.bytes) })
+    }
+}
+
+impl Moment {
+    /// A lease that ends then never ends.
+    pub const NEVER: Self = Self(Duration::MAX);
+
+    /// The present.
+    pub fn now() -> Self {
+        Self(linux::since_boot())
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span))
+    }
+}
