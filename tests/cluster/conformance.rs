@@ -85,7 +85,7 @@ impl Drop for Nodes {
     fn drop(&mut self) {
         let (cluster, namespace) = (Cluster::shared(), &self.access.namespace);
         for job in cluster.jobs(&self.access) {
-            cluster.admin().delete(&format!("/v1/job/{job}?purge=true&namespace={namespace}"));
+            cluster.admin().delete(&format!("job/{job}?purge=true&namespace={namespace}"));
         }
     }
 }

@@ -2,9 +2,15 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 #![allow(clippy::print_stdout, reason = "a test that fails shows the end of Nomad's logs")]
 
+mod chaos;
 #[cfg(feature = "nomad")]
 mod conformance;
+mod copies;
+mod placing;
 mod rig;
-mod rig_itself;
+mod running;
+mod silence;
+mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod witness;

@@ -1,5 +1,4 @@
 //! A Nomad server and two `raw_exec` clients, with TLS and ACLs, and the faults that befall them.
-#![allow(dead_code)]
 
 mod agent;
 mod api;
@@ -74,9 +73,10 @@ impl Cluster {
         &self.clients[NODES.iter().position(|name| *name == node).unwrap()]
     }
 
-    /// `kill -9`, and returns once its successor leads.
-    pub(crate) fn restart_server(&self) {
+    /// `kill -9` before, and returns once its successor leads.
+    pub(crate) fn while_the_server_is_dead(&self, meanwhile: impl FnOnce()) {
         self.server.kill();
+        meanwhile();
         self.server.launch();
         self.await_leader();
     }

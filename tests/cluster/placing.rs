@@ -1,0 +1,79 @@
+//! Runs that cannot start, and what the user is told.
+
+use crate::rig::{Access, Cluster, NODE_MEBIBYTES};
+use crate::site::Site;
+use crate::support::eventually;
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_run_that_no_node_has_room_for_says_so_and_starts_once_one_has() {
+    let site = Site::new(&format!(
+        "resources = {{ cpu = 100, memory = '{}MiB', disk = '10MiB' }}\n\
+         constraints = [{{ attribute = '${{node.unique.name}}', operator = '=', value = 'two' }}]",
+        NODE_MEBIBYTES * 2 / 3
+    ));
+    let gate = site.witness.gate("first");
+    let first = site.add_work("first");
+    site.witness.await_start("first", 1);
+    let [second, third] = ["second", "third"].map(|name| site.add_work(name));
+
+    site.await_cause(&second, "no_room");
+    site.run(&["why", &second]).prints("no node has room").prints("memory");
+    site.await_cause(&third, "no_room");
+    site.ok(&["cancel", &third]);
+    gate.open();
+
+    site.ok(&["wait", &first, &second]);
+    assert_eq!(site.of_runs(&second, "node"), ["two"]);
+    site.await_tidiness();
+    assert_eq!(site.witness.finishes(), ["first", "second"]);
+}
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_token_that_nomad_does_not_know_blocks_the_task_and_is_not_shown() {
+    let (cluster, token) = (Cluster::shared(), "00000000-0000-4000-8000-00000000dead");
+    let site = Site::with_access(cluster, Access { token: token.into(), ..cluster.access() }, "");
+    let task = site.add_work("work");
+
+    site.run(&["wait", &task]).exits(1);
+    let why = site.run(&["why", &task]).prints("denies permission").prints("NOMAD_TOKEN");
+    assert!(!(why.stdout + &site.ok(&["events"])).contains(token));
+    assert_eq!(site.task(&task)["status"], "blocked");
+}
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_job_that_nomad_finds_invalid_blocks_the_task_in_nomads_words() {
+    let site = Site::new("constraints = [{ attribute = 'a', operator = 'regexp', value = '(' }]");
+    let task = site.add_work("work");
+
+    site.run(&["wait", &task]).exits(1);
+    site.run(&["why", &task]).prints("Nomad refuses the job").prints("missing closing )");
+}
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_node_without_the_pools_program_is_named_with_it() {
+    let site = Site::new("program = '/nowhere/dogwatch'");
+    let task = site.add_work("work");
+
+    let failure = || site.task(&task)["runs"][0]["failure"]["message"].as_str().map(String::from);
+    eventually("its first run fails", || failure().is_some());
+    let message = failure().unwrap();
+    assert!(message.contains("on node `") && message.contains("/nowhere/dogwatch"), "{message}");
+    site.ok(&["cancel", &task]);
+    site.await_tidiness();
+}
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_command_or_folder_that_the_node_lacks_blocks_the_task_at_once() {
+    let site = Site::new("");
+    let run = |rest: &[&str]| site.run(&[&["run", "--pool", "cluster"], rest].concat()).exits(1);
+
+    run(&["--", "no-such-command"]).notes("no-such-command");
+    run(&["--cwd", "/no/such/folder", "--", "true"]).notes("/no/such/folder");
+    assert!(["1", "2"].iter().all(|task| site.of_runs(task, "status") == ["failed"]));
+    site.await_tidiness();
+}
