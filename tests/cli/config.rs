@@ -70,6 +70,13 @@ fn every_key_is_read_from_a_file_saved_on_windows() {
 }
 
 #[test]
+fn a_string_of_several_lines_is_the_same_with_windows_line_ends() {
+    let config = "[agents.own]\nkind = 'command'\ncommand = ['sh', '-c', '''\necho a\necho b\n''']";
+    let scratch = Scratch::with_config(&config.replace('\n', "\r\n"));
+    assert_eq!(scratch.ok(&["run", "--prompt", "Speak.", "--agent", "own"]), "a\nb\n");
+}
+
+#[test]
 fn sighup_rereads_the_config_and_keeps_the_old_one_if_the_new_is_bad() {
     let scratch = Scratch::with_config("dispatch.max_concurrent = 1");
     let daemon = scratch.serve();

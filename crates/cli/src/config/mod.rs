@@ -111,6 +111,8 @@ impl Config {
             }
             text => text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?,
         };
+        // Or a script in a string of several lines would keep its carriage returns.
+        let text = text.replace("\r\n", "\n");
         let mut config: Self = toml::from_str(&text)
             .map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))?;
         let of_agents = config.agents.values().filter_map(AgentSection::fault);
