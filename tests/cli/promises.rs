@@ -80,6 +80,7 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("move", "2 blocked", 0),
         ("retry", "2", 0),
         ("cancel", "2", 0),
+        ("declare-dead", "2", 1),
         ("run", "--pool gpu --check true -- echo 3", 0),
         ("run", "--prompt 4 --team dev", 0),
         ("run", "--worktree --review -- touch 5", 3),

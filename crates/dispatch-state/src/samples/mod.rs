@@ -95,7 +95,9 @@ async fn stored_samples_of_every_format_go_on_from_where_they_stopped() {
 async fn go_on(state: &DispatchState) {
     let section = state.with_lock(|txn| {
         let build = titled(txn, "build")?;
-        assert_eq!(txn.environment(&build)?.unwrap().get("GREETING").unwrap(), "héllo");
+        let environment = txn.environment(&build)?.unwrap();
+        assert_eq!(environment.get("GREETING").unwrap(), "héllo");
+        assert!(environment.is_passed("GREETING") && !environment.is_passed("SECRET"));
         for (again, title) in [
             (NewTask::new(Kind::Command, "again").key("build-1"), "build"),
             (NewTask::new(Kind::Command, "again").request_id("request-1"), "deploy"),

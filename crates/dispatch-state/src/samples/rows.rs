@@ -135,6 +135,7 @@ fn stored_enums() -> BTreeMap<String, Vec<String>> {
         variants::<OnLost>(),
         variants::<Overlap>(),
         variants::<Pause>(),
+        variants::<Permit>(),
         variants::<Reason>(),
         variants::<RunEnd>(),
         variants::<Status>(),

@@ -23,6 +23,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     |txn| turn_away(txn, titled(txn, "fix")?.id, "work"),
     probe,
     reviews,
+    remote_runs,
     workflows,
     leftovers,
 ];
@@ -132,6 +133,24 @@ fn reviews(txn: &mut Txn<'_>) -> Done {
     fire(txn, |txn, task| txn.submit(task))
 }
 
+fn remote_runs(txn: &mut Txn<'_>) -> Done {
+    let claim = |txn: &mut Txn<'_>, title| {
+        let task = txn.submit(NewTask::new(Kind::Command, title).pool("cluster"))?.id;
+        txn.claim(task, Claim::new().remote(true))
+    };
+    claim(txn, "not yet placed")?;
+
+    let placed = claim(txn, "placed")?;
+    let holder = Holder { lease: Some(seconds(120)), ..Holder::new("first", "a-1", "north") };
+    txn.take_permit(&placed.token, holder)?;
+    txn.take_permit(&placed.token, Holder::new("second", "a-2", "south"))?;
+    txn.note_unreachable(placed.id, "its node is silent".into())?;
+
+    let withheld = claim(txn, "declared dead")?.id;
+    txn.withhold_permit(withheld)?;
+    txn.declare_dead(withheld)
+}
+
 fn workflows(txn: &mut Txn<'_>) -> Done {
     let step = |txn: &mut Txn<'_>, workflow, kind, title: &str, step| {
         let task = NewTask::new(kind, title).parent(workflow).step(step);
@@ -230,8 +249,10 @@ fn perform(txn: &mut Txn<'_>, task: TaskId, result: Result<Option<Json>, Failure
 }
 
 fn with_every_setting(task: NewTask) -> NewTask {
+    let mut environment = Environment::from_iter([("GREETING", "héllo"), ("SECRET", "kept")]);
+    environment.pass("GREETING");
     task.payload(Json::from_text(r#"{"argv":["make"]}"#))
-        .environment([("GREETING", "héllo")].into_iter().collect())
+        .environment(environment)
         .priority(-5)
         .pool("gpu")
         .retries(2)
