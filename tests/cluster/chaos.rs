@@ -173,6 +173,7 @@ impl<'a> Wave<'a> {
         };
         let what = format!("wave {number} fills the slots");
         site.witness.without_overlap_until(&what, || held().len() >= SLOTS);
+        site.await_nomad_seeing(SLOTS);
         let held = held();
         let count = |node: &&str| held.iter().filter(|start| start.node == *node).count();
         assert!(NODES.iter().all(|node| count(node) > 0), "one node has it all: {held:?}");

@@ -4,7 +4,6 @@ use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use crate::site::Site;
-use crate::support::eventually;
 
 #[test]
 #[ignore = "needs Nomad: cargo xtask cluster-test"]
@@ -63,10 +62,8 @@ fn a_run_whose_job_is_purged_behind_the_daemons_back_is_dead_before_its_retry() 
     let gate = site.witness.gate("work");
     let task = site.add_work("work");
     site.witness.await_start("work", 1);
+    site.await_nomad_seeing(1);
     let job = site.jobs().remove(0);
-    eventually("Nomad knows that it runs", || {
-        site.cluster.allocations(&site.access, &job)[0]["ClientStatus"] == "running"
-    });
 
     let purge = format!("job/{job}?purge=true&namespace={}", site.access.namespace);
     site.cluster.admin().delete(&purge);

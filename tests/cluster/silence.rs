@@ -13,6 +13,7 @@ fn a_frozen_node_keeps_its_run_until_it_is_declared_dead_and_its_late_report_cha
     let gate = site.witness.gate("work");
     let task = site.add_work("work");
     let node = site.witness.await_start("work", 1).node;
+    site.await_nomad_seeing(1);
     site.run(&["declare-dead", &task]).exits(1);
 
     cluster.client(&node).freeze();

@@ -88,6 +88,16 @@ impl<'a> Site<'a> {
         self.cluster.jobs(&self.access)
     }
 
+    /// The server hears of a start late, and treats a fault that comes before then differently.
+    #[track_caller]
+    pub(crate) fn await_nomad_seeing(&self, runs: usize) {
+        let is_running = |job: &&String| {
+            let copies = self.cluster.allocations(&self.access, job);
+            column(&copies, "ClientStatus").contains(&"running".into())
+        };
+        eventually("Nomad sees the runs", || self.jobs().iter().filter(is_running).count() == runs);
+    }
+
     /// Nomad has no job of this daemon's, and no node has a process of one.
     #[track_caller]
     pub(crate) fn await_tidiness(&self) {
