@@ -81,7 +81,7 @@ async fn time(workflow: NewWorkflow) -> Duration {
         .submit_workflow(NewTask::new(Kind::Workflow, "bench"), workflow)
         .await
         .expect("accepted");
-    let rests = dispatcher.wait(task.id.into(), None).await.expect("an end");
+    let rests = dispatcher.wait(task.id).await.expect("an end");
     let elapsed = started.elapsed();
 
     assert_eq!(rests[0].status, Status::Done);

@@ -32,8 +32,8 @@ const ANY: &str = "*";
 /// Each example shows that these crates are enough, so it may name no other of the workspace.
 const EXAMPLES: &[(&str, &[&str])] = &[
     ("example-own-workers", &["dispatch-state"]),
-    ("example-own-service", &["dispatch-state", "recovery", "watchdog", "runtime"]),
-    ("example-handlers", &["dispatcher", "dispatch-state"]),
+    ("example-own-service", &["dispatch-state", "recovery", "watchdog"]),
+    ("example-handlers", &["dispatcher"]),
 ];
 
 /// The programs. No crate that an embedder builds may bring along their argument parser.

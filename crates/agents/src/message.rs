@@ -10,10 +10,6 @@ const LOOK_FIRST: &str =
     "The working folder may hold changes from earlier attempts. Look at them before you go on.";
 /// A sandbox keeps an agent out of the repository that a linked worktree belongs to.
 const LEAVE_UNCOMMITTED: &str = "You are in a git worktree made for this task. Leave your changes uncommitted: they are committed for you.";
-/// In the reason for a failed merge, all from here on is advice for a person.
-const BY_HAND: &str = "\nBy hand:";
-/// How that reason begins after a conflict.
-const CONFLICT: &str = "the work conflicts with ";
 const RESOLVE: &str = "Your earlier work is in place on top of that branch, with conflict markers in those files. Resolve the markers, keeping what both sides meant. Do not rebase or merge, and leave the result uncommitted.";
 const MEND: &str = "Your earlier work is in place on top of the newest base branch. Mend it if it is at fault. Change nothing outside your worktree, and leave the result uncommitted.";
 
@@ -79,10 +75,12 @@ fn feedback(reason: &Reason) -> String {
         Reason::Rejected { comment } => {
             format!("A reviewer rejected the work, and said:\n{}", quoted(comment))
         }
-        Reason::MergeFailed(why) => {
-            let facts = why.split(BY_HAND).next().unwrap_or(why);
-            let order = if why.starts_with(CONFLICT) { RESOLVE } else { MEND };
-            format!("The work was approved, but could not be merged:\n{}\n{order}", quoted(facts))
+        Reason::MergeFailed(failure) => {
+            let order = if failure.kind == FailureKind::MergeConflict { RESOLVE } else { MEND };
+            format!(
+                "The work was approved, but could not be merged:\n{}\n{order}",
+                quoted(&failure.message)
+            )
         }
         other => format!("The work was sent back:\n{}", quoted(&other.to_string())),
     }

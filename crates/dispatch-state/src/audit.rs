@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::batch::Batch;
 use crate::model::task::Hold;
+use crate::rules::obstacle::unmet_dependency;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Rows;
 use crate::store::{Table, decode, index};
@@ -88,7 +89,7 @@ impl<V: View> Audit<'_, V> {
         }
         if !task.status.has_ended() {
             // These fail if retention has taken something that it needs.
-            self.view.unmet_dependency(&task)?;
+            unmet_dependency(self.view, &task)?;
             self.view.workspace(&task)?;
             let has_environment = self.view.environment(&task)?.is_some();
             self.require(

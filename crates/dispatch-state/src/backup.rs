@@ -116,7 +116,7 @@ impl Restore {
         let read = DispatchState::open(path).and_then(|state| {
             let view = state.snapshot()?;
             if let Some(run) = view.live_runs(None)?.first() {
-                return Err(Refusal::StillLive(view.run(*run)?.task, *run).into());
+                return Err(Refusal::StillLive { task: view.run(*run)?.task, run: *run }.into());
             }
             self.used = furthest(*view.rows().counters, self.used);
             self.schedules = view.schedules()?;

@@ -8,12 +8,13 @@ use std::sync::{Arc, OnceLock, RwLock};
 use tokio::sync::{mpsc, watch};
 
 use crate::batch::Stagers;
+use crate::clock::SystemClock;
 use crate::progress::Progress;
 use crate::state::Shared;
 use crate::store::file;
 use crate::store::volume::Volume;
 use crate::writer::{Request, Writer};
-use crate::{Clock, DispatchState, StartId, StateError, SystemClock};
+use crate::{Clock, DispatchState, StartId, StateError};
 
 /// Past this many waiting sections, callers wait for a place in the queue, still in order.
 const MAX_QUEUED: usize = 4096;
@@ -29,7 +30,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Takes time from this clock instead of a [`SystemClock`].
+    /// Takes time from this clock instead of the machine's, which leaves out any time in which
+    /// this process was suspended or frozen.
     pub fn clock(mut self, clock: impl Clock) -> Self {
         self.clock = Some(Box::new(clock));
         self

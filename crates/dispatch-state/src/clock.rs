@@ -22,7 +22,7 @@ pub trait Clock: Send + Sync + 'static {
 
 /// The machine's clock, less any time in which this process was suspended or frozen.
 #[derive(Debug)]
-pub struct SystemClock(Arc<Mutex<Awake>>);
+pub(crate) struct SystemClock(Arc<Mutex<Awake>>);
 
 /// A clock that moves only when told to. Its clones move with it.
 #[derive(Clone, Debug)]
@@ -39,10 +39,7 @@ struct Awake {
 
 impl SystemClock {
     /// Starts the clock, and the thread that notices freezes.
-    ///
-    /// # Errors
-    /// When no thread can be started.
-    pub fn start() -> std::io::Result<Self> {
+    pub(crate) fn start() -> std::io::Result<Self> {
         let awake = Arc::new(Mutex::new(Awake { noted: Instant::now(), total: Duration::ZERO }));
         let weak = Arc::downgrade(&awake);
         std::thread::Builder::new().name("clock".into()).spawn(move || pulse(&weak))?;

@@ -79,10 +79,11 @@ impl StateError {
             other => other,
         }
     }
+}
 
-    pub(crate) fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
-        let text = panic.downcast_ref::<&str>().copied();
-        let message = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Self::Panicked(message.unwrap_or("no message").to_owned())
-    }
+/// What a panic that was caught said.
+#[doc(hidden)]
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    let text = panic.downcast_ref::<&str>().copied();
+    text.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
 }

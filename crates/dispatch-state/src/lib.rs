@@ -6,6 +6,10 @@
 //!
 //! This crate must never know how work is run, what a payload means, or when a run counts as stuck.
 //!
+//! Items that are hidden from these pages are for the other Dogwatch crates, and are not promised.
+//! Nor is the shape that serde gives a row such as [`Task`]: that is the ledger's own encoding, and
+//! a [`Run`]'s holds its token. Ids, and enums that have a `name` and no data, keep their shape.
+//!
 //! ```
 //! use dispatch_state::{Claim, DispatchState, Json, Kind, NewTask, Status, View};
 //!
@@ -48,14 +52,14 @@ pub use audit::{Violation, audit};
 pub use backup::{Restore, Restored};
 pub use batch::{BatchItem, MAX_BATCH_TASKS};
 pub use builder::Builder;
-pub use clock::{Clock, ManualClock, SystemClock};
-pub use error::StateError;
+pub use clock::{Clock, ManualClock};
+pub use error::{StateError, panic_message};
 pub use model::environment::Environment;
 pub use model::event::{Event, EventKind};
 pub use model::evidence::{Alert, Decider, Evidence, Finding};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
-pub use model::new_task::{MAX_DEPTH, NewTask, Submitted};
+pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted};
 pub use model::park::Park;
 pub use model::permit::{Holder, Permit};
 pub use model::queue::{Filter, Lane, Pause};
@@ -74,9 +78,6 @@ pub use outbox::Outbox;
 pub use progress::Waiting;
 pub use refusal::Refusal;
 pub use rules::forget::can_forget;
-pub use rules::park::PROBE_TIME;
-pub use rules::retry::TRANSIENT_RETRIES;
-pub use rules::schedule::{MAX_SCHEDULES, MAX_WAITING_FIRES};
 pub use rules::settle::Report;
 pub use snapshot::Snapshot;
 pub use state::DispatchState;

@@ -12,6 +12,7 @@ use crate::{EventId, EventKind, StateError, Txn};
 /// A reader's place in the history. Every later event is [needed](crate::View::oldest_event_needed).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Outbox {
     /// The last event that has been dealt with.
     pub after: EventId,
@@ -36,6 +37,8 @@ impl Outbox {
     }
 }
 
+// Not promised: these are for `dispatcher`.
+#[doc(hidden)]
 impl Txn<'_> {
     /// Stores the outbox of this name.
     ///
@@ -64,6 +67,6 @@ impl Txn<'_> {
         more: u64,
         why: String,
     ) -> Result<(), StateError> {
-        self.record(None, EventKind::NoticeGivenUp(event, more, clipped(why)))
+        self.record(None, EventKind::NoticeGivenUp { event, more, why: clipped(why) })
     }
 }

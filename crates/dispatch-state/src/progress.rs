@@ -9,6 +9,7 @@ use crate::{RunId, Watched};
 /// While this exists, a run is known to wait for its descendants: it is not stale, and they may
 /// borrow its slot.
 #[must_use = "the run stops waiting when this is dropped"]
+#[doc(hidden)]
 pub struct Waiting {
     shared: Arc<Shared>,
     run: RunId,

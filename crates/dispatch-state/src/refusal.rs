@@ -16,10 +16,16 @@ pub enum Refusal {
     #[error("that token belongs to no run")]
     BadToken,
     /// The run no longer holds its claim.
-    #[error("run {0} has already ended as {end}, so its report changes nothing", end = .1.name())]
-    RunEnded(RunId, RunEnd),
+    #[error("run {run} has already ended as {}, so its report changes nothing", end.name())]
+    RunEnded {
+        /// The run.
+        run: RunId,
+        /// How it ended.
+        end: RunEnd,
+    },
     /// The task's status does not allow the action.
     #[error("task {task} is {status}, so it cannot be {action}")]
+    #[non_exhaustive]
     WrongStatus {
         /// The task.
         task: TaskId,
@@ -39,20 +45,40 @@ pub enum Refusal {
         action: &'static str,
     },
     /// The task has a run that is not confirmed dead.
-    #[error("task {0} is still occupied by run {1}")]
-    StillLive(TaskId, RunId),
-    /// The first task comes after the second, which is not done.
-    #[error("task {0} waits for task {1}")]
-    DependencyUnmet(TaskId, TaskId),
+    #[error("task {task} is still occupied by run {run}")]
+    StillLive {
+        /// The task.
+        task: TaskId,
+        /// That run.
+        run: RunId,
+    },
+    /// The task comes after one that is not done.
+    #[error("task {task} waits for task {dependency}")]
+    DependencyUnmet {
+        /// The task.
+        task: TaskId,
+        /// The task that it comes after.
+        dependency: TaskId,
+    },
     /// The task's back-off has not ended.
     #[error("task {0} is backing off after a failure; `retry` starts it now")]
     BackingOff(TaskId),
-    /// The first task is a step of the second, which has not started or is at its `max_parallel`.
-    #[error("task {0} waits for its turn in task {1}")]
-    AwaitsTurn(TaskId, TaskId),
-    /// The first task stood for a step that a rewind has given to the second.
-    #[error("task {0} was replaced by task {1} when its workflow was rewound")]
-    Replaced(TaskId, TaskId),
+    /// The step's workflow has not started, or is at its `max_parallel`.
+    #[error("task {task} waits for its turn in task {workflow}")]
+    AwaitsTurn {
+        /// The step.
+        task: TaskId,
+        /// Its workflow.
+        workflow: TaskId,
+    },
+    /// The task stood for a step that a rewind has given to another.
+    #[error("task {task} was replaced by task {by} when its workflow was rewound")]
+    Replaced {
+        /// The task.
+        task: TaskId,
+        /// The task that stands for the step now.
+        by: TaskId,
+    },
     /// A pause holds the task back.
     #[error("{0} is paused")]
     Paused(Pause),
@@ -72,27 +98,45 @@ pub enum Refusal {
     #[error("that slot is occupied by run {0}")]
     SlotTaken(RunId),
     /// An ended task can have no open child.
-    #[error("the parent, task {0}, is {1}; reopen it first")]
-    ParentEnded(TaskId, Status),
-    /// The task has this many children that have not ended.
-    #[error("task {0} still has open children ({1})")]
-    OpenChildren(TaskId, u64),
-    /// The new task would come after the first task, which waits for its parent, the second.
+    #[error("the parent, task {parent}, is {status}; reopen it first")]
+    ParentEnded {
+        /// The ended task.
+        parent: TaskId,
+        /// Its status.
+        status: Status,
+    },
+    /// The task has children that have not ended.
+    #[error("task {task} still has open children ({open})")]
+    OpenChildren {
+        /// The task.
+        task: TaskId,
+        /// How many.
+        open: u64,
+    },
+    /// The new task would come after one that waits for its parent.
     #[error(
-        "that would be a cycle: task {0} cannot finish before task {1}, which would wait for the new task"
+        "that would be a cycle: task {dependency} cannot finish before task {parent}, which would wait for the new task"
     )]
-    Cycle(TaskId, TaskId),
+    Cycle {
+        /// The task that the new one would come after.
+        dependency: TaskId,
+        /// The new task's parent.
+        parent: TaskId,
+    },
     /// No schedule has this name.
     #[error("there is no schedule `{0}`")]
     NoSuchSchedule(String),
     /// A schedule has this name already.
     #[error("there is a schedule `{0}` already; remove it, or ask to replace it")]
     ScheduleExists(String),
-    /// A schedule's name is not up to this many of the characters allowed.
+    /// A schedule's name is empty, too long, or has a character that is not allowed.
     #[error(
-        "a schedule's name is 1 to {0} ASCII letters, digits, `_`, `-` and `.`, and starts with a letter or digit"
+        "a schedule's name is 1 to {limit} ASCII letters, digits, `_`, `-` and `.`, and starts with a letter or digit"
     )]
-    BadScheduleName(usize),
+    BadScheduleName {
+        /// Its greatest length.
+        limit: usize,
+    },
     /// A schedule could not work, for this reason.
     #[error("that cannot be a schedule: {0}")]
     Unschedulable(&'static str),
@@ -101,6 +145,7 @@ pub enum Refusal {
     EmptyBatch,
     /// A name is empty, too long, or holds a control character.
     #[error("the {field} must be 1 to {limit} bytes long, with no control characters")]
+    #[non_exhaustive]
     BadName {
         /// Which name.
         field: &'static str,
@@ -109,6 +154,7 @@ pub enum Refusal {
     },
     /// Something is past its limit.
     #[error("too many {what}: the limit is {limit}")]
+    #[non_exhaustive]
     OverLimit {
         /// What is counted.
         what: &'static str,

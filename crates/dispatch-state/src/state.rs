@@ -133,7 +133,7 @@ impl DispatchState {
         self.0.shared.medium.verify(commits)
     }
 
-    /// Fires after each commit, and when a run starts [`waiting`](Self::waiting).
+    /// Fires after each commit, and when a run starts to wait for its descendants.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.shared.changes.subscribe()
     }
@@ -154,7 +154,7 @@ impl DispatchState {
     }
 
     /// Names this opening of the ledger. Runs of earlier starts are restart recovery's business.
-    pub fn start(&self) -> StartId {
+    pub fn start_id(&self) -> StartId {
         self.0.shared.start
     }
 
@@ -172,11 +172,13 @@ impl DispatchState {
     }
 
     /// Notes a run's progress mark. A mark that differs from the last, at first 0, is a sign of life.
+    #[doc(hidden)]
     pub fn note_progress(&self, run: RunId, mark: u64) {
         self.0.shared.progress.mark(run, mark, self.now().watched);
     }
 
     /// Says that a run waits for its descendants, for as long as the result is kept.
+    #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {
         Waiting::begin(self.0.shared.clone(), run)
     }
@@ -205,7 +207,7 @@ impl DispatchState {
 
 impl std::fmt::Debug for DispatchState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("DispatchState").field("start", &self.start()).finish_non_exhaustive()
+        f.debug_struct("DispatchState").field("start", &self.start_id()).finish_non_exhaustive()
     }
 }
 

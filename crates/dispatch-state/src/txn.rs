@@ -63,8 +63,9 @@ impl<'t> Txn<'t> {
         part: impl FnOnce(&mut Self) -> Result<T, StateError>,
     ) -> Result<T, StateError> {
         let (mark, counters, died) = (self.tables.mark(), self.counters, self.died.len());
-        let result = catch_unwind(AssertUnwindSafe(|| part(self)))
-            .unwrap_or_else(|panic| Err(StateError::from_panic(&*panic)));
+        let result = catch_unwind(AssertUnwindSafe(|| part(self))).unwrap_or_else(|panic| {
+            Err(StateError::Panicked(crate::panic_message(&*panic).into()))
+        });
         if result.is_err() {
             self.counters = counters;
             self.died.truncate(died);

@@ -1,6 +1,6 @@
 //! Every read of the ledger.
 
-use crate::rules::{schedule, turn};
+use crate::rules::{obstacle, schedule};
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
@@ -41,11 +41,13 @@ pub trait View: Sealed {
     }
 
     /// What [`Txn::set_memo`](crate::Txn::set_memo) noted for a task.
+    #[doc(hidden)]
     fn memo(&self, task: TaskId) -> Read<Option<Json>> {
         self.rows().json(Table::Memos, &Key::of(task.get()))
     }
 
     /// What [`Txn::store_document`](crate::Txn::store_document) stored under this number.
+    #[doc(hidden)]
     fn document(&self, number: u64) -> Read<Option<Json>> {
         self.rows().get(Table::Blobs, &Key::of(number))
     }
@@ -137,17 +139,6 @@ pub trait View: Sealed {
         Ok(task)
     }
 
-    /// The first of a task's dependencies that is neither done nor skipped.
-    fn unmet_dependency(&self, task: &Task) -> Read<Option<Task>> {
-        for dependency in &task.after {
-            let dependency = self.task(*dependency)?;
-            if !dependency.status.satisfies_dependents() {
-                return Ok(Some(dependency));
-            }
-        }
-        Ok(None)
-    }
-
     /// The statuses of all tasks.
     fn counts(&self) -> Counts {
         self.rows().counters.counts
@@ -191,6 +182,7 @@ pub trait View: Sealed {
     }
 
     /// The live runs that have ended, and so must be stopped.
+    #[doc(hidden)]
     fn fenced_runs(&self) -> Read<Vec<RunId>> {
         self.rows().ids(Table::FencedRuns, &Span::all(), RunId::new)
     }
@@ -217,6 +209,7 @@ pub trait View: Sealed {
     }
 
     /// The runs that wait for their descendants just now.
+    #[doc(hidden)]
     fn waiting_runs(&self) -> Vec<RunId> {
         self.rows().progress.waiting()
     }
@@ -240,37 +233,23 @@ pub trait View: Sealed {
 
     /// What keeps a task from starting now, slots aside. Claims are checked with this.
     fn obstacle(&self, task: &Task) -> Read<Option<Refusal>> {
-        Ok(if task.status != Status::Todo {
-            Some(Refusal::WrongStatus { task: task.id, status: task.status, action: "started" })
-        } else if let Some(run) = task.live_run {
-            Some(Refusal::StillLive(task.id, run))
-        } else if let Some(dependency) = self.unmet_dependency(task)? {
-            Some(Refusal::DependencyUnmet(task.id, dependency.id))
-        } else if task.timer.is_some_and(|until| until > self.now().watched) {
-            Some(Refusal::BackingOff(task.id))
-        } else if let Some(workflow) = turn::awaited_by(self, task)? {
-            Some(Refusal::AwaitsTurn(task.id, workflow))
-        } else {
-            let holds = |pause: &Pause| match pause {
-                Pause::All => true,
-                Pause::Group(group) => task.group.as_ref() == Some(group),
-                Pause::Agent(agent) => task.agent.as_ref() == Some(agent),
-            };
-            self.pauses()?.into_iter().find(holds).map(Refusal::Paused)
-        })
+        obstacle::of(self, task)
     }
 
     /// Whether any workflow has news for [`Txn::take_join`](crate::Txn::take_join).
+    #[doc(hidden)]
     fn has_joins(&self) -> Read<bool> {
         Ok(self.rows().first_key(Table::Joins, Span::all())?.is_some())
     }
 
     /// Whether this workflow has news for [`Txn::take_join`](crate::Txn::take_join).
+    #[doc(hidden)]
     fn has_news(&self, workflow: TaskId) -> Read<bool> {
         Ok(self.rows().first_key(Table::Joins, Span::under(Key::of(workflow.get())))?.is_some())
     }
 
     /// Whether this workflow has such news of this child.
+    #[doc(hidden)]
     fn has_news_of(&self, workflow: TaskId, child: TaskId) -> Read<bool> {
         self.rows().has(Table::Joins, &Key::of(workflow.get()).number(child.get()))
     }
@@ -338,23 +317,27 @@ pub trait View: Sealed {
     }
 
     /// The document that a schedule was added with.
+    #[doc(hidden)]
     fn schedule_document(&self, name: &str) -> Read<Option<Json>> {
         Ok(schedule::template(self, name)?.document)
     }
 
     /// Whether [`Txn::fire_schedule`](crate::Txn::fire_schedule) has anything to do for a schedule.
+    #[doc(hidden)]
     fn is_due(&self, schedule: &Schedule) -> Read<bool> {
         Ok(schedule.next.as_ref().is_some_and(|next| next.at <= self.now().wall)
             || (!schedule.waiting.is_empty() && schedule::in_the_way(self, schedule)?.is_none()))
     }
 
     /// The outbox of this name.
+    #[doc(hidden)]
     fn outbox(&self, name: &str) -> Read<Option<Outbox>> {
         self.rows().get(Table::Outboxes, &Key::new().name(name))
     }
 
     /// The oldest event that some outbox has not dealt with. It must be kept, and so must all later
     /// ones, their tasks, and those tasks' ancestors.
+    #[doc(hidden)]
     fn oldest_event_needed(&self) -> Read<Option<EventId>> {
         let outboxes: Vec<Outbox> = self.rows().values(Table::Outboxes, &Span::all())?;
         let behind = outboxes.iter().map(|outbox| outbox.after).min();

@@ -49,8 +49,7 @@ impl Builder {
     /// handler dies with its process, so after a crash its task is recovered and runs again.
     ///
     /// ```
-    /// use dispatch_state::{DispatchState, View};
-    /// use dispatcher::{Call, Dispatcher};
+    /// use dispatcher::{Call, DispatchState, Dispatcher};
     ///
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let folder = tempfile::tempdir()?;
@@ -58,9 +57,8 @@ impl Builder {
     ///     .handler("double", |_job, number: u32| async move { Ok(2 * number) })
     ///     .start();
     ///
-    /// let task = dispatcher.submit(Call::new("double", &21)?.into()).await?.id;
-    /// dispatcher.wait(task.into(), None).await?;
-    /// assert_eq!(dispatcher.state().snapshot()?.output(task)?.unwrap().as_str(), "42");
+    /// let task = dispatcher.submit(Call::new("double", &21)?).await?.id;
+    /// assert_eq!(dispatcher.output::<u32>(task).await?, 42);
     /// # Ok(()) }
     /// ```
     pub fn handler<Input, Output, Work>(

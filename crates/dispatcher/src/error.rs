@@ -1,8 +1,10 @@
 //! Why a dispatcher turns a request down.
 
-use dispatch_state::{Failure, FailureKind, Kind, Refusal, StateError, TaskId};
+use dispatch_state::{Failure, Kind, Refusal, StateError, TaskId};
 use topology::WorkflowError;
 use topology::definition::closest_name;
+
+use crate::Cause;
 
 /// A request that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,8 +48,32 @@ pub enum DispatchError {
     #[error("a run cannot wait for task {0}, which waits for that run")]
     WaitsForItself(TaskId),
     /// A runtime could not answer a message from its other end.
-    #[error("{1}")]
-    Unanswered(std::io::ErrorKind, String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unanswered {
+        /// The kind of the runtime's error.
+        kind: std::io::ErrorKind,
+        /// What it said.
+        message: String,
+    },
+    /// The task whose output was wanted is not done, and will not be by itself.
+    #[error("task {task} has no output: {cause}")]
+    #[non_exhaustive]
+    NotDone {
+        /// The task.
+        task: TaskId,
+        /// How it ended, or what it waits for.
+        cause: Box<Cause>,
+    },
+    /// The task's output is not of the type that was asked for.
+    #[error("the output of task {task} is not what was expected: {fault}")]
+    #[non_exhaustive]
+    UnexpectedOutput {
+        /// The task.
+        task: TaskId,
+        /// How it differs.
+        fault: String,
+    },
     /// A run's log exists and cannot be read.
     #[error("cannot read the log: {0}")]
     Log(String),
@@ -66,7 +92,7 @@ impl DispatchError {
 
     /// For a task that was accepted under other settings, and cannot start under these.
     pub(crate) fn as_failure(&self) -> Failure {
-        Failure::new(FailureKind::Structural, self.to_string())
+        Failure::structural(self)
     }
 }
 

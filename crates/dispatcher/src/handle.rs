@@ -49,7 +49,8 @@ impl Dispatcher {
     ///
     /// # Errors
     /// When it could never start here, or the ledger refuses it.
-    pub async fn submit(&self, task: NewTask) -> Result<Submitted, DispatchError> {
+    pub async fn submit(&self, task: impl Into<NewTask>) -> Result<Submitted, DispatchError> {
+        let task = task.into();
         self.check(&task)?;
         Ok(self.engine.write(move |txn| txn.submit(task)).await?)
     }

@@ -6,43 +6,19 @@
 //!
 //! This crate must never know how work is really run, or how requests reach it.
 //!
-//! ```
-//! use dispatch_state::{DispatchState, Kind, NewTask, Status};
-//! use dispatcher::{Dispatcher, Selection};
-//!
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let folder = tempfile::tempdir()?;
-//! let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?).start();
-//! let task = dispatcher.submit(NewTask::new(Kind::External, "resize")).await?.id;
-//!
-//! // A worker of your own takes the task, and reports on it.
-//! if let Some(run) = dispatcher.claim(None, None).await? {
-//!     dispatcher.complete(run.token, None).await?;
-//! }
-//! assert_eq!(dispatcher.wait(Selection::from(task), None).await?[0].status, Status::Done);
-//! dispatcher.shutdown().await;
-//! # Ok(()) }
-//! ```
-//!
 //! Async functions can do the work, as [handlers](Builder::handler):
 //!
 //! ```
 //! use std::time::Duration;
 //!
-//! use dispatch_state::{DispatchState, NewTask, View};
-//! use dispatcher::{Call, Dispatcher, Failure, FailureKind, Job};
+//! use dispatcher::{Call, DispatchState, Dispatcher, Failure, Job, NewTask};
 //!
 //! async fn add_up(job: Job, numbers: Vec<String>) -> Result<u64, Failure> {
 //!     let mut sum = 0;
 //!     for number in numbers {
-//!         // The kind decides what follows: this one blocks the task, where `Failed` is retried.
-//!         let bad = |_| Failure::new(FailureKind::Structural, format!("{number} is no number"));
-//!         sum += number.parse::<u64>().map_err(bad)?;
+//!         // The kind decides what follows: this one blocks the task, where `failed` is retried.
+//!         sum += number.parse::<u64>().map_err(Failure::structural)?;
 //!         job.heartbeat();
-//!         tokio::select! {
-//!             () = job.cancelled() => break,
-//!             () = tokio::time::sleep(Duration::from_millis(1)) => {}
-//!         }
 //!     }
 //!     Ok(sum)
 //! }
@@ -54,8 +30,27 @@
 //!
 //! let task = NewTask::from(Call::new("add_up", &["40", "2"])?);
 //! let task = dispatcher.submit(task.retries(3).timeout(Duration::from_secs(60))).await?.id;
-//! dispatcher.wait(task.into(), None).await?;
-//! assert_eq!(dispatcher.state().snapshot()?.output(task)?.unwrap().as_str(), "42");
+//! assert_eq!(dispatcher.output::<u64>(task).await?, 42);
+//! dispatcher.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! So can workers of your own. The crates that this one's signatures name are re-exported, so it is
+//! the only one to depend on.
+//!
+//! ```
+//! use dispatcher::dispatch_state::{Claim, Kind};
+//! use dispatcher::{DispatchState, Dispatcher, NewTask, Status};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let dispatcher = Dispatcher::builder(DispatchState::open(folder.path().join("ledger.redb"))?).start();
+//! let task = dispatcher.submit(NewTask::new(Kind::External, "resize")).await?.id;
+//!
+//! if let Some(run) = dispatcher.claim_next(Claim::new().agent("ada")).await? {
+//!     dispatcher.complete(run.token, None).await?;
+//! }
+//! assert_eq!(dispatcher.wait(task).await?[0].status, Status::Done);
 //! # Ok(()) }
 //! ```
 
@@ -64,6 +59,7 @@ mod builder;
 mod cause;
 mod engine;
 mod error;
+mod following;
 mod handle;
 mod handlers;
 mod lending;
@@ -76,24 +72,31 @@ mod retention;
 mod routing;
 mod runtimes;
 mod schedules;
+mod selection;
 mod settings;
 mod split;
+mod standstill;
 mod steer;
 mod wait;
+mod why;
 mod workers;
 mod workflows;
 
 pub use budget::{Budget, Overspent};
 pub use builder::Builder;
 pub use cause::Cause;
-pub use dispatch_state::{Failure, FailureKind};
+#[doc(no_inline)]
+pub use dispatch_state::{DispatchState, Failure, FailureKind, NewTask, Status, TaskId};
 pub use error::DispatchError;
 pub use handle::Dispatcher;
 pub use handlers::{Call, Job};
-pub use notices::{Backlog, NOTICE_ATTEMPTS, Notice, Notices, Notifier, NotifyError, Topic};
+pub use notices::{Backlog, Notice, Notices, Notifier, NotifyError, Topic};
 pub use recovery::{Policy, QuietCommands};
 pub use retention::{Sweep, Swept};
 pub use schedules::{BadTimetable, Timetable};
+pub use selection::Selection;
 pub use settings::{AgentLimits, MERGE_POOL, Pool, Settings};
-pub use steer::{Selection, Steered};
+pub use steer::Steered;
 pub use wait::Rest;
+#[doc(no_inline)]
+pub use {async_trait::async_trait, dispatch_state, runtime, team_routing, topology};

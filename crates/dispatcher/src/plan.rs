@@ -131,7 +131,7 @@ impl Planner {
         }
         let park = view.park(self.settings.account_of(agent))?;
         if let Some(park) = park.filter(|park| !park.wants_probe(view.now())) {
-            return Ok(Some(Cause::Parked(park, view.now())));
+            return Ok(Some(Cause::Parked { park, now: view.now() }));
         }
         let Some(limits) = self.settings.agents.get(agent) else { return Ok(None) };
         Ok(limits.budget.overspent(view, agent)?.map(Cause::OverBudget))

@@ -13,7 +13,10 @@ impl Dispatcher {
     /// [`DispatchError::Unanswered`], or a missing runtime.
     pub async fn relay(&self, run: &Run, message: Vec<u8>) -> Result<Vec<u8>, DispatchError> {
         let answer = self.engine.runtimes.of(run)?.hear(run, message).await;
-        answer.map_err(|error| DispatchError::Unanswered(error.kind(), error.to_string()))
+        answer.map_err(|error| DispatchError::Unanswered {
+            kind: error.kind(),
+            message: error.to_string(),
+        })
     }
 
     /// The tasks whose live runs are on this node.

@@ -75,10 +75,6 @@ fn read(answer: Option<&Json>) -> Result<Vec<Subtask>, String> {
 
 /// A subtask has its parent's limits, but is not reviewed by itself, and is never split again.
 fn like(parent: &Task, title: String) -> NewTask {
-    let policy = parent.policy;
-    let task = NewTask::new(Kind::Prompt, title).priority(parent.priority).retries(policy.retries);
-    let task = task.stuck_after(policy.stuck_after).on_lost(policy.on_lost);
-    let task = policy.timeout.into_iter().fold(task, NewTask::timeout);
-    let task = parent.assignee.iter().cloned().fold(task, NewTask::assignee);
-    parent.pool.iter().fold(task, NewTask::pool)
+    let task = NewTask::new(Kind::Prompt, title).inheriting(parent).retries(parent.policy.retries);
+    parent.assignee.iter().cloned().fold(task, NewTask::assignee)
 }

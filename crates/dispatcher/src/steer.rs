@@ -6,26 +6,10 @@ use dispatch_state::{
     Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
 
-use crate::{DispatchError, Dispatcher, MERGE_POOL};
+use crate::{DispatchError, Dispatcher, MERGE_POOL, Selection};
 
 /// How many tasks one section steers.
 const CHUNK_TASKS: usize = 256;
-
-/// Which tasks a command is for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Selection {
-    /// These.
-    Tasks(Vec<TaskId>),
-    /// Those of a group, or of all groups, that have one of these statuses. With no status, those
-    /// that the command applies to.
-    Matching {
-        /// The group; any when absent.
-        group: Option<String>,
-        /// The statuses.
-        statuses: Vec<Status>,
-    },
-}
 
 /// What a command did to each task that it was for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,48 +21,14 @@ pub struct Steered {
     pub refused: Vec<(TaskId, Refusal)>,
 }
 
-impl Selection {
-    /// Every task that the command applies to.
-    pub fn all() -> Self {
-        Self::Matching { group: None, statuses: Vec::new() }
-    }
-
-    /// Every task of this group that the command applies to.
-    pub fn group(group: impl Into<String>) -> Self {
-        Self::Matching { group: Some(group.into()), statuses: Vec::new() }
-    }
-
-    /// The ids selected, where no status given means `by_default`.
-    pub(crate) fn ids(
-        &self,
-        view: &impl View,
-        by_default: &[Status],
-    ) -> Result<Vec<TaskId>, StateError> {
-        match self {
-            Self::Tasks(tasks) => Ok(tasks.clone()),
-            Self::Matching { group, statuses } => {
-                let filter =
-                    Filter::new().statuses(if statuses.is_empty() { by_default } else { statuses });
-                view.task_ids(&group.iter().fold(filter, Filter::group))
-            }
-        }
-    }
-}
-
-impl From<TaskId> for Selection {
-    fn from(task: TaskId) -> Self {
-        Self::Tasks(vec![task])
-    }
-}
-
 impl Dispatcher {
     /// Cancels tasks with their descendants, and starts to stop their runs. With no status given,
     /// a selection means its open tasks.
     ///
     /// # Errors
     /// When the ledger fails.
-    pub async fn cancel(&self, selection: Selection) -> Result<Steered, DispatchError> {
-        let tasks = cancelling_order(&self.state().snapshot()?, &selection)?;
+    pub async fn cancel(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
+        let tasks = cancelling_order(&self.state().snapshot()?, &selection.into())?;
         let mut steered = self.steer(tasks, |txn, task| txn.cancel(task)).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);
@@ -90,7 +40,8 @@ impl Dispatcher {
     ///
     /// # Errors
     /// When the ledger fails.
-    pub async fn retry(&self, selection: Selection) -> Result<Steered, DispatchError> {
+    pub async fn retry(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
+        let selection = selection.into();
         let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
         let mut steered = self.steer(tasks, retry).await?;
         if matches!(selection, Selection::Matching { .. }) {
@@ -129,8 +80,8 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.approve(task)).await?)
     }
 
-    /// Approves a task, on condition that `merge` succeeds. Merges run one at a time, in the order
-    /// of these calls. Gives the id of the merge, which is the task's child.
+    /// Approves a task, on condition that `merge` succeeds. Merges run in the order of these calls,
+    /// in the pool [`MERGE_POOL`]. Gives the id of the merge, which is the task's child.
     ///
     /// # Errors
     /// As for [`Txn::merge`] and [`submit`](Self::submit).
@@ -144,7 +95,12 @@ impl Dispatcher {
     ///
     /// # Errors
     /// As for [`Txn::reject`].
-    pub async fn reject(&self, task: TaskId, reason: String) -> Result<Task, DispatchError> {
+    pub async fn reject(
+        &self,
+        task: TaskId,
+        reason: impl Into<String>,
+    ) -> Result<Task, DispatchError> {
+        let reason = reason.into();
         Ok(self.engine.write(move |txn| txn.reject(task, reason)).await?)
     }
 

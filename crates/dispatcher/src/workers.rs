@@ -3,36 +3,31 @@
 use dispatch_state::{
     Claim, Failure, FailureKind, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View,
 };
+use runtime::Payload;
 
-use crate::{DispatchError, Dispatcher, recheck};
+use crate::{DispatchError, Dispatcher};
 
 impl Dispatcher {
-    /// Claims that external task, or else the next ready one, for the worker with this name.
-    /// `None` if no task was named and none is ready.
+    /// Claims this external task for a worker of your own.
     ///
     /// # Errors
-    /// A [`Refusal`] if the task named is not external, or cannot start now.
-    pub async fn claim(
-        &self,
-        task: Option<TaskId>,
-        worker: Option<String>,
-    ) -> Result<Option<Run>, DispatchError> {
-        let claim = worker.map_or_else(Claim::new, |worker| Claim::new().agent(worker));
+    /// A [`Refusal`] if the task is not external, or cannot start now.
+    pub async fn claim(&self, task: TaskId, claim: Claim) -> Result<Run, DispatchError> {
+        let claimed = self.state().with_lock(move |txn| match txn.task(task)?.kind {
+            Kind::External => txn.claim(task, claim),
+            kind => Err(Refusal::WrongKind { task, kind, action: "claimed by a worker" }.into()),
+        });
+        Ok(claimed.await?)
+    }
+
+    /// Claims the next external task that is ready, if there is one.
+    ///
+    /// # Errors
+    /// A [`Refusal`] if the worker is paused, or its name is bad.
+    pub async fn claim_next(&self, claim: Claim) -> Result<Option<Run>, DispatchError> {
+        // Not `Txn::claim_next`: the planning loop catches up, once for all the workers.
         let claimed = self.state().with_lock(move |txn| {
-            let task = match task {
-                Some(task) => Some(txn.task(task)?),
-                None => txn.next_ready(&Lane::External)?,
-            };
-            match task {
-                Some(task) if task.kind == Kind::External => txn.claim(task.id, claim).map(Some),
-                Some(task) => Err(Refusal::WrongKind {
-                    task: task.id,
-                    kind: task.kind,
-                    action: "claimed by a worker",
-                }
-                .into()),
-                None => Ok(None),
-            }
+            txn.next_ready(&Lane::External)?.map(|task| txn.claim(task.id, claim)).transpose()
         });
         Ok(claimed.await?)
     }
@@ -76,7 +71,7 @@ impl Dispatcher {
             return Ok(output);
         }
         let task = view.task(run.task)?;
-        if recheck::check_of(&view, &task)?.is_some() {
+        if Payload::of(&view, &task)?.is_some_and(|work| work.check().is_some()) {
             return Err(DispatchError::Unchecked(run.task));
         }
         if task.is_splitting() {
@@ -90,7 +85,7 @@ impl Dispatcher {
 /// A late report is committed as an event first, and only then refused.
 fn accepted(token: Token, report: Report) -> Result<(), DispatchError> {
     match report {
-        Report::Late(end) => Err(Refusal::RunEnded(token.run(), end).into()),
+        Report::Late(end) => Err(Refusal::RunEnded { run: token.run(), end }.into()),
         _ => Ok(()),
     }
 }

@@ -26,21 +26,22 @@ impl Dispatcher {
 }
 
 /// A step's payload.
-pub(crate) fn encode(work: Work) -> Json {
+pub(crate) fn encode(work: Work) -> Option<Json> {
     let (cwd, env, check) = (work.cwd.map(Into::into), work.env, work.check);
     match work.instruction {
         Instruction::Shell(line) => {
             let mut command = Command::shell(line);
             (command.cwd, command.env, command.check) = (cwd, env, check);
             command.cwd_is_implied = work.cwd_is_implied;
-            command.to_payload()
+            Some(command.to_payload())
         }
         Instruction::Prompt(text) => {
             let mut prompt = Prompt::new(text);
             (prompt.cwd, prompt.env, prompt.check, prompt.output_schema) =
                 (cwd, env, check, work.output_schema);
             prompt.cwd_is_implied = work.cwd_is_implied;
-            prompt.to_payload()
+            Some(prompt.to_payload())
         }
+        _ => None,
     }
 }

@@ -43,6 +43,7 @@ pub fn decide(txn: &mut Txn<'_>, seen: &Candidate, policy: &Policy) -> Result<Ve
 ///
 /// # Errors
 /// When the observation cannot be written. A verdict that fails is left to the watchdog.
+#[doc(hidden)]
 pub fn record(
     txn: &mut Txn<'_>,
     run: &Run,

@@ -6,7 +6,10 @@
 //! [`decide`] walks the scope again and writes in the same section, under the lock that every claim
 //! takes. The watchdog and [restart recovery](Recovery::after_restart) share that one function.
 //!
-//! This crate must never know how work is run, and never starts any.
+//! This crate must never know how work is run, and never starts any. It looks at work and ends
+//! it through a [`Supervisor`], which you may write yourself.
+//!
+//! Items that are hidden from these pages are for the other Dogwatch crates, and are not promised.
 //!
 //! ```
 //! use dispatch_state::{Decider, DispatchState, Kind, NewTask, Status, View};
@@ -41,5 +44,7 @@ pub use decide::{decide, record};
 pub use observe::Observation;
 pub use pass::{Recovery, Report};
 pub use policy::{Policy, QuietCommands};
+#[doc(no_inline)]
+pub use runtime::{Probe, Stop, Supervisor, async_trait};
 pub use scan::{Candidate, Scan, scan};
 pub use verdict::{Because, Verdict};

@@ -34,6 +34,7 @@ pub enum Observation {
 
 impl Observation {
     /// Whether the ledger must be told, through [`record`](crate::record).
+    #[doc(hidden)]
     pub fn is_news(&self) -> bool {
         matches!(self, Self::Exited(_) | Self::Gone | Self::Dead)
     }
@@ -42,6 +43,7 @@ impl Observation {
 impl Recovery {
     /// Probes a run that holds its claim and notes its progress, or goes on stopping one that has
     /// ended. The fence is the stored intent to stop, so a crash in between only delays the stop.
+    #[doc(hidden)]
     pub async fn observe(&self, run: &Run) -> Observation {
         let looking = async {
             match run.end {

@@ -53,6 +53,7 @@ impl Recovery {
     }
 
     /// Observes each live run that `concerns` this pass, and records what is news.
+    #[doc(hidden)]
     pub async fn attend_runs(&self, by: Decider, concerns: impl Fn(&Run) -> bool) -> Report {
         let mut report = Report::default();
         let mut runs = Vec::new();
@@ -69,6 +70,7 @@ impl Recovery {
     }
 
     /// Scans a fresh snapshot. Writes nothing.
+    #[doc(hidden)]
     pub fn scan(&self, by: Decider) -> (Vec<Candidate>, Report) {
         let mut report = Report::default();
         let scanned = self.state.snapshot().and_then(|view| crate::scan(&view, &self.policy(), by));
@@ -78,6 +80,7 @@ impl Recovery {
     }
 
     /// Decides on each candidate in a section of its own, so that one bad candidate stops no other.
+    #[doc(hidden)]
     pub async fn decide_all(&self, candidates: Vec<Candidate>) -> Report {
         let decided =
             stream::iter(candidates).map(|candidate| self.decide(candidate)).buffered(AT_ONCE);
@@ -143,6 +146,7 @@ impl Recovery {
 impl Report {
     /// This report, followed by another.
     #[must_use]
+    #[doc(hidden)]
     pub fn and(mut self, later: Self) -> Self {
         self.runs.extend(later.runs);
         self.verdicts.extend(later.verdicts);

@@ -18,7 +18,7 @@ impl Recovery {
     /// | is gone | lost; its task gets a verdict once nothing of it is left |
     /// | cannot be probed | left, for the watchdog to ask again |
     pub async fn after_restart(&self) -> Report {
-        let (by, this_start) = (Decider::RestartRecovery, self.state.start());
+        let (by, this_start) = (Decider::RestartRecovery, self.state.start_id());
         let mut report = self.attend_runs(by, |run| run.start < this_start).await;
 
         let alive = report.runs.iter().filter(|(_, seen)| *seen == Observation::Alive);

@@ -17,13 +17,17 @@ mod command;
 #[cfg(feature = "testing")]
 pub mod conformance;
 mod listener;
+mod payload;
 mod prompt;
 mod seams;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 pub use archive::Archive;
+#[doc(no_inline)]
+pub use async_trait::async_trait;
 pub use command::{Command, OsText};
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
+pub use payload::Payload;
 pub use prompt::Prompt;
 pub use seams::{Briefing, Delay, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};

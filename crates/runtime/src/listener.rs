@@ -53,6 +53,7 @@ pub enum Stream {
 
 /// What some output shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Heard {
     /// The work has moved on.
     Progress,

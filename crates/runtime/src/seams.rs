@@ -8,7 +8,7 @@ use dispatch_state::{Environment, Exit, Failure, Json, Reason, Run, Workspace};
 /// Looks at runs and ends them. This is all that recovery and the watchdog need.
 ///
 /// Neither call waits for the work: each answers at once with what it knows, and may be repeated,
-/// by this process or a later one.
+/// by this process or a later one. A run of kind `external` is never asked about.
 #[async_trait]
 pub trait Supervisor: Send + Sync {
     /// What has become of the run. Starts and stops nothing.

@@ -125,7 +125,7 @@ impl Describe for Worker {
 }
 
 fn must_hold_its_claim(run: &Run) -> Result<(), Refusal> {
-    run.end.map_or(Ok(()), |end| Err(Refusal::RunEnded(run.id, end)))
+    run.end.map_or(Ok(()), |end| Err(Refusal::RunEnded { run: run.id, end }))
 }
 
 fn bearer(value: &HeaderValue) -> Option<&str> {

@@ -59,22 +59,22 @@ impl From<Refusal> for ApiError {
             Refusal::NoSuchRun(_) => (StatusCode::NOT_FOUND, "no_such_run"),
             Refusal::NoSuchSchedule(_) => (StatusCode::NOT_FOUND, "no_such_schedule"),
             Refusal::ScheduleExists(_) => (StatusCode::CONFLICT, "schedule_exists"),
-            Refusal::BadScheduleName(_) | Refusal::Unschedulable(_) => {
+            Refusal::BadScheduleName { .. } | Refusal::Unschedulable(_) => {
                 return Self::bad_request(refusal);
             }
             Refusal::BadToken => (StatusCode::UNAUTHORIZED, "bad_token"),
             Refusal::EmptyBatch | Refusal::BadName { .. } => return Self::bad_request(refusal),
             Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),
-            Refusal::RunEnded(..) => (StatusCode::CONFLICT, "run_ended"),
+            Refusal::RunEnded { .. } => (StatusCode::CONFLICT, "run_ended"),
             Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, "wrong_status"),
             Refusal::WrongKind { .. } => (StatusCode::CONFLICT, "wrong_kind"),
-            Refusal::ParentEnded(..) => (StatusCode::CONFLICT, "parent_ended"),
-            Refusal::OpenChildren(..) => (StatusCode::CONFLICT, "open_children"),
-            Refusal::Cycle(..) => (StatusCode::CONFLICT, "cycle"),
-            Refusal::Replaced(..) => (StatusCode::CONFLICT, "replaced"),
-            Refusal::StillLive(..)
-            | Refusal::AwaitsTurn(..)
-            | Refusal::DependencyUnmet(..)
+            Refusal::ParentEnded { .. } => (StatusCode::CONFLICT, "parent_ended"),
+            Refusal::OpenChildren { .. } => (StatusCode::CONFLICT, "open_children"),
+            Refusal::Cycle { .. } => (StatusCode::CONFLICT, "cycle"),
+            Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
+            Refusal::StillLive { .. }
+            | Refusal::AwaitsTurn { .. }
+            | Refusal::DependencyUnmet { .. }
             | Refusal::BackingOff(_)
             | Refusal::Paused(_) => (StatusCode::CONFLICT, "not_ready"),
             _ => (StatusCode::CONFLICT, "refused"),
@@ -105,10 +105,10 @@ impl From<DispatchError> for ApiError {
         let (status, code) = match error {
             DispatchError::State(error) => return error.into(),
             DispatchError::Log(_) => return Self::internal(error),
-            DispatchError::Unanswered(ErrorKind::InvalidData, _) => {
+            DispatchError::Unanswered { kind: ErrorKind::InvalidData, .. } => {
                 return Self::bad_request(error);
             }
-            DispatchError::Unanswered(kind, _) if kind != ErrorKind::Unsupported => {
+            DispatchError::Unanswered { kind, .. } if kind != ErrorKind::Unsupported => {
                 (StatusCode::SERVICE_UNAVAILABLE, "storage")
             }
             DispatchError::WorktreeIsLocal(_) => (StatusCode::UNPROCESSABLE_ENTITY, "not_remote"),

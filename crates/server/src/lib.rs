@@ -26,6 +26,8 @@
 //! # Ok(()) }
 //! ```
 
+// Not promised as Rust types, which are for the binary. The JSON that they stand for is.
+#[doc(hidden)]
 pub mod api;
 mod caller;
 mod context;

@@ -32,6 +32,8 @@ mod resolve;
 mod slow;
 mod team;
 
+#[doc(no_inline)]
+pub use async_trait::async_trait;
 pub use calls::{Call, Calls};
 #[cfg(feature = "process")]
 pub use process::ProcessRouter;

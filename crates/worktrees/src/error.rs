@@ -1,10 +1,9 @@
 //! What can go wrong. Each message is read by a person, and by the agent that gets another try.
-//! A merge's advice for the person alone comes last, from a line that begins "By hand:".
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use dispatch_state::TaskId;
+use dispatch_state::{Failure, FailureKind, TaskId};
 
 const MAX_FILES_NAMED: usize = 20;
 
@@ -63,14 +62,7 @@ pub enum WorktreeError {
     )]
     #[non_exhaustive]
     Markers { files: Files, folder: PathBuf },
-    #[error(
-        "the work conflicts with `{base}` in {files}, and nothing was merged.\n\
-         By hand: run `git rebase {base}` in `{}`, then `dogwatch approve --merge {task}`.\n\
-         For a prompt or a command, `dogwatch retry {task}` runs it again on top of `{base}`. That \
-         run finds its earlier work in place, with conflict markers in those files, and must \
-         resolve them.",
-        folder.display()
-    )]
+    #[error("the work conflicts with `{base}` in {files}, and nothing was merged.")]
     #[non_exhaustive]
     Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
     #[error(
@@ -86,12 +78,7 @@ pub enum WorktreeError {
     #[error("`{base}` moved while the work was being checked")]
     #[non_exhaustive]
     BaseMoved { base: String },
-    #[error(
-        "the checkout `{}` cannot take the merge, and is unchanged.\n\
-         By hand: commit or stash what is in the way, then run `dogwatch approve --merge {task}`. \
-         Git said: {said}",
-        checkout.display()
-    )]
+    #[error("the checkout `{}` cannot take the merge, and is unchanged.", checkout.display())]
     #[non_exhaustive]
     CheckoutInTheWay { task: TaskId, checkout: PathBuf, said: String },
     #[error("another git command still holds `{}`", lock.display())]
@@ -133,6 +120,25 @@ impl fmt::Display for Files {
 }
 
 impl WorktreeError {
+    /// As a run's failure, with what only a person can do kept apart from what an agent is told.
+    pub(crate) fn as_failure(&self, kind: FailureKind) -> Failure {
+        let failure = Failure::new(kind, self.to_string());
+        match self {
+            Self::Conflict { task, base, folder, .. } => failure.advising(format!(
+                "By hand: run `git rebase {base}` in `{}`, then `dogwatch approve --merge {task}`.\n\
+                 For a prompt or a command, `dogwatch retry {task}` runs it again on top of `{base}`. \
+                 That run finds its earlier work in place, with conflict markers in those files, and \
+                 must resolve them.",
+                folder.display()
+            )),
+            Self::CheckoutInTheWay { task, said, .. } => failure.advising(format!(
+                "By hand: commit or stash what is in the way, then run \
+                 `dogwatch approve --merge {task}`. Git said: {said}"
+            )),
+            _ => failure,
+        }
+    }
+
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.into(), source }
     }

@@ -182,9 +182,10 @@ impl WorktreeError {
     fn before_a_run(&self) -> Failure {
         let kind = match self {
             Self::Git { .. } | Self::Io { .. } | Self::Busy { .. } => FailureKind::Transient,
+            Self::Conflict { .. } => FailureKind::MergeConflict,
             _ => FailureKind::Structural,
         };
-        Failure::new(kind, self.to_string())
+        self.as_failure(kind)
     }
 
     /// Hours of work are not repeated just because git could not commit them.

@@ -109,8 +109,7 @@ impl Supervisor for WorktreeRuntime {
 impl Runtime for WorktreeRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let Some(workspace) = &launch.workspace else { return self.commands.launch(launch).await };
-        let tree = (self.worktrees.of(workspace))
-            .map_err(|error| Failure::new(FailureKind::Structural, error.to_string()))?;
+        let tree = (self.worktrees.of(workspace)).map_err(Failure::structural)?;
         // A late launch must not rebase under the run's successor.
         match self.commands.probe(&launch.run).await {
             Probe::NotStarted => {}
@@ -118,8 +117,7 @@ impl Runtime for WorktreeRuntime {
             _ => return Ok(()),
         }
         let begun = self.in_turn(tree.owner(), move |_| tree.begin(launch)).await;
-        let launch =
-            begun.map_err(|error| Failure::new(FailureKind::Transient, error.to_string()))??;
+        let launch = begun.map_err(Failure::transient)??;
         self.commands.launch(launch).await
     }
 

@@ -1,13 +1,11 @@
 //! Runs an async function as a durable task: `example-handlers LEDGER FILE`.
 
-use dispatch_state::{DispatchState, NewTask, View};
-use dispatcher::{Call, Dispatcher, Failure, FailureKind, Job};
+use dispatcher::{Call, DispatchState, Dispatcher, Failure, Job, NewTask};
 
 async fn count_words(job: Job, file: String) -> Result<usize, Failure> {
     println!("attempt {}", job.run().attempt);
     let text = job.blocking(|_| std::fs::read_to_string(file)).await?;
-    let text = text.map_err(|error| Failure::new(FailureKind::Failed, error.to_string()))?;
-    Ok(text.split_whitespace().count())
+    Ok(text.map_err(Failure::failed)?.split_whitespace().count())
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -19,8 +17,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // The key makes a second start find the same task, done or not.
     let task = NewTask::from(Call::new("count_words", &file)?).key(file).retries(1);
     let task = dispatcher.submit(task).await?.id;
-    let rest = dispatcher.wait(task.into(), None).await?.remove(0);
-    let words = dispatcher.state().snapshot()?.output(task)?.ok_or(rest.cause.to_string())?;
-    println!("task {task}: {} words", words.as_str());
+    println!("task {task}: {} words", dispatcher.output::<usize>(task).await?);
     Ok(())
 }

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use dispatch_state::{Claim, DispatchState, Exit, Lane, Run, RunId, StateError, View};
-use runtime::{Probe, Stop, Supervisor};
+use recovery::{Probe, Stop, Supervisor, async_trait};
 use tokio::task::JoinHandle;
 
 /// A report of this many pages hangs on its first attempt, to give the watchdog something to do.
@@ -34,9 +33,7 @@ impl Renderer {
         let mut changes = self.state.changes();
         loop {
             let claimed = self.state.with_lock(|txn| {
-                txn.catch_up()?;
-                let next = txn.next_ready(&Lane::Pool { pool: None, assignee: None })?;
-                let run = next.map(|task| txn.claim(task.id, Claim::new())).transpose()?;
+                let run = txn.claim_next(&Lane::DEFAULT_POOL, Claim::new())?;
                 run.map(|run| Ok((txn.payload(run.task)?, run))).transpose()
             });
             match claimed.await? {
@@ -69,7 +66,7 @@ impl Supervisor for Renderer {
                 Probe::Alive { progress: rendering.pages_done.load(Relaxed) }
             }
             // It was claimed a moment ago. A run of an earlier start died with its process.
-            None if run.start == self.state.start() => Probe::NotStarted,
+            None if run.start == self.state.start_id() => Probe::NotStarted,
             _ => Probe::Gone,
         }
     }

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Claim, DispatchState, EventId, Failure, FailureKind, Json, Kind, Lane, NewTask, Report, Run,
-    StateError, Status, TaskId, Txn, View,
+    Claim, DispatchState, EventId, Failure, Json, Kind, Lane, NewTask, Report, Run, StateError,
+    Status, TaskId, Txn, View,
 };
 
 /// A back-off ends without a commit, so an idle worker also looks this often.
@@ -45,11 +45,8 @@ fn plan(txn: &mut Txn<'_>) -> Result<[TaskId; 2], StateError> {
 async fn work(state: &DispatchState, name: &'static str) -> Result<(), StateError> {
     let mut changes = state.changes();
     while has_work(&state.snapshot()?) {
-        let claimed = state.with_lock(move |txn| {
-            txn.catch_up()?;
-            let next = txn.next_ready(&Lane::External)?;
-            next.map(|task| txn.claim(task.id, Claim::new().agent(name))).transpose()
-        });
+        let claim = Claim::new().agent(name);
+        let claimed = state.with_lock(|txn| txn.claim_next(&Lane::External, claim));
         let Some(run) = claimed.await? else {
             let _ = tokio::time::timeout(POLL, changes.changed()).await;
             continue;
@@ -75,7 +72,7 @@ fn has_work(view: &impl View) -> bool {
 async fn carry_out(run: &Run) -> Result<Json, Failure> {
     tokio::time::sleep(Duration::from_millis(10)).await;
     match run.id.get() {
-        1 => Err(Failure::new(FailureKind::Failed, "the connection was reset")),
+        1 => Err(Failure::failed("the connection was reset")),
         _ => Ok(Json::from_text(format!(r#"{{"attempt":{}}}"#, run.attempt))),
     }
 }

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dispatch_state::{Kind, PROBE_TIME, Pause, Status, Task, TaskId, Version, View};
+use dispatch_state::testing::PROBE_TIME;
+use dispatch_state::{Kind, Pause, Status, Task, TaskId, Version, View};
 use dispatcher::Cause;
 use tokio::time::sleep;
 
@@ -97,7 +98,7 @@ impl Sweeper {
     }
 
     async fn is_at_rest(&mut self, world: &World, id: TaskId, cause: &Cause) -> bool {
-        if let Cause::Parked(park, now) = cause
+        if let Cause::Parked { park, now, .. } = cause
             && park.wait(*now) > LONGEST_PARK
         {
             let agent = AGENTS.into_iter().find(|it| *it == park.account).unwrap_or(AGENTS[0]);
@@ -160,12 +161,12 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
     let status = |task| state.witness.tasks.get(task).map(|task| task.status);
     let threshold = state.threshold(task);
     match cause {
-        Cause::Running(run, _) if threshold.is_none() => {
+        Cause::Running { run, .. } if threshold.is_none() => {
             let quiet = state.now() - state.witness.last_sign(*run, state.now());
             if quiet > TICK { Prospect::Needs(Fault::Cancel) } else { Prospect::Follows }
         }
-        Cause::Stranded(None) | Cause::Alert(_) => Prospect::Needs(Fault::Cancel),
-        Cause::Running(..) | Cause::Stranded(_) => {
+        Cause::Stranded { left: None, .. } | Cause::Alert(_) => Prospect::Needs(Fault::Cancel),
+        Cause::Running { .. } | Cause::Stranded { .. } => {
             Prospect::ChangesWithin(threshold.unwrap_or_default() + 2 * TICK)
         }
         // Only a rejection rewinds a workflow. The gate that comes after it is approved.
@@ -175,7 +176,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         Cause::Review => Prospect::Needs(Fault::Approve),
         Cause::Blocked(_) => Prospect::Needs(Fault::Retry),
         Cause::Stopping(_) => Prospect::ChangesWithin(WIND_DOWN + LONGEST_GRACE + 2 * TICK),
-        Cause::Dependency(..) | Cause::Child(..) => Prospect::Rests,
+        Cause::Dependency { .. } | Cause::Child { .. } => Prospect::Rests,
         // The steps that are ahead of it have prospects of their own.
         Cause::Turn(workflow)
             if state.witness.tasks.values().any(|step| {
@@ -189,7 +190,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
             Prospect::Follows
         }
         Cause::BackOff(left) if !left.is_zero() => Prospect::Follows,
-        Cause::AwaitingWorker | Cause::Parked(..) => Prospect::Follows,
+        Cause::AwaitingWorker | Cause::Parked { .. } => Prospect::Follows,
         Cause::AgentBusy(_) if state.witness.has_undead_agent() => Prospect::Follows,
         // No other cause can be true for long now.
         _ => Prospect::ChangesWithin(2 * TICK),

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Clock, Failure, FailureKind, Json, Kind, Refusal, Run, RunEnd, StateError, Status, Timestamp,
+    Claim, Clock, Failure, FailureKind, Json, Kind, Refusal, Run, RunEnd, StateError, Status,
+    Timestamp,
 };
 use dispatcher::{DispatchError, Selection};
 use tokio::time::sleep;
@@ -55,7 +56,7 @@ pub(crate) async fn claim_external_tasks(world: World) {
 }
 
 async fn work_externally(world: World) {
-    let claimed = world.call(async |daemon| daemon.dispatcher.claim(None, None).await).await;
+    let claimed = world.call(async |daemon| daemon.dispatcher.claim_next(Claim::new()).await).await;
     if let Some(Ok(Some(run))) = claimed {
         world.lock().took(Path::ExternalClaim);
         world.lock().see_ack(Ack::Claimed(run.token));
@@ -146,7 +147,7 @@ impl Job {
         self.world.lock().witness.conduct(self.run.id).is_excused = true;
         self.world.lock().witness.conduct(self.run.id).has_waited = true;
         let waiting = self.world.insist(|daemon| async move {
-            daemon.dispatcher.wait(children.clone(), Some(token)).await
+            daemon.dispatcher.wait_as(token, children.clone()).await
         });
         let _ = waiting.await;
         self.pulse().await;
@@ -215,7 +216,7 @@ impl Job {
             }
             Some(Ok(())) => end.into_iter().for_each(|end| state.see_ack(Ack::Ended(run, end))),
             Some(Err(DispatchError::State(StateError::Refused(refusal)))) => match refusal {
-                Refusal::RunEnded(..) => state.see_ack(Ack::LateReport(run)),
+                Refusal::RunEnded { .. } => state.see_ack(Ack::LateReport(run)),
                 Refusal::BadToken => {
                     state.breach(Promise::P3, format_args!("run {run} is unknown"))
                 }

@@ -102,17 +102,17 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
         let dispatcher = daemon.dispatcher;
         let row = match command {
             Fault::Cancel => {
-                let changed = dispatcher.cancel(task.into()).await?.changed;
+                let changed = dispatcher.cancel(task).await?.changed;
                 let is_news = !changed.is_empty() && before != Some(Status::Cancelled);
                 return Ok(is_news.then_some(Ack::Event(since, Order::Cancel(task))));
             }
             Fault::Retry => {
-                let changed = dispatcher.retry(task.into()).await?.changed;
+                let changed = dispatcher.retry(task).await?.changed;
                 return Ok(changed.first().map(|_| Ack::Event(since, Order::Retry(task))));
             }
             Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
             Fault::Approve => dispatcher.approve(task).await?,
-            Fault::Reject => dispatcher.reject(task, "not like that".into()).await?,
+            Fault::Reject => dispatcher.reject(task, "not like that").await?,
             _ => dispatcher.set_priority(task, priority).await?,
         };
         Ok(Some(Ack::Row(row.id, row.version)))

@@ -2,9 +2,9 @@
 
 use agents::{Agent, Program};
 use dispatch_state::FailureKind::{
-    BadOutput, CheckFailed, ContextOverflow, RateLimited, SessionDied, Transient,
+    BadOutput, CheckFailed, ContextOverflow, MergeConflict, RateLimited, SessionDied, Transient,
 };
-use dispatch_state::{Reason, RunEnd};
+use dispatch_state::{Failure, Reason, RunEnd};
 use runtime::{Launch, Prompt};
 use serde_json::json;
 
@@ -110,12 +110,26 @@ fn a_success_is_resumed_only_if_it_was_sent_back() {
         ]
     };
     assert_eq!(sent(launch(earlier())), (None, TASK.into()));
-    for reason in
-        [Reason::Rejected { comment: "too green".into() }, Reason::MergeFailed("too green".into())]
-    {
+    for reason in [
+        Reason::Rejected { comment: "too green".into() },
+        Reason::MergeFailed(Failure::failed("too green")),
+    ] {
         let mut sent_back = launch(earlier());
         sent_back.briefing.feedback = Some(reason);
         expect(sent_back, Some("s-1"), &["too green"], &["old fault", TASK]);
+    }
+}
+
+#[test]
+fn a_failed_merge_is_told_by_its_kind_and_without_the_advice_for_a_person() {
+    for (kind, told, untold) in [
+        (MergeConflict, "Resolve the markers", "Mend it"),
+        (CheckFailed, "Mend it", "Resolve the markers"),
+    ] {
+        let failure = Failure::new(kind, "the work conflicts with\nBy hand: a check's own words");
+        let mut sent_back = launch([run(1, "a").ended(RunEnd::Succeeded).left("s-1", "Done.")]);
+        sent_back.briefing.feedback = Some(Reason::MergeFailed(failure.advising("git rebase")));
+        expect(sent_back, Some("s-1"), &[told, "own words"], &[untold, "git rebase"]);
     }
 }
 

@@ -45,26 +45,56 @@ pub enum EventKind {
     TaskCancelled(Reason),
     /// A task needs a person.
     TaskBlocked(Reason),
-    /// A stranded task went back to `todo`; holds its count of recoveries.
-    TaskRecovered(u32),
+    /// A stranded task went back to `todo`.
+    #[non_exhaustive]
+    TaskRecovered {
+        /// Its count of recoveries, this one included.
+        recoveries: u32,
+    },
     /// A task was given a fresh start.
     TaskRetried,
-    /// An operator overrode a task's status; holds the old and the new.
-    TaskMoved(Status, Status),
+    /// An operator overrode a task's status.
+    #[non_exhaustive]
+    TaskMoved {
+        /// The old status.
+        from: Status,
+        /// The new status.
+        to: Status,
+    },
     /// A task waits for approval.
     ReviewRequested,
     /// A reviewer approved a task.
     TaskApproved,
-    /// A task will be tried again after this delay, because of this failure.
-    RetryScheduled(Duration, Failure),
-    /// A team's router picked this agent, for this reason.
-    TaskRouted(String, String),
+    /// A task will be tried again.
+    #[non_exhaustive]
+    RetryScheduled {
+        /// How long it backs off.
+        delay: Duration,
+        /// What went wrong.
+        failure: Failure,
+    },
+    /// A team's router picked a member.
+    #[non_exhaustive]
+    TaskRouted {
+        /// The member.
+        agent: String,
+        /// Why, for people.
+        reason: String,
+    },
     /// A task's priority was set.
-    PriorityChanged(i32),
+    #[non_exhaustive]
+    PriorityChanged {
+        /// The new priority.
+        priority: i32,
+    },
     /// A task looks stuck, and was left as it is.
     AlertRaised,
-    /// An attempt began; holds its number.
-    RunClaimed(u32),
+    /// An attempt began.
+    #[non_exhaustive]
+    RunClaimed {
+        /// Its number among its task's runs, from 1.
+        attempt: u32,
+    },
     /// A new daemon found a run alive, and took it over.
     RunAdopted,
     /// A run did its work.
@@ -85,8 +115,14 @@ pub enum EventKind {
     Paused(Pause),
     /// A pause was lifted.
     Resumed(Pause),
-    /// This account was parked; its probe may start after this long.
-    AccountParked(String, Duration),
+    /// An account was parked.
+    #[non_exhaustive]
+    AccountParked {
+        /// The account.
+        account: String,
+        /// How long it is until its probe may start.
+        wait: Duration,
+    },
     /// This account is no longer parked.
     AccountUnparked(String),
     /// A reviewer approved a task, which this child is to merge.
@@ -97,16 +133,38 @@ pub enum EventKind {
     ScheduleAdded(String),
     /// The schedule of this name was removed.
     ScheduleRemoved(String),
-    /// The schedule of this name was due, and this came of it.
-    ScheduleFired(String, Box<Fire>),
-    /// The notice of this event, and of this many more, was given up after this failure.
-    NoticeGivenUp(EventId, u64, String),
+    /// A schedule was due.
+    #[non_exhaustive]
+    ScheduleFired {
+        /// Its name.
+        schedule: String,
+        /// What came of it.
+        fire: Box<Fire>,
+    },
+    /// A notice was given up.
+    #[non_exhaustive]
+    NoticeGivenUp {
+        /// The event that it told of.
+        event: EventId,
+        /// How many more events it stood for.
+        more: u64,
+        /// Its last failure.
+        why: String,
+    },
     /// The ledger was restored from a backup.
     Restored,
-    /// A process on this node took a run's start permit.
-    RunPlaced(String),
-    /// A process on this node asked for a start permit that was taken or withheld. It started nothing.
-    StartRefused(String),
+    /// A process took a run's start permit.
+    #[non_exhaustive]
+    RunPlaced {
+        /// The node that the process is on.
+        node: String,
+    },
+    /// A process asked for a start permit that was taken or withheld. It started nothing.
+    #[non_exhaustive]
+    StartRefused {
+        /// The node that the process is on.
+        node: String,
+    },
     /// There is no telling what has become of a run, for this reason. It keeps its task.
     RunUnreachable(String),
     /// An operator vouched that a run is dead.
@@ -123,16 +181,16 @@ impl EventKind {
             Self::TaskSkipped => "task_skipped",
             Self::TaskCancelled(_) => "task_cancelled",
             Self::TaskBlocked(_) => "task_blocked",
-            Self::TaskRecovered(_) => "task_recovered",
+            Self::TaskRecovered { .. } => "task_recovered",
             Self::TaskRetried => "task_retried",
-            Self::TaskMoved(..) => "task_moved",
+            Self::TaskMoved { .. } => "task_moved",
             Self::ReviewRequested => "review_requested",
             Self::TaskApproved => "task_approved",
-            Self::RetryScheduled(..) => "retry_scheduled",
-            Self::TaskRouted(..) => "task_routed",
-            Self::PriorityChanged(_) => "priority_changed",
+            Self::RetryScheduled { .. } => "retry_scheduled",
+            Self::TaskRouted { .. } => "task_routed",
+            Self::PriorityChanged { .. } => "priority_changed",
             Self::AlertRaised => "alert_raised",
-            Self::RunClaimed(_) => "run_claimed",
+            Self::RunClaimed { .. } => "run_claimed",
             Self::RunAdopted => "run_adopted",
             Self::RunSucceeded => "run_succeeded",
             Self::RunFailed(_) => "run_failed",
@@ -143,21 +201,21 @@ impl EventKind {
             Self::ReportRefused(_) => "report_refused",
             Self::Paused(_) => "paused",
             Self::Resumed(_) => "resumed",
-            Self::AccountParked(..) => "account_parked",
+            Self::AccountParked { .. } => "account_parked",
             Self::AccountUnparked(_) => "account_unparked",
             Self::MergeRequested(_) => "merge_requested",
             Self::TaskMerged => "task_merged",
             Self::ScheduleAdded(_) => "schedule_added",
             Self::ScheduleRemoved(_) => "schedule_removed",
-            Self::ScheduleFired(_, fire) => match fire.outcome {
+            Self::ScheduleFired { fire, .. } => match fire.outcome {
                 FireOutcome::Added(_) => "schedule_fired",
                 FireOutcome::Failed(_) => "schedule_failed",
                 _ => "schedule_skipped",
             },
-            Self::NoticeGivenUp(..) => "notice_given_up",
+            Self::NoticeGivenUp { .. } => "notice_given_up",
             Self::Restored => "restored",
-            Self::RunPlaced(_) => "run_placed",
-            Self::StartRefused(_) => "start_refused",
+            Self::RunPlaced { .. } => "run_placed",
+            Self::StartRefused { .. } => "start_refused",
             Self::RunUnreachable(_) => "run_unreachable",
             Self::RunDeclaredDead => "run_declared_dead",
         }
@@ -173,21 +231,23 @@ impl fmt::Display for EventKind {
             Self::TaskSkipped => f.write_str("skipped"),
             Self::TaskCancelled(reason) => write!(f, "cancelled: {reason}"),
             Self::TaskBlocked(reason) => write!(f, "blocked: {reason}"),
-            Self::TaskRecovered(count) => write!(f, "back in todo, recovery {count}"),
+            Self::TaskRecovered { recoveries: count } => {
+                write!(f, "back in todo, recovery {count}")
+            }
             Self::TaskRetried => f.write_str("retried"),
-            Self::TaskMoved(from, to) => write!(f, "moved from {from} to {to} by an operator"),
+            Self::TaskMoved { from, to } => write!(f, "moved from {from} to {to} by an operator"),
             Self::ReviewRequested => f.write_str("waits for review"),
             Self::TaskApproved => f.write_str("approved"),
-            Self::RetryScheduled(delay, failure) if delay.is_zero() => {
+            Self::RetryScheduled { delay, failure } if delay.is_zero() => {
                 write!(f, "back in the queue, with no retry spent: {failure}")
             }
-            Self::RetryScheduled(delay, failure) => {
+            Self::RetryScheduled { delay, failure } => {
                 write!(f, "will be tried again in {}: {failure}", roughly(*delay))
             }
-            Self::TaskRouted(agent, reason) => write!(f, "routed to `{agent}`: {reason}"),
-            Self::PriorityChanged(priority) => write!(f, "priority set to {priority}"),
+            Self::TaskRouted { agent, reason } => write!(f, "routed to `{agent}`: {reason}"),
+            Self::PriorityChanged { priority } => write!(f, "priority set to {priority}"),
             Self::AlertRaised => f.write_str("looks stuck, left as it is"),
-            Self::RunClaimed(attempt) => write!(f, "attempt {attempt} claimed"),
+            Self::RunClaimed { attempt } => write!(f, "attempt {attempt} claimed"),
             Self::RunAdopted => f.write_str("run adopted after a restart"),
             Self::RunSucceeded => f.write_str("run succeeded"),
             Self::RunFailed(failure) => write!(f, "run failed: {failure}"),
@@ -200,7 +260,7 @@ impl fmt::Display for EventKind {
             }
             Self::Paused(pause) => write!(f, "{pause} paused"),
             Self::Resumed(pause) => write!(f, "{pause} resumed"),
-            Self::AccountParked(account, wait) => {
+            Self::AccountParked { account, wait } => {
                 write!(f, "account `{account}` parked for {}", roughly(*wait))
             }
             Self::AccountUnparked(account) => write!(f, "account `{account}` is no longer parked"),
@@ -208,16 +268,16 @@ impl fmt::Display for EventKind {
             Self::TaskMerged => f.write_str("merged"),
             Self::ScheduleAdded(name) => write!(f, "schedule `{name}` added"),
             Self::ScheduleRemoved(name) => write!(f, "schedule `{name}` removed"),
-            Self::ScheduleFired(name, fire) => write!(f, "schedule `{name}` {fire}"),
-            Self::NoticeGivenUp(event, 0, why) => {
+            Self::ScheduleFired { schedule: name, fire } => write!(f, "schedule `{name}` {fire}"),
+            Self::NoticeGivenUp { event, more: 0, why } => {
                 write!(f, "gave up the notice of event {event}: {why}")
             }
-            Self::NoticeGivenUp(event, more, why) => {
+            Self::NoticeGivenUp { event, more, why } => {
                 write!(f, "gave up the notice of event {event} and {more} more: {why}")
             }
             Self::Restored => f.write_str("restored from a backup"),
-            Self::RunPlaced(node) => write!(f, "run started on node `{node}`"),
-            Self::StartRefused(node) => write!(f, "a copy on node `{node}` was not let start"),
+            Self::RunPlaced { node } => write!(f, "run started on node `{node}`"),
+            Self::StartRefused { node } => write!(f, "a copy on node `{node}` was not let start"),
             Self::RunUnreachable(why) => write!(f, "run out of reach: {why}"),
             Self::RunDeclaredDead => f.write_str("run declared dead by an operator"),
         }

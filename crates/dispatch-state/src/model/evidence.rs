@@ -77,6 +77,7 @@ pub struct Alert {
 
 impl Evidence {
     /// What `by` found in a scope of this many tasks.
+    #[doc(hidden)]
     pub fn new(by: Decider, finding: Finding, scope: u64) -> Self {
         Self { by, finding, scope }
     }

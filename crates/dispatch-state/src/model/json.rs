@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// The most that a workflow's output may hold, since it can be a whole map's results.
+#[doc(hidden)]
 pub const MAX_JOINED_BYTES: usize = 16 << 20;
 
 /// JSON text. Whoever makes one vouches that it is valid: the ledger never parses it.

@@ -6,15 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Assignee, Environment, Json, Kind, MAX_TEXT_BYTES, OnLost, Policy, Refusal, Step, StuckAfter,
-    TaskId,
+    Task, TaskId,
 };
 
 /// The most ancestors that a task may have: 32 nested workflows with a map in each, and room for subtasks.
-pub const MAX_DEPTH: u32 = 128;
+pub(crate) const MAX_DEPTH: u32 = 128;
 
 const MAX_NAME_BYTES: usize = 512;
 const MAX_TITLE_CHARS: usize = 200;
-const MAX_DEPENDENCIES: usize = 10_000;
+/// The most tasks that one may come after.
+#[doc(hidden)]
+pub const MAX_DEPENDENCIES: usize = 10_000;
 /// Room for the longest prompt, escaped as JSON, and what goes with it.
 const MAX_PAYLOAD_BYTES: usize = 8 * MAX_TEXT_BYTES;
 /// More than Linux lets a program start with.
@@ -96,6 +98,7 @@ impl NewTask {
     }
 
     /// Keeps a [stored document](crate::Txn::store_document) for as long as this task is kept.
+    #[doc(hidden)]
     pub fn holding(mut self, document: u64) -> Self {
         self.documents.push(document);
         self
@@ -108,6 +111,7 @@ impl NewTask {
     }
 
     /// Its place in its parent's workflow.
+    #[doc(hidden)]
     pub fn step(mut self, step: Step) -> Self {
         self.step = Some(step);
         self
@@ -193,8 +197,18 @@ impl NewTask {
     }
 
     /// For a workflow, how many of its steps may be in progress or in review at once.
+    #[doc(hidden)]
     pub fn max_parallel(mut self, steps: u32) -> Self {
         self.policy.max_parallel = Some(steps.max(1));
+        self
+    }
+
+    /// Takes another task's priority, pool, timeout, `stuck_after` and `on_lost`, as a child does
+    /// that carries on its parent's work. Later calls override them.
+    pub fn inheriting(mut self, from: &Task) -> Self {
+        let Policy { timeout, stuck_after, on_lost, .. } = from.policy;
+        self.policy = Policy { timeout, stuck_after, on_lost, ..self.policy };
+        (self.priority, self.pool) = (from.priority, from.pool.clone());
         self
     }
 
@@ -204,21 +218,25 @@ impl NewTask {
     }
 
     /// The pool that it asks for.
+    #[doc(hidden)]
     pub fn requested_pool(&self) -> Option<&str> {
         self.pool.as_deref()
     }
 
     /// The task that it is to be a child of.
+    #[doc(hidden)]
     pub fn requested_parent(&self) -> Option<TaskId> {
         self.parent
     }
 
     /// Whether it asks for a workspace of its own.
+    #[doc(hidden)]
     pub fn requests_workspace(&self) -> bool {
         self.workspace.is_some()
     }
 
     /// Whom it is addressed to.
+    #[doc(hidden)]
     pub fn requested_assignee(&self) -> Option<&Assignee> {
         self.assignee.as_ref()
     }

@@ -33,6 +33,7 @@ impl Park {
     }
 
     /// Whether the next claim may be its probe.
+    #[doc(hidden)]
     pub fn wants_probe(&self, now: Moment) -> bool {
         self.probe.is_none() && self.wait(now).is_zero()
     }

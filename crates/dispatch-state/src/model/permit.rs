@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// a job, and only the one that takes this does anything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Permit {
     /// Nobody has asked for it, so the work has not started.
     Open,
@@ -17,7 +18,7 @@ pub enum Permit {
     Withheld,
 }
 
-/// A process that asks for a [`Permit`].
+/// A process that asks for a remote run's one start permit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Holder {
@@ -43,6 +44,7 @@ impl Permit {
 
 impl Holder {
     /// A holder with no lease.
+    #[doc(hidden)]
     pub fn new(
         process: impl Into<String>,
         allocation: impl Into<String>,

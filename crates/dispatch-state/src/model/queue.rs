@@ -16,6 +16,7 @@ pub enum Lane {
     /// Tasks that wait for a worker to claim them.
     External,
     /// Tasks that need a slot.
+    #[non_exhaustive]
     Pool {
         /// The pool; the default one when absent.
         pool: Option<String>,
@@ -46,6 +47,11 @@ pub struct Filter {
     pub(crate) beyond: Option<TaskId>,
     pub(crate) newest_first: bool,
     pub(crate) limit: Option<usize>,
+}
+
+impl Lane {
+    /// The tasks with runs of their own that are not external, and name no pool, agent or team.
+    pub const DEFAULT_POOL: Self = Self::Pool { pool: None, assignee: None };
 }
 
 impl Filter {

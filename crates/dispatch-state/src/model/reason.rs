@@ -10,13 +10,15 @@ const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
 /// Why a run, or an attempt to start one, failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
+#[error("{message}{}", advice.as_ref().map_or(String::new(), |advice| format!("\n{advice}")))]
 #[non_exhaustive]
 pub struct Failure {
     /// Decides the response.
     pub kind: FailureKind,
-    /// For people: what happened, and what to change.
+    /// What happened, and what to change. An agent that gets another try is told this.
     pub message: String,
+    /// What only a person can do about it. `Display` gives it after the message.
+    pub advice: Option<String>,
     /// For a usage limit, when it ends, if that is known.
     pub resets_at: Option<Timestamp>,
 }
@@ -44,6 +46,8 @@ pub enum FailureKind {
     SessionDied,
     /// An agent's context outgrew its model. Retried likewise.
     ContextOverflow,
+    /// The work conflicts with the branch that it was to be merged into. Blocks at once.
+    MergeConflict,
 }
 
 /// Why a task is blocked or cancelled.
@@ -78,14 +82,36 @@ pub enum Reason {
         /// That ancestor.
         by: TaskId,
     },
-    /// It was approved, and could not be merged, for this reason.
-    MergeFailed(String),
+    /// It was approved, and its merge failed in this way.
+    MergeFailed(Failure),
 }
 
 impl Failure {
     /// A failure of this kind. A message past 8 KiB is cut.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: clipped(message.into()), resets_at: None }
+        Self { kind, message: clipped(message.into()), advice: None, resets_at: None }
+    }
+
+    /// A failure of the work, which is retried up to the task's `retries`. It suits `map_err`.
+    pub fn failed(error: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Failed, error.to_string())
+    }
+
+    /// A failure on the way to the work, which is retried whatever the task's `retries`.
+    pub fn transient(error: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Transient, error.to_string())
+    }
+
+    /// A failure that only a person can mend, which blocks the task at once.
+    pub fn structural(error: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Structural, error.to_string())
+    }
+
+    /// With advice for a person. Past 8 KiB it is cut.
+    #[must_use]
+    pub fn advising(mut self, advice: impl Into<String>) -> Self {
+        self.advice = Some(clipped(advice.into()));
+        self
     }
 
     /// With the time at which its usage limit ends.
@@ -109,6 +135,7 @@ impl FailureKind {
             Self::RateLimited => "rate_limited",
             Self::SessionDied => "session_died",
             Self::ContextOverflow => "context_overflow",
+            Self::MergeConflict => "merge_conflict",
         }
     }
 }

@@ -39,6 +39,7 @@ pub struct Run {
     /// Its slot in that pool, from 0.
     pub slot: Option<u32>,
     /// Its start permit, if it was claimed for another machine.
+    #[doc(hidden)]
     pub permit: Option<Permit>,
     /// The start of the daemon that claimed it.
     pub start: StartId,
@@ -171,7 +172,8 @@ impl Claim {
         self
     }
 
-    /// Says whether the run is for another machine, and so has a [`Permit`].
+    /// Says whether the run is for another machine, and so has a start permit.
+    #[doc(hidden)]
     pub fn remote(mut self, is_remote: bool) -> Self {
         self.is_remote = is_remote;
         self
@@ -179,6 +181,7 @@ impl Claim {
 
     /// Shares the slot of an ancestor's run in the same pool, which waits for this task. No later
     /// run may be in that slot.
+    #[doc(hidden)]
     pub fn borrowing_from(mut self, lender: &Run) -> Self {
         self.slot = lender.slot;
         self.lender = Some(lender.id);

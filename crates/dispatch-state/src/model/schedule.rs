@@ -55,6 +55,7 @@ pub struct NewSchedule {
 }
 
 /// Says when a schedule is due. The ledger stores its two texts, and never reads them.
+#[doc(hidden)]
 pub trait Calendar {
     /// Its rule, as a person wrote it.
     fn expression(&self) -> &str;
@@ -103,7 +104,7 @@ pub enum CatchUp {
     /// The last of them.
     #[default]
     Latest,
-    /// The last [`MAX_WAITING_FIRES`](crate::MAX_WAITING_FIRES) of them, oldest first.
+    /// The last 100 of them, oldest first.
     All,
 }
 
@@ -147,11 +148,12 @@ impl Schedule {
     ///
     /// # Errors
     /// [`Refusal::BadScheduleName`].
+    #[doc(hidden)]
     pub fn check_name(name: &str) -> Result<(), Refusal> {
         let fits = name.len() <= MAX_NAME_BYTES
             && name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
-        fits.then_some(()).ok_or(Refusal::BadScheduleName(MAX_NAME_BYTES))
+        fits.then_some(()).ok_or(Refusal::BadScheduleName { limit: MAX_NAME_BYTES })
     }
 }
 
@@ -187,12 +189,14 @@ impl NewSchedule {
     }
 
     /// Whatever else is needed to submit its task, such as a workflow's files.
+    #[doc(hidden)]
     pub fn document(mut self, document: Json) -> Self {
         self.template.document = Some(document);
         self
     }
 
     /// The task that it submits.
+    #[doc(hidden)]
     pub fn task(&self) -> &NewTask {
         &self.template.task
     }
@@ -222,6 +226,7 @@ impl CatchUp {
 
 impl Occurrence {
     /// The occurrence at this time, with this label.
+    #[doc(hidden)]
     pub fn new(at: Timestamp, label: impl Into<String>) -> Self {
         Self { at, label: label.into() }
     }

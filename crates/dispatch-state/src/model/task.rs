@@ -53,11 +53,14 @@ pub struct Task {
     /// Failures counted against [`Policy::retries`].
     pub failures: u32,
     /// Transient failures, which have a limit of their own.
+    #[doc(hidden)]
     pub transient_failures: u32,
     /// Agent sessions that died or overflowed, which have a ladder of their own.
+    #[doc(hidden)]
     pub session_failures: u32,
     /// How often it was turned away as the probe of a parked account. Among tasks of one priority,
     /// the least goes first, so that a task that its provider will never take holds up no other.
+    #[doc(hidden)]
     pub failed_probes: u32,
     /// How often recovery has put it back in `todo` since an operator last retried it.
     pub recoveries: u32,
@@ -66,14 +69,17 @@ pub struct Task {
     /// Its run that is not yet confirmed dead.
     pub live_run: Option<RunId>,
     /// Whether its own work has succeeded, so that only children or a review remain.
+    #[doc(hidden)]
     pub succeeded: bool,
     /// Whether its run was lost or superseded, and recovery has not ruled on that yet.
+    #[doc(hidden)]
     pub interrupted: bool,
     /// Why its work was sent back, by a reviewer or a failed merge, until it succeeds again.
     pub feedback: Option<Reason>,
     /// Whether it carries out its parent's approval; see [`Txn::merge`](crate::Txn::merge).
     pub merges: bool,
     /// In `todo`, when its back-off ends. In progress, when its external run times out.
+    #[doc(hidden)]
     pub timer: Option<Watched>,
     /// When it was submitted.
     pub created_at: Timestamp,
@@ -108,9 +114,10 @@ pub enum Kind {
     Command,
     /// An agent, given a prompt.
     Prompt,
-    /// A function in the dispatcher's own process.
+    /// A function in the process that has the ledger open.
     Handler,
-    /// A worker that claims it and reports on it.
+    /// A worker that claims it and reports on it. Its run is never probed or stopped, so heartbeats
+    /// are its only signs of life.
     External,
     /// Its steps, which are its children.
     Workflow,
@@ -208,6 +215,7 @@ impl Task {
     }
 
     /// Whether its agent is now asked only for a split into subtasks.
+    #[doc(hidden)]
     pub fn is_splitting(&self) -> bool {
         self.policy.split && self.session_failures > CORRECTIVE_RETRIES
     }
@@ -221,6 +229,13 @@ impl Task {
                 pool: self.pool.clone(),
                 assignee: self.agent.clone().map(Assignee::Agent).or_else(|| self.assignee.clone()),
             },
+        }
+    }
+
+    /// Gives it back to its team, if a router picked its agent.
+    pub(crate) fn drop_pick(&mut self) {
+        if self.pick_reason.take().is_some() {
+            self.agent = None;
         }
     }
 }

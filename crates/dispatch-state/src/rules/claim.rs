@@ -6,8 +6,8 @@ use crate::store::key::Span;
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{
-    Claim, EventKind, Pause, Permit, Refusal, Run, RunId, StateError, Status, Task, TaskId, Token,
-    Txn, View,
+    Claim, EventKind, Lane, Pause, Permit, Refusal, Run, RunId, StateError, Status, Task, TaskId,
+    Token, Txn, View,
 };
 
 impl Txn<'_> {
@@ -71,15 +71,26 @@ impl Txn<'_> {
         self.count_start(&run)?;
         task.live_run = Some(id);
         self.write_run(Vec::new(), &run)?;
-        self.transition(task, EventKind::RunClaimed(run.attempt).of_run(id))?;
+        self.transition(task, EventKind::RunClaimed { attempt: run.attempt }.of_run(id))?;
         self.shared.progress.track(id, run.claimed.watched);
         Ok(run)
+    }
+
+    /// Claims the first task in a lane that can start. It [catches up](Self::catch_up) first, so
+    /// back-offs and timeouts take effect with no dispatcher, for as long as some worker asks.
+    ///
+    /// # Errors
+    /// As for [`claim`](Self::claim), where the fault is with the terms.
+    pub fn claim_next(&mut self, lane: &Lane, claim: Claim) -> Result<Option<Run>, StateError> {
+        self.catch_up()?;
+        self.next_ready(lane)?.map(|task| self.claim(task.id, claim)).transpose()
     }
 
     /// Stores a router's pick for a `todo` task. The first pick stands: false if it had an agent.
     ///
     /// # Errors
     /// [`Refusal::WrongStatus`] unless the task is in `todo`, or [`Refusal::BadName`].
+    #[doc(hidden)]
     pub fn assign(
         &mut self,
         task: TaskId,
@@ -101,7 +112,7 @@ impl Txn<'_> {
         }
         let reason = clipped(reason.into());
         (task.agent, task.pick_reason) = (Some(agent.to_owned()), Some(reason.clone()));
-        self.record(Some(task.id), EventKind::TaskRouted(agent.to_owned(), reason))?;
+        self.record(Some(task.id), EventKind::TaskRouted { agent: agent.to_owned(), reason })?;
         self.refile(task).map(|()| true)
     }
 

@@ -9,6 +9,8 @@ use crate::{
     Txn, View,
 };
 
+// Not promised: these are for `topology`.
+#[doc(hidden)]
 impl Txn<'_> {
     /// Starts a ready workflow, resumes a blocked one, or puts a ready gate up for review.
     ///

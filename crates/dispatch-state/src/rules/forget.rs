@@ -3,6 +3,7 @@
 //! A large tree is first *condemned*, in one small write, after which nothing can reopen it or come
 //! to depend on it. Its rows then go a chunk at a time, leaves first, across crashes.
 
+use super::obstacle::unmet_dependency;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::store::{Table, index};
@@ -43,7 +44,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
     for dependent in dependents {
         let dependent = view.task(dependent)?;
         // One that was cancelled may yet be retried, and must then go on waiting.
-        let may_wait = || Ok::<_, StateError>(view.unmet_dependency(&dependent)?.is_some());
+        let may_wait = || Ok::<_, StateError>(unmet_dependency(view, &dependent)?.is_some());
         if !dependent.status.has_ended() || (!is_old(&view.root_of(dependent.id)?) && may_wait()?) {
             return Ok(false);
         }

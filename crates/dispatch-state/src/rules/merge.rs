@@ -5,7 +5,8 @@
 
 use crate::txn::Draft;
 use crate::{
-    EventKind, Filter, NewTask, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    EventKind, Failure, Filter, NewTask, Reason, Refusal, StateError, Status, Task, TaskId, Txn,
+    View,
 };
 
 impl Txn<'_> {
@@ -28,7 +29,7 @@ impl Txn<'_> {
             return Err(Refusal::NoWorkspace(id).into());
         }
         if let Some(run) = task.live_run {
-            return Err(Refusal::StillLive(id, run).into());
+            return Err(Refusal::StillLive { task: id, run }.into());
         }
         self.refuse_open_children(id)?;
 
@@ -54,7 +55,10 @@ impl Txn<'_> {
             (Status::Done, _) => EventKind::TaskMerged,
             (Status::Blocked, Some(reason)) => {
                 task.succeeded = false;
-                EventKind::TaskBlocked(Reason::MergeFailed(reason.to_string()))
+                EventKind::TaskBlocked(Reason::MergeFailed(match reason {
+                    Reason::Failed(failure) => failure.clone(),
+                    other => Failure::failed(other),
+                }))
             }
             _ => EventKind::ReviewRequested,
         };

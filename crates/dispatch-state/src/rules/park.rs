@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A probe that lasts this long has not been turned away. Some programs retry for four minutes first.
-pub const PROBE_TIME: Duration = Duration::from_secs(300);
+pub(crate) const PROBE_TIME: Duration = Duration::from_secs(300);
 
 const FIRST_WAIT_WITH_A_RESET: Duration = Duration::from_secs(1);
 const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
@@ -97,7 +97,8 @@ impl Txn<'_> {
         let rested = self.now().watched + back_off(&failure, strikes);
         let park = Park { account: account.to_owned(), failure, strikes, probe: None, rested };
         self.write_park(&park)?;
-        let event = EventKind::AccountParked(account.to_owned(), park.wait(self.now()));
+        let event =
+            EventKind::AccountParked { account: account.to_owned(), wait: park.wait(self.now()) };
         self.record(Some(run.task), event.of_run(run.id))
     }
 

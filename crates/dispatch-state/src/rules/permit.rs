@@ -6,6 +6,8 @@ use crate::model::reason::clipped;
 use crate::store::index;
 use crate::{EventKind, Holder, Permit, Run, RunId, StateError, Token, Txn, View};
 
+// Not promised: these are for `dispatcher` and `nomad-runtime`.
+#[doc(hidden)]
 impl Txn<'_> {
     /// Gives a run's start permit to the first who asks while the run holds its claim. True if it
     /// is this process's, which may ask again if the answer was lost. A refusal is recorded.
@@ -22,9 +24,9 @@ impl Txn<'_> {
             Some(Permit::Taken(first)) if first.process == holder.process => Ok(true),
             Some(Permit::Open) => {
                 self.set_permit(run, Permit::Taken(Box::new(holder)))?;
-                self.record(task, EventKind::RunPlaced(node).of_run(id)).map(|()| true)
+                self.record(task, EventKind::RunPlaced { node }.of_run(id)).map(|()| true)
             }
-            _ => self.record(task, EventKind::StartRefused(node).of_run(id)).map(|()| false),
+            _ => self.record(task, EventKind::StartRefused { node }.of_run(id)).map(|()| false),
         }
     }
 

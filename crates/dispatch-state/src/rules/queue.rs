@@ -1,13 +1,10 @@
 //! Moving `todo` tasks between their lanes and whatever they wait for, a bounded number at a time.
 
-use crate::model::task::Hold;
 use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::txn::Draft;
-use crate::{
-    Assignee, Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View,
-};
+use crate::{Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View};
 
 /// How many tasks one call refiles, so that no section is long.
 const MAX_REFILED: usize = 256;
@@ -48,41 +45,19 @@ impl Txn<'_> {
     }
 
     /// Gives the team tasks that wait for this member, which cannot take them, back to their teams.
-    /// A task is picked for only when it could start, so they are at the front of their lanes.
     ///
     /// # Errors
     /// When the ledger fails.
+    #[doc(hidden)]
     pub fn drop_picks_of(&mut self, agent: &str) -> Result<(), StateError> {
-        let is_its_own = |lane: &Lane| matches!(lane, Lane::Pool { assignee: Some(Assignee::Agent(own)), .. } if own == agent);
-        for lane in self.lanes()?.into_iter().filter(is_its_own) {
-            for task in self.ready(&lane, MAX_REFILED)? {
-                if let Some(task) = self.readable(task)?.filter(|task| task.pick_reason.is_some()) {
-                    let mut task = Draft::from(task);
-                    (task.agent, task.pick_reason) = (None, None);
-                    self.refile(task)?;
-                }
+        let picked = Span::under(Key::new().name(agent)).limit(MAX_REFILED);
+        for task in self.rows().ids(Table::Picks, &picked, TaskId::new)? {
+            if let Some(mut task) = self.readable(task)?.map(Draft::from) {
+                task.drop_pick();
+                self.refile(task)?;
             }
         }
         Ok(())
-    }
-
-    /// What a `todo` task must be filed under, if not its lane.
-    pub(crate) fn hold_on(&self, task: &Task) -> Result<Option<Hold>, StateError> {
-        if let Some(dependency) = self.unmet_dependency(task)? {
-            return Ok(Some(Hold::Dependency(dependency.id)));
-        }
-        if let Some(group) = &task.group
-            && self.is_paused(&Pause::Group(group.clone()))?
-        {
-            return Ok(Some(Hold::PausedGroup));
-        }
-        if let Some(agent) = &task.agent
-            && !matches!(task.lane(), Lane::Pool { .. })
-            && self.is_paused(&Pause::Agent(agent.clone()))?
-        {
-            return Ok(Some(Hold::PausedAgent));
-        }
-        Ok(super::turn::awaited_by(self, task)?.map(Hold::Turn))
     }
 
     /// Looks again at the tasks filed under a hold that was lifted. What does not fit in this
@@ -119,7 +94,7 @@ impl Txn<'_> {
         task.hold = None;
         if task.status == Status::Todo {
             if self.has_paused_pick(task)? {
-                (task.agent, task.pick_reason) = (None, None);
+                task.drop_pick();
             }
             task.hold = self.hold_on(task)?;
         }

@@ -8,6 +8,8 @@ use crate::{
     Txn, View,
 };
 
+// Not promised: without the verdict of `recovery`, these would touch work that is alive.
+#[doc(hidden)]
 impl Txn<'_> {
     /// Takes the claim from a stale run. Its task stays in progress until the run is dead and has
     /// had a verdict. False if the run had ended already.
@@ -34,10 +36,14 @@ impl Txn<'_> {
     pub fn recover(&mut self, task: TaskId, evidence: Evidence) -> Result<Task, StateError> {
         let mut task = self.runless(task)?;
         if task.succeeded {
-            return Err(Refusal::OpenChildren(task.id, self.child_counts(task.id)?.open()).into());
+            return Err(Refusal::OpenChildren {
+                task: task.id,
+                open: self.child_counts(task.id)?.open(),
+            }
+            .into());
         }
         task.recoveries = task.recoveries.saturating_add(1);
-        let event = EventKind::TaskRecovered(task.recoveries).on(evidence);
+        let event = EventKind::TaskRecovered { recoveries: task.recoveries }.on(evidence);
         self.transition(task, event)
     }
 
@@ -98,7 +104,7 @@ impl Txn<'_> {
     fn runless(&self, task: TaskId) -> Result<Draft, StateError> {
         let task = self.draft(task)?;
         match task.live_run {
-            Some(run) => Err(Refusal::StillLive(task.id, run).into()),
+            Some(run) => Err(Refusal::StillLive { task: task.id, run }.into()),
             None if task.status == Status::InProgress => Ok(task),
             None => Err(Refusal::WrongStatus {
                 task: task.id,

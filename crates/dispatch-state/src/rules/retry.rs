@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// How many transient failures are retried, whatever the task's own `retries`.
-pub const TRANSIENT_RETRIES: u32 = 5;
+pub(crate) const TRANSIENT_RETRIES: u32 = 5;
 
 /// How often an agent whose session died or overflowed is told so, and tries again.
 pub(crate) const CORRECTIVE_RETRIES: u32 = 1;
@@ -22,6 +22,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::WrongStatus`] unless the task is in `todo`.
+    #[doc(hidden)]
     pub fn fail_to_start(&mut self, task: TaskId, failure: Failure) -> Result<Task, StateError> {
         let task = self.draft(task)?;
         if task.status != Status::Todo {
@@ -37,10 +38,9 @@ impl Txn<'_> {
 
     /// Puts a task whose account is parked back in its queue, or its team's, at no cost.
     pub(crate) fn requeue(&mut self, mut task: Draft, limit: Failure) -> Result<(), StateError> {
-        if task.pick_reason.take().is_some() {
-            task.agent = None;
-        }
-        self.transition(task, EventKind::RetryScheduled(Duration::ZERO, limit)).map(drop)
+        task.drop_pick();
+        self.transition(task, EventKind::RetryScheduled { delay: Duration::ZERO, failure: limit })
+            .map(drop)
     }
 
     pub(crate) fn retry_or_block(
@@ -50,7 +50,7 @@ impl Txn<'_> {
     ) -> Result<Task, StateError> {
         let (id, retries, may_split) = (task.id, task.policy.retries, task.policy.split);
         let (rung, limit) = match failure.kind {
-            FailureKind::Structural => (&mut 0, 0),
+            FailureKind::Structural | FailureKind::MergeConflict => (&mut 0, 0),
             // A limit gets here only if there is no account to park.
             FailureKind::Transient | FailureKind::RateLimited => {
                 (&mut task.transient_failures, TRANSIENT_RETRIES)
@@ -64,7 +64,7 @@ impl Txn<'_> {
         let event = if *rung > limit {
             EventKind::TaskBlocked(Reason::Failed(failure))
         } else {
-            EventKind::RetryScheduled(back_off(id, *rung), failure)
+            EventKind::RetryScheduled { delay: back_off(id, *rung), failure }
         };
         self.transition(task, event)
     }

@@ -18,14 +18,16 @@ use crate::{
 };
 
 /// The most schedules in one ledger.
-pub const MAX_SCHEDULES: usize = 1000;
+const MAX_SCHEDULES: usize = 1000;
 
 /// The most occurrences that wait for their turn in one schedule, and so the most that it makes up for.
-pub const MAX_WAITING_FIRES: usize = 100;
+pub(crate) const MAX_WAITING_FIRES: usize = 100;
 
 /// An occurrence that is noticed later than this was missed.
 const GRACE_MILLIS: u64 = 60_000;
 
+// Not promised: these are for `dispatcher`.
+#[doc(hidden)]
 impl Txn<'_> {
     /// Adds a schedule, which is first due at its calendar's next occurrence. A replacement keeps
     /// the old one's last task and waiting fires.
@@ -215,7 +217,10 @@ impl Txn<'_> {
         let task = outcome.task();
         let fire = Fire { due, outcome };
         (row.task, row.last) = (task.or(row.task), Some(fire.clone()));
-        self.record(task, EventKind::ScheduleFired(row.name.clone(), Box::new(fire)))
+        self.record(
+            task,
+            EventKind::ScheduleFired { schedule: row.name.clone(), fire: Box::new(fire) },
+        )
     }
 }
 

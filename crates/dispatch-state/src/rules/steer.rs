@@ -60,7 +60,7 @@ impl Txn<'_> {
         if matches!(status, Status::Todo | Status::InProgress) && !only_waits {
             task.succeeded = false;
         }
-        let event = EventKind::TaskMoved(task.status, status);
+        let event = EventKind::TaskMoved { from: task.status, to: status };
         self.transition(task, event)
     }
 
@@ -71,7 +71,7 @@ impl Txn<'_> {
     pub fn set_priority(&mut self, task: TaskId, priority: i32) -> Result<Task, StateError> {
         let mut task = self.draft(task)?;
         task.priority = priority;
-        self.record(Some(task.id), EventKind::PriorityChanged(priority))?;
+        self.record(Some(task.id), EventKind::PriorityChanged { priority })?;
         self.save(task)
     }
 
@@ -138,7 +138,7 @@ impl Txn<'_> {
     pub(crate) fn refuse_open_children(&self, task: TaskId) -> Result<(), StateError> {
         match self.child_counts(task)?.open() {
             0 => Ok(()),
-            open => Err(Refusal::OpenChildren(task, open).into()),
+            open => Err(Refusal::OpenChildren { task, open }.into()),
         }
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::holdings::idempotency_key;
+use crate::model::new_task::MAX_DEPTH;
 use crate::store::Table;
 use crate::store::key::Key;
 use crate::store::rows::Sealed;
 use crate::{
-    Assignee, EventKind, Json, MAX_DEPTH, NewTask, Refusal, StateError, Status, Submitted, Task,
-    TaskId, Txn, Version, View,
+    Assignee, EventKind, Json, NewTask, Refusal, StateError, Status, Submitted, Task, TaskId, Txn,
+    Version, View,
 };
 
 impl Txn<'_> {
@@ -31,6 +32,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// When the ledger fails.
+    #[doc(hidden)]
     pub fn store_document(&mut self, document: &Json) -> Result<u64, StateError> {
         self.store_once(document)
     }
@@ -146,7 +148,7 @@ impl Txn<'_> {
             let mut pending = vec![*dependency];
             while let Some(id) = pending.pop() {
                 if id == parent {
-                    return Err(Refusal::Cycle(*dependency, parent).into());
+                    return Err(Refusal::Cycle { dependency: *dependency, parent }.into());
                 }
                 let task = self.task(id)?;
                 // A sibling that waited for the parent would be a cycle already.

@@ -22,7 +22,7 @@ impl Txn<'_> {
             self.refuse_condemned(task.id)?;
             task.parent.map(|parent| self.open_parent(parent)).transpose()?;
             if let Some(successor) = self.successor_of(&task)? {
-                return Err(Refusal::Replaced(task.id, successor).into());
+                return Err(Refusal::Replaced { task: task.id, by: successor }.into());
             }
             if task.merges && self.awaiting_merge(&task)?.is_none() {
                 return Err(Refusal::MergeCalledOff(task.id).into());
@@ -68,7 +68,7 @@ impl Txn<'_> {
     pub(crate) fn open_parent(&self, parent: TaskId) -> Result<Task, StateError> {
         match self.task(parent)? {
             parent if parent.status.has_ended() => {
-                Err(Refusal::ParentEnded(parent.id, parent.status).into())
+                Err(Refusal::ParentEnded { parent: parent.id, status: parent.status }.into())
             }
             parent => Ok(parent),
         }
@@ -118,9 +118,11 @@ impl Txn<'_> {
             task.feedback.clone_from(&task.reason);
         }
         task.timer = match event {
-            EventKind::RetryScheduled(delay, _) if !delay.is_zero() => Some(now.watched + *delay),
+            EventKind::RetryScheduled { delay, .. } if !delay.is_zero() => {
+                Some(now.watched + *delay)
+            }
             // Every other kind of run is timed by its runtime, which outlives the daemon.
-            EventKind::RunClaimed(_) if task.kind == Kind::External => {
+            EventKind::RunClaimed { .. } if task.kind == Kind::External => {
                 task.policy.timeout.map(|limit| now.watched + limit)
             }
             _ => None,
@@ -161,7 +163,7 @@ impl Txn<'_> {
 fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
     use Status::{Blocked, Cancelled, Done, InProgress, Review, Skipped, Todo};
     let (from, to, action): (&[Status], _, _) = match event {
-        EventKind::RunClaimed(_) => (&[Todo], InProgress, "claimed"),
+        EventKind::RunClaimed { .. } => (&[Todo], InProgress, "claimed"),
         EventKind::TaskStarted => (&[Todo, Blocked], InProgress, "started"),
         EventKind::TaskDone => (&[InProgress], Done, "finished"),
         EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
@@ -169,12 +171,12 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::TaskApproved => (&[Review], Done, "approved"),
         EventKind::MergeRequested(_) => (&[Review, Blocked], InProgress, "merged"),
         EventKind::TaskMerged => (&[InProgress], Done, "merged"),
-        EventKind::RetryScheduled(..) => (&[Todo, InProgress], Todo, "tried again"),
-        EventKind::TaskRecovered(_) => (&[InProgress], Todo, "recovered"),
+        EventKind::RetryScheduled { .. } => (&[Todo, InProgress], Todo, "tried again"),
+        EventKind::TaskRecovered { .. } => (&[InProgress], Todo, "recovered"),
         EventKind::TaskBlocked(_) => (&[Todo, InProgress, Review], Blocked, "blocked"),
         EventKind::TaskCancelled(_) => (Status::OPEN, Cancelled, "cancelled"),
         EventKind::TaskRetried => (&[Todo, Blocked, Cancelled], Todo, "retried"),
-        EventKind::TaskMoved(_, to) => (Status::ALL, *to, "moved"),
+        EventKind::TaskMoved { to, .. } => (Status::ALL, *to, "moved"),
         _ => (&[], task.status, "changed in that way"),
     };
     if from.contains(&task.status) {

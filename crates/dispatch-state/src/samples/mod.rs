@@ -110,6 +110,9 @@ async fn go_on(state: &DispatchState) {
         assert_eq!((txn.park("work")?.unwrap().strikes, txn.agent_runs("fixer")?.len()), (2, 1));
         assert_eq!(txn.outbox("notices")?.unwrap().failures, 1);
 
+        txn.drop_picks_of("mender")?;
+        assert_eq!(titled(txn, "picked")?.agent, None);
+
         let condemned = titled(txn, "condemned")?.id;
         assert!(txn.resume(Pause::All)?);
         while txn.catch_up()? {}

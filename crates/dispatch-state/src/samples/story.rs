@@ -120,7 +120,8 @@ fn reviews(txn: &mut Txn<'_>) -> Done {
     let change = NewTask::new(Kind::Command, "change").review(true);
     let change = txn.submit(change.workspace(Json::from_text(r#"{"base":"main"}"#)))?.id;
     perform(txn, change, Ok(None))?;
-    for result in [Err(Failure::new(FailureKind::Structural, "a conflict")), Ok(None)] {
+    let conflict = Failure::new(FailureKind::MergeConflict, "a conflict").advising("Rebase it.");
+    for result in [Err(conflict), Err(Failure::structural("its base is gone")), Ok(None)] {
         let merge = txn.merge(change, NewTask::new(Kind::Command, "merge"))?;
         perform(txn, merge, result)?;
     }
@@ -191,6 +192,10 @@ fn leftovers(txn: &mut Txn<'_>) -> Done {
     txn.submit(external("in a paused group").group("nightly"))?;
     txn.pause(Pause::Agent("sleeper".into()))?;
     txn.submit(external("for a paused worker").assignee(Assignee::Agent("sleeper".into())))?;
+
+    let picked = NewTask::new(Kind::Prompt, "picked").assignee(Assignee::Team("dev".into()));
+    let picked = txn.submit(picked)?.id;
+    txn.assign(picked, "mender", "least busy")?;
 
     // The rules leave these two rows only behind hundreds of tasks, so they are written directly.
     let lifted = Pause::Group("lifted".into());

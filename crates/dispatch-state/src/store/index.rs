@@ -17,6 +17,7 @@ pub(crate) const DERIVED: &[Table] = &[
     Table::Children,
     Table::Steps,
     Table::Ready,
+    Table::Picks,
     Table::Held,
     Table::Timers,
     Table::LiveRuns,
@@ -40,7 +41,13 @@ pub(crate) fn of_task(task: &Task) -> Entries {
             add((Table::Steps, step_key(parent, step)));
         }
     }
-    queue(task).into_iter().for_each(add);
+    let queue = queue(task);
+    if let (Some((Table::Ready, _)), Some(agent), Some(_)) =
+        (&queue, &task.agent, &task.pick_reason)
+    {
+        add((Table::Picks, Key::new().name(agent)));
+    }
+    queue.into_iter().for_each(add);
     entries
 }
 

@@ -121,6 +121,8 @@ tables! {
     Dependents = "dependents",
     /// top-level task whose tree is being removed
     Condemned = "condemned",
+    /// agent, ready task that a router has picked it for
+    Picks = "picks",
 }
 
 /// What nearly every section changes, so a group of sections writes it once.

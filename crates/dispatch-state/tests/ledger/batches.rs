@@ -156,7 +156,10 @@ fn a_parent_cancelled_midway_is_left_with_no_open_child() {
         let children = rig.view().child_counts(parent).unwrap();
         assert_eq!(children.open(), 0);
         if sections < SECTIONS_TO_PUBLISH {
-            assert_eq!(answer, Err(Refusal::ParentEnded(parent, Status::Cancelled).into()));
+            assert_eq!(
+                answer,
+                Err(Refusal::ParentEnded { parent, status: Status::Cancelled }.into())
+            );
         } else {
             assert_eq!(children.of(Status::Cancelled), TASKS);
         }
@@ -173,7 +176,10 @@ fn children_that_have_no_rows_yet_are_waited_for_and_close_no_cycle() {
     rig.succeed(parent);
     let refusal = rig.refusal(move |txn| txn.submit(command().parent(first).after(parent)));
 
-    assert_eq!((rig.status(parent), refusal), (Status::InProgress, Refusal::Cycle(parent, first)));
+    assert_eq!(
+        (rig.status(parent), refusal),
+        (Status::InProgress, Refusal::Cycle { dependency: parent, parent: first })
+    );
 }
 
 #[test]

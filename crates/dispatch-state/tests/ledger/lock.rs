@@ -276,7 +276,7 @@ async fn a_section_may_own_the_last_handle() {
     let state = threaded(&Disk::new());
     let (mut changes, held) = (state.changes(), hold_the_lock(&state));
     let last = state.clone();
-    assert!(poll(pin!(state.with_lock(move |_| Ok(last.start())))).is_pending());
+    assert!(poll(pin!(state.with_lock(move |_| Ok(last.start_id())))).is_pending());
     drop(state);
 
     held.wait();

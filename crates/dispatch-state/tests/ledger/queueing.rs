@@ -43,6 +43,36 @@ fn tasks_that_need_different_things_wait_in_different_lanes() {
 }
 
 #[test]
+fn a_pick_is_dropped_however_many_tasks_of_the_agent_s_own_are_ahead_of_it() {
+    let mut rig = Rig::new();
+    let own = command().assignee(agent("a"));
+    rig.write(move |txn| (0..300).try_for_each(|_| txn.submit(own.clone()).map(drop)));
+    let picked = ["a", "ab"].map(|member| {
+        let task = rig.add(command().assignee(Assignee::Team("dev".into())));
+        assert!(rig.write(move |txn| txn.assign(task, member, "it was free")));
+        task
+    });
+
+    rig.write(|txn| txn.drop_picks_of("a"));
+
+    assert_eq!(picked.map(|task| rig.task(task).agent), [None, Some("ab".into())]);
+    assert_eq!(rig.task(TaskId::new(1)).agent.as_deref(), Some("a"));
+}
+
+#[test]
+fn claiming_the_next_task_ends_a_back_off_that_is_due() {
+    let mut rig = Rig::new();
+    let task = rig.add(external().retries(1));
+    rig.fail(task, FailureKind::Failed);
+    let next = |txn: &mut Txn<'_>| txn.claim_next(&Lane::External, Claim::new());
+    assert_eq!(rig.write(next), None);
+
+    rig.clock.advance(std::time::Duration::from_secs(1));
+
+    assert_eq!(rig.write(next).map(|run| (run.task, run.attempt)), Some((task, 2)));
+}
+
+#[test]
 fn each_pause_holds_what_it_covers_until_that_very_pause_is_lifted() {
     let mut rig = Rig::new();
     let task = rig.add(command().group("g").assignee(agent("a")));

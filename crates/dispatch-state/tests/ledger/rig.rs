@@ -179,7 +179,7 @@ impl<T> Queued<T> {
 }
 
 /// The default pool's lane.
-pub(crate) const POOL: Lane = Lane::Pool { pool: None, assignee: None };
+pub(crate) const POOL: Lane = Lane::DEFAULT_POOL;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);

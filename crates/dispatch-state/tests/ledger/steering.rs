@@ -53,7 +53,8 @@ fn retry_ends_a_back_off_and_is_refused_where_there_is_nothing_to_retry() {
     assert_eq!(rig.ready(), [task]);
     for status in [Status::Todo, Status::InProgress, Status::Review, Status::Done] {
         rig.write(move |txn| txn.move_to(task, status));
-        assert_eq!(rig.refusal(retry), Refusal::WrongStatus { task, status, action: "retried" });
+        let refusal = rig.refusal(retry).to_string();
+        assert_eq!(refusal, format!("task {task} is {status}, so it cannot be retried"));
     }
 }
 
@@ -127,7 +128,7 @@ fn a_rejected_task_does_its_work_again_and_an_approved_one_is_done() {
     rig.write(move |txn| txn.retry(task));
     rig.succeed(task);
     let child = rig.add(command().parent(task));
-    assert_eq!(rig.refusal(approve), Refusal::OpenChildren(task, 1));
+    assert_eq!(rig.refusal(approve), Refusal::OpenChildren { task, open: 1 });
     rig.succeed(child);
 
     assert_eq!((rig.write(approve).status, rig.ready()), (Status::Done, vec![next]));

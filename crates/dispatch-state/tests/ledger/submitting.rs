@@ -1,5 +1,6 @@
 //! Keys, inheritance, environments, limits and listing.
 
+use dispatch_state::testing::MAX_DEPTH;
 use dispatch_state::*;
 
 use crate::rig::*;
@@ -90,7 +91,11 @@ fn a_bad_name_is_refused_by_its_field() {
             ("agent", command().assignee(Assignee::Team(name.into()))),
             ("step", command().step(Step::new(name))),
         ] {
-            assert_eq!(rig.refusal(|txn| txn.submit(new)), Refusal::BadName { field, limit: 512 });
+            let refusal = rig.refusal(|txn| txn.submit(new));
+            assert!(
+                matches!(refusal, Refusal::BadName { field: named, limit: 512, .. } if named == field),
+                "{refusal}"
+            );
         }
     }
     assert_eq!(rig.add(command().group("é".repeat(256))), TaskId::new(1));
@@ -107,7 +112,8 @@ fn what_is_past_a_limit_is_refused_and_the_limit_named() {
         (command().environment(huge), "bytes in an environment", 8 << 20),
         ((0..10_001).fold(command(), |new, _| new.after(first)), "dependencies of a task", 10_000),
     ] {
-        assert_eq!(rig.refusal(|txn| txn.submit(new)), Refusal::OverLimit { what, limit });
+        let refusal = rig.refusal(|txn| txn.submit(new)).to_string();
+        assert_eq!(refusal, format!("too many {what}: the limit is {limit}"));
     }
 }
 

@@ -93,7 +93,7 @@ fn watched_time_and_start_ids_carry_on_from_a_clean_close_with_no_write() {
         let state = disk.open(DispatchState::builder().clock(clock.clone())).unwrap();
         clock.advance(HOUR);
 
-        assert_eq!(state.start(), StartId::new(start.into()));
+        assert_eq!(state.start_id(), StartId::new(start.into()));
         assert_eq!(state.now().watched, Watched::default() + HOUR * start);
         drop(state);
         clock.advance(8 * HOUR);

@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::{DispatchError, Job};
 
-/// A handler's name and its input. Turn it into a [`NewTask`] or a
-/// [`BatchItem`](dispatch_state::BatchItem) to submit it.
+/// A handler's name and its input. Submit it as it is, as a [`NewTask`] to give it limits, or as
+/// a [`BatchItem`](dispatch_state::BatchItem).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     handler: String,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use dispatch_state::{Failure, FailureKind, Run};
+use dispatch_state::{Failure, Run};
 use tokio::sync::SetOnce;
 
 use super::running::Witness;
@@ -22,7 +22,7 @@ pub(super) struct Shared {
 
 impl Job {
     /// Its run: the task, the attempt, the slot, and the token for
-    /// [`Dispatcher::wait`](crate::Dispatcher::wait).
+    /// [`Dispatcher::wait_as`](crate::Dispatcher::wait_as).
     pub fn run(&self) -> &Run {
         &self.0.run
     }
@@ -53,14 +53,13 @@ impl Job {
         &self,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let failed = |message| Failure::new(FailureKind::Failed, message);
-        let witness = self.0.witness.upgrade().ok_or_else(|| failed("the run is over".into()))?;
+        let witness = self.0.witness.upgrade().ok_or_else(|| Failure::failed("the run is over"))?;
         let job = self.clone();
         let working = tokio::task::spawn_blocking(move || {
             let _witness = witness;
             work(&job)
         });
-        working.await.map_err(|error| failed(error.to_string()))
+        working.await.map_err(Failure::failed)
     }
 
     pub(super) fn of(run: Run, witness: Weak<Witness>) -> Self {

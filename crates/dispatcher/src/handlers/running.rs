@@ -1,7 +1,6 @@
 //! The handlers that are running. A run is dead only once its future has been dropped, and its
 //! blocking work has returned.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, View};
+use dispatch_state::{
+    DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, View, panic_message,
+};
 use futures_util::FutureExt;
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use tokio::sync::SetOnce;
@@ -76,7 +77,7 @@ impl Handlers {
 impl Supervisor for Handlers {
     async fn probe(&self, run: &Run) -> Probe {
         match self.runs().get(&run.id) {
-            None if run.start == self.state.start() => Probe::NotStarted,
+            None if run.start == self.state.start_id() => Probe::NotStarted,
             None | Some(None) => Probe::Gone,
             Some(Some(started)) => match started.ended.get() {
                 None => Probe::Alive { progress: started.job.0.heartbeats.load(Relaxed) },
@@ -99,9 +100,8 @@ impl Runtime for Handlers {
         let mut runs = self.runs();
         // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
         let stored = self.state.snapshot().and_then(|view| view.run(run.id));
-        let stored =
-            stored.map_err(|error| Failure::new(FailureKind::Transient, error.to_string()))?;
-        if stored.dead || stored.start != self.state.start() {
+        let stored = stored.map_err(Failure::transient)?;
+        if stored.dead || stored.start != self.state.start_id() {
             return Ok(());
         }
         runs.entry(run.id).or_insert_with(|| {
@@ -172,21 +172,13 @@ async fn bounded(
     let outcome = tokio::select! {
         biased;
         outcome = AssertUnwindSafe(registry.call(job.clone(), payload)).catch_unwind() => {
-            Some(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))))
+            let panicked = |said: &str| Failure::failed(format!("the handler panicked: {said}"));
+            Some(outcome.unwrap_or_else(|panic| Err(panicked(panic_message(&*panic)))))
         }
         () = graced => None,
     };
     let late = || Err(Failure::new(FailureKind::TimedOut, "the handler ran past its timeout"));
     is_late.then(late).or(outcome)
-}
-
-fn panicked(panic: &(dyn Any + Send)) -> Failure {
-    let text = panic.downcast_ref::<&str>().copied();
-    let message = text.or(panic.downcast_ref::<String>().map(String::as_str));
-    Failure::new(
-        FailureKind::Failed,
-        format!("the handler panicked: {}", message.unwrap_or("no message")),
-    )
 }
 
 #[cfg(test)]

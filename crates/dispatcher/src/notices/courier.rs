@@ -18,7 +18,7 @@ use super::{Notice, Notices, Orders, Queue, Topic};
 use crate::engine::RETRY_AFTER;
 
 /// How often a notice is tried before it is given up. That takes about an hour.
-pub const NOTICE_ATTEMPTS: u32 = 20;
+const NOTICE_ATTEMPTS: u32 = 20;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);

@@ -9,21 +9,23 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{DispatchState, Event, EventId, StateError, Task, View};
+use dispatch_state::{DispatchState, Event, EventId, Task, View};
 use tokio::sync::watch;
 
-pub use self::courier::NOTICE_ATTEMPTS;
 pub use self::topic::Topic;
 use crate::engine::Engine;
-use crate::{Dispatcher, Settings};
+use crate::{DispatchError, Dispatcher, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Carries notices to someone. It is never called under the lock, and at most twice at once.
 #[async_trait]
 pub trait Notifier: Send + Sync + 'static {
-    /// Delivers a notice. The call is dropped at the timeout. After an error or a crash the notice
-    /// comes again, with the same event.
+    /// Delivers a notice. The call is dropped at the timeout.
+    ///
+    /// # Errors
+    /// After an error, as after a crash, the notice comes again with the same event: up to 20 times,
+    /// over about an hour.
     async fn notify(&self, notice: &Notice) -> Result<(), NotifyError>;
 }
 
@@ -129,7 +131,7 @@ impl Dispatcher {
     ///
     /// # Errors
     /// When the ledger fails.
-    pub fn notice_backlog(&self) -> Result<Option<Backlog>, StateError> {
+    pub fn notice_backlog(&self) -> Result<Option<Backlog>, DispatchError> {
         let post = &self.engine.post;
         if post.orders.borrow().notices.is_none() {
             return Ok(None);

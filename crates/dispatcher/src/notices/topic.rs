@@ -47,18 +47,20 @@ impl Topic {
         use EventKind::*;
         let finding = event.evidence.map(|evidence| evidence.finding);
         match &event.kind {
-            TaskBlocked(_) | TaskMoved(_, Status::Blocked) => Some(Self::Blocked),
-            ScheduleFired(_, fire) if matches!(fire.outcome, FireOutcome::Failed(_)) => {
+            TaskBlocked(_) | TaskMoved { to: Status::Blocked, .. } => Some(Self::Blocked),
+            ScheduleFired { fire, .. } if matches!(fire.outcome, FireOutcome::Failed(_)) => {
                 Some(Self::Blocked)
             }
-            ReviewRequested | TaskMoved(_, Status::Review) => Some(Self::Review),
+            ReviewRequested | TaskMoved { to: Status::Review, .. } => Some(Self::Review),
             // Its superseding has told of it.
-            TaskRecovered(_) if matches!(finding, Some(Finding::Superseded { .. })) => None,
-            AlertRaised | RunSuperseded | RunUnreachable(_) | TaskRecovered(_) => Some(Self::Stuck),
+            TaskRecovered { .. } if matches!(finding, Some(Finding::Superseded { .. })) => None,
+            AlertRaised | RunSuperseded | RunUnreachable(_) | TaskRecovered { .. } => {
+                Some(Self::Stuck)
+            }
             TaskDone | TaskApproved | TaskMerged | TaskSkipped | TaskCancelled(_) => {
                 Some(Self::Finished)
             }
-            TaskMoved(_, to) if to.has_ended() => Some(Self::Finished),
+            TaskMoved { to, .. } if to.has_ended() => Some(Self::Finished),
             _ => None,
         }
     }

@@ -23,9 +23,15 @@ pub struct Timetable {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadTimetable {
-    /// This expression is wrong, in this way.
-    #[error("`{0}` is not a cron expression such as \"30 2 * * mon-fri\": {1}")]
-    Expression(String, String),
+    /// The expression is wrong.
+    #[error("`{expression}` is not a cron expression such as \"30 2 * * mon-fri\": {fault}")]
+    #[non_exhaustive]
+    Expression {
+        /// What was given.
+        expression: String,
+        /// What is wrong with it.
+        fault: String,
+    },
     /// The machine does not know this zone.
     #[error(
         "`{0}` is not in this machine's time zone database; write a zone as in America/New_York"
@@ -49,8 +55,10 @@ impl Timetable {
         // By the library's default, `30 1,13 * * *` would be due twice in a repeated hour.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
         let cron = parser.year(Year::Disallowed).build().parse(&expression);
-        let cron =
-            cron.map_err(|error| BadTimetable::Expression(expression.clone(), error.to_string()))?;
+        let cron = cron.map_err(|error| BadTimetable::Expression {
+            expression: expression.clone(),
+            fault: error.to_string(),
+        })?;
         let found = TimeZone::get(zone).ok().filter(|found| found.iana_name().is_some());
         Ok(Self { expression, cron, zone: found.ok_or_else(|| BadTimetable::Zone(zone.into()))? })
     }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use dispatch_state::{
-    Exit, Failure, FailureKind, PROBE_TIME, Pause, Recap, Run, Status, Timestamp, View,
-};
+use dispatch_state::testing::PROBE_TIME;
+use dispatch_state::{Exit, Failure, FailureKind, Pause, Recap, Run, Status, Timestamp, View};
 use dispatcher::{AgentLimits, Dispatcher, Settings};
 use recovery::testing::Rig;
 use runtime::Probe;
@@ -157,7 +156,7 @@ async fn cancelled_probe_is_replaced_and_a_lasting_one_frees_the_account() {
     rig.clock.advance(HOUR);
     assert_eq!(rig.runtime.launched(1).await.run.task, first);
 
-    dispatcher.cancel(first.into()).await.unwrap();
+    dispatcher.cancel(first).await.unwrap();
     rig.runtime.launched(2).await;
     assert_eq!(starts(&rig, &dispatcher).await, 3);
 
@@ -242,7 +241,7 @@ async fn usage_counts_for_every_ancestor_and_even_for_a_cancelled_run() {
     let parent = add(&dispatcher, prompt("ada")).await;
     let child = add(&dispatcher, prompt("bo").parent(parent)).await;
     rig.runtime.ignore_stop(rig.runtime.launched(1).await.run.id);
-    dispatcher.cancel(child.into()).await.unwrap();
+    dispatcher.cancel(child).await.unwrap();
 
     for launch in 0..2 {
         end(&rig, launch, Exit::new(Ok(None)).recap(recap.clone())).await;

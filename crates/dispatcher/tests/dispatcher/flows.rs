@@ -82,7 +82,7 @@ impl Flow {
         mut play: impl FnMut(&Started) -> Result<Value, Failure>,
     ) -> Vec<String> {
         let (dispatcher, root) = (self.dispatcher.clone(), self.root);
-        let mut at_rest = std::pin::pin!(dispatcher.wait(root.into(), None));
+        let mut at_rest = std::pin::pin!(dispatcher.wait(root));
         let mut played = Vec::new();
         loop {
             tokio::select! {
@@ -101,7 +101,7 @@ impl Flow {
     }
 
     pub(crate) async fn rest(&self) -> Rest {
-        self.dispatcher.wait(self.root.into(), None).await.unwrap().remove(0)
+        self.dispatcher.wait(self.root).await.unwrap().remove(0)
     }
 
     pub(crate) fn status(&self) -> Status {

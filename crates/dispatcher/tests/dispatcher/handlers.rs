@@ -39,6 +39,26 @@ async fn reason_of(rig: &Rig, task: TaskId) -> (&'static str, String) {
 }
 
 #[tokio::test]
+async fn an_output_is_typed_or_the_error_says_why_there_is_none() {
+    let rig = Rig::new();
+    let parse = async |_, text: String| text.parse::<u32>().map_err(Failure::structural);
+    let dispatcher = builder(&rig).handler("parse", parse).start();
+    let good = add(&dispatcher, call("parse", json!("7"))).await;
+    let bad = add(&dispatcher, call("parse", json!("x"))).await;
+    let behind = add(&dispatcher, call("parse", json!("7")).after(bad)).await;
+
+    assert_eq!(dispatcher.output(good).await, Ok(7));
+    for (task, expected) in [
+        (good, "the output of task 1 is not what was expected: invalid type"),
+        (bad, "task 2 has no output: blocked: invalid digit"),
+        (behind, "task 3 has no output: waits for task 2, which is blocked"),
+    ] {
+        let error = dispatcher.output::<String>(task).await.unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn each_way_that_a_handler_fails_is_typed_and_harms_no_other_task() {
     let rig = Rig::new();
     let halve = async |_, number: u32| match number {
@@ -154,8 +174,8 @@ async fn run_lives_until_its_blocking_work_has_returned() {
     let task = add(&dispatcher, call("grind", Value::Null)).await;
     let (job, release, future) = jobs.recv().await.unwrap();
 
-    dispatcher.cancel(task.into()).await.unwrap();
-    dispatcher.retry(task.into()).await.unwrap();
+    dispatcher.cancel(task).await.unwrap();
+    dispatcher.retry(task).await.unwrap();
     rig.until(|_| future.strong_count() == 0).await;
 
     assert_eq!(job.blocking(|_| ()).await, Ok(()), "the run is not over");

@@ -52,16 +52,17 @@ async fn merges_run_one_at_a_time_and_outlast_a_restart() {
 async fn failed_merge_blocks_its_task_which_can_be_merged_again_or_sent_back_with_the_reason() {
     let (rig, dispatcher) = dispatching(1);
     let task = in_review(&rig, &dispatcher).await;
-    let conflict = Reason::MergeFailed("a.rs conflicts".into());
+    let failure = Failure::new(FailureKind::MergeConflict, "a.rs conflicts").advising("rebase it");
+    let conflict = Reason::MergeFailed(failure.clone());
     for _ in 0..2 {
-        rig.runtime.refuse_next_launch(Failure::new(FailureKind::Structural, "a.rs conflicts"));
+        rig.runtime.refuse_next_launch(failure.clone());
         let merge = dispatcher.merge(task, command()).await.unwrap();
         assert_eq!(rig.until_status(task, Status::Blocked).await.reason, Some(conflict.clone()));
-        let retried = dispatcher.retry(merge.into()).await.unwrap();
+        let retried = dispatcher.retry(merge).await.unwrap();
         assert_eq!(retried.refused, [(merge, Refusal::MergeCalledOff(merge))]);
     }
 
-    dispatcher.retry(task.into()).await.unwrap();
+    dispatcher.retry(task).await.unwrap();
 
     let again = rig.runtime.launched(1).await;
     assert_eq!((again.run.task, again.briefing.feedback), (task, Some(conflict)));
@@ -74,7 +75,7 @@ async fn merge_that_is_cancelled_or_no_longer_awaited_merges_nothing() {
     let (rig, dispatcher) = dispatching(1);
     let task = in_review(&rig, &dispatcher).await;
     let merge = dispatcher.merge(task, command()).await.unwrap();
-    dispatcher.cancel(merge.into()).await.unwrap();
+    dispatcher.cancel(merge).await.unwrap();
     assert_eq!(rig.task(task).status, Status::Review);
 
     let merge = dispatcher.merge(task, command()).await.unwrap();
@@ -86,9 +87,9 @@ async fn merge_that_is_cancelled_or_no_longer_awaited_merges_nothing() {
 async fn rejection_is_told_to_the_next_run() {
     let (rig, dispatcher) = dispatching(1);
     let task = in_review(&rig, &dispatcher).await;
-    dispatcher.reject(task, "add a test".into()).await.unwrap();
+    dispatcher.reject(task, "add a test").await.unwrap();
     assert!(dispatcher.merge(task, command()).await.is_err());
-    dispatcher.retry(task.into()).await.unwrap();
+    dispatcher.retry(task).await.unwrap();
 
     let again = rig.runtime.launched(1).await;
     assert_eq!(again.briefing.feedback, Some(Reason::Rejected { comment: "add a test".into() }));

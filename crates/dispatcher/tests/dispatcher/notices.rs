@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use dispatch_state::{EventId, EventKind, Kind, NewTask, Reason, Status, StuckAfter, TaskId, View};
-use dispatcher::{
-    Dispatcher, NOTICE_ATTEMPTS, Notice, Notices, Notifier, NotifyError, Settings, Topic,
-};
+use dispatcher::{Dispatcher, Notice, Notices, Notifier, NotifyError, Settings, Topic};
 use recovery::testing::{AGES, Rig};
 use tokio::sync::{mpsc, oneshot};
 
@@ -206,7 +204,7 @@ async fn failing_notice_backs_off_holds_its_place_and_is_given_up_on_record() {
     let backlog = || dispatcher.notice_backlog().unwrap().unwrap();
 
     let first = phone.ring().await.0.event.id;
-    for failures in 1..NOTICE_ATTEMPTS {
+    for failures in 1..20 {
         rig.until(|_| backlog().failures == failures).await;
         assert_eq!((backlog().waiting, backlog().error.as_deref()), (2, Some("busy")));
         assert!(phone.calls.is_empty());
@@ -217,7 +215,8 @@ async fn failing_notice_backs_off_holds_its_place_and_is_given_up_on_record() {
     let (next, answer) = phone.ring().await;
     assert_eq!((next.event.task, backlog().given_up), (Some(second), 1));
     let last = rig.view().events(None, EventId::new(0), usize::MAX).unwrap().pop().unwrap();
-    assert_eq!(last.kind, EventKind::NoticeGivenUp(first, 0, "busy".into()));
+    let EventKind::NoticeGivenUp { event, more, why, .. } = last.kind else { panic!("{last}") };
+    assert_eq!((event, more, &*why), (first, 0, "busy"));
     answer.send(Ok(())).unwrap();
     rig.until(|_| backlog() == Default::default()).await;
 }

@@ -134,7 +134,7 @@ async fn play(flow: &mut Flow, mut dice: impl Iterator<Item = u8>) {
         if !gates.is_empty() && (live.is_empty() || roll(2) == 0) {
             let gate = &gates[roll(gates.len())];
             if roll(3) == 0 {
-                flow.dispatcher.reject(gate.id, "no".into()).await.unwrap();
+                flow.dispatcher.reject(gate.id, "no").await.unwrap();
                 let file = path(&view, &view.task(gate.parent.unwrap()).unwrap()) + "/";
                 finished.retain(|name: &String| !name["do".len()..].starts_with(&file));
             } else {
@@ -149,7 +149,7 @@ async fn play(flow: &mut Flow, mut dice: impl Iterator<Item = u8>) {
         } else if flow.status() == Status::Done || roll(3) == 0 {
             return;
         } else {
-            assert_eq!(flow.dispatcher.retry(flow.root.into()).await.unwrap().refused, []);
+            assert_eq!(flow.dispatcher.retry(flow.root).await.unwrap().refused, []);
         }
     }
     panic!("the workflow never came to rest");
@@ -159,7 +159,7 @@ async fn check_the_end(flow: &Flow) {
     let view = flow.rig.view();
     assert!(matches!(
         flow.rest().await.cause,
-        Cause::Ended(..) | Cause::Blocked(Reason::StepFailed { .. })
+        Cause::Ended { .. } | Cause::Blocked(Reason::StepFailed { .. })
     ));
     assert_eq!(
         view.counts().open(),

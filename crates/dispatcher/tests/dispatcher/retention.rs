@@ -77,10 +77,10 @@ async fn what_is_open_recent_dying_or_needed_by_an_open_task_stays() {
     add(&dispatcher, external().after(part)).await;
     let dying = add(&dispatcher, command()).await;
     rig.runtime.ignore_stop(rig.runtime.launched(0).await.run.id);
-    dispatcher.cancel(dying.into()).await.unwrap();
+    dispatcher.cancel(dying).await.unwrap();
     let recent = add(&dispatcher, external()).await;
     rig.clock.advance(Duration::from_secs(1));
-    dispatcher.cancel(recent.into()).await.unwrap();
+    dispatcher.cancel(recent).await.unwrap();
 
     let old = Sweep::older_than(Duration::from_secs(1));
     dispatcher.forget_history(old, |_| false).await.unwrap();
@@ -117,7 +117,7 @@ async fn key_of_a_batch_lasts_as_long_as_any_of_its_tasks() {
     };
     for task in submit().await.unwrap().ids() {
         assert!(!submit().await.unwrap().created);
-        dispatcher.cancel(task.into()).await.unwrap();
+        dispatcher.cancel(task).await.unwrap();
         assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 1);
     }
     assert!(submit().await.unwrap().created);
@@ -151,7 +151,7 @@ async fn wait_outlasts_the_history_of_what_ended_first() {
     let (rig, dispatcher) = dispatching(1);
     let (slow, quick) = (add(&dispatcher, external()).await, add(&dispatcher, external()).await);
 
-    let (rests, ()) = tokio::join!(biased; dispatcher.wait(Selection::all(), None), async {
+    let (rests, ()) = tokio::join!(biased; dispatcher.wait(Selection::all()), async {
         dispatcher.move_to(quick, Status::Done).await.unwrap();
         assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 1);
         dispatcher.move_to(slow, Status::Done).await.unwrap();
@@ -165,8 +165,8 @@ async fn wait_for_a_named_task_that_was_removed_is_no_success() {
     let (rig, dispatcher) = dispatching(1);
     let (slow, quick) = (add(&dispatcher, external()).await, add(&dispatcher, external()).await);
 
-    let (rests, ()) = tokio::join!(biased; dispatcher.wait(Selection::Tasks(vec![slow, quick]), None), async {
-        dispatcher.cancel(quick.into()).await.unwrap();
+    let (rests, ()) = tokio::join!(biased; dispatcher.wait(Selection::Tasks(vec![slow, quick])), async {
+        dispatcher.cancel(quick).await.unwrap();
         sweep_a_day_later(&rig, &dispatcher).await;
         dispatcher.move_to(slow, Status::Done).await.unwrap();
     });
@@ -179,7 +179,7 @@ async fn old_child_of_an_open_task_keeps_the_dependency_that_it_would_wait_for()
     let (rig, dispatcher) = dispatching(1);
     let (awaited, open) = (add(&dispatcher, external()).await, add(&dispatcher, external()).await);
     ended(&dispatcher, external().parent(open).after(awaited), Status::Cancelled).await;
-    dispatcher.cancel(awaited.into()).await.unwrap();
+    dispatcher.cancel(awaited).await.unwrap();
 
     assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 0);
 }

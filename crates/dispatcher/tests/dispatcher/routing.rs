@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{Kind, NewTask, Pause, Status, TRANSIENT_RETRIES, TaskId};
+use dispatch_state::testing::TRANSIENT_RETRIES;
+use dispatch_state::{Kind, NewTask, Pause, Status, TaskId};
 use dispatcher::{AgentLimits, Cause, Dispatcher};
 use recovery::Policy;
 use recovery::testing::{AGES, Rig};
@@ -77,7 +78,7 @@ async fn pick_sticks_across_attempts() {
     rig.until_status(task, Status::Blocked).await;
 
     dispatcher.resume(Pause::Agent("ada".into())).await.unwrap();
-    dispatcher.retry(task.into()).await.unwrap();
+    dispatcher.retry(task).await.unwrap();
 
     assert_eq!(rig.runtime.launched(1).await.run.agent.as_deref(), Some("bo"));
     assert_eq!(rig.task(task).pick_reason.as_deref(), Some("first that is not parked"));

@@ -5,10 +5,10 @@ use std::iter::successors;
 use std::time::Duration;
 
 use dispatch_state::testing::Fault;
+use dispatch_state::testing::MAX_WAITING_FIRES;
 use dispatch_state::{
-    Calendar, CatchUp, EventId, EventKind, Filter, Fire, FireOutcome, Kind, MAX_WAITING_FIRES,
-    NewSchedule, NewTask, Overlap, Reason, Refusal, Schedule, StateError, Status, TaskId,
-    Timestamp, Txn, View,
+    Calendar, CatchUp, EventId, EventKind, Filter, Fire, FireOutcome, Kind, NewSchedule, NewTask,
+    Overlap, Reason, Refusal, Schedule, StateError, Status, TaskId, Timestamp, Txn, View,
 };
 use dispatcher::{Dispatcher, Pool, Timetable};
 use recovery::testing::Rig;
@@ -66,7 +66,7 @@ fn row(rig: &Rig, name: &str) -> Schedule {
 fn fires(rig: &Rig, name: &str) -> Vec<Fire> {
     let events = rig.view().events(None, EventId::new(0), usize::MAX).unwrap();
     let fires = events.into_iter().filter_map(|event| match event.kind {
-        EventKind::ScheduleFired(of, fire) if of == name => Some(*fire),
+        EventKind::ScheduleFired { schedule: of, fire, .. } if of == name => Some(*fire),
         _ => None,
     });
     fires.collect()

@@ -63,7 +63,7 @@ async fn cancelled_run_keeps_its_slot_until_it_is_dead() {
     let run = rig.runtime.launched(0).await.run;
     rig.runtime.ignore_stop(run.id);
 
-    dispatcher.cancel(first.into()).await.unwrap();
+    dispatcher.cancel(first).await.unwrap();
     rig.until(|_| rig.runtime.was_stopped(run.id)).await;
     assert_eq!(rig.task(second).status, Status::Todo);
 
@@ -155,7 +155,7 @@ async fn cancelling_a_group_starts_none_of_its_queued_tasks() {
     rig.runtime.launched(0).await;
 
     let steered = dispatcher.cancel(Selection::group("big")).await.unwrap();
-    dispatcher.wait(Selection::all(), None).await.unwrap();
+    dispatcher.wait(Selection::all()).await.unwrap();
 
     assert_eq!((steered.changed.len(), rig.runtime.launches().len()), (600, 1));
 }

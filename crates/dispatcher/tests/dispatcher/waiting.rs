@@ -21,7 +21,7 @@ async fn wait_ends_when_only_a_person_can_advance_a_task_and_says_which() {
     for _ in 0..3 {
         last = add(&dispatcher, command().after(last)).await;
     }
-    let mut wait = pin!(dispatcher.wait(last.into(), None));
+    let mut wait = pin!(dispatcher.wait(last));
     assert!(is_pending(wait.as_mut()));
 
     rig.runtime
@@ -41,10 +41,10 @@ async fn parent_rests_only_when_every_open_child_does() {
         rig.runtime.exit(rig.runtime.launched(launch).await.run.id, Ok(None));
     }
     rig.until_status(reviewed, Status::Review).await;
-    let mut wait = pin!(dispatcher.wait(parent.into(), None));
+    let mut wait = pin!(dispatcher.wait(parent));
     assert!(is_pending(wait.as_mut()));
 
-    dispatcher.cancel(external.into()).await.unwrap();
+    dispatcher.cancel(external).await.unwrap();
     assert_eq!(wait.await.unwrap()[0].held_by, Some((reviewed, Status::Review)));
 
     dispatcher.approve(reviewed).await.unwrap();
@@ -57,9 +57,9 @@ async fn wait_for_a_cancelled_task_lasts_until_its_run_is_dead() {
     let task = add(&dispatcher, command()).await;
     let run = rig.runtime.launched(0).await.run;
     rig.runtime.ignore_stop(run.id);
-    dispatcher.cancel(task.into()).await.unwrap();
+    dispatcher.cancel(task).await.unwrap();
 
-    let mut wait = pin!(dispatcher.wait(Selection::all(), None));
+    let mut wait = pin!(dispatcher.wait(Selection::all()));
     assert!(is_pending(wait.as_mut()));
     rig.runtime.exit(run.id, Ok(None));
 
@@ -70,7 +70,7 @@ async fn wait_for_a_cancelled_task_lasts_until_its_run_is_dead() {
 async fn wait_for_all_takes_in_tasks_added_meanwhile() {
     let (rig, dispatcher) = dispatching(1);
     let first = add(&dispatcher, command()).await;
-    let mut wait = pin!(dispatcher.wait(Selection::all(), None));
+    let mut wait = pin!(dispatcher.wait(Selection::all()));
     assert!(is_pending(wait.as_mut()));
     let second = add(&dispatcher, command()).await;
 
@@ -95,12 +95,9 @@ async fn run_that_waits_lends_its_slot_to_its_descendants_alone_and_one_at_a_tim
         add(&dispatcher, command().parent(parent)).await,
     ];
     let token = rig.runtime.launched(0).await.run.token;
-    assert_eq!(
-        dispatcher.wait(parent.into(), Some(token)).await,
-        Err(DispatchError::WaitsForItself(parent))
-    );
+    assert_eq!(dispatcher.wait_as(token, parent).await, Err(DispatchError::WaitsForItself(parent)));
 
-    let mut wait = pin!(dispatcher.wait(Selection::Tasks(children.to_vec()), Some(token)));
+    let mut wait = pin!(dispatcher.wait_as(token, Selection::Tasks(children.to_vec())));
     assert!(is_pending(wait.as_mut()));
     for (launch, child) in (1..).zip(children) {
         let run = rig.runtime.launched(launch).await.run;
@@ -139,7 +136,7 @@ async fn wait_ends_for_a_stranded_task_that_recovery_will_never_rule_on() {
             .await;
     dispatcher.move_to(task, Status::InProgress).await.unwrap();
 
-    assert!(!is_pending(pin!(dispatcher.wait(task.into(), None))));
+    assert!(!is_pending(pin!(dispatcher.wait(task))));
 }
 
 #[tokio::test]
@@ -154,7 +151,7 @@ async fn drain_starts_what_a_run_waits_for_in_another_pool_and_nothing_else() {
     add(&dispatcher, command().pool("gpu")).await;
     let child = add(&dispatcher, command().pool("gpu").parent(parent)).await;
 
-    let mut wait = pin!(dispatcher.wait(child.into(), Some(token)));
+    let mut wait = pin!(dispatcher.wait_as(token, child));
     assert!(is_pending(wait.as_mut()));
 
     assert_eq!(rig.runtime.launched(1).await.run.task, child);

@@ -128,7 +128,7 @@ async fn failed_item_blocks_its_map_by_name_and_a_retry_of_either_reruns_only_th
         );
 
         let task = if retried == "the workflow" { flow.root } else { flow.step(retried).id };
-        flow.dispatcher.retry(task.into()).await.unwrap();
+        flow.dispatcher.retry(task).await.unwrap();
         assert_eq!(flow.succeed().await, ["do-b", r#"after[1,"do-b",1]"#], "{retried}");
         assert_eq!(flow.status(), Status::Done);
     }
@@ -169,7 +169,7 @@ async fn failed_item_cancels_the_rest_and_a_retry_goes_on_from_there() {
     let played = flow.play(|step| if step.name == "do-b" { failed() } else { Ok(json!(1)) }).await;
     assert_eq!((played.len(), flow.status()), (2, Status::Cancelled));
 
-    flow.dispatcher.retry(flow.root.into()).await.unwrap();
+    flow.dispatcher.retry(flow.root).await.unwrap();
     assert_eq!(flow.play(|_| Ok(json!(2))).await, ["do-b", "do-c", "after[1,2,2]"]);
 }
 
@@ -233,12 +233,12 @@ async fn rejection_rewinds_onto_a_nested_step_which_sees_the_reason_up_to_the_li
     assert_eq!(flow.succeed().await, ["before", "leaf", "polish"]);
 
     for reason in ["-shorter", "-kinder"] {
-        flow.dispatcher.reject(flow.step("ask").id, reason.into()).await.unwrap();
+        flow.dispatcher.reject(flow.step("ask").id, reason).await.unwrap();
         let played =
             flow.play(|step| Ok(json!(assert_eq!(step.env["DOGWATCH_REJECTION"], reason)))).await;
         assert_eq!(played, [format!("leaf{reason}"), "polish".into()]);
     }
-    flow.dispatcher.reject(flow.step("ask").id, "no".into()).await.unwrap();
+    flow.dispatcher.reject(flow.step("ask").id, "no").await.unwrap();
 
     assert_eq!((flow.succeed().await.len(), flow.status()), (0, Status::Blocked));
 }
@@ -256,7 +256,7 @@ async fn rewound_step_does_not_start_again_while_its_old_run_lives() {
     let (old, old_side, old_gate) = (flow.next().await, flow.step("side").id, flow.step("ask").id);
     flow.rig.runtime.ignore_stop(old.run.id);
 
-    flow.dispatcher.reject(old_gate, "again".into()).await.unwrap();
+    flow.dispatcher.reject(old_gate, "again").await.unwrap();
     let draft = flow.next().await;
     flow.end(&draft, Ok(json!(2)));
     flow.rig.until(|_| flow.step("ask").id != old_gate).await;
@@ -273,7 +273,7 @@ async fn cancelling_a_workflow_stops_every_run_under_it() {
     let mut flow = Flow::on(dispatching(4), workflow(&[("main.yaml", source), LEAF])).await;
     let leaves = [flow.next().await, flow.next().await];
 
-    flow.dispatcher.cancel(flow.root.into()).await.unwrap();
+    flow.dispatcher.cancel(flow.root).await.unwrap();
     flow.rest().await;
 
     assert!(leaves.iter().all(|leaf| flow.rig.runtime.was_stopped(leaf.run.id)));
@@ -301,7 +301,7 @@ async fn output_off_its_schema_fails_the_run_and_an_agents_answer_is_parsed() {
         r#"the output is off its schema: "n" is a required property"#
     );
 
-    flow.dispatcher.retry(flow.root.into()).await.unwrap();
+    flow.dispatcher.retry(flow.root).await.unwrap();
     flow.play(|_| Ok(json!("Here you are:\n```json\n{\"n\": 3}\n```\n"))).await;
     assert_eq!(flow.output(), json!({"n": 3}));
 }
@@ -367,12 +367,12 @@ async fn real_nested_or_map_child_claimed_during_the_scan_leaves_the_workflow_al
             workflow(&[("main.yaml", &format!("steps: [{{id: a, run: a}}, {{{step}}}]")), LEAF]);
         let new = new.validate(&Names::new()).unwrap();
         let advance_and_claim = |txn: &mut dispatch_state::Txn<'_>| {
-            Workflows::new(|_| Default::default()).advance(txn, 1)?;
-            let ready = txn.next_ready(&Lane::Pool { pool: None, assignee: None })?.unwrap();
+            Workflows::new(|_| Some(Default::default())).advance(txn, 1)?;
+            let ready = txn.next_ready(&Lane::DEFAULT_POOL)?.unwrap();
             txn.claim(ready.id, Claim::new())
         };
         let stranded = rig.write(move |txn| {
-            let root = Workflows::new(|_| Default::default())
+            let root = Workflows::new(|_| Some(Default::default()))
                 .submit(txn, NewTask::new(Kind::Workflow, "main"), new)?
                 .id;
             let first = advance_and_claim(txn)?;
@@ -408,7 +408,7 @@ async fn retry_reruns_every_failed_item_and_no_more_at_once_than_max_parallel() 
             Flow::on(dispatching(4), workflow(&[("main.yaml", &source), LEAF, cancels])).await;
         assert_eq!(flow.play(|_| failed()).await.len(), 4);
 
-        flow.dispatcher.retry(flow.root.into()).await.unwrap();
+        flow.dispatcher.retry(flow.root).await.unwrap();
         let rig = flow.rig.clone();
         let played = flow.play(|_| Ok(json!(rig.view().live_runs(None).unwrap().len()))).await;
 
@@ -422,12 +422,12 @@ async fn step_that_a_rewind_has_replaced_cannot_be_reopened() {
         Flow::of("steps: [{id: a, run: a}, {id: ask, gate: Good?, on_reject: {goto: a}}]").await;
     flow.succeed().await;
     let old = flow.step("a").id;
-    flow.dispatcher.reject(flow.step("ask").id, "no".into()).await.unwrap();
+    flow.dispatcher.reject(flow.step("ask").id, "no").await.unwrap();
     let new = flow.next().await.run.task;
 
     let moved = flow.dispatcher.move_to(old, Status::Todo).await;
 
-    assert_eq!(moved, Err(Refusal::Replaced(old, new).into()));
+    assert_eq!(moved, Err(Refusal::Replaced { task: old, by: new }.into()));
 }
 
 #[tokio::test]
@@ -449,7 +449,7 @@ async fn rewound_prompt_is_told_the_reason_once_whatever_its_own_words() {
                 .await;
         flow.succeed().await;
 
-        flow.dispatcher.reject(flow.step("ask").id, "no".into()).await.unwrap();
+        flow.dispatcher.reject(flow.step("ask").id, "no").await.unwrap();
 
         assert_eq!(flow.succeed().await, [again]);
     }

@@ -7,7 +7,7 @@ use dispatch_state::{
     View,
 };
 use jiff::Timestamp;
-use runtime::{Command, OsText, Prompt};
+use runtime::{OsText, Payload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -192,25 +192,19 @@ pub struct Explanation {
 
 impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
-        let (mut command, mut prompt, mut question, mut cwd, mut check) =
-            (None, None, None, None, None);
-        let mut cwd_is_implied = false;
-        match row.kind {
-            Kind::Command => {
-                if let Ok(work) = Command::from_payload(&view.payload(row.id)?) {
-                    (command, cwd, check) = (Some(work.argv), work.cwd, work.check);
-                    cwd_is_implied = work.cwd_is_implied;
-                }
-            }
-            Kind::Prompt => {
-                if let Ok(work) = Prompt::from_payload(&view.payload(row.id)?) {
-                    (prompt, cwd, check) = (Some(work.text), work.cwd, work.check);
-                    cwd_is_implied = work.cwd_is_implied;
-                }
-            }
-            Kind::Gate => question = serde_json::from_str(view.payload(row.id)?.as_str()).ok(),
-            _ => {}
-        }
+        let work = Payload::of(view, &row)?;
+        let cwd = work.as_ref().and_then(Payload::cwd).cloned();
+        let cwd_is_implied = work.as_ref().is_some_and(Payload::cwd_is_implied);
+        let check = work.as_ref().and_then(Payload::check).map(str::to_owned);
+        let (command, prompt) = match work {
+            Some(Payload::Command(command)) => (Some(command.argv), None),
+            Some(Payload::Prompt(prompt)) => (None, Some(prompt.text)),
+            _ => (None, None),
+        };
+        let question = match row.kind {
+            Kind::Gate => serde_json::from_str(view.payload(row.id)?.as_str()).ok(),
+            _ => None,
+        };
         let output = view.output(row.id)?.map(|json| RawValue::from_string(json.as_str().into()));
         let not_json = |_| StateError::Damaged(format!("task {}'s output is not JSON", row.id));
         Ok(Self {

@@ -1,14 +1,15 @@
 //! Removing what ended tasks have left behind.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Filter, Kind, Refusal, StateError, Status, TaskId, View};
+use dispatch_state::{Filter, Kind, Refusal, StateError, Status, Task, TaskId, View};
 use dispatcher::Sweep;
-use runtime::{Command, Prompt};
+use runtime::Payload;
 use worktrees::{Removal, Worktrees};
 
 use super::worktrees::worktree_of;
@@ -94,12 +95,12 @@ fn clean_worktrees(
     worktrees: &Worktrees,
     terms: &Clean,
 ) -> Result<WorktreesCleaned, ApiError> {
-    let mut cleaned = WorktreesCleaned::default();
+    let (mut cleaned, mut open) = (WorktreesCleaned::default(), OpenFolders::default());
     for task in worktrees.owners()? {
         if *api.closing.borrow() {
             return Err(ApiError::shutting_down());
         }
-        let reasons = remove_worktree(api, task, terms)
+        let reasons = remove_worktree(api, task, terms, &mut open)
             .unwrap_or_else(|fault| vec![Explanation::new("error", &fault.body.error.message)]);
         if reasons.is_empty() {
             cleaned.removed.push(task);
@@ -112,7 +113,12 @@ fn clean_worktrees(
 }
 
 /// Gives the reasons why it was not removed.
-fn remove_worktree(api: &Api, id: TaskId, terms: &Clean) -> Result<Vec<Explanation>, ApiError> {
+fn remove_worktree(
+    api: &Api,
+    id: TaskId,
+    terms: &Clean,
+    open: &mut OpenFolders,
+) -> Result<Vec<Explanation>, ApiError> {
     let tree = {
         let view = api.snapshot()?;
         match view.task(id) {
@@ -126,8 +132,7 @@ fn remove_worktree(api: &Api, id: TaskId, terms: &Clean) -> Result<Vec<Explanati
     if let Some(reason) = still_needed(api, id, terms)? {
         return Ok(vec![reason]);
     }
-    let folders = folders_of_open_tasks(&api.snapshot()?)?;
-    if let Some((_, task)) = folders.iter().find(|(folder, _)| folder.starts_with(tree.folder())) {
+    if let Some(task) = open.task_in(&api.snapshot()?, &tree.folder())? {
         return Ok(vec![Explanation::new(
             "in_use",
             &format!("task {task} is open, and works in it"),
@@ -139,20 +144,31 @@ fn remove_worktree(api: &Api, id: TaskId, terms: &Clean) -> Result<Vec<Explanati
     Ok(kept.iter().map(|reason| Explanation::new(reason.name(), reason)).collect())
 }
 
-/// A task that is added from inside a worktree has its folder there, child or not.
-fn folders_of_open_tasks(view: &impl View) -> Result<BTreeMap<PathBuf, TaskId>, StateError> {
-    let mut folders = BTreeMap::new();
-    for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
-        let task = view.task(id)?;
-        let folder = match task.kind {
-            Kind::Command => Command::from_payload(&view.payload(id)?).ok().and_then(|it| it.cwd),
-            Kind::Prompt => Prompt::from_payload(&view.payload(id)?).ok().and_then(|it| it.cwd),
-            Kind::Workflow => topology::folder_of(view, id)?.map(Into::into),
-            _ => None,
-        };
-        folders.extend(folder.map(|folder| (folder.as_os_str().into(), id)));
+/// The folder of each open task. One that is added from inside a worktree has it there, child or not.
+#[derive(Default)]
+struct OpenFolders(BTreeMap<TaskId, Option<PathBuf>>);
+
+impl OpenFolders {
+    /// An open task that works in this folder. A payload never changes, so each is read only once.
+    fn task_in(&mut self, view: &impl View, top: &Path) -> Result<Option<TaskId>, StateError> {
+        for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
+            let folder = match self.0.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(folder_of(view, &view.task(id)?)?),
+            };
+            if folder.as_ref().is_some_and(|folder| folder.starts_with(top)) {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
-    Ok(folders)
+}
+
+fn folder_of(view: &impl View, task: &Task) -> Result<Option<PathBuf>, StateError> {
+    Ok(match task.kind {
+        Kind::Workflow => topology::folder_of(view, task.id)?.map(Into::into),
+        _ => Payload::of(view, task)?.and_then(|work| Some(work.cwd()?.as_os_str().into())),
+    })
 }
 
 fn still_needed(api: &Api, id: TaskId, terms: &Clean) -> Result<Option<Explanation>, ApiError> {

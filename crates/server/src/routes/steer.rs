@@ -85,7 +85,7 @@ pub(super) async fn reject(
     let rejected = api.dispatcher.reject(id, rejection.reason).await?;
     // A gate is no work to send back: it rewinds by itself, or else would only ask again.
     if rejection.retry && rejected.kind != Kind::Gate {
-        let refused = api.dispatcher.retry(id.into()).await?.refused;
+        let refused = api.dispatcher.retry(id).await?.refused;
         refused.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal))?;
     }
     current(&api, id).await
@@ -131,7 +131,7 @@ pub(super) fn selection(
         }
         (false, true, false) | (false, false, true) => {
             caller.must_reach(None, api)?;
-            Ok(dispatcher::Selection::Matching { group, statuses })
+            Ok(dispatcher::Selection::matching(group, &statuses))
         }
         _ => Err(ApiError::bad_request("select by `ids`, or by `group` and `statuses`, or `all`")),
     }

@@ -104,7 +104,7 @@ pub(super) async fn deepest_step(
 pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
     let message = match cause {
         // Logs are asked for by attempt, so that is the number to show.
-        Cause::Running(run, _) | Cause::Stopping(run) | Cause::CannotTell(run, _)
+        Cause::Running { run, .. } | Cause::Stopping(run) | Cause::CannotTell { run, .. }
             if task.live_run == Some(*run) =>
         {
             let attempt = format!("attempt {}", task.attempts);
@@ -120,8 +120,8 @@ pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
 fn step_to_follow(task: &ledger::Task, cause: &Cause) -> Option<TaskId> {
     match cause {
         _ if task.kind != Kind::Workflow => None,
-        Cause::Dependency(..) => None,
-        Cause::Ended(_, Some(Reason::StepFailed { task, .. })) => Some(*task),
+        Cause::Dependency { .. } => None,
+        Cause::Ended { reason: Some(Reason::StepFailed { task, .. }), .. } => Some(*task),
         _ => cause.task(),
     }
 }

@@ -34,7 +34,12 @@ pub(super) async fn wait(
         return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_group", message));
     }
     let lender = caller.token().or_else(|| known_token(&api, wait.run_token.as_deref()?));
-    let waiting = api.while_open(api.dispatcher.wait(tasks.clone(), lender));
+    let waiting = api.while_open(async {
+        match lender {
+            Some(token) => api.dispatcher.wait_as(token, tasks.clone()).await,
+            None => api.dispatcher.wait(tasks.clone()).await,
+        }
+    });
     let rests = match wait.timeout {
         Some(timeout) => tokio::time::timeout(timeout.get(), waiting).await,
         None => Ok(waiting.await),
@@ -101,7 +106,7 @@ fn still_open(view: &Snapshot, tasks: Selection) -> Result<Vec<TaskId>, ApiError
             let is_open = |id: &TaskId| view.task(*id).is_ok_and(|task| !task.status.has_ended());
             ids.into_iter().filter(is_open).take(MAX_NAMED).collect()
         }
-        Selection::Matching { group, statuses } => {
+        Selection::Matching { group, statuses, .. } => {
             let statuses = if statuses.is_empty() { Status::OPEN } else { &statuses };
             let filter = Filter::new().statuses(statuses).limit(MAX_NAMED);
             view.task_ids(&group.into_iter().fold(filter, Filter::group))?

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Failure, FailureKind, Run, View};
+use dispatch_state::{Claim as Terms, Failure, Run, View};
 
 use crate::api::{Claim, Claimed, Completion, FailureReport, Reported};
 use crate::caller::{Caller, Worker};
@@ -19,7 +19,11 @@ pub(super) async fn claim(
     caller.must_reach(claim.task, &api)?;
     let none =
         || ApiError::new(StatusCode::CONFLICT, "nothing_to_claim", "no external task is ready");
-    let run = api.dispatcher.claim(claim.task, claim.worker).await?.ok_or_else(none)?;
+    let terms = claim.worker.into_iter().fold(Terms::new(), Terms::agent);
+    let run = match claim.task {
+        Some(task) => api.dispatcher.claim(task, terms).await?,
+        None => api.dispatcher.claim_next(terms).await?.ok_or_else(none)?,
+    };
     let title = api.snapshot()?.task(run.task)?.title;
     Ok(Json(Claimed {
         task: run.task,
@@ -51,7 +55,7 @@ pub(super) async fn fail(
     Worker(run): Worker,
     Body(report): Body<FailureReport>,
 ) -> Answer<Reported> {
-    api.dispatcher.fail(run.token, Failure::new(FailureKind::Failed, report.reason)).await?;
+    api.dispatcher.fail(run.token, Failure::failed(report.reason)).await?;
     Ok(reported(&run))
 }
 

@@ -32,7 +32,7 @@ const MAX_ADVANCES: usize = 256;
 /// Drives the workflows of one ledger. It holds only caches, so a new one carries on from any other.
 pub struct Workflows {
     library: Library,
-    encode: fn(Work) -> Json,
+    encode: Box<dyn Fn(Work) -> Option<Json> + Send + Sync>,
 }
 
 /// Which children of a workflow have changed.
@@ -45,8 +45,9 @@ enum News<'a> {
 
 impl Workflows {
     /// `encode` makes the payload of a command or prompt step, in the form that its runtime reads.
-    pub fn new(encode: fn(Work) -> Json) -> Self {
-        Self { library: Library::new(), encode }
+    /// A step for which it gives `None` is blocked.
+    pub fn new(encode: impl Fn(Work) -> Option<Json> + Send + Sync + 'static) -> Self {
+        Self { library: Library::new(), encode: Box::new(encode) }
     }
 
     /// Starts ready workflows and gates, and passes children's news up their trees. Call it at the

@@ -35,6 +35,7 @@ pub struct Work {
 
 /// The heart of a [`Work`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Instruction {
     /// A line for `sh -c`, exactly as it is in the file.
     Shell(String),
@@ -153,7 +154,7 @@ impl Spawner<'_> {
         let payload = |instruction| {
             let output_schema =
                 self.step.output_schema.as_ref().map(|schema| schema.as_json().clone());
-            (self.workflows.encode)(Work {
+            self.workflows.payload_of(Work {
                 check: check.clone(),
                 output_schema,
                 ..setting.work(instruction)
@@ -162,7 +163,7 @@ impl Spawner<'_> {
         Ok(match action {
             Action::Run(line) => self
                 .child(Kind::Command, title, position)
-                .payload(payload(Instruction::Shell(line.clone()))),
+                .payload(payload(Instruction::Shell(line.clone()))?),
             Action::Prompt { prompt, agent } => {
                 let mut text = prompt.render(scope).map_err(abort)?;
                 if let Some(reason) =
@@ -172,7 +173,7 @@ impl Spawner<'_> {
                 }
                 let task = self
                     .child(Kind::Prompt, title, position)
-                    .payload(payload(Instruction::Prompt(text)));
+                    .payload(payload(Instruction::Prompt(text))?);
                 task.assignee(Assignee::from_address(agent.render(scope).map_err(abort)?.trim()))
             }
             Action::Workflow { workflow, with } => {
@@ -228,8 +229,12 @@ impl Workflows {
         line: &str,
         setting: &Setting,
     ) -> Result<(), StateError> {
-        let payload: Json = (self.encode)(setting.work(Instruction::Shell(line.to_owned())));
+        let payload = self.payload_of(setting.work(Instruction::Shell(line.to_owned())))?;
         txn.submit(child_of(parent, Kind::Command, line, position).payload(payload)).map(drop)
+    }
+
+    fn payload_of(&self, work: Work) -> Result<Json, StateError> {
+        (self.encode)(work).ok_or_else(|| abort("this program cannot run a step of that kind"))
     }
 }
 
@@ -244,10 +249,7 @@ impl Setting {
 }
 
 fn child_of(parent: &Task, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
-    let task = NewTask::new(kind, title).parent(parent.id).step(position).priority(parent.priority);
-    let task = task.stuck_after(parent.policy.stuck_after).on_lost(parent.policy.on_lost);
-    let task = parent.policy.timeout.into_iter().fold(task, NewTask::timeout);
-    parent.pool.iter().fold(task, NewTask::pool)
+    NewTask::new(kind, title).parent(parent.id).step(position).inheriting(parent)
 }
 
 /// Whether a template puts the reviewer's reason in by itself. Its plain text may use the word too.

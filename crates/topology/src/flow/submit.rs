@@ -92,6 +92,7 @@ impl NewWorkflow {
 
 impl CheckedWorkflow {
     /// The pool of each step that names one, in every file.
+    #[doc(hidden)]
     pub fn pools(&self) -> impl Iterator<Item = &str> {
         let files = (0..).map_while(|index| self.compiled.workflow(index));
         files.flat_map(|file| &file.steps).filter_map(|step| step.pool.as_deref())

@@ -74,7 +74,7 @@ async fn superseded_run_keeps_its_task_until_it_is_dead_and_its_late_report_is_r
     assert_eq!((rig.task(task).status, rig.task(task).recoveries), (Status::InProgress, 0));
     rig.write(move |txn| txn.move_to(task, Status::Todo)).await;
     let claim = rig.state.with_lock(move |txn| txn.claim(task, Claim::new())).await;
-    assert_eq!(claim, Err(Refusal::StillLive(task, run.id).into()));
+    assert_eq!(claim, Err(Refusal::StillLive { task, run: run.id }.into()));
 
     rig.runtime.exit(run.id, Ok(None));
     watchdog.tick().await;

@@ -68,7 +68,7 @@ async fn rebase_that_a_dead_daemon_left_is_undone_and_edits_made_since_are_saved
     rig.inside(1, "git rebase -q main || cp ../../record ../.notes/1/record.json");
     rig.inside(1, "echo precious > notes");
 
-    assert_fails(rig.merge(1).await, FailureKind::Structural, "conflicts with `main`");
+    assert_fails(rig.merge(1).await, FailureKind::MergeConflict, "conflicts with `main`");
     assert_eq!(rig.inside(1, "git status -sb; cat a"), "## dogwatch/1\ntask");
     let saved = "git show $(git rev-parse --glob='refs/dogwatch/*/interrupted-*'):notes";
     assert_eq!(rig.user(saved), "precious");

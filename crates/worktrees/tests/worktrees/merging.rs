@@ -1,6 +1,6 @@
 //! Rebasing, fast-forwarding, and mending a conflict.
 
-use dispatch_state::FailureKind::{Failed, Structural, Transient};
+use dispatch_state::FailureKind::{Failed, MergeConflict, Structural, Transient};
 
 use crate::rig::{Rig, assert_fails};
 
@@ -95,7 +95,7 @@ async fn conflict_names_its_files_and_changes_nothing() {
     let rig = Rig::with_conflict().await;
     let state = || (rig.checkout(), rig.inside(1, "git status; git rev-parse HEAD; cat a"));
     let before = state();
-    assert_fails(rig.merge(1).await, Structural, "conflicts with `main` in `a`, and");
+    assert_fails(rig.merge(1).await, MergeConflict, "conflicts with `main` in `a`, and");
     assert_eq!(state(), before);
 }
 

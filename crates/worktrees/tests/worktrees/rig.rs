@@ -90,7 +90,8 @@ impl Rig {
 
     pub(crate) fn claim_repair(&self, task: u64) -> Launch {
         let mut launch = self.claim(task);
-        launch.briefing.feedback = Some(Reason::MergeFailed("a conflict".into()));
+        launch.briefing.feedback =
+            Some(Reason::MergeFailed(Failure::new(FailureKind::MergeConflict, "a conflict")));
         launch
     }
 
@@ -146,5 +147,5 @@ pub(crate) fn sh(folder: &Path, line: &str) -> String {
 #[track_caller]
 pub(crate) fn assert_fails(outcome: Result<(), Failure>, kind: FailureKind, words: &str) {
     let failure = outcome.unwrap_err();
-    assert!(failure.kind == kind && failure.message.contains(words), "{failure:?}");
+    assert!(failure.kind == kind && failure.to_string().contains(words), "{failure:?}");
 }

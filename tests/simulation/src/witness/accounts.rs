@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use dispatch_state::testing::PROBE_TIME;
 use dispatch_state::{
-    Assignee, Clock, Event, EventKind, Failure, FailureKind, Moment, PROBE_TIME, Park, Pause,
-    Reason, RunId, Task, Timestamp,
+    Assignee, Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId,
+    Task, Timestamp,
 };
 
 use super::Order;
@@ -38,10 +39,12 @@ impl State {
         let user = event.run.zip(agent.map(|agent| self.scenario.account_of(agent).to_owned()));
         let next = next.map(|next| &next.kind);
         let is_right = match (&event.kind, user) {
-            (EventKind::RunClaimed(_), Some((run, account))) => self.admits(&account, run, event),
+            (EventKind::RunClaimed { .. }, Some((run, account))) => {
+                self.admits(&account, run, event)
+            }
             (EventKind::RunFailed(failure), Some((run, account))) if turns_away(failure) => {
                 self.see_turned_away(account, run, failure, event.at)
-                    == matches!(next, Some(EventKind::AccountParked(..)))
+                    == matches!(next, Some(EventKind::AccountParked { .. }))
             }
             (
                 EventKind::RunSucceeded
@@ -54,12 +57,12 @@ impl State {
                 !self.passes_as_probe(&account, run, &event.kind)
                     || next == Some(&EventKind::AccountUnparked(account))
             }
-            (EventKind::AccountParked(named, _), user) => {
+            (EventKind::AccountParked { account: named, .. }, user) => {
                 user.is_some_and(|(_, account)| account == *named)
                     && self.witness.parks.contains_key(named)
             }
             (EventKind::AccountUnparked(account), _) => self.unparks(account),
-            (EventKind::RetryScheduled(delay, failure), _) => {
+            (EventKind::RetryScheduled { delay, failure, .. }, _) => {
                 delay.is_zero() == (failure.kind == FailureKind::RateLimited)
             }
             (EventKind::TaskBlocked(Reason::Failed(failure)), _) => {

@@ -17,7 +17,8 @@ impl State {
             (Status::Review, _) => *cause == Cause::Review,
             (Status::Blocked, Cause::Blocked(reason)) => task.reason.as_ref() == Some(reason),
             (status, _) => {
-                status.has_ended() && *cause == Cause::Ended(status, task.reason.clone())
+                status.has_ended()
+                    && matches!(cause, Cause::Ended { status: told, reason, .. } if (*told, reason) == (status, &task.reason))
             }
         }
     }
@@ -29,7 +30,7 @@ impl State {
         match cause {
             Cause::Stopping(run) => own_run.is_some_and(|it| it.is_stopping(*run)),
             _ if own_run.is_some() => false,
-            Cause::Dependency(on, status) => {
+            Cause::Dependency { task: on, status, .. } => {
                 task.after.contains(on) && witness.status(*on) == Some(*status) && !is_met(on)
             }
             _ if !task.after.iter().all(is_met) => false,
@@ -48,7 +49,7 @@ impl State {
             Cause::Turn(workflow) => task.step.is_some() && task.parent == Some(*workflow),
             Cause::BackOff(_) => task.failures + task.transient_failures > 0,
             Cause::Paused(pause) => witness.is_in_force(pause),
-            Cause::Parked(park, at) => self.waits_for_account(task, park, *at),
+            Cause::Parked { park, now: at, .. } => self.waits_for_account(task, park, *at),
             Cause::AwaitingWorker => task.kind == Kind::External,
             _ => false,
         }
@@ -64,7 +65,7 @@ impl State {
             .values()
             .filter(|it| it.parent == Some(task.id) && !it.status.has_ended());
         match cause {
-            Cause::Running(run, _) => holds_claim(*run),
+            Cause::Running { run, .. } => holds_claim(*run),
             Cause::Stopping(run) => in_scope().any(|it| it.is_stopping(*run)),
             Cause::Alert(finding) => {
                 let lasts = match finding {
@@ -75,10 +76,10 @@ impl State {
                     && witness.alert_on(task.id) == Some(*finding)
                     && self.may_only_alert(task, *finding)
             }
-            Cause::Child(child, status) => {
+            Cause::Child { task: child, status, .. } => {
                 own_run.is_none() && open_children.any(|it| (it.id, it.status) == (*child, *status))
             }
-            Cause::Stranded(left) => {
+            Cause::Stranded { left, .. } => {
                 let is_left_for_ever = self.threshold(task).is_none() && !task.interrupted;
                 in_scope().next().is_none()
                     && open_children.next().is_none()

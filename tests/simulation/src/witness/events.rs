@@ -25,7 +25,7 @@ impl State {
         self.note(format_args!("  ledger: {}: {event}", Subject(&task, event.run)));
         let is_inherited = event.run.is_some_and(|run| self.witness.inherited.remove(&run));
         match (&event.kind, event.run) {
-            (EventKind::RunClaimed(_), Some(run)) => self.see_claim(view.run(run)?),
+            (EventKind::RunClaimed { .. }, Some(run)) => self.see_claim(view.run(run)?),
             (EventKind::RunSucceeded, Some(run)) => self.see_end(&task, run, RunEnd::Succeeded),
             (EventKind::RunFailed(failure), Some(run)) => {
                 if failure.kind == FailureKind::TimedOut {
@@ -47,7 +47,7 @@ impl State {
                 }
             }
             (EventKind::TaskAdded, _) => self.see_step(&task),
-            (EventKind::TaskMoved(..), _) => {
+            (EventKind::TaskMoved { .. }, _) => {
                 self.witness.finished.remove(&task.id);
                 self.witness.overridden.insert(task.id);
             }
@@ -124,7 +124,7 @@ impl State {
         let count = self.witness.failures.entry(task.id).or_default();
         match event {
             EventKind::TaskRetried => *count = 0,
-            EventKind::RetryScheduled(_, failure)
+            EventKind::RetryScheduled { failure, .. }
             | EventKind::TaskBlocked(Reason::Failed(failure)) => {
                 *count += u32::from(failure.kind != FailureKind::RateLimited);
             }

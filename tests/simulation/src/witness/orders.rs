@@ -40,11 +40,14 @@ impl State {
         let has_cause = match &event.kind {
             EventKind::RunCancelled => next.is_some_and(|next| {
                 next.task == Some(id)
-                    && matches!(next.kind, EventKind::TaskCancelled(_) | EventKind::TaskMoved(..))
+                    && matches!(
+                        next.kind,
+                        EventKind::TaskCancelled(_) | EventKind::TaskMoved { .. }
+                    )
             }),
             EventKind::TaskCancelled(reason) => witness.may_cancel(task, reason),
             // A task that has only had an alert is retried by way of `blocked`.
-            EventKind::TaskMoved(_, to) => {
+            EventKind::TaskMoved { to, .. } => {
                 was_ordered(Order::Move(id, *to))
                     || (was_ordered(Order::Retry(id))
                         && next.is_some_and(|next| witness.carries_out(next, &Order::Retry(id))))
@@ -136,13 +139,13 @@ fn standing_after(event: &EventKind) -> Option<Standing> {
         EventKind::TaskCancelled(reason) => return Some((Status::Cancelled, Some(reason.clone()))),
         EventKind::TaskAdded
         | EventKind::TaskRetried
-        | EventKind::TaskRecovered(_)
-        | EventKind::RetryScheduled(..) => Status::Todo,
-        EventKind::TaskStarted | EventKind::RunClaimed(_) => Status::InProgress,
+        | EventKind::TaskRecovered { .. }
+        | EventKind::RetryScheduled { .. } => Status::Todo,
+        EventKind::TaskStarted | EventKind::RunClaimed { .. } => Status::InProgress,
         EventKind::TaskDone | EventKind::TaskApproved => Status::Done,
         EventKind::TaskSkipped => Status::Skipped,
         EventKind::ReviewRequested => Status::Review,
-        EventKind::TaskMoved(_, to) => *to,
+        EventKind::TaskMoved { to, .. } => *to,
         _ => return None,
     };
     Some((

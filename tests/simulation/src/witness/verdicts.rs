@@ -66,7 +66,7 @@ impl State {
             _ if self.may_only_alert(task, finding) => false,
             (EventKind::RunSuperseded, Finding::Stale { run, .. }) => event.run == Some(run),
             (EventKind::RunSuperseded, _) | (_, Finding::Stale { .. }) => false,
-            (EventKind::TaskRecovered(count), _) => {
+            (EventKind::TaskRecovered { recoveries: count, .. }, _) => {
                 may_repeat && has_some_left && *count == recoveries + 1
             }
             (EventKind::TaskBlocked(Reason::Lost), _) => !may_repeat,
@@ -111,7 +111,7 @@ impl Witness {
     /// How often the task has been recovered since it was last retried.
     fn recoveries(&self, task: TaskId) -> u32 {
         let since = self.latest_first(task).take_while(|it| it.kind != EventKind::TaskRetried);
-        since.filter(|event| matches!(event.kind, EventKind::TaskRecovered(_))).count() as u32
+        since.filter(|event| matches!(event.kind, EventKind::TaskRecovered { .. })).count() as u32
     }
 
     fn latest_first(&self, task: TaskId) -> impl Iterator<Item = &Event> {
@@ -128,7 +128,7 @@ fn path_of(kind: &EventKind) -> Option<Path> {
     Some(match kind {
         EventKind::AlertRaised => Path::Alerted,
         EventKind::RunSuperseded => Path::Superseded,
-        EventKind::TaskRecovered(_) => Path::Recovered,
+        EventKind::TaskRecovered { .. } => Path::Recovered,
         EventKind::TaskBlocked(Reason::Lost) => Path::BlockedOnLost,
         EventKind::TaskBlocked(Reason::RecoveriesExhausted { .. }) => Path::BlockedExhausted,
         _ => return None,

@@ -3,7 +3,8 @@
 //! Where the ledger passes a change on from task to task, this lets the whole forest come to rest.
 
 use dispatch_state::Status::*;
-use dispatch_state::{FailureKind, Kind, Pause, RunEnd, RunId, Status, TRANSIENT_RETRIES, TaskId};
+use dispatch_state::testing::TRANSIENT_RETRIES;
+use dispatch_state::{FailureKind, Kind, Pause, RunEnd, RunId, Status, TaskId};
 
 use super::operation::{Operation, RunWrite, Spec, TaskWrite};
 

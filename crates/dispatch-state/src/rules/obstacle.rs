@@ -1,0 +1,63 @@
+//! What keeps a task from starting.
+//!
+//! A claim is refused for any obstacle. A *hold* is an obstacle that the task is filed under, out of
+//! its lane's way. A back-off or a live run files it elsewhere, and a pause of its whole lane need not.
+
+use super::turn::awaited_by;
+use crate::model::task::Hold;
+use crate::{Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
+
+pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refusal>, StateError> {
+    Ok(if task.status != Status::Todo {
+        Some(Refusal::WrongStatus { task: task.id, status: task.status, action: "started" })
+    } else if let Some(run) = task.live_run {
+        Some(Refusal::StillLive { task: task.id, run })
+    } else if let Some(dependency) = unmet_dependency(view, task)? {
+        Some(Refusal::DependencyUnmet { task: task.id, dependency })
+    } else if task.timer.is_some_and(|until| until > view.now().watched) {
+        Some(Refusal::BackingOff(task.id))
+    } else if let Some(workflow) = awaited_by(view, task)? {
+        Some(Refusal::AwaitsTurn { task: task.id, workflow })
+    } else {
+        let holds = |pause: &Pause| match pause {
+            Pause::All => true,
+            Pause::Group(group) => task.group.as_ref() == Some(group),
+            Pause::Agent(agent) => task.agent.as_ref() == Some(agent),
+        };
+        view.pauses()?.into_iter().find(holds).map(Refusal::Paused)
+    })
+}
+
+impl Txn<'_> {
+    /// What a `todo` task must be filed under, if not its lane.
+    pub(crate) fn hold_on(&self, task: &Task) -> Result<Option<Hold>, StateError> {
+        if let Some(dependency) = unmet_dependency(self, task)? {
+            return Ok(Some(Hold::Dependency(dependency)));
+        }
+        if let Some(group) = &task.group
+            && self.is_paused(&Pause::Group(group.clone()))?
+        {
+            return Ok(Some(Hold::PausedGroup));
+        }
+        if let Some(agent) = &task.agent
+            && !matches!(task.lane(), Lane::Pool { .. })
+            && self.is_paused(&Pause::Agent(agent.clone()))?
+        {
+            return Ok(Some(Hold::PausedAgent));
+        }
+        Ok(awaited_by(self, task)?.map(Hold::Turn))
+    }
+}
+
+/// The first of a task's dependencies that is neither done nor skipped.
+pub(crate) fn unmet_dependency(
+    view: &(impl View + ?Sized),
+    task: &Task,
+) -> Result<Option<TaskId>, StateError> {
+    for dependency in &task.after {
+        if !view.task(*dependency)?.status.satisfies_dependents() {
+            return Ok(Some(*dependency));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,165 @@
+//! Which tasks only a person can advance.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dispatch_state::{Filter, Refusal, StateError, Status, Task, TaskId, View};
+
+use crate::Policy;
+
+/// Finds out, for one view, which tasks only a person can advance.
+pub(crate) struct Standstill<'v, V> {
+    view: &'v V,
+    policy: Policy,
+    known: BTreeMap<TaskId, Holder>,
+    /// Tasks with a run still dying in their scope.
+    stopping: BTreeSet<TaskId>,
+}
+
+impl<'v, V: View> Standstill<'v, V> {
+    pub(crate) fn new(view: &'v V, policy: Policy) -> Result<Self, StateError> {
+        let mut stopping = BTreeSet::new();
+        for run in view.fenced_runs()? {
+            stopping.extend(line_of(view, Some(view.run(run)?.task))?);
+        }
+        Ok(Self { view, policy, known: BTreeMap::new(), stopping })
+    }
+
+    /// How many of the first tasks are at rest.
+    pub(crate) fn count_resting(&mut self, tasks: &[TaskId]) -> Result<usize, StateError> {
+        for (index, task) in tasks.iter().enumerate() {
+            let row = self.view.task(*task);
+            let is_still =
+                was_removed(&row) || row?.status.has_ended() || self.held_by(*task)?.is_some();
+            if !is_still || self.stopping.contains(task) {
+                return Ok(index);
+            }
+        }
+        Ok(tasks.len())
+    }
+
+    /// The task that needs a person before this one can finish. A chain of dependencies can be as
+    /// long as the ledger, so this keeps its own stack.
+    pub(crate) fn held_by(&mut self, task: TaskId) -> Result<Holder, StateError> {
+        let (mut pending, mut opened) = (vec![task], BTreeSet::new());
+        while let Some(next) = pending.last().copied() {
+            match self.judge(&self.view.task(next)?)? {
+                Judged::Held(by) => {
+                    self.known.insert(next, by);
+                    pending.pop();
+                }
+                Judged::DependsOn(others) if opened.insert(next) => pending.extend(others),
+                // Dependencies have no cycles, but a step's turn can close one.
+                Judged::DependsOn(_) => {
+                    self.known.insert(next, None);
+                    pending.pop();
+                }
+            }
+        }
+        Ok(self.known.get(&task).copied().flatten())
+    }
+
+    fn judge(&self, task: &Task) -> Result<Judged, StateError> {
+        let itself = Judged::Held(Some((task.id, task.status)));
+        Ok(match task.status {
+            Status::Blocked | Status::Review | Status::Cancelled => itself,
+            Status::Todo => match self.view.obstacle(task)? {
+                Some(Refusal::AwaitsTurn { workflow, .. }) => self.judge_turn(workflow)?,
+                _ => self.held_by_any(task.after.clone()),
+            },
+            Status::InProgress if task.live_run.is_some() => Judged::Held(None),
+            Status::InProgress
+                if self.view.alert(task)?.is_some() || self.is_stranded_for_good(task)? =>
+            {
+                itself
+            }
+            Status::InProgress => self.held_by_all(self.children_that_may_hold(task.id)?),
+            _ => Judged::Held(None),
+        })
+    }
+
+    /// One dependency that will not finish is enough.
+    fn held_by_any(&self, others: Vec<TaskId>) -> Judged {
+        self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
+            Judged::Held(holders.into_iter().find_map(|holder| holder))
+        })
+    }
+
+    /// A parent goes on for as long as any child does.
+    fn held_by_all(&self, others: Vec<TaskId>) -> Judged {
+        self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
+            Judged::Held(
+                holders.first().copied().flatten().filter(|_| holders.iter().all(Option::is_some)),
+            )
+        })
+    }
+
+    /// What holds each of these tasks, or else those that are still to be judged.
+    fn holders_of(&self, mut tasks: Vec<TaskId>) -> Result<Vec<Holder>, Vec<TaskId>> {
+        tasks.iter().map(|task| self.known.get(task).copied()).collect::<Option<_>>().ok_or_else(
+            || {
+                tasks.retain(|task| !self.known.contains_key(task));
+                tasks
+            },
+        )
+    }
+
+    /// A step's turn comes unless the steps that are ahead of it all wait for a person.
+    fn judge_turn(&self, workflow: TaskId) -> Result<Judged, StateError> {
+        let workflow = self.view.task(workflow)?;
+        if workflow.status == Status::Todo {
+            return Ok(self.held_by_all(vec![workflow.id]));
+        }
+        let ahead =
+            Filter::new().parent(workflow.id).statuses(&[Status::InProgress, Status::Review]);
+        Ok(self.held_by_all(self.view.task_ids(&ahead)?))
+    }
+
+    /// Recovery never rules on a task with no run whose `stuck_after` is off.
+    fn is_stranded_for_good(&self, task: &Task) -> Result<bool, StateError> {
+        Ok(self.policy.threshold(task).is_none()
+            && !task.interrupted
+            && self.view.child_counts(task.id)?.open() == 0)
+    }
+
+    /// The open children, unless a glance shows that one of them is moving.
+    fn children_that_may_hold(&self, parent: TaskId) -> Result<Vec<TaskId>, StateError> {
+        let children = |statuses| Filter::new().parent(parent).statuses(statuses);
+        let first = self.view.tasks(&children(&[Status::InProgress]).limit(1))?;
+        if first.iter().any(|child| child.live_run.is_some()) {
+            return Ok(Vec::new());
+        }
+        let open = self.view.task_ids(&children(Status::OPEN))?;
+        // The rest belong to a batch that is still being written out.
+        Ok(if open.len() as u64 == self.view.child_counts(parent)?.open() {
+            open
+        } else {
+            Vec::new()
+        })
+    }
+}
+
+/// The task that needs a person, if any does, and its status.
+type Holder = Option<(TaskId, Status)>;
+
+enum Judged {
+    Held(Holder),
+    DependsOn(Vec<TaskId>),
+}
+
+/// A long wait can outlast the history of the tasks that ended first.
+pub(crate) fn was_removed(task: &Result<Task, StateError>) -> bool {
+    matches!(task, Err(StateError::Refused(Refusal::NoSuchTask(_))))
+}
+
+/// A task and its ancestors.
+pub(crate) fn line_of(
+    view: &impl View,
+    mut task: Option<TaskId>,
+) -> Result<BTreeSet<TaskId>, StateError> {
+    let mut line = BTreeSet::new();
+    while let Some(id) = task {
+        line.insert(id);
+        task = view.task(id)?.parent;
+    }
+    Ok(line)
+}
