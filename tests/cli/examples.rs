@@ -1,6 +1,6 @@
 //! The workflows in `docs/examples`.
 
-use crate::support::Scratch;
+use crate::support::{COMMIT, Scratch};
 
 fn example(name: &str) -> String {
     format!("{}/docs/examples/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -37,9 +37,8 @@ fn backup_packs_each_folder_and_seals_only_if_asked() {
 #[test]
 fn notes_are_redrafted_after_a_rejection_and_then_published() {
     let scratch = Scratch::new();
-    let commit = "git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m";
     scratch
-        .shell(&format!("git init -q && {commit} 'Add \"it\"' && {commit} 'Fix a typo'"))
+        .shell(&format!("git init -q && {COMMIT} -m 'Add \"it\"' && {COMMIT} -m 'Fix a typo'"))
         .exits(0);
     let run = scratch.run(&[
         "--config",

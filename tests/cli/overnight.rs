@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Scratch, column, eventually};
+use crate::support::{COMMIT, Scratch, column, eventually};
 
 /// Speaks as Codex does. What it does is in its prompt, and it notes each start.
 const AGENT: &str = r#"
@@ -44,9 +44,8 @@ fn evening() -> Scratch {
         agent("second"),
     ));
     scratch.write("agent.sh", AGENT);
-    let set_up = "git init -qb main project && cd project && echo old | tee name notes && git add . &&
-        git -c user.name=Tester -c user.email=tester@example.com commit -qm First && echo mine > notes";
-    scratch.shell(set_up).exits(0);
+    let files = "git init -qb main project && cd project && echo old | tee name notes && git add .";
+    scratch.shell(&format!("{files} && {COMMIT} -m First && echo mine > notes")).exits(0);
     scratch
 }
 

@@ -121,9 +121,7 @@ fn a_pool_that_could_not_work_is_refused_with_its_reason() {
 #[test]
 fn a_worktree_is_refused_for_a_task_or_step_on_the_cluster() {
     let (scratch, _nomad) = clustered("");
-    let repository =
-        "git init -q; git -c user.name=T -c user.email=t@example.com commit -qm 1 --allow-empty";
-    scratch.shell(repository).exits(0);
+    scratch.make_repository();
     scratch.write("flow.yaml", "name: f\nsteps:\n  - id: far\n    run: make\n    pool: big\n");
     for add in [
         &["add", "--worktree", "--pool", "big", "--", "make"][..],

@@ -17,9 +17,6 @@ to its users. If nothing of the kind is lost, accept the change with:
 
 const WITHOUT_JSON: [&str; 4] = ["completions", "mcp", "schedule", "serve"];
 
-const REPOSITORY: &str = "git init -qb main && \
-    git -c user.name=Tester -c user.email=tester@example.com commit -qm First --allow-empty";
-
 /// For each source of JSON, the types that were seen at each path.
 #[derive(Default)]
 struct Shapes(BTreeMap<String, BTreeMap<String, BTreeSet<&'static str>>>);
@@ -65,7 +62,7 @@ fn every_command_keeps_the_shape_of_its_json() {
          teams.dev.members = ['echo']\n\
          notify = { on = ['review'], command = ['sh', '-c', 'cat > n; ln n ../work/notice; rm n'] }",
     );
-    scratch.shell(REPOSITORY).exits(0);
+    scratch.make_repository();
     scratch.write("flow.yaml", "steps: [{ id: a, map: [1], run: echo }, { id: b, gate: 'On?' }]");
     scratch.write("bad.yaml", "steps: [{ id: a, rnu: echo }]");
     scratch.write("lines", "true\ntrue\n");
@@ -150,7 +147,7 @@ fn every_command_keeps_the_shape_of_its_json() {
 #[test]
 fn a_worktree_keeps_its_notes_and_refs() {
     let scratch = Scratch::new();
-    scratch.shell(REPOSITORY).exits(0);
+    scratch.make_repository();
     let check = format!("[ -z \"$DOGWATCH_RUN_TOKEN\" ] || exit 0; {}", until_exists("never"));
     let work = ["--worktree", "--review", "--check", &check, "--", "touch", "new"];
     scratch.run(&[&["run"], &work[..]].concat()).exits(3);

@@ -52,8 +52,7 @@ fn scheduled_workflow_outlasts_its_files_and_its_daemon() {
 #[test]
 fn each_fire_has_a_worktree_of_its_own() {
     let scratch = Scratch::new();
-    let commit = "git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first";
-    scratch.shell(&format!("git init -q . && {commit}")).exits(0);
+    scratch.make_repository();
     let line = r#"echo "$DOGWATCH_BRANCH" >> "$DOGWATCH_REPO/branches""#;
     scratch.ok(&[
         "schedule",

@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{Scratch, column, until_exists};
+use crate::support::{COMMIT, Scratch, column, until_exists};
 
-const COMMIT: &str = "git -c user.name=Tester -c user.email=tester@example.com commit -q";
 const DIRT: &str = "MM dirty\n?? untracked\n";
 
 /// The working folder is a repository on `main`, with staged, unstaged and untracked work in it.

@@ -26,6 +26,10 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_dogwatch");
 /// Generous, for a busy machine. Only a test that fails waits this long.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
 
+/// Commits what is staged, if anything. A scratch home has no identity for git.
+pub(crate) const COMMIT: &str =
+    "git -c user.name=Tester -c user.email=tester@example.com commit -q --allow-empty";
+
 /// A home, and a working folder beside it. The first command starts a daemon, unless the test has
 /// called [`serve`](Self::serve). Dropping it kills all that it started, runs included.
 pub(crate) struct Scratch {
@@ -116,6 +120,12 @@ impl Scratch {
     /// Runs a shell line, in which `dogwatch` is the binary under test.
     pub(crate) fn shell(&self, line: &str) -> Finished {
         Running::start(self.program("sh").args(["-c", line])).finish()
+    }
+
+    /// Makes the working folder a repository, with one empty commit on `main`.
+    #[track_caller]
+    pub(crate) fn make_repository(&self) {
+        self.shell(&format!("git init -qb main && {COMMIT} -m First")).exits(0);
     }
 
     /// The standard output of a command that must succeed.
