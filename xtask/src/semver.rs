@@ -51,7 +51,8 @@ pub(crate) fn run(Options { revision, only }: Options) -> Result {
 
 /// Each is named as its folder is.
 fn libraries_at(root: &Path, revision: &str) -> Result<BTreeSet<String>> {
-    let files = git::lines(root, &["ls-tree", "-r", "--name-only", revision, "crates"])?;
+    let files = git::lines(root, &["ls-tree", "-r", "--name-only", revision, "crates"])
+        .map_err(|_| format!("git knows no revision `{revision}`"))?;
     let names =
         files.iter().filter_map(|file| file.strip_prefix("crates/")?.strip_suffix("/src/lib.rs"));
     Ok(names.map(str::to_owned).collect())
