@@ -93,6 +93,7 @@ impl Builder {
 pub enum SetupError {
     /// The runs folder cannot be made or read.
     #[error("cannot use `{}` as the runs folder: {source}", path.display())]
+    #[non_exhaustive]
     Folder {
         /// The folder.
         path: PathBuf,
@@ -101,6 +102,7 @@ pub enum SetupError {
     },
     /// The program given to [`Keeper::at`] cannot be found.
     #[error("cannot use `{}` as the keeper: {source}", path.display())]
+    #[non_exhaustive]
     Keeper {
         /// The program.
         path: PathBuf,

@@ -49,7 +49,7 @@ async fn handle(state: DispatchState, request: &Request) -> Result<Duration> {
 
 impl Queue for Dispatcher {
     async fn submit(&mut self) -> Result {
-        Dispatcher::submit(self, Call::new("noop", &())?.into()).await?;
+        Dispatcher::submit(self, Call::new("noop", &())?).await?;
         Ok(())
     }
 
