@@ -35,7 +35,7 @@ enum Chore {
     ClusterTest(cluster::Options),
     /// Pack the program, its manual and its completions, with a checksum
     Dist(dist::Options),
-    /// Write the samples of the present stored format anew, unless it has been released
+    /// Write the samples of the present stored format that are missing
     Samples,
     /// Check that no crate breaks the API that it had at a revision
     Semver(semver::Options),
