@@ -17,6 +17,18 @@ const BODIES: [&str; 4] = ["run", "prompt", "workflow", "gate"];
 /// Keys that mean something only beside another.
 const COMPANIONS: [(&str, &str); 4] =
     [("agent", "prompt"), ("with", "workflow"), ("on_reject", "gate"), ("max_parallel", "map")];
+/// Any step takes these, but they are about its runs, and a gate has none.
+const ABOUT_RUNS: [&str; 9] = [
+    "check",
+    "cwd",
+    "env",
+    "on_lost",
+    "output_schema",
+    "pool",
+    "retries",
+    "stuck_after",
+    "timeout",
+];
 const DEFAULT_MAX_REWINDS: u32 = 3;
 
 const ON_FAILURE: [(&str, OnFailure); 3] =
@@ -79,6 +91,10 @@ impl<'a> StepReader<'a, '_> {
         }
         match (field.name, items) {
             ("gate", None) => {
+                for idle in ABOUT_RUNS.map(|name| self.get(name)).into_iter().flatten() {
+                    let message = format!("a gate runs nothing, so `{}` has no effect", idle.name);
+                    self.reader.warning(idle.key, message);
+                }
                 let on_reject = self.get("on_reject").and_then(|field| self.rewind(field));
                 Some(Body::Gate { question: self.template(field)?, on_reject })
             }

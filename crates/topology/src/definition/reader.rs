@@ -81,6 +81,10 @@ impl<'a> Reader<'a> {
         self.place(node.span.start + find().unwrap_or(0))
     }
 
+    pub(super) fn warning(&mut self, node: &Node, message: impl Into<String>) {
+        self.report.warning(self.place(node.span.start), message);
+    }
+
     pub(super) fn error(&mut self, node: &Node, message: impl Into<String>) {
         self.report.error(self.place(node.span.start), message);
     }

@@ -182,6 +182,7 @@ fn what_is_legal_but_surprising_gets_a_warning() {
         ("steps:\n- run: a\n  check: test {{item}}", "3:15: warning: …only through `env`"),
         ("steps:\n- run: a\n  cwd: a/{{ index }}", "3:10: warning: …is left as text"),
         ("steps:\n- run: a\n  map: ['{{ inputs.a }}']", "3:10: warning: …this is data"),
+        ("steps:\n- gate: a\n  check: b", "3:3: warning: a gate runs nothing, so `check` has"),
         ("steps:\n- gate: ${{ 1 }}", "2:9: warning: the `$` stays"),
         (
             "inputs: {a: {default: 1.10}}\nsteps: [run: a]",
