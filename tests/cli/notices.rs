@@ -181,7 +181,10 @@ fn bad_notify_section_is_refused_without_quoting_its_secrets() {
         (format!("{url}\ncommand = ['true']"), "`command` or `url`, not both"),
         (format!("{url}\nheaders = 'Key: swordfish'"), "expected a table"),
         (format!("{url}\nheaders = {{ 'Key: swordfish' = '' }}"), "a header's name is"),
-        (format!("{url}\nheaders = {{ Key = \"a\\nswordfish\" }}"), "`key` needs one line of text"),
+        (
+            format!("{url}\nheaders = {{ Key = \"a\\nswordfish\" }}"),
+            "`key` needs one line of ASCII text",
+        ),
         (format!("{url}\non = ['blokked']"), "did you mean `blocked`?"),
         ("headers = { Key = 'swordfish' }".into(), "`headers` needs a `url`"),
         ("on = ['stuck']".into(), "needs a `command` or a `url`"),

@@ -169,6 +169,7 @@ impl Narrator<'_> {
             }
             let status = match task.status {
                 Status::InProgress => "running".into(),
+                Status::Done if task.time.is_none() => "done".into(),
                 Status::Done => format!("done in {}", tree::time(row)),
                 _ => String::new(),
             };

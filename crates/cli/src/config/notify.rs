@@ -116,7 +116,7 @@ impl TryFrom<Value> for Headers {
             }
             let value = value.as_str().and_then(|text| HeaderValue::try_from(text.trim()).ok());
             let value =
-                value.ok_or_else(|| format!("the header `{name}` needs one line of text"))?;
+                value.ok_or_else(|| format!("the header `{name}` needs one line of ASCII text"))?;
             Ok((name, value))
         };
         table.into_iter().map(header).collect::<Result<_, _>>().map(Self)
