@@ -82,7 +82,7 @@ impl Cluster {
             let exit = json!({"exited": {"code": 0, "result": {"Ok": "42"}}});
             let report = json!({"report": {
                 "allocation": "a", "progress": progress, "every": GAP,
-                "log_from": log_end, "log_offset": log_end,
+                "log_from": log_end, "log_offset": log_end, "log_length": log_end,
                 "outcome": self.must_finish.load(Ordering::Relaxed).then_some(exit),
             }});
             let log = if self.is_printing.load(Ordering::Relaxed) { LINE } else { "" };

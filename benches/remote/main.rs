@@ -22,7 +22,7 @@ use procfs::process::Process;
 use tokio::time::sleep;
 
 use cluster::{Cluster, GAP, request};
-use support::{Scratch, column};
+use support::{DEADLINE, Scratch, column};
 
 /// The first is what the others are compared with.
 const SIZES: [usize; 2] = [50, 5_000];
@@ -58,6 +58,7 @@ async fn measure(runs: usize) -> String {
     let began = Instant::now();
     scratch.ok(&["add", "--pool", "big", "--batch", "lines"]);
     while cluster.started.load(Ordering::Relaxed) < runs {
+        assert!(began.elapsed() < DEADLINE, "only {:?} runs have started", cluster.started);
         sleep(Duration::from_millis(10)).await;
     }
     let to_start = began.elapsed();

@@ -30,12 +30,12 @@ struct Puppets {
 impl Fixture for Puppets {
     type Runtime = AgentRuntime;
 
-    async fn open(&self) -> AgentRuntime {
+    async fn open(&self) -> Arc<AgentRuntime> {
         let processes = ProcessRuntime::builder(self.scratch.path("runs"), Keeper::at(BINARY));
-        AgentRuntime::new(
+        Arc::new(AgentRuntime::new(
             Arc::new(processes.build().unwrap()),
             [("shell".into(), Agent::command(["sh"]))],
-        )
+        ))
     }
 
     async fn prepare(&self) -> Launch {

@@ -22,16 +22,16 @@ fn clustered(more: &str) -> (Scratch, TcpListener) {
 /// The head and the job of the next registration.
 fn registered(nomad: &TcpListener) -> (String, Value) {
     nomad.set_nonblocking(true).unwrap();
-    let mut stream = None;
+    let (mut head, mut reader) = (String::new(), None);
     eventually("a job is registered", || {
-        stream = nomad.accept().ok();
-        stream.is_some()
+        reader = nomad.accept().ok().map(|(stream, _)| BufReader::new(stream));
+        head.clear();
+        while reader.as_mut().is_some_and(|reader| reader.read_line(&mut head).unwrap() > 2) {}
+        head.starts_with("POST")
     });
-    let mut reader = BufReader::new(stream.unwrap().0);
-    let mut head = String::new();
-    while reader.read_line(&mut head).unwrap() > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    let body: Value = serde_json::from_reader(reader.take(length.parse().unwrap())).unwrap();
+    let body: Value =
+        serde_json::from_reader(reader.unwrap().take(length.parse().unwrap())).unwrap();
     (head, body["Job"].clone())
 }
 
@@ -54,6 +54,8 @@ fn every_key_reaches_the_job() {
     );
     std::fs::write(scratch.home().join("../secret"), "\u{feff}abc-123\r\n").unwrap();
     let id = scratch.add(&["--pool", "big", "--cwd", "/only/on/the/nodes", "--", "make"]);
+
+    scratch.run(&["add", "--pool", "here", "--cwd", "/only/on/the/nodes", "--", "make"]).exits(2);
 
     let (head, job) = registered(&nomad);
     assert!(head.starts_with("POST /v1/jobs?namespace=night&region=north "), "{head}");
@@ -99,6 +101,9 @@ fn a_pool_that_could_not_work_is_refused_with_its_reason() {
         (nomad.replace("big", "merge"), "5:11: merges need this machine's worktrees"),
         (format!("{nomad}image = 'tools'"), "6:9: an `image` needs a `driver`"),
         (format!("{nomad}resources = {{ memory = '1KiB' }}"), "expected at least 10MiB"),
+        (format!("{nomad}lease = '20ms'"), "6:9: a lease is at least 5s"),
+        (format!("{nomad}program = ''"), "6:11: this cannot be empty"),
+        (format!("{nomad}client_key = 'key.pem'"), "needs its `client_cert`"),
         (format!("{nomad}pass_env = 'KEY'"), "a list of variables' names"),
         (nomad.replace("listen = 1", ""), "set `listen` under [http]"),
         (nomad.replace("listen = 1", "listen = 0"), "a port that stays the same"),
@@ -119,6 +124,16 @@ fn a_pool_that_could_not_work_is_refused_with_its_reason() {
 }
 
 #[test]
+fn doctor_names_a_pool_whose_nomad_is_out_of_reach() {
+    let (scratch, nomad) = clustered("");
+    drop(nomad);
+    scratch
+        .run(&["doctor"])
+        .exits(1)
+        .prints("FAULT pool big: cannot reach Nomad at http://127.0.0.1:");
+}
+
+#[test]
 fn a_worktree_is_refused_for_a_task_or_step_on_the_cluster() {
     let (scratch, _nomad) = clustered("");
     scratch.make_repository();
@@ -131,6 +146,30 @@ fn a_worktree_is_refused_for_a_task_or_step_on_the_cluster() {
         scratch.run(add).exits(1).notes("pool `big` runs on other machines, and a worktree");
     }
     assert_eq!(scratch.json(&["list"]), json!([]));
+}
+
+#[test]
+fn a_token_read_off_the_cluster_gets_no_variable_that_its_run_was_not_given() {
+    let (scratch, nomad) = clustered("");
+    let address = nomad.local_addr().unwrap();
+    let config = std::fs::read_to_string(scratch.home().join("config.toml")).unwrap();
+    scratch.configure(format!(
+        "{config}[pools.open]\nruntime = 'nomad'\nslots = 1\naddress = 'http://{address}'\npass_env = true"
+    ));
+    let parent = scratch.shell("SECRET=hunter2 dogwatch add --pool big -- make").exits(0).stdout;
+    let next_token = || {
+        let job = registered(&nomad).1;
+        job["TaskGroups"][0]["Tasks"][0]["Env"]["DOGWATCH_RUN_TOKEN"].as_str().unwrap().to_owned()
+    };
+    let (token, remote) = (next_token(), scratch.sign_in());
+    let child = format!(r#"{{"work": {{"shell": "env"}}, "pool": "open", "parent": {parent}}}"#);
+    assert_eq!(remote.ask_as(&token, "POST /v1/tasks", &child).status, 201);
+
+    let ask = r#"{"ask": {"process": "p", "allocation": "a", "node": "n"}}"#;
+    for token in [next_token(), token] {
+        let orders = remote.ask_as(&token, "POST /v1/run/relay", ask).body;
+        assert!(orders.contains("DOGWATCH_TASK") && !orders.contains("hunter2"), "{orders}");
+    }
 }
 
 #[test]
@@ -153,4 +192,7 @@ fn a_token_read_off_the_cluster_runs_nothing_on_this_machine() {
 
     let child = from_the_node(&format!("{add} -- true")).exits(0).stdout;
     assert_eq!(scratch.task(child.trim())["pool"], "big");
+    let claim = format!("dogwatch claim $({add} --external way-out)");
+    from_the_node(&claim).exits(1).notes("a run on a cluster cannot claim");
+    from_the_node(&format!("dogwatch wait --timeout 1ms {child}")).exits(124);
 }

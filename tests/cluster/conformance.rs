@@ -7,14 +7,13 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use dispatch_state::{Claim, DispatchState, Failure, Kind, NewTask, Run, RunId, View};
+use dispatch_state::{Claim, DispatchState, Kind, NewTask, Run, RunId, View};
 use nomad_runtime::NomadRuntime;
 use runtime::conformance::{Fixture, Order};
-use runtime::{Command, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+use runtime::{Command, Launch, Runtime};
 use rustix::fs::{CWD, Mode};
 use rustix::process::Pid;
 use tempfile::TempDir;
@@ -45,9 +44,6 @@ struct Desk {
     state: DispatchState,
     open: Arc<Mutex<Weak<NomadRuntime>>>,
 }
-
-/// Only one daemon can be at an address, so these share a runtime until the last is dropped.
-struct Daemon(Arc<NomadRuntime>);
 
 impl Nodes {
     async fn new() -> Self {
@@ -91,9 +87,10 @@ impl Drop for Nodes {
 }
 
 impl Fixture for Nodes {
-    type Runtime = Daemon;
+    type Runtime = NomadRuntime;
 
-    async fn open(&self) -> Daemon {
+    /// Only one daemon can be at an address, so callers share a runtime until the last drops it.
+    async fn open(&self) -> Arc<NomadRuntime> {
         let mut open = self.desk.open.lock().unwrap();
         let runtime = open.upgrade().unwrap_or_else(|| {
             let runtime = NomadRuntime::new(self.desk.state.clone(), self.folder.path());
@@ -101,7 +98,7 @@ impl Fixture for Nodes {
             Arc::new(runtime)
         });
         *open = Arc::downgrade(&runtime);
-        Daemon(runtime)
+        runtime
     }
 
     async fn prepare(&self) -> Launch {
@@ -150,34 +147,4 @@ async fn relay(
     // A clone, which does not keep the daemon open for the next `open`.
     let runtime = open.map(|runtime| (*runtime).clone()).ok_or(StatusCode::BAD_GATEWAY)?;
     Ok(runtime.hear(&run, message.into()).await.unwrap())
-}
-
-#[async_trait]
-impl Supervisor for Daemon {
-    async fn probe(&self, run: &Run) -> Probe {
-        self.0.probe(run).await
-    }
-
-    async fn stop(&self, run: &Run) -> Stop {
-        self.0.stop(run).await
-    }
-}
-
-#[async_trait]
-impl Runtime for Daemon {
-    async fn launch(&self, launch: Launch) -> Result<(), Failure> {
-        self.0.launch(launch).await
-    }
-
-    async fn changed(&self, run: &Run) {
-        self.0.changed(run).await;
-    }
-
-    async fn forget(&self, run: &Run) {
-        self.0.forget(run).await;
-    }
-
-    async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
-        self.0.log(run, offset, limit).await
-    }
 }

@@ -49,7 +49,7 @@ fn a_job_that_nomad_finds_invalid_blocks_the_task_in_nomads_words() {
     let task = site.add_work("work");
 
     site.run(&["wait", &task]).exits(1);
-    site.run(&["why", &task]).prints("Nomad refuses the job").prints("missing closing )");
+    site.run(&["why", &task]).prints("Nomad refuses").prints("missing closing )");
 }
 
 #[test]

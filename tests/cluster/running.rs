@@ -89,7 +89,8 @@ fn cancel_ends_the_whole_tree_on_its_node() {
 #[ignore = "needs Nomad: cargo xtask cluster-test"]
 fn a_run_can_call_its_daemon_from_the_node() {
     let site = Site::new("");
-    let line = "dogwatch heartbeat && dogwatch complete --output 42";
+    let line = r#"dogwatch heartbeat &&
+        dogwatch complete --output "$(dogwatch run --parent "$DOGWATCH_TASK" -- echo 42)""#;
     assert_eq!(site.json(&["run", "--pool", "cluster", "--shell", line])["output"], 42);
     site.await_tidiness();
 }

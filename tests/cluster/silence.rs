@@ -19,7 +19,7 @@ fn a_frozen_node_keeps_its_run_until_it_is_declared_dead_and_its_late_report_cha
     cluster.client(&node).freeze();
     site.await_cause(&task, "cannot_tell");
     // It comes long after Nomad has given up on the node, and after dozens of the watchdog's scans.
-    site.await_event(&task, "run_unreachable");
+    site.await_event(&task, "alert_raised");
     cluster.await_node(&node, "disconnected");
     site.run(&["why", &task]).prints(&format!("node `{node}`")).prints("declare-dead");
     assert_eq!(site.of_runs(&task, "status"), ["running"]);

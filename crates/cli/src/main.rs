@@ -12,6 +12,7 @@ mod error;
 mod home;
 mod notify;
 mod terminal;
+mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,7 +30,7 @@ struct Arguments {
     /// The folder for the ledger, logs and socket [default: $DOGWATCH_HOME, else ~/.local/state/dogwatch]
     #[arg(long, global = true, value_name = "DIR", help_heading = GLOBAL)]
     home: Option<PathBuf>,
-    /// The config file for `check`, or for a daemon that this command starts
+    /// The config file for `check` and `doctor`, or for a daemon that this command starts
     #[arg(long, global = true, value_name = "FILE", help_heading = GLOBAL)]
     config: Option<PathBuf>,
     /// Print JSON

@@ -292,7 +292,7 @@ pub trait View: Sealed {
     fn alert(&self, task: &Task) -> Read<Option<Alert>> {
         let alert: Option<Alert> = self.rows().get(Table::Alerts, &Key::of(task.id.get()))?;
         Ok(alert.filter(|alert| match alert.evidence.finding {
-            Finding::Stale { run, .. } => {
+            Finding::Stale { run, .. } | Finding::Unreachable { run, .. } => {
                 task.live_run == Some(run) && self.last_progress(run) < alert.raised.watched
             }
             _ => alert.version == task.version,

@@ -1,9 +1,15 @@
 //! A pool's settings: where its cluster is, and what each of its runs asks for there.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, io};
+
+use serde::de::IgnoredAny;
+use ureq::http::Method;
+
+use crate::error::{Fault, SetupError};
+use crate::nomad::Api;
 
 /// How one pool runs on Nomad. Start from [`new`](Self::new), and set fields.
 #[derive(Clone, Debug)]
@@ -58,7 +64,7 @@ pub struct Cluster {
 pub struct Access {
     /// Its URL.
     pub address: String,
-    /// An ACL token with `submit-job` and `read-job` in the namespace.
+    /// An ACL token with `submit-job`, `read-job` and `list-jobs` in the namespace.
     pub token: Option<String>,
     /// The namespace for the jobs; `default` if absent.
     pub namespace: Option<String>,
@@ -88,26 +94,6 @@ pub enum PassEnv {
     Named(Vec<String>),
     /// All of them.
     All,
-}
-
-/// Why a pool's settings cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("pool `{pool}`: {fault}")]
-pub struct SetupError {
-    pub(crate) pool: String,
-    pub(crate) fault: Fault,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error(
-        "{0} must be an http or https URL with no user or query, as in \"https://example.com:4646\""
-    )]
-    Url(&'static str),
-    #[error("Nomad's token must be one line of plain text")]
-    Token,
-    #[error("cannot use `{}`: {}", .0.display(), .1)]
-    File(PathBuf, io::Error),
 }
 
 impl Cluster {
@@ -153,6 +139,19 @@ impl Access {
             client_cert: path("NOMAD_CLIENT_CERT"),
             client_key: path("NOMAD_CLIENT_KEY"),
         }
+    }
+
+    /// Asks Nomad about a job that does not exist, to see that jobs can be read this way.
+    ///
+    /// # Errors
+    /// When a URL or a file cannot be used, or Nomad is out of reach or refuses.
+    pub async fn check(&self) -> Result<(), SetupError> {
+        let asking = async {
+            let api = Api::new(self)?;
+            let asked = api.call(Method::GET, "job/dogwatch-0/allocations?", Vec::new()).await;
+            asked.map(|_: Vec<IgnoredAny>| ()).map_err(Fault::Unanswered)
+        };
+        asking.await.map_err(|fault| SetupError { pool: None, fault })
     }
 }
 

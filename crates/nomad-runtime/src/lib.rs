@@ -22,21 +22,30 @@
 //!     let state = DispatchState::open(home.path().join("ledger.redb"))?;
 //!     let mut cluster = Cluster::new("http://192.0.2.1:7878");
 //!     cluster.program = "/usr/local/bin/my-service".into();
+//! #   let nowhere = std::net::TcpListener::bind("127.0.0.1:0")?;
+//! #   cluster.access.address = format!("http://{}", nowhere.local_addr()?);
+//! #   cluster.access.token = None;
+//!
+//!     let tokio = tokio::runtime::Runtime::new()?;
+//!     let _inside = tokio.enter();
 //!
 //!     // For `dispatcher::Builder::remote_runtime`, with a remote pool of this name.
 //!     let nomad = NomadRuntime::new(state, home.path().join("runs"));
 //!     nomad.configure([("big".to_owned(), cluster)])?;
+//! #   drop(nowhere);
 //!     Ok(())
 //! }
 //! ```
 
 mod cluster;
 mod daemon;
+mod error;
 mod http;
 mod nomad;
 mod relay;
 mod wire;
 
-pub use cluster::{Access, Cluster, Constraint, PassEnv, SetupError};
+pub use cluster::{Access, Cluster, Constraint, PassEnv};
 pub use daemon::NomadRuntime;
+pub use error::SetupError;
 pub use relay::relay_if_asked;

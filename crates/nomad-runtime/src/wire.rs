@@ -44,7 +44,9 @@ pub(crate) struct Report {
     pub(crate) log_from: u64,
     /// Where this piece begins. Whatever lies between the two was cut.
     pub(crate) log_offset: u64,
-    /// Set once nothing of the work is left, and the log has no more.
+    /// How far the log is known to go.
+    pub(crate) log_length: u64,
+    /// Set once nothing of the work is left.
     pub(crate) outcome: Option<Outcome>,
 }
 

@@ -9,6 +9,7 @@ pub mod cases;
 mod in_memory;
 mod subject;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::{Json, Run};
@@ -26,7 +27,7 @@ pub trait Fixture {
 
     /// Opens a runtime on this place, as a new daemon would. Where two daemons cannot be at once,
     /// it gives another handle on the one that is still open.
-    async fn open(&self) -> Self::Runtime;
+    async fn open(&self) -> Arc<Self::Runtime>;
 
     /// The launch of a puppet, as a run that this place has never seen.
     async fn prepare(&self) -> Launch;

@@ -64,6 +64,7 @@ export interface Run {
   live: boolean;
   exit_code: number | null;
   signal: number | null;
+  node: string | null;
   agent: string | null;
   usage: Usage | null;
   started_at: string;

@@ -26,6 +26,7 @@ const TONES = {
   task_recovered: 'stuck',
   alert_raised: 'stuck',
   report_refused: 'stuck',
+  run_declared_dead: 'stuck',
 };
 
 export class Timeline {
@@ -84,13 +85,14 @@ export class Timeline {
  * @param {Run} run
  * @param {((attempt: number) => void) | undefined} showLog
  */
-function attempt({ attempt, status, agent, exit_code, signal, usage, started_at, ended_at }, showLog) {
+function attempt({ attempt, status, agent, node, exit_code, signal, usage, started_at, ended_at }, showLog) {
   const particulars = [
     status,
     between(started_at, ended_at),
     exit_code && `exit ${exit_code}`,
     signal && `signal ${signal}`,
     agent && `@${agent}`,
+    node && `on ${node}`,
     usage && spent(usage),
   ];
   const toLog = showLog && { 'aria-label': `Log of attempt ${attempt}`, onclick: () => showLog(attempt) };

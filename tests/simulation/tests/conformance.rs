@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::{Failure, FailureKind, Json, Run, RunId};
@@ -26,8 +27,8 @@ struct Puppets {
 impl Fixture for Puppets {
     type Runtime = Machine;
 
-    async fn open(&self) -> Machine {
-        self.machine.clone()
+    async fn open(&self) -> Arc<Machine> {
+        Arc::new(self.machine.clone())
     }
 
     async fn prepare(&self) -> Launch {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::{Method, Response, StatusCode, header};
+use hyper::{Method, Response, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -180,11 +180,11 @@ async fn exchange(
     if status.is_success() {
         return Ok(response);
     }
-    if status == StatusCode::BAD_GATEWAY {
-        return Err(Miss::Unknown("its proxy cannot reach it".into()));
-    }
     let body = response.into_body().collect().await?.to_bytes();
-    let ErrorBody { error: problem, .. } = decode(&body).map_err(Miss::Final)?;
+    let ErrorBody { error: problem, .. } = decode(&body).map_err(|error| match remote {
+        Some(_) if status.is_server_error() => Miss::Unknown(format!("its proxy answers {status}")),
+        _ => Miss::Final(error),
+    })?;
     Err(match problem.code.as_str() {
         Problem::SHUTTING_DOWN => Miss::Leaving,
         Problem::OUTCOME_UNKNOWN => Miss::Unknown(problem.message),

@@ -41,7 +41,8 @@ pub(crate) fn enclosing_run_token() -> Option<String> {
 impl Client {
     /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.
     pub(crate) async fn follow(&self) -> Result<()> {
-        if self.stage.get() == Stage::Fresh {
+        // From a node there is no daemon to start, and the token would not reach that route.
+        if self.stage.get() == Stage::Fresh && self.remote.is_none() {
             self.ask::<Daemon>(Call::get("/daemon")).await?;
         }
         self.stage.set(Stage::Following);

@@ -50,10 +50,8 @@ impl Remote {
 }
 
 fn tls() -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
-    #[allow(deprecated, reason = "the one with post-quantum keys is a far larger C build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = ClientConfig::builder_with_provider(crate::tls::provider())
+        .with_safe_default_protocol_versions()?;
     let Some(file) = variable("DOGWATCH_CACERT") else {
         return Ok(config.with_platform_verifier()?.with_no_client_auth());
     };

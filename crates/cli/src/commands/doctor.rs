@@ -41,10 +41,16 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
             agent.argv_for_a_question().first().map_or(Err("it has no program".into()), program);
         checks.push(Check::new(format!("agent {name}"), found));
     }
+    #[cfg(feature = "nomad")]
+    for (name, access) in config.iter().flat_map(Config::accesses) {
+        checks.push(Check::new(format!("pool {name}"), nomad(access).await));
+    }
     checks.push(Check::new("disk", room(home.folder())));
     // Without a ledger, asking would start a daemon, which would make one and find it sound.
-    let ledger =
-        async { home.require_ledger().and(Ok(client.ask(Call::get("/doctor"))))?.await }.await;
+    let ledger = match home.require_ledger() {
+        Ok(()) => client.ask(Call::get("/doctor")).await,
+        Err(missing) => Err(missing),
+    };
     checks.push(Check::new("daemon", release(client.ask_if_running(Call::get("/daemon")).await)));
     let overview: Option<Overview> = client.ask_if_running(Call::get("/status")).await;
     checks.extend(overview.and_then(|it| it.notices).map(|it| Check::new("notices", delivery(it))));
@@ -80,6 +86,14 @@ fn program(name: &std::ffi::OsString) -> Finding {
             name.display()
         )
     })
+}
+
+/// The daemon goes by its own `NOMAD_*` variables, which are most likely these.
+#[cfg(feature = "nomad")]
+async fn nomad(access: Result<nomad_runtime::Access, String>) -> Finding {
+    let access = access?;
+    access.check().await.map_err(|error| error.to_string())?;
+    Ok(format!("Nomad answers at {}", access.address))
 }
 
 fn room(home: &Path) -> Finding {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dispatch_state::{Status, TaskId};
 use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Standing, Task, Waited};
@@ -16,6 +16,8 @@ use crate::home::{Home, variable};
 use crate::terminal::{LiveLine, Output, counted, folded, took};
 
 const REFRESH: Duration = Duration::from_millis(200);
+/// A run that takes longer to reach its node is worth a line.
+const USUAL_START: Duration = Duration::from_secs(5);
 /// Off a terminal, how many refreshes pass between lines about a batch.
 const REFRESHES_A_LINE: u32 = 50;
 
@@ -158,19 +160,23 @@ async fn wait_for(receipt: Receipt, client: &Client) -> Result<Waited> {
 
 /// Off a terminal, a line is printed only when the task starts to wait for something else.
 async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Result<Infallible> {
-    let mut told = String::new();
+    let (mut told, mut since) = (String::new(), Instant::now());
     loop {
         tokio::time::sleep(REFRESH).await;
         news.tell(line).await?;
         let standing: Standing = news.client.ask(Call::get(&format!("/tasks/{id}/why"))).await?;
         let sentence = folded(&show::sentence(&standing));
         line.draw(&sentence, None);
-        // An event has told of a back-off already.
-        let is_news = ![told.as_str(), "back_off"].contains(&standing.cause.kind.as_str());
-        if standing.status == Status::Todo && is_news && !line.is_visible() {
+        let is_a_wait = match standing.cause.kind.as_str() {
+            "starting" if since.elapsed() < USUAL_START => continue,
+            "starting" | "no_room" | "cannot_tell" => true,
+            // An event has told of a back-off already.
+            kind => standing.status == Status::Todo && kind != "back_off",
+        };
+        if is_a_wait && standing.cause.kind != told && !line.is_visible() {
             line.note(sentence);
         }
-        told = standing.cause.kind;
+        (told, since) = (standing.cause.kind, Instant::now());
     }
 }
 

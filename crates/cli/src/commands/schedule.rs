@@ -63,7 +63,7 @@ pub(crate) struct Add {
 pub(super) async fn schedule(command: Command, client: &Client, output: Output) -> Result {
     Exit::Fine.after(match command {
         Command::Add(options) => {
-            let call = Call::post("/schedules", &options.into_request(output)?)?;
+            let call = Call::post("/schedules", &options.into_request(client, output).await?)?;
             output.show(&client.ask(call.repeatable()).await?, |added: &Schedule| {
                 let next = added.next.map_or("never".into(), |next| in_zone(next, &added.tz));
                 format!("schedule `{}` is next due {next} ({})", added.name, added.tz)
@@ -81,13 +81,17 @@ pub(super) async fn schedule(command: Command, client: &Client, output: Output) 
 }
 
 impl Add {
-    fn into_request(self, output: Output) -> Result<NewSchedule> {
+    async fn into_request(self, client: &Client, output: Output) -> Result<NewSchedule> {
         let own_zone = || TimeZone::system().iana_name().map(str::to_owned);
         let tz = self.tz.or_else(own_zone).ok_or_else(|| {
             Error::Usage("your time zone has no name; pass one, as in --tz Europe/Oslo".into())
         })?;
-        let mut new =
-            NewSchedule::new(self.name, self.cron, tz, self.task.into_submission(output)?);
+        let mut new = NewSchedule::new(
+            self.name,
+            self.cron,
+            tz,
+            self.task.into_submission(client, output).await?,
+        );
         (new.overlap, new.catch_up, new.replace) = (self.overlap, self.catch_up, self.replace);
         Ok(new)
     }

@@ -98,6 +98,8 @@ fn details(task: &Task, cause: Option<String>) -> String {
     let unless_zero = |number: i64| (number != 0).then(|| number.to_string());
     let cause = cause.or_else(|| task.reason.as_ref().map(|reason| reason.message.clone()));
     let worktree = task.worktree.as_ref();
+    let is_on_a_node = task.runs.iter().any(|run| run.node.is_some());
+    let folder = task.cwd.as_ref().filter(|_| !(is_on_a_node && task.cwd_is_implied));
     fields(&[
         ("task", Some(task.id.to_string())),
         ("title", Some(task.title.clone())),
@@ -105,7 +107,7 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("why", cause.as_deref().map(folded)),
         ("kind", Some(task.kind.to_string())),
         ("command", task.command.as_deref().map(server::api::command_line)),
-        ("folder", task.cwd.as_ref().map(|folder| folder.as_os_str().display().to_string())),
+        ("folder", folder.map(|folder| folder.as_os_str().display().to_string())),
         ("branch", worktree.map(|tree| format!("{}, from {}", tree.branch, tree.base))),
         ("worktree", worktree.map(|tree| tree.folder.as_os_str().display().to_string())),
         ("check", task.check.clone()),

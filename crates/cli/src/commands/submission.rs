@@ -14,7 +14,7 @@ use dispatch_state::{MAX_TEXT_BYTES, OnLost, TaskId};
 use runtime::{Command, OsText};
 use rustix::fs::Mode;
 use rustix::process::umask;
-use server::api::{BadSpan, Patience, Receipt, Span, Submission, Work};
+use server::api::{BadSpan, Patience, PoolUse, Receipt, Span, Submission, Work};
 use topology::definition::Names;
 
 use super::selection::task_id;
@@ -143,7 +143,7 @@ impl Options {
     /// Adds the task or batch exactly once, even if the daemon dies on the way.
     pub(super) async fn submit(self, client: &Client, output: Output) -> Result<Receipt> {
         let (has_key, agent) = (self.key.is_some(), self.agent.clone());
-        let call = Call::post("/tasks", &self.into_submission(output)?)?;
+        let call = Call::post("/tasks", &self.into_submission(client, output).await?)?;
         let receipt: Receipt = match client.ask(call.repeatable()).await {
             Err(Error::Refused { status, mut problem }) if problem.code == "not_configured" => {
                 let advice = how_to_configure(agent, client).await;
@@ -196,11 +196,22 @@ impl Options {
         })
     }
 
-    pub(super) fn into_submission(self, output: Output) -> Result<Submission> {
-        // A pool may be a cluster, whose folders are not this machine's.
-        let cwd = match &self.cwd {
-            Some(cwd) if self.pool.is_some() && cwd.is_absolute() => cwd.clone(),
-            named => folder(named.as_deref())?,
+    /// A cluster's folders are not this machine's. A run on one may not ask about pools.
+    async fn folder_on_a_node(&self, client: &Client) -> Option<PathBuf> {
+        let (pool, cwd) = (self.pool.as_ref()?, self.cwd.clone().filter(|cwd| cwd.is_absolute())?);
+        let is_local = |known: &PoolUse| known.name.as_ref() == Some(pool) && !known.remote;
+        let overview = status::overview(client).await;
+        (!overview.is_ok_and(|overview| overview.pools.iter().any(is_local))).then_some(cwd)
+    }
+
+    pub(super) async fn into_submission(
+        self,
+        client: &Client,
+        output: Output,
+    ) -> Result<Submission> {
+        let cwd = match folder(self.cwd.as_deref()) {
+            Err(missing) => self.folder_on_a_node(client).await.ok_or(missing)?,
+            found => found?,
         };
         let mut new = Submission::new(self.work(output)?);
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));

@@ -14,12 +14,20 @@ impl Config {
         &self,
         listening: Option<SocketAddr>,
     ) -> Result<Vec<(String, Cluster)>, String> {
-        let on_nomad = self.pools.iter().filter(|(_, pool)| pool.nomad_key().is_some());
         let cluster = |(name, pool): (&String, &PoolSection)| {
             let cluster = self.cluster(pool, listening);
             Ok((name.clone(), cluster.map_err(|fault| format!("pool `{name}`: {fault}"))?))
         };
-        on_nomad.map(cluster).collect()
+        self.pools_on_nomad().map(cluster).collect()
+    }
+
+    /// Each pool on Nomad, with the way to its API.
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = (&String, Result<Access, String>)> {
+        self.pools_on_nomad().map(|(name, pool)| (name, self.access(pool)))
+    }
+
+    fn pools_on_nomad(&self) -> impl Iterator<Item = (&String, &PoolSection)> {
+        self.pools.iter().filter(|(_, pool)| pool.nomad_key().is_some())
     }
 
     fn cluster(
@@ -28,7 +36,7 @@ impl Config {
         listening: Option<SocketAddr>,
     ) -> Result<Cluster, String> {
         let mut cluster = Cluster::new(daemon_url(pool, listening)?);
-        self.override_access(pool, &mut cluster.access)?;
+        cluster.access = self.access(pool)?;
         cluster.daemon_ca_cert = value(&pool.daemon_ca_cert).map(|path| self.folder.join(path));
         cluster.driver = value(&pool.driver).cloned().unwrap_or(cluster.driver);
         cluster.image = value(&pool.image).cloned();
@@ -55,20 +63,21 @@ impl Config {
     }
 
     /// A key in the file comes before Nomad's variable for it.
-    fn override_access(&self, pool: &PoolSection, access: &mut Access) -> Result<(), String> {
+    fn access(&self, pool: &PoolSection) -> Result<Access, String> {
+        let mut access = Access::from_env();
         let file = |key| value::<PathBuf>(key).map(|path| self.folder.join(path));
         access.address = value(&pool.address).unwrap_or(&access.address).clone();
-        access.namespace = value(&pool.namespace).cloned().or(access.namespace.take());
-        access.region = value(&pool.region).cloned().or(access.region.take());
-        access.ca_cert = file(&pool.ca_cert).or(access.ca_cert.take());
-        access.client_cert = file(&pool.client_cert).or(access.client_cert.take());
-        access.client_key = file(&pool.client_key).or(access.client_key.take());
+        access.namespace = value(&pool.namespace).cloned().or(access.namespace);
+        access.region = value(&pool.region).cloned().or(access.region);
+        access.ca_cert = file(&pool.ca_cert).or(access.ca_cert);
+        access.client_cert = file(&pool.client_cert).or(access.client_cert);
+        access.client_key = file(&pool.client_key).or(access.client_key);
         if let Some(path) = file(&pool.token_file) {
             let text = super::read(&path)
                 .map_err(|error| format!("cannot use `{}`: {error}", path.display()))?;
             access.token = Some(text.trim_start_matches('\u{feff}').into());
         }
-        Ok(())
+        Ok(access)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use dispatcher::Pool;
@@ -13,6 +14,8 @@ use super::values::{Interval, Slots, VariableName};
 
 /// Nomad's own least.
 const MIN_MEBIBYTES: u64 = 10;
+/// A shorter one would end runs over a hiccup.
+const MIN_LEASE: Duration = Duration::from_secs(5);
 
 type Key<T> = Option<Spanned<T>>;
 
@@ -103,16 +106,31 @@ impl PoolSection {
             Some(place) if name == dispatcher::MERGE_POOL => {
                 (place, "merges need this machine's worktrees, so their pool cannot be on Nomad")
             }
-            Some(_) => (
-                place(&self.image).filter(|_| value(&self.driver).is_none())?,
-                "an `image` needs a `driver` that takes one, as in driver = \"docker\"",
-            ),
+            Some(_) => self.cluster_fault()?,
         };
         Some((place, fault.into()))
     }
 
-    fn first_cluster_key(&self) -> Option<usize> {
-        let texts = [
+    fn cluster_fault(&self) -> Option<(usize, &'static str)> {
+        let is_short = value(&self.lease).is_some_and(|lease| lease.0 < MIN_LEASE);
+        let is_blank = |key: &&Key<String>| value(key).is_some_and(|text| text.trim().is_empty());
+        let faults = [
+            (
+                place(&self.image).filter(|_| self.driver.is_none()),
+                "an `image` needs a `driver` that takes one, as in driver = \"docker\"",
+            ),
+            (
+                place(&self.client_key).filter(|_| self.client_cert.is_none()),
+                "a `client_key` needs its `client_cert`",
+            ),
+            (place(&self.lease).filter(|_| is_short), "a lease is at least 5s, and better minutes"),
+            (self.texts().into_iter().find(is_blank).and_then(place), "this cannot be empty"),
+        ];
+        faults.into_iter().find_map(|(place, fault)| Some((place?, fault)))
+    }
+
+    fn texts(&self) -> [&Key<String>; 9] {
+        [
             &self.address,
             &self.namespace,
             &self.region,
@@ -122,7 +140,10 @@ impl PoolSection {
             &self.image,
             &self.program,
             &self.user,
-        ];
+        ]
+    }
+
+    fn first_cluster_key(&self) -> Option<usize> {
         let files = [
             &self.token_file,
             &self.ca_cert,
@@ -139,7 +160,7 @@ impl PoolSection {
             place(&self.lease),
             place(&self.report_every),
         ];
-        texts.map(place).into_iter().chain(files.map(place)).chain(others).flatten().min()
+        self.texts().map(place).into_iter().chain(files.map(place)).chain(others).flatten().min()
     }
 }
 

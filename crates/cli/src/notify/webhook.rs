@@ -3,7 +3,6 @@
 //! Any part of the URL, and any header, may be a secret. So no error passes on the words of the
 //! client or the server, which can quote them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -26,11 +25,9 @@ pub(crate) struct Webhook {
 impl Webhook {
     pub(crate) fn new(url: Uri, mut headers: HeaderMap, timeout: Duration) -> Self {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        #[allow(deprecated, reason = "the one with post-quantum keys is a far larger C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(provider);
+            .unversioned_rustls_crypto_provider(crate::tls::provider());
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("dogwatch/", env!("CARGO_PKG_VERSION")))

@@ -165,8 +165,6 @@ pub enum EventKind {
         /// The node that the process is on.
         node: String,
     },
-    /// There is no telling what has become of a run, for this reason. It keeps its task.
-    RunUnreachable(String),
     /// An operator vouched that a run is dead.
     RunDeclaredDead,
 }
@@ -216,7 +214,6 @@ impl EventKind {
             Self::Restored => "restored",
             Self::RunPlaced { .. } => "run_placed",
             Self::StartRefused { .. } => "start_refused",
-            Self::RunUnreachable(_) => "run_unreachable",
             Self::RunDeclaredDead => "run_declared_dead",
         }
     }
@@ -278,7 +275,6 @@ impl fmt::Display for EventKind {
             Self::Restored => f.write_str("restored from a backup"),
             Self::RunPlaced { node } => write!(f, "run started on node `{node}`"),
             Self::StartRefused { node } => write!(f, "a copy on node `{node}` was not let start"),
-            Self::RunUnreachable(why) => write!(f, "run out of reach: {why}"),
             Self::RunDeclaredDead => f.write_str("run declared dead by an operator"),
         }
     }

@@ -59,6 +59,13 @@ pub enum Finding {
         /// How long its row has been unchanged.
         unchanged: Duration,
     },
+    /// Its run is on another machine, which has stopped reporting.
+    Unreachable {
+        /// That run.
+        run: RunId,
+        /// For how long.
+        quiet: Duration,
+    },
 }
 
 /// A standing report that a task looks stuck, made instead of recovering it.
@@ -102,6 +109,7 @@ impl Finding {
             Self::Lost { .. } => "lost",
             Self::Superseded { .. } => "superseded",
             Self::Runless { .. } => "runless",
+            Self::Unreachable { .. } => "unreachable",
         }
     }
 }
@@ -111,6 +119,9 @@ impl fmt::Display for Finding {
         match *self {
             Self::Stale { run, quiet } => {
                 write!(f, "run {run} made no progress for {}", roughly(quiet))
+            }
+            Self::Unreachable { run, quiet } => {
+                write!(f, "run {run} has been out of reach for {}", roughly(quiet))
             }
             Self::Lost { run } => write!(f, "run {run} vanished without a result"),
             Self::Superseded { run } => write!(f, "run {run} was stuck, and is now dead"),

@@ -2,7 +2,6 @@
 //! run's permit instead, and the dispatch state lock decides.
 
 use crate::model::new_task::check_name;
-use crate::model::reason::clipped;
 use crate::store::index;
 use crate::{EventKind, Holder, Permit, Run, RunId, StateError, Token, Txn, View};
 
@@ -39,19 +38,6 @@ impl Txn<'_> {
         match run.permit {
             Some(Permit::Open) => self.set_permit(run, Permit::Withheld).map(|()| None),
             _ => Ok(run.holder().cloned()),
-        }
-    }
-
-    /// Records that a live run has been out of reach for a while, so that a person hears of it.
-    ///
-    /// # Errors
-    /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).
-    pub fn note_unreachable(&mut self, run: RunId, why: String) -> Result<(), StateError> {
-        match self.run(run)? {
-            run if run.dead => Ok(()),
-            run => {
-                self.record(Some(run.task), EventKind::RunUnreachable(clipped(why)).of_run(run.id))
-            }
         }
     }
 

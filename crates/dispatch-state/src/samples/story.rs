@@ -145,7 +145,8 @@ fn remote_runs(txn: &mut Txn<'_>) -> Done {
     let holder = Holder { lease: Some(seconds(120)), ..Holder::new("first", "a-1", "north") };
     txn.take_permit(&placed.token, holder)?;
     txn.take_permit(&placed.token, Holder::new("second", "a-2", "south"))?;
-    txn.note_unreachable(placed.id, "its node is silent".into())?;
+    let silence = Finding::Unreachable { run: placed.id, quiet: seconds(30) };
+    txn.raise_alert(placed.task, Evidence::new(Decider::Dispatcher, silence, 1))?;
 
     let withheld = claim(txn, "declared dead")?.id;
     txn.withhold_permit(withheld)?;

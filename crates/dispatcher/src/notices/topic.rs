@@ -14,7 +14,7 @@ pub enum Topic {
     Blocked,
     /// A task or a gate waits for approval.
     Review,
-    /// An alert was raised, a run was superseded or is out of reach, or a task was recovered.
+    /// An alert was raised, a run was superseded, or a task was recovered.
     Stuck,
     /// A task with no parent is done, cancelled or skipped.
     Finished,
@@ -54,9 +54,7 @@ impl Topic {
             ReviewRequested | TaskMoved { to: Status::Review, .. } => Some(Self::Review),
             // Its superseding has told of it.
             TaskRecovered { .. } if matches!(finding, Some(Finding::Superseded { .. })) => None,
-            AlertRaised | RunSuperseded | RunUnreachable(_) | TaskRecovered { .. } => {
-                Some(Self::Stuck)
-            }
+            AlertRaised | RunSuperseded | TaskRecovered { .. } => Some(Self::Stuck),
             TaskDone | TaskApproved | TaskMerged | TaskSkipped | TaskCancelled(_) => {
                 Some(Self::Finished)
             }

@@ -6,6 +6,7 @@ use dispatch_state::{Failure, Holder, Run, RunEnd, StateError, View};
 use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
 
+use super::contact::Contact;
 use super::remote::{Remote, Stage, Standing};
 use crate::wire::{Answer, Message, Outcome, Report};
 
@@ -40,33 +41,41 @@ impl Remote {
             return Ok(Answer::NotYet);
         }
         asker.lease = standing.orders.as_ref().and_then(|orders| orders.lease);
-        let (token, holder) = (run.token, asker.clone());
-        let taking = self
-            .shared
-            .state
-            .with_lock(move |txn| Ok((txn.take_permit(&token, holder)?, txn.run(token.run())?)));
-        let (is_granted, run) = taking.await.map_err(failed)?;
-        if let (Stage::Placing(_), Some(holder)) = (&standing.stage, run.holder()) {
-            standing.stage = self.started(holder.clone());
-            self.wake.notify_one();
-        }
-        let contact = match &mut standing.stage {
-            Stage::Started(contact)
-                if contact.holder.allocation == asker.allocation && !run.dead =>
-            {
-                contact
-            }
-            _ => return Ok(Answer::Leave),
+        let allocation = asker.allocation.clone();
+        let (is_granted, run) = self.take_permit(standing, run, asker).await?;
+        let Some(contact) = standing.stage.contact_in(&allocation, &run) else {
+            return Ok(standing.dismissal(&run));
         };
-        contact.hear(self.shared.state.now().watched);
+        contact.hear(self.now());
+        // It has come after the one that had the permit, or the run is no longer wanted.
         if !is_granted || standing.must_stop {
             return Ok(Answer::ClearUp);
         }
         contact.lacks_orders = standing.orders.is_none();
         let Some(mut orders) = standing.orders.clone() else { return Ok(Answer::NotYet) };
         // The daemon goes by the ledger's lease, whatever the settings have become since.
-        (orders.lease, contact.every) = (contact.holder.lease, orders.report_every);
+        (orders.lease, contact.every) = (contact.holder.lease, Some(orders.report_every));
         Ok(Answer::Start(orders))
+    }
+
+    /// Whether the permit is this asker's, and the run's row afterwards.
+    async fn take_permit(
+        &self,
+        standing: &mut Standing,
+        run: &Run,
+        asker: Holder,
+    ) -> io::Result<(bool, Run)> {
+        let token = run.token;
+        let taking = self
+            .shared
+            .state
+            .with_lock(move |txn| Ok((txn.take_permit(&token, asker)?, txn.run(token.run())?)));
+        let (is_granted, run) = taking.await.map_err(failed)?;
+        if let (Stage::Placing(_), Some(holder)) = (&standing.stage, run.holder()) {
+            standing.stage = self.started(holder.clone());
+            self.wake.notify_one();
+        }
+        Ok((is_granted, run))
     }
 
     async fn hear_report(
@@ -77,50 +86,78 @@ impl Remote {
         piece: Vec<u8>,
     ) -> io::Result<Answer> {
         let outcome = report.outcome.map(vetted).transpose()?;
-        let contact = match &mut standing.stage {
-            Stage::Started(contact)
-                if contact.holder.allocation == report.allocation && !run.dead =>
-            {
-                contact
-            }
-            _ => return self.dismiss(run).await,
+        let (from, offset) = (report.log_from, report.log_offset);
+        let reach = offset.checked_add(piece.len() as u64).filter(|_| offset >= from);
+        let reach = reach.ok_or_else(|| invalid("its offsets in the log are out of order"))?;
+        let Some(contact) = standing.stage.contact_in(&report.allocation, run) else {
+            self.record_if_late(run).await;
+            return Ok(standing.dismissal(run));
         };
-        let was_silent = contact.silence.is_some();
-        contact.hear(self.shared.state.now().watched);
-        contact.progress = contact.progress.max(report.progress);
-        (contact.lacks_orders, standing.orders) = (false, None);
-        if std::mem::replace(&mut contact.every, report.every) != report.every || was_silent {
+        // The follower sleeps until a time that went by either of these.
+        if contact.silence.is_some() || contact.every != Some(report.every) {
             self.wake.notify_one();
         }
+        contact.hear(self.now());
+        (contact.progress, contact.every) =
+            (contact.progress.max(report.progress), Some(report.every));
+        (contact.lacks_orders, standing.orders) = (false, None);
 
-        let reach = report.log_offset.checked_add(piece.len() as u64);
-        let reach = reach.filter(|_| report.log_offset >= report.log_from);
-        let reach = reach.ok_or_else(|| invalid("its offsets in the log are out of order"))?;
-        let mut log_end = report.log_from;
-        if reach > log_end || outcome.is_some() {
-            let mirror = self.shared.mirror(&self.key);
-            let cap =
-                self.shared.pool_of(run).map_or(FALLBACK_LOG_CAP, |it| it.cluster.max_log_size);
-            let extend = move || mirror.extend(report.log_from, report.log_offset, &piece, cap);
-            // A full disk must not cost the run its lease. The node keeps the log meanwhile.
-            log_end = spawn_blocking(extend).await?.unwrap_or(log_end);
+        let log_end = match reach > from || outcome.is_some() {
+            true => self.extend_log(run, from, offset, piece).await,
+            false => Ok(from),
+        };
+        // On a full disk the node keeps a live run's log, but an outcome does not wait for room.
+        let is_log_done = !log_end.as_ref().is_ok_and(|end| *end < report.log_length.max(reach));
+        let Some(outcome) = outcome.filter(|_| is_log_done) else {
+            return Ok(Answer::Heard {
+                log_end: log_end.unwrap_or(from),
+                must_stop: standing.must_stop,
+            });
+        };
+        if let Err(error) = log_end {
+            logger::warn!(run = %run.id, %error, "cannot store the rest of a run's log");
         }
-        match outcome {
-            // The copy is the longer one if the node has lost the end of its own in a power cut.
-            Some(outcome) if log_end >= reach => {
-                self.end(standing, outcome).await.map(|()| Answer::Leave)
-            }
-            _ => Ok(Answer::Heard { log_end, must_stop: standing.must_stop }),
-        }
+        self.end(standing, outcome).await;
+        Ok(standing.dismissal(run))
+    }
+
+    async fn extend_log(
+        &self,
+        run: &Run,
+        from: u64,
+        offset: u64,
+        piece: Vec<u8>,
+    ) -> io::Result<u64> {
+        let mirror = self.shared.mirror(&self.key);
+        let cap = self.nomad(run).map_or(FALLBACK_LOG_CAP, |nomad| nomad.cluster.max_log_size);
+        spawn_blocking(move || mirror.extend(from, offset, &piece, cap)).await?
     }
 
     /// A report that comes after the run was given up changes nothing, and is recorded.
-    async fn dismiss(&self, run: &Run) -> io::Result<Answer> {
+    async fn record_if_late(&self, run: &Run) {
         if run.end.is_some_and(|end| !matches!(end, RunEnd::Succeeded | RunEnd::Failed)) {
             // It must leave even if that cannot be recorded.
             let _ = self.shared.state.heartbeat(run.token).await;
         }
-        Ok(Answer::Leave)
+    }
+}
+
+impl Stage {
+    /// The contact, if this is the allocation that has the permit, and the run still counts.
+    fn contact_in(&mut self, allocation: &str, run: &Run) -> Option<&mut Contact> {
+        match self {
+            Self::Started(contact) if contact.holder.allocation == allocation && !run.dead => {
+                Some(contact)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Standing {
+    /// A relay is let go only once its outcome is durable.
+    fn dismissal(&self, run: &Run) -> Answer {
+        if self.is_unstored && !run.dead { Answer::NotYet } else { Answer::Leave }
     }
 }
 

@@ -1,9 +1,13 @@
 //! The daemon's side: the runtime seams, answered from what relays have said.
 
+mod contact;
 mod follower;
 mod hearing;
 mod orders;
+mod placing;
+mod purging;
 mod remote;
+mod silence;
 #[cfg(test)]
 mod tests;
 
@@ -23,16 +27,18 @@ use crate::nomad::Nomad;
 use crate::{Cluster, SetupError};
 use remote::Remote;
 
-/// Runs [`runtime::Command`] payloads on Nomad, for runs that were claimed as
-/// [remote](dispatch_state::Claim::remote). Clones share everything.
+/// Runs [`runtime::Command`] payloads on Nomad, for runs that are
+/// [remote](Run::is_remote). Clones share everything.
 ///
 /// Its methods need a tokio runtime with time enabled. Dropping it leaves runs going.
 #[derive(Clone)]
 pub struct NomadRuntime {
     shared: Arc<Shared>,
-    /// Its followers leave when the last of these is dropped.
-    alive: watch::Sender<()>,
+    alive: Arc<Alive>,
 }
+
+/// Goes with the last handle. Background tasks end then, and each run lets go of what is shared.
+struct Alive(watch::Sender<()>, Arc<Shared>);
 
 struct Shared {
     state: DispatchState,
@@ -47,22 +53,29 @@ impl NomadRuntime {
     pub fn new(state: DispatchState, runs_folder: impl Into<PathBuf>) -> Self {
         let runs = runs_folder.into();
         let shared = Shared { state, runs, pools: RwLock::default(), remotes: Mutex::default() };
-        Self { shared: Arc::new(shared), alive: watch::Sender::new(()) }
+        let shared = Arc::new(shared);
+        Self { shared: shared.clone(), alive: Arc::new(Alive(watch::Sender::new(()), shared)) }
     }
 
     /// Replaces the pools, by name. Work that has started goes on, even if its pool is gone.
     ///
     /// # Errors
     /// When a URL or a certificate cannot be used. Nothing is changed then.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
     pub fn configure(
         &self,
         pools: impl IntoIterator<Item = (String, Cluster)>,
     ) -> Result<(), SetupError> {
         let connect = |(pool, cluster)| match Nomad::new(cluster) {
             Ok(nomad) => Ok((pool, Arc::new(nomad))),
-            Err(fault) => Err(SetupError { pool, fault }),
+            Err(fault) => Err(SetupError { pool: Some(pool), fault }),
         };
-        let pools = pools.into_iter().map(connect).collect::<Result<_, _>>()?;
+        let pools = pools.into_iter().map(connect).collect::<Result<BTreeMap<_, _>, _>>()?;
+        for nomad in pools.values() {
+            self.spawn(purging::sweep(Arc::downgrade(nomad), self.shared.state.clone()));
+        }
         *self.shared.pools.write().unwrap_or_else(PoisonError::into_inner) = pools;
         Ok(())
     }
@@ -72,18 +85,24 @@ impl NomadRuntime {
         let mut remotes = self.shared.remotes();
         let remote = remotes.entry(run.id).or_insert_with(|| {
             let remote = Arc::new(Remote::new(self.shared.clone(), run));
-            let (followed, mut alive) = (remote.clone(), self.alive.subscribe());
-            tokio::spawn(async move {
-                tokio::select! {
-                    // Boxed, or each of thousands would hold room for its largest call.
-                    () = Box::pin(followed.follow()) => {}
-                    _ = alive.changed() => {}
-                }
+            let followed = remote.clone();
+            self.spawn(async move {
+                followed.follow().await;
                 followed.shared.remotes().remove(&followed.id);
             });
             remote
         });
         remote.clone()
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let mut alive = self.alive.0.subscribe();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = work => {}
+                _ = alive.changed() => {}
+            }
+        });
     }
 }
 
@@ -132,6 +151,12 @@ impl Runtime for NomadRuntime {
 impl fmt::Debug for NomadRuntime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NomadRuntime").field("runs", &self.shared.runs).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Alive {
+    fn drop(&mut self) {
+        self.1.remotes().clear();
     }
 }
 

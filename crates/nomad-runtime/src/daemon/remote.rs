@@ -4,22 +4,17 @@
 //! A later daemon starts from those, and hears the rest again.
 
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, PoisonError};
 
-use dispatch_state::{Holder, Permit, Refusal, Run, RunId, StateError, View, Watched};
+use dispatch_state::{Failure, Holder, Permit, Refusal, Run, RunId, StateError, View, Watched};
 use runtime::{Delay, Probe, Stop};
 use tokio::sync::{Mutex, MutexGuard, Notify, watch};
 use tokio::task::spawn_blocking;
 
 use super::Shared;
+use super::contact::Contact;
+use crate::nomad::Nomad;
 use crate::wire::{Orders, Outcome};
-
-/// A relay is silent once it has missed this many reports, and has had at least this long.
-const MISSED_REPORTS: u32 = 5;
-const SHORTEST_SILENCE: Duration = Duration::from_secs(5);
-/// Until a relay has said how often it reports.
-const ASSUMED_GAP: Duration = Duration::from_secs(2);
 
 pub(super) struct Remote {
     pub(super) shared: Arc<Shared>,
@@ -28,6 +23,7 @@ pub(super) struct Remote {
     /// Held across the ledger and the disk, so that a report and a verdict never cross. Never held
     /// across a call to Nomad.
     standing: Mutex<Standing>,
+    nomad: std::sync::Mutex<Option<Arc<Nomad>>>,
     /// Whether nothing is asked of the dispatcher just now.
     is_calm: watch::Sender<bool>,
     /// Has the follower look at once.
@@ -39,6 +35,8 @@ pub(super) struct Standing {
     /// From the launch until the relay has shown that it has them.
     pub(super) orders: Option<Box<Orders>>,
     pub(super) must_stop: bool,
+    /// Its outcome is in memory alone, so its relay must stay until the ledger has that.
+    pub(super) is_unstored: bool,
 }
 
 pub(super) enum Stage {
@@ -50,42 +48,32 @@ pub(super) enum Stage {
     Over(Outcome),
 }
 
-/// How it stands with the relay that took the permit.
-pub(super) struct Contact {
-    pub(super) holder: Holder,
-    /// Its last answered message, or else this daemon's first look. In time that the daemon was
-    /// awake, so never longer ago than the relay's own clock makes it.
-    pub(super) heard: Watched,
-    pub(super) every: Duration,
-    pub(super) progress: u64,
-    /// How often it has come back from a silence, which is no time to hold against its work.
-    pub(super) returns: u64,
-    /// What is known, while it is silent.
-    pub(super) silence: Option<String>,
-    /// It has the permit, but an earlier daemon died before it could send the orders.
-    pub(super) lacks_orders: bool,
-}
-
 impl Remote {
     pub(super) fn new(shared: Arc<Shared>, run: &Run) -> Self {
         Self {
             shared,
             id: run.id,
             key: run.key(),
-            standing: Mutex::new(Standing { stage: Stage::Unread, orders: None, must_stop: false }),
+            standing: Mutex::new(Standing {
+                stage: Stage::Unread,
+                orders: None,
+                must_stop: false,
+                is_unstored: false,
+            }),
+            nomad: std::sync::Mutex::default(),
             is_calm: watch::Sender::new(false),
             wake: Notify::new(),
         }
     }
 
     pub(super) async fn probe(&self) -> io::Result<Probe> {
-        Ok(self.standing().await?.probe())
+        Ok(self.standing().await?.probe(self.now()))
     }
 
     /// The follower registers the job, so that a Nomad that is away delays the run and fails nothing.
     pub(super) async fn launch(&self, orders: Orders) -> io::Result<()> {
         let mut standing = self.standing().await?;
-        if standing.probe() == Probe::NotStarted {
+        if standing.probe(self.now()) == Probe::NotStarted {
             standing.orders = Some(Box::new(orders));
             self.publish(&standing);
             self.wake.notify_one();
@@ -98,7 +86,7 @@ impl Remote {
         standing.must_stop = true;
         self.end_unstarted(&mut standing, Outcome::Lost).await?;
         self.publish(&standing);
-        Ok(match standing.probe() {
+        Ok(match standing.probe(self.now()) {
             Probe::Exited(exit) => Stop::Dead(Some(exit)),
             Probe::Gone => Stop::Dead(None),
             Probe::CannotTell(why) => Stop::CannotTell(why),
@@ -132,7 +120,7 @@ impl Remote {
     /// To be called after each change, with the lock still held.
     pub(super) fn publish(&self, standing: &Standing) {
         let is_calm = !matches!(standing.stage, Stage::Over(_))
-            && matches!(standing.probe(), Probe::Alive { .. } | Probe::Delayed(_));
+            && matches!(standing.probe(self.now()), Probe::Alive { .. } | Probe::Delayed(_));
         self.is_calm.send_if_modified(|was| std::mem::replace(was, is_calm) != is_calm);
     }
 
@@ -150,32 +138,40 @@ impl Remote {
         match withholding.await.map_err(io::Error::other)? {
             None => self.end(standing, outcome).await,
             // It was granted by a commit whose outcome was unknown.
-            Some(holder) => {
-                standing.stage = self.started(holder);
-                Ok(())
-            }
+            Some(holder) => standing.stage = self.started(holder),
         }
-    }
-
-    /// Nothing of the run may be left. The relay is let go only once this is durable.
-    pub(super) async fn end(&self, standing: &mut Standing, outcome: Outcome) -> io::Result<()> {
-        let (mirror, record) = (self.shared.mirror(&self.key), serde_json::to_vec(&outcome)?);
-        spawn_blocking(move || mirror.conclude(&record)).await??;
-        (standing.stage, standing.orders) = (Stage::Over(outcome), None);
-        self.publish(standing);
         Ok(())
     }
 
+    /// Nothing of the run may be left. A full disk does not hold the outcome back from the ledger.
+    pub(super) async fn end(&self, standing: &mut Standing, outcome: Outcome) {
+        let (mirror, record) = (self.shared.mirror(&self.key), serde_json::to_vec(&outcome));
+        let storing = async { spawn_blocking(move || mirror.conclude(&record?)).await? };
+        if let Err(error) = storing.await {
+            logger::warn!(run = %self.id, %error, "cannot store a run's outcome beside its log");
+            standing.is_unstored = true;
+        }
+        (standing.stage, standing.orders) = (Stage::Over(outcome), None);
+        self.publish(standing);
+    }
+
     pub(super) fn started(&self, holder: Holder) -> Stage {
-        Stage::Started(Contact {
-            holder,
-            heard: self.shared.state.now().watched,
-            every: ASSUMED_GAP,
-            progress: 0,
-            returns: 0,
-            silence: None,
-            lacks_orders: false,
-        })
+        Stage::Started(Contact::new(holder, self.now()))
+    }
+
+    /// Its pool's cluster, unless the pool has since been removed, or moved to where the job is not.
+    pub(super) fn nomad(&self, run: &Run) -> Result<Arc<Nomad>, Failure> {
+        let mut known = self.nomad.lock().unwrap_or_else(PoisonError::into_inner);
+        let nomad = match (self.shared.pool_of(run), known.take()) {
+            (Ok(current), Some(earlier)) if !current.has_the_jobs_of(&earlier) => earlier,
+            (Err(_), Some(earlier)) => earlier,
+            (current, _) => current?,
+        };
+        Ok(known.insert(nomad).clone())
+    }
+
+    pub(super) fn now(&self) -> Watched {
+        self.shared.state.now().watched
     }
 
     async fn read_stage(&self) -> io::Result<Stage> {
@@ -192,30 +188,16 @@ impl Remote {
 }
 
 impl Standing {
-    pub(super) fn probe(&self) -> Probe {
+    fn probe(&self, now: Watched) -> Probe {
         let needs_launch = self.orders.is_none() && !self.must_stop;
         match &self.stage {
             Stage::Over(Outcome::Exited(exit)) => Probe::Exited((**exit).clone()),
             Stage::Over(Outcome::Lost) => Probe::Gone,
             Stage::Started(Contact { silence: Some(why), .. }) => Probe::CannotTell(why.clone()),
             Stage::Started(contact) if contact.lacks_orders && needs_launch => Probe::NotStarted,
-            Stage::Started(contact) => {
-                Probe::Alive { progress: contact.progress.wrapping_add(contact.returns) }
-            }
+            Stage::Started(contact) => Probe::Alive { progress: contact.mark(now) },
             Stage::Placing(delay) if !needs_launch => Probe::Delayed(delay.clone()),
             Stage::Placing(_) | Stage::Unread => Probe::NotStarted,
         }
-    }
-}
-
-impl Contact {
-    /// How long it may go unheard before there is no telling.
-    pub(super) fn patience(&self) -> Duration {
-        self.every.saturating_mul(MISSED_REPORTS).max(SHORTEST_SILENCE)
-    }
-
-    pub(super) fn hear(&mut self, now: Watched) {
-        self.heard = now;
-        self.returns += u64::from(self.silence.take().is_some());
     }
 }

@@ -7,6 +7,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{Cluster, wire};
 
+pub(super) const PREFIX: &str = "dogwatch-";
+
 const NAME: &str = "run";
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Until then an allocation on a silent node is kept as unknown, and its node may bring it back.
@@ -17,7 +19,7 @@ const RESTARTS: u32 = 2;
 const TIME_TO_REPORT: Duration = Duration::from_secs(20);
 
 pub(super) fn id(run: &Run) -> String {
-    format!("dogwatch-{}", run.key())
+    format!("{PREFIX}{}", run.key())
 }
 
 pub(super) fn for_run(run: &Run, cluster: &Cluster, daemon_roots: Option<&str>) -> Value {

@@ -17,6 +17,13 @@ pub(crate) struct Allocation {
     task_states: Option<BTreeMap<String, TaskState>>,
 }
 
+/// One job in a list.
+#[derive(Deserialize)]
+pub(super) struct Listed {
+    #[serde(rename = "ID")]
+    pub(super) id: String,
+}
+
 /// One try at placing a job.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

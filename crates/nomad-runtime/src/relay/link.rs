@@ -72,13 +72,8 @@ impl Link {
             return Ok(serde_json::from_slice(&body)?);
         }
         let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
-        match &problem["error"] {
-            // The ledger has no such run, as after a restore, so it may start the task again.
-            error if error["code"] == "bad_token" => Ok(Answer::Leave),
-            error => {
-                let message = error["message"].as_str().unwrap_or_default();
-                Err(io::Error::other(format!("{status} {message}")))
-            }
-        }
+        // Not even an unknown token ends the work: this may be another home's daemon, by mistake.
+        let message = problem["error"]["message"].as_str().unwrap_or_default();
+        Err(io::Error::other(format!("{status} {message}")))
     }
 }

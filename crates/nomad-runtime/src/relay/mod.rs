@@ -16,11 +16,12 @@ use std::path::{Path, PathBuf};
 use dispatch_state::Environment;
 use process_runtime::Keeper;
 use process_runtime::remote::{Terms, TetheredRun};
+use runtime::Probe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::wire::{self, Answer, Message, Orders};
 use link::Link;
-use reporting::Reporter;
+use reporting::{Reporter, kill_what_is_left};
 
 /// For the CLI inside the run: a file of the certificates to trust for the daemon's URL.
 const ROOTS_FILE_VARIABLE: &str = "DOGWATCH_CACERT";
@@ -48,6 +49,10 @@ async fn relay() -> io::Result<()> {
     let _alone = wait_until_alone(&own_folder)?;
     let mut shutdown = signal(SignalKind::terminate())?;
     let run = TetheredRun::at(&own_folder, Keeper::this_program()).map_err(io::Error::other)?;
+    // What an earlier relay has left is on no tether, and must not wait for the daemon.
+    if run.probe()? != Probe::NotStarted {
+        kill_what_is_left(&run).await?;
+    }
     let mut link = Link::from_env()?;
     let allocation = variable("NOMAD_ALLOC_ID")?;
 
@@ -65,7 +70,7 @@ async fn relay() -> io::Result<()> {
             reporter.start(terms(*orders, &task_folder, &own_folder), asked, lease, every).await;
         }
         Answer::ClearUp => reporter.clear_up(),
-        _ => return reporter.leave().await,
+        _ => return Ok(()),
     }
     reporter.see_through(&mut shutdown).await
 }

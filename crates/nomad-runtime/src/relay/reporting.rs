@@ -7,12 +7,16 @@ use dispatch_state::{Exit, Failure, FailureKind};
 use process_runtime::remote::{Moment, Terms, TetheredRun};
 use runtime::{Probe, Stop};
 use tokio::signal::unix::Signal;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::link::Link;
 use crate::wire::{Answer, Message, Outcome, Report};
 
+/// A piece of log is halved after each report that fails, for a slow link or a strict proxy.
 const MAX_PIECE_BYTES: usize = 1 << 20;
+const MIN_PIECE_BYTES: usize = 4 << 10;
+/// A report may take this share of the lease, so that one that stalls leaves time for another.
+const TRIES_A_LEASE: u32 = 4;
 /// Between full pieces of a live run's log, so that a flood takes at most 10 MiB a second.
 const FLOOD_REST: Duration = Duration::from_millis(100);
 const STOP_AGAIN_AFTER: Duration = Duration::from_millis(200);
@@ -27,6 +31,7 @@ pub(super) struct Reporter {
     every: Duration,
     progress: u64,
     log_end: u64,
+    piece_bytes: usize,
     must_stop: bool,
     /// Why the work could not be started.
     failure: Option<Failure>,
@@ -42,6 +47,7 @@ impl Reporter {
             every: CLEARING_REST,
             progress: 0,
             log_end: 0,
+            piece_bytes: MAX_PIECE_BYTES,
             must_stop: false,
             failure: None,
         }
@@ -73,22 +79,15 @@ impl Reporter {
         loop {
             let outcome = self.look()?;
             let is_ending = outcome.is_some() || self.must_stop;
-            let Some(rest) = self.report(outcome).await? else { return self.leave().await };
+            let Some(rest) = self.report(outcome).await? else {
+                return kill_what_is_left(&self.run).await;
+            };
             tokio::select! {
                 () = sleep(rest) => {}
                 () = self.run.finished(), if !is_ending => {}
                 _ = shutdown.recv() => drop(self.run.abandon()),
             }
         }
-    }
-
-    /// Kills whatever is left, with no grace: its retry may be running.
-    pub(super) async fn leave(&self) -> io::Result<()> {
-        self.run.renew(Moment::now());
-        while !matches!(self.run.stop()?, Stop::Dead(_)) {
-            sleep(STOP_AGAIN_AFTER).await;
-        }
-        Ok(())
     }
 
     /// Gives the outcome once nothing of the work is left.
@@ -108,24 +107,31 @@ impl Reporter {
     /// Gives how long to rest before the next report, or `None` if no more is wanted.
     async fn report(&mut self, outcome: Option<Outcome>) -> io::Result<Option<Duration>> {
         let is_over = outcome.is_some();
-        let (log_offset, piece) = self.run.log(self.log_end, MAX_PIECE_BYTES)?;
+        let (log_offset, piece) = self.run.log(self.log_end, self.piece_bytes)?;
         let reach = log_offset + piece.len() as u64;
-        let has_more = self.run.log(reach, 1)? != (reach, Vec::new());
+        let (next_offset, next_byte) = self.run.log(reach, 1)?;
+        let log_length = next_offset + next_byte.len() as u64;
         let report = Message::Report(Report {
             allocation: self.allocation.clone(),
             progress: self.progress,
             every: self.every,
             log_from: self.log_end,
             log_offset,
-            outcome: outcome.filter(|_| !has_more),
+            log_length,
+            outcome,
         });
         // The lease runs from before the daemon has the report, so it ends here first.
         let sent = Moment::now();
-        let (log_end, must_stop) = match self.link.send(&report, &piece).await {
-            Some(Answer::Heard { log_end, must_stop }) => (log_end, must_stop),
-            Some(Answer::Leave) => return Ok(None),
-            _ => return Ok(Some(self.every)),
+        let limit = self.lease.filter(|_| !is_over).map_or(Duration::MAX, |it| it / TRIES_A_LEASE);
+        let (log_end, must_stop) = match timeout(limit, self.link.send(&report, &piece)).await {
+            Ok(Some(Answer::Heard { log_end, must_stop })) => (log_end, must_stop),
+            Ok(Some(Answer::Leave)) => return Ok(None),
+            _ => {
+                self.piece_bytes = MIN_PIECE_BYTES.max(piece.len() / 2);
+                return Ok(Some(self.every));
+            }
         };
+        self.piece_bytes = MAX_PIECE_BYTES.min(self.piece_bytes + self.piece_bytes / 8);
         if let Some(lease) = self.lease {
             self.run.renew(sent + lease);
         }
@@ -135,10 +141,19 @@ impl Reporter {
         let rest = match (is_over, has_moved) {
             (true, true) => Duration::ZERO,
             _ if is_told_to_stop => Duration::ZERO,
-            (false, true) if has_more => FLOOD_REST,
+            (false, true) if log_length > reach => FLOOD_REST,
             (false, _) if self.must_stop => STOP_AGAIN_AFTER,
             _ => self.every,
         };
         Ok(Some(rest.min(self.every)))
     }
+}
+
+/// With no grace, since a retry may be running.
+pub(super) async fn kill_what_is_left(run: &TetheredRun) -> io::Result<()> {
+    run.renew(Moment::now());
+    while !matches!(run.stop()?, Stop::Dead(_)) {
+        sleep(STOP_AGAIN_AFTER).await;
+    }
+    Ok(())
 }

@@ -71,7 +71,14 @@ impl<'a> LogWriter<'a> {
     }
 
     /// Drops what the disk will not take.
-    pub(crate) fn append(&mut self, mut bytes: &[u8]) {
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        let end = self.length + bytes.len() as u64;
+        let _ = self.try_append(bytes);
+        self.length = end;
+    }
+
+    /// Stops at what the disk will not take.
+    pub(crate) fn try_append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let taken = if !self.segments.is_empty()
                 && self.open.is_none()
@@ -80,14 +87,12 @@ impl<'a> LogWriter<'a> {
                 // Under a small cap, these would be written only to be dropped again.
                 bytes.len() - at_most(bytes.len(), self.max_size)
             } else {
-                self.write(bytes).unwrap_or_else(|_| {
-                    self.close_after_error();
-                    bytes.len()
-                })
+                self.write(bytes).inspect_err(|_| self.close_after_error())?
             };
             self.length += taken as u64;
             bytes = &bytes[taken..];
         }
+        Ok(())
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

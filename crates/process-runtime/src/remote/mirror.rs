@@ -28,10 +28,9 @@ impl Mirror {
         let mut log = self.0.resumed_log_writer(cap)?;
         if log.length() == from {
             log.skip_to(offset)?;
-            log.append(bytes);
+            log.try_append(bytes)?;
         }
-        // A full disk drops writes, and these can be sent again.
-        Ok(self.0.resumed_log_writer(cap)?.length())
+        Ok(log.length())
     }
 
     /// As [`runtime::Runtime::log`].

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::sync::Arc;
 
 use dispatch_state::{Run, RunId};
 use process_runtime::{Keeper, ProcessRuntime};
@@ -35,8 +36,10 @@ impl Shells {
 impl Fixture for Shells {
     type Runtime = ProcessRuntime;
 
-    async fn open(&self) -> ProcessRuntime {
-        ProcessRuntime::builder(self.rig.path("runs"), Keeper::at(KEEPER)).build().unwrap()
+    async fn open(&self) -> Arc<ProcessRuntime> {
+        Arc::new(
+            ProcessRuntime::builder(self.rig.path("runs"), Keeper::at(KEEPER)).build().unwrap(),
+        )
     }
 
     async fn prepare(&self) -> Launch {

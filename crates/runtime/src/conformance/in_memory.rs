@@ -62,8 +62,8 @@ impl Puppet {
 impl Fixture for Memory {
     type Runtime = Self;
 
-    async fn open(&self) -> Self {
-        self.clone()
+    async fn open(&self) -> Arc<Self> {
+        Arc::new(self.clone())
     }
 
     async fn prepare(&self) -> Launch {

@@ -1,5 +1,6 @@
 //! One run under test, and ways to wait for it in its fixture's time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::{Exit, Run};
@@ -15,7 +16,7 @@ const STOP_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 pub(super) struct Subject<'a, F: Fixture> {
     fixture: &'a F,
-    pub(super) runtime: F::Runtime,
+    pub(super) runtime: Arc<F::Runtime>,
     pub(super) launch: Launch,
 }
 

@@ -39,7 +39,7 @@ pub struct Evidence {
     /// Who looked.
     #[schemars(with = "stand_in::Decider")]
     pub by: Decider,
-    /// `stale`, `lost`, `superseded` or `runless`.
+    /// `stale`, `lost`, `superseded`, `runless` or `unreachable`.
     pub finding: String,
     /// The run that it is about.
     #[schemars(with = "Option<stand_in::RunId>")]
@@ -67,7 +67,9 @@ impl Event {
 impl Evidence {
     pub(super) fn from_row(row: ledger::Evidence) -> Self {
         let (run, quiet) = match row.finding {
-            Finding::Stale { run, quiet } => (Some(run), Some(quiet)),
+            Finding::Stale { run, quiet } | Finding::Unreachable { run, quiet } => {
+                (Some(run), Some(quiet))
+            }
             Finding::Lost { run } | Finding::Superseded { run } => (Some(run), None),
             Finding::Runless { unchanged } => (None, Some(unchanged)),
             _ => (None, None),

@@ -65,6 +65,8 @@ pub struct PoolUse {
     pub slots: u32,
     /// How many of them are occupied.
     pub busy: u32,
+    /// Whether it runs on a cluster.
+    pub remote: bool,
 }
 
 /// How busy an agent is.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use dispatch_state::{StateError, Status, View, audit};
-use dispatcher::Dispatcher;
+use dispatcher::{Dispatcher, Settings};
 
 use super::steer::pauses;
 use crate::api::{
@@ -82,7 +82,7 @@ pub(super) fn pools(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<Poo
     let settings = dispatcher.settings();
     let named = settings.pools.iter().map(|(name, pool)| (Some(name.clone()), pool.size()));
     let pools = [(None, settings.max_concurrent)].into_iter().chain(named);
-    pools.map(|(name, slots)| pool_use(view, name, slots)).collect()
+    pools.map(|(name, slots)| pool_use(view, &settings, name, slots)).collect()
 }
 
 fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>, ApiError> {
@@ -104,11 +104,17 @@ fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>,
     agents.collect()
 }
 
-fn pool_use(view: &impl View, name: Option<String>, slots: u32) -> Result<PoolUse, ApiError> {
+fn pool_use(
+    view: &impl View,
+    settings: &Settings,
+    name: Option<String>,
+    slots: u32,
+) -> Result<PoolUse, ApiError> {
     let mut occupied = view.slots(name.as_deref())?;
     // A slot that is lent is listed once for each of its runs.
     occupied.dedup_by_key(|(slot, _)| *slot);
-    Ok(PoolUse { name, slots, busy: u32::try_from(occupied.len()).unwrap_or(u32::MAX) })
+    let remote = settings.is_remote(name.as_deref());
+    Ok(PoolUse { remote, name, slots, busy: u32::try_from(occupied.len()).unwrap_or(u32::MAX) })
 }
 
 fn daemon(api: &Api) -> Daemon {

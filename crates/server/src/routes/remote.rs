@@ -8,7 +8,7 @@ use dispatcher::DispatchError;
 use super::steer::affected;
 use super::submit::workflow_of;
 use crate::api::{Affected, Declaration, Submission, Work};
-use crate::caller::{Operator, Worker};
+use crate::caller::{Caller, Operator, Worker};
 use crate::context::{Api, aside};
 use crate::error::{Answer, ApiError};
 use crate::extract::{Body, Opaque};
@@ -41,33 +41,43 @@ pub(super) async fn declare_dead(
 }
 
 /// Keeps what a remote run adds on the cluster. Whoever can read the cluster's jobs has that run's
-/// token, and must not gain a way to run commands on this machine.
+/// token, and must not gain a way to run commands on this machine, or to read more variables.
 pub(super) async fn confined(
     mut new: Submission,
     run: &Run,
     api: &Api,
 ) -> Result<Submission, ApiError> {
+    if new.worktree {
+        return Err(out_of_reach("ask for a worktree"));
+    }
     if !matches!(new.work, Work::External(_)) {
         new.pool = new.pool.or_else(|| run.pool.clone());
     }
-    let settings = api.dispatcher.settings();
-    aside(move || {
-        let workflow = workflow_of(&new).map(|workflow| workflow.validate(&settings.names()));
-        let workflow = workflow.transpose().map_err(DispatchError::from)?;
-        let of_steps = workflow.iter().flat_map(|workflow| workflow.pools());
-        let mut pools = of_steps.chain(new.pool.as_deref());
-        let local = pools.find(|pool| !settings.is_remote(Some(pool)));
-        let message = match local {
-            Some(pool) => {
-                format!("a run on a cluster cannot add tasks to pool `{pool}`, which is not on one")
-            }
-            None if new.worktree => "a run on a cluster cannot ask for a worktree".into(),
-            None => {
-                drop(pools);
-                return Ok(new);
-            }
-        };
-        Err(ApiError::new(StatusCode::FORBIDDEN, "out_of_reach", message))
-    })
-    .await
+    let (workflow, settings) = (workflow_of(&new), api.dispatcher.settings());
+    let names = settings.names();
+    let validate = move || workflow.map(|workflow| workflow.validate(&names)).transpose();
+    let workflow = aside(|| Ok(validate().map_err(DispatchError::from)?)).await?;
+    let of_steps = workflow.iter().flat_map(|workflow| workflow.pools());
+    let pools: Vec<_> = of_steps.chain(new.pool.as_deref()).collect();
+    if let Some(pool) = pools.iter().find(|pool| !settings.is_remote(Some(pool))) {
+        return Err(out_of_reach(&format!("add tasks to pool `{pool}`, which is not on one")));
+    }
+    // Another pool may pass on more of the inherited environment than the run itself was given.
+    if pools.iter().any(|pool| Some(*pool) != run.pool.as_deref()) {
+        new.env.get_or_insert_default();
+    }
+    Ok(new)
+}
+
+/// A claim would give it the token of a run that is not [confined].
+pub(super) fn must_not_be_remote(caller: &Caller) -> Result<(), ApiError> {
+    caller.remote_run().map_or(Ok(()), |_| Err(out_of_reach("claim a task")))
+}
+
+fn out_of_reach(deed: &str) -> ApiError {
+    ApiError::new(
+        StatusCode::FORBIDDEN,
+        "out_of_reach",
+        format!("a run on a cluster cannot {deed}"),
+    )
 }

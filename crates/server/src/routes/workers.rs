@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use dispatch_state::{Claim as Terms, Failure, Run, View};
 
+use super::remote::must_not_be_remote;
 use crate::api::{Claim, Claimed, Completion, FailureReport, Reported};
 use crate::caller::{Caller, Worker};
 use crate::context::Api;
@@ -17,6 +18,7 @@ pub(super) async fn claim(
     Body(claim): Body<Claim>,
 ) -> Answer<Claimed> {
     caller.must_reach(claim.task, &api)?;
+    must_not_be_remote(&caller)?;
     let none =
         || ApiError::new(StatusCode::CONFLICT, "nothing_to_claim", "no external task is ready");
     let terms = claim.worker.into_iter().fold(Terms::new(), Terms::agent);

@@ -10,11 +10,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::sync::watch;
 
 pub(crate) use connections::serve;
 pub use names::{BadHostName, HostName};
 pub use token::OperatorToken;
+
+/// Thousands of remote runs call within moments of a restart, and one that is dropped waits a second.
+const BACKLOG: i32 = 4096;
 
 /// A [`Server`](crate::Server)'s TCP side. It is shut until [`listen`](Self::listen) is called, or
 /// an operator asks for a listener over the socket. Clones share it.
@@ -95,6 +99,7 @@ impl Tcp {
         }
         let bind = || {
             let listener = TcpListener::bind(address)?;
+            SockRef::from(&listener).listen(BACKLOG)?;
             listener.set_nonblocking(true)?;
             Ok((listener.local_addr()?, listener))
         };

@@ -22,8 +22,8 @@ struct InWorktrees {
 impl Fixture for InWorktrees {
     type Runtime = WorktreeRuntime;
 
-    async fn open(&self) -> WorktreeRuntime {
-        WorktreeRuntime::new(Arc::new(self.puppets.clone()), self.rig.worktrees.clone())
+    async fn open(&self) -> Arc<WorktreeRuntime> {
+        Arc::new(WorktreeRuntime::new(Arc::new(self.puppets.clone()), self.rig.worktrees.clone()))
     }
 
     async fn prepare(&self) -> Launch {

@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use async_trait::async_trait;
 use dispatch_state::{Claim, DispatchState, Failure, FailureKind, Run, RunId, StateError, View};
+use runtime::Launch;
 use runtime::conformance::{Fixture, Order};
-use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use serde_json::value::RawValue;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -38,8 +37,6 @@ struct Puppet {
     inbox: Option<mpsc::UnboundedReceiver<Order>>,
 }
 
-struct Handle(Arc<Handlers>);
-
 impl Process {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -62,17 +59,17 @@ impl Process {
 }
 
 impl Fixture for Process {
-    type Runtime = Handle;
+    type Runtime = Handlers;
 
-    async fn open(&self) -> Handle {
+    async fn open(&self) -> Arc<Handlers> {
         if let Some(handlers) = self.handlers.borrow().upgrade() {
-            return Handle(handlers);
+            return handlers;
         }
         let (mut registry, puppets) = (Registry::default(), self.puppets.clone());
         registry.add("puppet".into(), move |job, ()| obey(puppets.clone(), job));
         let handlers = Arc::new(Handlers::new(registry, self.next_ledger().await));
         self.handlers.replace(Arc::downgrade(&handlers));
-        Handle(handlers)
+        handlers
     }
 
     async fn prepare(&self) -> Launch {
@@ -123,35 +120,5 @@ async fn obey(puppets: Puppets, job: Job) -> Result<Option<Box<RawValue>>, Failu
             }
             _ => return Err(Failure::new(FailureKind::Failed, "as ordered")),
         }
-    }
-}
-
-#[async_trait]
-impl Supervisor for Handle {
-    async fn probe(&self, run: &Run) -> Probe {
-        self.0.probe(run).await
-    }
-
-    async fn stop(&self, run: &Run) -> Stop {
-        self.0.stop(run).await
-    }
-}
-
-#[async_trait]
-impl Runtime for Handle {
-    async fn launch(&self, launch: Launch) -> Result<(), Failure> {
-        self.0.launch(launch).await
-    }
-
-    async fn changed(&self, run: &Run) {
-        self.0.changed(run).await;
-    }
-
-    async fn forget(&self, run: &Run) {
-        self.0.forget(run).await;
-    }
-
-    async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
-        self.0.log(run, offset, limit).await
     }
 }

@@ -1,7 +1,7 @@
 //! From the launch to the relay's first word, and the purge at the end.
 
 use axum::http::Method;
-use dispatch_state::{Failure, FailureKind};
+use dispatch_state::{Claim, Failure, FailureKind, Kind, NewTask};
 use runtime::{Delay, Probe, Runtime};
 use serde_json::{Value, json};
 
@@ -76,7 +76,7 @@ async fn refusal_blocks_the_task_only_once_it_has_lasted() {
     let invalid = "1 error occurred:\n\t* job \"b\" is in nonexistent namespace \"a b\"\n\n";
     for (status, body, message) in [
         (403, "Permission denied", "NOMAD_TOKEN needs"),
-        (500, invalid, "refuses the job: job \"b\" is in nonexistent namespace"),
+        (500, invalid, "refuses: job \"b\" is in nonexistent namespace"),
         (200, "<html>", "does not answer as Nomad does"),
     ] {
         let rig = Rig::claimed(|_| {}).await;
@@ -116,26 +116,57 @@ async fn copy_that_never_asked_is_given_up_and_cannot_start_later() {
 #[tokio::test]
 async fn job_that_nomad_has_forgotten_is_registered_again() {
     let rig = Rig::launched(|_| {}).await;
-    let registrations =
-        || rig.nomad.borrow().calls.iter().filter(|call| call.0 == Method::POST).count();
-    rig.until(|_| registrations() > 1).await;
+    rig.until(|_| rig.calls(Method::POST).len() > 1).await;
     assert!(rig.ask("first", "a1").await["start"].is_object());
 }
 
 #[tokio::test]
-async fn dead_run_has_its_job_purged_and_is_let_go() {
-    let rig = Rig::running(|_| {}).await;
-    let run = rig.run.id;
+async fn later_daemon_does_not_register_a_job_that_is_under_way() {
+    let mut rig = Rig::claimed(|_| {}).await;
+    rig.nomad_says("allocations", 200, allocation("run", "pending", None));
+    rig.reopen().await;
+    rig.launch().await;
+    rig.after_a_look().await;
+    assert_eq!(rig.calls(Method::POST), [""; 0]);
+}
+
+#[tokio::test]
+async fn dead_run_has_its_job_purged_where_it_is_and_is_let_go() {
+    let rig = Rig::launched(|_| {}).await;
+    rig.after_a_look().await;
+    let (run, mut moved) = (rig.run.id, rig.cluster.clone());
+    moved.access.namespace = Some("other".into());
+    rig.runtime.configure([("big".to_owned(), moved)]).unwrap();
     rig.state.with_lock(move |txn| txn.confirm_dead(run)).await.unwrap();
     rig.runtime.forget(&rig.run).await;
 
+    eventually(|| rig.runtime.shared.remotes().is_empty()).await;
     let purge = format!("/v1/job/dogwatch-{}?purge=true&namespace=a+b", rig.run.key());
-    let is_purged =
-        || rig.nomad.borrow().calls.iter().any(|call| call.0 == Method::DELETE && call.1 == purge);
-    let letting_go = async {
-        while !is_purged() || !rig.runtime.shared.remotes().is_empty() {
+    assert_eq!(rig.calls(Method::DELETE), [purge]);
+}
+
+#[tokio::test]
+async fn later_daemon_purges_the_jobs_of_its_own_dead_runs_alone() {
+    let mut rig = Rig::claimed(|_| {}).await;
+    let dying = rig.state.with_lock(|txn| {
+        let task = txn.submit(NewTask::new(Kind::Command, "gone"))?.id;
+        let run = txn.claim(task, Claim::new().remote(true))?;
+        txn.confirm_dead(run.id).map(|()| run)
+    });
+    let dead = dying.await.unwrap();
+    let keys = [rig.run.key(), format!("{}-other", dead.id), "99-0".into(), "x".into(), dead.key()];
+    rig.nomad_says("listing", 200, json!(keys.map(|key| json!({"ID": format!("dogwatch-{key}")}))));
+    rig.restart();
+
+    eventually(|| !rig.calls(Method::DELETE).is_empty()).await;
+    assert!(rig.calls(Method::DELETE).iter().all(|target| target.contains(&dead.key())));
+}
+
+async fn eventually(holds: impl Fn() -> bool) {
+    let polling = async {
+        while !holds() {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(MINUTE, letting_go).await.unwrap();
+    tokio::time::timeout(MINUTE, polling).await.unwrap();
 }

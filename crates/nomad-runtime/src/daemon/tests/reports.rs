@@ -29,6 +29,25 @@ async fn outcome_is_durable_before_the_relay_may_leave() {
 }
 
 #[tokio::test]
+async fn outcome_waits_for_the_rest_of_the_log_but_not_for_a_disk_that_takes_none() {
+    let rig = Rig::running(|_| {}).await;
+    let last_words = json!({"log_length": 9, "outcome": success("42")});
+    assert_eq!(rig.report(last_words.clone(), b"some").await, heard(4));
+
+    let (run, folder) = (rig.run.id, rig.folder.path().join(rig.run.key()));
+    std::fs::remove_dir_all(&folder).unwrap();
+    std::fs::write(&folder, "in the way").unwrap();
+    assert_eq!(rig.report(json!({"log_from": 4, "log_offset": 4}), b"more").await, heard(4));
+    for _ in 0..2 {
+        assert_eq!(rig.report(last_words.clone(), b"some").await, "not_yet");
+    }
+    let Probe::Exited(exit) = rig.probe().await else { panic!("the outcome was not taken") };
+    rig.state.with_lock(move |txn| txn.settle(run, exit)).await.unwrap();
+    std::fs::remove_file(&folder).unwrap();
+    assert_eq!(rig.report(last_words, b"some").await, "leave");
+}
+
+#[tokio::test]
 async fn piece_that_is_repeated_or_early_moves_the_relay_and_not_the_log() {
     let mut rig = Rig::running(|_| {}).await;
     assert_eq!(rig.report(json!({}), b"one ").await, heard(4));

@@ -30,7 +30,7 @@ pub(super) struct Rig {
 
 #[derive(Default)]
 pub(super) struct Nomad {
-    /// The method, target and body of each.
+    /// The method, target and body of each call about one job.
     pub(super) calls: Vec<(Method, String, String)>,
     /// By the last word of the path. What is missing is an empty list.
     answers: BTreeMap<&'static str, (u16, String)>,
@@ -88,6 +88,19 @@ impl Rig {
     pub(super) fn restart(&mut self) {
         self.runtime = NomadRuntime::new(self.state.clone(), self.folder.path());
         self.runtime.configure([("big".to_owned(), self.cluster.clone())]).unwrap();
+    }
+
+    /// As `restart`, with the ledger opened again too.
+    pub(super) async fn reopen(&mut self) {
+        self.state.close().await;
+        let state = DispatchState::builder().clock(self.clock.clone());
+        self.state = state.open(self.folder.path().join("ledger.redb")).unwrap();
+        self.restart();
+    }
+
+    pub(super) fn calls(&self, method: Method) -> Vec<String> {
+        let calls = &self.nomad.borrow().calls;
+        calls.iter().filter(|call| call.0 == method).map(|call| call.1.clone()).collect()
     }
 
     pub(super) async fn launch(&self) {
@@ -162,7 +175,7 @@ impl Rig {
 pub(super) fn report(fields: Value) -> Value {
     let mut report = json!({
         "allocation": "a1", "progress": 0, "every": {"secs": 2, "nanos": 0},
-        "log_from": 0, "log_offset": 0, "outcome": null,
+        "log_from": 0, "log_offset": 0, "log_length": 0, "outcome": null,
     });
     report.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     json!({"report": report})
@@ -189,8 +202,11 @@ async fn answer(
     target: Uri,
     body: String,
 ) -> (StatusCode, String) {
-    let about = target.path().rsplit('/').next().unwrap();
+    let is_a_listing = target.query().unwrap().starts_with("prefix=");
+    let about = if is_a_listing { "listing" } else { target.path().rsplit('/').next().unwrap() };
     let (status, answer) = nomad.borrow().answers.get(about).cloned().unwrap_or((200, "[]".into()));
-    nomad.send_modify(|nomad| nomad.calls.push((method, target.to_string(), body)));
+    if !is_a_listing {
+        nomad.send_modify(|nomad| nomad.calls.push((method, target.to_string(), body)));
+    }
     (StatusCode::from_u16(status).unwrap(), answer)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dispatch_state::View;
 use runtime::{Probe, Stop, Supervisor};
 use serde_json::json;
 
@@ -26,16 +27,36 @@ async fn nothing_that_a_server_says_by_itself_makes_a_silent_run_dead() {
         assert!(matches!(&probe, Probe::CannotTell(why) if why.contains(told)), "{probe:?}");
     }
     assert!(matches!(rig.runtime.stop(&rig.run).await, Stop::CannotTell(_)));
-    assert_eq!(rig.story(), ["run_placed", "run_unreachable"]);
+    assert_eq!(rig.story(), ["run_placed", "alert_raised"]);
 }
 
 #[tokio::test]
-async fn run_that_comes_back_gets_a_fresh_stuck_after() {
+async fn run_that_comes_back_gets_a_fresh_stuck_after_and_loses_its_alert() {
     let rig = Rig::running(|_| {}).await;
     rig.pass(MINUTE);
     rig.after_a_look().await;
+    let alerts = || rig.state.snapshot().unwrap().alerts().unwrap().len();
+    assert_eq!(alerts(), 1);
+
     rig.report(json!({}), b"").await;
     assert_eq!(rig.probe().await, Probe::Alive { progress: 1 });
+    rig.state.note_progress(rig.run.id, 1);
+    assert_eq!(alerts(), 0);
+}
+
+#[tokio::test]
+async fn mark_rests_only_while_reports_come_on_time() {
+    let rig = Rig::running(|_| {}).await;
+    let mut marks = Vec::new();
+    for is_on_time in [true, true, false, false, false, false] {
+        rig.pass(Duration::from_secs(2));
+        if is_on_time {
+            rig.report(json!({}), b"").await;
+        }
+        marks.push(rig.probe().await);
+    }
+    let moved: Vec<_> = marks.windows(2).map(|pair| pair[0] != pair[1]).collect();
+    assert_eq!(moved, [false, false, false, true, true]);
 }
 
 #[tokio::test]

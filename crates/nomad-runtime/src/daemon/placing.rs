@@ -1,0 +1,92 @@
+//! From a launch to its relay's first word. No copy of the job has the permit yet, so giving up on
+//! all of them is safe, whatever they are doing.
+
+use std::io;
+use std::time::Duration;
+
+use dispatch_state::{Exit, Failure, FailureKind, Run};
+use runtime::Delay;
+
+use super::follower::Notes;
+use super::remote::{Remote, Stage};
+use crate::nomad::{Allocation, Evaluation, Miss, Nomad};
+use crate::wire::Outcome;
+
+/// A server that has just restarted denies good tokens for a moment.
+const MAX_REFUSAL: Duration = Duration::from_secs(10);
+const BEING_PLACED: &str = "Nomad is placing it";
+
+/// What a job waits for, or why it will never start.
+type Placement = Result<Delay, Failure>;
+
+impl Remote {
+    pub(super) async fn see_to_placement(&self, run: &Run, notes: &mut Notes) -> io::Result<()> {
+        let placement = match self.nomad(run) {
+            Ok(nomad) => {
+                let placed = self.place(&nomad, run, notes).await;
+                self.bear_with(placed, notes)
+            }
+            Err(failure) => Err(failure),
+        };
+        let mut standing = self.standing().await?;
+        match (placement, &mut standing.stage) {
+            (Ok(news), Stage::Placing(delay)) => *delay = news,
+            (Ok(_), _) => {}
+            (Err(failure), _) => {
+                let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
+                self.end_unstarted(&mut standing, outcome).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A job that may exist is looked at first. Registering it again under changed settings would
+    /// have Nomad stop its relay, which may be taking the permit just then.
+    async fn place(&self, nomad: &Nomad, run: &Run, notes: &mut Notes) -> Result<Placement, Miss> {
+        if notes.has_registered || run.start != self.shared.state.start_id() {
+            // In this order, whatever a finished evaluation has placed is in the second list.
+            let tries = nomad.evaluations(run).await?;
+            if let Some(known) = placement(&tries, &nomad.allocations(run).await?, nomad) {
+                return Ok(known);
+            }
+        }
+        notes.has_registered = true;
+        nomad.register(run).await.map(|()| Ok(Delay::Starting(BEING_PLACED.into())))
+    }
+
+    fn bear_with(&self, placed: Result<Placement, Miss>, notes: &mut Notes) -> Placement {
+        let refused_since = notes.refused_since.take().unwrap_or(self.now());
+        match placed {
+            Ok(placement) => placement,
+            Err(Miss::Away(why)) => Ok(Delay::Starting(why)),
+            Err(Miss::Refused(why)) if self.now().since(refused_since) >= MAX_REFUSAL => {
+                Err(Failure::new(FailureKind::Structural, why))
+            }
+            Err(Miss::Refused(why)) => {
+                (notes.refused_since, notes.looks) = (Some(refused_since), notes.looks.min(2));
+                Ok(Delay::Starting(why))
+            }
+        }
+    }
+}
+
+/// `None` if Nomad shows no sign of the job.
+fn placement(tries: &[Evaluation], copies: &[Allocation], nomad: &Nomad) -> Option<Placement> {
+    if let Some(copy) = copies.iter().find(|copy| copy.is_under_way()) {
+        let (node, url) = (&copy.node_name, &nomad.cluster.daemon_url);
+        return Some(Ok(Delay::Starting(match copy.is_running() {
+            true => format!("it is on node `{node}`, and has yet to reach the daemon at {url}"),
+            false => format!("on node `{node}` it is {}", copy.story()),
+        })));
+    }
+    if let Some(shortage) = tries.iter().find_map(Evaluation::shortage) {
+        return Some(Ok(Delay::NoRoom(shortage)));
+    }
+    if tries.iter().any(Evaluation::is_pending) {
+        return Some(Ok(Delay::Starting(BEING_PLACED.into())));
+    }
+    let last = copies.iter().max_by_key(|copy| copy.create_index)?;
+    let message = format!("it never started: on node `{}` it is {}", last.node_name, last.story());
+    // The next try may get another node.
+    Some(Err(Failure::new(FailureKind::Transient, message)))
+}
