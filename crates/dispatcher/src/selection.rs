@@ -43,12 +43,17 @@ impl Selection {
     ) -> Result<Vec<TaskId>, StateError> {
         match self {
             Self::Tasks(tasks) => Ok(tasks.clone()),
-            Self::Matching { group, statuses } => {
-                let filter =
-                    Filter::new().statuses(if statuses.is_empty() { by_default } else { statuses });
+            Self::Matching { group, .. } => {
+                let filter = Filter::new().statuses(self.statuses(by_default).unwrap_or_default());
                 view.task_ids(&group.iter().fold(filter, Filter::group))
             }
         }
+    }
+
+    /// The statuses that it selects by, unless it names its tasks.
+    pub(crate) fn statuses<'a>(&'a self, by_default: &'a [Status]) -> Option<&'a [Status]> {
+        let Self::Matching { statuses, .. } = self else { return None };
+        Some(if statuses.is_empty() { by_default } else { statuses })
     }
 }
 

@@ -28,8 +28,12 @@ impl Dispatcher {
     /// # Errors
     /// When the ledger fails.
     pub async fn cancel(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
-        let tasks = cancelling_order(&self.state().snapshot()?, &selection.into())?;
-        let mut steered = self.steer(tasks, |txn, task| txn.cancel(task)).await?;
+        let selection = selection.into();
+        let tasks = cancelling_order(&self.state().snapshot()?, &selection)?;
+        // One that was cancelled along with its parent still counts.
+        let statuses =
+            selection.statuses(Status::OPEN).map(|it| [it, &[Status::Cancelled]].concat());
+        let mut steered = self.steer(tasks, statuses, |txn, task| txn.cancel(task)).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);
         Ok(steered)
@@ -43,17 +47,8 @@ impl Dispatcher {
     pub async fn retry(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
         let selection = selection.into();
         let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
-        let mut steered = self.steer(tasks, retry).await?;
-        if matches!(selection, Selection::Matching { .. }) {
-            // These were restarted along with their parent, or have moved on since they were listed.
-            steered.refused.retain(|(_, refusal)| {
-                !matches!(
-                    refusal,
-                    Refusal::WrongStatus { status: Status::Todo | Status::InProgress, .. }
-                )
-            });
-        }
-        Ok(steered)
+        let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
+        self.steer(tasks, statuses, retry).await
     }
 
     /// Sets a task's priority, and for a workflow that of its open steps. Higher starts first.
@@ -128,11 +123,23 @@ impl Dispatcher {
         Ok(resumed.await?)
     }
 
-    async fn steer(&self, tasks: Vec<TaskId>, command: Command) -> Result<Steered, DispatchError> {
+    /// The tasks were picked from a snapshot, so any that no longer has one of `statuses` is left.
+    async fn steer(
+        &self,
+        tasks: Vec<TaskId>,
+        statuses: Option<Vec<Status>>,
+        command: Command,
+    ) -> Result<Steered, DispatchError> {
         let mut steered = Steered::default();
         for chunk in tasks.chunks(CHUNK_TASKS).map(<[TaskId]>::to_vec) {
+            let statuses = statuses.clone();
             let section = move |txn: &mut Txn<'_>| {
                 for task in chunk {
+                    if let Some(wanted) = &statuses
+                        && txn.task(task).is_ok_and(|row| !wanted.contains(&row.status))
+                    {
+                        continue;
+                    }
                     match txn.attempt(|txn| command(txn, task)) {
                         Ok(_) => steered.changed.push(task),
                         Err(StateError::Refused(refusal)) => steered.refused.push((task, refusal)),

@@ -12,6 +12,7 @@ mod restarts;
 mod retention;
 mod routing;
 mod schedules;
+mod selecting;
 mod sessions;
 mod starting;
 mod waiting;
