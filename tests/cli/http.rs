@@ -113,3 +113,15 @@ fn the_event_stream_resumes_after_the_last_event_id() {
     scratch.add(&["--external", "live"]);
     assert_eq!(ids.next().unwrap(), "id: 3");
 }
+
+#[test]
+fn a_task_that_brings_no_environment_does_not_get_the_daemons() {
+    let scratch = Scratch::new();
+    scratch.shell("SECRET=hunter2 dogwatch status").exits(0);
+    let added = scratch.sign_in().ask("POST /v1/tasks", r#"{"work": {"shell": "env"}}"#).json();
+    let id = added["id"].to_string();
+    scratch.ok(&["wait", &id]);
+
+    let variables = scratch.ok(&["logs", &id]);
+    assert!(variables.contains("DOGWATCH_TASK=") && !variables.contains("hunter2"), "{variables}");
+}

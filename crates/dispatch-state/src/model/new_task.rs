@@ -86,6 +86,7 @@ impl NewTask {
     }
 
     /// The variables that it runs with. A child without any has its parent's.
+    /// With none here or above it, a dispatcher gives it that of its own process.
     pub fn environment(mut self, environment: Environment) -> Self {
         self.environment = Some(environment);
         self

@@ -117,7 +117,9 @@ pub(super) fn with_options(
     task = new.request_id.iter().fold(task, NewTask::request_id);
     task = new.pool.iter().fold(task, NewTask::pool);
     task = timeout.map(Span::get).into_iter().fold(task, NewTask::timeout);
-    let environment = new.env.as_deref().map(|entries| environment(entries, &new.pass_env));
+    // Without one of its own, a task with no parent would get the daemon's, secrets and all.
+    let entries = new.env.as_deref().or(new.parent.is_none().then_some(&[]));
+    let environment = entries.map(|entries| environment(entries, &new.pass_env));
     Ok(environment.transpose()?.into_iter().fold(task, NewTask::environment))
 }
 
@@ -200,6 +202,8 @@ pub(super) fn check_setting(new: &Submission) -> Result<(), ApiError> {
         "cwd must be an absolute path"
     } else if new.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
         "the check is empty"
+    } else if new.env.is_none() && !new.pass_env.is_empty() {
+        "`pass_env` names variables of `env`, and there is none"
     } else if new.split && !matches!(new.work, Work::Prompt { .. }) {
         "only a prompt can be split"
     } else if new.worktree && matches!(new.work, Work::External(_)) {
