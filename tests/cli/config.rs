@@ -118,3 +118,13 @@ fn without_a_home_the_xdg_folders_are_used() {
     scratch.shell(line).exits(0);
     assert_eq!(slots(&scratch), [6]);
 }
+
+#[test]
+fn the_default_home_has_the_same_config_when_it_is_named() {
+    let scratch = Scratch::new();
+    scratch.write("flow.yaml", "steps: [{run: make, pool: mine}]");
+    let line = r#"export XDG_STATE_HOME="$PWD/state" XDG_CONFIG_HOME="$PWD/xdg"
+        mkdir -p xdg/dogwatch && echo 'pools.mine.slots = 1' > xdg/dogwatch/config.toml
+        DOGWATCH_HOME="$PWD/state/dogwatch" dogwatch check flow.yaml"#;
+    scratch.shell(line).exits(0);
+}

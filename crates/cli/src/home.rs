@@ -24,7 +24,7 @@ const STICKY: u32 = 0o1000;
 #[derive(Clone, Debug)]
 pub(crate) struct Home {
     folder: PathBuf,
-    /// Whether the user named the folder, so that the config file is in it too.
+    /// Whether the folder was named, by the flag or the variable.
     named: bool,
     /// The config file that the user named.
     config: Option<PathBuf>,
@@ -40,7 +40,7 @@ impl Home {
     /// Works out the paths, and touches nothing.
     pub(crate) fn locate(flag: Option<PathBuf>, config: Option<PathBuf>) -> Result<Self> {
         let named = flag.or_else(|| variable("DOGWATCH_HOME").map(PathBuf::from));
-        let folder = named.clone().or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
+        let folder = named.clone().or_else(default_folder);
         let folder = folder.ok_or_else(|| {
             Error::Usage("there is no home folder; pass --home DIR or set DOGWATCH_HOME".into())
         })?;
@@ -107,10 +107,10 @@ impl Home {
 
     /// That file, or else the one that is read if it exists.
     pub(crate) fn config(&self) -> Option<PathBuf> {
-        let folder = if self.named {
-            Some(self.folder.clone())
-        } else {
-            xdg_folder("XDG_CONFIG_HOME", ".config")
+        // Every run and notifier is given the default home by name, and means the same config.
+        let folder = match default_folder() {
+            Some(default) if default == self.folder => xdg_folder("XDG_CONFIG_HOME", ".config"),
+            _ => Some(self.folder.clone()),
         };
         self.config.clone().or(folder.map(|folder| folder.join("config.toml")))
     }
@@ -228,6 +228,10 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 }
 
 /// The XDG specification has a relative path ignored.
+fn default_folder() -> Option<PathBuf> {
+    xdg_folder("XDG_STATE_HOME", ".local/state")
+}
+
 fn xdg_folder(name: &str, default: &str) -> Option<PathBuf> {
     let set = variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("dogwatch"))

@@ -25,7 +25,7 @@ pub(super) fn check(options: Options, home: &Home, output: Output) -> Result {
     let Some(file) = options.file else {
         return Exit::Fine.after(output.show(&json_schema(), |schema| format!("{schema:#}")));
     };
-    let compiled = match load(&file, &Config::load(home)?.settings().names()) {
+    let compiled = match load(&file, &Config::load(&home.as_last_served()?)?.settings().names()) {
         Ok((_, compiled)) => compiled,
         Err(problems) if output.json => {
             let report = json!({ "ok": false, "problems": Vec::from_iter(problems.iter()) });
