@@ -13,7 +13,7 @@ use crate::child::{confined, finish, read};
 use crate::{Result, cargo, git};
 
 /// Of these, whatever git tracks is packed.
-const DOCUMENTS: [&str; 4] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"];
+const DOCUMENTS: [&str; 5] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "examples"];
 /// Each shell, and the name that it looks for.
 const COMPLETIONS: [(&str, &str); 5] = [
     ("bash", "dogwatch.bash"),

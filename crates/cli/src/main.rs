@@ -62,3 +62,11 @@ fn main() -> ExitCode {
     let exit = Home::locate(home, config).and_then(|home| command.execute(home, output));
     exit.unwrap_or_else(|error| output.report(&error)).into()
 }
+
+/// After an upgrade the kernel marks the old path as deleted, and the new binary is at that path.
+fn this_program() -> PathBuf {
+    let path = std::env::current_exe().unwrap_or_else(|_| "dogwatch".into());
+    path.to_str()
+        .and_then(|text| text.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), PathBuf::from)
+}

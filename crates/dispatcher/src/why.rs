@@ -11,6 +11,9 @@ use team_routing::{Load, Router};
 use crate::plan::Planner;
 use crate::{Cause, DispatchError, Dispatcher};
 
+/// One runtime that hangs must not hang whoever asks.
+const MAX_PROBE: Duration = Duration::from_secs(5);
+
 impl Dispatcher {
     /// What a task is doing, or waiting for.
     ///
@@ -24,7 +27,9 @@ impl Dispatcher {
         let run = task.live_run.map(|run| view.run(run)).transpose()?;
         drop(view);
         let Some(run) = run.filter(|run| run.kind != Kind::External) else { return Ok(cause) };
-        Ok(match self.engine.runtimes.probe(&run).await {
+        let probing = tokio::time::timeout(MAX_PROBE, self.engine.runtimes.probe(&run));
+        let silence = |_| Probe::CannotTell("its runtime does not answer".into());
+        Ok(match probing.await.unwrap_or_else(silence) {
             Probe::CannotTell(why) => Cause::CannotTell { run: run.id, why },
             Probe::Delayed(delay) if run.end.is_none() => Cause::Delayed { run: run.id, delay },
             _ => cause,

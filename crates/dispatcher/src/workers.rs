@@ -4,6 +4,7 @@ use dispatch_state::{
     Claim, Failure, FailureKind, Json, Kind, Lane, Refusal, Report, Run, TaskId, Token, View,
 };
 use runtime::Payload;
+use serde::de::IgnoredAny;
 
 use crate::{DispatchError, Dispatcher};
 
@@ -69,6 +70,12 @@ impl Dispatcher {
         let run = view.run_of(&token)?;
         if run.end.is_some() {
             return Ok(output);
+        }
+        if let Some(Err(error)) =
+            output.as_ref().map(|it| serde_json::from_str::<IgnoredAny>(it.as_str()))
+        {
+            let message = format!("the output is not JSON: {error}");
+            return Err(DispatchError::BadOutput(Failure::new(FailureKind::BadOutput, message)));
         }
         let task = view.task(run.task)?;
         if Payload::of(&view, &task)?.is_some_and(|work| work.check().is_some()) {

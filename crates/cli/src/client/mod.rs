@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
 use reach::Stage;
-pub(crate) use reach::enclosing_run_token;
+pub(crate) use reach::{enclosing_run_token, is_inside_a_run_of};
 use remote::Remote;
 
 use crate::error::{Error, Result};

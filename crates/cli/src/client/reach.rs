@@ -10,7 +10,7 @@ use tokio::net::UnixStream;
 use super::remote::Remote;
 use super::{Call, Client, Connection, autostart};
 use crate::error::{Error, Result};
-use crate::home::variable;
+use crate::home::{Home, variable};
 use crate::terminal;
 
 /// How long a daemon may take to start, or to come back for a request that it dropped.
@@ -36,6 +36,10 @@ pub(super) enum Stage {
 /// not inside a run.
 pub(crate) fn enclosing_run_token() -> Option<String> {
     variable("DOGWATCH_TASK").and(variable("DOGWATCH_RUN_TOKEN"))?.into_string().ok()
+}
+
+pub(crate) fn is_inside_a_run_of(home: &Home) -> bool {
+    enclosing_run_token().and(variable("DOGWATCH_HOME")).is_some_and(|own| own == home.folder())
 }
 
 impl Client {

@@ -36,7 +36,12 @@ pub(super) async fn diff(options: Options, client: &Client, output: Output) -> R
     if !output.json {
         remark(&diff, options.id);
     }
-    Ok(Exit::Fine)
+    // A script must not take part of a patch for the whole.
+    Ok(if diff.truncated && diff.patch.is_some() && !output.json {
+        Exit::Failed
+    } else {
+        Exit::Fine
+    })
 }
 
 fn summary(files: &[FileChange]) -> String {

@@ -10,9 +10,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::submission::Options;
 use super::{logs, show, wait, workflow};
-use crate::client::{Call, Client, LogCursor, enclosing_run_token};
+use crate::client::{Call, Client, LogCursor, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
-use crate::home::{Home, variable};
 use crate::terminal::{LiveLine, Output, counted, folded, took};
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -70,10 +69,6 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
         format!("detached; task {first} goes on. Reattach with `dogwatch {follower} {first}`, or stop it with `dogwatch cancel {first}`")
     });
     Ok(exit)
-}
-
-fn is_inside_a_run_of(home: &Home) -> bool {
-    enclosing_run_token().and(variable("DOGWATCH_HOME")).is_some_and(|own| own == home.folder())
 }
 
 /// A run lends its slot only to its descendants, so any other task may wait for that slot for ever.

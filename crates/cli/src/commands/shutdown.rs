@@ -7,7 +7,7 @@ use dispatch_state::{Kind, Status};
 use serde_json::json;
 use server::api::{Daemon, MAX_PAGE, Page, Shutdown, StatusList, Task, TaskQuery};
 
-use crate::client::{Call, Client, enclosing_run_token};
+use crate::client::{Call, Client, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output};
 
@@ -38,9 +38,11 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
             }
         }
         if heard && options.drain {
-            if enclosing_run_token().is_some() {
+            if is_inside_a_run_of(client.home()) {
                 // The drain waits for this very run.
-                break;
+                let text = "the daemon leaves once its runs have ended";
+                return Exit::Fine
+                    .after(output.show(&json!({ "was_running": true }), |_| text.into()));
             }
             line.draw("waiting for the runs to end", None);
         } else if began.elapsed() > MAX_WAIT {

@@ -157,17 +157,14 @@ impl TryFrom<Value> for Mcp {
 
 /// On a node, the relay has put its own folder on the `PATH`.
 fn mcp_server(flags: &[String], place: Place) -> Vec<String> {
-    let program = if place == Place::Here { this_binary() } else { "dogwatch".into() };
+    let program = if place == Place::Here {
+        crate::this_program().to_string_lossy().into()
+    } else {
+        "dogwatch".into()
+    };
     [&[program, "mcp".into()], flags].concat()
 }
 
 fn place_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {
     key.as_ref().filter(|value| *value.get_ref()).map(|value| value.span().start)
-}
-
-/// After an upgrade the kernel marks the old path as deleted, and the new binary is at that path.
-fn this_binary() -> String {
-    let path =
-        std::env::current_exe().ok().and_then(|path| path.into_os_string().into_string().ok());
-    path.as_deref().unwrap_or("dogwatch").trim_end_matches(" (deleted)").to_owned()
 }

@@ -169,7 +169,11 @@ fn vetted(mut outcome: Outcome) -> io::Result<Outcome> {
                 return Err(invalid("its output is not JSON"));
             }
             Ok(_) => {}
-            Err(failure) => failure.message = Failure::new(failure.kind, &failure.message).message,
+            Err(sent) => {
+                let clipped = Failure::new(sent.kind, &sent.message);
+                let clipped = sent.advice.iter().fold(clipped, Failure::advising);
+                (sent.message, sent.advice) = (clipped.message, clipped.advice);
+            }
         }
     }
     Ok(outcome)

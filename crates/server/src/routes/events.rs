@@ -41,6 +41,8 @@ pub(super) async fn stream(
 ) -> Result<Cursor, ApiError> {
     check(&api, &caller, query.task)?;
     let after = resumed_at.or(query.after).unwrap_or(BEGINNING);
+    // An event that cannot be read is an error here, and not one more stream that ends at once.
+    read(&api, query.task, after, READ_AHEAD).await?;
     Ok(Cursor { _in_hand: api.in_hand(), api, caller, task: query.task, after })
 }
 
