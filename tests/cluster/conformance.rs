@@ -58,8 +58,10 @@ impl Nodes {
     }
 
     fn settings(&self) -> nomad_runtime::Cluster {
-        let mut cluster = nomad_runtime::Cluster::new(&self.url);
-        cluster.access.address = self.access.address.clone();
+        let mut cluster = nomad_runtime::Cluster::new(
+            nomad_runtime::Access::new(&self.access.address),
+            &self.url,
+        );
         cluster.access.token = Some(self.access.token.clone());
         cluster.access.ca_cert = Some(self.access.ca.clone());
         cluster.access.namespace = Some(self.access.namespace.clone());
@@ -94,7 +96,7 @@ impl Fixture for Nodes {
         let mut open = self.desk.open.lock().unwrap();
         let runtime = open.upgrade().unwrap_or_else(|| {
             let runtime = NomadRuntime::new(self.desk.state.clone(), self.folder.path());
-            runtime.configure([(POOL.to_owned(), self.settings())]).unwrap();
+            runtime.reconfigure([(POOL.to_owned(), self.settings())]).unwrap();
             Arc::new(runtime)
         });
         *open = Arc::downgrade(&runtime);

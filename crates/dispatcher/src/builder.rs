@@ -101,7 +101,8 @@ impl Builder {
         let (local, remote) = (self.runtimes, self.remote_runtimes);
         let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
         let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
-        let recovery = Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery);
+        let recovery =
+            Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery.clone());
         let planner = Planner {
             settings: Arc::new(self.settings),
             runtimes: runtimes.clone(),

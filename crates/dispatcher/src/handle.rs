@@ -41,7 +41,7 @@ impl Dispatcher {
     /// Changes the settings. Runs go on even if their pool has shrunk or gone.
     pub fn reconfigure(&self, settings: Settings) {
         self.engine.post.reconfigure(self.state(), &settings);
-        self.engine.recovery.set_policy(settings.recovery);
+        self.engine.recovery.set_policy(settings.recovery.clone());
         self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
     }
 

@@ -91,7 +91,7 @@ pub use error::DispatchError;
 pub use handle::Dispatcher;
 pub use handlers::{Call, Job};
 pub use notices::{Backlog, Notice, Notices, Notifier, NotifyError, Topic};
-pub use recovery::{Policy, QuietCommands};
+pub use recovery::{Policy as RecoveryPolicy, QuietCommands};
 pub use retention::{Sweep, Swept};
 pub use schedules::{BadTimetable, Timetable};
 pub use selection::Selection;

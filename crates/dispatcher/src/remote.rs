@@ -11,6 +11,7 @@ impl Dispatcher {
     ///
     /// # Errors
     /// [`DispatchError::Unanswered`], or a missing runtime.
+    #[doc(hidden)]
     pub async fn relay(&self, run: &Run, message: Vec<u8>) -> Result<Vec<u8>, DispatchError> {
         let answer = self.engine.runtimes.of(run)?.hear(run, message).await;
         answer.map_err(|error| DispatchError::Unanswered {

@@ -7,7 +7,7 @@ use dispatch_state::Assignee;
 use team_routing::Team;
 use topology::definition::Names;
 
-use crate::{Budget, DispatchError, Notices, Policy};
+use crate::{Budget, DispatchError, Notices, RecoveryPolicy};
 
 /// The pool that [merges](crate::Dispatcher::merge) run in. It has one slot, unless it is configured.
 pub const MERGE_POOL: &str = "merge";
@@ -27,7 +27,7 @@ pub struct Settings {
     /// How long the watchdog rests between ticks. The default is 5 seconds.
     pub watchdog_interval: Duration,
     /// When work counts as stuck, and what happens then.
-    pub recovery: Policy,
+    pub recovery: RecoveryPolicy,
     /// Who is told what needs them. Turning this off drops the notices that still wait.
     pub notices: Option<Notices>,
 }
@@ -62,7 +62,7 @@ impl Default for Settings {
             agents: BTreeMap::new(),
             teams: BTreeMap::new(),
             watchdog_interval: Duration::from_secs(5),
-            recovery: Policy::default(),
+            recovery: RecoveryPolicy::default(),
             notices: None,
         }
     }

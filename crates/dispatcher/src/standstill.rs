@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dispatch_state::{Filter, Refusal, StateError, Status, Task, TaskId, View};
 
-use crate::Policy;
+use recovery::Policy;
 
 /// Finds out, for one view, which tasks only a person can advance.
 pub(crate) struct Standstill<'v, V> {

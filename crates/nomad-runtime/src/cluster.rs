@@ -97,10 +97,10 @@ pub enum PassEnv {
 }
 
 impl Cluster {
-    /// The defaults, with the access that [`Access::from_env`] gives.
-    pub fn new(daemon_url: impl Into<String>) -> Self {
+    /// The defaults, with these two ways between the daemon and the cluster.
+    pub fn new(access: Access, daemon_url: impl Into<String>) -> Self {
         Self {
-            access: Access::from_env(),
+            access,
             daemon_url: daemon_url.into(),
             daemon_ca_cert: None,
             driver: "raw_exec".into(),
@@ -124,6 +124,19 @@ impl Cluster {
 }
 
 impl Access {
+    /// This URL, with no token and the system's authorities.
+    pub fn new(address: impl Into<String>) -> Self {
+        Self {
+            address: address.into(),
+            token: None,
+            namespace: None,
+            region: None,
+            ca_cert: None,
+            client_cert: None,
+            client_key: None,
+        }
+    }
+
     /// As Nomad's own client reads it: from `NOMAD_ADDR`, `NOMAD_TOKEN`, `NOMAD_NAMESPACE`,
     /// `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT` and `NOMAD_CLIENT_KEY`.
     pub fn from_env() -> Self {

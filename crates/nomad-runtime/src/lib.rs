@@ -2,16 +2,16 @@
 //!
 //! Nomad places the work and watches its nodes, but it may start a job twice, and may forget one
 //! that still runs. So each run's job starts a *relay*, which must take the run's one
-//! [start permit](dispatch_state::Permit) from the daemon before it starts the ordinary keeper. It
+//! start permit from the daemon before it starts the ordinary keeper. It
 //! then sends the log, progress and result. What Nomad says is believed only when a node itself has
 //! reported the relay's end. Silence is can't tell.
 //!
-//! This crate must never know of retries, or of how a relay's messages reach
-//! [`Runtime::hear`](runtime::Runtime::hear). `server` has the route for them.
+//! This crate must never know of retries, or of how a relay's messages reach it. `server` has the
+//! route for them.
 //!
 //! ```standalone_crate
 //! use dispatch_state::DispatchState;
-//! use nomad_runtime::{Cluster, NomadRuntime};
+//! use nomad_runtime::{Access, Cluster, NomadRuntime};
 //!
 //! fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     // First of all: on each node, this same program serves as keeper and as relay.
@@ -20,19 +20,18 @@
 //!
 //!     let home = tempfile::tempdir()?;
 //!     let state = DispatchState::open(home.path().join("ledger.redb"))?;
-//!     let mut cluster = Cluster::new("http://192.0.2.1:7878");
+//! #   let stand_in = std::net::TcpListener::bind("127.0.0.1:0")?;
+//! #   let address = format!("http://{}", stand_in.local_addr()?);
+//!     let mut cluster = Cluster::new(Access::new(address), "https://tasks.example.com");
 //!     cluster.program = "/usr/local/bin/my-service".into();
-//! #   let nowhere = std::net::TcpListener::bind("127.0.0.1:0")?;
-//! #   cluster.access.address = format!("http://{}", nowhere.local_addr()?);
-//! #   cluster.access.token = None;
 //!
 //!     let tokio = tokio::runtime::Runtime::new()?;
 //!     let _inside = tokio.enter();
 //!
 //!     // For `dispatcher::Builder::remote_runtime`, with a remote pool of this name.
 //!     let nomad = NomadRuntime::new(state, home.path().join("runs"));
-//!     nomad.configure([("big".to_owned(), cluster)])?;
-//! #   drop(nowhere);
+//!     nomad.reconfigure([("big".to_owned(), cluster)])?;
+//! #   drop(stand_in);
 //!     Ok(())
 //! }
 //! ```

@@ -40,10 +40,14 @@ impl ProcessRuntime {
         Builder::new(runs_folder.into(), keeper)
     }
 
-    /// Changes both limits for later launches. Running work keeps those that it started with.
-    pub fn reconfigure(&self, stop_grace: Duration, max_log_size: u64) {
-        *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner) =
-            Limits { stop_grace, max_log_size };
+    /// Changes the grace period for later launches. Running work keeps the one that it started with.
+    pub fn set_stop_grace(&self, grace: Duration) {
+        self.0.limits.lock().unwrap_or_else(PoisonError::into_inner).stop_grace = grace;
+    }
+
+    /// Changes the cap on a log for later launches, likewise.
+    pub fn set_max_log_size(&self, bytes: u64) {
+        self.0.limits.lock().unwrap_or_else(PoisonError::into_inner).max_log_size = bytes;
     }
 
     pub(crate) fn new(runs: PathBuf, keeper: PathBuf, boot: Boot, limits: Limits) -> Self {

@@ -44,7 +44,7 @@ impl Recovery {
 
     /// The policy in force.
     pub fn policy(&self) -> Policy {
-        *self.policy.lock().unwrap_or_else(PoisonError::into_inner)
+        self.policy.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Changes the policy for every later scan and decision.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dispatch_state::{Kind, StuckAfter, Task};
 
 /// Recovery's limits. Start from the default, and set fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
     /// How long a run may go without progress, unless its task says otherwise; for ever if absent.

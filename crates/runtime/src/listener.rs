@@ -30,7 +30,7 @@ pub trait Listener {
 }
 
 /// Makes the listener that a command asks for, or says why it cannot.
-pub type Listeners = fn(&ListenerSpec) -> Result<Box<dyn Listener>, String>;
+pub type Listeners = fn(&ListenerSpec) -> Result<Box<dyn Listener>, Failure>;
 
 /// Which listener a [`Command`](crate::Command) asks for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

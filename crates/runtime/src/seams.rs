@@ -47,6 +47,7 @@ pub trait Runtime: Supervisor {
     /// # Errors
     /// `InvalidData` for a message that cannot be read, and `Unsupported` if none is expected.
     /// After any other error the message may be sent again.
+    #[doc(hidden)]
     async fn hear(&self, _run: &Run, _message: Vec<u8>) -> std::io::Result<Vec<u8>> {
         Err(std::io::ErrorKind::Unsupported.into())
     }

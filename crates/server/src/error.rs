@@ -72,10 +72,13 @@ impl From<Refusal> for ApiError {
             Refusal::OpenChildren { .. } => (StatusCode::CONFLICT, "open_children"),
             Refusal::Cycle { .. } => (StatusCode::CONFLICT, "cycle"),
             Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
+            Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),
+            Refusal::NoWorkspace(_) => (StatusCode::CONFLICT, "no_worktree"),
             Refusal::StillLive { .. }
             | Refusal::AwaitsTurn { .. }
             | Refusal::DependencyUnmet { .. }
             | Refusal::BackingOff(_)
+            | Refusal::Parked(_)
             | Refusal::Paused(_) => (StatusCode::CONFLICT, "not_ready"),
             _ => (StatusCode::CONFLICT, "refused"),
         };
@@ -111,7 +114,9 @@ impl From<DispatchError> for ApiError {
             DispatchError::Unanswered { kind, .. } if kind != ErrorKind::Unsupported => {
                 (StatusCode::SERVICE_UNAVAILABLE, "storage")
             }
-            DispatchError::WorktreeIsLocal(_) => (StatusCode::UNPROCESSABLE_ENTITY, "not_remote"),
+            DispatchError::WorktreeIsLocal(_) => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "worktree_is_local")
+            }
             DispatchError::Unknown { .. }
             | DispatchError::NoRuntime(_)
             | DispatchError::NoRemoteRuntime(_) => {
@@ -119,6 +124,8 @@ impl From<DispatchError> for ApiError {
             }
             DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
+            DispatchError::BadOutput(_) => (StatusCode::CONFLICT, "bad_output"),
+            DispatchError::Unchecked(_) => (StatusCode::CONFLICT, "unchecked"),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),
         };

@@ -16,7 +16,7 @@ const LONGEST_FIRST_REST: Duration = Duration::from_secs(60);
 
 /// How long after a top-level task has ended each kind of its remains is kept; for ever if `None`.
 /// Start from the default, and set fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Retention {
     /// Its runs' logs. They also go with its history. The default is 30 days.
@@ -54,7 +54,7 @@ impl Default for Retention {
 pub(crate) async fn enforce(api: &Api) {
     let (mut settings, mut longest) = (api.retention.subscribe(), LONGEST_FIRST_REST);
     loop {
-        let retention = *settings.borrow_and_update();
+        let retention = settings.borrow_and_update().clone();
         let rest = retention.rest().map(|rest| rest.min(longest));
         tokio::select! {
             _ = settings.changed() => continue,

@@ -29,6 +29,7 @@ impl Server {
 
     /// Tells clients that the settings come from this file.
     #[must_use]
+    #[doc(hidden)]
     pub fn config_file(mut self, path: PathBuf) -> Self {
         Arc::make_mut(&mut self.0).config = Some(path.into());
         self
@@ -59,13 +60,14 @@ impl Server {
     /// Has `/metrics` count the events after this one, and not only those since [`new`](Self::new).
     /// Restart recovery may have ruled before there was a server.
     #[must_use]
+    #[doc(hidden)]
     pub fn count_events_after(self, event: EventId) -> Self {
         self.0.metrics.count_events_after(event);
         self
     }
 
     /// From now on, removes what is past these ages while it serves. At first it removes nothing.
-    pub fn retain(&self, retention: Retention) {
+    pub fn set_retention(&self, retention: Retention) {
         self.0.retention.send_replace(retention);
     }
 
@@ -104,6 +106,7 @@ impl Server {
     }
 
     /// How long it has had no request in hand.
+    #[doc(hidden)]
     pub fn unused_for(&self) -> Duration {
         self.0.unused_for()
     }

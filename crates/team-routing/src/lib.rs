@@ -3,7 +3,7 @@
 //! Routing is called by code that already holds the lock, so asking for the lock here would hang
 //! dispatch, the watchdog and restart recovery together. It cannot happen: [`resolve`] and [`record`]
 //! write into the caller's [`Txn`](dispatch_state::Txn), and nothing in this crate is ever given the
-//! lock's handle. A slow router is asked between two sections, through [`Calls`].
+//! lock's handle. A slow router is asked between two sections.
 //!
 //! This crate must never know what an agent is, beyond its name and its [`Load`].
 //!
@@ -34,6 +34,7 @@ mod team;
 
 #[doc(no_inline)]
 pub use async_trait::async_trait;
+#[doc(hidden)]
 pub use calls::{Call, Calls};
 #[cfg(feature = "process")]
 pub use process::ProcessRouter;

@@ -52,6 +52,7 @@ impl Scope {
     }
 
     /// Whether the top task is a workflow that has yet to see that a child came to rest.
+    #[doc(hidden)]
     pub fn is_about_to_advance(&self) -> bool {
         self.is_about_to_advance
     }

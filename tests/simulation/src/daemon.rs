@@ -117,7 +117,7 @@ fn start(world: &World, ledger: &DispatchState) -> Daemon {
     let mut settings = state.scenario.settings.clone();
     settings.teams.insert(TEAMS[2].into(), Team::new(AGENTS, Router::Slow(link.clone())));
     let daemon = Daemon {
-        recovery: Recovery::new(ledger.clone(), link.clone(), settings.recovery),
+        recovery: Recovery::new(ledger.clone(), link.clone(), settings.recovery.clone()),
         dispatcher: Dispatcher::builder(ledger.clone())
             .runtime(Kind::Command, link.clone())
             .runtime(Kind::Prompt, link)

@@ -109,7 +109,7 @@ impl World {
             trace,
         };
         let Scenario { storm, ref settings, .. } = state.scenario;
-        let (slots, policy) = (settings.max_concurrent, settings.recovery);
+        let (slots, policy) = (settings.max_concurrent, settings.recovery.clone());
         state.note(format_args!("seed {seed}: faults for {storm:?}, {slots} slots, {policy:?}"));
         Self(Arc::new(Mutex::new(state)))
     }

@@ -3,6 +3,7 @@
 mod events;
 mod plain_text;
 
+use dispatch_state::Failure;
 use runtime::{Listener, ListenerSpec};
 
 use crate::heading::Heading;
@@ -16,7 +17,7 @@ const PLAIN_TEXT: &str = "agent-text";
 ///
 /// # Errors
 /// When the command comes from another version.
-pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, String> {
+pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, Failure> {
     let made: Option<Box<dyn Listener>> = match spec.name.as_str() {
         EVENTS => serde_json::from_str(&spec.settings)
             .ok()
@@ -27,7 +28,7 @@ pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, String> {
         _ => None,
     };
     made.ok_or_else(|| {
-        "it is of another version; install the keeper and the daemon together".into()
+        Failure::structural("it is of another version; install the keeper and the daemon together")
     })
 }
 

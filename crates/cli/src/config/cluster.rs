@@ -35,8 +35,7 @@ impl Config {
         pool: &PoolSection,
         listening: Option<SocketAddr>,
     ) -> Result<Cluster, String> {
-        let mut cluster = Cluster::new(daemon_url(pool, listening)?);
-        cluster.access = self.access(pool)?;
+        let mut cluster = Cluster::new(self.access(pool)?, daemon_url(pool, listening)?);
         cluster.daemon_ca_cert = value(&pool.daemon_ca_cert).map(|path| self.folder.join(path));
         cluster.driver = value(&pool.driver).cloned().unwrap_or(cluster.driver);
         cluster.image = value(&pool.image).cloned();

@@ -27,7 +27,7 @@ impl Clusters {
     /// Changes nothing if it fails.
     pub(super) fn configure(&self, config: &Config, listening: Option<SocketAddr>) -> Result<()> {
         let clusters = config.clusters(listening).map_err(Error::Usage)?;
-        self.commands.configure(clusters).map_err(|error| Error::Usage(error.to_string()))?;
+        self.commands.reconfigure(clusters).map_err(|error| Error::Usage(error.to_string()))?;
         self.agents.reconfigure(config.agents(Place::Node));
         Ok(())
     }

@@ -112,7 +112,7 @@ impl<'a> Service<'a> {
         let server = service.web.server(service.dispatcher.clone()).worktrees(worktrees);
         let server = home.config().into_iter().fold(server, Server::config_file);
         let server = server.logs(RunFolders::at(home.runs()));
-        server.retain(config.retention());
+        server.set_retention(config.retention());
         let served = service.serve(listener, server).await;
         service.dispatcher.shutdown().await;
         served
@@ -186,9 +186,10 @@ impl<'a> Service<'a> {
                 // First, or a task could be claimed for a new agent that cannot be launched yet.
                 self.agents.reconfigure(config.agents(Place::Here));
                 self.dispatcher.reconfigure(config.settings());
-                self.processes.reconfigure(config.stop_grace(), config.max_log_size());
+                self.processes.set_stop_grace(config.stop_grace());
+                self.processes.set_max_log_size(config.max_log_size());
                 self.web.reload(&config);
-                server.retain(config.retention());
+                server.set_retention(config.retention());
                 self.idle_exit = config.idle_exit();
                 logger::info!("reloaded the config");
             }

@@ -31,7 +31,7 @@ impl Web {
         let last_event_before_start =
             state.snapshot().map_or(EventId::new(0), |view| view.last_event());
         let web = Self { tcp: Tcp::new(home.token()), flag, last_event_before_start };
-        web.tcp.configure(config.tcp_settings());
+        web.tcp.reconfigure(config.tcp_settings());
         if let Some(Address(address)) = flag.or(config.http.listen) {
             let bound = retry_while(HANDOVER, || web.tcp.listen(address), is_taken);
             bound.map_err(|error| Error::Failed(error.to_string()))?;
@@ -62,7 +62,7 @@ impl Web {
 
     /// Takes up new settings and a new token. A listener stays where it is.
     pub(super) fn reload(&self, config: &Config) {
-        self.tcp.configure(config.tcp_settings());
+        self.tcp.reconfigure(config.tcp_settings());
         let before = self.tcp.address();
         let wanted = self.wanted(config);
         let Some(address) = wanted.or(before) else { return };

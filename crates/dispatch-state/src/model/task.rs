@@ -146,7 +146,7 @@ pub enum Assignee {
 }
 
 /// A task's limits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Policy {
     /// How many failures are retried before it blocks.

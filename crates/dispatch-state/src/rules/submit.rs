@@ -85,7 +85,7 @@ impl Txn<'_> {
                 _ => None,
             },
             pick_reason: None,
-            policy: new.policy,
+            policy: new.policy.clone(),
             attempts: 0,
             failures: 0,
             transient_failures: 0,

@@ -64,7 +64,7 @@ impl NomadRuntime {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn configure(
+    pub fn reconfigure(
         &self,
         pools: impl IntoIterator<Item = (String, Cluster)>,
     ) -> Result<(), SetupError> {

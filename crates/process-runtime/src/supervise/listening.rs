@@ -1,15 +1,16 @@
 //! Making a job's listener, and holding its recap to what an exit record has room for.
 
-use dispatch_state::{Failure, FailureKind, Recap};
+use dispatch_state::{Failure, Recap};
 use runtime::{Listener, ListenerSpec, Listeners};
 
 /// As JSON. With a failed check's output beside it, it fits in an exit record.
 const MAX_RECAP_BYTES: usize = 1100;
 
 /// For a keeper whose `main` brought none.
-pub(crate) fn no_listeners(_: &ListenerSpec) -> Result<Box<dyn Listener>, String> {
-    Err("it has no listeners; pass them to `process_runtime::keep_if_asked_with` in its `main`"
-        .into())
+pub(crate) fn no_listeners(_: &ListenerSpec) -> Result<Box<dyn Listener>, Failure> {
+    Err(Failure::structural(
+        "it has no listeners; pass them to `process_runtime::keep_if_asked_with` in its `main`",
+    ))
 }
 
 pub(super) fn make(
@@ -18,7 +19,7 @@ pub(super) fn make(
 ) -> Result<Box<dyn Listener>, Failure> {
     listeners(spec).map_err(|why| {
         let message = format!("the keeper cannot make the listener `{}`: {why}", spec.name);
-        Failure::new(FailureKind::Structural, message)
+        Failure::new(why.kind, message)
     })
 }
 
@@ -38,6 +39,8 @@ pub(super) fn fitted(mut recap: Recap) -> Recap {
 
 #[cfg(test)]
 mod tests {
+    use dispatch_state::FailureKind;
+
     use super::*;
 
     #[test]

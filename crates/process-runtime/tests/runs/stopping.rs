@@ -48,7 +48,7 @@ async fn the_children_of_a_shell_that_dies_of_term_get_their_grace() {
 #[tokio::test]
 async fn a_tree_that_ignores_term_is_dead_before_the_stop_says_so() {
     let rig = Rig::with(|builder| builder.stop_grace(HOUR));
-    rig.runtime.reconfigure(SHORT, 1 << 20);
+    rig.runtime.set_stop_grace(SHORT);
     rig.start("trap '' TERM; sleep 120 & echo $! > child; echo $$ > leader; wait").await;
     let pids = [rig.pid("child").await, rig.pid("leader").await];
     assert_eq!(rig.stop().await.unwrap().signal, Some(9));

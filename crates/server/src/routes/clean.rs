@@ -34,7 +34,7 @@ pub(super) async fn clean(
             worktrees: Some(age),
             ..Retention::OFF
         },
-        None => Retention { worktrees: Some(Duration::ZERO), ..*api.retention.borrow() },
+        None => Retention { worktrees: Some(Duration::ZERO), ..api.retention.borrow().clone() },
     };
     ages.ignored_files = terms.ignored || api.retention.borrow().ignored_files;
     api.while_open(sweep(&api, ages, terms.dry_run)).await?.map(Json)

@@ -75,7 +75,7 @@ impl Tcp {
     }
 
     /// Applies to connections that are made from now on.
-    pub fn configure(&self, settings: TcpSettings) {
+    pub fn reconfigure(&self, settings: TcpSettings) {
         self.0.settings.send_replace(Arc::new(settings));
     }
 

@@ -203,7 +203,7 @@ impl Spawner<'_> {
 
     /// What a step does not say, it takes from its parent.
     fn child(&self, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
-        let (step, inherited) = (self.step, self.parent.policy);
+        let (step, inherited) = (self.step, &self.parent.policy);
         let with_check =
             if step.check.is_some() && kind.has_runs() { RETRIES_WITH_CHECK } else { 0 };
         let mut task = child_of(self.parent, kind, title, position)

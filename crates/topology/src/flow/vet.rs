@@ -16,6 +16,7 @@ impl Workflows {
     ///
     /// # Errors
     /// When the ledger fails.
+    #[doc(hidden)]
     pub fn vet(
         &self,
         view: &impl View,

@@ -23,7 +23,7 @@ impl State {
 
     /// Whether recovery must leave this task as it is, whatever it makes of the finding.
     pub(crate) fn may_only_alert(&self, task: &Task, finding: Finding) -> bool {
-        let policy = self.scenario.settings.recovery;
+        let policy = &self.scenario.settings.recovery;
         let is_spared_command = task.kind == Kind::Command
             && task.policy.stuck_after == StuckAfter::Default
             && policy.quiet_commands == QuietCommands::Alert;

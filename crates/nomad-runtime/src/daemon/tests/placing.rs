@@ -136,7 +136,7 @@ async fn dead_run_has_its_job_purged_where_it_is_and_is_let_go() {
     rig.after_a_look().await;
     let (run, mut moved) = (rig.run.id, rig.cluster.clone());
     moved.access.namespace = Some("other".into());
-    rig.runtime.configure([("big".to_owned(), moved)]).unwrap();
+    rig.runtime.reconfigure([("big".to_owned(), moved)]).unwrap();
     rig.state.with_lock(move |txn| txn.confirm_dead(run)).await.unwrap();
     rig.runtime.forget(&rig.run).await;
 

@@ -49,16 +49,9 @@ impl Rig {
 
         let nomad = watch::Sender::default();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut cluster = Cluster::new("http://127.0.0.1:1/");
-        cluster.access = crate::Access {
-            address: format!("http://{}", listener.local_addr().unwrap()),
-            token: None,
-            namespace: Some("a b".into()),
-            region: None,
-            ca_cert: None,
-            client_cert: None,
-            client_key: None,
-        };
+        let mut access = crate::Access::new(format!("http://{}", listener.local_addr().unwrap()));
+        access.namespace = Some("a b".into());
+        let mut cluster = Cluster::new(access, "http://127.0.0.1:1/");
         configure(&mut cluster);
         let router = axum::Router::new().fallback(answer).with_state(nomad.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
@@ -87,7 +80,7 @@ impl Rig {
     /// Another daemon's runtime takes over.
     pub(super) fn restart(&mut self) {
         self.runtime = NomadRuntime::new(self.state.clone(), self.folder.path());
-        self.runtime.configure([("big".to_owned(), self.cluster.clone())]).unwrap();
+        self.runtime.reconfigure([("big".to_owned(), self.cluster.clone())]).unwrap();
     }
 
     /// As `restart`, with the ledger opened again too.
