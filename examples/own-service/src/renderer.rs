@@ -38,7 +38,8 @@ impl Renderer {
             });
             match claimed.await? {
                 Some((pages, run)) => self.start(run, pages.as_str().parse().unwrap_or(0)),
-                None => changes.changed().await.map_err(|_| StateError::Closed)?,
+                // A back-off ends with no commit to tell of it.
+                None => _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await,
             }
             let live = self.state.snapshot()?.live_runs(None)?;
             self.runs().retain(|run, _| live.contains(run));

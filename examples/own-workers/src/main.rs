@@ -65,7 +65,9 @@ async fn work(state: &DispatchState, name: &'static str) -> Result<(), StateErro
 }
 
 fn has_work(view: &impl View) -> bool {
-    view.counts().of(Status::Todo) + view.counts().of(Status::InProgress) > 0
+    let count = |status| view.counts().of(status);
+    // A task that comes after a blocked one would stay in `todo` for ever.
+    count(Status::Todo) + count(Status::InProgress) > 0 && count(Status::Blocked) == 0
 }
 
 /// Stands for your work. The very first run fails.
