@@ -14,10 +14,12 @@ use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{MissedTickBehavior, interval_at, sleep};
+use tokio::time::{MissedTickBehavior, interval_at, sleep, timeout};
 
 /// The default of `report_every`.
 pub(crate) const GAP: Duration = Duration::from_secs(2);
+/// As in a real relay. The kernel would back off for minutes from a queue that overflows.
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const LINE: &str = "a line of about the length that a build or an agent prints, again and again\n";
 
 pub(crate) struct Cluster {
@@ -53,7 +55,8 @@ impl Cluster {
 
     /// The body of a successful answer.
     pub(crate) async fn exchange(&self, request: Request<String>) -> Option<Bytes> {
-        let stream = TokioIo::new(TcpStream::connect(self.daemon).await.ok()?);
+        let connecting = timeout(CONNECT_WITHIN, TcpStream::connect(self.daemon));
+        let stream = TokioIo::new(connecting.await.ok()?.ok()?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
         tokio::spawn(connection);
         let answer = sender.send_request(request.map(Full::<Bytes>::from)).await.ok()?;
