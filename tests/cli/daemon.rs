@@ -123,3 +123,11 @@ fn a_daemon_makes_its_socket_again_and_leaves_when_its_home_is_removed() {
     eventually("the old daemon leaves", || !is_alive(old));
     assert!(scratch.daemon().is_some());
 }
+
+#[test]
+fn a_drain_from_inside_a_run_does_not_claim_that_the_daemon_has_gone() {
+    let scratch = Scratch::new();
+    scratch.add(&["--shell", "dogwatch shutdown --drain > draft; mv draft said"]);
+    scratch.await_file("said");
+    assert_eq!(scratch.read("said"), "the daemon leaves once its runs have ended\n");
+}

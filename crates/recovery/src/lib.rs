@@ -23,6 +23,7 @@
 //!
 //! let policy = Policy::default();
 //! for candidate in recovery::scan(&state.snapshot()?, &policy, Decider::RestartRecovery)?.candidates {
+//!     let policy = policy.clone();
 //!     let verdict = state.with_lock(move |txn| recovery::decide(txn, &candidate, &policy)).await?;
 //!     assert!(matches!(verdict, Verdict::Recover(_)));
 //! }

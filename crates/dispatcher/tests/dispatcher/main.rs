@@ -8,6 +8,7 @@ mod merges;
 mod notices;
 mod random_workflows;
 mod remote;
+mod reporting;
 mod restarts;
 mod retention;
 mod routing;
