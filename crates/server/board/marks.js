@@ -31,7 +31,8 @@ export const nameOf = (look) => LOOKS[look].name;
  * @param {Card} card
  * @returns {Look}
  */
-export const lookOf = (card) => (['alert', 'cannot_tell'].includes(card.cause?.kind ?? '') ? 'stuck' : card.task.status);
+export const lookOf = (card) =>
+  ['alert', 'cannot_tell'].includes(card.cause?.kind ?? '') ? 'stuck' : card.task.status;
 
 /**
  * @param {Look} look
