@@ -1,10 +1,10 @@
 //! What can be seen of a pool on Nomad with no Nomad. `tests/cluster` has the rest.
 
-use std::io::{BufRead, BufReader, Read};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
+use crate::support::tcp::next_post;
 use crate::support::{Scratch, eventually};
 
 /// The listener stands for a Nomad that takes requests and never answers.
@@ -21,17 +21,7 @@ fn clustered(more: &str) -> (Scratch, TcpListener) {
 
 /// The head and the job of the next registration.
 fn registered(nomad: &TcpListener) -> (String, Value) {
-    nomad.set_nonblocking(true).unwrap();
-    let (mut head, mut reader) = (String::new(), None);
-    eventually("a job is registered", || {
-        reader = nomad.accept().ok().map(|(stream, _)| BufReader::new(stream));
-        head.clear();
-        while reader.as_mut().is_some_and(|reader| reader.read_line(&mut head).unwrap() > 2) {}
-        head.starts_with("POST")
-    });
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    let body: Value =
-        serde_json::from_reader(reader.unwrap().take(length.parse().unwrap())).unwrap();
+    let (_, head, body) = next_post(nomad);
     (head, body["Job"].clone())
 }
 

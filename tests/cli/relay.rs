@@ -1,11 +1,12 @@
 //! The binary as a relay on a node, with the test in its daemon's place.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
 use serde_json::{Value, json};
 
-use crate::support::{Running, Scratch, eventually, until_exists};
+use crate::support::tcp::next_post;
+use crate::support::{Running, Scratch, until_exists};
 
 struct Node {
     daemon: TcpListener,
@@ -17,7 +18,6 @@ impl Node {
     /// Its work waits for the file `go`.
     fn working(lease: Value) -> Self {
         let (scratch, daemon) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-        daemon.set_nonblocking(true).unwrap();
         let mut relay = scratch.command(&["--relay-dogwatch-run"]);
         relay.env("DOGWATCH_URL", format!("http://{}", daemon.local_addr().unwrap()));
         relay.env("NOMAD_TASK_DIR", scratch.path("task"));
@@ -36,16 +36,8 @@ impl Node {
     }
 
     fn next_message(&self) -> (TcpStream, Value) {
-        let mut accepted = None;
-        eventually("the relay calls", || {
-            accepted = self.daemon.accept().ok();
-            accepted.is_some()
-        });
-        let (mut reader, mut head) = (BufReader::new(accepted.unwrap().0), String::new());
-        while reader.read_line(&mut head).unwrap() > 2 {}
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-        let message = serde_json::from_reader((&mut reader).take(length.parse().unwrap()));
-        (reader.into_inner(), message.unwrap())
+        let (stream, _, message) = next_post(&self.daemon);
+        (stream, message)
     }
 
     /// Lets the work end, and gives its outcome.

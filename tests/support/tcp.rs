@@ -1,12 +1,12 @@
 //! Plain HTTP on a scratch daemon's TCP listener.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 
 use serde_json::Value;
 
-use super::{DEADLINE, Scratch};
+use super::{DEADLINE, Scratch, eventually};
 
 /// A listener, and the operator's token.
 pub(crate) struct Remote {
@@ -98,4 +98,20 @@ impl Reply {
         assert!(error["message"].is_string(), "{self:?}");
         assert!(self.head.contains("content-type: application/json"), "{self:?}");
     }
+}
+
+/// The next `POST` that the product makes to a test's listener: its connection, head and JSON body.
+pub(crate) fn next_post(listener: &TcpListener) -> (TcpStream, String, Value) {
+    listener.set_nonblocking(true).unwrap();
+    let (mut head, mut reader) = (String::new(), None);
+    eventually("a POST comes", || {
+        reader = listener.accept().ok().map(|(stream, _)| BufReader::new(stream));
+        head.clear();
+        while reader.as_mut().is_some_and(|reader| reader.read_line(&mut head).unwrap() > 2) {}
+        head.starts_with("POST")
+    });
+    let mut reader = reader.unwrap();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    let body = serde_json::from_reader((&mut reader).take(length.parse().unwrap())).unwrap();
+    (reader.into_inner(), head, body)
 }
