@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{self, Path};
 use std::time::Duration;
 
-use dispatch_state::{Environment, Failure, FailureKind};
+use dispatch_state::{Environment, Failure};
 use runtime::{Command, Launch};
 
 use crate::builder::Limits;
@@ -13,8 +13,9 @@ use crate::line::Orders;
 use crate::supervise::Job;
 
 pub(crate) fn orders(launch: Launch, limits: Limits) -> Result<Orders, Failure> {
-    let command = Command::from_payload(&launch.payload)
-        .map_err(|error| structural(format!("the task's payload is not a command: {error}")))?;
+    let command = Command::from_payload(&launch.payload).map_err(|error| {
+        Failure::structural(format!("the task's payload is not a command: {error}"))
+    })?;
     let mut job = job(command, &launch.environment, limits.stop_grace)?;
     (job.timeout, job.stuck_after) = (launch.timeout, launch.stuck_after);
     Ok(Orders {
@@ -36,7 +37,7 @@ pub(crate) fn job(
         None => std::env::current_dir(),
     }
     .map_err(|error| {
-        structural(format!(
+        Failure::structural(format!(
             "cannot find the folder to run in: {error}; give the task an absolute `cwd`"
         ))
     })?;
@@ -67,8 +68,4 @@ fn environment(
     }
     variables.extend(command.env.iter().map(|(name, value)| (name.into(), value.into())));
     variables
-}
-
-fn structural(message: String) -> Failure {
-    Failure::new(FailureKind::Structural, message)
 }

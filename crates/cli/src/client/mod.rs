@@ -127,16 +127,14 @@ impl Client {
         loop {
             let stream = self.connect().await?;
             let sent = std::time::Instant::now();
-            let cause =
-                match async { read(exchange(stream, call, self.remote.as_ref()).await?).await }
-                    .await
-                {
-                    Ok(answer) => return Ok(answer),
-                    Err(Miss::Final(error)) => return Err(error),
-                    Err(Miss::Leaving) => "it is shutting down".into(),
-                    Err(Miss::Unknown(cause)) if call.repeatable => cause,
-                    Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
-                };
+            let trying = async { read(exchange(stream, call, self.remote.as_ref()).await?).await };
+            let cause = match trying.await {
+                Ok(answer) => return Ok(answer),
+                Err(Miss::Final(error)) => return Err(error),
+                Err(Miss::Leaving) => "it is shutting down".into(),
+                Err(Miss::Unknown(cause)) if call.repeatable => cause,
+                Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
+            };
             resends = if sent.elapsed() > HEALTHY_AFTER { 1 } else { resends + 1 };
             if resends > MAX_RESENDS {
                 return Err(unanswered(&cause));

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use dispatch_state::{DispatchState, Failure, FailureKind, Run, RunId};
+use dispatch_state::{DispatchState, Failure, Run, RunId};
 use process_runtime::remote::Mirror;
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use tokio::sync::watch;
@@ -32,13 +32,13 @@ use remote::Remote;
 ///
 /// Its methods need a tokio runtime with time enabled. Dropping it leaves runs going.
 #[derive(Clone)]
-pub struct NomadRuntime {
-    shared: Arc<Shared>,
-    alive: Arc<Alive>,
-}
+pub struct NomadRuntime(Arc<Owner>);
 
 /// Goes with the last handle. Background tasks end then, and each run lets go of what is shared.
-struct Alive(watch::Sender<()>, Arc<Shared>);
+struct Owner {
+    shared: Arc<Shared>,
+    alive: watch::Sender<()>,
+}
 
 struct Shared {
     state: DispatchState,
@@ -53,8 +53,7 @@ impl NomadRuntime {
     pub fn new(state: DispatchState, runs_folder: impl Into<PathBuf>) -> Self {
         let runs = runs_folder.into();
         let shared = Shared { state, runs, pools: RwLock::default(), remotes: Mutex::default() };
-        let shared = Arc::new(shared);
-        Self { shared: shared.clone(), alive: Arc::new(Alive(watch::Sender::new(()), shared)) }
+        Self(Arc::new(Owner { shared: Arc::new(shared), alive: watch::Sender::new(()) }))
     }
 
     /// Replaces the pools, by name. Work that has started goes on, even if its pool is gone.
@@ -74,17 +73,17 @@ impl NomadRuntime {
         };
         let pools = pools.into_iter().map(connect).collect::<Result<BTreeMap<_, _>, _>>()?;
         for nomad in pools.values() {
-            self.spawn(purging::sweep(Arc::downgrade(nomad), self.shared.state.clone()));
+            self.spawn(purging::sweep(Arc::downgrade(nomad), self.0.shared.state.clone()));
         }
-        *self.shared.pools.write().unwrap_or_else(PoisonError::into_inner) = pools;
+        *self.0.shared.pools.write().unwrap_or_else(PoisonError::into_inner) = pools;
         Ok(())
     }
 
     /// Whoever first asks about a run gives it a follower, which lets go of it once it is dead.
     fn remote(&self, run: &Run) -> Arc<Remote> {
-        let mut remotes = self.shared.remotes();
+        let mut remotes = self.0.shared.remotes();
         let remote = remotes.entry(run.id).or_insert_with(|| {
-            let remote = Arc::new(Remote::new(self.shared.clone(), run));
+            let remote = Arc::new(Remote::new(self.0.shared.clone(), run));
             let followed = remote.clone();
             self.spawn(async move {
                 followed.follow().await;
@@ -96,7 +95,7 @@ impl NomadRuntime {
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let mut alive = self.alive.0.subscribe();
+        let mut alive = self.0.alive.subscribe();
         tokio::spawn(async move {
             tokio::select! {
                 () = work => {}
@@ -121,10 +120,9 @@ impl Supervisor for NomadRuntime {
 impl Runtime for NomadRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let remote = self.remote(&launch.run);
-        let nomad = self.shared.pool_of(&launch.run)?;
+        let nomad = self.0.shared.pool_of(&launch.run)?;
         let orders = orders::for_launch(launch, &nomad.cluster)?;
-        let transient = |error: io::Error| Failure::new(FailureKind::Transient, error.to_string());
-        remote.launch(orders).await.map_err(transient)
+        remote.launch(orders).await.map_err(Failure::transient)
     }
 
     async fn changed(&self, run: &Run) {
@@ -136,7 +134,7 @@ impl Runtime for NomadRuntime {
     }
 
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> io::Result<LogChunk> {
-        let (mirror, is_dead) = (self.shared.mirror(&run.key()), run.dead);
+        let (mirror, is_dead) = (self.0.shared.mirror(&run.key()), run.dead);
         spawn_blocking(move || mirror.log(offset, limit, is_dead)).await?
     }
 
@@ -150,13 +148,13 @@ impl Runtime for NomadRuntime {
 
 impl fmt::Debug for NomadRuntime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NomadRuntime").field("runs", &self.shared.runs).finish_non_exhaustive()
+        f.debug_struct("NomadRuntime").field("runs", &self.0.shared.runs).finish_non_exhaustive()
     }
 }
 
-impl Drop for Alive {
+impl Drop for Owner {
     fn drop(&mut self) {
-        self.1.remotes().clear();
+        self.shared.remotes().clear();
     }
 }
 
@@ -165,10 +163,7 @@ impl Shared {
         let name = run.pool.as_deref().unwrap_or_default();
         let pools = self.pools.read().unwrap_or_else(PoisonError::into_inner);
         pools.get(name).cloned().ok_or_else(|| {
-            Failure::new(
-                FailureKind::Structural,
-                format!("pool `{name}` is not configured for Nomad"),
-            )
+            Failure::structural(format!("pool `{name}` is not configured for Nomad"))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use dispatch_state::{Failure, FailureKind};
+use dispatch_state::Failure;
 use runtime::{Command, Launch};
 
 use crate::wire::Orders;
@@ -14,14 +14,14 @@ const REPORTS_A_LIMIT: u32 = 4;
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
 pub(super) fn for_launch(launch: Launch, cluster: &Cluster) -> Result<Orders, Failure> {
-    let structural = |message| Failure::new(FailureKind::Structural, message);
     if !launch.run.is_remote() {
-        return Err(structural(
-            "the run was not claimed as remote, so it has no start permit".into(),
+        return Err(Failure::structural(
+            "the run was not claimed as remote, so it has no start permit",
         ));
     }
-    let mut command = Command::from_payload(&launch.payload)
-        .map_err(|error| structural(format!("the task's payload is not a command: {error}")))?;
+    let mut command = Command::from_payload(&launch.payload).map_err(|error| {
+        Failure::structural(format!("the task's payload is not a command: {error}"))
+    })?;
     if command.cwd_is_implied && !cluster.shared_folders {
         command.cwd = None;
     }

@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, FailureKind, Run};
+use dispatch_state::{Exit, Failure, Run};
 use runtime::Delay;
 
 use super::follower::Notes;
@@ -60,7 +60,7 @@ impl Remote {
             Ok(placement) => placement,
             Err(Miss::Away(why)) => Ok(Delay::Starting(why)),
             Err(Miss::Refused(why)) if self.now().since(refused_since) >= MAX_REFUSAL => {
-                Err(Failure::new(FailureKind::Structural, why))
+                Err(Failure::structural(why))
             }
             Err(Miss::Refused(why)) => {
                 (notes.refused_since, notes.looks) = (Some(refused_since), notes.looks.min(2));
@@ -88,5 +88,5 @@ fn placement(tries: &[Evaluation], copies: &[Allocation], nomad: &Nomad) -> Opti
     let last = copies.iter().max_by_key(|copy| copy.create_index)?;
     let message = format!("it never started: on node `{}` it is {}", last.node_name, last.story());
     // The next try may get another node.
-    Some(Err(Failure::new(FailureKind::Transient, message)))
+    Some(Err(Failure::transient(message)))
 }

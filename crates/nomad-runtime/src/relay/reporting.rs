@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, FailureKind};
+use dispatch_state::{Exit, Failure};
 use process_runtime::remote::{Moment, Terms, TetheredRun};
 use runtime::{Probe, Stop};
 use tokio::signal::unix::Signal;
@@ -61,9 +61,7 @@ impl Reporter {
         every: Duration,
     ) {
         (self.lease, self.every) = (lease, every);
-        let unready = |error| {
-            Failure::new(FailureKind::Transient, format!("cannot prepare its folder: {error}"))
-        };
+        let unready = |error| Failure::transient(format!("cannot prepare its folder: {error}"));
         let until = lease.map_or(Moment::NEVER, |lease| asked + lease);
         let started = async { self.run.start(terms.map_err(unready)?, until).await };
         self.failure = started.await.err();
@@ -78,7 +76,7 @@ impl Reporter {
     pub(super) async fn see_through(mut self, shutdown: &mut Signal) -> io::Result<()> {
         loop {
             let outcome = self.look()?;
-            let is_ending = outcome.is_some() || self.must_stop;
+            let is_ending = self.must_stop;
             let Some(rest) = self.report(outcome).await? else {
                 return kill_what_is_left(&self.run).await;
             };

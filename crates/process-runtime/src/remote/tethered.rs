@@ -5,7 +5,7 @@ use std::ops::Add;
 use std::path::Path;
 use std::time::Duration;
 
-use dispatch_state::{Environment, Failure, FailureKind};
+use dispatch_state::{Environment, Failure};
 use runtime::{Command, Probe, Stop};
 
 use crate::folder::RunFolder;
@@ -60,10 +60,7 @@ impl TetheredRun {
         let orders = Orders { key: KEY.into(), max_log_size, job, tethered_until };
         let ordered = async { self.keepers.order(KEY, &orders.encode()?).await };
         ordered.await.map_err(|error| {
-            Failure::new(
-                FailureKind::Transient,
-                format!("the keeper did not start the run: {error}"),
-            )
+            Failure::transient(format!("the keeper did not start the run: {error}"))
         })
     }
 

@@ -140,7 +140,7 @@ async fn dead_run_has_its_job_purged_where_it_is_and_is_let_go() {
     rig.state.with_lock(move |txn| txn.confirm_dead(run)).await.unwrap();
     rig.runtime.forget(&rig.run).await;
 
-    eventually(|| rig.runtime.shared.remotes().is_empty()).await;
+    eventually(|| rig.runtime.0.shared.remotes().is_empty()).await;
     let purge = format!("/v1/job/dogwatch-{}?purge=true&namespace=a+b", rig.run.key());
     assert_eq!(rig.calls(Method::DELETE), [purge]);
 }
