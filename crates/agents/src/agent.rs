@@ -67,7 +67,8 @@ impl Agent {
         self
     }
 
-    /// The command line that answers one question in plain text, and is given no leave to edit.
+    /// The command line that answers one question in plain text. It is given no leave to edit,
+    /// unless [`args`](Self::args) give it.
     pub fn argv_for_a_question(&self) -> Vec<OsString> {
         self.argv(Purpose::Question)
     }

@@ -39,6 +39,8 @@ const LIMIT: &[&str] = &[
     "resource_exhausted",
     "out of credits",
 ];
+/// A quota that no wait renews.
+const FULL_DISK: &[&str] = &["disk quota"];
 const BAD_USAGE: &[&str] =
     &["unknown option", "unknown argument", "unexpected argument", "cannot be used"];
 
@@ -120,7 +122,7 @@ fn recognise(fault: Fault, heading: &Heading, now: &jiff::ZonedDateTime) -> Opti
         }
         _ if mentions(&fault, OVERFLOW) => overflowed(),
         _ if mentions(&fault, CREDENTIALS) => (Structural, sign_in()),
-        _ if mentions(&fault, LIMIT) => limited(),
+        _ if mentions(&fault, LIMIT) && !mentions(&fault, FULL_DISK) => limited(),
         (_, Some(403)) => (Structural, sign_in()),
         _ => return None,
     };

@@ -82,10 +82,10 @@ impl Supervisor for AgentRuntime {
 #[async_trait]
 impl Runtime for AgentRuntime {
     async fn launch(&self, mut launch: Launch) -> Result<(), Failure> {
-        let structural = |message| Failure::new(FailureKind::Structural, message);
-        let agent = self.agent_of(&launch.run).map_err(structural)?;
-        let prompt = Prompt::from_payload(&launch.payload)
-            .map_err(|error| structural(format!("the payload is not a prompt: {error}")))?;
+        let agent = self.agent_of(&launch.run).map_err(Failure::structural)?;
+        let prompt = Prompt::from_payload(&launch.payload).map_err(|error| {
+            Failure::structural(format!("the payload is not a prompt: {error}"))
+        })?;
         let hung_check = self.hung_check(&launch, &prompt).await;
         launch.payload = agent.command_for(&launch, prompt, hung_check).to_payload();
         self.commands.launch(launch).await

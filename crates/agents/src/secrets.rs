@@ -30,7 +30,7 @@ impl Secrets {
         Self(secrets)
     }
 
-    /// This must come before any cut, which could leave half of a value.
+    /// This must come before the cut to what is stored, which could leave half of a value.
     pub(crate) fn mask(&self, text: &str) -> String {
         let hide = |text: String, (name, value): &(String, String)| {
             text.replace(value.as_str(), &format!("[{name}]"))

@@ -6,8 +6,7 @@ use super::{MCP_SERVER, Options, Purpose, Words, call, content, count, list, tex
 use crate::event::{Event, Fault, Spent};
 
 const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
-const SANDBOX_FLAGS: [&str; 6] =
-    ["-s", "--sandbox", "--approve-for-me", "--full-auto", "--yolo", BYPASS];
+const SANDBOX_FLAGS: [&str; 5] = ["--sandbox", "--approve-for-me", "--full-auto", "--yolo", BYPASS];
 /// Codex gives a tool a minute, and waiting for subtasks can take all night.
 const MCP_TOOL_SECONDS: u32 = 24 * 60 * 60;
 
@@ -19,8 +18,9 @@ pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Wor
     if !options.sets(&["--skip-git-repo-check"]) {
         words.add(["--skip-git-repo-check"]);
     }
+    let spells_a_sandbox = |word: &String| word.starts_with("-s") || word.contains("sandbox_mode=");
     match purpose {
-        _ if options.sets(&SANDBOX_FLAGS) => {}
+        _ if options.sets(&SANDBOX_FLAGS) || options.args.iter().any(spells_a_sandbox) => {}
         Purpose::Question => words.add(["--sandbox", "read-only"]),
         Purpose::Work { .. } if options.unrestricted => words.add([BYPASS]),
         Purpose::Work { .. } => words.add(["--sandbox", "workspace-write"]),

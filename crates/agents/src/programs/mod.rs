@@ -81,7 +81,8 @@ impl Program {
         } else if line.dropped > 0 {
             return vec![Event::Overlong];
         }
-        match (self, serde_json::from_str::<Value>(&String::from_utf8_lossy(bytes))) {
+        let json = without_lone_surrogates(&String::from_utf8_lossy(bytes));
+        match (self, serde_json::from_str::<Value>(&json)) {
             (Self::Claude, Ok(event)) if event["type"].is_string() => claude::events(&event),
             (Self::Codex, Ok(event)) if event["type"].is_string() => codex::events(&event),
             (Self::Gemini, Ok(event)) if event["type"].is_string() => gemini::events(&event),
@@ -146,6 +147,23 @@ impl Words {
     }
 }
 
+/// Node.js cuts a string between the halves of an emoji, and prints the half as an escape for which
+/// serde would refuse the whole event.
+fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, false),
+            (Some(0xD800..0xE000), _) => (6, true),
+            _ => (escape.ceil_char_boundary(2), false),
+        };
+        mended.extend([plain, if is_lone { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
+    }
+    mended + rest
+}
+
 /// A field of another type than expected reads as empty, so no change of format is fatal.
 fn text(field: &Value) -> String {
     field.as_str().unwrap_or_default().to_owned()
@@ -180,4 +198,27 @@ fn call(name: &Value, arguments: &Value) -> String {
 fn content(result: &Value) -> String {
     let blocks = || list(result).filter_map(|block| block["text"].as_str()).collect::<Vec<_>>();
     result.as_str().map_or_else(|| blocks().join("\n"), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_an_emoji_does_not_spoil_its_event() {
+        let json = r#""\ud83d\ude00 \ude00 \\ud83d \n é\ud83d""#;
+        let text: String = serde_json::from_str(&without_lone_surrogates(json)).unwrap();
+        assert_eq!(text, "😀 \u{fffd} \\ud83d \n é\u{fffd}");
+    }
+
+    #[test]
+    fn every_spelling_of_a_sandbox_replaces_the_default() {
+        for args in ["-sread-only", "-c sandbox_mode=read-only", "--config=sandbox_mode=read-only"]
+        {
+            let args = args.split(' ').map(Into::into).collect();
+            let options = Options { args, ..Options::default() };
+            let words = Program::Codex.arguments(&options, Purpose::Work { resume: None });
+            assert!(!words.contains(&"workspace-write".into()), "{words:?}");
+        }
+    }
 }

@@ -120,6 +120,7 @@ fn codex_failures_are_typed_by_their_words() {
             FailureKind::ContextOverflow,
         ),
         ("unexpected status 503, request id 401429", FailureKind::Transient),
+        ("cannot write: Disk quota exceeded", FailureKind::Transient),
         ("Your allowance for today is spent.", FailureKind::Transient),
     ] {
         let failure = codex()
