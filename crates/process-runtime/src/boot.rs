@@ -39,9 +39,13 @@ impl Boot {
         &self.id
     }
 
-    /// Whether the run could have been launched before this boot. No clock has a say.
+    /// Whether the run could have been launched before this boot.
+    ///
+    /// A restored ledger uses old start ids again, so a claim within this runtime's own life is new
+    /// whatever its id. A clock that was set back makes an old claim fall there only by chance.
     pub(crate) fn may_predate(&self, run: &Run) -> bool {
         Some(run.start.get()) <= self.record().earlier_boots_through
+            && !(self.loaded..=SystemTime::now().into()).contains(&run.claimed.wall)
     }
 
     /// Whether [`admit`](Self::admit) has nothing left to do for this run.

@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::boot::Boot;
 use crate::{ProcessRuntime, keeper, linux};
 
-const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
-const DEFAULT_MAX_LOG_SIZE: u64 = 64 << 20;
+/// What [`Builder::stop_grace`] is unless it is set.
+pub const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
+/// What [`Builder::max_log_size`] is unless it is set.
+pub const DEFAULT_MAX_LOG_SIZE: u64 = 64 << 20;
 
 /// The program that watches runs. Each of its processes watches one at a time.
 #[derive(Clone, Debug)]
@@ -35,7 +37,7 @@ impl Keeper {
         match self.0 {
             Some(path) => path::absolute(&path)
                 .and_then(|program| program.metadata().map(|_| program))
-                .map_err(|source| SetupError::Keeper { path, source }),
+                .map_err(|cause| SetupError::Keeper { path, cause }),
             None if keeper::is_available() => Ok(linux::THIS_PROGRAM.into()),
             // Each launch would run the embedder's whole `main` again.
             None => Err(SetupError::NotAKeeper),
@@ -78,7 +80,7 @@ impl Builder {
             let boot = Boot::load(&runs, boot_id)?;
             Ok(ProcessRuntime::new(runs, keeper, boot, self.limits))
         };
-        open().map_err(|source| SetupError::Folder { path: self.runs, source })
+        open().map_err(|cause| SetupError::Folder { path: self.runs, cause })
     }
 
     pub(crate) fn new(runs: PathBuf, keeper: Keeper) -> Self {
@@ -92,22 +94,22 @@ impl Builder {
 #[non_exhaustive]
 pub enum SetupError {
     /// The runs folder cannot be made or read.
-    #[error("cannot use `{}` as the runs folder: {source}", path.display())]
+    #[error("cannot use `{}` as the runs folder: {cause}", path.display())]
     #[non_exhaustive]
     Folder {
         /// The folder.
         path: PathBuf,
         /// What the system said.
-        source: io::Error,
+        cause: io::Error,
     },
     /// The program given to [`Keeper::at`] cannot be found.
-    #[error("cannot use `{}` as the keeper: {source}", path.display())]
+    #[error("cannot use `{}` as the keeper: {cause}", path.display())]
     #[non_exhaustive]
     Keeper {
         /// The program.
         path: PathBuf,
         /// What the system said.
-        source: io::Error,
+        cause: io::Error,
     },
     /// [`Keeper::this_program`] was used in a program that cannot serve as one.
     #[error(
@@ -116,7 +118,7 @@ pub enum SetupError {
     NotAKeeper,
     /// There is no telling one boot of this machine from another.
     #[error("cannot read this machine's boot id: {0}; is /proc mounted?")]
-    BootId(#[source] io::Error),
+    BootId(io::Error),
 }
 
 /// The settings that a run takes with it at launch.

@@ -39,5 +39,7 @@ mod survivors;
 
 pub use archive::RunFolders;
 pub use builder::{Builder, Keeper, SetupError};
+#[doc(hidden)]
+pub use builder::{DEFAULT_MAX_LOG_SIZE, DEFAULT_STOP_GRACE};
 pub use keeper::{keep_if_asked, keep_if_asked_with};
 pub use processes::ProcessRuntime;

@@ -102,15 +102,17 @@ impl StateFile {
         self.get(EXIT)
     }
 
-    /// Cuts out the middle of a failure's message that does not fit.
+    /// Cuts out the middle of a failure's message or advice that does not fit.
     pub(crate) fn set_exit(&self, mut record: ExitRecord) -> io::Result<()> {
         while line(&EXIT, &record).is_err()
-            && let Some(Failure { message, .. }) = &mut record.failure
+            && let Some(Failure { message, advice, .. }) = &mut record.failure
+            && let Some(longest) = advice.iter_mut().chain([message]).max_by_key(|text| text.len())
+            && longest.chars().count() > 3
         {
-            let characters: Vec<char> = message.chars().collect();
+            let characters: Vec<char> = longest.chars().collect();
             let kept = characters.len() / 3;
             let ends = [&characters[..kept], &['…'], &characters[characters.len() - kept..]];
-            *message = ends.concat().into_iter().collect();
+            *longest = ends.concat().into_iter().collect();
         }
         self.set(EXIT, &record)
     }
@@ -203,4 +205,21 @@ fn line(slot: &Range<usize>, value: &impl Serialize) -> io::Result<Vec<u8>> {
     serde_json::to_writer(bytes.as_mut_slice(), value)?;
     bytes.push(b'\n');
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_with_long_advice_is_cut_to_fit() {
+        let file = StateFile(tempfile::tempfile().unwrap());
+        let failure = Failure::failed("it broke").advising("mend it ".repeat(1000));
+
+        file.set_exit(ExitRecord::new(&Exit::new(Err(failure)), 0)).unwrap();
+
+        let stored = file.exit().unwrap().unwrap().failure.unwrap();
+        assert_eq!(stored.message, "it broke");
+        assert!(stored.advice.unwrap().contains('…'));
+    }
 }

@@ -49,11 +49,8 @@ fn parse(bytes: &[u8]) -> Result<Option<Json>, Failure> {
     if bytes.len() > MAX_TEXT_BYTES {
         return Err(bad_file(&too_large()));
     }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let lines = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n');
-        let (line, column) = lines.fold((0, 0), |(line, _), text| (line + 1, text.len() + 1));
-        bad_file(&format!("is not UTF-8 at line {line} column {column}"))
-    })?;
+    let text =
+        str::from_utf8(bytes).map_err(|error| bad_file(&format!("is not UTF-8: {error}")))?;
     let text = text.trim_start_matches('\u{feff}');
     if text.trim_ascii().is_empty() {
         return Ok(None);

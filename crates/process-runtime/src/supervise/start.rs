@@ -33,9 +33,9 @@ pub(super) fn start(
     capture: Capture,
 ) -> Result<Started, Failure> {
     let name =
-        argv.first().ok_or_else(|| structural("the command is empty; name a program".into()))?;
+        argv.first().ok_or_else(|| Failure::structural("the command is empty; name a program"))?;
     std::env::set_current_dir(&job.folder).map_err(|error| {
-        structural(format!(
+        Failure::structural(format!(
             "cannot run in folder `{}`: {error}; make it, or change the task's `cwd`",
             job.folder.display()
         ))
@@ -89,13 +89,16 @@ fn find(name: &OsStr, path: Option<&OsString>) -> Result<PathBuf, Failure> {
             } else {
                 "install it, or give its full path"
             };
-            structural(format!("program `{}` is not on the task's PATH; {advice}", name.display()))
+            Failure::structural(format!(
+                "program `{}` is not on the task's PATH; {advice}",
+                name.display()
+            ))
         })
 }
 
 fn explain(program: &Path, error: &io::Error) -> Failure {
     let name = program.display();
-    structural(match Errno::from_io_error(error) {
+    Failure::structural(match Errno::from_io_error(error) {
         Some(Errno::NOENT) if program.exists() => format!(
             "the interpreter of `{name}` does not exist; check its `#!` line, and that it has no CRLF line ends"
         ),
@@ -127,26 +130,25 @@ fn explain(program: &Path, error: &io::Error) -> Failure {
 fn variable((name, value): (&OsString, &OsString)) -> Result<CString, Failure> {
     let shown = name.display();
     if name.is_empty() || name.as_bytes()[1..].contains(&b'=') {
-        return Err(structural(format!(
+        return Err(Failure::structural(format!(
             "`{shown}` cannot name a variable; change the task's `env`"
         )));
     }
     CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
-        .map_err(|_| structural(format!("variable `{shown}` holds a NUL byte; remove it")))
+        .map_err(|_| Failure::structural(format!("variable `{shown}` holds a NUL byte; remove it")))
 }
 
 fn mask(text: &OsString) -> Result<Mode, Failure> {
     let bits = text.to_str().and_then(|text| u32::from_str_radix(text, 8).ok());
     bits.filter(|bits| *bits <= 0o777).map(Mode::from_raw_mode).ok_or_else(|| {
-        structural(format!("`{}` must be an octal umask, as in 022", Command::UMASK_VARIABLE))
+        Failure::structural(format!(
+            "`{}` must be an octal umask, as in 022",
+            Command::UMASK_VARIABLE
+        ))
     })
 }
 
 fn c_string(text: &OsStr, what: &str) -> Result<CString, Failure> {
     CString::new(text.as_bytes())
-        .map_err(|_| structural(format!("{what} holds a NUL byte; remove it")))
-}
-
-fn structural(message: String) -> Failure {
-    Failure::new(FailureKind::Structural, message)
+        .map_err(|_| Failure::structural(format!("{what} holds a NUL byte; remove it")))
 }

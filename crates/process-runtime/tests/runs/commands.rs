@@ -152,7 +152,10 @@ async fn a_bad_output_file_is_named_and_hangs_nothing() {
     let mut rig = Rig::new();
     for (line, words) in [
         (r"printf '[\n1,]' >", "line 2 column 3"),
-        (r#"printf '[\n"\377"]' >"#, "UTF-8 at line 2 column 2"),
+        (
+            r#"printf '[\n"\377"]' >"#,
+            "is not UTF-8: invalid utf-8 sequence of 1 bytes from index 3",
+        ),
         ("mkfifo", "not a regular file"),
         ("mkdir", "not a regular file"),
         ("ln -s /dev/zero", "not a regular file"),

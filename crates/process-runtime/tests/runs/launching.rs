@@ -122,6 +122,7 @@ async fn a_restored_ledger_launches_new_runs_after_a_reboot() {
 
     rig.next_run();
     rig.run.claimed.wall = std::time::SystemTime::now().into();
+    assert_eq!(rig.probe().await, Probe::NotStarted, "a worktree's launch asks this first");
     rig.start("exit 5").await;
     assert_eq!(rig.exit().await.code, Some(5));
     rig.next_run();
