@@ -1,6 +1,7 @@
 # A team drafts release notes from the git log. You accept them, or send them back with a reason.
 #
-#   dogwatch --home target/notes --config docs/examples/notes/config.toml run docs/examples/notes/notes.yaml
+#   export DOGWATCH_HOME=$PWD/target/notes
+#   dogwatch --config docs/examples/notes/config.toml run docs/examples/notes/notes.yaml
 name: release-notes
 inputs:
   commits: { default: 8 }
