@@ -111,7 +111,7 @@ fn serve(folder: &Path) -> Remote {
     let socket = tokio::net::UnixListener::bind(folder.join("socket")).unwrap();
     let server = Server::new(dispatcher).tcp(tcp);
     tokio::spawn(async move { server.serve(socket, std::future::pending()).await });
-    Remote { address, token: OperatorToken::read(&folder.join("token")).unwrap().reveal().into() }
+    Remote { address, token: OperatorToken::read(folder.join("token")).unwrap().reveal().into() }
 }
 
 fn add_tasks_of_every_kind(remote: &Remote) {

@@ -178,6 +178,8 @@ fn a_token_read_off_the_cluster_runs_nothing_on_this_machine() {
     for flags in ["--pool here -- true", "--workflow flow.yaml"] {
         from_the_node(&format!("{add} {flags}")).exits(1).notes("cannot add tasks to pool `here`");
     }
+    scratch.write("large.txt", format!("{}\n", "x".repeat(100_000)).repeat(340));
+    from_the_node(&format!("{add} --batch large.txt")).exits(2).notes("the limit is 32 MiB");
     from_the_node("dogwatch list").exits(1).notes("this token reaches only");
 
     let child = from_the_node(&format!("{add} -- true")).exits(0).stdout;

@@ -40,6 +40,27 @@ fn a_late_report_is_refused_and_recorded() {
 }
 
 #[test]
+fn a_report_that_is_sent_again_succeeds_and_another_does_not() {
+    let scratch = Scratch::new();
+    for (report, other) in [
+        (["complete", "--output", "1"], ["complete", "--output", "2"]),
+        (["fail", "--reason", "no image"], ["fail", "--reason", "no disk"]),
+        (["fail", "--reason", "1"], ["complete", "--output", "1"]),
+    ] {
+        let id = scratch.add(&["--external", "resize"]);
+        let token = scratch.ok(&["claim"]);
+        let send = |report: [&str; 3]| scratch.run(&[&report[..], &["--token", &token]].concat());
+        send(report).exits(0);
+        let reported = scratch.task(&id);
+
+        send(report).exits(0);
+        send(other).exits(1).notes("already ended");
+
+        assert_eq!(scratch.task(&id), reported);
+    }
+}
+
+#[test]
 fn a_bad_token_or_output_changes_nothing() {
     let scratch = Scratch::new();
     let id = scratch.add(&["--external", "resize"]);

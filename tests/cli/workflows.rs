@@ -50,6 +50,34 @@ fn a_failed_leaf_is_named_everywhere_and_retry_repeats_it_alone() {
 }
 
 #[test]
+fn retries_that_were_asked_for_overrule_a_checks_default() {
+    let scratch = Scratch::new();
+    scratch.write("flow.yaml", "steps: [{ id: work, run: echo >> ran, check: 'false' }]");
+    scratch.run(&["run", "flow.yaml", "--retries", "0"]).exits(1);
+    assert_eq!(scratch.read("ran"), "\n");
+}
+
+#[test]
+fn a_rejected_workflow_that_is_retried_does_all_its_work_again_once() {
+    let scratch = Scratch::new();
+    let flow = r#"steps:
+  - { id: first, run: 'echo "first[$DOGWATCH_REJECTION]" >> ran' }
+  - { id: second, run: 'echo second >> ran; [ -z "$DOGWATCH_REJECTION" -o -e mended ]' }
+"#;
+    scratch.write("flow.yaml", flow);
+    scratch.run(&["run", "flow.yaml", "--review", "--check", "echo check >> ran"]).exits(3);
+
+    scratch.ok(&["reject", "1", "--reason", "longer", "--retry"]);
+    scratch.run(&["wait", "1"]).exits(1);
+    scratch.shell("touch mended; dogwatch retry 1 && dogwatch wait 1").exits(3);
+
+    assert_eq!(
+        scratch.read("ran"),
+        "first[]\nsecond\ncheck\nfirst[longer]\nsecond\nsecond\ncheck\n"
+    );
+}
+
+#[test]
 fn shell_and_template_syntax_in_inputs_items_and_outputs_stays_text() {
     let scratch = Scratch::new();
     let flow = r#"inputs: { text: }

@@ -144,7 +144,7 @@ async fn relay(
     message: Bytes,
 ) -> Result<Vec<u8>, StatusCode> {
     let token = head["authorization"].to_str().unwrap().trim_start_matches("Bearer ");
-    let run = desk.state.snapshot().unwrap().run_of(&token.parse().unwrap()).unwrap();
+    let run = desk.state.snapshot().unwrap().run_of(token.parse().unwrap()).unwrap();
     let open = desk.open.lock().unwrap().upgrade();
     // A clone, which does not keep the daemon open for the next `open`.
     let runtime = open.map(|runtime| (*runtime).clone()).ok_or(StatusCode::BAD_GATEWAY)?;

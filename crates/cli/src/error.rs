@@ -103,7 +103,7 @@ impl From<Outcome> for Exit {
             Outcome::Done => Self::Fine,
             Outcome::Review => Self::InReview,
             Outcome::TimedOut => Self::TimedOut,
-            _ => Self::Failed,
+            Outcome::Failed => Self::Failed,
         }
     }
 }

@@ -44,12 +44,8 @@ impl Home {
         let folder = folder.ok_or_else(|| {
             Error::Usage("there is no home folder; pass --home DIR or set DOGWATCH_HOME".into())
         })?;
-        let absolute = |path: PathBuf| {
-            path::absolute(&path)
-                .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", path.display())))
-        };
-        let config = config.map(absolute).transpose()?;
-        Ok(Self { folder: absolute(folder)?, named: named.is_some(), config })
+        let config = config.as_deref().map(absolute).transpose()?;
+        Ok(Self { folder: absolute(&folder)?, named: named.is_some(), config })
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -69,7 +65,12 @@ impl Home {
         use io::ErrorKind::{NotADirectory, NotFound};
         match self.ledger().symlink_metadata() {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
-                Err(Error::Failed(format!("there is no ledger at `{}`", self.ledger().display())))
+                let (ledger, advice) =
+                    (self.ledger(), "if this home is new, `dogwatch status` makes one");
+                Err(Error::Failed(format!(
+                    "there is no ledger at `{}`; {advice}",
+                    ledger.display()
+                )))
             }
             _ => Ok(()),
         }
@@ -225,6 +226,11 @@ impl Tenancy {
 /// A variable of this process. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
+    path::absolute(path)
+        .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", path.display())))
 }
 
 /// The XDG specification has a relative path ignored.

@@ -27,7 +27,7 @@ use crate::terminal::Output;
 #[derive(Parser)]
 #[command(name = "dogwatch", version, after_help = AFTER_HELP)]
 struct Arguments {
-    /// The folder for the ledger, logs and socket [default: $DOGWATCH_HOME, else ~/.local/state/dogwatch]
+    /// The folder for the ledger, logs and socket [default: $DOGWATCH_HOME, else $XDG_STATE_HOME/dogwatch, else ~/.local/state/dogwatch]
     #[arg(long, global = true, value_name = "DIR", help_heading = GLOBAL)]
     home: Option<PathBuf>,
     /// The config file for `check` and `doctor`, or for a daemon that this command starts

@@ -62,7 +62,7 @@ impl BatchItem {
 impl DispatchState {
     /// Adds one task for each item, all or none, with everything else taken from `like`. Its key
     /// stands for the whole batch. Other sections run in between, so the first tasks may start
-    /// before this returns.
+    /// before this returns. If the future is dropped, it is still all or none.
     ///
     /// # Errors
     /// As for [`Txn::submit`], or a [`Refusal`] for no items or more than [`MAX_BATCH_TASKS`].
@@ -160,7 +160,7 @@ impl Txn<'_> {
         if let Some(earlier) = self.submitted_before(like)? {
             return Ok(Begun::Before(earlier));
         }
-        self.admit(like)?;
+        self.check_place(like)?;
         self.counters.batches += 1;
         let batch = self.counters.batches;
         self.put(Table::Batches, Key::of(batch), &Batch::Staging)?;

@@ -54,23 +54,18 @@ impl Builder {
             .name("ledger".into())
             .stack_size(WRITER_STACK_BYTES)
             .spawn(move || writer.serve());
-        Ok(DispatchState::new(
-            queue,
-            shared,
-            Some(thread.map_err(|error| StateError::from_io(&error))?),
-        ))
+        Ok(DispatchState::new(queue, shared, Some(thread.map_err(StateError::from_io)?)))
     }
 
     pub(crate) fn assemble(
         self,
         mut volume: Volume,
     ) -> Result<(mpsc::Sender<Request>, Arc<Shared>, Writer), StateError> {
-        let io = |error| StateError::from_io(&error);
         let latest = volume.open()?;
         let counters = latest.counters;
         let clock = match self.clock {
             Some(clock) => clock,
-            None => Box::new(SystemClock::start().map_err(io)?),
+            None => Box::new(SystemClock::start().map_err(StateError::from_io)?),
         };
         let shared = Arc::new(Shared {
             latest: RwLock::new(Ok(Arc::new(latest))),
@@ -85,7 +80,7 @@ impl Builder {
             clock,
         });
         let (queue, requests) = mpsc::channel(MAX_QUEUED);
-        let entropy = BufReader::new(File::open("/dev/urandom").map_err(io)?);
+        let entropy = BufReader::new(File::open("/dev/urandom").map_err(StateError::from_io)?);
         let writer = Writer::new(requests, shared.clone(), volume, Box::new(entropy))?;
         Ok((queue, shared, writer))
     }

@@ -1,7 +1,8 @@
 //! What can go wrong with the ledger.
 
+use std::borrow::Borrow;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{FORMAT_VERSION, Refusal};
 
@@ -13,7 +14,7 @@ pub enum StateError {
     /// The rules do not allow it.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The caller's own section gave up, for this reason.
+    /// A section, or a check of the file, gave up for this reason.
     #[error("{0}")]
     Aborted(String),
     /// The section panicked, with this message.
@@ -28,6 +29,17 @@ pub enum StateError {
     /// The disk failed in some other way.
     #[error("the ledger's disk failed: {0}")]
     Storage(String),
+    /// A file other than the ledger, such as a backup, cannot be read or written.
+    #[error("{}: {message}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// That file.
+        path: PathBuf,
+        /// The kind of the system's error.
+        kind: io::ErrorKind,
+        /// Its words.
+        message: String,
+    },
     /// A commit failed at a point where it may still have landed. Read the ledger to find out.
     #[error("the write may or may not have been saved: {0}")]
     OutcomeUnknown(String),
@@ -48,8 +60,9 @@ pub enum StateError {
 }
 
 impl StateError {
-    pub(crate) fn from_io(error: &io::Error) -> Self {
+    pub(crate) fn from_io(error: impl Borrow<io::Error>) -> Self {
         use io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
+        let error = error.borrow();
         match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => Self::DiskFull,
             InvalidData | UnexpectedEof => Self::Damaged(error.to_string()),
@@ -68,6 +81,14 @@ impl StateError {
             | redb::Error::TableDoesNotExist(_)
             | redb::Error::TableTypeMismatch { .. } => Self::Damaged(error.to_string()),
             _ => Self::Storage(error.to_string()),
+        }
+    }
+
+    pub(crate) fn of_file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::File {
+            path: path.into(),
+            kind: error.kind(),
+            message: error.to_string(),
         }
     }
 

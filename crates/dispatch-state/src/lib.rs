@@ -20,7 +20,7 @@
 //! let run = state.with_lock(move |txn| txn.claim(task, Claim::new())).await?;
 //!
 //! let answer = Json::from_text("42");
-//! state.with_lock(move |txn| txn.complete(&run.token, Some(answer))).await?;
+//! state.with_lock(move |txn| txn.complete(run.token, Some(answer))).await?;
 //! assert_eq!(state.snapshot()?.task(task)?.status, Status::Done);
 //! # Ok(()) }
 //! ```
@@ -36,6 +36,7 @@ mod observer;
 mod outbox;
 mod progress;
 mod refusal;
+mod restore;
 mod rules;
 #[cfg(test)]
 mod samples;
@@ -49,7 +50,6 @@ mod view;
 mod writer;
 
 pub use audit::{Violation, audit};
-pub use backup::{Restore, Restored};
 pub use batch::{BatchItem, MAX_BATCH_TASKS};
 pub use builder::Builder;
 pub use clock::{Clock, ManualClock};
@@ -60,6 +60,7 @@ pub use model::evidence::{Alert, Decider, Evidence, Finding};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
 pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted};
+pub use model::os_text::OsText;
 pub use model::park::Park;
 pub use model::permit::{Holder, Permit};
 pub use model::queue::{Filter, Lane, Pause};
@@ -77,6 +78,7 @@ pub use observer::Observer;
 pub use outbox::Outbox;
 pub use progress::Waiting;
 pub use refusal::Refusal;
+pub use restore::{Restore, Restored};
 pub use rules::forget::can_forget;
 pub use rules::settle::Report;
 pub use snapshot::Snapshot;

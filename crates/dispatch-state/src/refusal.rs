@@ -1,8 +1,8 @@
 //! The ways that the rules say no.
 
-use crate::{Kind, Pause, RunEnd, RunId, Status, TaskId};
+use crate::{Kind, Pause, RunEnd, RunId, Status, Task, TaskId};
 
-/// A request that the rules do not allow.
+/// A request that the rules do not allow. The words in its fields are for people, and may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -161,6 +161,16 @@ pub enum Refusal {
         /// The most allowed.
         limit: usize,
     },
+}
+
+impl Task {
+    pub(crate) fn wrong_status(&self, action: &'static str) -> Refusal {
+        Refusal::WrongStatus { task: self.id, status: self.status, action }
+    }
+
+    pub(crate) fn wrong_kind(&self, action: &'static str) -> Refusal {
+        Refusal::WrongKind { task: self.id, kind: self.kind, action }
+    }
 }
 
 impl Refusal {

@@ -163,9 +163,9 @@ impl DispatchState {
     /// # Errors
     /// [`Refusal::BadToken`](crate::Refusal::BadToken), or a failure of the ledger.
     pub async fn heartbeat(&self, token: Token) -> Result<Report, StateError> {
-        let run = self.snapshot()?.run_of(&token)?;
+        let run = self.snapshot()?.run_of(token)?;
         if run.end.is_some() {
-            return self.with_lock(move |txn| txn.heartbeat(&token)).await;
+            return self.with_lock(move |txn| txn.heartbeat(token)).await;
         }
         self.0.shared.progress.beat(run.id, self.now().watched);
         Ok(Report::Accepted)

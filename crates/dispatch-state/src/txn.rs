@@ -144,7 +144,7 @@ impl<'t> Txn<'t> {
 
     pub(crate) fn random<const N: usize>(&mut self) -> Result<[u8; N], StateError> {
         let mut bytes = [0; N];
-        self.entropy.read_exact(&mut bytes).map_err(|error| StateError::from_io(&error))?;
+        self.entropy.read_exact(&mut bytes).map_err(StateError::from_io)?;
         Ok(bytes)
     }
 

@@ -17,8 +17,8 @@ type Read<T> = Result<T, StateError>;
 /// Each read costs what it returns, however long the history is.
 ///
 /// # Errors
-/// Any read fails if the disk does or a row is damaged. One that names a task or run that does not
-/// exist gives a [`Refusal`], unless it returns an `Option` or a list.
+/// Any read fails if the disk does or a row is damaged. One that needs the row of a task or run that
+/// does not exist gives a [`Refusal`]. What is kept beside a row, such as a payload, then reads as empty.
 pub trait View: Sealed {
     /// The time of this section or snapshot.
     fn now(&self) -> Moment {
@@ -27,7 +27,12 @@ pub trait View: Sealed {
 
     /// A task's row.
     fn task(&self, task: TaskId) -> Read<Task> {
-        Ok(self.rows().get(Table::Tasks, &Key::of(task.get()))?.ok_or(Refusal::NoSuchTask(task))?)
+        Ok(self.task_if_kept(task)?.ok_or(Refusal::NoSuchTask(task))?)
+    }
+
+    /// A task's row, unless there never was one or its history has been removed.
+    fn task_if_kept(&self, task: TaskId) -> Read<Option<Task>> {
+        self.rows().get(Table::Tasks, &Key::of(task.get()))
     }
 
     /// A task's payload; `null` if it has none.
@@ -160,9 +165,9 @@ pub trait View: Sealed {
     }
 
     /// The run that was given this token, whether or not it still holds its claim.
-    fn run_of(&self, token: &Token) -> Read<Run> {
+    fn run_of(&self, token: Token) -> Read<Run> {
         let run: Option<Run> = self.rows().get(Table::Runs, &Key::of(token.run().get()))?;
-        Ok(run.filter(|run| run.token == *token).ok_or(Refusal::BadToken)?)
+        Ok(run.filter(|run| run.token == token).ok_or(Refusal::BadToken)?)
     }
 
     /// A task's runs, oldest first.
@@ -201,6 +206,13 @@ pub trait View: Sealed {
             Some((u32::try_from(parts.number()?).ok()?, RunId::new(parts.number()?)))
         };
         keys.iter().map(|key| read(key).ok_or_else(|| Table::Slots.damaged("bad key"))).collect()
+    }
+
+    /// How many of a pool's slots are occupied.
+    fn busy_slots(&self, pool: Option<&str>) -> Read<u32> {
+        let mut slots = self.slots(pool)?;
+        slots.dedup_by_key(|(slot, _)| *slot);
+        Ok(u32::try_from(slots.len()).unwrap_or(u32::MAX))
     }
 
     /// A live run's latest sign of life, or failing that its claim or this start, whichever is later.

@@ -47,6 +47,7 @@ impl Builder {
     ///
     /// It is given the call's input, and its `Ok` is the task's output. A panic is a failure. A
     /// handler dies with its process, so after a crash its task is recovered and runs again.
+    /// Handlers take the place of any [`runtime`](Self::runtime) for [`Kind::Handler`].
     ///
     /// ```
     /// use dispatcher::{Call, DispatchState, Dispatcher};

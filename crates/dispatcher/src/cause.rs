@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use dispatch_state::{Assignee, Finding, Moment, Park, Pause, Reason, RunId, Status, TaskId};
+use dispatch_state::{Assignee, Finding, Moment, Park, Pause, Reason, RunId, Status, Task, TaskId};
 use runtime::Delay;
 
 use crate::Overspent;
@@ -148,23 +148,36 @@ impl Cause {
             _ => None,
         }
     }
-}
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// As `Display` tells it, but calling a task's live run by the number of its attempt, which is
+    /// what logs are asked for by.
+    #[doc(hidden)]
+    pub fn told_of(&self, task: &Task) -> String {
+        let name = |run: &RunId| match task.live_run == Some(*run) {
+            true => format!("attempt {}", task.attempts),
+            false => format!("run {run}"),
+        };
+        let mut text = String::new();
+        let _ = self.tell(&mut text, name);
+        text
+    }
+
+    fn tell(&self, f: &mut impl fmt::Write, name: impl Fn(&RunId) -> String) -> fmt::Result {
         let seconds = |span: &Duration| {
             humantime::format_duration(Duration::from_secs(span.as_secs_f64().round() as u64))
         };
         match self {
-            Self::Ended { status, reason: None } => status.fmt(f),
+            Self::Ended { status, reason: None } => write!(f, "{status}"),
             Self::Ended { status, reason: Some(reason) } => write!(f, "{status}: {reason}"),
             Self::Running { run, quiet } => {
-                write!(f, "running as run {run}; last progress {} ago", seconds(quiet))
+                write!(f, "running as {}; last progress {} ago", name(run), seconds(quiet))
             }
             Self::Alert(finding) => write!(f, "looks stuck, and is left as it is: {finding}"),
-            Self::Stopping(run) => write!(f, "run {run} has ended, and is not confirmed dead yet"),
+            Self::Stopping(run) => {
+                write!(f, "{} has ended, and is not confirmed dead yet", name(run))
+            }
             Self::CannotTell { run, why } => {
-                write!(f, "cannot tell what has become of run {run}: {why}")
+                write!(f, "cannot tell what has become of {}: {why}", name(run))
             }
             Self::Delayed { run, delay: Delay::NoRoom(why) } => {
                 write!(f, "no node has room for run {run}: {why}")
@@ -183,8 +196,8 @@ impl fmt::Display for Cause {
                 write!(f, "queued until a member of team `{team}` is free")
             }
             Self::AgentBusy(agent) => write!(f, "queued until agent `{agent}` is under its cap"),
-            Self::Parked { park, now } => park.describe(*now).fmt(f),
-            Self::OverBudget(overspent) => overspent.fmt(f),
+            Self::Parked { park, now } => write!(f, "{}", park.describe(*now)),
+            Self::OverBudget(overspent) => write!(f, "{overspent}"),
             Self::Routing(team) => write!(f, "waits for the router of team `{team}`"),
             Self::Dependency { task, status } => {
                 write!(f, "waits for task {task}, which is {}", told(*status))
@@ -208,6 +221,12 @@ impl fmt::Display for Cause {
                 f.write_str("in progress with no run, and its stuck_after is off")
             }
         }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tell(f, |run| format!("run {run}"))
     }
 }
 

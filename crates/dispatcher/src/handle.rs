@@ -48,14 +48,16 @@ impl Dispatcher {
     /// Adds a task, and resolves once that is durable.
     ///
     /// # Errors
-    /// When it could never start here, or the ledger refuses it.
+    /// When its kind has no runtime here, its pool, agent or team is unknown, or the ledger refuses
+    /// it. A call to an unknown handler is added, and blocks when its turn comes.
     pub async fn submit(&self, task: impl Into<NewTask>) -> Result<Submitted, DispatchError> {
         let task = task.into();
         self.check(&task)?;
         Ok(self.engine.write(move |txn| txn.submit(task)).await?)
     }
 
-    /// Adds one task for each item, all or none, with everything else taken from `like`.
+    /// Adds one task for each item, all or none, with everything else taken from `like`, whose
+    /// title is not used. For [`Call`](crate::Call)s, `like` is of [`Kind::Handler`].
     ///
     /// # Errors
     /// As for [`submit`](Self::submit).
@@ -100,7 +102,8 @@ impl Dispatcher {
     }
 
     /// Starts nothing more, except what a running task waits for, and resolves once every run but
-    /// the external ones is dead. Queued tasks stay queued for the next dispatcher.
+    /// the external ones is dead. Queued tasks stay queued for the next dispatcher. Dropping the
+    /// future does not undo this.
     ///
     /// # Errors
     /// When the ledger fails.

@@ -71,7 +71,7 @@ impl Engine {
                 Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
                 Err(failure) => {
                     let token = run.token;
-                    self.write(move |txn| txn.fail(&token, failure)).await?;
+                    self.write(move |txn| txn.fail(token, failure)).await?;
                 }
             },
             Observation::Alive => until_changed(runtime, &run, fenced.notified()).await,

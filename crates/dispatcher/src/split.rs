@@ -75,6 +75,7 @@ fn read(answer: Option<&Json>) -> Result<Vec<Subtask>, String> {
 
 /// A subtask has its parent's limits, but is not reviewed by itself, and is never split again.
 fn like(parent: &Task, title: String) -> NewTask {
-    let task = NewTask::new(Kind::Prompt, title).inheriting(parent).retries(parent.policy.retries);
+    let task = NewTask::new(Kind::Prompt, title).inheriting(parent);
+    let task = parent.policy.retries.into_iter().fold(task, NewTask::retries);
     parent.assignee.iter().cloned().fold(task, NewTask::assignee)
 }

@@ -27,9 +27,9 @@ impl<'v, V: View> Standstill<'v, V> {
     /// How many of the first tasks are at rest.
     pub(crate) fn count_resting(&mut self, tasks: &[TaskId]) -> Result<usize, StateError> {
         for (index, task) in tasks.iter().enumerate() {
-            let row = self.view.task(*task);
-            let is_still =
-                was_removed(&row) || row?.status.has_ended() || self.held_by(*task)?.is_some();
+            // A long wait can outlast the history of the tasks that ended first.
+            let is_over = self.view.task_if_kept(*task)?.is_none_or(|row| row.status.has_ended());
+            let is_still = is_over || self.held_by(*task)?.is_some();
             if !is_still || self.stopping.contains(task) {
                 return Ok(index);
             }
@@ -144,11 +144,6 @@ type Holder = Option<(TaskId, Status)>;
 enum Judged {
     Held(Holder),
     DependsOn(Vec<TaskId>),
-}
-
-/// A long wait can outlast the history of the tasks that ended first.
-pub(crate) fn was_removed(task: &Result<Task, StateError>) -> bool {
-    matches!(task, Err(StateError::Refused(Refusal::NoSuchTask(_))))
 }
 
 /// A task and its ancestors.

@@ -99,6 +99,24 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.reject(task, reason)).await?)
     }
 
+    /// Rejects a task in review and retries it, in one write, so that it does its work again and is
+    /// told the reason. A gate is only rejected: it rewinds by itself, or else would only ask again.
+    ///
+    /// # Errors
+    /// As for [`Txn::reject`] and [`Txn::retry`].
+    pub async fn send_back(
+        &self,
+        task: TaskId,
+        reason: impl Into<String>,
+    ) -> Result<Task, DispatchError> {
+        let reason = reason.into();
+        let sent_back = self.engine.write(move |txn| match txn.reject(task, reason)? {
+            gate if gate.kind == Kind::Gate => Ok(gate),
+            _ => txn.retry(task),
+        });
+        Ok(sent_back.await?)
+    }
+
     /// Starts nothing more of what `pause` covers, across restarts. False if it was in force already.
     ///
     /// # Errors

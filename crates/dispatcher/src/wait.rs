@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use dispatch_state::{StateError, Status, TaskId, Token, View};
 use serde::de::DeserializeOwned;
 
-use crate::standstill::{Standstill, line_of, was_removed};
+use crate::standstill::{Standstill, line_of};
 use crate::why::cause;
 use crate::{Cause, DispatchError, Dispatcher, Selection};
 
@@ -71,7 +71,7 @@ impl Dispatcher {
     ) -> Result<Vec<Rest>, DispatchError> {
         let mut changes = self.state().changes();
         let view = self.state().snapshot()?;
-        let caller = caller.map(|token| view.run_of(&token)).transpose()?.filter(|run| !run.dead);
+        let caller = caller.map(|token| view.run_of(token)).transpose()?.filter(|run| !run.dead);
         let own_line = line_of(&view, caller.as_ref().map(|run| run.task))?;
         let mut tasks = select(&view, &selection, &own_line)?;
         let mut waits_for_descendant = false;
@@ -130,8 +130,9 @@ impl Dispatcher {
         let planner = self.engine.planner.borrow().clone();
         // How a removed task ended is not known, so one that was asked for by its id is an error.
         let is_named = matches!(selection, Selection::Tasks(_));
-        let kept =
-            tasks.iter().map(|task| view.task(*task)).filter(|task| is_named || !was_removed(task));
+        let kept = tasks.iter().filter_map(|task| {
+            if is_named { Some(view.task(*task)) } else { view.task_if_kept(*task).transpose() }
+        });
         let rests = kept.map(|task| {
             let task = task?;
             let held_by =

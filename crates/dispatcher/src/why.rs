@@ -99,10 +99,8 @@ fn why_nobody_takes(
 }
 
 fn why_queued(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {
-    let mut busy = view.slots(task.pool.as_deref())?;
-    busy.dedup_by_key(|(slot, _)| *slot);
-    let (busy, slots) =
-        (busy.len() as u32, planner.settings.pool_size(task.pool.as_deref()).unwrap_or(0));
+    let pool = task.pool.as_deref();
+    let (busy, slots) = (view.busy_slots(pool)?, planner.settings.pool_size(pool).unwrap_or(0));
     Ok(match task.lane() {
         Lane::Pool { assignee: Some(Assignee::Team(name)), .. } if busy < slots => {
             let asks = planner

@@ -48,7 +48,7 @@ impl Dispatcher {
     /// [`DispatchError::BadOutput`].
     pub async fn complete(&self, token: Token, output: Option<Json>) -> Result<(), DispatchError> {
         let output = self.vet_report(token, output)?;
-        accepted(token, self.engine.write(move |txn| txn.complete(&token, output)).await?)
+        accepted(token, self.engine.write(move |txn| txn.complete(token, output)).await?)
     }
 
     /// A run reports failure.
@@ -56,7 +56,7 @@ impl Dispatcher {
     /// # Errors
     /// As for [`heartbeat`](Self::heartbeat).
     pub async fn fail(&self, token: Token, failure: Failure) -> Result<(), DispatchError> {
-        accepted(token, self.engine.write(move |txn| txn.fail(&token, failure)).await?)
+        accepted(token, self.engine.write(move |txn| txn.fail(token, failure)).await?)
     }
 
     /// A report ends the run, so a check would never have its say, and a schema has it here.
@@ -67,7 +67,7 @@ impl Dispatcher {
         output: Option<Json>,
     ) -> Result<Option<Json>, DispatchError> {
         let view = self.state().snapshot()?;
-        let run = view.run_of(&token)?;
+        let run = view.run_of(token)?;
         if run.end.is_some() {
             return Ok(output);
         }

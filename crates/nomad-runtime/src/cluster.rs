@@ -117,8 +117,8 @@ impl Cluster {
             shared_folders: false,
             lease: None,
             report_every: Duration::from_secs(2),
-            stop_grace: Duration::from_secs(10),
-            max_log_size: 64 << 20,
+            stop_grace: process_runtime::DEFAULT_STOP_GRACE,
+            max_log_size: process_runtime::DEFAULT_MAX_LOG_SIZE,
         }
     }
 }

@@ -28,12 +28,14 @@ pub fn decide(txn: &mut Txn<'_>, seen: &Candidate, policy: &Policy) -> Result<Ve
     match &verdict {
         Verdict::Leave(_) => {}
         Verdict::Supersede(run, evidence) => {
-            txn.supersede(*run, *evidence)?;
+            txn.supersede(*run, evidence.clone())?;
             rule_on_death(txn, task.id, policy, seen.by)?;
         }
-        Verdict::Alert(evidence) => _ = txn.raise_alert(task.id, *evidence)?,
-        Verdict::Recover(evidence) => _ = txn.recover(task.id, *evidence)?,
-        Verdict::Block(reason, evidence) => _ = txn.give_up(task.id, reason.clone(), *evidence)?,
+        Verdict::Alert(evidence) => _ = txn.raise_alert(task.id, evidence.clone())?,
+        Verdict::Recover(evidence) => _ = txn.recover(task.id, evidence.clone())?,
+        Verdict::Block(reason, evidence) => {
+            _ = txn.give_up(task.id, reason.clone(), evidence.clone())?
+        }
     }
     Ok(verdict)
 }

@@ -88,11 +88,11 @@ pub(crate) fn verdict(
     if !scope.live_descendant_runs().is_empty() {
         return Ok(Verdict::Leave(Because::DescendantLive));
     }
-    let evidence = Evidence::new(by, finding, scope.size());
+    let evidence = Evidence::new(by, finding.clone(), scope.size());
     let alert = || {
         Ok(view
             .alert(task)?
-            .map_or(Verdict::Alert(evidence), |_| Verdict::Leave(Because::AlreadyAlerted)))
+            .map_or(Verdict::Alert(evidence.clone()), |_| Verdict::Leave(Because::AlreadyAlerted)))
     };
     if let Finding::Stale { run, .. } = finding {
         return if policy.may_supersede(task) {

@@ -26,7 +26,9 @@ pub mod testing;
 pub use archive::Archive;
 #[doc(no_inline)]
 pub use async_trait::async_trait;
-pub use command::{Command, OsText};
+pub use command::Command;
+#[doc(no_inline)]
+pub use dispatch_state::OsText;
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
 pub use payload::Payload;
 pub use prompt::Prompt;

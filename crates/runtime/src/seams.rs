@@ -9,6 +9,45 @@ use dispatch_state::{Environment, Exit, Failure, Json, Reason, Run, Workspace};
 ///
 /// Neither call waits for the work: each answers at once with what it knows, and may be repeated,
 /// by this process or a later one. A run of kind `external` is never asked about.
+///
+/// This one watches work that its own process runs as tokio tasks:
+///
+/// ```
+/// use std::collections::HashMap;
+/// use std::sync::Mutex;
+///
+/// use dispatch_state::{Run, RunId, StartId};
+/// use runtime::{Probe, Stop, Supervisor, async_trait};
+/// use tokio::task::JoinHandle;
+///
+/// struct Tasks {
+///     this_start: StartId,
+///     /// `None` forbids a start: whoever spawns a run's task does so only if it has no entry.
+///     runs: Mutex<HashMap<RunId, Option<JoinHandle<()>>>>,
+/// }
+///
+/// #[async_trait]
+/// impl Supervisor for Tasks {
+///     async fn probe(&self, run: &Run) -> Probe {
+///         match self.runs.lock().unwrap().get(&run.id) {
+///             // The mark never changes, so only heartbeats count as progress.
+///             Some(Some(task)) if !task.is_finished() => Probe::Alive { progress: 0 },
+///             None if run.start == self.this_start => Probe::NotStarted,
+///             _ => Probe::Gone,
+///         }
+///     }
+///
+///     async fn stop(&self, run: &Run) -> Stop {
+///         match self.runs.lock().unwrap().entry(run.id).or_default() {
+///             Some(task) if !task.is_finished() => {
+///                 task.abort();
+///                 Stop::Dying
+///             }
+///             _ => Stop::Dead(None),
+///         }
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Supervisor: Send + Sync {
     /// What has become of the run. Starts and stops nothing.

@@ -1,5 +1,5 @@
 // What an operator can do. Cards move as the work does, so a click may land on the wrong one:
-// whatever cannot be taken back first names its task and asks.
+// whatever ends work, or repeats a run that was lost, first names its task and asks.
 
 import { explain, get, post, Refusal } from './api.js';
 import { ask } from './dialog.js';

@@ -66,10 +66,14 @@ impl Identity {
             return Ok(Self(None));
         }
         let token: Token = bearer.parse().map_err(|_| unauthorized(WRONG_TOKEN))?;
-        match api.snapshot()?.run_of(&token) {
+        match api.snapshot()?.run_of(token) {
             Err(StateError::Refused(_)) => Err(unauthorized(WRONG_TOKEN)),
             run => Ok(Self(Some(run?))),
         }
+    }
+
+    pub(crate) fn is_a_remote_run(&self) -> bool {
+        self.0.as_ref().is_some_and(Run::is_remote)
     }
 
     /// A route that the guard does not cover has no caller, and is refused.

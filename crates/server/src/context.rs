@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dispatch_state::Snapshot;
+use axum::http::StatusCode;
+use dispatch_state::{Snapshot, Task, View};
 use dispatcher::Dispatcher;
 use runtime::{Archive, OsText};
 use tokio::sync::watch;
 use topology::Outlines;
-use worktrees::Worktrees;
+use worktrees::{Worktree, Worktrees};
 
+use crate::api::Problem;
 use crate::error::ApiError;
 use crate::metrics::Metrics;
 use crate::retention::Retention;
@@ -82,6 +84,22 @@ impl Context {
     ) -> Result<T, ApiError> {
         let view = self.snapshot()?;
         aside(move || read(&view)).await
+    }
+
+    pub(crate) fn worktrees(&self) -> Result<&Worktrees, ApiError> {
+        self.worktrees.as_ref().ok_or_else(|| {
+            let message = "this server was given no folder for worktrees";
+            ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, Problem::NOT_CONFIGURED, message)
+        })
+    }
+
+    pub(crate) fn worktree_of(
+        &self,
+        view: &impl View,
+        task: &Task,
+    ) -> Result<Option<Worktree>, ApiError> {
+        let Some(workspace) = view.workspace(task)? else { return Ok(None) };
+        Ok(Some(self.worktrees()?.of(&workspace)?))
     }
 
     pub(crate) async fn closed(&self) {

@@ -66,7 +66,7 @@ impl From<Refusal> for ApiError {
             Refusal::EmptyBatch | Refusal::BadName { .. } => return Self::bad_request(refusal),
             Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),
             Refusal::RunEnded { .. } => (StatusCode::CONFLICT, "run_ended"),
-            Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, "wrong_status"),
+            Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
             Refusal::WrongKind { .. } => (StatusCode::CONFLICT, "wrong_kind"),
             Refusal::ParentEnded { .. } => (StatusCode::CONFLICT, "parent_ended"),
             Refusal::OpenChildren { .. } => (StatusCode::CONFLICT, "open_children"),
@@ -120,7 +120,7 @@ impl From<DispatchError> for ApiError {
             DispatchError::Unknown { .. }
             | DispatchError::NoRuntime(_)
             | DispatchError::NoRemoteRuntime(_) => {
-                (StatusCode::UNPROCESSABLE_ENTITY, "not_configured")
+                (StatusCode::UNPROCESSABLE_ENTITY, Problem::NOT_CONFIGURED)
             }
             DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),

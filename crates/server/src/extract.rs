@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::caller::Caller;
+use crate::caller::{Caller, Identity};
 use crate::context::{Api, aside};
 use crate::error::ApiError;
 use crate::openapi::{Describe, Operation, stand_in};
@@ -21,6 +21,9 @@ const SMALL_BODY_BYTES: usize = 64 << 10;
 
 /// Room for the largest output with every byte escaped, and a piece of log.
 const MAX_OPAQUE_MIB: usize = 8;
+
+/// Whoever can read a cluster's jobs has its runs' tokens, and must not fill the daemon's memory.
+const MAX_NODE_MIB: usize = 32;
 
 /// A JSON body of at most `MAX_MIB`. An empty one stands for `{}`.
 pub(crate) struct Body<T, const MAX_MIB: usize = 4>(pub(crate) T);
@@ -40,7 +43,9 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_MIB: usize> FromRequest<Api
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &Api) -> Result<Self, ApiError> {
-        let bytes = read_body(request, MAX_MIB).await?;
+        let is_from_a_node = request.extensions().get().is_some_and(Identity::is_a_remote_run);
+        let max_mib = if is_from_a_node { MAX_MIB.min(MAX_NODE_MIB) } else { MAX_MIB };
+        let bytes = read_body(request, max_mib).await?;
         let is_small = bytes.len() <= SMALL_BODY_BYTES;
         let parse = move || {
             let json = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });

@@ -35,6 +35,7 @@ mod error;
 mod extract;
 mod guard;
 mod metrics;
+mod new_task;
 mod openapi;
 mod retention;
 mod routes;

@@ -16,7 +16,7 @@
 //! let workflow = NewWorkflow::new(bundle).validate(&Names::new())?;
 //!
 //! let status = state.with_lock(move |txn| {
-//!     let workflows = Workflows::new(|_work| Some(Json::default()));
+//!     let workflows = Workflows::new(|_work| Ok(Json::default()));
 //!     let task = workflows.submit(txn, NewTask::new(Kind::Workflow, "ship"), workflow)?.id;
 //!     workflows.advance(txn, 1)?;
 //!     txn.approve(txn.children(task)?[0])?;

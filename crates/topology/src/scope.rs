@@ -2,8 +2,8 @@
 
 use dispatch_state::{Json, RunId, StateError, TaskId, Version, View};
 
-/// A task and all its descendants, as one walk found them. Two walks are equal only if no task was
-/// added or written in between.
+/// A task and all its descendants, as one walk found them. Two walks are equal only if no descendant
+/// was added or written in between.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
     descendants: Vec<(TaskId, Version)>,

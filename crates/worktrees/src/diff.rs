@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::git::Git;
 use crate::held::Held;
+use crate::notes::Span;
 use crate::worktree::Worktree;
 
 /// Where a patch is cut, and likewise the list of files.
@@ -64,17 +65,18 @@ impl Worktree {
     /// or removed. The worktree and its index stay as they are.
     ///
     /// # Errors
-    /// When git fails, as it does once the repository is gone.
+    /// When the disk or git fails, as it does once the repository is gone, the folder is not this
+    /// task's, or the worktree's lock stays taken for 15 minutes.
     pub fn diff(&self, detail: Detail) -> Result<Diff> {
         let held = self.hold()?;
         if held.exists() && held.record.undo_to.is_none() {
             return held.diff_of_files(detail);
         }
         let span = match held.record.undo_to.clone().or(held.own_tip()?) {
-            Some(tip) => Some((held.fork(&tip)?, tip)),
+            Some(tip) => Some(Span { from: held.fork(&tip)?, to: tip }),
             None => held.record.merged.clone(),
         };
-        span.map_or(Ok(Diff::default()), |(from, to)| {
+        span.map_or(Ok(Diff::default()), |Span { from, to }| {
             compare(|| held.repository(), &from, Some(&to), detail)
         })
     }

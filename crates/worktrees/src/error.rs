@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use dispatch_state::{Failure, FailureKind, TaskId};
+use dispatch_state::{Failure, FailureKind, Run, TaskId};
 
 const MAX_FILES_NAMED: usize = 20;
 
@@ -87,11 +87,12 @@ pub enum WorktreeError {
     #[error("`git {command}` failed: {said}")]
     #[non_exhaustive]
     Git { command: String, said: String },
-    #[error("the task's workspace is not a git worktree: {0}")]
-    BadDescription(#[source] serde_json::Error),
-    #[error("cannot use `{}`: {source}", path.display())]
+    #[error("the task's workspace is not a git worktree: {said}")]
     #[non_exhaustive]
-    Io { path: PathBuf, source: io::Error },
+    BadDescription { said: String },
+    #[error("cannot use `{}`: {cause}", path.display())]
+    #[non_exhaustive]
+    Io { path: PathBuf, cause: io::Error },
 }
 
 /// Paths within a repository. Only the first few are displayed.
@@ -121,7 +122,7 @@ impl fmt::Display for Files {
 
 impl WorktreeError {
     /// As a run's failure, with what only a person can do kept apart from what an agent is told.
-    pub(crate) fn as_failure(&self, kind: FailureKind) -> Failure {
+    fn as_failure(&self, kind: FailureKind) -> Failure {
         let failure = Failure::new(kind, self.to_string());
         match self {
             Self::Conflict { task, base, folder, .. } => failure.advising(format!(
@@ -139,7 +140,41 @@ impl WorktreeError {
         }
     }
 
+    /// Whether the task left things so, and could put them right on another try.
+    pub(crate) fn is_of_the_work(&self) -> bool {
+        matches!(
+            self,
+            Self::Markers { .. }
+                | Self::UnfinishedRebase { .. }
+                | Self::LeftBranch { .. }
+                | Self::StrayRepository { .. }
+        )
+    }
+
+    /// Nothing has run yet, so it costs little to try again after a fault that has no name.
+    pub(crate) fn before_a_run(&self) -> Failure {
+        let kind = match self {
+            Self::Git { .. } | Self::Io { .. } | Self::Busy { .. } => FailureKind::Transient,
+            Self::Conflict { .. } => FailureKind::MergeConflict,
+            _ => FailureKind::Structural,
+        };
+        self.as_failure(kind)
+    }
+
+    /// Hours of work are not repeated just because git could not commit them.
+    pub(crate) fn after_a_run(&self, run: &Run) -> Failure {
+        match self {
+            Self::BaseMoved { .. } => Failure::new(FailureKind::Transient, self.to_string()),
+            _ if run.merges => self.before_a_run(),
+            _ if self.is_of_the_work() => Failure::new(FailureKind::Failed, self.to_string()),
+            _ => Failure::new(
+                FailureKind::Structural,
+                format!("the work succeeded and is in its worktree, but is not committed: {self}"),
+            ),
+        }
+    }
+
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
+        move |cause| Self::Io { path: path.into(), cause }
     }
 }

@@ -11,8 +11,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, umask, waitid};
 
 use crate::error::{Result, WorktreeError};
 
@@ -44,6 +45,7 @@ const SETTINGS: &[&str] = &[
     // The ledger is about to say that the commit exists.
     "core.fsync=all",
     "core.quotePath=false",
+    "diff.suppressBlankEmpty=false",
 ];
 
 /// The daemon has the variables of whoever started it, perhaps a git hook. These alone are kept.
@@ -55,6 +57,7 @@ pub(crate) struct Git<'a> {
     command: Command,
     verb: String,
     lock: Option<&'a File>,
+    umask: Option<u32>,
     patience: Duration,
 }
 
@@ -79,12 +82,17 @@ impl<'a> Git<'a> {
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         // A Ctrl-C that is meant for the daemon must not break off a checkout.
         command.process_group(0);
-        Self { command, verb: String::new(), lock: None, patience: MAX_GIT_TIME }
+        Self { command, verb: String::new(), lock: None, umask: None, patience: MAX_GIT_TIME }
     }
 
     /// The lock is git's standard input, so it stays held while git outlives a killed daemon.
     pub(crate) fn holding(self, lock: &'a File) -> Self {
         Self { lock: Some(lock), ..self }
+    }
+
+    /// For the files that [`run`](Self::run) makes, in place of this process's.
+    pub(crate) fn umask(self, umask: Option<u32>) -> Self {
+        Self { umask, ..self }
     }
 
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -113,7 +121,16 @@ impl<'a> Git<'a> {
     }
 
     /// For a command that writes. It gets no pipe, which would break when the daemon died.
+    #[allow(unsafe_code, reason = "only a hook can give a child a umask of its own")]
     pub(crate) fn run(mut self) -> Result<()> {
+        if let Some(mask) = self.umask.map(Mode::from_bits_truncate) {
+            let set = move || {
+                umask(mask);
+                Ok(())
+            };
+            // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
+            unsafe { self.command.pre_exec(set) };
+        }
         let ended = self.execute(None)?;
         self.output_of(ended).map(drop)
     }
@@ -170,7 +187,9 @@ impl<'a> Git<'a> {
     }
 
     fn execute(&mut self, limit: Option<usize>) -> Result<Ended> {
-        let complaints = tempfile::tempfile().map_err(WorktreeError::at(&std::env::temp_dir()))?;
+        // In memory, since a daemon may outlive the temporary folder of the shell that started it.
+        let complaints = memfd_create("git", MemfdFlags::CLOEXEC).map_err(|it| self.failure(it))?;
+        let complaints = File::from(complaints);
         match self.spawn(limit.is_some(), &complaints) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(WorktreeError::NoGit),
             spawned => spawned

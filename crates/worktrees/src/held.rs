@@ -54,7 +54,7 @@ impl Held<'_> {
     }
 
     pub(crate) fn git_in(&self, folder: &std::path::Path) -> Git<'_> {
-        Git::within(folder).holding(&self.lock)
+        Git::within(folder).holding(&self.lock).umask(self.record.umask)
     }
 
     /// Git fails when it lists a repository's worktrees while another is half registered.

@@ -19,17 +19,26 @@ pub(crate) const POLL: Duration = Duration::from_millis(10);
 pub(crate) struct Record {
     /// Its origin's mark.
     pub(crate) mark: u64,
+    /// The submitter's, for the files that git writes.
+    pub(crate) umask: Option<u32>,
     pub(crate) stage: Stage,
     /// While we rewrite the branch: the commit that holds all the work, to go back to.
     pub(crate) undo_to: Option<String>,
     /// Files that had conflicts, and have not been seen free of markers since.
     pub(crate) unresolved: Vec<String>,
     /// The work's first parent and last commit, once its branch is to be deleted.
-    pub(crate) merged: Option<(String, String)>,
+    pub(crate) merged: Option<Span>,
     /// The commit that a merge checked, and one of the files as its check left them.
-    pub(crate) residue: Option<(String, String)>,
+    pub(crate) residue: Option<Span>,
     /// A merge whose run was stopped as stuck, and whose task has yet to hear of it.
     pub(crate) stuck_merge: Option<TaskId>,
+}
+
+/// Two commits, of which `to` builds on `from`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub(crate) from: String,
+    pub(crate) to: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

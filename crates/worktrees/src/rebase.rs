@@ -37,7 +37,7 @@ impl Held<'_> {
             held.git().args(["reset", "--quiet", "--hard", onto]).run()?;
             let picked = held.git_as(identity)?.args(["cherry-pick", "--no-commit", &work]).run();
             held.note_conflicts()?;
-            if held.record.unresolved.is_empty() { picked } else { Ok(()) }
+            if held.record.unresolved.is_empty() { picked } else { held.show_unmarked(&work) }
         })?;
         self.start_from(onto)
     }
@@ -54,6 +54,22 @@ impl Held<'_> {
         let saved = save.args(["-m", &format!("Unfinished rebase of {tip}")]).line()?;
         self.update_refs(&self.tree.order_to_keep("interrupted", &saved))?;
         self.go_back_to(&tip)
+    }
+
+    /// Where a conflict gets no markers, git leaves the base's file. The task's own takes its place,
+    /// or that part of the work would be lost with no sign in the diff.
+    fn show_unmarked(&self, work: &str) -> Result<()> {
+        let changed = self.git().args(["diff", "-z", "--name-only", "--no-renames", "HEAD", "--"]);
+        let changed = changed.entries()?;
+        for file in self.record.unresolved.iter().filter(|file| !changed.contains(file)) {
+            let git = || self.git().env("GIT_LITERAL_PATHSPECS", "1");
+            git().args(["rm", "--quiet", "--force", "--ignore-unmatch", "--", file]).run()?;
+            let own = git().args(["ls-tree", "--name-only", work, "--", file]).line()?;
+            if !own.is_empty() {
+                git().args(["checkout", "--quiet", work, "--", file]).run()?;
+            }
+        }
+        Ok(())
     }
 
     fn rewrite(&mut self, tip: &str, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Files, Result, WorktreeError};
 use crate::held::Held;
-use crate::notes::Stage;
+use crate::notes::{Span, Stage};
 use crate::worktree::Worktree;
 
 /// The terms of a removal.
@@ -77,7 +77,8 @@ impl Worktree {
     /// for that lock, and then makes the worktree anew.
     ///
     /// # Errors
-    /// When git fails, or another checkout has the branch. No work has been deleted then.
+    /// When git or the disk fails, the base branch is gone, another checkout has the branch, the
+    /// folder is not this task's, or the lock stays taken for 15 minutes. No work has been deleted then.
     pub fn remove(&self, terms: Removal, is_unused: impl FnOnce() -> bool) -> Result<Vec<Keep>> {
         let mut held = self.hold()?;
         if !is_unused() {
@@ -159,7 +160,7 @@ impl Held<'_> {
     fn delete(&mut self, tip: Option<String>) -> Result<()> {
         let folder = self.tree.folder();
         if let Some(tip) = &tip {
-            let span = (self.fork(tip)?, tip.clone());
+            let span = Span { from: self.fork(tip)?, to: tip.clone() };
             self.note(|record| record.merged = Some(span))?;
         }
         if self.record.stage == Stage::Making && folder.exists() {

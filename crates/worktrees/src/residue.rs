@@ -9,6 +9,7 @@ use crate::commit::Identity;
 use crate::error::Result;
 use crate::held::Held;
 use crate::index::{Change, ScratchIndex};
+use crate::notes::Span;
 
 /// The paths that are still just as a check left them.
 pub(crate) struct Residue {
@@ -32,14 +33,14 @@ impl Held<'_> {
         let save = self.git_as(&Identity::default())?.args(["commit-tree", &tree, "-p", checked]);
         let left = save.args(["-m", "What a merge's check left"]).line()?;
         self.update_refs(&self.tree.order_to_keep("left", &left))?;
-        self.note(|record| record.residue = Some((checked.into(), left)))?;
+        self.note(|record| record.residue = Some(Span { from: checked.into(), to: left }))?;
         // From here on, whatever is staged is a person's choice.
         self.git().args(["reset", "--quiet"]).run()
     }
 
     /// A path that has been edited, staged or committed since is someone's work again.
     pub(crate) fn residue(&self) -> Result<Option<Residue>> {
-        let Some((checked, left)) = &self.record.residue else { return Ok(None) };
+        let Some(Span { from: checked, to: left }) = &self.record.residue else { return Ok(None) };
         let with = self.snapshot()?;
         let staged = Change::list(self.git().args(["diff-index"]), ["--cached", checked])?;
         let edited = self.changes_between(left, &with.0)?;

@@ -39,7 +39,6 @@ struct RunNote {
     candidate: Option<Candidate>,
     outcome: Option<Result<(), Failure>>,
     /// Whether what its check left has been noted. Any later change is a person's.
-    #[serde(default)]
     is_surveyed: bool,
 }
 
@@ -47,8 +46,7 @@ impl Worktree {
     /// Readies the worktree, once for each run, and gives the launch as it is to happen there.
     pub(crate) fn begin(&self, mut launch: Launch) -> Result<Launch, Failure> {
         let mut command = Command::from_payload(&launch.payload).map_err(|error| {
-            let message = format!("only a command can run in a worktree: {error}");
-            Failure::new(FailureKind::Structural, message)
+            Failure::structural(format!("only a command can run in a worktree: {error}"))
         })?;
         let asked = command.cwd.as_ref().map(|cwd| Path::new(cwd.as_os_str()));
         let folder = self.prepare(&launch).and_then(|()| self.folder_for(asked));
@@ -69,6 +67,11 @@ impl Worktree {
         let (mut held, path) = (self.hold()?, self.home.run_note(self.owner, &launch.run));
         if path.exists() {
             return Ok(());
+        }
+        let umask = launch.environment.get(Command::UMASK_VARIABLE);
+        let umask = umask.and_then(|text| u32::from_str_radix(text.to_str()?, 8).ok());
+        if umask.is_some() && umask != held.record.umask {
+            held.note(|record| record.umask = umask)?;
         }
         held.make_ready()?;
         held.sweep_residue()?;
@@ -166,38 +169,25 @@ impl Held<'_> {
     }
 }
 
-impl WorktreeError {
-    /// Whether the task left things so, and could put them right on another try.
-    pub(crate) fn is_of_the_work(&self) -> bool {
-        matches!(
-            self,
-            Self::Markers { .. }
-                | Self::UnfinishedRebase { .. }
-                | Self::LeftBranch { .. }
-                | Self::StrayRepository { .. }
-        )
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::notes::Record;
 
-    /// Nothing has run yet, so it costs little to try again after a fault that has no name.
-    fn before_a_run(&self) -> Failure {
-        let kind = match self {
-            Self::Git { .. } | Self::Io { .. } | Self::Busy { .. } => FailureKind::Transient,
-            Self::Conflict { .. } => FailureKind::MergeConflict,
-            _ => FailureKind::Structural,
-        };
-        self.as_failure(kind)
-    }
+    /// A later release must read these.
+    #[test]
+    fn notes_with_every_field_set_keep_their_stored_form() {
+        let record = r#"{"mark":7,"umask":18,"stage":"ready","undo_to":"a1","unresolved":["f"],"merged":{"from":"b2","to":"c3"},"residue":{"from":"d4","to":"e5"},"stuck_merge":9}"#;
+        let read: Record = serde_json::from_str(record).unwrap();
+        assert_eq!(serde_json::to_string(&read).unwrap(), record);
 
-    /// Hours of work are not repeated just because git could not commit them.
-    fn after_a_run(&self, run: &Run) -> Failure {
-        match self {
-            Self::BaseMoved { .. } => Failure::new(FailureKind::Transient, self.to_string()),
-            _ if run.merges => self.before_a_run(),
-            _ if self.is_of_the_work() => Failure::new(FailureKind::Failed, self.to_string()),
-            _ => Failure::new(
-                FailureKind::Structural,
-                format!("the work succeeded and is in its worktree, but is not committed: {self}"),
-            ),
+        let failed = r#"{"Err":{"kind":"failed","message":"m","advice":"a","resets_at":null}}"#;
+        for outcome in [r#"{"Ok":null}"#, failed] {
+            let note = format!(
+                r#"{{"description":"{{}}","title":"t","identity":{{"GIT_AUTHOR_NAME":"n"}},"candidate":{{"commit":"a1","onto":"b2"}},"outcome":{outcome},"is_surveyed":true}}"#
+            );
+            let read: RunNote = serde_json::from_str(&note).unwrap();
+            assert_eq!(serde_json::to_string(&read).unwrap(), note);
         }
     }
 }

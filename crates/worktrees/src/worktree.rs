@@ -122,8 +122,8 @@ impl Worktree {
     }
 
     /// The place in this worktree that stands for a folder, unless that is outside the repository.
-    pub fn place_of(&self, folder: &Path) -> Option<PathBuf> {
-        let (folder, top) = (resolved(folder), self.folder());
+    pub fn place_of(&self, folder: impl AsRef<Path>) -> Option<PathBuf> {
+        let (folder, top) = (resolved(folder.as_ref()), self.folder());
         // The worktree comes first, since a home may lie inside the repository.
         let inside = folder.strip_prefix(&top).or(folder.strip_prefix(self.origin.repository()));
         Some(top.components().chain(inside.ok()?.components()).collect())

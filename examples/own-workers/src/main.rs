@@ -54,8 +54,8 @@ async fn work(state: &DispatchState, name: &'static str) -> Result<(), StateErro
         // The claim is durable, and the lock is free: the work may take as long as it needs.
         let result = carry_out(&run).await;
         let reported = state.with_lock(move |txn| match result {
-            Ok(output) => txn.complete(&run.token, Some(output)),
-            Err(failure) => txn.fail(&run.token, failure),
+            Ok(output) => txn.complete(run.token, Some(output)),
+            Err(failure) => txn.fail(run.token, failure),
         });
         if let Report::Late(end) = reported.await? {
             println!("{name} was too late: its run had {}", end.name());

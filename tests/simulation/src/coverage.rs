@@ -94,7 +94,7 @@ counted! {
         KeyRepeated = "two clients submit under one key",
         NestedStep = "a step of a nested workflow starts",
         MapItem = "an item of a map starts",
-        Rewind = "a rejected gate rewinds its workflow",
+        Rewind = "a rejection rewinds a workflow",
         TeamPick = "a team's member starts a task",
         ParkedUntilReset = "an account is parked until its reset",
         ParkedWithNoReset = "an account is parked, with no time of reset",

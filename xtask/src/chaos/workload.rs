@@ -45,7 +45,7 @@ impl Workload {
         }
         let number = self.jobs.len() + self.clients.len();
         let name = format!("job{number}");
-        let mut add = home.dogwatch(&["add", "--title", &name]);
+        let mut add = home.dogwatch(&["add", "--json", "--title", &name]);
         add.env("LENGTH", format!("0.{:03}", self.dice.u32(..400)));
         let (result, pieces) = match self.dice.u32(u32::from(self.plain) * 3..20) {
             0 => {
@@ -77,9 +77,10 @@ impl Workload {
         for (client, mut job) in self.clients.extract_if(.., has_ended) {
             let answer = client.wait_with_output()?;
             let complaint = String::from_utf8_lossy(&answer.stderr);
+            let json = |text: &[u8]| serde_json::from_slice::<Value>(text).unwrap_or_default();
             if answer.status.success() {
-                job.acknowledged = Some(String::from_utf8(answer.stdout)?.trim().parse()?);
-            } else if !["no daemon", "gave no answer"].iter().any(|text| complaint.contains(text)) {
+                job.acknowledged = Some(json(&answer.stdout)["id"].as_u64().ok_or("no id")?);
+            } else if json(&answer.stderr)["error"]["code"] != "no_daemon" {
                 return Err(format!("{} was refused: {complaint}", job.name).into());
             }
             self.jobs.push(job);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use dispatch_state::TaskId;
 use hyper::Response;
 use hyper::body::Bytes;
-use server::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery};
+use server::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, Problem};
 
 use super::{Call, Client};
 use crate::error::{Error, Result};
@@ -27,15 +27,15 @@ pub(crate) struct Piece {
 impl LogCursor {
     /// At the start of this attempt, or of the latest.
     pub(crate) fn new(task: TaskId, attempt: Option<u32>) -> Self {
-        let mut query = LogQuery::default();
-        query.attempt = attempt;
-        Self { task, query }
+        Self { task, query: LogQuery { attempt, ..LogQuery::default() } }
     }
 
     /// What is there now; `None` if the attempt has not begun.
     pub(crate) async fn read(&mut self, client: &Client) -> Result<Option<Piece>> {
         match self.advance(client, false).await {
-            Err(Error::Refused { problem, .. }) if problem.code == "no_such_attempt" => Ok(None),
+            Err(Error::Refused { problem, .. }) if problem.code == Problem::NO_SUCH_ATTEMPT => {
+                Ok(None)
+            }
             piece => piece.map(Some),
         }
     }

@@ -9,13 +9,14 @@ mod remote;
 use std::cell::Cell;
 use std::time::Duration;
 
+use dispatch_state::TaskId;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Response, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use server::api::{ErrorBody, Problem};
+use server::api::{ErrorBody, Problem, Task};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use events::EventStream;
@@ -109,6 +110,10 @@ impl Client {
         decode(self.fetch(&call).await?.body())
     }
 
+    pub(crate) async fn task(&self, id: TaskId) -> Result<Task> {
+        self.ask(Call::get(&format!("/tasks/{id}"))).await
+    }
+
     async fn fetch(&self, call: &Call) -> Result<Response<Bytes>> {
         self.persist(call, async |response| {
             let (head, body) = response.into_parts();
@@ -179,7 +184,7 @@ async fn exchange(
         return Ok(response);
     }
     let body = response.into_body().collect().await?.to_bytes();
-    let ErrorBody { error: problem, .. } = decode(&body).map_err(|error| match remote {
+    let ErrorBody { error: problem } = decode(&body).map_err(|error| match remote {
         Some(_) if status.is_server_error() => Miss::Unknown(format!("its proxy answers {status}")),
         _ => Miss::Final(error),
     })?;

@@ -1,6 +1,6 @@
 //! `backup` and `restore`.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::Args;
@@ -14,7 +14,7 @@ use worktrees::Worktrees;
 use crate::client::{Call, Client};
 use crate::daemon;
 use crate::error::{Error, Exit, Result};
-use crate::home::Home;
+use crate::home::{Home, absolute};
 use crate::terminal::{Output, counted, inert};
 
 #[derive(Args)]
@@ -34,8 +34,7 @@ pub(crate) struct Restore {
 
 pub(super) async fn backup(options: Backup, client: &Client, output: Output) -> Result {
     client.home().require_ledger()?;
-    let mut backup = api::Backup::to(absolute(&options.file)?);
-    backup.replace = options.replace;
+    let backup = api::Backup { path: absolute(&options.file)?.into(), replace: options.replace };
     let written: BackedUp = client.ask(Call::post("/backup", &backup)?).await?;
     Exit::Fine.after(output.show(&written, |written| {
         inert(&format!("wrote {} ({})", options.file.display(), ByteSize(written.bytes)))
@@ -65,7 +64,7 @@ pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Re
 
     let restore = dispatch_state::Restore::from_file(backup);
     let restore = restore.beyond(last_task, last_run.map(|(run, _)| run));
-    let restored = restore.to(&home.ledger()).await.map_err(|error| match error {
+    let restored = restore.to(home.ledger()).await.map_err(|error| match error {
         StateError::Refused(Refusal::StillLive { task, run }) => Error::Failed(format!(
             "run {run} of task {task} is not known to have ended; {UNTIL_NONE_RUNS}"
         )),
@@ -98,9 +97,4 @@ fn describe(Restored { tasks, interrupted, replaced, .. }: &Restored) -> String 
         "dispatch is paused, since open tasks may have run after the backup; look at `dogwatch list`, then `dogwatch resume`".into(),
     );
     lines.join("\n")
-}
-
-fn absolute(file: &Path) -> Result<PathBuf> {
-    path::absolute(file)
-        .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", file.display())))
 }

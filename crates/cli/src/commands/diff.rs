@@ -22,8 +22,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn diff(options: Options, client: &Client, output: Output) -> Result {
-    let mut query = DiffQuery::default();
-    query.stat = options.stat;
+    let query = DiffQuery { stat: options.stat };
     let diff: Diff =
         client.ask(Call::query(&format!("/tasks/{}/diff", options.id), &query)?).await?;
     output.show(&diff, |diff| match &diff.patch {

@@ -26,8 +26,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn events(options: Options, client: &Client, output: Output) -> Result {
-    let mut query = EventQuery::default();
-    (query.task, query.after, query.limit) = (options.id, options.after, Some(MAX_PAGE));
+    let mut query = EventQuery { task: options.id, after: options.after, limit: Some(MAX_PAGE) };
     if query.task.is_none() && query.after.is_none() && !output.json {
         let overview: Overview = client.ask(Call::get("/status")).await?;
         let skipped = overview.last_event.get().saturating_sub(RECENT);

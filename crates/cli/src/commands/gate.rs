@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dispatch_state::{Status, TaskId};
 use serde_json::json;
-use server::api::{Rejection, Task};
+use server::api::{Problem, Rejection, Task};
 
 use super::show;
 use crate::client::{Call, Client};
@@ -26,7 +26,7 @@ pub(super) async fn decide(id: TaskId, client: &Client) -> Result<bool> {
     };
     let Some(call) = call else { return Ok(false) };
     match client.ask::<Task>(call).await {
-        Err(Error::Refused { problem, .. }) if problem.code == "wrong_status" => {
+        Err(Error::Refused { problem, .. }) if problem.code == Problem::WRONG_STATUS => {
             terminal::note(problem.message)
         }
         sent => drop(sent?),
@@ -44,7 +44,7 @@ pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
 
 /// A plain approval would leave a worktree's work unmerged.
 pub(super) async fn say_how_to_answer(id: TaskId, client: &Client) {
-    let task = client.ask::<Task>(Call::get(&format!("/tasks/{id}"))).await.ok();
+    let task = client.task(id).await.ok();
     let approve = match task.and_then(|task| task.worktree).filter(|tree| tree.task == id) {
         Some(_) => {
             format!("see `dogwatch diff {id}`, then answer with `dogwatch approve --merge {id}`")
@@ -55,7 +55,7 @@ pub(super) async fn say_how_to_answer(id: TaskId, client: &Client) {
 }
 
 async fn question(id: TaskId, client: &Client) -> Result<String> {
-    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+    let task = client.task(id).await?;
     let merging = task.worktree.filter(|tree| tree.task == id).map(|tree| {
         let see = format!("`dogwatch diff {id}` shows its work");
         format!("\n{see}; only `dogwatch approve --merge {id}` merges it into `{}`.", tree.base)
@@ -74,8 +74,11 @@ async fn answer(id: TaskId) -> Result<Option<Call>> {
                 if let Some(reason) =
                     terminal::ask("Reason:").await.filter(|reason| !reason.is_empty())
                 {
-                    return Call::post(&format!("/tasks/{id}/reject"), &Rejection::new(reason))
-                        .map(Some);
+                    return Call::post(
+                        &format!("/tasks/{id}/reject"),
+                        &Rejection { reason, retry: false },
+                    )
+                    .map(Some);
                 }
             }
             "l" | "leave" => break,

@@ -34,9 +34,12 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn list(options: Options, client: &Client, output: Output) -> Result {
-    let mut query = TaskQuery::default();
-    (query.group, query.parent) = (options.group, options.parent);
-    query.status = StatusList(options.status);
+    let query = TaskQuery {
+        group: options.group,
+        parent: options.parent,
+        status: StatusList(options.status),
+        ..TaskQuery::default()
+    };
     let limit = options.limit.map(NonZeroUsize::get);
     if output.json {
         return Exit::Fine.after(print_array(query, limit, client).await);

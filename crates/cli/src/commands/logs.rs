@@ -1,22 +1,17 @@
 //! `logs`.
 
-use agents::Transcript;
 use clap::Args;
 use dispatch_state::{Kind, TaskId};
 use serde_json::json;
-use server::api::{MAX_LOG_PIECE, Run, Selection, Task, TreeRow, Waited};
+use server::api::{Run, Task, TreeRow};
 
+use super::log_reading::{Reader, raw_until_at_rest, rest_of_attempt, so_far};
 use super::selection::task_id;
-use super::{tree, wait};
-use crate::client::{Call, Client, LogCursor, Piece};
+use super::tree;
+use super::wait::at_rest;
+use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output, Table, counted, folded};
-
-/// A run that never stops printing always has more. A piece is short only at a seam of the log,
-/// of which there are far fewer than this, or once the reader has caught up with the run.
-const MAX_SHORT_PIECES: u32 = 256;
-const TAIL_LINES: usize = 15;
-const TAIL_BYTES: usize = 4096;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -65,7 +60,7 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
         (false, _) => drop(so_far(&mut cursor, client, &mut print).await?),
     }
     if is_empty {
-        let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+        let task = client.task(id).await?;
         match (printer.attempt, run) {
             (None, Some(asked)) => return Err(no_such_attempt(&task, asked)),
             (attempt, _) if !output.json => explain_silence(&task, attempt),
@@ -95,20 +90,6 @@ fn explain_silence(task: &Task, attempt: Option<u32>) {
     terminal::note(format_args!("task {} {fact}: {}", task.id, folded(&cause.message)));
 }
 
-/// The last lines of a task's latest log.
-pub(super) async fn tail(id: TaskId, client: &Client) -> Result<String> {
-    let (mut kept, mut reader) = (Vec::new(), Reader::of(id));
-    let mut keep = |piece: &Piece| {
-        kept.extend_from_slice(&reader.read(piece).bytes);
-        kept.drain(..kept.len().saturating_sub(TAIL_BYTES));
-        Ok(())
-    };
-    so_far(&mut LogCursor::new(id, None), client, &mut keep).await?;
-    let text = String::from_utf8_lossy(&kept);
-    let lines: Vec<_> = text.trim_end().lines().collect();
-    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
-}
-
 /// A workflow has no log of its own, so this says where the logs are.
 fn list_steps(id: TaskId, rows: &[TreeRow], output: Output) -> Result<()> {
     let (mut steps, mut table) = (Vec::new(), Table::new(&["STEP", "STATUS", "SEE"]));
@@ -129,93 +110,6 @@ fn list_steps(id: TaskId, rows: &[TreeRow], output: Output) -> Result<()> {
     output.show(&json!({ "task": id, "steps": steps }), |_| {
         if steps.is_empty() { String::new() } else { table.to_string() }
     })
-}
-
-/// Prints attempt after attempt, until the task has ended or needs a person.
-pub(super) async fn until_at_rest(
-    id: TaskId,
-    cursor: LogCursor,
-    client: &Client,
-    mut print: impl FnMut(&Piece) -> Result<()>,
-) -> Result<Waited> {
-    let mut reader = Reader::of(id);
-    raw_until_at_rest(id, cursor, client, |piece| print(&reader.read(piece))).await
-}
-
-async fn raw_until_at_rest(
-    id: TaskId,
-    mut cursor: LogCursor,
-    client: &Client,
-    mut print: impl FnMut(&Piece) -> Result<()>,
-) -> Result<Waited> {
-    let mut waiting = std::pin::pin!(at_rest(id, client));
-    let waited = loop {
-        tokio::select! {
-            ended = rest_of_attempt(&mut cursor, client, &mut print) => ended?,
-            waited = &mut waiting => break waited?,
-        }
-    };
-    while so_far(&mut cursor, client, &mut print).await? {}
-    Ok(waited)
-}
-
-pub(super) async fn at_rest(id: TaskId, client: &Client) -> Result<Waited> {
-    let mut selection = Selection::default();
-    selection.ids.push(id);
-    wait::request(selection, None, client).await
-}
-
-async fn rest_of_attempt(
-    cursor: &mut LogCursor,
-    client: &Client,
-    print: &mut impl FnMut(&Piece) -> Result<()>,
-) -> Result<()> {
-    loop {
-        let piece = cursor.await_more(client).await?;
-        if piece.complete || !piece.bytes.is_empty() {
-            print(&piece)?;
-        }
-        if piece.complete {
-            return Ok(());
-        }
-    }
-}
-
-/// Prints what one attempt has logged by now. True if that attempt is over.
-async fn so_far(
-    cursor: &mut LogCursor,
-    client: &Client,
-    print: &mut impl FnMut(&Piece) -> Result<()>,
-) -> Result<bool> {
-    let mut short_pieces = 0;
-    while let Some(piece) = cursor.read(client).await? {
-        print(&piece)?;
-        short_pieces += u32::from(piece.bytes.len() < MAX_LOG_PIECE);
-        if piece.bytes.is_empty() || short_pieces == MAX_SHORT_PIECES {
-            return Ok(piece.complete);
-        }
-    }
-    Ok(false)
-}
-
-/// Makes a transcript of each attempt whose log is an agent's stream.
-struct Reader {
-    task: TaskId,
-    transcript: Transcript,
-}
-
-impl Reader {
-    fn of(task: TaskId) -> Self {
-        Self { task, transcript: Transcript::of(task) }
-    }
-
-    fn read(&mut self, piece: &Piece) -> Piece {
-        let mut bytes = self.transcript.feed(&piece.bytes);
-        if piece.complete {
-            bytes.extend(std::mem::replace(self, Self::of(self.task)).transcript.finish());
-        }
-        Piece { bytes: bytes.into(), ..*piece }
-    }
 }
 
 /// Prints a log's own bytes, or its text in JSON.

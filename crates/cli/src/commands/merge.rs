@@ -2,7 +2,7 @@
 
 use dispatch_state::TaskId;
 use serde_json::json;
-use server::api::{Outcome, Selection};
+use server::api::Outcome;
 
 use super::{show, wait};
 use crate::client::Client;
@@ -20,9 +20,7 @@ pub(super) async fn follow(
     client.follow().await?;
     for &id in &tasks {
         line.draw(&format!("merging task {id}"), None);
-        let mut selection = Selection::default();
-        selection.ids = vec![id];
-        let waited = wait::request(selection, None, client).await;
+        let waited = wait::at_rest(id, client).await;
         line.clear();
         let waited = waited?;
         let said = if waited.outcome == Outcome::Done {

@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod gate;
 mod list;
+mod log_reading;
 mod logs;
 pub(crate) mod mcp;
 mod merge;

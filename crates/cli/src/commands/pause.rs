@@ -63,8 +63,7 @@ async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
 
 /// It is not refused, since a group may be paused before it is filled.
 async fn warn_of_an_empty_group(group: &str, client: &Client) -> Result<()> {
-    let mut query = OverviewQuery::default();
-    query.group = Some(group.into());
+    let query = OverviewQuery { group: Some(group.into()) };
     let Overview { counts, .. } = client.ask(Call::query("/status", &query)?).await?;
     if counts.values().all(|count| *count == 0) {
         terminal::note(format_args!("no task is in group `{group}` yet"));
@@ -74,8 +73,6 @@ async fn warn_of_an_empty_group(group: &str, client: &Client) -> Result<()> {
 
 impl Options {
     fn into_target(self) -> PauseTarget {
-        let mut target = PauseTarget::default();
-        (target.group, target.agent) = (self.group, self.agent);
-        target
+        PauseTarget { group: self.group, agent: self.agent }
     }
 }

@@ -3,7 +3,7 @@
 use clap::Args;
 use dispatch_state::{FailureKind, Status, TaskId};
 use serde_json::json;
-use server::api::{Approval, Rejection, Task};
+use server::api::{Approval, Problem, Rejection, Task};
 
 use super::merge;
 use super::selection::task_id;
@@ -37,8 +37,7 @@ pub(crate) struct Reject {
 /// One task that is refused does not hold up the others.
 pub(super) async fn approve(options: Approve, client: &Client, output: Output) -> Result {
     let (mut approved, mut exit) = (Vec::new(), Exit::Fine);
-    let mut approval = Approval::default();
-    approval.merge = options.merge;
+    let approval = Approval { merge: options.merge };
     for id in options.ids {
         match client.ask::<Task>(Call::post(&format!("/tasks/{id}/approve"), &approval)?).await {
             Ok(task) => {
@@ -67,8 +66,7 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
 }
 
 pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> Result {
-    let mut rejection = Rejection::new(options.reason);
-    rejection.retry = options.retry;
+    let rejection = Rejection { reason: options.reason, retry: options.retry };
     let call = Call::post(&format!("/tasks/{}/reject", options.id), &rejection)?;
     let task: Task = match client.ask(call).await {
         Ok(task) => task,
@@ -81,7 +79,7 @@ pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> 
 
 /// What can be done about a task, if its check is what blocks it.
 pub(super) async fn way_past_its_check(id: TaskId, client: &Client) -> Option<String> {
-    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await.ok()?;
+    let task = client.task(id).await.ok()?;
     let has_failed_it = task.reason?.kind == FailureKind::CheckFailed.name();
     (task.status == Status::Blocked && has_failed_it).then(|| {
         format!(
@@ -93,7 +91,7 @@ pub(super) async fn way_past_its_check(id: TaskId, client: &Client) -> Option<St
 
 async fn with_a_way_on(mut error: Error, id: TaskId, client: &Client) -> Error {
     if let Error::Refused { problem, .. } = &mut error
-        && problem.code == "wrong_status"
+        && problem.code == Problem::WRONG_STATUS
         && let Some(way) = way_past_its_check(id, client).await
     {
         problem.message = format!("{}; {way}", problem.message);

@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use dispatch_state::{Status, TaskId};
-use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Standing, Task, Waited};
+use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Waited};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::submission::Options;
-use super::{logs, show, wait, workflow};
+use super::{log_reading, show, wait, workflow};
 use crate::client::{Call, Client, LogCursor, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{LiveLine, Output, counted, folded, took};
@@ -94,11 +94,11 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
         // A known key stands for an old task, whose earlier attempts are history.
         let cursor = LogCursor::new(id, receipt.created.then_some(1));
         tokio::select! {
-            waited = logs::until_at_rest(id, cursor, client, |piece| line.log(&piece.bytes)) => waited?,
+            waited = log_reading::until_at_rest(id, cursor, client, |piece| line.log(&piece.bytes)) => waited?,
             Err(error) = narrate_task(id, &mut news, line) => return Err(error),
         }
     };
-    let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+    let task = client.task(id).await?;
     let exit = Exit::from(waited.outcome);
     if output.json {
         return exit.after(output.show(&task, |_| String::new()));
@@ -148,9 +148,7 @@ async fn follow_batch(
 }
 
 async fn wait_for(receipt: Receipt, client: &Client) -> Result<Waited> {
-    let mut selection = Selection::default();
-    selection.ids = receipt.ids().collect();
-    wait::request(selection, None, client).await
+    wait::request(Selection::of(receipt.ids()), None, client).await
 }
 
 /// Off a terminal, a line is printed only when the task starts to wait for something else.
@@ -159,7 +157,7 @@ async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Resul
     loop {
         tokio::time::sleep(REFRESH).await;
         news.tell(line).await?;
-        let standing: Standing = news.client.ask(Call::get(&format!("/tasks/{id}/why"))).await?;
+        let standing = show::standing(id, news.client).await?;
         let sentence = folded(&show::sentence(&standing));
         line.draw(&sentence, None);
         let is_a_wait = match standing.cause.kind.as_str() {
@@ -204,9 +202,11 @@ struct News<'a> {
 
 impl<'a> News<'a> {
     fn since(receipt: Receipt, client: &'a Client) -> Self {
-        let mut query = EventQuery::default();
-        query.task = (receipt.count == 1).then_some(receipt.id);
-        (query.after, query.limit) = (Some(receipt.last_event), Some(MAX_PAGE));
+        let query = EventQuery {
+            task: (receipt.count == 1).then_some(receipt.id),
+            after: Some(receipt.last_event),
+            limit: Some(MAX_PAGE),
+        };
         Self { client, receipt, query }
     }
 

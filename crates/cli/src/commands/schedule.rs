@@ -86,14 +86,9 @@ impl Add {
         let tz = self.tz.or_else(own_zone).ok_or_else(|| {
             Error::Usage("your time zone has no name; pass one, as in --tz Europe/Oslo".into())
         })?;
-        let mut new = NewSchedule::new(
-            self.name,
-            self.cron,
-            tz,
-            self.task.into_submission(client, output).await?,
-        );
-        (new.overlap, new.catch_up, new.replace) = (self.overlap, self.catch_up, self.replace);
-        Ok(new)
+        let Self { name, cron, overlap, catch_up, replace, .. } = self;
+        let task = self.task.into_submission(client, output).await?;
+        Ok(NewSchedule { name, cron, tz, overlap, catch_up, replace, task })
     }
 }
 

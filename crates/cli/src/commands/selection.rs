@@ -25,11 +25,8 @@ pub(crate) struct Options {
 
 impl From<Options> for Selection {
     fn from(options: Options) -> Self {
-        let mut selection = Self::default();
-        selection.all = options.all && options.group.is_none() && options.status.is_empty();
-        (selection.ids, selection.group, selection.statuses) =
-            (options.ids, options.group, options.status);
-        selection
+        let all = options.all && options.group.is_none() && options.status.is_empty();
+        Self { ids: options.ids, group: options.group, statuses: options.status, all }
     }
 }
 

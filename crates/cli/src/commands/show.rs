@@ -24,7 +24,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn show(options: Options, client: &Client, output: Output) -> Result {
-    let task: Task = client.ask(Call::get(&format!("/tasks/{}", options.id))).await?;
+    let task = client.task(options.id).await?;
     if output.json {
         return Exit::Fine.after(output.show(&task, |_| String::new()));
     }

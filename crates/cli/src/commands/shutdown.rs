@@ -25,8 +25,7 @@ pub(crate) struct Options {
 
 /// Returns once the daemon has gone, so that the next command cannot meet it. It never starts one.
 pub(super) async fn shutdown(options: Options, client: &Client, output: Output) -> Result {
-    let mut request = Shutdown::default();
-    request.drain = options.drain;
+    let request = Shutdown { drain: options.drain };
     let daemon = client.home().tenant();
     let (line, began, mut heard) = (LiveLine::new(), Instant::now(), false);
     while daemon.is_some() && client.home().tenant() == daemon {
@@ -58,8 +57,8 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
 
 /// Says which tasks a drain waits for.
 async fn name_the_runs(client: &Client) -> Result<()> {
-    let mut query = TaskQuery::default();
-    (query.status, query.limit) = (StatusList(vec![Status::InProgress]), Some(MAX_PAGE));
+    let status = StatusList(vec![Status::InProgress]);
+    let query = TaskQuery { status, limit: Some(MAX_PAGE), ..TaskQuery::default() };
     let page: Option<Page<Task>> = client.ask_if_running(Call::query("/tasks", &query)?).await;
     let tasks = page.into_iter().flat_map(|page| page.items);
     let mut running =

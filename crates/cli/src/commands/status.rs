@@ -20,8 +20,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn status(options: Options, client: &Client, output: Output) -> Result {
-    let mut query = OverviewQuery::default();
-    query.group = options.group;
+    let query = OverviewQuery { group: options.group };
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
     Exit::Fine.after(output.show(
         &overview,

@@ -52,8 +52,7 @@ pub(super) async fn retry(tasks: selection::Options, client: &Client, output: Ou
 }
 
 pub(super) async fn set(options: Set, client: &Client, output: Output) -> Result {
-    let mut change = Change::default();
-    change.priority = Some(options.priority);
+    let change = Change { priority: Some(options.priority) };
     let call = Call::patch(&format!("/tasks/{}", options.id), &change)?.repeatable();
     let task: Task = client.ask(call).await?;
     Exit::Fine.after(
@@ -62,15 +61,15 @@ pub(super) async fn set(options: Set, client: &Client, output: Output) -> Result
 }
 
 pub(super) async fn move_to(options: Move, client: &Client, output: Output) -> Result {
-    let call = Call::post(&format!("/tasks/{}/move", options.id), &api::Move::to(options.status))?;
+    let call =
+        Call::post(&format!("/tasks/{}/move", options.id), &api::Move { status: options.status })?;
     let task: Task = client.ask(call).await?;
     Exit::Fine
         .after(output.show(&task, |task| format!("task {} moved to {}", task.id, options.status)))
 }
 
 pub(super) async fn declare_dead(options: DeclareDead, client: &Client, output: Output) -> Result {
-    let mut declaration = Declaration::default();
-    (declaration.ids, declaration.node) = (options.ids, options.node);
+    let declaration = Declaration { ids: options.ids, node: options.node };
     let affected = client.ask(Call::post("/declare-dead", &declaration)?).await?;
     report(&affected, "freed from a dead run", output)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
@@ -10,11 +9,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
-use dispatch_state::{MAX_TEXT_BYTES, OnLost, TaskId};
+use dispatch_state::{Assignee, MAX_TEXT_BYTES, OnLost, TaskId};
 use runtime::{Command, OsText};
 use rustix::fs::Mode;
 use rustix::process::umask;
-use server::api::{BadSpan, Patience, PoolUse, Receipt, Span, Submission, Work};
+use server::api::{BadSpan, Patience, PoolUse, Problem, Receipt, Span, Submission, Work};
 use topology::definition::Names;
 
 use super::selection::task_id;
@@ -145,7 +144,9 @@ impl Options {
         let (has_key, agent) = (self.key.is_some(), self.agent.clone());
         let call = Call::post("/tasks", &self.into_submission(client, output).await?)?;
         let receipt: Receipt = match client.ask(call.repeatable()).await {
-            Err(Error::Refused { status, mut problem }) if problem.code == "not_configured" => {
+            Err(Error::Refused { status, mut problem })
+                if problem.code == Problem::NOT_CONFIGURED =>
+            {
                 let advice = how_to_configure(agent, client).await;
                 problem.message.extend(advice.map(|advice| format!(" ({advice})")));
                 return Err(Error::Refused { status, problem });
@@ -175,7 +176,7 @@ impl Options {
         } else if let Some(title) = &self.external {
             Work::External(title.clone())
         } else if let Some(text) = &self.prompt {
-            let team = self.team.as_ref().map(|team| format!("team:{team}"));
+            let team = self.team.as_ref().map(|team| Assignee::Team(team.clone()).to_string());
             let agent = team.or_else(|| self.agent.clone()).unwrap_or_default();
             Work::Prompt { text: if text == "-" { piped_prompt()? } else { text.clone() }, agent }
         } else if let Some(file) = self.file.as_ref().or(self.workflow.as_ref()) {
@@ -298,7 +299,7 @@ fn own_umask() -> (OsString, OsString) {
 /// It begins with the time, because the ledger stores ascending keys much faster.
 pub(super) fn request_id() -> String {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    format!("{now:016x}{:016x}", RandomState::new().hash_one(std::process::id()))
+    format!("{now:016x}{:016x}", fastrand::u64(..))
 }
 
 fn positive_span(text: &str) -> Result<Span, BadSpan> {

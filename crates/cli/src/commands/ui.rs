@@ -14,14 +14,12 @@ use crate::terminal::{self, Output};
 /// The token goes after `#`, which a browser sends to no server and no proxy.
 pub(super) async fn ui(client: &Client, output: Output) -> Result {
     let home = client.home();
-    let mut request = Listen::default();
-    request.port =
-        fs::read_to_string(home.ui_port()).ok().and_then(|port| port.trim().parse().ok());
+    let port = fs::read_to_string(home.ui_port()).ok().and_then(|port| port.trim().parse().ok());
     let Listening { mut address, .. } =
-        client.ask(Call::post("/listen", &request)?.repeatable()).await?;
-    let token = OperatorToken::read(&home.token());
+        client.ask(Call::post("/listen", &Listen { port })?.repeatable()).await?;
+    let token = OperatorToken::read(home.token());
     let token = token.map_err(|error| Error::Failed(error.to_string()))?;
-    if request.port != Some(address.port()) {
+    if port != Some(address.port()) {
         // It only keeps bookmarks and open tabs working, so a full disk is no reason to fail.
         let _ = fs::write(home.ui_port(), format!("{}\n", address.port()));
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use dispatch_state::Status;
+use dispatch_state::{Status, TaskId};
 use server::api::{
     Counts, Outcome, Overview, OverviewQuery, Selection, Span, Standing, Wait, Waited,
 };
@@ -56,13 +56,16 @@ pub(super) async fn wait(options: Options, client: &Client, output: Output) -> R
     }
 }
 
+pub(super) async fn at_rest(id: TaskId, client: &Client) -> Result<Waited> {
+    request(Selection::of([id]), None, client).await
+}
+
 pub(super) async fn request(
     selection: Selection,
     timeout: Option<Span>,
     client: &Client,
 ) -> Result<Waited> {
-    let mut wait = Wait::default();
-    (wait.select, wait.timeout, wait.run_token) = (selection, timeout, enclosing_run_token());
+    let wait = Wait { select: selection, timeout, run_token: enclosing_run_token() };
     client.ask(Call::post("/wait", &wait)?.repeatable()).await
 }
 
@@ -97,8 +100,7 @@ pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> 
 }
 
 async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Result<Infallible> {
-    let mut query = OverviewQuery::default();
-    query.group.clone_from(&selection.group);
+    let query = OverviewQuery { group: selection.group.clone() };
     let mut open = selection.ids.as_slice();
     loop {
         tokio::time::sleep(REFRESH).await;

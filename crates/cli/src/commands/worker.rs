@@ -49,8 +49,7 @@ pub(crate) struct Fail {
 
 /// The token is alone on standard output, for `$(dogwatch claim)`.
 pub(super) async fn claim(options: Claim, client: &Client, output: Output) -> Result {
-    let mut claim = api::Claim::default();
-    (claim.task, claim.worker) = (options.id, options.worker);
+    let claim = api::Claim { task: options.id, worker: options.worker };
     let claimed: Claimed = client.ask(Call::post("/claim", &claim)?).await?;
     if !output.json {
         terminal::note(format_args!("claimed task {}: {}", claimed.task, claimed.title));
@@ -63,14 +62,15 @@ pub(super) async fn heartbeat(holder: Holder, client: &Client, output: Output) -
 }
 
 pub(super) async fn complete(options: Complete, client: &Client, output: Output) -> Result {
-    let mut completion = Completion::default();
     let not_json = |error| Error::Usage(format!("--output is not JSON: {error}"));
-    completion.output = options.output.map(RawValue::from_string).transpose().map_err(not_json)?;
+    let completion = Completion {
+        output: options.output.map(RawValue::from_string).transpose().map_err(not_json)?,
+    };
     options.holder.report(Call::post("/run/complete", &completion)?, client, output).await
 }
 
 pub(super) async fn fail(options: Fail, client: &Client, output: Output) -> Result {
-    let call = Call::post("/run/fail", &FailureReport::new(options.reason))?;
+    let call = Call::post("/run/fail", &FailureReport { reason: options.reason })?;
     options.holder.report(call, client, output).await
 }
 

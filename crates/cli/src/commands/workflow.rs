@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use dispatch_state::{FailureKind, Kind, Status, TaskId};
 use server::api::{Explanation, Task, Tree, TreeRow};
 
-use super::{gate, logs, show, tree};
-use crate::client::{Call, Client};
+use super::{gate, log_reading, show, tree, wait};
+use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{self, LiveLine, Output, inert_lines, took};
 
@@ -19,14 +19,14 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) async fn follow(id: TaskId, client: &Client, output: Output, line: &LiveLine) -> Result {
     if output.json {
-        let exit = Exit::from(logs::at_rest(id, client).await?.outcome);
-        let task: Task = client.ask(Call::get(&format!("/tasks/{id}"))).await?;
+        let exit = Exit::from(wait::at_rest(id, client).await?.outcome);
+        let task = client.task(id).await?;
         return exit.after(output.show(&task, |_| String::new()));
     }
     let mut narrator = Narrator { id, client, line, told: HashMap::new() };
     loop {
         let waited = tokio::select! {
-            waited = logs::at_rest(id, client) => waited?,
+            waited = wait::at_rest(id, client) => waited?,
             Err(error) = narrator.narrate() => return Err(error),
         };
         let tree = narrator.pause().await?;
@@ -44,7 +44,7 @@ pub(super) async fn follow(id: TaskId, client: &Client, output: Output, line: &L
 
 async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -> Result<()> {
     if exit == Exit::Fine {
-        return print_output(client.ask(Call::get(&format!("/tasks/{id}"))).await?);
+        return print_output(client.task(id).await?);
     }
     for review in reviews {
         gate::explain(*review, client).await?;
@@ -56,7 +56,7 @@ async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -
     let standing = show::standing(id, client).await?;
     show::note(&standing);
     if let Some(step) = &standing.step {
-        let tail = logs::tail(step.id, client).await?;
+        let tail = log_reading::tail(step.id, client).await?;
         if !tail.is_empty() {
             terminal::passage(
                 &tail.lines().map(|line| format!("  | {line}\n")).collect::<String>(),
@@ -66,7 +66,7 @@ async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -
     }
     if matches!(standing.status, Status::Blocked | Status::Cancelled) {
         let leaf = standing.step.as_ref().map_or(id, |step| step.id);
-        if is_a_fault_of_the_file(&client.ask(Call::get(&format!("/tasks/{leaf}"))).await?) {
+        if is_a_fault_of_the_file(&client.task(leaf).await?) {
             terminal::note(
                 "a retry would meet the same fault; fix the file or its inputs, and submit it again",
             );

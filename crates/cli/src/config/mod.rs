@@ -32,8 +32,6 @@ use pool::PoolSection;
 use values::{Count, Interval, LogSize};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const STOP_GRACE: Duration = Duration::from_secs(10);
-const MAX_LOG_SIZE: u64 = 64 << 20;
 const IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
 
 /// The whole file. Every key is optional.
@@ -185,11 +183,11 @@ impl Config {
     }
 
     pub(crate) fn stop_grace(&self) -> Duration {
-        self.dispatch.stop_grace.map_or(STOP_GRACE, |grace| grace.get())
+        self.dispatch.stop_grace.map_or(process_runtime::DEFAULT_STOP_GRACE, |grace| grace.get())
     }
 
     pub(crate) fn max_log_size(&self) -> u64 {
-        self.dispatch.max_log_size.map_or(MAX_LOG_SIZE, |size| size.0)
+        self.dispatch.max_log_size.map_or(process_runtime::DEFAULT_MAX_LOG_SIZE, |size| size.0)
     }
 
     /// How long a daemon that a client started stays with nothing to do; for ever if `None`.

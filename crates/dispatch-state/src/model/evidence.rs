@@ -9,7 +9,7 @@ use super::time::roughly;
 use crate::{Moment, RunId, TaskId, Version};
 
 /// The grounds of a verdict or an alert.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Who looked.
@@ -34,7 +34,7 @@ pub enum Decider {
 }
 
 /// What was wrong with a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Finding {
     /// Its run lives and makes no progress.
@@ -69,7 +69,7 @@ pub enum Finding {
 }
 
 /// A standing report that a task looks stuck, made instead of recovering it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Alert {
     /// The task.

@@ -8,6 +8,7 @@ pub(crate) mod evidence;
 pub(crate) mod ids;
 pub(crate) mod json;
 pub(crate) mod new_task;
+pub(crate) mod os_text;
 pub(crate) mod park;
 pub(crate) mod permit;
 pub(crate) mod queue;

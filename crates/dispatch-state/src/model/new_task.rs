@@ -163,7 +163,7 @@ impl NewTask {
 
     /// Retries this many failures before it blocks. The default is 0.
     pub fn retries(mut self, retries: u32) -> Self {
-        self.policy.retries = retries;
+        self.policy.retries = Some(retries);
         self
     }
 

@@ -120,6 +120,11 @@ impl Failure {
         self.resets_at = Some(reset);
         self
     }
+
+    /// Its fields are public, and may have been read from a message.
+    pub(crate) fn clipped(self) -> Self {
+        Self { message: clipped(self.message), advice: self.advice.map(clipped), ..self }
+    }
 }
 
 impl FailureKind {
@@ -179,7 +184,8 @@ impl fmt::Display for Reason {
 
 /// Messages are copied into rows and events, which must stay small.
 pub(crate) fn clipped(mut message: String) -> String {
-    if message.len() > MAX_MESSAGE_BYTES {
+    // One that was cut before stays as it is.
+    if message.strip_suffix('…').unwrap_or(&message).len() > MAX_MESSAGE_BYTES {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message.push('…');
     }

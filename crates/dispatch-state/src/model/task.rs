@@ -149,8 +149,9 @@ pub enum Assignee {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Policy {
-    /// How many failures are retried before it blocks.
-    pub retries: u32,
+    /// How many failures are retried before it blocks. If absent none is, and its steps go by their
+    /// own defaults.
+    pub retries: Option<u32>,
     /// How long one run may take.
     pub timeout: Option<Duration>,
     /// How long a run may go without progress.
@@ -238,6 +239,13 @@ impl Task {
             self.agent = None;
         }
     }
+
+    /// Whoever claimed the last attempt has no hold on the next, unless it was asked for or picked.
+    pub(crate) fn drop_claimant(&mut self) {
+        if self.pick_reason.is_none() {
+            self.agent = self.assignee.as_ref().and_then(Assignee::agent).map(Into::into);
+        }
+    }
 }
 
 impl Kind {
@@ -266,6 +274,10 @@ impl fmt::Display for Kind {
 }
 
 impl Assignee {
+    pub(crate) fn agent(&self) -> Option<&str> {
+        if let Self::Agent(agent) = self { Some(agent) } else { None }
+    }
+
     /// The team for `team:NAME`, and otherwise the agent of that name.
     pub fn from_address(address: &str) -> Self {
         address

@@ -24,7 +24,8 @@ pub struct Timestamp(u64);
 
 /// How long this ledger has been open, awake and watching, over all its starts.
 ///
-/// It never goes back, and it stands still while the machine sleeps or the process is frozen.
+/// It stands still while the machine sleeps or the process is frozen. A start carries on from the
+/// last commit, so it never goes back behind a time that is stored.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

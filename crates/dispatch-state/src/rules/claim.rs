@@ -16,14 +16,13 @@ impl Txn<'_> {
     /// Every condition is checked here against the rows themselves, whatever the caller has seen.
     ///
     /// # Errors
-    /// The task's [`obstacle`](View::obstacle), [`Refusal::Paused`] for the claim's agent,
-    /// [`Refusal::Parked`], [`Refusal::SlotTaken`], or [`Refusal::WrongKind`] for a task that has no runs.
+    /// [`Refusal::NoSuchTask`], the task's [`obstacle`](View::obstacle), [`Refusal::BadName`] or
+    /// [`Refusal::Paused`] for the claim's agent, [`Refusal::Parked`], [`Refusal::SlotTaken`], or
+    /// [`Refusal::WrongKind`] for a task that has no runs.
     pub fn claim(&mut self, task: TaskId, claim: Claim) -> Result<Run, StateError> {
         let mut task = self.draft(task)?;
         if !task.kind.has_runs() {
-            return Err(
-                Refusal::WrongKind { task: task.id, kind: task.kind, action: "claimed" }.into()
-            );
+            return Err(task.wrong_kind("claimed").into());
         }
         if let Some(obstacle) = self.obstacle(&task)? {
             return Err(obstacle.into());
@@ -103,12 +102,7 @@ impl Txn<'_> {
             return Ok(false);
         }
         if task.status != Status::Todo {
-            return Err(Refusal::WrongStatus {
-                task: task.id,
-                status: task.status,
-                action: "routed",
-            }
-            .into());
+            return Err(task.wrong_status("routed").into());
         }
         let reason = clipped(reason.into());
         (task.agent, task.pick_reason) = (Some(agent.to_owned()), Some(reason.clone()));

@@ -104,9 +104,7 @@ impl Txn<'_> {
 
     fn coordinated(&self, task: TaskId, action: &'static str) -> Result<Draft, StateError> {
         match self.task(task)? {
-            task if task.kind.has_runs() => {
-                Err(Refusal::WrongKind { task: task.id, kind: task.kind, action }.into())
-            }
+            task if task.kind.has_runs() => Err(task.wrong_kind(action).into()),
             task => Ok(task.into()),
         }
     }

@@ -12,11 +12,11 @@ use crate::{
 impl Txn<'_> {
     /// Approves a task, on condition that `merge` succeeds as its child. The task is in progress
     /// until then. If the child blocks, so does the task; if it is cancelled, the task is back in
-    /// review. Gives the child.
+    /// review. Gives the child, which has no key: each approval gets a merge of its own.
     ///
     /// # Errors
     /// A [`Refusal`] unless the task has a workspace of its own, has no live run or open child, and
-    /// is in review or blocked by an earlier merge.
+    /// is in review or blocked by an earlier merge; or as for [`submit`](Self::submit).
     pub fn merge(&mut self, task: TaskId, merge: NewTask) -> Result<TaskId, StateError> {
         let mut task = self.draft(task)?;
         let (id, status) = (task.id, task.status);
@@ -33,7 +33,7 @@ impl Txn<'_> {
         }
         self.refuse_open_children(id)?;
 
-        let merge = merge.parent(id);
+        let merge = NewTask { key: None, request: None, ..merge.parent(id) };
         merge.check_limits()?;
         let row = self.admit(&merge)?;
         let child = self.reserve(&merge, &row, 1)?.id;

@@ -11,6 +11,7 @@ pub(crate) mod park;
 mod permit;
 mod queue;
 mod recover;
+mod reopen;
 pub(crate) mod retry;
 pub(crate) mod schedule;
 pub(crate) mod settle;

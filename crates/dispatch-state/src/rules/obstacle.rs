@@ -9,7 +9,7 @@ use crate::{Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refusal>, StateError> {
     Ok(if task.status != Status::Todo {
-        Some(Refusal::WrongStatus { task: task.id, status: task.status, action: "started" })
+        Some(task.wrong_status("started"))
     } else if let Some(run) = task.live_run {
         Some(Refusal::StillLive { task: task.id, run })
     } else if let Some(dependency) = unmet_dependency(view, task)? {

@@ -13,7 +13,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::BadToken`](crate::Refusal::BadToken), or [`BadName`](crate::Refusal::BadName).
-    pub fn take_permit(&mut self, token: &Token, holder: Holder) -> Result<bool, StateError> {
+    pub fn take_permit(&mut self, token: Token, holder: Holder) -> Result<bool, StateError> {
         check_name("process", &holder.process)?;
         check_name("allocation", &holder.allocation)?;
         check_name("node", &holder.node)?;

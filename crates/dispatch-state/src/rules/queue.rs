@@ -4,7 +4,9 @@ use crate::store::Table;
 use crate::store::key::{Key, Span};
 use crate::store::rows::Sealed;
 use crate::txn::Draft;
-use crate::{Failure, FailureKind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View};
+use crate::{
+    Failure, FailureKind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+};
 
 /// How many tasks one call refiles, so that no section is long.
 const MAX_REFILED: usize = 256;
@@ -33,8 +35,8 @@ impl Txn<'_> {
     /// When the ledger fails.
     pub fn next_ready(&mut self, lane: &Lane) -> Result<Option<Task>, StateError> {
         for _ in 0..MAX_REFILED {
-            let Some(task) = self.first_readable(lane)? else { break };
-            match self.obstacle(&task)? {
+            let Some((task, obstacle)) = self.first_readable(lane)? else { break };
+            match obstacle {
                 None => return Ok(Some(task)),
                 Some(_) if self.hold_on(&task)?.is_some() => self.refile(task.into())?,
                 // It is something that holds the whole lane.
@@ -136,13 +138,18 @@ impl Txn<'_> {
         Ok(fired)
     }
 
-    fn first_readable(&self, lane: &Lane) -> Result<Option<Task>, StateError> {
+    /// The first task whose row, and the rows that it waits on, can be read; with its obstacle.
+    fn first_readable(&self, lane: &Lane) -> Result<Option<(Task, Option<Refusal>)>, StateError> {
+        let read = |task| {
+            let read = self.task(task).and_then(|task| self.obstacle(&task).map(|it| (task, it)));
+            unless_damaged(read).transpose()
+        };
         for limit in [1, MAX_REFILED] {
             let ready = self.ready(lane, limit)?;
             if ready.is_empty() {
                 break;
             }
-            if let Some(task) = ready.into_iter().find_map(|task| self.readable(task).transpose()) {
+            if let Some(task) = ready.into_iter().find_map(read) {
                 return task.map(Some);
             }
         }
@@ -151,9 +158,13 @@ impl Txn<'_> {
 
     /// A damaged row must not hold up the tasks queued behind it. Whoever reads it by id is told.
     pub(crate) fn readable(&self, task: TaskId) -> Result<Option<Task>, StateError> {
-        match self.task(task) {
-            Err(StateError::Damaged(_)) => Ok(None),
-            read => read.map(Some),
-        }
+        unless_damaged(self.task(task))
+    }
+}
+
+fn unless_damaged<T>(read: Result<T, StateError>) -> Result<Option<T>, StateError> {
+    match read {
+        Err(StateError::Damaged(_)) => Ok(None),
+        read => read.map(Some),
     }
 }

@@ -74,7 +74,7 @@ impl Txn<'_> {
         self.put(Table::Alerts, Key::of(task.id.get()), &alert)?;
         self.record(
             Some(task.id),
-            Happening { run: task.live_run, ..EventKind::AlertRaised.on(evidence) },
+            Happening { run: task.live_run, ..EventKind::AlertRaised.on(alert.evidence) },
         )?;
         Ok(true)
     }
@@ -106,12 +106,7 @@ impl Txn<'_> {
         match task.live_run {
             Some(run) => Err(Refusal::StillLive { task: task.id, run }.into()),
             None if task.status == Status::InProgress => Ok(task),
-            None => Err(Refusal::WrongStatus {
-                task: task.id,
-                status: task.status,
-                action: "recovered",
-            }
-            .into()),
+            None => Err(task.wrong_status("recovered").into()),
         }
     }
 }

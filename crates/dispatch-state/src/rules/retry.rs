@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::txn::Draft;
-use crate::{
-    EventKind, Failure, FailureKind, Reason, Refusal, StateError, Status, Task, TaskId, Txn,
-};
+use crate::{EventKind, Failure, FailureKind, Reason, StateError, Status, Task, TaskId, Txn};
 
 /// How many transient failures are retried, whatever the task's own `retries`.
 pub(crate) const TRANSIENT_RETRIES: u32 = 5;
@@ -26,14 +24,9 @@ impl Txn<'_> {
     pub fn fail_to_start(&mut self, task: TaskId, failure: Failure) -> Result<Task, StateError> {
         let task = self.draft(task)?;
         if task.status != Status::Todo {
-            return Err(Refusal::WrongStatus {
-                task: task.id,
-                status: task.status,
-                action: "started",
-            }
-            .into());
+            return Err(task.wrong_status("started").into());
         }
-        self.retry_or_block(task, failure)
+        self.retry_or_block(task, failure.clipped())
     }
 
     /// Puts a task whose account is parked back in its queue, or its team's, at no cost.
@@ -48,7 +41,8 @@ impl Txn<'_> {
         mut task: Draft,
         failure: Failure,
     ) -> Result<Task, StateError> {
-        let (id, retries, may_split) = (task.id, task.policy.retries, task.policy.split);
+        let (id, retries, may_split) =
+            (task.id, task.policy.retries.unwrap_or(0), task.policy.split);
         let (rung, limit) = match failure.kind {
             FailureKind::Structural | FailureKind::MergeConflict => (&mut 0, 0),
             // A limit gets here only if there is no account to park.

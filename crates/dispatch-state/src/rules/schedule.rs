@@ -242,13 +242,9 @@ pub(crate) fn in_the_way(
     row: &Schedule,
 ) -> Result<Option<TaskId>, StateError> {
     let Some(last) = row.task.filter(|_| row.overlap != Overlap::Allow) else { return Ok(None) };
-    match view.task(last) {
-        Ok(task) if matches!(task.status, Status::Todo | Status::InProgress) => {
-            return Ok(Some(last));
-        }
-        Ok(_) => {}
-        Err(StateError::Refused(Refusal::NoSuchTask(_))) => return Ok(None),
-        Err(error) => return Err(error),
+    let Some(task) = view.task_if_kept(last)? else { return Ok(None) };
+    if matches!(task.status, Status::Todo | Status::InProgress) {
+        return Ok(Some(last));
     }
     for run in view.live_runs(None)? {
         let task = view.run(run)?.task;

@@ -24,7 +24,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::BadToken`], or [`Refusal::OverLimit`] for an output past [`MAX_TEXT_BYTES`].
-    pub fn complete(&mut self, token: &Token, output: Option<Json>) -> Result<Report, StateError> {
+    pub fn complete(&mut self, token: Token, output: Option<Json>) -> Result<Report, StateError> {
         check_output(output.as_ref())?;
         self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Ok(output)))
     }
@@ -33,7 +33,7 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::BadToken`].
-    pub fn fail(&mut self, token: &Token, failure: Failure) -> Result<Report, StateError> {
+    pub fn fail(&mut self, token: Token, failure: Failure) -> Result<Report, StateError> {
         self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Err(failure)))
     }
 
@@ -80,7 +80,7 @@ impl Txn<'_> {
         }
     }
 
-    pub(crate) fn heartbeat(&mut self, token: &Token) -> Result<Report, StateError> {
+    pub(crate) fn heartbeat(&mut self, token: Token) -> Result<Report, StateError> {
         self.report(token, |txn, run| {
             txn.shared.progress.beat(run.id, txn.now().watched);
             Ok(())
@@ -93,7 +93,7 @@ impl Txn<'_> {
         mut run: Run,
         result: Result<Option<Json>, Failure>,
     ) -> Result<(), StateError> {
-        match result {
+        match result.map_err(Failure::clipped) {
             Ok(output) => {
                 self.fence(&mut task, run, RunEnd::Succeeded, EventKind::RunSucceeded.into())?;
                 self.succeed(task, output)
@@ -169,7 +169,7 @@ impl Txn<'_> {
 
     fn report(
         &mut self,
-        token: &Token,
+        token: Token,
         apply: impl FnOnce(&mut Self, Run) -> Result<(), StateError>,
     ) -> Result<Report, StateError> {
         let run = self.run_of(token)?;

@@ -4,15 +4,13 @@ use crate::model::new_task::check_name;
 use crate::model::reason::clipped;
 use crate::store::{Table, index};
 use crate::txn::Draft;
-use crate::{
-    EventKind, Filter, Kind, Pause, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View,
-};
+use crate::{EventKind, Pause, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 impl Txn<'_> {
     /// Cancels a task and its open descendants, and fences their runs. Repeating this changes nothing.
     ///
     /// # Errors
-    /// [`Refusal::WrongStatus`] for a task that is done or skipped.
+    /// [`Refusal::NoSuchTask`], or [`Refusal::WrongStatus`] for a task that is done or skipped.
     pub fn cancel(&mut self, task: TaskId) -> Result<Task, StateError> {
         match self.task(task)? {
             task if task.status == Status::Cancelled => Ok(task),
@@ -20,37 +18,13 @@ impl Txn<'_> {
         }
     }
 
-    /// Gives a blocked or cancelled task a fresh start with all its counts reset, or ends its
-    /// back-off. Work that succeeded does not repeat: for a workflow, or a parent that only waits,
-    /// it is the failed and abandoned descendants that start afresh.
-    ///
-    /// # Errors
-    /// A [`Refusal`] if there is nothing to retry, or the task's parent has ended.
-    pub fn retry(&mut self, task: TaskId) -> Result<Task, StateError> {
-        let before = self.task(task)?;
-        let mut reopened = Vec::new();
-        self.reopen_tree(before.clone(), &mut reopened)?;
-        if reopened.is_empty() {
-            return Err(
-                Refusal::WrongStatus { task, status: before.status, action: "retried" }.into()
-            );
-        }
-        // Only now, or a child that ends at once could end its parent before its siblings reopen.
-        for task in reopened.into_iter().rev() {
-            let task = self.draft(task)?;
-            if task.succeeded && task.status == Status::InProgress {
-                self.conclude(task)?;
-            }
-        }
-        self.task(task)
-    }
-
     /// Overrides a task's status. A run that holds its claim is fenced, and nothing is started:
     /// a task moved to `in_progress` has no run, so recovery will find it stranded. A task moved
     /// to `todo` runs again, even if it had succeeded.
     ///
     /// # Errors
-    /// [`Refusal::ParentEnded`] when that would reopen the child of an ended task.
+    /// [`Refusal::NoSuchTask`], or for a task that cannot be reopened [`Refusal::ParentEnded`],
+    /// [`Refusal::Replaced`] or [`Refusal::MergeCalledOff`].
     pub fn move_to(&mut self, task: TaskId, status: Status) -> Result<Task, StateError> {
         let mut task = self.draft(task)?;
         if task.status == status {
@@ -88,7 +62,7 @@ impl Txn<'_> {
     /// Rejects a task in review, which is then blocked. A retry does its work again.
     ///
     /// # Errors
-    /// [`Refusal::WrongStatus`] unless the task is in review.
+    /// [`Refusal::NoSuchTask`], or [`Refusal::WrongStatus`] unless the task is in review.
     pub fn reject(&mut self, task: TaskId, comment: impl Into<String>) -> Result<Task, StateError> {
         let mut task = self.in_review(task, "rejected")?;
         task.succeeded = false;
@@ -145,51 +119,7 @@ impl Txn<'_> {
     fn in_review(&self, task: TaskId, action: &'static str) -> Result<Draft, StateError> {
         match self.task(task)? {
             task if task.status == Status::Review => Ok(task.into()),
-            task => Err(Refusal::WrongStatus { task: task.id, status: task.status, action }.into()),
+            task => Err(task.wrong_status(action).into()),
         }
-    }
-
-    /// A parent is reopened before its children, which need it open.
-    fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
-        let (id, succeeded) = (task.id, task.succeeded);
-        let failed_step = match task.reason {
-            Some(Reason::StepFailed { task, .. }) => Some(task),
-            _ => None,
-        };
-        let goes_down =
-            (succeeded || task.kind == Kind::Workflow) && !task.status.satisfies_dependents();
-        let reopens = matches!(task.status, Status::Blocked | Status::Cancelled)
-            || (task.status == Status::Todo && task.timer.is_some());
-        if reopens {
-            let mut task = Draft::from(task);
-            (task.failures, task.transient_failures, task.failed_probes) = (0, 0, 0);
-            (task.session_failures, task.recoveries) = (0, 0);
-            let task = self.transition(task, EventKind::TaskRetried)?;
-            if succeeded {
-                self.transition(task.into(), EventKind::TaskStarted)?;
-            }
-            reopened.push(id);
-        }
-        if goes_down {
-            let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
-            for child in self.tasks(&Filter::new().parent(id).statuses(&unfinished))? {
-                // What an operator cancelled stays cancelled, unless it is what stopped the workflow.
-                let is_wanted = match child.reason {
-                    _ if child.status != Status::Cancelled || failed_step == Some(child.id) => true,
-                    Some(Reason::StepFailed { .. }) => {
-                        failed_step.is_some()
-                            && child.step.as_ref().is_some_and(|step| step.item.is_some())
-                    }
-                    Some(Reason::Abandoned { .. }) => true,
-                    _ => false,
-                };
-                if is_wanted
-                    && (child.status != Status::Cancelled || self.successor_of(&child)?.is_none())
-                {
-                    self.reopen_tree(child, reopened)?;
-                }
-            }
-        }
-        Ok(())
     }
 }

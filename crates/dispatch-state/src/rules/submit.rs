@@ -44,18 +44,23 @@ impl Txn<'_> {
         Ok(earlier.flatten().map(|(id, count)| Submitted { id, count, created: false }))
     }
 
-    /// Checks a submission, and gives the row that its tasks start from.
-    pub(crate) fn admit(&mut self, new: &NewTask) -> Result<Task, StateError> {
+    /// Checks where a submission would stand among the tasks, and gives its parent.
+    pub(crate) fn check_place(&self, new: &NewTask) -> Result<Option<Task>, StateError> {
         let parent = new.parent.map(|parent| self.open_parent(parent)).transpose()?;
-        let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
+        let depth = depth_under(parent.as_ref());
         Refusal::check_limit("levels of children", depth as usize, MAX_DEPTH as usize)?;
-        let after: BTreeSet<_> = new.after.iter().copied().collect();
-        for dependency in &after {
+        for dependency in &new.after {
             self.refuse_condemned(*dependency)?;
         }
-        if let Some(parent) = new.parent.filter(|_| !after.is_empty()) {
-            self.refuse_cycle(&after, parent)?;
+        if let Some(parent) = new.parent.filter(|_| !new.after.is_empty()) {
+            self.refuse_cycle(&new.after, parent)?;
         }
+        Ok(parent)
+    }
+
+    /// Checks a submission, stores what its tasks share, and gives the row that they start from.
+    pub(crate) fn admit(&mut self, new: &NewTask) -> Result<Task, StateError> {
+        let parent = self.check_place(new)?;
         let environment =
             new.environment.as_ref().map(|variables| self.store_once(variables)).transpose()?;
         let shared = parent.as_ref().and_then(|parent| {
@@ -71,19 +76,16 @@ impl Txn<'_> {
             kind: new.kind,
             title: new.title.clone(),
             parent: new.parent,
-            depth,
+            depth: depth_under(parent.as_ref()),
             step: new.step.clone(),
             environment: environment.or(parent.as_ref().and_then(|parent| parent.environment)),
             group: new.group.clone().or(parent.and_then(|parent| parent.group)),
             key: new.key.clone(),
-            after: after.into_iter().collect(),
+            after: BTreeSet::from_iter(&new.after).into_iter().copied().collect(),
             priority: new.priority,
             pool: new.pool.clone(),
             assignee: new.assignee.clone(),
-            agent: match &new.assignee {
-                Some(Assignee::Agent(agent)) => Some(agent.clone()),
-                _ => None,
-            },
+            agent: new.assignee.as_ref().and_then(Assignee::agent).map(Into::into),
             pick_reason: None,
             policy: new.policy.clone(),
             attempts: 0,
@@ -141,7 +143,7 @@ impl Txn<'_> {
 
     /// A task waits for its dependencies and its children, and `parent` will wait for the new task.
     /// Ended tasks count too, because an operator can reopen them.
-    fn refuse_cycle(&self, after: &BTreeSet<TaskId>, parent: TaskId) -> Result<(), StateError> {
+    fn refuse_cycle(&self, after: &[TaskId], parent: TaskId) -> Result<(), StateError> {
         let mut seen = BTreeSet::new();
         let to_come = self.tasks_to_unfold()?;
         for dependency in after {
@@ -162,4 +164,8 @@ impl Txn<'_> {
         }
         Ok(())
     }
+}
+
+fn depth_under(parent: Option<&Task>) -> u32 {
+    parent.map_or(0, |parent| parent.depth + 1)
 }

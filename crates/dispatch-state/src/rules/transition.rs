@@ -108,6 +108,9 @@ impl Txn<'_> {
         let now = self.now();
         task.status = to;
         task.interrupted = false;
+        if to == Status::Todo {
+            task.drop_claimant();
+        }
         task.reason = match event {
             EventKind::TaskBlocked(reason) | EventKind::TaskCancelled(reason) => {
                 Some(reason.clone())
@@ -182,5 +185,5 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
     if from.contains(&task.status) {
         return Ok(to);
     }
-    Err(Refusal::WrongStatus { task: task.id, status: task.status, action })
+    Err(task.wrong_status(action))
 }

@@ -123,12 +123,12 @@ async fn go_on(state: &DispatchState) {
         assert!(txn.resume(Pause::Group("nightly".into()))?);
         assert!(txn.resume(Pause::Agent("sleeper".into()))?);
         let worker = txn.run(titled(txn, "item 0")?.live_run.unwrap())?;
-        assert_eq!(txn.complete(&worker.token, None)?, Report::Accepted);
+        assert_eq!(txn.complete(worker.token, None)?, Report::Accepted);
         for title in ["in a paused group", "for a paused worker", "being released", "item 1"] {
             let task = titled(txn, title)?;
             assert!(txn.ready(&task.lane(), usize::MAX)?.contains(&task.id), "{title}");
             let run = txn.claim(task.id, Claim::new())?;
-            txn.complete(&run.token, None)?;
+            txn.complete(run.token, None)?;
         }
         let (workflow, _) = txn.take_join()?.unwrap();
         txn.finish(workflow, Some(Json::from_text("7")))?;

@@ -72,7 +72,7 @@ fn recoveries(txn: &mut Txn<'_>) -> Done {
 
     let run = txn.claim(task, Claim::new())?;
     txn.supersede(run.id, stale(run.id))?;
-    txn.complete(&run.token, None)?;
+    txn.complete(run.token, None)?;
     txn.settle(run.id, Exit::new(Ok(None)).signal(9))?;
     txn.recover(task, by(Decider::Dispatcher, Finding::Superseded { run: run.id }))?;
 
@@ -143,8 +143,8 @@ fn remote_runs(txn: &mut Txn<'_>) -> Done {
 
     let placed = claim(txn, "placed")?;
     let holder = Holder { lease: Some(seconds(120)), ..Holder::new("first", "a-1", "north") };
-    txn.take_permit(&placed.token, holder)?;
-    txn.take_permit(&placed.token, Holder::new("second", "a-2", "south"))?;
+    txn.take_permit(placed.token, holder)?;
+    txn.take_permit(placed.token, Holder::new("second", "a-2", "south"))?;
     let silence = Finding::Unreachable { run: placed.id, quiet: seconds(30) };
     txn.raise_alert(placed.task, Evidence::new(Decider::Dispatcher, silence, 1))?;
 

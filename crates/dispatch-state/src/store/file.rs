@@ -27,37 +27,38 @@ struct LedgerFile {
 
 /// The ledger at `path`, which is made if there is none.
 pub(crate) fn open(path: &Path) -> Result<Volume, StateError> {
-    let io = |error| StateError::from_io(&error);
-    let path = std::path::absolute(path).map_err(io)?;
+    let path = std::path::absolute(path).map_err(StateError::from_io)?;
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
         && let Some(volume) = create(&path)?
     {
         return Ok(volume);
     }
-    let file = OpenOptions::new().read(true).write(true).open(&path).map_err(io)?;
+    let file =
+        OpenOptions::new().read(true).write(true).open(&path).map_err(StateError::from_io)?;
     LedgerFile::lock(file, &path).map(Volume::on)
 }
 
 /// Builds the ledger under another name, so that an empty or partial file at `path` is always
 /// damage. `None` if a rival made it first.
 fn create(path: &Path) -> Result<Option<Volume>, StateError> {
-    let io = |error| StateError::from_io(&error);
     let draft = path.with_added_extension("new");
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).truncate(false).mode(OWNER_ONLY);
     // The lock goes with the file, so a rival creator stops here and truncates nothing.
-    let ledger = LedgerFile::lock(options.open(&draft).map_err(io)?, path)?;
+    let ledger = LedgerFile::lock(options.open(&draft).map_err(StateError::from_io)?, path)?;
     if path.exists() {
         let _ = fs::remove_file(&draft);
         return Ok(None);
     }
     // The draft may be left over from a start that was cut off.
-    ledger.file.set_len(0).map_err(io)?;
-    ledger.file.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(io)?;
+    ledger.file.set_len(0).map_err(StateError::from_io)?;
+    ledger.file.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(StateError::from_io)?;
     let mut volume = Volume::on(ledger);
     volume.format(JOURNAL_BYTES)?;
-    fs::rename(&draft, path).map_err(io)?;
-    File::open(path.parent().unwrap_or(path)).and_then(|folder| folder.sync_all()).map_err(io)?;
+    fs::rename(&draft, path).map_err(StateError::from_io)?;
+    File::open(path.parent().unwrap_or(path))
+        .and_then(|folder| folder.sync_all())
+        .map_err(StateError::from_io)?;
     Ok(Some(volume))
 }
 

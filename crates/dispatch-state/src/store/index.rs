@@ -1,7 +1,7 @@
 //! The index entries of a row, as a pure function of that row.
 //!
 //! A write removes the old row's entries and adds the new row's, and an audit recomputes them all,
-//! so no rule ever touches an index by hand.
+//! so no rule touches an index by hand, but to drop the timer of a row that cannot be read.
 
 use super::Table;
 use super::key::Key;

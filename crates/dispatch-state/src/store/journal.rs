@@ -15,9 +15,12 @@ use std::sync::Arc;
 
 use super::checksum::checksum;
 use super::medium::Device;
-use crate::StateError;
+use crate::{FORMAT_VERSION, StateError};
 
 const MAGIC: &[u8; 16] = b"dogwatch ledger\n";
+/// The oldest format whose readers can find the rows, which hold the format of their own. It follows
+/// the magic, with its complement, in every release: all that comes after may change.
+const LAYOUT: u32 = 1;
 const HEADER_BYTES: u64 = 4096;
 const SECTOR_BYTES: usize = 512;
 /// Where the number of the latest commit is noted that is synced in the journal, and in redb.
@@ -46,7 +49,8 @@ impl Journal {
         let journal =
             Self { device, capacity, salt: RandomState::new().hash_one(MAGIC), position: 0 };
         let mut front =
-            [&MAGIC[..], &(capacity as u64).to_le_bytes(), &journal.salt.to_le_bytes()].concat();
+            [&signature(LAYOUT)[..], &(capacity as u64).to_le_bytes(), &journal.salt.to_le_bytes()]
+                .concat();
         front.extend(checksum(0, &[&front]).to_le_bytes());
         // Written and not left as a hole, so that no later commit waits for blocks to be allocated.
         let zeros = vec![0; journal.end() as usize - front.len()];
@@ -56,17 +60,20 @@ impl Journal {
     }
 
     pub(crate) fn open(device: Arc<Device>) -> Result<Self, StateError> {
-        let io = |error| StateError::from_io(&error);
         let damaged = |detail: &str| Err(StateError::Damaged(detail.into()));
-        let (length, mut header) = (device.medium.len().map_err(io)?, [0; 40]);
+        let (length, mut header) = (device.medium.len().map_err(StateError::from_io)?, [0; 48]);
         match length {
             0 => return damaged("it is empty"),
             1..HEADER_BYTES => return damaged("it is too short to be a ledger"),
-            _ => device.medium.read(0, &mut header).map_err(io)?,
+            _ => device.medium.read(0, &mut header).map_err(StateError::from_io)?,
         }
-        let (capacity, salt) = (number_at(&header, 16), number_at(&header, 24));
-        if !header.starts_with(MAGIC)
-            || number_at(&header, 32) != checksum(0, &[&header[..32]])
+        let layout = number_at(&header, MAGIC.len()) as u32;
+        if layout > FORMAT_VERSION && header.starts_with(&signature(layout)) {
+            return Err(StateError::NewerFormat(layout));
+        }
+        let (capacity, salt) = (number_at(&header, 24), number_at(&header, 32));
+        if !header.starts_with(&signature(LAYOUT))
+            || number_at(&header, 40) != checksum(0, &[&header[..40]])
             || capacity > MAX_BYTES
         {
             return damaged("it does not begin as a ledger does");
@@ -89,18 +96,19 @@ impl Journal {
         mut commit: u64,
         mut apply: impl FnMut(&[u8]) -> Result<(), StateError>,
     ) -> Result<Option<(u64, usize)>, StateError> {
-        let io = |error| StateError::from_io(&error);
         let mut bytes = Vec::new();
         let mut last_write = (self.end(), REDB_HEADER_BYTES);
         self.position = 0;
-        while let Some(record) = self.next_record(&mut bytes, commit + 1).map_err(io)? {
+        while let Some(record) =
+            self.next_record(&mut bytes, commit + 1).map_err(StateError::from_io)?
+        {
             apply(record)?;
             last_write = (HEADER_BYTES + self.position as u64, frame_bytes(record.len()));
             self.position += frame_bytes(record.len());
             commit += 1;
         }
-        let in_journal = self.noted(FRAME_NOTE_AT).map_err(io)?;
-        let in_redb = self.noted(CHECKPOINT_NOTE_AT).map_err(io)?;
+        let in_journal = self.noted(FRAME_NOTE_AT).map_err(StateError::from_io)?;
+        let in_redb = self.noted(CHECKPOINT_NOTE_AT).map_err(StateError::from_io)?;
         if in_journal.max(in_redb) > commit {
             return Err(StateError::Damaged(format!("commit {} is unreadable", commit + 1)));
         }
@@ -174,6 +182,10 @@ impl Journal {
 
 fn frame_bytes(record_bytes: usize) -> usize {
     (FRAME_HEAD_BYTES + record_bytes).next_multiple_of(SECTOR_BYTES)
+}
+
+fn signature(layout: u32) -> Vec<u8> {
+    [&MAGIC[..], &layout.to_le_bytes(), &(!layout).to_le_bytes()].concat()
 }
 
 fn number_at(bytes: &[u8], offset: usize) -> u64 {

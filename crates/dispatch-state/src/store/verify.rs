@@ -51,21 +51,26 @@ impl Freezable {
     /// Fails unless a start would find the medium sound, with at least this many commits.
     pub(crate) fn verify(&self, commits: u64) -> Result<(), StateError> {
         let frozen = self.freeze()?;
-        self.check_place().map_err(|error| StateError::from_io(&error))?;
+        self.check_place().map_err(StateError::from_io)?;
         frozen.verify(commits)
     }
 
     /// Copies one instant, which [`verify`](Self::verify) would pass, even if its file has lost its name.
-    pub(crate) fn copy(&self, commits: u64, to: &mut impl io::Write) -> Result<(), StateError> {
+    pub(crate) fn copy(
+        &self,
+        commits: u64,
+        mut write: impl FnMut(&[u8]) -> Result<(), StateError>,
+    ) -> Result<(), StateError> {
         let frozen = self.freeze()?;
         frozen.verify(commits)?;
         let mut buffer = vec![0; COPY_BYTES];
         for offset in (0..frozen.instant.length).step_by(COPY_BYTES) {
             let part =
                 &mut buffer[..(frozen.instant.length - offset).min(COPY_BYTES as u64) as usize];
-            let copied = frozen.read(offset, part).and_then(|()| to.write_all(part));
-            copied
+            frozen
+                .read(offset, part)
                 .map_err(|error| StateError::Aborted(format!("cannot copy the ledger: {error}")))?;
+            write(part)?;
         }
         Ok(())
     }
@@ -73,7 +78,7 @@ impl Freezable {
     fn freeze(&self) -> Result<Frozen, StateError> {
         let mut instants = lock(&self.0.instants);
         let instants = instants.as_mut().ok_or(StateError::Closed)?;
-        let length = self.len().map_err(|error| StateError::from_io(&error))?;
+        let length = self.len().map_err(StateError::from_io)?;
         let instant = Arc::new(Instant { length, kept: Mutex::new(Ok(BTreeMap::new())) });
         instants.retain(|earlier| earlier.strong_count() > 0);
         instants.push(Arc::downgrade(&instant));
@@ -120,7 +125,7 @@ impl Instant {
         for page in pages(bytes.start..bytes.end.min(self.length)) {
             if let Entry::Vacant(place) = kept.entry(page) {
                 let held = place.insert(vec![0; PAGE_BYTES.min(self.length - page) as usize]);
-                medium.read(page, held).map_err(|error| StateError::from_io(&error))?;
+                medium.read(page, held).map_err(StateError::from_io)?;
             }
             if kept.len() > MAX_KEPT_PAGES {
                 let why = "the ledger changes too fast to be checked; try again when it is quieter";

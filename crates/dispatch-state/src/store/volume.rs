@@ -59,10 +59,10 @@ impl Volume {
 
     /// Writes an empty ledger to an empty medium.
     pub(crate) fn format(&mut self, journal_bytes: usize) -> Result<(), StateError> {
-        let io = |error| StateError::from_io(&error);
-        let journal = Journal::format(self.device.clone(), journal_bytes).map_err(io)?;
+        let journal =
+            Journal::format(self.device.clone(), journal_bytes).map_err(StateError::from_io)?;
         let opening = Opening::of(self.device.clone(), journal.end());
-        opening.let_through().map_err(io)?;
+        opening.let_through().map_err(StateError::from_io)?;
         let database = open_database(opening, false)?;
         let mut tables = Writable::new(Overlay::on(Base::of(&database)?), None);
         tables.set(Table::Meta, FORMAT_KEY.into(), Some(&encode(&FORMAT_VERSION)?))?;
@@ -74,16 +74,15 @@ impl Volume {
     /// Reads the ledger afresh, and changes no byte of it. Whatever was read through an earlier
     /// opening can no longer be.
     pub(crate) fn open(&mut self) -> Result<Committed, StateError> {
-        let io = |error| StateError::from_io(&error);
         self.was_full |= self.failure() == Some(StateError::DiskFull);
         self.abandon();
         // A commit that was cut off may be whole and not yet durable, and is about to be seen.
-        self.device.sync().map_err(io)?;
+        self.device.sync().map_err(StateError::from_io)?;
         let mut journal = Journal::open(self.device.clone())?;
         let opening = || Opening::of(self.device.clone(), journal.end());
         let (opening, second) = (opening(), opening());
-        let is_small =
-            self.device.medium.len().map_err(io)? - journal.end() <= CHECKED_AT_ONCE_BYTES;
+        let is_small = self.device.medium.len().map_err(StateError::from_io)? - journal.end()
+            <= CHECKED_AT_ONCE_BYTES;
         let database = open_database(opening.clone(), is_small)?;
 
         let mut overlay = Overlay::on(Base::of(&database)?);
@@ -94,7 +93,7 @@ impl Volume {
         check_format(&overlay)?;
         let counters = rows::counters(&overlay)?;
         if let Some((offset, length)) = doubtful {
-            match self.device.sync_again(offset, length).map_err(io) {
+            match self.device.sync_again(offset, length).map_err(StateError::from_io) {
                 // It can still be read, and nothing is committed until there is room.
                 Err(StateError::DiskFull) => self.was_full = true,
                 synced => synced?,
@@ -102,8 +101,11 @@ impl Volume {
         }
 
         let damage = Arc::new(OnceLock::new());
-        let check =
-            if is_small { None } else { Some(check_aside(second, damage.clone()).map_err(io)?) };
+        let check = if is_small {
+            None
+        } else {
+            Some(check_aside(second, damage.clone()).map_err(StateError::from_io)?)
+        };
         self.open = Some(Open { database, opening, journal, check, damage: damage.clone() });
         Ok(Committed { overlay, counters, damage })
     }
@@ -114,7 +116,7 @@ impl Volume {
     /// full, no commit is tried until it has room.
     pub(crate) fn allow_writes(&mut self) -> Result<(), StateError> {
         if self.was_full {
-            self.device.medium.check_room().map_err(|error| StateError::from_io(&error))?;
+            self.device.medium.check_room().map_err(StateError::from_io)?;
             self.was_full = false;
         }
         Ok(())
@@ -132,7 +134,7 @@ impl Volume {
             open.journal
                 .append(counters.commits, &record)
                 .map(|()| overlay)
-                .map_err(|error| StateError::from_io(&error))
+                .map_err(StateError::from_io)
         } else {
             open.checkpoint(&overlay, counters.commits)
         };
@@ -188,7 +190,7 @@ impl Open {
     /// Moves everything into redb, and gives the same tables with nothing laid over them.
     fn checkpoint(&mut self, overlay: &Overlay, commit: u64) -> Result<Overlay, StateError> {
         self.await_check()?;
-        self.opening.let_through().map_err(|error| StateError::from_io(&error))?;
+        self.opening.let_through().map_err(StateError::from_io)?;
         let written =
             catch_unwind(AssertUnwindSafe(|| checkpoint::write(&self.database, overlay.layers())));
         written

@@ -106,6 +106,16 @@ fn a_submitter_that_gives_up_leaves_all_or_none_and_no_chunks() {
 }
 
 #[test]
+fn a_batch_that_is_never_published_leaves_no_environment() {
+    let mut rig = Rig::new();
+    let secrets = Environment::from_iter([("KEY", "secret")]);
+    let before = testing::census(&rig.view());
+    drop(submitted_up_to(&mut rig, command().environment(secrets), 1));
+    rig.pass(SECOND);
+    assert_eq!(testing::census(&rig.view()), before);
+}
+
+#[test]
 fn other_sections_run_between_chunks_and_see_no_staged_task() {
     let mut rig = Rig::new();
     let batch = submitted_up_to(&mut rig, command(), SECTIONS_TO_PUBLISH - 1);

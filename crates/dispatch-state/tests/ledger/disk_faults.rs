@@ -238,3 +238,18 @@ fn a_damaged_row_is_reported_and_holds_up_no_other() {
     assert!(audit(&rig.view()).unwrap()[0].to_string().contains("row 1 of `tasks`"));
     rig.abandon();
 }
+
+#[test]
+fn a_task_that_comes_after_a_damaged_one_holds_up_no_other() {
+    let mut rig = Rig::new();
+    let first = rig.add(external());
+    let run = rig.claim(first);
+    rig.write(move |txn| txn.complete(run.token, None));
+    rig.add(command().after(first));
+    let sound = rig.add(command());
+
+    rig.write(move |txn| testing::damage_task(txn, first));
+
+    assert_eq!(rig.next_ready(POOL), Some(sound));
+    rig.abandon();
+}

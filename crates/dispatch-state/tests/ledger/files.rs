@@ -166,6 +166,14 @@ async fn a_newer_format_is_refused_untouched() {
     }
 }
 
+#[test]
+fn a_newer_layout_is_refused_as_that_whatever_follows_its_number() {
+    let newer = FORMAT_VERSION + 1;
+    let front = [&b"dogwatch ledger\n"[..], &newer.to_le_bytes(), &(!newer).to_le_bytes()].concat();
+    let refused = Folder::new().open_bytes(&[front, vec![7; 1 << 16]].concat()).err();
+    assert_eq!(refused, Some(StateError::NewerFormat(newer)));
+}
+
 #[tokio::test]
 async fn a_second_open_is_refused_until_the_first_is_closed() {
     let folder = Folder::new();

@@ -11,7 +11,7 @@ fn remote_run(rig: &mut Rig) -> Run {
 
 fn ask(rig: &mut Rig, run: &Run, process: &'static str) -> bool {
     let token = run.token;
-    rig.write(move |txn| txn.take_permit(&token, Holder::new(process, "copy", "node")))
+    rig.write(move |txn| txn.take_permit(token, Holder::new(process, "copy", "node")))
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn no_attempt_starts_until_the_last_is_confirmed_dead() {
     let mut rig = Rig::new();
     let task = rig.add(command().retries(1));
     let run = rig.claim(task);
-    rig.write(move |txn| txn.fail(&run.token, failure(FailureKind::Failed)));
+    rig.write(move |txn| txn.fail(run.token, failure(FailureKind::Failed)));
     rig.pass(HOUR);
 
     assert_eq!((rig.status(task), rig.ready()), (Status::Todo, vec![]));
@@ -37,6 +37,36 @@ fn no_attempt_starts_until_the_last_is_confirmed_dead() {
     assert_eq!(rig.ready(), [task]);
     let next = rig.claim(task);
     assert_eq!((next.attempt, next.previous), (2, Some(run.id)));
+}
+
+#[test]
+fn a_retry_is_open_to_any_worker_whoever_failed_it() {
+    for (new, lane) in [(external(), Lane::External), (command(), Lane::DEFAULT_POOL)] {
+        let mut rig = Rig::new();
+        let task = rig.add(new.retries(1));
+        let run = rig.write(move |txn| txn.claim(task, Claim::new().agent("faulty")));
+        rig.write(move |txn| txn.settle(run.id, Exit::new(Err(failure(FailureKind::Failed)))));
+        rig.write(|txn| txn.pause(Pause::Agent("faulty".into())));
+        rig.pass(HOUR);
+
+        let next = rig.write(move |txn| txn.claim_next(&lane, Claim::new()));
+
+        assert_eq!(next.map(|run| (run.task, run.agent)), Some((task, None)));
+    }
+}
+
+#[test]
+fn a_failure_is_stored_small_however_it_was_made() {
+    let mut rig = Rig::new();
+    let (ran, unstarted) = (rig.add(external()), rig.add(external()));
+    let (run, long) = (rig.claim(ran), "€".repeat(1 << 18));
+    let mut huge = Failure::structural("");
+    (huge.message, huge.advice) = (long.clone(), Some(long.clone()));
+
+    rig.write(move |txn| txn.fail(run.token, huge.clone()).and(txn.fail_to_start(unstarted, huge)));
+
+    let small = Some(Reason::Failed(Failure::structural(&long).advising(long)));
+    assert!(rig.task(ran).reason == small && rig.task(unstarted).reason == small);
 }
 
 #[test]
@@ -52,8 +82,8 @@ fn a_late_report_is_recorded_and_changes_nothing() {
     let state = rig.state.clone();
 
     let reports = [
-        rig.write(move |txn| txn.complete(&old.token, Some(text(4)))),
-        rig.write(move |txn| txn.fail(&old.token, failure(FailureKind::Failed))),
+        rig.write(move |txn| txn.complete(old.token, Some(text(4)))),
+        rig.write(move |txn| txn.fail(old.token, failure(FailureKind::Failed))),
         rig.drive(state.heartbeat(old.token)).unwrap(),
     ];
 
@@ -92,7 +122,7 @@ fn only_the_token_that_was_issued_can_report() {
 
     for wrong in [format!("1-{:032x}", 0), format!("2{}", &token.reveal()[1..])] {
         let wrong: Token = wrong.parse().unwrap();
-        assert_eq!(rig.refusal(move |txn| txn.complete(&wrong, None)), Refusal::BadToken);
+        assert_eq!(rig.refusal(move |txn| txn.complete(wrong, None)), Refusal::BadToken);
     }
 }
 
@@ -103,7 +133,7 @@ fn an_output_past_the_limit_is_refused_from_a_worker_and_fails_an_exited_run() {
     let run = rig.claim(task);
     let output = || Some(text(MAX_TEXT_BYTES + 1));
 
-    let refusal = rig.refusal(move |txn| txn.complete(&run.token, output()));
+    let refusal = rig.refusal(move |txn| txn.complete(run.token, output()));
     rig.write(move |txn| txn.settle(run.id, Exit::new(Ok(output()))));
 
     assert!(matches!(refusal, Refusal::OverLimit { limit: MAX_TEXT_BYTES, .. }));

@@ -110,7 +110,7 @@ fn a_move_fences_the_run_and_starts_nothing() {
     let row = rig.write(move |txn| txn.move_to(task, Status::InProgress));
 
     assert_eq!((row.status, row.live_run, row.attempts), (Status::InProgress, None, 1));
-    let report = rig.write(move |txn| txn.complete(&run.token, None));
+    let report = rig.write(move |txn| txn.complete(run.token, None));
     assert_eq!(report, Report::Late(RunEnd::Cancelled));
 }
 

@@ -37,14 +37,14 @@ fn an_external_run_times_out_and_any_other_is_left_to_its_runtime() {
     let [late, prompt, ..] = [slow, quick, endless, local].map(|task| rig.claim(task));
     rig.pass(HOUR - MILLISECOND);
     assert_eq!(rig.status(slow), Status::InProgress);
-    rig.write(move |txn| txn.complete(&prompt.token, None));
+    rig.write(move |txn| txn.complete(prompt.token, None));
 
     rig.pass(MILLISECOND);
 
     assert_eq!(rig.task(slow).reason.unwrap().name(), "timed_out");
     let others = [quick, endless, local].map(|task| rig.status(task));
     assert_eq!(others, [Status::Done, Status::InProgress, Status::InProgress]);
-    assert_eq!(rig.write(move |txn| txn.complete(&late.token, None)), Report::Late(RunEnd::Failed));
+    assert_eq!(rig.write(move |txn| txn.complete(late.token, None)), Report::Late(RunEnd::Failed));
 }
 
 #[test]

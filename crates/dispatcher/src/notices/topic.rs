@@ -1,7 +1,7 @@
 //! Which events are worth a notice. One incident makes one, however many events it has.
 
 use dispatch_state::{
-    Event, EventKind, Finding, FireOutcome, Reason, Refusal, StateError, Status, Task, TaskId, View,
+    Event, EventKind, Finding, FireOutcome, Reason, StateError, Status, Task, TaskId, View,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,7 @@ impl Topic {
     /// The topic that an event would fall under. It reads no row, since most events have none.
     pub(super) fn of(event: &Event) -> Option<Self> {
         use EventKind::*;
-        let finding = event.evidence.map(|evidence| evidence.finding);
+        let finding = event.evidence.as_ref().map(|evidence| &evidence.finding);
         match &event.kind {
             TaskBlocked(_) | TaskMoved { to: Status::Blocked, .. } => Some(Self::Blocked),
             ScheduleFired { fire, .. } if matches!(fire.outcome, FireOutcome::Failed(_)) => {
@@ -77,10 +77,7 @@ pub(super) fn task_if_kept(
     view: &impl View,
     task: Option<TaskId>,
 ) -> Result<Option<Task>, StateError> {
-    match task.map(|task| view.task(task)).transpose() {
-        Err(StateError::Refused(Refusal::NoSuchTask(_))) => Ok(None),
-        read => read,
-    }
+    task.map_or(Ok(None), |task| view.task_if_kept(task))
 }
 
 /// The step is told of, and not its workflow: it has the cause, and may block hours earlier.
@@ -94,7 +91,7 @@ fn worth_of_block(view: &impl View, task: &Task, reason: &Reason) -> Result<Wort
         // A step that was cancelled has had no notice to stand for this one.
         Reason::StepFailed { task: step, .. } => {
             task.status != Status::Blocked
-                || task_if_kept(view, Some(*step))?.is_some_and(|it| it.status != Status::Cancelled)
+                || view.task_if_kept(*step)?.is_some_and(|it| it.status != Status::Cancelled)
         }
         _ => false,
     };

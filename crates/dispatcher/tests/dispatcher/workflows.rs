@@ -333,7 +333,7 @@ async fn nested_steps_take_what_they_do_not_say_from_the_step_that_names_them() 
     assert_eq!(flow.play(|step| Ok(step.env["OUTER"].clone().into())).await, ["leaf", "verify"]);
 
     let leaf = flow.step("leaf");
-    assert_eq!((leaf.policy.retries, leaf.policy.timeout, leaf.priority), (4, Some(AGES), 7));
+    assert_eq!((leaf.policy.retries, leaf.policy.timeout, leaf.priority), (Some(4), Some(AGES), 7));
 }
 
 #[tokio::test]
@@ -367,12 +367,12 @@ async fn real_nested_or_map_child_claimed_during_the_scan_leaves_the_workflow_al
             workflow(&[("main.yaml", &format!("steps: [{{id: a, run: a}}, {{{step}}}]")), LEAF]);
         let new = new.validate(&Names::new()).unwrap();
         let advance_and_claim = |txn: &mut dispatch_state::Txn<'_>| {
-            Workflows::new(|_| Some(Default::default())).advance(txn, 1)?;
+            Workflows::new(|_| Ok(Default::default())).advance(txn, 1)?;
             let ready = txn.next_ready(&Lane::DEFAULT_POOL)?.unwrap();
             txn.claim(ready.id, Claim::new())
         };
         let stranded = rig.write(move |txn| {
-            let root = Workflows::new(|_| Some(Default::default()))
+            let root = Workflows::new(|_| Ok(Default::default()))
                 .submit(txn, NewTask::new(Kind::Workflow, "main"), new)?
                 .id;
             let first = advance_and_claim(txn)?;
@@ -437,6 +437,7 @@ async fn rewound_prompt_is_told_the_reason_once_whatever_its_own_words() {
             "notes on rejection",
             "notes on rejection\n\nAn earlier attempt was rejected in review: no",
         ),
+        ("{{ 'rejection' }}", "rejection\n\nAn earlier attempt was rejected in review: no"),
         ("notes{{ rejection or '' }}", "notesno"),
     ] {
         let (rig, mut settings) = (Rig::new(), settings(1));

@@ -2,16 +2,14 @@
 
 use std::io::{self, ErrorKind};
 
-use dispatch_state::{Failure, Holder, Run, RunEnd, StateError, View};
+use dispatch_state::{Holder, Run, RunEnd, StateError, View};
+use process_runtime::DEFAULT_MAX_LOG_SIZE;
 use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
 
 use super::contact::Contact;
 use super::remote::{Remote, Stage, Standing};
 use crate::wire::{Answer, Message, Outcome, Report};
-
-/// For a run whose pool has been removed.
-const FALLBACK_LOG_CAP: u64 = 64 << 20;
 
 impl Remote {
     pub(super) async fn hear(&self, mut bytes: Vec<u8>) -> io::Result<Answer> {
@@ -69,7 +67,7 @@ impl Remote {
         let taking = self
             .shared
             .state
-            .with_lock(move |txn| Ok((txn.take_permit(&token, asker)?, txn.run(token.run())?)));
+            .with_lock(move |txn| Ok((txn.take_permit(token, asker)?, txn.run(token.run())?)));
         let (is_granted, run) = taking.await.map_err(failed)?;
         if let (Stage::Placing(_), Some(holder)) = (&standing.stage, run.holder()) {
             standing.stage = self.started(holder.clone());
@@ -129,7 +127,8 @@ impl Remote {
         piece: Vec<u8>,
     ) -> io::Result<u64> {
         let mirror = self.shared.mirror(&self.key);
-        let cap = self.nomad(run).map_or(FALLBACK_LOG_CAP, |nomad| nomad.cluster.max_log_size);
+        // Its pool may have been removed.
+        let cap = self.nomad(run).map_or(DEFAULT_MAX_LOG_SIZE, |nomad| nomad.cluster.max_log_size);
         spawn_blocking(move || mirror.extend(from, offset, &piece, cap)).await?
     }
 
@@ -161,20 +160,13 @@ impl Standing {
     }
 }
 
-/// Whoever has the run's token can send anything, and the ledger takes what it is given on trust.
-fn vetted(mut outcome: Outcome) -> io::Result<Outcome> {
-    if let Outcome::Exited(exit) = &mut outcome {
-        match &mut exit.result {
-            Ok(Some(output)) if serde_json::from_str::<IgnoredAny>(output.as_str()).is_err() => {
-                return Err(invalid("its output is not JSON"));
-            }
-            Ok(_) => {}
-            Err(sent) => {
-                let clipped = Failure::new(sent.kind, &sent.message);
-                let clipped = sent.advice.iter().fold(clipped, Failure::advising);
-                (sent.message, sent.advice) = (clipped.message, clipped.advice);
-            }
-        }
+/// Whoever has the run's token can send anything, and the ledger takes an output on trust.
+fn vetted(outcome: Outcome) -> io::Result<Outcome> {
+    if let Outcome::Exited(exit) = &outcome
+        && let Ok(Some(output)) = &exit.result
+        && serde_json::from_str::<IgnoredAny>(output.as_str()).is_err()
+    {
+        return Err(invalid("its output is not JSON"));
     }
     Ok(outcome)
 }

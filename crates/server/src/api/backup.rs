@@ -9,7 +9,6 @@ use crate::openapi::stand_in;
 /// Where the daemon is to write a backup.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Backup {
     /// The file's absolute path, on the daemon's machine.
     #[schemars(with = "stand_in::OsText")]
@@ -21,18 +20,10 @@ pub struct Backup {
 
 /// A backup that is whole, checked and on disk.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct BackedUp {
     /// Its file.
     #[schemars(with = "stand_in::OsText")]
     pub path: OsText,
     /// Its size.
     pub bytes: u64,
-}
-
-impl Backup {
-    /// To a new file at this path.
-    pub fn to(path: impl Into<OsText>) -> Self {
-        Self { path: path.into(), replace: false }
-    }
 }

@@ -13,7 +13,6 @@ pub const MAX_CARDS: usize = 200;
 
 /// What a board shows of a task. Its size does not grow with the task's work.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Card {
     /// Its short row.
     pub task: Summary,
@@ -49,7 +48,6 @@ pub struct Card {
 
 /// A task above a [`Card`]'s.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Ancestor {
     /// Its id.
     #[schemars(with = "stand_in::TaskId")]
@@ -60,7 +58,6 @@ pub struct Ancestor {
 
 /// How far the work below a task has come.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Progress {
     /// The statuses of its children; for a workflow, of each step's latest task.
     #[schemars(with = "stand_in::Counts")]
@@ -72,7 +69,6 @@ pub struct Progress {
 /// Selects a page of cards. Every condition given must hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct CardQuery {
     /// Only this group's.
     pub group: Option<String>,
@@ -99,7 +95,6 @@ pub struct CardQuery {
 /// Part of a list of cards. A search looks only so far at once, so a part may be short or empty
 /// and still not be the last.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Cards {
     /// The cards.
     pub items: Vec<Card>,

@@ -11,7 +11,6 @@ use crate::openapi::stand_in;
 /// The terms of a clean-up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Clean {
     /// Only for tasks that ended at least this long ago. If absent: every merged worktree, and the
     /// logs and history that are past their retention.
@@ -19,12 +18,11 @@ pub struct Clean {
     /// Say what would happen, and remove nothing.
     pub dry_run: bool,
     /// Let files that git ignores be deleted with their worktree.
-    pub ignored: bool,
+    pub ignored_files: bool,
 }
 
 /// The answer to a [`Clean`], with a part for each kind of thing.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Cleaned {
     /// Whether all that is listed as removed is still there.
     pub dry_run: bool,
@@ -38,7 +36,6 @@ pub struct Cleaned {
 
 /// The logs that were removed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct LogsCleaned {
     /// How many.
     pub removed: u64,
@@ -48,7 +45,6 @@ pub struct LogsCleaned {
 
 /// The history that was removed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct HistoryCleaned {
     /// How many top-level tasks.
     pub removed: u64,
@@ -56,7 +52,6 @@ pub struct HistoryCleaned {
 
 /// What became of each worktree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct WorktreesCleaned {
     /// The tasks whose worktree and branch were removed.
     #[schemars(with = "Vec<stand_in::TaskId>")]
@@ -67,7 +62,6 @@ pub struct WorktreesCleaned {
 
 /// A worktree that stays.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct KeptWorktree {
     /// Its task.
     #[schemars(with = "stand_in::TaskId")]

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 /// The body of every answer whose status is not a success.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct ErrorBody {
     /// What went wrong.
     pub error: Problem,
@@ -13,7 +12,6 @@ pub struct ErrorBody {
 
 /// What went wrong.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Problem {
     /// For programs, as in `no_such_task`.
     pub code: String,
@@ -33,6 +31,12 @@ impl Problem {
     pub const BAD_WORKFLOW: &str = "bad_workflow";
     /// The ledger is not what was written.
     pub const DAMAGED: &str = "damaged";
+    /// The config has no such pool, agent or team.
+    pub const NOT_CONFIGURED: &str = "not_configured";
+    /// The task has not had that attempt.
+    pub const NO_SUCH_ATTEMPT: &str = "no_such_attempt";
+    /// The task's status does not allow the request.
+    pub const WRONG_STATUS: &str = "wrong_status";
     /// The daemon is leaving, and did not act on the request.
     pub const SHUTTING_DOWN: &str = "shutting_down";
     /// The write may or may not have been saved.

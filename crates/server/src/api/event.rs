@@ -10,7 +10,6 @@ use crate::openapi::stand_in;
 
 /// Something that happened.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Event {
     /// Its place in the history.
     #[schemars(with = "stand_in::EventId")]
@@ -34,7 +33,6 @@ pub struct Event {
 
 /// What recovery saw when it ruled.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Evidence {
     /// Who looked.
     #[schemars(with = "stand_in::Decider")]

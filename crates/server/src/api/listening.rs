@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// Asks for a TCP listener on loopback, unless there is a listener already.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Listen {
     /// The port to try first. If it is absent or taken, any free one is used.
     pub port: Option<u16>,
@@ -16,7 +15,6 @@ pub struct Listen {
 
 /// The TCP listener.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Listening {
     /// Its IP address and port.
     pub address: SocketAddr,
@@ -24,7 +22,6 @@ pub struct Listening {
 
 /// The server answers, and can read its ledger.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Health {
     /// Always true: anything else is an error.
     pub ok: bool,

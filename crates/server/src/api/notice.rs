@@ -10,7 +10,6 @@ use super::{Event, Explanation, time};
 
 /// An event with enough around it to write a message. No prompt, output or environment is in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Notice {
     /// What happened. Its `id` is the same when the notice is sent again.
     #[serde(flatten)]
@@ -29,7 +28,6 @@ pub struct Notice {
 
 /// A task in a notice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Subject {
     /// Its id.
     pub id: TaskId,
@@ -59,7 +57,6 @@ pub struct Subject {
 
 /// An event that has no notice of its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Mention {
     /// Its place in the history.
     pub id: EventId,
@@ -71,7 +68,6 @@ pub struct Mention {
 
 /// The notices that have not been delivered.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct NoticeBacklog {
     /// How many events wait. Each of the two queues counts up to 1,000.
     pub waiting: usize,

@@ -16,7 +16,6 @@ pub type Counts = BTreeMap<Status, u64>;
 
 /// The process that answers.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Daemon {
     /// Its release.
     pub version: String,
@@ -31,7 +30,6 @@ pub struct Daemon {
 
 /// What runs, what waits and what needs a person. It costs the same however long the history is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Overview {
     /// The process that answers.
     pub daemon: Daemon,
@@ -57,7 +55,6 @@ pub struct Overview {
 
 /// How full a pool is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct PoolUse {
     /// Its name; `null` for the default pool.
     pub name: Option<String>,
@@ -71,7 +68,6 @@ pub struct PoolUse {
 
 /// How busy an agent is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct AgentUse {
     /// Its name.
     pub name: String,
@@ -93,7 +89,6 @@ pub struct AgentUse {
 
 /// What a check of the whole ledger found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Diagnosis {
     /// Whether every invariant holds.
     pub ok: bool,
@@ -107,7 +102,6 @@ pub struct Diagnosis {
 
 /// A standing report that a task looks stuck.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Alert {
     /// The task.
     #[schemars(with = "stand_in::TaskId")]

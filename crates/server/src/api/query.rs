@@ -23,7 +23,6 @@ pub const LOG_COMPLETE: &str = "dogwatch-complete";
 /// Part of a list. The last item's id leads to the next part.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Page")]
-#[non_exhaustive]
 pub struct Page<T> {
     /// The items.
     pub items: Vec<T>,
@@ -34,7 +33,6 @@ pub struct Page<T> {
 /// Selects a page of tasks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct TaskQuery {
     /// Only this group's.
     pub group: Option<String>,
@@ -60,7 +58,6 @@ pub struct StatusList(pub Vec<Status>);
 /// Selects events.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct EventQuery {
     /// Only this task's.
     #[schemars(with = "Option<stand_in::TaskId>")]
@@ -75,7 +72,6 @@ pub struct EventQuery {
 /// Selects a piece of a log.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct LogQuery {
     /// The attempt's number; the latest if absent.
     pub attempt: Option<u32>,
@@ -91,7 +87,6 @@ pub struct LogQuery {
 /// Narrows an [`Overview`](super::Overview).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct OverviewQuery {
     /// Count only this group's tasks.
     pub group: Option<String>,

@@ -1,6 +1,6 @@
 //! Schedules as they are added and shown.
 
-use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, Refusal, StateError, TaskId, View};
+use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, StateError, TaskId, View};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,6 @@ use crate::openapi::stand_in;
 // It has no `Debug`, because environments hold secrets.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct NewSchedule {
     /// Its name: ASCII letters, digits, `_`, `-` and `.`.
     pub name: String,
@@ -38,7 +37,6 @@ pub struct NewSchedule {
 
 /// All that is shown of a schedule. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Schedule {
     /// Its name.
     pub name: String,
@@ -75,7 +73,6 @@ pub struct Schedule {
 
 /// One time at which a schedule was due, and what came of it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Fire {
     /// That time.
     #[schemars(with = "stand_in::Timestamp")]
@@ -89,20 +86,9 @@ pub struct Fire {
     pub message: String,
 }
 
-impl NewSchedule {
-    /// A schedule with the default policies.
-    pub fn new(name: String, cron: String, tz: String, task: Submission) -> Self {
-        let (overlap, catch_up) = Default::default();
-        Self { name, cron, tz, overlap, catch_up, replace: false, task }
-    }
-}
-
 impl Schedule {
     pub(crate) fn read(view: &impl View, row: ledger::Schedule) -> Result<Self, StateError> {
-        let task = match row.task.map(|task| view.task(task)).transpose() {
-            Err(StateError::Refused(Refusal::NoSuchTask(_))) => None,
-            task => task?,
-        };
+        let task = row.task.map_or(Ok(None), |task| view.task_if_kept(task))?;
         Ok(Self {
             name: row.name,
             cron: row.expression,

@@ -11,7 +11,6 @@ use crate::openapi::stand_in;
 /// that an empty request never means every task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Selection {
     /// These tasks.
     #[schemars(with = "Vec<stand_in::TaskId>")]
@@ -28,7 +27,6 @@ pub struct Selection {
 /// Picks the runs that an operator vouches are dead: by `ids`, or by `node`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Declaration {
     /// The live runs of these tasks.
     #[schemars(with = "Vec<stand_in::TaskId>")]
@@ -39,7 +37,6 @@ pub struct Declaration {
 
 /// What a request did to each task that it was for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Affected {
     /// The tasks that it was carried out on.
     #[schemars(with = "Vec<stand_in::TaskId>")]
@@ -50,7 +47,6 @@ pub struct Affected {
 
 /// One task that a request was refused for.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Refused {
     /// The task.
     #[schemars(with = "stand_in::TaskId")]
@@ -62,7 +58,6 @@ pub struct Refused {
 /// New settings for a task. What is absent stays as it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Change {
     /// Higher starts first.
     pub priority: Option<i32>,
@@ -71,7 +66,6 @@ pub struct Change {
 /// Overrides a task's status.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Move {
     /// The new status.
     #[schemars(with = "stand_in::Status")]
@@ -81,7 +75,6 @@ pub struct Move {
 /// Accepts a task in review.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Approval {
     /// Rebase its worktree's branch, check it again and merge it. The task is done only then.
     pub merge: bool,
@@ -90,7 +83,6 @@ pub struct Approval {
 /// Turns down a task in review.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Rejection {
     /// Why.
     pub reason: String,
@@ -102,7 +94,6 @@ pub struct Rejection {
 /// What a pause holds back: a group, an agent or, with neither, everything.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct PauseTarget {
     /// This group's tasks.
     pub group: Option<String>,
@@ -112,7 +103,6 @@ pub struct PauseTarget {
 
 /// The answer to a pause or a resumption.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct PauseState {
     /// False if it was so already.
     pub changed: bool,
@@ -123,7 +113,6 @@ pub struct PauseState {
 /// Asks the daemon to leave.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Shutdown {
     /// Start nothing more, and leave only once the runs have ended.
     pub drain: bool,
@@ -132,7 +121,6 @@ pub struct Shutdown {
 /// Waits until each task has ended, or only a person can advance it.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Wait {
     /// The tasks.
     pub select: Selection,
@@ -144,7 +132,6 @@ pub struct Wait {
 
 /// The answer to a [`Wait`].
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Waited {
     /// The worst that came of any task.
     pub outcome: Outcome,
@@ -161,7 +148,6 @@ pub struct Waited {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Outcome {
     /// Done or skipped.
     Done,
@@ -175,7 +161,6 @@ pub enum Outcome {
 
 /// Where a task stands, and why.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Standing {
     /// The task.
     #[schemars(with = "stand_in::TaskId")]
@@ -192,16 +177,9 @@ pub struct Standing {
     pub step: Option<Box<Standing>>,
 }
 
-impl Move {
-    /// To this status.
-    pub fn to(status: Status) -> Self {
-        Self { status }
-    }
-}
-
-impl Rejection {
-    /// For this reason.
-    pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), retry: false }
+impl Selection {
+    /// These tasks.
+    pub fn of(ids: impl IntoIterator<Item = TaskId>) -> Self {
+        Self { ids: ids.into_iter().collect(), ..Self::default() }
     }
 }

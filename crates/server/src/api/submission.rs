@@ -33,7 +33,6 @@ pub const RUN_VARIABLES: &[&str] = &[
 // It has no `Debug`, because environments hold secrets.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Submission {
     /// What is to be done.
     pub work: Work,
@@ -98,7 +97,6 @@ pub struct Submission {
 /// What a task is to do.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-#[non_exhaustive]
 pub enum Work {
     /// A program and its arguments, passed as they are.
     #[schemars(with = "Vec<stand_in::OsText>")]
@@ -131,7 +129,6 @@ pub enum Work {
 
 /// The answer to a [`Submission`]. A batch's ids are consecutive.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Receipt {
     /// The task; for a batch, the first.
     #[schemars(with = "stand_in::TaskId")]

@@ -17,7 +17,6 @@ use crate::openapi::stand_in;
 
 /// All that is shown of a task. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Task {
     /// Its id.
     #[schemars(with = "stand_in::TaskId")]
@@ -113,7 +112,6 @@ pub struct Task {
 
 /// A task's row in a table. Its cost does not grow with its children or its output.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Summary {
     /// Its id.
     #[schemars(with = "stand_in::TaskId")]
@@ -147,7 +145,6 @@ pub struct Summary {
 
 /// One attempt at a task.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Run {
     /// Its id.
     #[schemars(with = "stand_in::RunId")]
@@ -182,7 +179,6 @@ pub struct Run {
 
 /// A reason, a failure or a cause of waiting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Explanation {
     /// For programs.
     pub kind: String,
@@ -237,7 +233,7 @@ impl Task {
             cwd,
             cwd_is_implied,
             check,
-            retries: row.policy.retries,
+            retries: row.policy.retries.unwrap_or(0),
             timeout: row.policy.timeout.map(Span::from),
             stuck_after: match row.policy.stuck_after {
                 StuckAfter::Off => Some(Patience::from(None)),

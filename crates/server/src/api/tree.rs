@@ -9,7 +9,6 @@ use crate::openapi::stand_in;
 
 /// A workflow's steps. Of a map's items, only a few that run or have failed are in it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Tree {
     /// The task itself, and then each row followed by those below it.
     pub rows: Vec<TreeRow>,
@@ -20,7 +19,6 @@ pub struct Tree {
 
 /// A task in a [`Tree`], or a step whose turn has not come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct TreeRow {
     /// How far below the top it is.
     pub depth: u32,

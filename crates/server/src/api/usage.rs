@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 /// What a model was given and gave, as the agent's program reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Usage {
     /// Tokens sent that were not read from a cache.
     pub input_tokens: u64,
@@ -22,7 +21,6 @@ pub struct Usage {
 
 /// An agent's last 24 hours, or the most that they may hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Daily {
     /// Runs started.
     pub runs: Option<u64>,

@@ -10,7 +10,6 @@ use crate::openapi::stand_in;
 /// Asks for an external task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Claim {
     /// That task; the next that is ready if absent.
     #[schemars(with = "Option<stand_in::TaskId>")]
@@ -21,7 +20,6 @@ pub struct Claim {
 
 /// A claim that was granted. This is the only answer that ever holds a token.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Claimed {
     /// The task.
     #[schemars(with = "stand_in::TaskId")]
@@ -40,7 +38,6 @@ pub struct Claimed {
 /// Reports success.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Completion {
     /// The task's result.
     #[schemars(with = "Option<serde_json::Value>")]
@@ -50,7 +47,6 @@ pub struct Completion {
 /// Reports failure.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct FailureReport {
     /// What went wrong.
     pub reason: String,
@@ -58,7 +54,6 @@ pub struct FailureReport {
 
 /// A report that counted.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Reported {
     /// The task.
     #[schemars(with = "stand_in::TaskId")]
@@ -66,11 +61,4 @@ pub struct Reported {
     /// The run that reported.
     #[schemars(with = "stand_in::RunId")]
     pub run: RunId,
-}
-
-impl FailureReport {
-    /// A failure for this reason.
-    pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into() }
-    }
 }

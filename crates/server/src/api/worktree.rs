@@ -9,7 +9,6 @@ use crate::openapi::stand_in;
 
 /// Where a task works. The folder and branch exist from its first run until they are cleaned away.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Worktree {
     /// The task that it is for. That task's descendants share it.
     #[schemars(with = "stand_in::TaskId")]
@@ -29,7 +28,6 @@ pub struct Worktree {
 /// How much of a [`Diff`] is wanted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct DiffQuery {
     /// Only the files, and no patch.
     pub stat: bool,
@@ -37,7 +35,6 @@ pub struct DiffQuery {
 
 /// All that has changed in a worktree, committed or not. Bytes that are not UTF-8 are replaced.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Diff {
     /// The worktree.
     pub worktree: Worktree,
@@ -53,7 +50,6 @@ pub struct Diff {
 
 /// One file of a [`Diff`].
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct FileChange {
     /// Its path from the top of the repository.
     pub path: String,

@@ -38,7 +38,7 @@ pub(super) async fn back_up(
             _ => {}
         }
         api.dispatcher.state().back_up(file).map_err(|error| match error {
-            StateError::Aborted(why) => refuse(&why),
+            StateError::Aborted(_) | StateError::File { .. } => refuse(&error.to_string()),
             StateError::AlreadyOpen => refuse(&format_args!("`{}` is in use", file.display())),
             other => other.into(),
         })?;

@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Filter, Kind, Refusal, Snapshot, StateError, Status, Task, TaskId, View};
+use dispatch_state::{Filter, Kind, Snapshot, StateError, Task, TaskId, View};
 use topology::{Outline, Outlines};
 
 use super::page_size;
 use super::tasks::standing;
-use crate::api::{
-    Ancestor, Card, CardQuery, Cards, Counts, MAX_CARDS, Progress, Summary, Usage, time,
-};
+use super::tree::present;
+use crate::api::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress, Summary, Usage, time};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -90,10 +89,7 @@ fn candidates(
     limit: usize,
 ) -> Result<Vec<TaskId>, StateError> {
     let mut ids = match (search, query.alert) {
-        (Search::Only(id), _) => match view.task(*id) {
-            Err(StateError::Refused(Refusal::NoSuchTask(_))) => Vec::new(),
-            found => vec![found?.id],
-        },
+        (Search::Only(id), _) => Vec::from_iter(view.task_if_kept(*id)?.map(|task| task.id)),
         (_, Some(true)) => view.alerts()?.into_iter().map(|alert| alert.task).collect(),
         _ => {
             let mut filter = Filter::new().statuses(&query.status.0).limit(limit);
@@ -208,8 +204,7 @@ fn progress(
     row: &Task,
 ) -> Result<Option<Progress>, StateError> {
     let children = view.child_counts(row.id)?;
-    let tally = Status::ALL.iter().map(|status| (*status, children.of(*status)));
-    let mut counts: Counts = tally.filter(|(_, count)| *count > 0).collect();
+    let mut counts = present(children);
     let total = match outlines.of(view, row)? {
         // A rewind leaves the tasks that it replaced among the children.
         Some(Outline::Steps(steps)) => {

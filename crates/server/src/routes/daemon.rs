@@ -110,11 +110,9 @@ fn pool_use(
     name: Option<String>,
     slots: u32,
 ) -> Result<PoolUse, ApiError> {
-    let mut occupied = view.slots(name.as_deref())?;
-    // A slot that is lent is listed once for each of its runs.
-    occupied.dedup_by_key(|(slot, _)| *slot);
+    let busy = view.busy_slots(name.as_deref())?;
     let remote = settings.is_remote(name.as_deref());
-    Ok(PoolUse { remote, name, slots, busy: u32::try_from(occupied.len()).unwrap_or(u32::MAX) })
+    Ok(PoolUse { remote, name, slots, busy })
 }
 
 fn daemon(api: &Api) -> Daemon {

@@ -9,7 +9,7 @@ use dispatch_state::{Run, TaskId, View};
 use runtime::LogChunk;
 use tokio::time::Instant;
 
-use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE};
+use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, Problem};
 use crate::context::Api;
 use crate::error::ApiError;
 use crate::extract::{Addressed, Query};
@@ -50,7 +50,11 @@ pub(super) async fn read(
             None if query.wait => (LogChunk::new(Vec::new(), offset), true),
             None => {
                 let message = format!("task {task} has no attempt {attempt}");
-                return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_attempt", message));
+                return Err(ApiError::new(
+                    StatusCode::NOT_FOUND,
+                    Problem::NO_SUCH_ATTEMPT,
+                    message,
+                ));
             }
         };
         let complete = is_at_end && run.is_some_and(|run| run.dead);

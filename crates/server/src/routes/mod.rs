@@ -4,7 +4,7 @@
 mod backup;
 mod board;
 mod cards;
-pub(crate) mod clean;
+mod clean;
 mod daemon;
 mod events;
 mod health;

@@ -3,13 +3,12 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use dispatch_state::Run;
-use dispatcher::DispatchError;
+use topology::CheckedWorkflow;
 
 use super::steer::affected;
-use super::submit::workflow_of;
 use crate::api::{Affected, Declaration, Submission, Work};
 use crate::caller::{Caller, Operator, Worker};
-use crate::context::{Api, aside};
+use crate::context::Api;
 use crate::error::{Answer, ApiError};
 use crate::extract::{Body, Opaque};
 
@@ -42,8 +41,9 @@ pub(super) async fn declare_dead(
 
 /// Keeps what a remote run adds on the cluster. Whoever can read the cluster's jobs has that run's
 /// token, and must not gain a way to run commands on this machine, or to read more variables.
-pub(super) async fn confined(
+pub(super) fn confined(
     mut new: Submission,
+    workflow: Option<&CheckedWorkflow>,
     run: &Run,
     api: &Api,
 ) -> Result<Submission, ApiError> {
@@ -53,10 +53,7 @@ pub(super) async fn confined(
     if !matches!(new.work, Work::External(_)) {
         new.pool = new.pool.or_else(|| run.pool.clone());
     }
-    let (workflow, settings) = (workflow_of(&new), api.dispatcher.settings());
-    let names = settings.names();
-    let validate = move || workflow.map(|workflow| workflow.validate(&names)).transpose();
-    let workflow = aside(|| Ok(validate().map_err(DispatchError::from)?)).await?;
+    let settings = api.dispatcher.settings();
     let of_steps = workflow.iter().flat_map(|workflow| workflow.pools());
     let pools: Vec<_> = of_steps.chain(new.pool.as_deref()).collect();
     if let Some(pool) = pools.iter().find(|pool| !settings.is_remote(Some(pool))) {

@@ -8,13 +8,13 @@ use axum::response::{IntoResponse, Response};
 use dispatch_state::{self as ledger, Refusal, View};
 use dispatcher::Timetable;
 
-use super::submit::{check_setting, with_options, workflow_of};
 use super::worktrees::origin_for;
 use crate::api::{NewSchedule, Page, Schedule, Work};
 use crate::caller::Operator;
-use crate::context::{Api, aside};
+use crate::context::Api;
 use crate::error::{Answer, ApiError};
 use crate::extract::Body;
+use crate::new_task::{check_setting, checked_workflow, task_of, workflow_of};
 use crate::openapi::{Describe, Operation};
 
 /// Room for the largest workflow or prompt, and an environment.
@@ -38,12 +38,11 @@ pub(super) async fn add(
     let timetable = Timetable::new(&cron, &tz).map_err(ApiError::bad_request)?;
     check_setting(&submission)?;
     let origin = origin_for(&submission, &api).await?;
-    let (workflow, context) = (workflow_of(&submission), api.clone());
-    let task = aside(move || with_options(&submission, origin, &context)).await?;
+    let task = task_of(&submission, origin, checked_workflow(&submission, &api).await?.as_ref())?;
 
     let new = ledger::NewSchedule::new(name, task).overlap(overlap).catch_up(catch_up);
     let new = new.replace(replace);
-    let row = match workflow {
+    let row = match workflow_of(&submission) {
         Some(workflow) => api.dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
         None => api.dispatcher.add_schedule(new, timetable).await?,
     };

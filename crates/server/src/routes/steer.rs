@@ -10,7 +10,8 @@ use super::tasks::current;
 use super::tree::gates_below;
 use super::worktrees::merge;
 use crate::api::{
-    Affected, Approval, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
+    Affected, Approval, Change, Move, PauseState, PauseTarget, Problem, Refused, Rejection,
+    Selection, Task,
 };
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
@@ -82,12 +83,10 @@ pub(super) async fn reject(
     Body(rejection): Body<Rejection>,
 ) -> Answer<Task> {
     let id = reviewed(&api, id).await?;
-    let rejected = api.dispatcher.reject(id, rejection.reason).await?;
-    // A gate is no work to send back: it rewinds by itself, or else would only ask again.
-    if rejection.retry && rejected.kind != Kind::Gate {
-        let refused = api.dispatcher.retry(id).await?.refused;
-        refused.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal))?;
-    }
+    match rejection.retry {
+        true => api.dispatcher.send_back(id, rejection.reason).await?,
+        false => api.dispatcher.reject(id, rejection.reason).await?,
+    };
     current(&api, id).await
 }
 
@@ -146,9 +145,10 @@ async fn reviewed(api: &Api, id: TaskId) -> Result<TaskId, ApiError> {
         }
         let (code, message) = match gates_below(view, id)?.as_slice() {
             [gate] => return Ok(*gate),
-            [] => {
-                ("wrong_status", format!("task {id} is {}, and has no gate waiting", task.status))
-            }
+            [] => (
+                Problem::WRONG_STATUS,
+                format!("task {id} is {}, and has no gate waiting", task.status),
+            ),
             gates => {
                 let gates: Vec<_> = gates.iter().map(ToString::to_string).collect();
                 (

@@ -8,7 +8,6 @@ use dispatch_state::{self as ledger, Filter, Kind, Reason, Snapshot, TaskId, Vie
 use dispatcher::Cause;
 
 use super::tree::name_of;
-use super::worktrees::worktree_of;
 use super::{page, page_size};
 use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery, Worktree};
 use crate::caller::Caller;
@@ -72,7 +71,7 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 /// An embedder's workspace may be of another kind than a worktree, and is then not shown.
 fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let row = view.task(id)?;
-    let worktree = worktree_of(api, view, &row).ok().flatten().as_ref().map(Worktree::of);
+    let worktree = api.worktree_of(view, &row).ok().flatten().as_ref().map(Worktree::of);
     Ok(Task { worktree, ..Task::read(view, row)? })
 }
 
@@ -102,17 +101,7 @@ pub(super) async fn deepest_step(
 }
 
 pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
-    let message = match cause {
-        // Logs are asked for by attempt, so that is the number to show.
-        Cause::Running { run, .. } | Cause::Stopping(run) | Cause::CannotTell { run, .. }
-            if task.live_run == Some(*run) =>
-        {
-            let attempt = format!("attempt {}", task.attempts);
-            cause.to_string().replacen(&format!("run {run}"), &attempt, 1)
-        }
-        _ => cause.to_string(),
-    };
-    let cause = Explanation::new(cause.name(), &message);
+    let cause = Explanation::new(cause.name(), &cause.told_of(&task));
     Standing { id: task.id, title: task.title, status: task.status, cause, step: None }
 }
 

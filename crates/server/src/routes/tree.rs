@@ -122,7 +122,8 @@ impl Walk<'_> {
     }
 }
 
-fn present(counts: Counts) -> api::Counts {
+/// The counts that are not zero.
+pub(super) fn present(counts: Counts) -> api::Counts {
     Status::ALL
         .iter()
         .map(|status| (*status, counts.of(*status)))

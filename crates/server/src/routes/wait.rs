@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Filter, Snapshot, Status, TaskId, Token, View};
-use dispatcher::{Rest, Selection};
+use dispatch_state::{Filter, Snapshot, Status, Task, TaskId, Token, View};
+use dispatcher::{Cause, Rest, Selection};
 
 use super::steer::{MAX_SELECTION_MIB, selection};
 use super::tasks::{alone, deepest_step, standing};
-use crate::api::{Outcome, Wait, Waited};
+use crate::api::{Outcome, Standing, Wait, Waited};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -20,6 +20,13 @@ use crate::extract::Body;
 const MAX_NAMED: usize = 20;
 /// How many of the tasks that did not succeed are followed down to their deepest step.
 const MAX_FOLLOWED: usize = 1000;
+
+/// A task that did not succeed, and its place in the answer.
+struct Troubled {
+    place: usize,
+    task: Task,
+    cause: Cause,
+}
 
 pub(super) async fn wait(
     State(api): State<Api>,
@@ -45,19 +52,10 @@ pub(super) async fn wait(
         None => Ok(waiting.await),
     };
     if let Ok(rests) = rests {
-        let mut rests = rests??;
-        let described = api.read(move |view| {
-            // Retention may have removed one since.
-            rests
-                .retain(|rest| !rest.status.satisfies_dependents() || view.task(rest.task).is_ok());
-            Ok((at_rest(view, &rests)?, rests))
-        });
-        let (mut waited, rests) = described.await?;
-        let pairs = waited.tasks.iter_mut().zip(&rests);
-        let troubled = pairs.filter(|(_, rest)| !rest.status.satisfies_dependents());
-        for (standing, rest) in Vec::from_iter(troubled.take(MAX_FOLLOWED)) {
-            let task = api.snapshot()?.task(rest.task)?;
-            standing.step = deepest_step(&api, &task, &rest.cause).await?;
+        let rests = rests??;
+        let (mut waited, troubled) = api.read(move |view| at_rest(view, rests)).await?;
+        for Troubled { place, task, cause } in troubled {
+            waited.tasks[place].step = deepest_step(&api, &task, &cause).await?;
         }
         return Ok(Json(waited));
     }
@@ -70,34 +68,45 @@ pub(super) async fn wait(
 
 /// A run of one home may wait for tasks of another, where it has nothing to lend.
 fn known_token(api: &Api, text: &str) -> Option<Token> {
-    text.parse().ok().filter(|token| api.snapshot().is_ok_and(|view| view.run_of(token).is_ok()))
+    text.parse().ok().filter(|token| api.snapshot().is_ok_and(|view| view.run_of(*token).is_ok()))
 }
 
-fn at_rest(view: &Snapshot, rests: &[Rest]) -> Result<Waited, ApiError> {
+/// Retention may have removed a task since it came to rest. It then counts only for the outcome.
+fn at_rest(view: &Snapshot, rests: Vec<Rest>) -> Result<(Waited, Vec<Troubled>), ApiError> {
     let outcome = |rest: &Rest| match rest.held_by.map_or(rest.status, |(_, status)| status) {
         Status::Done | Status::Skipped => Outcome::Done,
         Status::Review => Outcome::Review,
         _ => Outcome::Failed,
     };
-    let standing = |rest: &Rest| {
-        let mut standing = alone(view.task(rest.task)?, &rest.cause);
-        standing.status = rest.status;
-        let is_unnamed = |(holder, _): &(TaskId, Status)| {
-            ![Some(rest.task), rest.cause.task()].contains(&Some(*holder))
-        };
-        if let Some((holder, status)) = rest.held_by.filter(is_unnamed) {
-            standing.cause.message += &format!("; held up by task {holder}, which is {status}");
-        }
-        Ok(standing)
-    };
     let holders = rests.iter().filter_map(|rest| rest.held_by);
     let reviews: BTreeSet<_> =
         holders.filter(|(_, status)| *status == Status::Review).map(|(task, _)| task).collect();
-    Ok(Waited {
+    let mut waited = Waited {
         reviews: reviews.into_iter().take(MAX_NAMED).collect(),
         outcome: rests.iter().map(outcome).max().unwrap_or(Outcome::Done),
-        tasks: rests.iter().map(standing).collect::<Result<_, ApiError>>()?,
-    })
+        tasks: Vec::new(),
+    };
+    let mut troubled = Vec::new();
+    for rest in rests {
+        let Some(task) = view.task_if_kept(rest.task)? else { continue };
+        if !rest.status.satisfies_dependents() && troubled.len() < MAX_FOLLOWED {
+            let (place, task, cause) = (waited.tasks.len(), task.clone(), rest.cause.clone());
+            troubled.push(Troubled { place, task, cause });
+        }
+        waited.tasks.push(standing_at_rest(task, &rest));
+    }
+    Ok((waited, troubled))
+}
+
+fn standing_at_rest(task: Task, rest: &Rest) -> Standing {
+    let mut standing = Standing { status: rest.status, ..alone(task, &rest.cause) };
+    let is_unnamed = |(holder, _): &(TaskId, Status)| {
+        ![Some(rest.task), rest.cause.task()].contains(&Some(*holder))
+    };
+    if let Some((holder, status)) = rest.held_by.filter(is_unnamed) {
+        standing.cause.message += &format!("; held up by task {holder}, which is {status}");
+    }
+    standing
 }
 
 fn still_open(view: &Snapshot, tasks: Selection) -> Result<Vec<TaskId>, ApiError> {
@@ -113,4 +122,29 @@ fn still_open(view: &Snapshot, tasks: Selection) -> Result<Vec<TaskId>, ApiError
         }
         _ => Vec::new(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use dispatch_state::{DispatchState, Kind, NewTask};
+    use dispatcher::{Dispatcher, Sweep};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cancelled_task_that_is_removed_at_once_still_fails_the_wait() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = DispatchState::open(folder.path().join("ledger.redb")).unwrap();
+        let dispatcher = Dispatcher::builder(state.clone()).start();
+        let task = dispatcher.submit(NewTask::new(Kind::External, "resize")).await.unwrap().id;
+        dispatcher.cancel(task).await.unwrap();
+        let rests = dispatcher.wait(task).await.unwrap();
+        dispatcher.forget_history(Sweep::older_than(Duration::ZERO), |_| false).await.unwrap();
+
+        let (waited, _) = at_rest(&state.snapshot().unwrap(), rests).unwrap();
+
+        assert_eq!((waited.outcome, waited.tasks.len()), (Outcome::Failed, 0));
+    }
 }

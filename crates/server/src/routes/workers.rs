@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Claim as Terms, Failure, Run, View};
+use dispatch_state::{Claim as Terms, Failure, Refusal, Run, RunEnd, Snapshot, StateError, View};
+use dispatcher::DispatchError;
 
 use super::remote::must_not_be_remote;
 use crate::api::{Claim, Claimed, Completion, FailureReport, Reported};
@@ -48,8 +49,10 @@ pub(super) async fn complete(
     Body(completion): Body<Completion>,
 ) -> Answer<Reported> {
     let output = completion.output.map(|json| dispatch_state::Json::from_text(json.get()));
-    api.dispatcher.complete(run.token, output).await?;
-    Ok(reported(&run))
+    let answer = api.dispatcher.complete(run.token, output.clone()).await;
+    unless_resent(answer, &api, &run, |view, ended| {
+        Ok(ended.end == Some(RunEnd::Succeeded) && view.output(ended.task)? == output)
+    })
 }
 
 pub(super) async fn fail(
@@ -57,8 +60,26 @@ pub(super) async fn fail(
     Worker(run): Worker,
     Body(report): Body<FailureReport>,
 ) -> Answer<Reported> {
-    api.dispatcher.fail(run.token, Failure::failed(report.reason)).await?;
-    Ok(reported(&run))
+    let failure = Failure::failed(report.reason);
+    let answer = api.dispatcher.fail(run.token, failure.clone()).await;
+    unless_resent(answer, &api, &run, |_, ended| Ok(ended.failure == Some(failure)))
+}
+
+/// A worker whose answer was lost reports again. That is late, but it must not be told that it
+/// failed if the run has ended just as it says.
+fn unless_resent(
+    answer: Result<(), DispatchError>,
+    api: &Api,
+    run: &Run,
+    has_ended_so: impl FnOnce(&Snapshot, Run) -> Result<bool, StateError>,
+) -> Answer<Reported> {
+    if let Err(DispatchError::State(StateError::Refused(Refusal::RunEnded { .. }))) = answer {
+        let view = api.snapshot()?;
+        if has_ended_so(&view, view.run(run.id)?)? {
+            return Ok(reported(run));
+        }
+    }
+    Ok(answer.map(|()| reported(run))?)
 }
 
 fn reported(run: &Run) -> Json<Reported> {

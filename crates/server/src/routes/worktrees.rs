@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use dispatch_state::{Kind, NewTask, StuckAfter, Task, TaskId, View};
-use worktrees::{Detail, Origin, Worktree, Worktrees};
+use worktrees::{Detail, Origin, Worktree};
 
 use crate::api::{self, Diff, DiffQuery, Submission};
 use crate::context::{Api, aside};
@@ -50,10 +50,10 @@ pub(super) async fn origin_for(new: &Submission, api: &Api) -> Result<Option<Ori
     if !new.worktree {
         return Ok(None);
     }
-    configured(api)?;
+    api.worktrees()?;
     let view = api.snapshot()?;
     let parent = new.parent.map(|parent| view.task(parent)).transpose()?;
-    let shared = parent.map_or(Ok(None), |parent| worktree_of(api, &view, &parent))?;
+    let shared = parent.map_or(Ok(None), |parent| api.worktree_of(&view, &parent))?;
     let cwd = new.cwd.as_ref().map(|cwd| PathBuf::from(cwd.as_os_str()));
     let check = new.check.clone();
     aside(move || match (shared, cwd) {
@@ -67,19 +67,10 @@ pub(super) async fn origin_for(new: &Submission, api: &Api) -> Result<Option<Ori
     .await
 }
 
-pub(super) fn worktree_of(
-    api: &Api,
-    view: &impl View,
-    task: &Task,
-) -> Result<Option<Worktree>, ApiError> {
-    let Some(workspace) = view.workspace(task)? else { return Ok(None) };
-    Ok(Some(configured(api)?.of(&workspace)?))
-}
-
 fn with_worktree(api: &Api, id: TaskId) -> Result<(Task, Worktree), ApiError> {
     let view = api.snapshot()?;
     let task = view.task(id)?;
-    let tree = worktree_of(api, &view, &task)?.ok_or_else(|| {
+    let tree = api.worktree_of(&view, &task)?.ok_or_else(|| {
         let message = format!("task {id} has no worktree: it was added without --worktree");
         ApiError::new(StatusCode::CONFLICT, "no_worktree", message)
     })?;
@@ -94,12 +85,5 @@ fn must_cover(shared: &Worktree, cwd: &Path) -> Result<(), ApiError> {
             shared.owner(),
             cwd.display()
         ))
-    })
-}
-
-fn configured(api: &Api) -> Result<&Worktrees, ApiError> {
-    api.worktrees.as_ref().ok_or_else(|| {
-        let message = "this server was given no folder for worktrees";
-        ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "not_configured", message)
     })
 }

@@ -64,9 +64,9 @@ struct Shared {
 
 impl Tcp {
     /// The operator's token is kept in this file, which is made when it is first needed.
-    pub fn new(token_file: PathBuf) -> Self {
+    pub fn new(token_file: impl Into<PathBuf>) -> Self {
         Self(Arc::new(Shared {
-            token_file,
+            token_file: token_file.into(),
             changing: Mutex::new(()),
             token: watch::Sender::new(None),
             listener: watch::Sender::new(None),

@@ -25,7 +25,8 @@ impl OperatorToken {
     ///
     /// # Errors
     /// If there is no such file, or it holds no fit token.
-    pub fn read(file: &Path) -> Result<Self, TcpError> {
+    pub fn read(file: impl AsRef<Path>) -> Result<Self, TcpError> {
+        let file = file.as_ref();
         read(file).map_err(|error| TcpError::Token(file.into(), error))
     }
 

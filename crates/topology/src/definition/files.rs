@@ -1,7 +1,7 @@
 //! The one seam through which workflow files are read.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::limits::MAX_FILE_BYTES;
 
@@ -22,11 +22,19 @@ pub(super) struct Listed<'a>(pub(super) &'a [(&'a str, &'a str)]);
 
 impl Files for Listed<'_> {
     fn identify(&self, path: &Path) -> PathBuf {
-        path.components().collect()
+        let mut plain = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
+                other => plain.push(other),
+            }
+        }
+        plain
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Read + '_>> {
-        let found = self.0.iter().find(|(name, _)| Path::new(name) == path);
+        let found = self.0.iter().find(|(name, _)| self.identify(Path::new(name)) == path);
         Ok(Box::new(found.ok_or(io::ErrorKind::NotFound)?.1.as_bytes()))
     }
 }

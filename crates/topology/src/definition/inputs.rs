@@ -26,6 +26,7 @@ pub enum InputError {
         /// What was given.
         name: String,
         /// What might have been meant, worded as the rest of the message.
+        #[doc(hidden)]
         advice: String,
     },
     /// Required inputs were not given.

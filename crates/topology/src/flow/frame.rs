@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use dispatch_state::{Json, StateError, TaskId, View};
+use dispatch_state::{Json, OsText, StateError, TaskId, View};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -50,7 +50,7 @@ pub(super) struct MapFrame {
 /// What a step takes from the workflow around it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Setting {
-    pub(super) cwd: OsString,
+    pub(super) cwd: OsText,
     pub(super) cwd_is_implied: bool,
     pub(super) env: BTreeMap<String, String>,
     /// Why a gate sent the work back.
@@ -87,7 +87,7 @@ impl Context {
 /// When the ledger fails.
 pub fn folder_of(view: &impl View, workflow: TaskId) -> Result<Option<OsString>, StateError> {
     match Frame::read(view, workflow) {
-        Ok(Frame::Steps(frame)) => Ok(Some(frame.setting.cwd)),
+        Ok(Frame::Steps(frame)) => Ok(Some(frame.setting.cwd.as_os_str().into())),
         Ok(_) | Err(StateError::Aborted(_)) => Ok(None),
         Err(error) => Err(error),
     }

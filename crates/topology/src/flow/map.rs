@@ -58,7 +58,7 @@ pub(super) fn advance(
         }
     }
 
-    let fills_the_slots = (2 * slots).max(NARROWEST_WINDOW);
+    let fills_the_slots = slots.saturating_mul(2).max(NARROWEST_WINDOW);
     let window = max_parallel
         .map_or(fills_the_slots, |most| u64::from(most).min(fills_the_slots.max(WIDEST_WINDOW)));
     let room = window.saturating_sub(active_children(txn, task.id)?) as usize;

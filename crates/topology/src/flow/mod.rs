@@ -30,9 +30,11 @@ pub use self::vet::unfenced;
 const MAX_ADVANCES: usize = 256;
 
 /// Drives the workflows of one ledger. It holds only caches, so a new one carries on from any other.
+///
+/// Whoever runs the steps passes each output through [`vet`](Self::vet) before it is stored.
 pub struct Workflows {
     library: Library,
-    encode: Box<dyn Fn(Work) -> Option<Json> + Send + Sync>,
+    encode: Box<dyn Fn(Work) -> Result<Json, Failure> + Send + Sync>,
 }
 
 /// Which children of a workflow have changed.
@@ -45,25 +47,26 @@ enum News<'a> {
 
 impl Workflows {
     /// `encode` makes the payload of a command or prompt step, in the form that its runtime reads.
-    /// A step for which it gives `None` is blocked.
-    pub fn new(encode: impl Fn(Work) -> Option<Json> + Send + Sync + 'static) -> Self {
+    /// A step for which it fails is blocked, with that message.
+    pub fn new(encode: impl Fn(Work) -> Result<Json, Failure> + Send + Sync + 'static) -> Self {
         Self { library: Library::new(), encode: Box::new(encode) }
     }
 
     /// Starts ready workflows and gates, and passes children's news up their trees. Call it at the
-    /// end of any section that may have settled a task.
+    /// end of any section that may have settled a task. It does a bounded share, and gives true
+    /// if there may be more.
     ///
     /// `slots` is how many tasks can run at once; a map keeps enough items open to fill them.
     ///
     /// # Errors
     /// When the ledger fails. A workflow that cannot be advanced is blocked, and stops no other.
-    pub fn advance(&self, txn: &mut Txn<'_>, slots: u64) -> Result<(), StateError> {
+    pub fn advance(&self, txn: &mut Txn<'_>, slots: u64) -> Result<bool, StateError> {
         for _ in 0..MAX_ADVANCES {
             let (task, children) = match txn.take_join()? {
                 Some((workflow, children)) => (workflow, Some(children)),
                 None => match txn.next_ready(&Lane::Coordinator)? {
                     Some(ready) => (txn.start(ready.id)?.id, None),
-                    None => break,
+                    None => return Ok(false),
                 },
             };
             let news = children.as_deref().map_or(News::Unknown, News::Of);
@@ -83,7 +86,7 @@ impl Workflows {
                 advanced => advanced?,
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn advance_one(

@@ -1,4 +1,5 @@
-//! A rejected gate sends its workflow back to an earlier step.
+//! A rejected gate sends its workflow back to an earlier step, and a rejected workflow that is retried
+//! goes back to its start.
 //!
 //! The tasks of that step and of all that follow from it are *voided*: they stay as history, and the
 //! steps get new tasks. This JSON is the workflow's memo, and part of the stored format.
@@ -17,6 +18,8 @@ pub(super) struct Rewinds {
     used: BTreeMap<String, u32>,
     /// Each rewound step's last void task, and the reviewer's reason.
     void: BTreeMap<String, (TaskId, String)>,
+    /// Whether the workflow has been put up for review since it last went back to its start.
+    was_finished: bool,
 }
 
 impl Rewinds {
@@ -38,7 +41,7 @@ impl Rewinds {
         let (
             Body::Gate { on_reject: Some(rewind), .. },
             Status::Blocked,
-            Some(rejected @ Reason::Rejected { comment }),
+            Some(rejected @ Reason::Rejected { .. }),
         ) = (&gate.body, failed.status, &failed.reason)
         else {
             return Ok(false);
@@ -49,17 +52,43 @@ impl Rewinds {
         }
         *used += 1;
         for (index, step) in definition.steps.iter().enumerate() {
-            let follows = index == rewind.goto || definition.is_upstream(rewind.goto, index);
-            let Some(task) = txn.step(workflow, &Position::new(&*step.id))?.filter(|_| follows)
-            else {
-                continue;
-            };
-            self.void.insert(step.id.clone(), (task, comment.clone()));
-            if !txn.task(task)?.status.has_ended() {
-                txn.call_off(task, rejected.clone())?;
+            if index == rewind.goto || definition.is_upstream(rewind.goto, index) {
+                self.void_step(txn, workflow, &step.id, rejected)?;
             }
         }
         txn.set_memo(workflow, &to_json(self)?).map(|()| true)
+    }
+
+    /// Notes that a review, if there is to be one, is of the steps as they now stand.
+    pub(super) fn note_finish(
+        &mut self,
+        txn: &mut Txn<'_>,
+        workflow: &Task,
+    ) -> Result<(), StateError> {
+        if !workflow.policy.review {
+            return Ok(());
+        }
+        self.was_finished = true;
+        txn.set_memo(workflow.id, &to_json(self)?)
+    }
+
+    /// Voids all these steps, once, if the finished workflow has been rejected.
+    pub(super) fn start_over_if_rejected<'a>(
+        &mut self,
+        txn: &mut Txn<'_>,
+        workflow: &Task,
+        steps: impl Iterator<Item = &'a str>,
+    ) -> Result<(), StateError> {
+        let (Some(rejected @ Reason::Rejected { .. }), true) =
+            (&workflow.feedback, self.was_finished)
+        else {
+            return Ok(());
+        };
+        (self.was_finished, self.used) = (false, BTreeMap::new());
+        for step in steps {
+            self.void_step(txn, workflow.id, step, rejected)?;
+        }
+        txn.set_memo(workflow.id, &to_json(self)?)
     }
 
     pub(super) fn has_voided(&self, step: &str) -> bool {
@@ -86,5 +115,24 @@ impl Rewinds {
         }
         // An operator may have reopened it.
         Ok(!view.task(*void)?.status.has_ended())
+    }
+
+    fn void_step(
+        &mut self,
+        txn: &mut Txn<'_>,
+        workflow: TaskId,
+        step: &str,
+        rejected: &Reason,
+    ) -> Result<(), StateError> {
+        let (Some(task), Reason::Rejected { comment }) =
+            (txn.step(workflow, &Position::new(step))?, rejected)
+        else {
+            return Ok(());
+        };
+        self.void.insert(step.into(), (task, comment.clone()));
+        if !txn.task(task)?.status.has_ended() {
+            txn.call_off(task, rejected.clone())?;
+        }
+        Ok(())
     }
 }

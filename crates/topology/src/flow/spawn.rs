@@ -167,7 +167,7 @@ impl Spawner<'_> {
             Action::Prompt { prompt, agent } => {
                 let mut text = prompt.render(scope).map_err(abort)?;
                 if let Some(reason) =
-                    setting.rejection.as_ref().filter(|_| !names_rejection(prompt.source()))
+                    setting.rejection.as_ref().filter(|_| !prompt.names_rejection())
                 {
                     text = format!("{text}\n\nAn earlier attempt was rejected in review: {reason}");
                 }
@@ -192,7 +192,7 @@ impl Spawner<'_> {
     fn setting(&self, scope: &Scope, around: &Setting) -> Result<Setting, StateError> {
         let mut setting = around.clone();
         if let Some(cwd) = &self.step.cwd {
-            setting.cwd = Path::new(&around.cwd).join(cwd).into();
+            setting.cwd = Path::new(around.cwd.as_os_str()).join(cwd).into();
             setting.cwd_is_implied = false;
         }
         for (name, value) in &self.step.env {
@@ -204,10 +204,14 @@ impl Spawner<'_> {
     /// What a step does not say, it takes from its parent.
     fn child(&self, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
         let (step, inherited) = (self.step, &self.parent.policy);
-        let with_check =
-            if step.check.is_some() && kind.has_runs() { RETRIES_WITH_CHECK } else { 0 };
-        let mut task = child_of(self.parent, kind, title, position)
-            .retries(step.retries.unwrap_or(inherited.retries.max(with_check)));
+        let with_check = (step.check.is_some() && kind.has_runs()).then_some(RETRIES_WITH_CHECK);
+        let mut task = child_of(self.parent, kind, title, position);
+        task = step
+            .retries
+            .or(inherited.retries)
+            .or(with_check)
+            .into_iter()
+            .fold(task, NewTask::retries);
         if let Some(timeout) = step.timeout {
             task = task.timeout(timeout);
         }
@@ -234,7 +238,7 @@ impl Workflows {
     }
 
     fn payload_of(&self, work: Work) -> Result<Json, StateError> {
-        (self.encode)(work).ok_or_else(|| abort("this program cannot run a step of that kind"))
+        (self.encode)(work).map_err(abort)
     }
 }
 
@@ -242,7 +246,7 @@ impl Setting {
     fn work(&self, instruction: Instruction) -> Work {
         let mut env = self.env.clone();
         env.extend(self.rejection.clone().map(|reason| ("DOGWATCH_REJECTION".to_owned(), reason)));
-        let cwd = Some(PathBuf::from(&self.cwd)).filter(|_| !self.cwd.is_empty());
+        let cwd = Some(PathBuf::from(self.cwd.as_os_str())).filter(|cwd| cwd != Path::new(""));
         let cwd_is_implied = self.cwd_is_implied;
         Work { instruction, cwd, cwd_is_implied, env, check: None, output_schema: None }
     }
@@ -250,14 +254,6 @@ impl Setting {
 
 fn child_of(parent: &Task, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
     NewTask::new(kind, title).parent(parent.id).step(position).inheriting(parent)
-}
-
-/// Whether a template puts the reviewer's reason in by itself. Its plain text may use the word too.
-fn names_rejection(template: &str) -> bool {
-    template
-        .split('{')
-        .skip(1)
-        .any(|tag| tag.split('}').next().is_some_and(|tag| tag.contains("rejection")))
 }
 
 fn kind_of(body: &Body) -> Kind {

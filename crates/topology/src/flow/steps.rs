@@ -32,7 +32,11 @@ pub(super) fn advance(
 ) -> Result<(), StateError> {
     let compiled = workflows.library.compiled(txn, frame.place)?;
     let definition = frame.place.within(&compiled)?;
-    let rewinds = Rewinds::read(txn, task.id)?;
+    let mut rewinds = Rewinds::read(txn, task.id)?;
+    if let News::Unknown = news {
+        let every_step = definition.steps.iter().map(|step| &*step.id).chain([CHECK_STEP]);
+        rewinds.start_over_if_rejected(txn, task, every_step)?;
+    }
     let mut flow = Flow { workflows, compiled: &compiled, definition, task, frame, rewinds };
 
     // Usually the steps that changed are all that need a look, so a long file costs no more reads a step.
@@ -98,7 +102,7 @@ impl Flow<'_> {
     }
 
     /// Nothing is active and nothing can start.
-    fn come_to_rest(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+    fn come_to_rest(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let mut waits_for_a_death = false;
         let mut failed = None;
         for index in 0..self.definition.steps.len() {
@@ -115,7 +119,8 @@ impl Flow<'_> {
         }
         if let Some(line) = self.frame.check.as_ref().filter(|_| failed.is_none()) {
             let position = Position::new(CHECK_STEP);
-            match txn.step(self.task.id, &position)? {
+            let latest = txn.step(self.task.id, &position)?;
+            match latest.filter(|check| !self.rewinds.is_void(CHECK_STEP, *check)) {
                 Some(check) => failed = Some(txn.task(check)?).filter(has_failed),
                 None => {
                     return self.workflows.spawn_check(
@@ -132,7 +137,10 @@ impl Flow<'_> {
             Some(step) => txn.block(self.task.id, failure_of(&step)).map(drop),
             // A child that is no step is blocked. It is waited for, as by any parent.
             None if txn.child_counts(self.task.id)?.open() > 0 => Ok(()),
-            None => self.workflows.finish(txn, self.task, self.output(txn)?),
+            None => {
+                self.rewinds.note_finish(txn, self.task)?;
+                self.workflows.finish(txn, self.task, self.output(txn)?)
+            }
         }
     }
 

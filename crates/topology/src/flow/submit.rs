@@ -1,10 +1,9 @@
 //! Submitting a workflow: checked outside the lock, and stored whole under it.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dispatch_state::{Kind, NewTask, StateError, Submitted, Txn};
+use dispatch_state::{Kind, NewTask, OsText, StateError, Submitted, Txn};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -18,7 +17,7 @@ use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
 pub struct NewWorkflow {
     bundle: Bundle,
     inputs: Map<String, Value>,
-    cwd: OsString,
+    cwd: OsText,
     cwd_is_implied: bool,
     check: Option<String>,
 }
@@ -48,7 +47,7 @@ impl NewWorkflow {
         Self {
             bundle,
             inputs: Map::new(),
-            cwd: OsString::new(),
+            cwd: OsText::default(),
             cwd_is_implied: false,
             check: None,
         }
@@ -62,7 +61,7 @@ impl NewWorkflow {
 
     /// The folder that its steps run in, and that their own `cwd` starts from.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.cwd = folder.into().into_os_string();
+        self.cwd = folder.into().into();
         self
     }
 
@@ -91,6 +90,11 @@ impl NewWorkflow {
 }
 
 impl CheckedWorkflow {
+    /// Its `name`, or else that of its file.
+    pub fn name(&self) -> &str {
+        self.compiled.name()
+    }
+
     /// The pool of each step that names one, in every file.
     #[doc(hidden)]
     pub fn pools(&self) -> impl Iterator<Item = &str> {
@@ -104,7 +108,7 @@ impl Workflows {
     /// `task` is of kind `workflow`; its priority, pool and limits are its steps' defaults.
     ///
     /// # Errors
-    /// As for [`Txn::submit`].
+    /// [`StateError::Aborted`] for a task of another kind, or as for [`Txn::submit`].
     pub fn submit(
         &self,
         txn: &mut Txn<'_>,

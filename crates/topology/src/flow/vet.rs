@@ -16,7 +16,6 @@ impl Workflows {
     ///
     /// # Errors
     /// When the ledger fails.
-    #[doc(hidden)]
     pub fn vet(
         &self,
         view: &impl View,

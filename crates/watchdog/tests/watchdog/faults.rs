@@ -41,7 +41,7 @@ async fn wall_clock_jump_either_way_recovers_nothing_times_nothing_out_and_keeps
     let worker =
         rig.running(NewTask::new(Kind::External, "worker").timeout(Duration::from_secs(60))).await;
     let failed = rig.running(NewTask::new(Kind::External, "flaky").retries(1)).await;
-    rig.write(move |txn| txn.fail(&failed.token, Failure::new(FailureKind::Failed, "no"))).await;
+    rig.write(move |txn| txn.fail(failed.token, Failure::new(FailureKind::Failed, "no"))).await;
     let tasks = [process.task, worker.task, failed.task, rig.stranded(Kind::External).await];
     let before = tasks.map(|task| rig.task(task));
 

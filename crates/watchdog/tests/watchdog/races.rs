@@ -69,7 +69,7 @@ async fn watchdog_waits_behind_a_claim_in_flight_and_leaves_the_task() {
 async fn scope_that_changed_with_nothing_live_is_skipped_once_and_then_recovered() {
     let (rig, watchdog, parent, candidates) = scanned(Kind::Workflow).await;
     let child = rig.running(NewTask::new(Kind::External, "quick").parent(parent)).await;
-    rig.write(move |txn| txn.complete(&child.token, None)).await;
+    rig.write(move |txn| txn.complete(child.token, None)).await;
 
     assert_eq!(
         watchdog.decide(candidates).await.verdicts,

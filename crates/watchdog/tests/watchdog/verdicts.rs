@@ -48,8 +48,11 @@ async fn run_is_stale_only_after_stuck_after_without_progress() {
     watchdog.tick().await;
 
     assert_eq!(rig.story(run.task)[2..], ["run_superseded", "run_stopped", "task_recovered"]);
-    let found: Vec<_> =
-        rig.events(run.task).iter().filter_map(|event| Some(event.evidence?.finding)).collect();
+    let found: Vec<_> = rig
+        .events(run.task)
+        .into_iter()
+        .filter_map(|event| Some(event.evidence?.finding))
+        .collect();
     assert_eq!(
         found,
         [Finding::Stale { run: run.id, quiet: AGES }, Finding::Superseded { run: run.id }]
@@ -68,7 +71,7 @@ async fn superseded_run_keeps_its_task_until_it_is_dead_and_its_late_report_is_r
     }
 
     assert_eq!(
-        rig.write(move |txn| txn.complete(&token, None)).await,
+        rig.write(move |txn| txn.complete(token, None)).await,
         Report::Late(RunEnd::Superseded)
     );
     assert_eq!((rig.task(task).status, rig.task(task).recoveries), (Status::InProgress, 0));
@@ -87,7 +90,7 @@ async fn parent_is_left_alone_while_a_finished_childs_run_winds_down() {
     let parent = rig.stranded(Kind::Workflow).await;
     let child = rig.running(agent().parent(parent)).await;
     rig.runtime.ignore_stop(child.id);
-    rig.write(move |txn| txn.complete(&child.token, None)).await;
+    rig.write(move |txn| txn.complete(child.token, None)).await;
     rig.clock.advance(AGES);
 
     assert_eq!(watchdog.tick().await.verdicts, []);
@@ -105,7 +108,7 @@ async fn parent_is_left_alone_while_a_finished_childs_run_winds_down() {
 async fn run_that_reported_its_own_result_has_a_moment_to_exit() {
     let (rig, watchdog) = watched();
     let run = rig.running(agent()).await;
-    rig.write(move |txn| txn.complete(&run.token, None)).await;
+    rig.write(move |txn| txn.complete(run.token, None)).await;
 
     rig.clock.advance(Duration::from_secs(10) - MOMENT);
     watchdog.tick().await;

@@ -142,3 +142,11 @@ async fn worktree_that_lost_its_link_never_acts_on_the_repository_around_it() {
     assert_fails(outcome, FailureKind::Structural, "is not committed");
     assert_eq!(rig.user("git log --format=%s; git status -s"), "First\n M b\n?? home/");
 }
+
+#[test]
+fn a_relative_folder_starts_from_the_current_one() {
+    let rig = Rig::new();
+    let up = "../".repeat(std::env::current_dir().unwrap().components().count());
+    let relative = format!("src/../{up}{}", rig.repository.display());
+    assert_eq!(worktrees::Origin::discover(relative).unwrap().repository(), rig.repository);
+}

@@ -144,6 +144,31 @@ async fn retry_after_a_conflict_gets_markers_and_succeeds_only_without_them() {
 }
 
 #[tokio::test]
+async fn retry_after_a_conflict_with_no_markers_keeps_the_tasks_side() {
+    let rig = Rig::new();
+    rig.work(1, r"printf 'task\0' > a; rm b").await;
+    rig.user(r"printf 'user\0' > a; echo user > b; git commit -qam Second");
+    rig.merge(1).await.unwrap_err();
+
+    let repair = rig.start(rig.claim_repair(1)).await;
+    rig.finish(&repair).await.unwrap();
+
+    assert_eq!(rig.user("git diff --name-status main dogwatch/1"), "M\ta\nD\tb");
+}
+
+#[tokio::test]
+async fn files_get_the_submitters_umask() {
+    let rig = Rig::new();
+    let mut launch = rig.claim(1);
+    launch.environment.set(runtime::Command::UMASK_VARIABLE, "037");
+    let launch = rig.start(launch).await;
+    assert_eq!(rig.inside(1, "echo task > a; stat -c %a a"), "640");
+    rig.finish(&launch).await.unwrap();
+    rig.merge(1).await.unwrap();
+    assert_eq!(rig.user("stat -c %a a"), "640");
+}
+
+#[tokio::test]
 async fn retry_after_a_failed_check_keeps_its_commits_on_the_newest_base() {
     let rig = Rig::new();
     rig.work(1, "echo task > a").await;

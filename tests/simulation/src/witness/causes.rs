@@ -73,8 +73,8 @@ impl State {
                     _ => own_run.is_none(),
                 };
                 lasts
-                    && witness.alert_on(task.id) == Some(*finding)
-                    && self.may_only_alert(task, *finding)
+                    && witness.alert_on(task.id) == Some(finding)
+                    && self.may_only_alert(task, finding)
             }
             Cause::Child { task: child, status, .. } => {
                 own_run.is_none() && open_children.any(|it| (it.id, it.status) == (*child, *status))

@@ -140,7 +140,7 @@ impl State {
         conduct.may_fail |= task.kind == Kind::External && is_due;
     }
 
-    /// A step gets a second task only from a rewind.
+    /// A step gets a second task only from a rewind: its workflow was rejected, or a gate in it.
     fn see_step(&mut self, task: &Task) {
         let Some(step) = &task.step else { return };
         let siblings =
@@ -148,7 +148,10 @@ impl State {
         if !siblings.clone().any(|sibling| sibling.step == task.step) {
             return;
         }
-        if self.witness.rejected().any(|gate| siblings.clone().any(|sibling| sibling.id == gate)) {
+        let rewinds = |rejected| {
+            task.parent == Some(rejected) || siblings.clone().any(|gate| gate.id == rejected)
+        };
+        if self.witness.rejected().any(rewinds) {
             self.took(Path::Rewind);
         } else {
             self.breach(Promise::P1, format_args!("step `{step}` repeats as task {}", task.id));

@@ -123,6 +123,11 @@ impl Witness {
                     && self.tasks.get(step).is_some_and(|step| step.parent == Some(task.id))
                     && standing(step).is_some_and(|it| it.0 == Status::Cancelled)
             }
+            Reason::Rejected { .. }
+                if is_step && self.rejected().any(|it| Some(it) == task.parent) =>
+            {
+                true
+            }
             Reason::Rejected { .. } => self.tasks.values().any(|gate| {
                 is_step
                     && (gate.kind, gate.parent) == (Kind::Gate, task.parent)

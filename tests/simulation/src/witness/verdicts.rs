@@ -22,7 +22,7 @@ impl State {
     }
 
     /// Whether recovery must leave this task as it is, whatever it makes of the finding.
-    pub(crate) fn may_only_alert(&self, task: &Task, finding: Finding) -> bool {
+    pub(crate) fn may_only_alert(&self, task: &Task, finding: &Finding) -> bool {
         let policy = &self.scenario.settings.recovery;
         let is_spared_command = task.kind == Kind::Command
             && task.policy.stuck_after == StuckAfter::Default
@@ -32,9 +32,9 @@ impl State {
 
     pub(super) fn see_verdict(&mut self, task: &Task, event: &Event) {
         let id = task.id;
-        let (path, finding) = match (path_of(&event.kind), event.evidence) {
+        let (path, finding) = match (path_of(&event.kind), &event.evidence) {
             (None, None) => return,
-            (Some(path), Some(evidence)) => (path, evidence.finding),
+            (Some(path), Some(evidence)) => (path, &evidence.finding),
             _ => {
                 let detail = format!("a verdict and its evidence do not go together: {event:?}");
                 return self.breach(Promise::P2, detail);
@@ -48,7 +48,7 @@ impl State {
             self.breach(Promise::P2, format_args!("the policy of task {id} forbids this: {event}"));
         }
 
-        let stale = if let Finding::Stale { run, .. } = finding { Some(run) } else { None };
+        let stale = if let Finding::Stale { run, .. } = finding { Some(*run) } else { None };
         let is_in_scope = |it: &Attempt| self.witness.is_in_scope(it.run.task, id);
         if let Some(run) = self.at_work(|it| is_in_scope(it) && Some(it.run.id) != stale) {
             let detail = format!("recovery ruled on task {id} while run {run} lives");
@@ -57,14 +57,14 @@ impl State {
         self.see_grounds(task, finding);
     }
 
-    fn is_allowed(&self, task: &Task, event: &Event, finding: Finding) -> bool {
+    fn is_allowed(&self, task: &Task, event: &Event, finding: &Finding) -> bool {
         let recoveries = self.witness.recoveries(task.id);
         let has_some_left = recoveries < self.scenario.settings.recovery.max_recoveries;
         let may_repeat = task.policy.on_lost == OnLost::Retry;
         match (&event.kind, finding) {
             (EventKind::AlertRaised, _) => self.may_only_alert(task, finding),
             _ if self.may_only_alert(task, finding) => false,
-            (EventKind::RunSuperseded, Finding::Stale { run, .. }) => event.run == Some(run),
+            (EventKind::RunSuperseded, Finding::Stale { run, .. }) => event.run == Some(*run),
             (EventKind::RunSuperseded, _) | (_, Finding::Stale { .. }) => false,
             (EventKind::TaskRecovered { recoveries: count, .. }, _) => {
                 may_repeat && has_some_left && *count == recoveries + 1
@@ -74,11 +74,11 @@ impl State {
         }
     }
 
-    fn see_grounds(&mut self, task: &Task, finding: Finding) {
+    fn see_grounds(&mut self, task: &Task, finding: &Finding) {
         let (id, threshold, witness) = (task.id, self.threshold(task), &self.witness);
         let latest = witness.attempts.values().rfind(|attempt| attempt.run.task == id);
         let latest = latest.map(|attempt| (attempt.run.id, attempt.end));
-        let is_true = match finding {
+        let is_true = match *finding {
             Finding::Stale { run, .. } => {
                 let quiet = witness.quiet_when_ruled_on(run);
                 if threshold.is_none_or(|threshold| quiet < threshold) {
@@ -103,9 +103,9 @@ impl State {
 
 impl Witness {
     /// What the task's latest alert said.
-    pub(crate) fn alert_on(&self, task: TaskId) -> Option<Finding> {
+    pub(crate) fn alert_on(&self, task: TaskId) -> Option<&Finding> {
         let alert = self.latest_first(task).find(|event| event.kind == EventKind::AlertRaised)?;
-        Some(alert.evidence?.finding)
+        Some(&alert.evidence.as_ref()?.finding)
     }
 
     /// How often the task has been recovered since it was last retried.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Status, TaskId, Token};
+use dispatch_state::{Assignee, Status, TaskId, Token};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
@@ -79,15 +79,14 @@ impl Tools {
     /// Report that your task is done. You are stopped a few seconds later.
     #[tool]
     async fn complete(&self, Parameters(Success { answer }): Parameters<Success>) -> Said {
-        let mut completion = Completion::default();
-        completion.output = serde_json::value::to_raw_value(&answer).ok();
+        let completion = Completion { output: serde_json::value::to_raw_value(&answer).ok() };
         self.report(Call::post("/run/complete", &completion)).await
     }
 
     /// Report that you cannot do your task. You are stopped a few seconds later.
     #[tool]
     async fn fail(&self, Parameters(Defeat { reason }): Parameters<Defeat>) -> Said {
-        self.report(Call::post("/run/fail", &FailureReport::new(reason))).await
+        self.report(Call::post("/run/fail", &FailureReport { reason })).await
     }
 }
 
@@ -124,7 +123,7 @@ impl Tools {
 
     /// Another agent may have fewer bounds than this one, so the user chooses which may be asked.
     fn address(&self, asked: Option<String>, own: &Task) -> Result<String> {
-        let team = own.team.iter().map(|team| format!("team:{team}"));
+        let team = own.team.iter().map(|team| Assignee::Team(team.clone()).to_string());
         let allowed: Vec<_> =
             team.chain(own.agent.clone()).chain(self.allowed_agents.iter().cloned()).collect();
         match asked.or_else(|| allowed.first().cloned()) {
@@ -144,8 +143,11 @@ impl Tools {
         let mut outcome = Outcome::Done;
         if !ids.is_empty() {
             let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
-            let mut wait = Wait::default();
-            (wait.select.ids, wait.timeout) = (ids.clone(), Some(limit.into()));
+            let wait = Wait {
+                select: Selection::of(ids.clone()),
+                timeout: Some(limit.into()),
+                run_token: None,
+            };
             outcome = self.ask::<Waited>(Call::post("/wait", &wait)?).await?.outcome;
         }
         let mut subtasks = Vec::new();
@@ -159,8 +161,7 @@ impl Tools {
         if id == self.own_id().await? {
             return Err(Error::Usage(format!("task {id} is your own; to give up, call `fail`")));
         }
-        let mut selection = Selection::default();
-        selection.ids = vec![id];
+        let selection = Selection::of([id]);
         let mut affected: Affected = self.ask(Call::post("/cancel", &selection)?).await?;
         affected.refused.pop().map_or(Ok(()), |refused| Err(Error::Failed(refused.error.message)))
     }

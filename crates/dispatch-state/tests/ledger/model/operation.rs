@@ -250,8 +250,8 @@ impl RunWrite {
     fn on(self, run: Run, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let output = Some(Json::from_text(txn.last_event().to_string()));
         match self {
-            Self::Report(None) => txn.complete(&run.token, output).map(drop),
-            Self::Report(Some(kind)) => txn.fail(&run.token, failure(kind)).map(drop),
+            Self::Report(None) => txn.complete(run.token, output).map(drop),
+            Self::Report(Some(kind)) => txn.fail(run.token, failure(kind)).map(drop),
             Self::Settle(kind) => {
                 txn.settle(run.id, Exit::new(kind.map(failure).map_or(Ok(output), Err)))
             }

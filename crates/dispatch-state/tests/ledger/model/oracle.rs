@@ -201,7 +201,6 @@ impl Oracle {
         self.set(id, InProgress);
         self.runs.push(Run { task: id, slot, end: None, dead: false });
         let task = self.task_mut(id);
-        task.spec.agent = agent.or(task.spec.agent);
         task.timed = task.spec.timeout && task.spec.kind == Kind::External;
         Some(())
     }

@@ -31,6 +31,7 @@ const NAME: &str = "template";
 pub(crate) struct Template {
     source: String,
     form: Form,
+    names_rejection: bool,
 }
 
 enum Form {
@@ -65,9 +66,9 @@ impl Template {
         }
     }
 
-    /// The template as it was written.
-    pub(crate) fn source(&self) -> &str {
-        &self.source
+    /// Whether it puts a reviewer's reason in by itself.
+    pub(crate) fn names_rejection(&self) -> bool {
+        self.names_rejection
     }
 
     /// The text, if it is the same in every scope.
@@ -80,7 +81,7 @@ impl Template {
 
     pub(super) fn constant(value: Value) -> Self {
         let source = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        Self { source, form: Form::Constant(value) }
+        Self { source, form: Form::Constant(value), names_rejection: false }
     }
 
     pub(super) fn parse(source: &str) -> Parsed<Self> {
@@ -90,7 +91,12 @@ impl Template {
             return parsed;
         }
         match compile(source, &mut parsed) {
-            Ok(form) => parsed.value = Some(Self { source: source.to_owned(), form }),
+            Ok(form) => {
+                let mut named = parsed.mentions.iter().map(|mention| &mention.named);
+                let names_rejection =
+                    named.any(|it| matches!(it, Named::Variable(Variable::Rejection)));
+                parsed.value = Some(Self { source: source.to_owned(), form, names_rejection });
+            }
             Err(fault) => parsed.faults.push(fault),
         }
         parsed

@@ -34,6 +34,14 @@ steps:
 const LEAF: &str = "steps: [run: a]";
 
 #[test]
+fn sources_in_memory_name_each_other_as_files_on_disk_do() {
+    let main = "steps: [{id: a, workflow: ./leaf.yaml}, {id: b, workflow: ../up.yaml}]";
+    let sources = [("flows/main.yaml", main), ("flows/leaf.yaml", LEAF), ("./up.yaml", LEAF)];
+    let bundle = Bundle::from_sources(&sources, &Names::new());
+    assert_eq!(bundle.map(drop).map_err(|problems| problems.to_string()), Ok(()));
+}
+
+#[test]
 fn a_stored_bundle_is_the_sources_and_compiles_without_the_disk() {
     let nested = "inputs: {crate: {}}\nsteps: [run: a]";
     let bundle = load(&[("main.yaml", EXAMPLE), ("fix-one.yaml", nested)]).unwrap();

@@ -1,12 +1,15 @@
 //! How long the remains of finished work are kept, and the timer that removes them.
 
+mod sweep;
+mod worktrees;
+
 use std::time::Duration;
 
 use dispatch_state::{Pause, View};
 use tokio::time::sleep;
 
+pub(crate) use self::sweep::sweep;
 use crate::context::Api;
-use crate::routes::clean::sweep;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST_REST: Duration = Duration::from_secs(1);

@@ -1,0 +1,164 @@
+//! Putting a backup in a ledger's place.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use crate::backup::Draft;
+use crate::store::key::Key;
+use crate::store::rows::Sealed;
+use crate::store::{Counters, Table};
+use crate::{
+    DispatchState, EventKind, Pause, Refusal, RunId, Schedule, StateError, TaskId, Txn, View, audit,
+};
+
+/// Puts a backup in the place of a ledger that is not open.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Restore {
+    backup: PathBuf,
+    used: Counters,
+    /// Those of the ledger that is replaced.
+    schedules: Vec<Schedule>,
+}
+
+/// What a [`Restore`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restored {
+    /// How many tasks the ledger has.
+    pub tasks: u64,
+    /// The tasks that were running when the backup was made. Their runs are lost.
+    pub interrupted: Vec<TaskId>,
+    /// Where the ledger that was there has been kept.
+    pub replaced: Option<PathBuf>,
+}
+
+impl Restore {
+    /// From this file, which is only read.
+    pub fn from_file(backup: impl Into<PathBuf>) -> Self {
+        Self { backup: backup.into(), used: Counters::default(), schedules: Vec::new() }
+    }
+
+    /// Gives out no id up to these again. Those of a ledger that can still be read are never reused
+    /// anyway; this is for what a lost one has left behind.
+    pub fn beyond(mut self, task: Option<TaskId>, run: Option<RunId>) -> Self {
+        self.used.tasks = task.map_or(0, TaskId::get);
+        self.used.runs = run.map_or(0, RunId::get);
+        self
+    }
+
+    /// Checks the backup, and makes it the ledger at `path`, with dispatch paused. Any ledger there
+    /// is kept under another name. Nothing changes unless all is well.
+    /// It needs a tokio runtime. If the future is dropped, the restore may still finish.
+    ///
+    /// # Errors
+    /// [`Refusal::StillLive`] or [`StateError::AlreadyOpen`] for the ledger at `path`,
+    /// [`StateError::Damaged`] or [`StateError::NewerFormat`] for the backup, or [`StateError::File`].
+    pub async fn to(self, path: impl Into<PathBuf>) -> Result<Restored, StateError> {
+        let (path, tokio) = (path.into(), Handle::current());
+        let restoring = spawn_blocking(move || tokio.block_on(self.replace(&path)));
+        restoring.await.map_err(|error| StateError::Aborted(error.to_string()))?
+    }
+
+    /// Blocks its thread while it copies and checks.
+    async fn replace(mut self, path: &Path) -> Result<Restored, StateError> {
+        // Kept open to the end, so that nobody starts on it meanwhile.
+        let _replaced = self.take_over(path)?;
+        let (draft, mut file) = Draft::beside(path)?;
+        let copied = File::open(&self.backup).and_then(|mut from| io::copy(&mut from, &mut file));
+        copied.map_err(StateError::of_file(&self.backup))?;
+
+        let of_backup = |error| match error {
+            StateError::Damaged(detail) => {
+                let (draft, backup) = (draft.0.to_string_lossy(), self.backup.to_string_lossy());
+                StateError::Damaged(detail.replace(&*draft, &backup))
+            }
+            other => other,
+        };
+        let state = DispatchState::open(&draft.0).map_err(of_backup)?;
+        state.verify_file().map_err(|error| error.naming(&self.backup))?;
+        if let Some(violation) = audit(&state.snapshot()?)?.first() {
+            return Err(StateError::Damaged(violation.to_string()).naming(&self.backup));
+        }
+        let (used, schedules) = (self.used, self.schedules);
+        let starting = state.with_lock(move |txn| {
+            schedules.into_iter().try_for_each(|schedule| keep_up_with(txn, schedule))?;
+            start_afresh(txn, used)
+        });
+        let mut restored = starting.await?;
+        state.close().await;
+
+        restored.replaced = set_aside(path).map_err(StateError::of_file(path))?;
+        draft.keep_as(&file, path).map(|()| restored)
+    }
+
+    fn take_over(&mut self, path: &Path) -> Result<Option<DispatchState>, StateError> {
+        if !path.exists() {
+            return Ok(None);
+        }
+        let read = DispatchState::open(path).and_then(|state| {
+            let view = state.snapshot()?;
+            if let Some(run) = view.live_runs(None)?.first() {
+                return Err(Refusal::StillLive { task: view.run(*run)?.task, run: *run }.into());
+            }
+            self.used = furthest(*view.rows().counters, self.used);
+            self.schedules = view.schedules()?;
+            Ok(state)
+        });
+        match read {
+            Err(StateError::Damaged(_) | StateError::NewerFormat(_)) => Ok(None),
+            read => read.map(Some),
+        }
+    }
+}
+
+/// A run of the backup may have done anything since, and must never be launched or adopted.
+fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateError> {
+    txn.counters = furthest(txn.counters, used);
+    txn.record(None, EventKind::Restored)?;
+    txn.pause(Pause::All)?;
+    let mut interrupted = Vec::new();
+    for run in txn.live_runs(None)? {
+        let run = txn.run(run)?;
+        interrupted.extend(run.end.is_none().then_some(run.task));
+        txn.confirm_dead(run.id)?;
+    }
+    Ok(Restored { tasks: txn.counts().total(), interrupted, replaced: None })
+}
+
+/// What has fired since the backup must not fire again.
+fn keep_up_with(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
+    let due = |schedule: &Schedule| schedule.next.as_ref().map(|next| next.at);
+    let is_behind = |row: &Schedule| {
+        (&row.expression, &row.zone) == (&later.expression, &later.zone) && due(row) <= due(&later)
+    };
+    let Some(row) = txn.schedule(&later.name)?.filter(is_behind) else { return Ok(()) };
+    let row = Schedule { next: later.next, waiting: later.waiting, ..row };
+    txn.put(Table::Schedules, Key::new().name(&row.name), &row)
+}
+
+fn furthest(counters: Counters, used: Counters) -> Counters {
+    Counters {
+        tasks: counters.tasks.max(used.tasks),
+        runs: counters.runs.max(used.runs),
+        events: counters.events.max(used.events),
+        ..counters
+    }
+}
+
+/// By a second link, so that there is never no ledger at `path`.
+fn set_aside(path: &Path) -> io::Result<Option<PathBuf>> {
+    for number in 1.. {
+        let aside = path.with_added_extension(format!("replaced-{number}"));
+        match fs::hard_link(path, &aside) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => break,
+            linked => return linked.map(|()| Some(aside)),
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,113 @@
+//! Which worktrees are no longer needed, and removing those.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
+
+use dispatch_state::{Filter, Kind, StateError, Status, Task, TaskId, View};
+use runtime::Payload;
+use worktrees::{Removal, Worktrees};
+
+use crate::api::{Clean, Explanation, KeptWorktree, WorktreesCleaned};
+use crate::context::Api;
+use crate::error::ApiError;
+
+/// A fault with one worktree keeps that one, and stops no other.
+pub(super) fn clean_worktrees(
+    api: &Api,
+    worktrees: &Worktrees,
+    terms: &Clean,
+) -> Result<WorktreesCleaned, ApiError> {
+    let (mut cleaned, mut open) = (WorktreesCleaned::default(), OpenFolders::default());
+    for task in worktrees.owners()? {
+        if *api.closing.borrow() {
+            return Err(ApiError::shutting_down());
+        }
+        let reasons = remove_worktree(api, task, terms, &mut open)
+            .unwrap_or_else(|fault| vec![Explanation::new("error", &fault.body.error.message)]);
+        if reasons.is_empty() {
+            cleaned.removed.push(task);
+        } else {
+            let folder = worktrees.folder(task).into();
+            cleaned.kept.push(KeptWorktree { task, folder, reasons });
+        }
+    }
+    Ok(cleaned)
+}
+
+/// Gives the reasons why it was not removed.
+fn remove_worktree(
+    api: &Api,
+    id: TaskId,
+    terms: &Clean,
+    open: &mut OpenFolders,
+) -> Result<Vec<Explanation>, ApiError> {
+    let tree = {
+        let view = api.snapshot()?;
+        let tree = view.task_if_kept(id)?.map(|task| api.worktree_of(&view, &task));
+        tree.transpose()?.flatten().filter(|tree| tree.owner() == id)
+    };
+    let Some(tree) = tree else {
+        return Ok(vec![Explanation::new("foreign", &"it was made for another ledger's task")]);
+    };
+    if let Some(reason) = still_needed(api, id, terms)? {
+        return Ok(vec![reason]);
+    }
+    if let Some(task) = open.task_in(&api.snapshot()?, &tree.folder())? {
+        return Ok(vec![Explanation::new(
+            "in_use",
+            &format!("task {task} is open, and works in it"),
+        )]);
+    }
+    let removal = Removal::new().dry_run(terms.dry_run).ignored_files(terms.ignored_files);
+    // Asked again under the worktree's lock, since the task may be retried at any moment.
+    let kept = tree.remove(removal, || matches!(still_needed(api, id, terms), Ok(None)))?;
+    Ok(kept.iter().map(|reason| Explanation::new(reason.name(), reason)).collect())
+}
+
+/// The folder of each open task. One that is added from inside a worktree has it there, child or not.
+#[derive(Default)]
+struct OpenFolders(BTreeMap<TaskId, Option<PathBuf>>);
+
+impl OpenFolders {
+    /// An open task that works in this folder. A payload never changes, so each is read only once.
+    fn task_in(&mut self, view: &impl View, top: &Path) -> Result<Option<TaskId>, StateError> {
+        for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
+            let folder = match self.0.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(folder_of(view, &view.task(id)?)?),
+            };
+            if folder.as_ref().is_some_and(|folder| folder.starts_with(top)) {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn folder_of(view: &impl View, task: &Task) -> Result<Option<PathBuf>, StateError> {
+    Ok(match task.kind {
+        Kind::Workflow => topology::folder_of(view, task.id)?.map(Into::into),
+        _ => Payload::of(view, task)?.and_then(|work| Some(work.cwd()?.as_os_str().into())),
+    })
+}
+
+fn still_needed(api: &Api, id: TaskId, terms: &Clean) -> Result<Option<Explanation>, ApiError> {
+    let view = api.snapshot()?;
+    let task = view.root_of(id)?;
+    if !task.status.has_ended() {
+        return Ok(Some(Explanation::new(
+            "open",
+            &format!("its task's status is {}", task.status),
+        )));
+    }
+    if task.live_run.is_some()
+        || !topology::scope(&view, task.id)?.live_descendant_runs().is_empty()
+    {
+        return Ok(Some(Explanation::new("in_use", &"a run in it has not stopped yet")));
+    }
+    let ended = task.ended_at.unwrap_or(task.changed.wall);
+    let age = view.now().wall.as_millis().saturating_sub(ended.as_millis());
+    let limit = terms.older_than.filter(|limit| u128::from(age) < limit.get().as_millis());
+    Ok(limit.map(|limit| Explanation::new("recent", &format!("its task ended under {limit} ago"))))
+}
