@@ -61,6 +61,19 @@ fn a_report_that_is_sent_again_succeeds_and_another_does_not() {
 }
 
 #[test]
+fn a_worker_is_told_why_its_task_was_sent_back() {
+    let scratch = Scratch::new();
+    let id = scratch.add(&["--external", "resize", "--review"]);
+    let first = scratch.ok(&["claim"]);
+    scratch.ok(&["complete", "--token", &first, "--output", r#"{"width": 1}"#]);
+    scratch.ok(&["complete", "--token", &first, "--output", r#"{"width":1}"#]);
+    scratch.ok(&["reject", &id, "--reason", "wider", "--retry"]);
+
+    assert_eq!(scratch.json(&["claim"])["rejection"], "wider");
+    scratch.run(&["complete", "--token", &first, "--output", r#"{"width":1}"#]).exits(1);
+}
+
+#[test]
 fn a_bad_token_or_output_changes_nothing() {
     let scratch = Scratch::new();
     let id = scratch.add(&["--external", "resize"]);

@@ -65,16 +65,39 @@ fn a_rejected_workflow_that_is_retried_does_all_its_work_again_once() {
   - { id: second, run: 'echo second >> ran; [ -z "$DOGWATCH_REJECTION" -o -e mended ]' }
 "#;
     scratch.write("flow.yaml", flow);
-    scratch.run(&["run", "flow.yaml", "--review", "--check", "echo check >> ran"]).exits(3);
+    scratch
+        .run(&[
+            "run",
+            "flow.yaml",
+            "--review",
+            "--check",
+            r#"echo "check[$DOGWATCH_REJECTION]" >> ran"#,
+        ])
+        .exits(3);
 
     scratch.ok(&["reject", "1", "--reason", "longer", "--retry"]);
     scratch.run(&["wait", "1"]).exits(1);
+    scratch.run(&["show", "1"]).prints("· (check)");
     scratch.shell("touch mended; dogwatch retry 1 && dogwatch wait 1").exits(3);
 
     assert_eq!(
         scratch.read("ran"),
-        "first[]\nsecond\ncheck\nfirst[longer]\nsecond\nsecond\ncheck\n"
+        "first[]\nsecond\ncheck[]\nfirst[longer]\nsecond\nsecond\ncheck[longer]\n"
     );
+}
+
+#[test]
+fn a_workflow_that_was_moved_to_review_goes_back_to_work_at_each_rejection() {
+    let scratch = Scratch::new();
+    scratch
+        .write("flow.yaml", r#"steps: [{ id: work, run: 'echo "[$DOGWATCH_REJECTION]" >> ran' }]"#);
+    scratch.ok(&["run", "flow.yaml"]);
+    for reason in ["longer", "kinder"] {
+        scratch.ok(&["move", "1", "review"]);
+        scratch.ok(&["reject", "1", "--reason", reason, "--retry"]);
+        scratch.ok(&["wait", "1"]);
+    }
+    assert_eq!(scratch.read("ran"), "[]\n[longer]\n[kinder]\n");
 }
 
 #[test]

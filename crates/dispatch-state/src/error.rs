@@ -26,8 +26,8 @@ pub enum StateError {
     /// There is no room to write. The ledger carries on by itself once there is.
     #[error("the ledger's disk is full, so nothing was saved; free some room and try again")]
     DiskFull,
-    /// The disk failed in some other way.
-    #[error("the ledger's disk failed: {0}")]
+    /// The disk failed in some other way, or the file cannot be opened or made.
+    #[error("cannot use the ledger's file: {0}")]
     Storage(String),
     /// A file other than the ledger, such as a backup, cannot be read or written.
     #[error("{}: {message}", path.display())]

@@ -17,6 +17,7 @@ pub enum Refusal {
     BadToken,
     /// The run no longer holds its claim.
     #[error("run {run} has already ended as {}, so its report changes nothing", end.name())]
+    #[non_exhaustive]
     RunEnded {
         /// The run.
         run: RunId,
@@ -36,6 +37,7 @@ pub enum Refusal {
     },
     /// The task's kind does not allow the action.
     #[error("task {task} is of kind `{kind}`, so it cannot be {action}")]
+    #[non_exhaustive]
     WrongKind {
         /// The task.
         task: TaskId,
@@ -46,6 +48,7 @@ pub enum Refusal {
     },
     /// The task has a run that is not confirmed dead.
     #[error("task {task} is still occupied by run {run}")]
+    #[non_exhaustive]
     StillLive {
         /// The task.
         task: TaskId,
@@ -54,6 +57,7 @@ pub enum Refusal {
     },
     /// The task comes after one that is not done.
     #[error("task {task} waits for task {dependency}")]
+    #[non_exhaustive]
     DependencyUnmet {
         /// The task.
         task: TaskId,
@@ -65,6 +69,7 @@ pub enum Refusal {
     BackingOff(TaskId),
     /// The step's workflow has not started, or is at its `max_parallel`.
     #[error("task {task} waits for its turn in task {workflow}")]
+    #[non_exhaustive]
     AwaitsTurn {
         /// The step.
         task: TaskId,
@@ -73,6 +78,7 @@ pub enum Refusal {
     },
     /// The task stood for a step that a rewind has given to another.
     #[error("task {task} was replaced by task {by} when its workflow was rewound")]
+    #[non_exhaustive]
     Replaced {
         /// The task.
         task: TaskId,
@@ -99,6 +105,7 @@ pub enum Refusal {
     SlotTaken(RunId),
     /// An ended task can have no open child.
     #[error("the parent, task {parent}, is {status}; reopen it first")]
+    #[non_exhaustive]
     ParentEnded {
         /// The ended task.
         parent: TaskId,
@@ -107,6 +114,7 @@ pub enum Refusal {
     },
     /// The task has children that have not ended.
     #[error("task {task} still has open children ({open})")]
+    #[non_exhaustive]
     OpenChildren {
         /// The task.
         task: TaskId,
@@ -117,6 +125,7 @@ pub enum Refusal {
     #[error(
         "that would be a cycle: task {dependency} cannot finish before task {parent}, which would wait for the new task"
     )]
+    #[non_exhaustive]
     Cycle {
         /// The task that the new one would come after.
         dependency: TaskId,
@@ -133,6 +142,7 @@ pub enum Refusal {
     #[error(
         "a schedule's name is 1 to {limit} ASCII letters, digits, `_`, `-` and `.`, and starts with a letter or digit"
     )]
+    #[non_exhaustive]
     BadScheduleName {
         /// Its greatest length.
         limit: usize,
@@ -168,12 +178,20 @@ impl Task {
         Refusal::WrongStatus { task: self.id, status: self.status, action }
     }
 
-    pub(crate) fn wrong_kind(&self, action: &'static str) -> Refusal {
+    /// The refusal of an action that its kind does not allow.
+    #[doc(hidden)]
+    pub fn wrong_kind(&self, action: &'static str) -> Refusal {
         Refusal::WrongKind { task: self.id, kind: self.kind, action }
     }
 }
 
 impl Refusal {
+    /// The refusal of what a run asks after its end.
+    #[doc(hidden)]
+    pub fn run_ended(run: RunId, end: RunEnd) -> Self {
+        Self::RunEnded { run, end }
+    }
+
     pub(crate) fn check_limit(what: &'static str, count: usize, limit: usize) -> Result<(), Self> {
         if count > limit {
             return Err(Self::OverLimit { what, limit });

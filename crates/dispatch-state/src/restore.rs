@@ -31,7 +31,8 @@ pub struct Restore {
 pub struct Restored {
     /// How many tasks the ledger has.
     pub tasks: u64,
-    /// The tasks that were running when the backup was made. Their runs are lost.
+    /// The tasks that were running when the backup was made. Their runs are lost, and they stay in
+    /// progress until recovery rules on them. Without that, [move](Txn::move_to) them to `todo`.
     pub interrupted: Vec<TaskId>,
     /// Where the ledger that was there has been kept.
     pub replaced: Option<PathBuf>,
@@ -53,6 +54,8 @@ impl Restore {
 
     /// Checks the backup, and makes it the ledger at `path`, with dispatch paused. Any ledger there
     /// is kept under another name. Nothing changes unless all is well.
+    /// That one must have no live run: [confirm](Txn::confirm_dead) those that you know are dead.
+    ///
     /// It needs a tokio runtime. If the future is dropped, the restore may still finish.
     ///
     /// # Errors

@@ -89,13 +89,13 @@ impl Engine {
         let mut launch = Launch::new(run.clone(), view.payload(task.id)?);
         launch.timeout = task.policy.timeout;
         launch.stuck_after = settings.recovery.threshold(&task);
+        launch.briefing.feedback.clone_from(&task.feedback);
         if run.kind == Kind::Handler {
             return Ok(launch);
         }
 
         launch.workspace = view.workspace(&task)?;
         launch.title.clone_from(&task.title);
-        launch.briefing.feedback.clone_from(&task.feedback);
         if run.kind == Kind::Prompt {
             launch.briefing.earlier = view.runs(&task)?;
             launch.briefing.earlier.retain(|earlier| earlier.id < run.id);

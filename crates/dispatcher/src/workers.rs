@@ -14,9 +14,9 @@ impl Dispatcher {
     /// # Errors
     /// A [`Refusal`] if the task is not external, or cannot start now.
     pub async fn claim(&self, task: TaskId, claim: Claim) -> Result<Run, DispatchError> {
-        let claimed = self.state().with_lock(move |txn| match txn.task(task)?.kind {
-            Kind::External => txn.claim(task, claim),
-            kind => Err(Refusal::WrongKind { task, kind, action: "claimed by a worker" }.into()),
+        let claimed = self.state().with_lock(move |txn| match txn.task(task)? {
+            row if row.kind == Kind::External => txn.claim(task, claim),
+            row => Err(row.wrong_kind("claimed by a worker").into()),
         });
         Ok(claimed.await?)
     }
@@ -92,7 +92,7 @@ impl Dispatcher {
 /// A late report is committed as an event first, and only then refused.
 fn accepted(token: Token, report: Report) -> Result<(), DispatchError> {
     match report {
-        Report::Late(end) => Err(Refusal::RunEnded { run: token.run(), end }.into()),
+        Report::Late(end) => Err(Refusal::run_ended(token.run(), end).into()),
         _ => Ok(()),
     }
 }

@@ -129,7 +129,7 @@ impl Describe for Worker {
 }
 
 fn must_hold_its_claim(run: &Run) -> Result<(), Refusal> {
-    run.end.map_or(Ok(()), |end| Err(Refusal::RunEnded { run: run.id, end }))
+    run.end.map_or(Ok(()), |end| Err(Refusal::run_ended(run.id, end)))
 }
 
 fn bearer(value: &HeaderValue) -> Option<&str> {

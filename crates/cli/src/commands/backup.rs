@@ -65,7 +65,7 @@ pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Re
     let restore = dispatch_state::Restore::from_file(backup);
     let restore = restore.beyond(last_task, last_run.map(|(run, _)| run));
     let restored = restore.to(home.ledger()).await.map_err(|error| match error {
-        StateError::Refused(Refusal::StillLive { task, run }) => Error::Failed(format!(
+        StateError::Refused(Refusal::StillLive { task, run, .. }) => Error::Failed(format!(
             "run {run} of task {task} is not known to have ended; {UNTIL_NONE_RUNS}"
         )),
         StateError::Damaged(detail) => Error::Usage(format!("not a sound backup: {detail}")),

@@ -149,19 +149,21 @@ impl NewTask {
         self
     }
 
-    /// Runs in this pool's slots.
+    /// Runs in this pool's slots. An external task takes no slot.
     pub fn pool(mut self, pool: impl Into<String>) -> Self {
         self.pool = Some(pool.into());
         self
     }
 
-    /// Addresses it to an agent or a team.
+    /// Addresses it to an agent or a team, in whose [lane](crate::Lane::Pool) it then waits. An
+    /// external task stays open to every worker.
     pub fn assignee(mut self, assignee: Assignee) -> Self {
         self.assignee = Some(assignee);
         self
     }
 
-    /// Retries this many failures before it blocks. The default is 0.
+    /// Retries this many failures before it blocks. If this is not set none is retried, and a
+    /// workflow's steps go by their own defaults.
     pub fn retries(mut self, retries: u32) -> Self {
         self.policy.retries = Some(retries);
         self

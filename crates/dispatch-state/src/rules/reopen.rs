@@ -7,6 +7,7 @@ impl Txn<'_> {
     /// Gives a blocked or cancelled task a fresh start with all its counts reset, or ends its
     /// back-off. Work that succeeded does not repeat: for a workflow, or a parent that only waits,
     /// it is the failed and abandoned descendants that start afresh.
+    /// A task that was rejected, even a workflow, does all its work again.
     ///
     /// # Errors
     /// A [`Refusal`](crate::Refusal) if there is nothing to retry, or the task's parent has ended.

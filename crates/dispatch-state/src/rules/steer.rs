@@ -20,7 +20,7 @@ impl Txn<'_> {
 
     /// Overrides a task's status. A run that holds its claim is fenced, and nothing is started:
     /// a task moved to `in_progress` has no run, so recovery will find it stranded. A task moved
-    /// to `todo` runs again, even if it had succeeded.
+    /// to `todo` runs again, even if it had succeeded; a workflow's finished steps do not.
     ///
     /// # Errors
     /// [`Refusal::NoSuchTask`], or for a task that cannot be reopened [`Refusal::ParentEnded`],

@@ -166,9 +166,9 @@ fn a_parent_cancelled_midway_is_left_with_no_open_child() {
         let children = rig.view().child_counts(parent).unwrap();
         assert_eq!(children.open(), 0);
         if sections < SECTIONS_TO_PUBLISH {
-            assert_eq!(
-                answer,
-                Err(Refusal::ParentEnded { parent, status: Status::Cancelled }.into())
+            let Err(StateError::Refused(refusal)) = answer else { panic!("{answer:?}") };
+            assert!(
+                matches!(refusal, Refusal::ParentEnded { parent: ended, status: Status::Cancelled, .. } if ended == parent)
             );
         } else {
             assert_eq!(children.of(Status::Cancelled), TASKS);
@@ -186,9 +186,9 @@ fn children_that_have_no_rows_yet_are_waited_for_and_close_no_cycle() {
     rig.succeed(parent);
     let refusal = rig.refusal(move |txn| txn.submit(command().parent(first).after(parent)));
 
-    assert_eq!(
-        (rig.status(parent), refusal),
-        (Status::InProgress, Refusal::Cycle { dependency: parent, parent: first })
+    assert_eq!(rig.status(parent), Status::InProgress);
+    assert!(
+        matches!(refusal, Refusal::Cycle { dependency, parent: above, .. } if (dependency, above) == (parent, first))
     );
 }
 

@@ -13,7 +13,7 @@ fn a_task_starts_once_all_that_it_comes_after_is_done_or_skipped() {
     rig.succeed(first);
     assert_eq!(rig.ready(), [second]);
     let refusal = rig.refusal(move |txn| txn.claim(task, Claim::new()));
-    assert_eq!(refusal, Refusal::DependencyUnmet { task, dependency: second });
+    assert!(matches!(refusal, Refusal::DependencyUnmet { dependency, .. } if dependency == second));
     rig.write(move |txn| txn.skip(second));
 
     assert_eq!(rig.ready(), [task]);
@@ -63,7 +63,7 @@ fn a_dependency_reopened_midway_through_its_release_holds_all_again() {
     rig.pass(SECOND);
 
     let refusal = rig.refusal(move |txn| txn.claim(released, Claim::new()));
-    assert_eq!(refusal, Refusal::DependencyUnmet { task: released, dependency: first });
+    assert!(matches!(refusal, Refusal::DependencyUnmet { dependency, .. } if dependency == first));
     assert_eq!((0..3).find_map(|_| rig.next_ready(POOL)), Some(first));
     rig.succeed(first);
     rig.pass(SECOND);
@@ -91,10 +91,8 @@ fn a_child_cannot_come_after_anything_that_waits_for_its_parent() {
 
     for waiter in [parent, grandparent, dependent, dependents_dependent, stranger] {
         let new = command().parent(parent).after(waiter);
-        assert_eq!(
-            rig.refusal(|txn| txn.submit(new)),
-            Refusal::Cycle { dependency: waiter, parent }
-        );
+        let refusal = rig.refusal(|txn| txn.submit(new));
+        assert!(matches!(refusal, Refusal::Cycle { dependency, .. } if dependency == waiter));
     }
     let (sibling, uncle) =
         (rig.add(command().parent(parent)), rig.add(command().parent(grandparent)));
@@ -111,7 +109,7 @@ fn a_parent_that_succeeded_waits_for_its_children_and_ends_with_the_last() {
     rig.fail(last, FailureKind::Failed);
     assert_eq!([root, parent].map(|task| rig.status(task)), [Status::InProgress; 2]);
     let refusal = rig.refusal(move |txn| txn.recover(parent, runless()));
-    assert_eq!(refusal, Refusal::OpenChildren { task: parent, open: 1 }, "it never runs again");
+    assert!(matches!(refusal, Refusal::OpenChildren { open: 1, .. }), "it never runs again");
 
     rig.write(move |txn| txn.retry(last));
     rig.succeed(last);
@@ -137,11 +135,11 @@ fn an_ended_task_gets_no_open_child() {
     let parent = rig.add(command());
     let child = rig.add(command().parent(parent));
     rig.write(move |txn| txn.move_to(parent, Status::Done));
-    let ended = Refusal::ParentEnded { parent, status: Status::Done };
+    let ended = format!("the parent, task {parent}, is done; reopen it first");
 
-    assert_eq!(rig.refusal(move |txn| txn.submit(command().parent(parent))), ended);
-    assert_eq!(rig.refusal(move |txn| txn.retry(child)), ended);
-    assert_eq!(rig.refusal(move |txn| txn.move_to(child, Status::Todo)), ended);
+    assert_eq!(rig.refusal(move |txn| txn.submit(command().parent(parent))).to_string(), ended);
+    assert_eq!(rig.refusal(move |txn| txn.retry(child)).to_string(), ended);
+    assert_eq!(rig.refusal(move |txn| txn.move_to(child, Status::Todo)).to_string(), ended);
 }
 
 #[test]
@@ -176,7 +174,7 @@ fn only_a_started_workflow_with_no_open_child_can_be_finished() {
     assert!(matches!(rig.refusal(finish), Refusal::WrongStatus { .. }));
     rig.write(move |txn| txn.start(task));
     let child = rig.add(command().parent(task));
-    assert_eq!(rig.refusal(finish), Refusal::OpenChildren { task, open: 1 });
+    assert!(matches!(rig.refusal(finish), Refusal::OpenChildren { open: 1, .. }));
     rig.succeed(child);
 
     rig.write(finish);

@@ -31,7 +31,7 @@ fn no_attempt_starts_until_the_last_is_confirmed_dead() {
     assert_eq!((rig.status(task), rig.ready()), (Status::Todo, vec![]));
     assert_eq!(rig.view().fenced_runs(), Ok(vec![run.id]));
     let refusal = rig.refusal(move |txn| txn.claim(task, Claim::new()));
-    assert_eq!(refusal, Refusal::StillLive { task, run: run.id });
+    assert!(matches!(refusal, Refusal::StillLive { run: live, .. } if live == run.id));
     rig.write(move |txn| txn.confirm_dead(run.id));
 
     assert_eq!(rig.ready(), [task]);
@@ -100,7 +100,7 @@ fn the_exit_of_a_fenced_run_frees_its_task_and_does_not_count() {
     let run = rig.claim(task).id;
     assert!(rig.write(move |txn| txn.supersede(run, runless())));
     let recover = move |txn: &mut Txn<'_>| txn.recover(task, runless());
-    assert_eq!(rig.refusal(recover), Refusal::StillLive { task, run });
+    assert!(matches!(rig.refusal(recover), Refusal::StillLive { run: live, .. } if live == run));
 
     rig.write(move |txn| txn.settle(run, Exit::new(Ok(Some(text(4)))).signal(15)));
 

@@ -128,7 +128,7 @@ fn a_rejected_task_does_its_work_again_and_an_approved_one_is_done() {
     rig.write(move |txn| txn.retry(task));
     rig.succeed(task);
     let child = rig.add(command().parent(task));
-    assert_eq!(rig.refusal(approve), Refusal::OpenChildren { task, open: 1 });
+    assert!(matches!(rig.refusal(approve), Refusal::OpenChildren { open: 1, .. }));
     rig.succeed(child);
 
     assert_eq!((rig.write(approve).status, rig.ready()), (Status::Done, vec![next]));

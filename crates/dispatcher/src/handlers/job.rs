@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use dispatch_state::{Failure, Run};
+use dispatch_state::{Failure, Reason, Run};
 use tokio::sync::SetOnce;
 
 use super::running::Witness;
@@ -15,6 +15,7 @@ pub struct Job(pub(super) Arc<Shared>);
 #[derive(Debug)]
 pub(super) struct Shared {
     run: Run,
+    feedback: Option<Reason>,
     witness: Weak<Witness>,
     pub(super) heartbeats: AtomicU64,
     pub(super) cancelled: SetOnce<()>,
@@ -25,6 +26,11 @@ impl Job {
     /// [`Dispatcher::wait_as`](crate::Dispatcher::wait_as).
     pub fn run(&self) -> &Run {
         &self.0.run
+    }
+
+    /// Why the task's earlier work was [sent back](crate::Dispatcher::send_back), if it was.
+    pub fn feedback(&self) -> Option<&Reason> {
+        self.0.feedback.as_ref()
     }
 
     /// Says that the work is making progress. A handler that goes for `stuck_after` without saying
@@ -62,9 +68,10 @@ impl Job {
         working.await.map_err(Failure::failed)
     }
 
-    pub(super) fn of(run: Run, witness: Weak<Witness>) -> Self {
+    pub(super) fn of(run: Run, feedback: Option<Reason>, witness: Weak<Witness>) -> Self {
         Self(Arc::new(Shared {
             run,
+            feedback,
             witness,
             heartbeats: AtomicU64::new(0),
             cancelled: SetOnce::new(),

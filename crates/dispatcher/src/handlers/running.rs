@@ -96,7 +96,10 @@ impl Supervisor for Handlers {
 
 #[async_trait]
 impl Runtime for Handlers {
-    async fn launch(&self, Launch { run, payload, timeout, .. }: Launch) -> Result<(), Failure> {
+    async fn launch(
+        &self,
+        Launch { run, briefing, payload, timeout, .. }: Launch,
+    ) -> Result<(), Failure> {
         let mut runs = self.runs();
         // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
         let stored = self.state.snapshot().and_then(|view| view.run(run.id));
@@ -108,7 +111,7 @@ impl Runtime for Handlers {
             let (ended, _ledger) = (Arc::new(Ending::new()), self.state.clone());
             let witness =
                 Arc::new(Witness { ended: ended.clone(), exit: OnceLock::new(), _ledger });
-            let job = Job::of(run, Arc::downgrade(&witness));
+            let job = Job::of(run, briefing.feedback, Arc::downgrade(&witness));
             let work = bounded(self.registry.clone(), job.clone(), payload, timeout);
             let task = tokio::spawn(async move {
                 let witness = witness;

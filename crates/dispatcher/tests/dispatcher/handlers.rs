@@ -33,6 +33,20 @@ fn hanging(rig: &Rig) -> (Dispatcher, mpsc::UnboundedReceiver<(Job, Arc<()>)>) {
     (builder(rig).handler("hang", hang).start(), jobs)
 }
 
+#[tokio::test]
+async fn handler_is_told_why_its_work_was_sent_back() {
+    let rig = Rig::new();
+    let echo = async |job: Job, (): ()| Ok(job.feedback().map(ToString::to_string));
+    let dispatcher = builder(&rig).handler("echo", echo).start();
+    let task = add(&dispatcher, call("echo", json!(null)).review(true)).await;
+    dispatcher.wait(task).await.unwrap();
+
+    dispatcher.send_back(task, "longer").await.unwrap();
+
+    dispatcher.wait(task).await.unwrap();
+    assert_eq!(rig.view().output(task).unwrap().unwrap().as_str(), r#""rejected: longer""#);
+}
+
 async fn reason_of(rig: &Rig, task: TaskId) -> (&'static str, String) {
     let reason = rig.until_status(task, Status::Blocked).await.reason.unwrap();
     (reason.name(), reason.to_string())

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Claim, Kind, Lane, NewTask, Reason, Refusal, RunEnd, Status, Step, View};
+use dispatch_state::{
+    Claim, Kind, Lane, NewTask, Reason, Refusal, RunEnd, StateError, Status, Step, View,
+};
 use dispatcher::{AgentLimits, DispatchError};
 use recovery::testing::{AGES, Rig};
 use recovery::{Because, Policy, Verdict};
@@ -427,7 +429,10 @@ async fn step_that_a_rewind_has_replaced_cannot_be_reopened() {
 
     let moved = flow.dispatcher.move_to(old, Status::Todo).await;
 
-    assert_eq!(moved, Err(Refusal::Replaced { task: old, by: new }.into()));
+    let Err(DispatchError::State(StateError::Refused(refusal))) = moved else {
+        panic!("{moved:?}")
+    };
+    assert!(matches!(refusal, Refusal::Replaced { by, .. } if by == new));
 }
 
 #[tokio::test]

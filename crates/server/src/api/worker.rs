@@ -26,6 +26,8 @@ pub struct Claimed {
     pub task: TaskId,
     /// Its title.
     pub title: String,
+    /// What a reviewer said, if the task was sent back.
+    pub rejection: Option<String>,
     /// The new run.
     #[schemars(with = "stand_in::RunId")]
     pub run: RunId,

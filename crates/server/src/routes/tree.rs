@@ -108,7 +108,7 @@ impl Walk<'_> {
                 None => self.rows.push(TreeRow { depth, name: name.clone(), ..TreeRow::default() }),
             }
         }
-        // Its check, and children that were added by hand, are in no file.
+        // Children that were added by hand are in no file.
         let newest =
             self.view.tasks(&Filter::new().parent(workflow).newest_first().limit(MAX_SAMPLED))?;
         let is_planned = |child: &Task| {

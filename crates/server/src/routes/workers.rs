@@ -3,8 +3,11 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Claim as Terms, Failure, Refusal, Run, RunEnd, Snapshot, StateError, View};
+use dispatch_state::{
+    Claim as Terms, Failure, Reason, Refusal, Run, RunEnd, Snapshot, StateError, View,
+};
 use dispatcher::DispatchError;
+use serde_json::Value;
 
 use super::remote::must_not_be_remote;
 use crate::api::{Claim, Claimed, Completion, FailureReport, Reported};
@@ -27,10 +30,14 @@ pub(super) async fn claim(
         Some(task) => api.dispatcher.claim(task, terms).await?,
         None => api.dispatcher.claim_next(terms).await?.ok_or_else(none)?,
     };
-    let title = api.snapshot()?.task(run.task)?.title;
+    let task = api.snapshot()?.task(run.task)?;
     Ok(Json(Claimed {
         task: run.task,
-        title,
+        title: task.title,
+        rejection: match task.feedback {
+            Some(Reason::Rejected { comment, .. }) => Some(comment),
+            _ => None,
+        },
         run: run.id,
         attempt: run.attempt,
         token: run.token.reveal(),
@@ -51,7 +58,13 @@ pub(super) async fn complete(
     let output = completion.output.map(|json| dispatch_state::Json::from_text(json.get()));
     let answer = api.dispatcher.complete(run.token, output.clone()).await;
     unless_resent(answer, &api, &run, |view, ended| {
-        Ok(ended.end == Some(RunEnd::Succeeded) && view.output(ended.task)? == output)
+        // Under a schema it is stored in another spelling.
+        let value = |json: Option<dispatch_state::Json>| {
+            serde_json::from_str::<Value>(json.unwrap_or_default().as_str()).ok()
+        };
+        Ok(ended.end == Some(RunEnd::Succeeded)
+            && view.task(ended.task)?.last_run == Some(ended.id)
+            && value(view.output(ended.task)?) == value(output))
     })
 }
 

@@ -6,13 +6,14 @@ use super::frame::{Frame, MapFrame, abort};
 use super::library::{Library, document};
 use super::map::Items;
 use super::rewind::Rewinds;
+use super::steps::CHECK_STEP;
 use crate::definition::Body;
 
 /// The whole plan of a task of kind `workflow`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outline {
-    /// A file's step ids in order, each with its task if its turn has come.
+    /// A file's step ids in order, and then its check's, each with its task if its turn has come.
     Steps(Vec<(String, Option<TaskId>)>),
     /// A map of this many items.
     Map(u64),
@@ -41,10 +42,12 @@ impl Outlines {
             Frame::Steps(frame) => {
                 let compiled = self.0.compiled(view, frame.place)?;
                 let rewinds = Rewinds::read(view, task.id)?;
-                let steps = frame.place.within(&compiled)?.steps.iter().map(|step| {
-                    let latest = view.step(task.id, &Position::new(&*step.id))?;
-                    Ok((step.id.clone(), latest.filter(|task| !rewinds.is_void(&step.id, *task))))
-                });
+                let of_the_file = frame.place.within(&compiled)?.steps.iter().map(|step| &*step.id);
+                let steps =
+                    of_the_file.chain(frame.check.is_some().then_some(CHECK_STEP)).map(|step| {
+                        let latest = view.step(task.id, &Position::new(step))?;
+                        Ok((step.to_owned(), latest.filter(|task| !rewinds.is_void(step, *task))))
+                    });
                 steps.collect::<Result<_, _>>().map(Outline::Steps)
             }
             Frame::Map(_) if task.status == Status::Done => {

@@ -6,7 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use dispatch_state::{Reason, StateError, Status, Step as Position, Task, TaskId, Txn, View};
+use dispatch_state::{
+    EventId, EventKind, Reason, StateError, Status, Step as Position, Task, TaskId, Txn, View,
+};
 use serde::{Deserialize, Serialize};
 
 use super::frame::{from_json, to_json};
@@ -18,8 +20,8 @@ pub(super) struct Rewinds {
     used: BTreeMap<String, u32>,
     /// Each rewound step's last void task, and the reviewer's reason.
     void: BTreeMap<String, (TaskId, String)>,
-    /// Whether the workflow has been put up for review since it last went back to its start.
-    was_finished: bool,
+    /// The last rejection of the workflow itself that has sent it back to its start.
+    rejection: Option<EventId>,
 }
 
 impl Rewinds {
@@ -59,32 +61,22 @@ impl Rewinds {
         txn.set_memo(workflow, &to_json(self)?).map(|()| true)
     }
 
-    /// Notes that a review, if there is to be one, is of the steps as they now stand.
-    pub(super) fn note_finish(
-        &mut self,
-        txn: &mut Txn<'_>,
-        workflow: &Task,
-    ) -> Result<(), StateError> {
-        if !workflow.policy.review {
-            return Ok(());
-        }
-        self.was_finished = true;
-        txn.set_memo(workflow.id, &to_json(self)?)
-    }
-
-    /// Voids all these steps, once, if the finished workflow has been rejected.
+    /// Voids all these steps, once for each rejection of the workflow itself.
     pub(super) fn start_over_if_rejected<'a>(
         &mut self,
         txn: &mut Txn<'_>,
         workflow: &Task,
         steps: impl Iterator<Item = &'a str>,
     ) -> Result<(), StateError> {
-        let (Some(rejected @ Reason::Rejected { .. }), true) =
-            (&workflow.feedback, self.was_finished)
-        else {
+        let Some(rejected @ Reason::Rejected { .. }) = &workflow.feedback else { return Ok(()) };
+        let since =
+            txn.events(Some(workflow.id), self.rejection.unwrap_or(EventId::new(0)), usize::MAX)?;
+        let is_rejection =
+            |kind: &EventKind| matches!(kind, EventKind::TaskBlocked(Reason::Rejected { .. }));
+        let Some(latest) = since.iter().rfind(|event| is_rejection(&event.kind)) else {
             return Ok(());
         };
-        (self.was_finished, self.used) = (false, BTreeMap::new());
+        (self.rejection, self.used) = (Some(latest.id), BTreeMap::new());
         for step in steps {
             self.void_step(txn, workflow.id, step, rejected)?;
         }

@@ -12,7 +12,7 @@ use super::{News, Workflows, active_children, failure_of, has_failed, write_off}
 use crate::definition::{Compiled, OnFailure, References, Workflow};
 
 /// The step that runs a workflow's own check. No id in a file can look like it.
-const CHECK_STEP: &str = "(check)";
+pub(super) const CHECK_STEP: &str = "(check)";
 
 struct Flow<'a> {
     workflows: &'a Workflows,
@@ -102,7 +102,7 @@ impl Flow<'_> {
     }
 
     /// Nothing is active and nothing can start.
-    fn come_to_rest(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+    fn come_to_rest(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let mut waits_for_a_death = false;
         let mut failed = None;
         for index in 0..self.definition.steps.len() {
@@ -122,14 +122,11 @@ impl Flow<'_> {
             let latest = txn.step(self.task.id, &position)?;
             match latest.filter(|check| !self.rewinds.is_void(CHECK_STEP, *check)) {
                 Some(check) => failed = Some(txn.task(check)?).filter(has_failed),
+                None if self.rewinds.is_dying(txn, CHECK_STEP)? => return Ok(()),
                 None => {
-                    return self.workflows.spawn_check(
-                        txn,
-                        self.task,
-                        position,
-                        line,
-                        &self.frame.setting,
-                    );
+                    let mut setting = self.frame.setting.clone();
+                    setting.rejection = self.rewinds.reason_for(CHECK_STEP).or(setting.rejection);
+                    return self.workflows.spawn_check(txn, self.task, position, line, &setting);
                 }
             }
         }
@@ -137,10 +134,7 @@ impl Flow<'_> {
             Some(step) => txn.block(self.task.id, failure_of(&step)).map(drop),
             // A child that is no step is blocked. It is waited for, as by any parent.
             None if txn.child_counts(self.task.id)?.open() > 0 => Ok(()),
-            None => {
-                self.rewinds.note_finish(txn, self.task)?;
-                self.workflows.finish(txn, self.task, self.output(txn)?)
-            }
+            None => self.workflows.finish(txn, self.task, self.output(txn)?),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Claim, Finding, Kind, NewTask, OnLost, Reason, Refusal, Report, RunEnd, Status, Step,
-    StuckAfter, View,
+    Claim, Finding, Kind, NewTask, OnLost, Reason, Refusal, Report, RunEnd, StateError, Status,
+    Step, StuckAfter, View,
 };
 use recovery::testing::AGES;
 use recovery::{Observation, QuietCommands};
@@ -77,7 +77,8 @@ async fn superseded_run_keeps_its_task_until_it_is_dead_and_its_late_report_is_r
     assert_eq!((rig.task(task).status, rig.task(task).recoveries), (Status::InProgress, 0));
     rig.write(move |txn| txn.move_to(task, Status::Todo)).await;
     let claim = rig.state.with_lock(move |txn| txn.claim(task, Claim::new())).await;
-    assert_eq!(claim, Err(Refusal::StillLive { task, run: run.id }.into()));
+    let Err(StateError::Refused(refusal)) = claim else { panic!("{claim:?}") };
+    assert!(matches!(refusal, Refusal::StillLive { run: live, .. } if live == run.id));
 
     rig.runtime.exit(run.id, Ok(None));
     watchdog.tick().await;
