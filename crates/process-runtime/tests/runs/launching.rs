@@ -14,6 +14,12 @@ fn cut_the_power(rig: &mut Rig) {
     fs::write(rig.path("runs/boot"), rig.read("runs/boot").replace(boot.trim(), "earlier"))
         .unwrap();
     fs::remove_dir_all(rig.run_folder()).unwrap();
+    reboot(rig);
+}
+
+/// No machine is back within the millisecond of a claim, as a runtime alone can be.
+fn reboot(rig: &mut Rig) {
+    rig.run.claimed.wall = Timestamp::from_millis(1);
     rig.restart();
 }
 
@@ -140,7 +146,7 @@ async fn what_a_power_cut_tore_is_gone_not_a_success() {
     }
     rig.next_run();
     fs::write(rig.path("runs/boot"), "{").unwrap();
-    rig.restart();
+    reboot(&mut rig);
     assert_eq!(rig.probe().await, Probe::Gone);
 }
 
