@@ -81,9 +81,9 @@ impl Nodes {
 /// A relay would wait for ever for its daemon.
 impl Drop for Nodes {
     fn drop(&mut self) {
-        let (cluster, namespace) = (Cluster::shared(), &self.access.namespace);
+        let cluster = Cluster::shared();
         for job in cluster.jobs(&self.access) {
-            cluster.admin().delete(&format!("job/{job}?purge=true&namespace={namespace}"));
+            cluster.purge(&self.access, &job);
         }
     }
 }

@@ -20,7 +20,7 @@ fn a_job_that_is_registered_again_under_another_id_starts_nothing() {
         site.witness.without_overlap_until("the copy ends", || {
             site.cluster.allocations(&site.access, id)[0]["ClientStatus"] == "complete"
         });
-        admin.delete(&format!("job/{id}?purge=true&{scope}"));
+        site.cluster.purge(&site.access, id);
     };
 
     run_a_copy("beside-it");
@@ -65,8 +65,7 @@ fn a_run_whose_job_is_purged_behind_the_daemons_back_is_dead_before_its_retry() 
     site.await_nomad_seeing(1);
     let job = site.jobs().remove(0);
 
-    let purge = format!("job/{job}?purge=true&namespace={}", site.access.namespace);
-    site.cluster.admin().delete(&purge);
+    site.cluster.purge(&site.access, &job);
     site.witness.await_start("work", 2);
     gate.open();
 

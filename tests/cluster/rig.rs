@@ -103,6 +103,15 @@ impl Cluster {
         column(&jobs, "ID").iter().map(|id| id.as_str().unwrap().to_owned()).collect()
     }
 
+    /// The daemon may purge it first, and Nomad answers the later of the two with an error.
+    #[track_caller]
+    pub(crate) fn purge(&self, access: &Access, job: &str) {
+        let path = format!("job/{job}?purge=true&namespace={}", access.namespace);
+        if let Err(error) = self.admin.try_delete(&path) {
+            assert!(error.ends_with("job not found"), "{error}");
+        }
+    }
+
     pub(crate) fn allocations(&self, access: &Access, job: &str) -> Value {
         self.admin.get(&format!("job/{job}/allocations?namespace={}", access.namespace))
     }

@@ -41,9 +41,8 @@ impl Api {
         self.try_put(path, body).unwrap()
     }
 
-    #[track_caller]
-    pub(crate) fn delete(&self, path: &str) {
-        self.call("DELETE", path, String::new()).unwrap();
+    pub(crate) fn try_delete(&self, path: &str) -> Result<Value, String> {
+        self.call("DELETE", path, String::new())
     }
 
     pub(crate) fn try_get(&self, path: &str) -> Result<Value, String> {
