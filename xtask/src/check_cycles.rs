@@ -12,10 +12,10 @@ use cargo_metadata::{DependencyKind, MetadataCommand, Package};
 const LAYERS: &[(&str, &[&str])] = &[
     ("logger", &[]),
     ("dispatch-state", &[]),
-    ("topology", &["dispatch-state"]),
-    ("team-routing", &["dispatch-state"]),
     ("runtime", &["dispatch-state"]),
-    ("recovery", &["topology", "runtime"]),
+    ("topology", &["runtime"]),
+    ("team-routing", &["dispatch-state"]),
+    ("recovery", &["topology"]),
     ("watchdog", &["recovery"]),
     ("dispatcher", &["watchdog", "team-routing"]),
     ("process-runtime", &["runtime"]),

@@ -50,8 +50,8 @@ fn a_cycle_through_a_dev_or_build_dependency_fails_though_the_table_allows_each_
 #[test]
 fn an_edge_missing_from_the_table_fails() {
     check(
-        &[("topology", &["runtime"]), ("runtime", &[]), ("team-routing", &["dev runtime"])],
-        &["forbidden edge: team-routing -(dev)-> runtime", "forbidden edge: topology -> runtime"],
+        &[("topology", &["agents"]), ("agents", &[]), ("team-routing", &["dev agents"])],
+        &["forbidden edge: team-routing -(dev)-> agents", "forbidden edge: topology -> agents"],
     );
 }
 

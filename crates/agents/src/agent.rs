@@ -77,7 +77,7 @@ impl Agent {
     pub(crate) fn command_for(
         &self,
         launch: &Launch,
-        prompt: Prompt,
+        prompt: &Prompt,
         hung_check: Option<RunId>,
     ) -> Command {
         let session = self.program.and_then(|_| Session::to_resume(&launch.run, &launch.briefing));
@@ -86,8 +86,8 @@ impl Agent {
             Command::new(self.argv(Purpose::Work { resume }).into_iter().map(OsText::from));
         let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
         command.stdin =
-            Some(message::compose(launch, &prompt, session.as_ref(), is_in_a_worktree, hung_check));
-        let secrets = Secrets::of(launch, &prompt, &self.launcher);
+            Some(message::compose(launch, prompt, session.as_ref(), is_in_a_worktree, hung_check));
+        let secrets = Secrets::of(launch, prompt, &self.launcher);
         command.listener = Some(match self.program {
             None => listeners::for_plain_text(&secrets),
             Some(program) => listeners::for_events(
@@ -98,13 +98,11 @@ impl Agent {
                     resumes: resume.map(str::to_owned),
                     spent: session.as_ref().map(|session| session.spent).unwrap_or_default(),
                     is_aside: launch.briefing.split,
-                    time_zone: time_zone(launch, &prompt),
+                    time_zone: time_zone(launch, prompt),
                 },
             ),
         });
-        command.cwd_is_implied = prompt.cwd_is_implied;
-        (command.cwd, command.env, command.check) = (prompt.cwd, prompt.env, prompt.check);
-        command
+        command.with_spec(prompt.spec())
     }
 
     fn argv(&self, purpose: Purpose<'_>) -> Vec<OsString> {

@@ -87,7 +87,7 @@ impl Runtime for AgentRuntime {
             Failure::structural(format!("the payload is not a prompt: {error}"))
         })?;
         let hung_check = self.hung_check(&launch, &prompt).await;
-        launch.payload = agent.command_for(&launch, prompt, hung_check).to_payload();
+        launch.payload = agent.command_for(&launch, &prompt, hung_check).to_payload();
         self.commands.launch(launch).await
     }
 

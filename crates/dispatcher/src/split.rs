@@ -1,7 +1,7 @@
 //! The last resort for a prompt that is too much for one session: asking only for a plan.
 
 use dispatch_state::{Failure, FailureKind, Json, Kind, NewTask, StateError, Task, View};
-use runtime::Prompt;
+use runtime::{Prompt, RunSpec};
 use serde::Deserialize;
 
 const MAX_SUBTASKS: usize = 20;
@@ -50,11 +50,10 @@ pub(crate) fn subtasks(
     })?;
     let last = plan.len() - 1;
     let child = |(place, subtask): (usize, Subtask)| {
-        let mut work = Prompt::new(subtask.prompt);
-        (work.cwd, work.env) = (prompt.cwd.clone(), prompt.env.clone());
-        work.cwd_is_implied = prompt.cwd_is_implied;
-        work.check = prompt.check.clone().filter(|_| place == last);
-        like(task, subtask.title).payload(work.to_payload())
+        let check = prompt.check.clone().filter(|_| place == last);
+        let spec = RunSpec { check, ..RunSpec::default() }.inheriting(&prompt.spec());
+        let work = Prompt::new(subtask.prompt).with_spec(spec);
+        subtask_of(task, subtask.title).payload(work.to_payload())
     };
     Ok(plan.into_iter().enumerate().map(child).collect())
 }
@@ -73,9 +72,14 @@ fn read(answer: Option<&Json>) -> Result<Vec<Subtask>, String> {
     Ok(plan.subtasks)
 }
 
-/// A subtask has its parent's limits, but is not reviewed by itself, and is never split again.
-fn like(parent: &Task, title: String) -> NewTask {
-    let task = NewTask::new(Kind::Prompt, title).inheriting(parent);
-    let task = parent.policy.retries.into_iter().fold(task, NewTask::retries);
-    parent.assignee.iter().cloned().fold(task, NewTask::assignee)
+/// Makes a subtask with its parent's limits and agent. It is not reviewed by itself, nor split again.
+fn subtask_of(parent: &Task, title: String) -> NewTask {
+    let mut task = NewTask::new(Kind::Prompt, title).inheriting(parent);
+    if let Some(retries) = parent.policy.retries {
+        task = task.retries(retries);
+    }
+    if let Some(assignee) = &parent.assignee {
+        task = task.assignee(assignee.clone());
+    }
+    task
 }

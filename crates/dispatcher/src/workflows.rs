@@ -37,21 +37,14 @@ impl Dispatcher {
     }
 }
 
-/// A step's payload.
+/// Encodes a step's work as its task's payload.
 pub(crate) fn encode(work: Work) -> Result<Json, Failure> {
-    let (cwd, env, check) = (work.cwd.map(Into::into), work.env, work.check);
+    let spec = work.spec();
     match work.instruction {
-        Instruction::Shell(line) => {
-            let mut command = Command::shell(line);
-            (command.cwd, command.env, command.check) = (cwd, env, check);
-            command.cwd_is_implied = work.cwd_is_implied;
-            Ok(command.to_payload())
-        }
+        Instruction::Shell(line) => Ok(Command::shell(line).with_spec(spec).to_payload()),
         Instruction::Prompt(text) => {
-            let mut prompt = Prompt::new(text);
-            (prompt.cwd, prompt.env, prompt.check, prompt.output_schema) =
-                (cwd, env, check, work.output_schema);
-            prompt.cwd_is_implied = work.cwd_is_implied;
+            let mut prompt = Prompt::new(text).with_spec(spec);
+            prompt.output_schema = work.output_schema;
             Ok(prompt.to_payload())
         }
         _ => Err(Failure::structural("this program cannot run a step of that kind")),

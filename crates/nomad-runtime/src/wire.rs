@@ -30,6 +30,9 @@ pub(crate) enum Message {
         process: String,
         allocation: String,
         node: String,
+        /// The run options that the relay can honour. It would drop any other without a word.
+        #[serde(default = "options_of_the_first_release")]
+        options: Vec<String>,
     },
     Report(Report),
 }
@@ -103,4 +106,8 @@ impl Message {
             io::Error::new(io::ErrorKind::InvalidData, format!("bad message: {error}; {advice}"))
         })
     }
+}
+
+fn options_of_the_first_release() -> Vec<String> {
+    ["cwd", "cwd_is_implied", "env", "check"].map(String::from).into()
 }

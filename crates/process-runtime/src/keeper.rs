@@ -85,13 +85,13 @@ impl Post {
 
     /// Whether this keeper is free for another run afterwards.
     fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
-        let Orders { max_log_size, mut job, tethered_until, .. } = orders;
+        let Orders { mut job, tethered_until, .. } = orders;
         // After a long freeze the run may be over, and the folder that held its marker removed.
         if self.line.has_news() {
             return Ok(false);
         }
         let marked = self.lineage.with_new_mark().and_then(|lineage| {
-            job.environment.insert(survivors::MARK_VARIABLE.into(), lineage.mark().into());
+            job.set_variable(survivors::MARK_VARIABLE, lineage.mark());
             folder.mark_started(&Header::new(lineage, job.stop_grace))
         });
         let marked = marked.map_err(|error| folder.blame(&error));
@@ -104,8 +104,9 @@ impl Post {
         }
         self.line.answer(Ok(Answer::Marked));
 
-        let given = job.stdin.as_ref().map_or(0, String::len);
-        let (log, answers_on_stdout) = (folder.log_writer(max_log_size), job.answers_on_stdout);
+        let given = job.command.stdin.as_ref().map_or(0, String::len);
+        let answers_on_stdout = job.command.answers_on_stdout || job.command.listener.is_some();
+        let log = folder.log_writer(job.max_log_size);
         let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
         let tether = tethered_until.map(|until| Tether::new(self.line.as_fd(), until));
         let reins = Reins { signals: &self.signals, tether };

@@ -27,7 +27,6 @@ mod builder;
 mod folder;
 mod keeper;
 mod keepers;
-mod launch;
 mod line;
 mod linux;
 mod processes;

@@ -16,7 +16,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use dispatch_state::Exit;
+use dispatch_state::{Exit, Failure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use crate::folder::is_disk_full;
 use crate::supervise::{Job, Tether};
 
-const FORMAT: u8 = 3;
+const FORMAT: u8 = 4;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';
@@ -45,7 +45,6 @@ const WITHDRAWN: u8 = b'w';
 pub(crate) struct Orders {
     /// The name of the run's folder.
     pub(crate) key: String,
-    pub(crate) max_log_size: u64,
     pub(crate) job: Job,
     /// Makes the line a tether, whose lease ends at this time since boot.
     pub(crate) tethered_until: Option<Duration>,
@@ -86,8 +85,20 @@ pub(crate) fn plain_success() -> Exit {
 }
 
 impl Orders {
-    pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
-        let body = postcard::to_stdvec(self).map_err(io::Error::other)?;
+    /// Encodes the orders for the line, with the job's folder made absolute: a keeper's own working
+    /// folder is not its daemon's.
+    pub(crate) fn encode(mut self) -> Result<Vec<u8>, Failure> {
+        let folder = match &self.job.command.cwd {
+            Some(folder) => std::path::absolute(folder.as_os_str()),
+            None => std::env::current_dir(),
+        };
+        let folder = folder.map_err(|error| {
+            Failure::structural(format!(
+                "cannot find the folder to run in: {error}; give the task an absolute `cwd`"
+            ))
+        })?;
+        self.job.command.cwd = Some(folder.into());
+        let body = postcard::to_stdvec(&self).map_err(Failure::transient)?;
         Ok([&[FORMAT][..], &(body.len() as u64).to_le_bytes(), &body].concat())
     }
 }

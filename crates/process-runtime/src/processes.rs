@@ -15,9 +15,9 @@ use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
 use crate::folder::{FULL_DISK_RETRY, GONE, RunFolder, is_disk_full};
 use crate::keepers::Keepers;
-use crate::launch;
-use crate::line::{Finish, plain_success};
+use crate::line::{Finish, Orders, plain_success};
 use crate::stop::{Stops, Wait};
+use crate::supervise::Job;
 
 /// How long `changed` waits where no event would tell of a change.
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
@@ -143,10 +143,12 @@ impl Supervisor for ProcessRuntime {
 #[async_trait]
 impl Runtime for ProcessRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
-        let limits = *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner);
-        let run = launch.run.clone();
-        let transient = |error: io::Error| Failure::new(FailureKind::Transient, error.to_string());
-        let orders = launch::orders(launch, limits)?.encode().map_err(transient)?;
+        let Limits { stop_grace, max_log_size } =
+            *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner);
+        let command = launch.command()?;
+        let Launch { run, environment, timeout, stuck_after, .. } = launch;
+        let job = Job { command, environment, timeout, stuck_after, stop_grace, max_log_size };
+        let orders = Orders { key: run.key(), job, tethered_until: None }.encode()?;
         let mut waited = Duration::ZERO;
         loop {
             match self.try_to_launch(&run, &orders).await {
@@ -160,7 +162,7 @@ impl Runtime for ProcessRuntime {
                     sleep(FULL_DISK_RETRY).await;
                     waited += FULL_DISK_RETRY;
                 }
-                Err(error) => return Err(transient(error)),
+                Err(error) => return Err(Failure::transient(error)),
             }
         }
     }

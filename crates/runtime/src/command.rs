@@ -1,39 +1,29 @@
 //! The payload of a command task, which every runtime that runs programs reads.
 
-use std::collections::BTreeMap;
-
 use dispatch_state::{Json, OsText};
 use serde::{Deserialize, Serialize};
 
 use crate::ListenerSpec;
+use crate::spec::with_run_options;
 
-/// A program to run, and where.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Command {
-    /// The program, then its arguments. No shell sees them.
-    pub argv: Vec<OsText>,
-    /// The folder to run in; the runtime's own when absent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cwd: Option<OsText>,
-    /// Whether that is only where it was submitted from, which another machine need not have.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub cwd_is_implied: bool,
-    /// Variables laid over the task's environment.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, String>,
-    /// Written to the program's standard input, which is then closed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stdin: Option<String>,
-    /// Whether standard output is the task's output, as a JSON string.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub answers_on_stdout: bool,
-    /// What judges the program by its output. Its answer, if it gives one, is the task's output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub listener: Option<ListenerSpec>,
-    /// A shell line that runs after the program succeeds, and must exit 0 for the run to count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub check: Option<String>,
+with_run_options! {
+    /// A program to run, with the options of a [`RunSpec`](crate::RunSpec).
+    #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    #[non_exhaustive]
+    pub struct Command {
+        /// The program, then its arguments. No shell sees them.
+        pub argv: Vec<OsText>,
+        /// Text for the program's standard input, which is closed after it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub stdin: Option<String>,
+        /// True if standard output becomes the task's output, as a JSON string.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub answers_on_stdout: bool,
+        /// The listener that judges the run by its output. Its answer, if any, becomes the task's output.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub listener: Option<ListenerSpec>,
+    }
 }
 
 impl Command {
@@ -41,33 +31,33 @@ impl Command {
     /// and does not pass it on to the program.
     pub const UMASK_VARIABLE: &str = "DOGWATCH_UMASK";
 
-    /// A program and its arguments, passed as they are.
+    /// Makes a command from a program and its arguments, which are passed as they are.
     pub fn new(argv: impl IntoIterator<Item = impl Into<OsText>>) -> Self {
         Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// A line for `sh -c`.
+    /// Makes a command that runs a line with `sh -c`.
     pub fn shell(line: impl Into<OsText>) -> Self {
         Self::new(["sh".into(), "-c".into(), line.into()] as [OsText; 3])
     }
 
-    /// Runs in this folder.
+    /// Sets the folder to run in.
     #[must_use]
     pub fn cwd(mut self, folder: impl Into<OsText>) -> Self {
         self.cwd = Some(folder.into());
         self
     }
 
-    /// This command as a task's payload.
+    /// Encodes the command as a task's payload.
     pub fn to_payload(&self) -> Json {
         // Strings, lists and string-keyed maps always serialise.
         Json::from_text(serde_json::to_string(self).unwrap_or_default())
     }
 
-    /// The command that a task's payload holds.
+    /// Decodes a task's payload.
     ///
     /// # Errors
-    /// When the payload is not a command.
+    /// When the payload is not a command, or has an option that this release does not know.
     pub fn from_payload(payload: &Json) -> Result<Self, serde_json::Error> {
         serde_json::from_str(payload.as_str())
     }

@@ -1,8 +1,9 @@
-//! The seams between the ledger and running work.
+//! The traits through which work is launched, probed and stopped, and the description of that work.
 //!
 //! A [`Supervisor`] probes and stops runs, which is all that recovery needs. A [`Runtime`] also
-//! launches them and keeps their logs. This crate must never know how any work is really run, and
-//! it never takes the lock.
+//! launches them and keeps their logs. A [`Command`] or a [`Prompt`] says what to run, and its
+//! [`RunSpec`] says how. This crate must never know how any work is really run, and it never takes
+//! the lock.
 //!
 //! ```
 //! use runtime::Command;
@@ -20,6 +21,7 @@ mod listener;
 mod payload;
 mod prompt;
 mod seams;
+mod spec;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -33,3 +35,4 @@ pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners,
 pub use payload::Payload;
 pub use prompt::Prompt;
 pub use seams::{Briefing, Delay, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+pub use spec::RunSpec;

@@ -2,20 +2,20 @@
 
 use dispatch_state::{Kind, StateError, Task, View};
 
-use crate::{Command, OsText, Prompt};
+use crate::{Command, OsText, Prompt, RunSpec};
 
-/// The work of a task that runs a program.
+/// The decoded payload of a task that runs a program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Payload {
-    /// That of a task of kind `command`.
+    /// The payload of a task of kind `command`.
     Command(Command),
-    /// That of a task of kind `prompt`.
+    /// The payload of a task of kind `prompt`.
     Prompt(Prompt),
 }
 
 impl Payload {
-    /// A task's payload. `None` for a task of another kind, or one whose payload does not fit its kind.
+    /// Reads a task's payload. Gives `None` for a task of another kind, or one whose payload does not fit its kind.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -27,13 +27,21 @@ impl Payload {
         })
     }
 
-    /// The folder that it works in.
+    /// Copies all of its run options.
+    pub fn spec(&self) -> RunSpec {
+        match self {
+            Self::Command(command) => command.spec(),
+            Self::Prompt(prompt) => prompt.spec(),
+        }
+    }
+
+    /// The folder to run in.
     pub fn cwd(&self) -> Option<&OsText> {
         let (Self::Command(Command { cwd, .. }) | Self::Prompt(Prompt { cwd, .. })) = self;
         cwd.as_ref()
     }
 
-    /// Whether that is only where it was submitted from.
+    /// True if the folder was defaulted to the submitter's.
     pub fn cwd_is_implied(&self) -> bool {
         let (Self::Command(Command { cwd_is_implied, .. })
         | Self::Prompt(Prompt { cwd_is_implied, .. })) = self;
@@ -46,11 +54,11 @@ impl Payload {
         check.as_deref()
     }
 
-    /// A command that runs nothing but its check, in the same place. `None` if it has no check.
+    /// Makes a command that runs only the check, with the same options. `None` if there is no check.
     pub fn into_check(self) -> Option<Command> {
-        let (Self::Command(Command { check, cwd, cwd_is_implied, env, .. })
-        | Self::Prompt(Prompt { check, cwd, cwd_is_implied, env, .. })) = self;
-        // Not as the command itself, whose failure would not quote what it printed.
-        Some(Command { check: Some(check?), cwd, cwd_is_implied, env, ..Command::new(["true"]) })
+        let parent = self.spec();
+        // The line stays a check, since a failed command would not quote what it printed.
+        let own = RunSpec { check: Some(parent.check.clone()?), ..RunSpec::default() };
+        Some(Command::new(["true"]).with_spec(own.inheriting(&parent)))
     }
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dispatch_state::{Environment, Exit, Failure, Json, Reason, Run, Workspace};
 
+use crate::Command;
+
 /// Looks at runs and ends them. This is all that recovery and the watchdog need.
 ///
 /// Neither call waits for the work: each answers at once with what it knows, and may be repeated,
@@ -152,7 +154,8 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     /// The run counts as stale after this long without progress, so progress must show sooner.
     pub stuck_after: Option<Duration>,
-    /// The workspace to work in.
+    /// The workspace to work in. The runtime that prepares it takes it out of the launch, so that
+    /// one which cannot prepare it can refuse the launch.
     pub workspace: Option<Workspace>,
     /// What came before this run.
     pub briefing: Briefing,
@@ -171,7 +174,23 @@ pub struct Briefing {
 }
 
 impl Launch {
-    /// A launch with an empty environment and no time limits.
+    /// Decodes the command to run, for a runtime that starts programs itself.
+    ///
+    /// # Errors
+    /// A structural failure if the payload is not a command, or the launch still has a workspace:
+    /// the command would then run in the submitter's own checkout.
+    pub fn command(&self) -> Result<Command, Failure> {
+        if self.workspace.is_some() {
+            return Err(Failure::structural(
+                "the task needs a worktree, and its runtime makes none; wrap that in a `WorktreeRuntime`",
+            ));
+        }
+        Command::from_payload(&self.payload).map_err(|error| {
+            Failure::structural(format!("the task's payload is not a command: {error}"))
+        })
+    }
+
+    /// Makes a launch with an empty environment and no time limits.
     pub fn new(run: Run, payload: Json) -> Self {
         Self {
             run,

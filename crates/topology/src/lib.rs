@@ -34,5 +34,5 @@ mod scope;
 pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Work, WorkflowError, Workflows};
 // Not promised: these are for the dispatcher and the server, and show how workflows are stored.
 #[doc(hidden)]
-pub use flow::{Outline, Outlines, RETRIES_WITH_CHECK, folder_of, unfenced};
+pub use flow::{Outline, Outlines, RETRIES_WITH_CHECK, spec_of, unfenced};
 pub use scope::{Scope, scope};

@@ -51,7 +51,7 @@ impl Worktree {
         let asked = command.cwd.as_ref().map(|cwd| Path::new(cwd.as_os_str()));
         let folder = self.prepare(&launch).and_then(|()| self.folder_for(asked));
         command.cwd = Some(folder.map_err(|error| error.before_a_run())?.into());
-        launch.payload = command.to_payload();
+        (launch.payload, launch.workspace) = (command.to_payload(), None);
 
         // With its token, a check could report the merge as done when nothing had been merged.
         let token = launch.run.merges.then_some("DOGWATCH_RUN_TOKEN");

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use dispatch_state::{Holder, Run, RunEnd, StateError, View};
+use dispatch_state::{Exit, Failure, Holder, Run, RunEnd, StateError, View};
 use process_runtime::DEFAULT_MAX_LOG_SIZE;
 use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
@@ -18,8 +18,9 @@ impl Remote {
         let run =
             self.shared.state.snapshot().and_then(|view| view.run(self.id)).map_err(failed)?;
         let answer = match message {
-            Message::Ask { process, allocation, node } => {
-                self.hear_ask(&mut standing, &run, Holder::new(process, allocation, node)).await
+            Message::Ask { process, allocation, node, options } => {
+                let asker = Holder::new(process, allocation, node);
+                self.hear_ask(&mut standing, &run, asker, &options).await
             }
             Message::Report(report) => self.hear_report(&mut standing, &run, report, bytes).await,
         };
@@ -32,11 +33,16 @@ impl Remote {
         standing: &mut Standing,
         run: &Run,
         mut asker: Holder,
+        known_options: &[String],
     ) -> io::Result<Answer> {
         let is_wanted = run.end.is_none() && !standing.must_stop;
         // The permit is not given away before there are orders to go with it.
         if is_wanted && matches!(standing.stage, Stage::Placing(_)) && standing.orders.is_none() {
             return Ok(Answer::NotYet);
+        }
+        if let Some(failure) = standing.unknown_option(&asker.node, known_options) {
+            let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
+            self.end_unstarted(standing, outcome).await?;
         }
         asker.lease = standing.orders.as_ref().and_then(|orders| orders.lease);
         let allocation = asker.allocation.clone();
@@ -154,6 +160,15 @@ impl Stage {
 }
 
 impl Standing {
+    /// The failure of a run whose orders use an option that this node's relay does not know.
+    fn unknown_option(&self, node: &str, known: &[String]) -> Option<Failure> {
+        let spec = self.orders.as_ref()?.command.spec();
+        let unknown = spec.options_in_use().find(|used| !known.iter().any(|name| name == used))?;
+        Some(Failure::structural(format!(
+            "the `program` on node `{node}` is too old to honour `{unknown}`; upgrade it"
+        )))
+    }
+
     /// A relay is let go only once its outcome is durable.
     fn dismissal(&self, run: &Run) -> Answer {
         if self.is_unstored && !run.dead { Answer::NotYet } else { Answer::Leave }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use dispatch_state::Failure;
-use runtime::{Command, Launch};
+use runtime::Launch;
 
 use crate::wire::Orders;
 use crate::{Cluster, PassEnv};
@@ -19,9 +19,7 @@ pub(super) fn for_launch(launch: Launch, cluster: &Cluster) -> Result<Orders, Fa
             "the run was not claimed as remote, so it has no start permit",
         ));
     }
-    let mut command = Command::from_payload(&launch.payload).map_err(|error| {
-        Failure::structural(format!("the task's payload is not a command: {error}"))
-    })?;
+    let mut command = launch.command()?;
     if command.cwd_is_implied && !cluster.shared_folders {
         command.cwd = None;
     }

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 use dispatch_state::Environment;
 use process_runtime::Keeper;
-use process_runtime::remote::{Terms, TetheredRun};
-use runtime::Probe;
+use process_runtime::remote::{Job, TetheredRun};
+use runtime::{Probe, RunSpec};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::wire::{self, Answer, Message, Orders};
@@ -58,7 +58,8 @@ async fn relay() -> io::Result<()> {
 
     let process = format!("{:016x}{:016x}", random()?, random()?);
     let node = variable(wire::NODE_VARIABLE)?;
-    let ask = Message::Ask { process, allocation: allocation.clone(), node };
+    let options = RunSpec::OPTIONS.iter().map(ToString::to_string).collect();
+    let ask = Message::Ask { process, allocation: allocation.clone(), node, options };
     let (asked, answer) = tokio::select! {
         answered = link.insist(&ask) => answered,
         _ = shutdown.recv() => return Ok(()),
@@ -67,7 +68,7 @@ async fn relay() -> io::Result<()> {
     match answer {
         Answer::Start(orders) => {
             let (lease, every) = (orders.lease, orders.report_every);
-            reporter.start(terms(*orders, &task_folder, &own_folder), asked, lease, every).await;
+            reporter.start(job(*orders, &task_folder, &own_folder), asked, lease, every).await;
         }
         Answer::ClearUp => reporter.clear_up(),
         _ => return Ok(()),
@@ -83,7 +84,7 @@ fn wait_until_alone(folder: &Path) -> io::Result<File> {
     file.lock().map(|()| file)
 }
 
-fn terms(orders: Orders, task_folder: &Path, own_folder: &Path) -> io::Result<Terms> {
+fn job(orders: Orders, task_folder: &Path, own_folder: &Path) -> io::Result<Job> {
     let Orders { mut command, timeout, stuck_after, stop_grace, max_log_size, .. } = orders;
     if command.cwd.is_none() {
         let scratch = task_folder.join("work");
@@ -105,7 +106,7 @@ fn terms(orders: Orders, task_folder: &Path, own_folder: &Path) -> io::Result<Te
     if let Some(path) = path_with_this_program(&environment) {
         environment.set("PATH", path);
     }
-    Ok(Terms { command, environment, timeout, stuck_after, stop_grace, max_log_size })
+    Ok(Job { command, environment, timeout, stuck_after, stop_grace, max_log_size })
 }
 
 /// So that the work can call `dogwatch`, wherever the node has it.

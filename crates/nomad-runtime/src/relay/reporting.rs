@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use dispatch_state::{Exit, Failure};
-use process_runtime::remote::{Moment, Terms, TetheredRun};
+use process_runtime::remote::{Job, Moment, TetheredRun};
 use runtime::{Probe, Stop};
 use tokio::signal::unix::Signal;
 use tokio::time::{sleep, timeout};
@@ -55,7 +55,7 @@ impl Reporter {
 
     pub(super) async fn start(
         &mut self,
-        terms: io::Result<Terms>,
+        job: io::Result<Job>,
         asked: Moment,
         lease: Option<Duration>,
         every: Duration,
@@ -63,7 +63,7 @@ impl Reporter {
         (self.lease, self.every) = (lease, every);
         let unready = |error| Failure::transient(format!("cannot prepare its folder: {error}"));
         let until = lease.map_or(Moment::NEVER, |lease| asked + lease);
-        let started = async { self.run.start(terms.map_err(unready)?, until).await };
+        let started = async { self.run.start(job.map_err(unready)?, until).await };
         self.failure = started.await.err();
         self.must_stop = self.failure.is_some();
     }

@@ -6,4 +6,6 @@ mod mirror;
 mod tethered;
 
 pub use mirror::Mirror;
-pub use tethered::{Moment, Terms, TetheredRun};
+pub use tethered::{Moment, TetheredRun};
+
+pub use crate::supervise::Job;

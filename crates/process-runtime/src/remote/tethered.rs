@@ -5,14 +5,15 @@ use std::ops::Add;
 use std::path::Path;
 use std::time::Duration;
 
-use dispatch_state::{Environment, Failure};
-use runtime::{Command, Probe, Stop};
+use dispatch_state::Failure;
+use runtime::{Probe, Stop};
 
 use crate::folder::RunFolder;
 use crate::keepers::Keepers;
 use crate::line::Orders;
 use crate::stop::Stops;
-use crate::{Keeper, SetupError, launch, linux};
+use crate::supervise::Job;
+use crate::{Keeper, SetupError, linux};
 
 const KEY: &str = "run";
 
@@ -23,17 +24,6 @@ pub struct TetheredRun {
     keepers: Keepers,
     stops: Stops,
     boot: String,
-}
-
-/// What is to be run, and within what limits.
-#[expect(missing_docs, reason = "each is as in a launch")]
-pub struct Terms {
-    pub command: Command,
-    pub environment: Environment,
-    pub timeout: Option<Duration>,
-    pub stuck_after: Option<Duration>,
-    pub stop_grace: Duration,
-    pub max_log_size: u64,
 }
 
 /// A time by a clock that goes on through a suspend.
@@ -53,13 +43,9 @@ impl TetheredRun {
 
     /// Starts the work, unless it was started or stopped before. After an error it may yet have
     /// started, until a stop says that it is dead.
-    pub async fn start(&self, terms: Terms, until: Moment) -> Result<(), Failure> {
-        let mut job = launch::job(terms.command, &terms.environment, terms.stop_grace)?;
-        (job.timeout, job.stuck_after) = (terms.timeout, terms.stuck_after);
-        let (max_log_size, tethered_until) = (terms.max_log_size, Some(until.0));
-        let orders = Orders { key: KEY.into(), max_log_size, job, tethered_until };
-        let ordered = async { self.keepers.order(KEY, &orders.encode()?).await };
-        ordered.await.map_err(|error| {
+    pub async fn start(&self, job: Job, until: Moment) -> Result<(), Failure> {
+        let orders = Orders { key: KEY.into(), job, tethered_until: Some(until.0) }.encode()?;
+        self.keepers.order(KEY, &orders).await.map_err(|error| {
             Failure::transient(format!("the keeper did not start the run: {error}"))
         })
     }

@@ -12,13 +12,12 @@ mod tether;
 mod tree;
 mod watch;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, FailureKind, Json};
-use runtime::{Ending, ListenerSpec, Listeners};
+use dispatch_state::{Environment, Exit, Failure, FailureKind, Json};
+use runtime::{Command, Ending, Listeners, OsText};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
@@ -30,18 +29,44 @@ use watch::{Interruption, Watch};
 
 const OUTPUT_VARIABLE: &str = "DOGWATCH_OUTPUT";
 
+/// A command with all that a keeper needs to run it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Job {
-    pub(crate) argv: Vec<OsString>,
-    pub(crate) folder: OsString,
-    pub(crate) environment: BTreeMap<OsString, OsString>,
-    pub(crate) stdin: Option<String>,
-    pub(crate) answers_on_stdout: bool,
-    pub(crate) listener: Option<ListenerSpec>,
-    pub(crate) check: Option<String>,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) stuck_after: Option<Duration>,
-    pub(crate) stop_grace: Duration,
+pub struct Job {
+    /// The command, whole, so that no run option is lost on its way to the keeper.
+    #[serde(with = "as_json")]
+    pub command: Command,
+    /// The task's environment, which the command's own variables go on top of.
+    pub environment: Environment,
+    /// See [`runtime::Launch::timeout`].
+    pub timeout: Option<Duration>,
+    /// See [`runtime::Launch::stuck_after`].
+    pub stuck_after: Option<Duration>,
+    /// How long the processes have between TERM and KILL.
+    pub stop_grace: Duration,
+    /// The size in bytes past which the log is cut.
+    pub max_log_size: u64,
+}
+
+impl Job {
+    /// Sets one of the keeper's own variables, which the command cannot override.
+    pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.command.env.remove(name);
+        self.environment.set(name, value);
+    }
+}
+
+/// Carries a command through postcard, which cannot read a struct whose defaults were left out.
+mod as_json {
+    use runtime::Command;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(super) fn serialize<S: Serializer>(command: &Command, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(command.to_payload().as_str())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Command, D::Error> {
+        serde_json::from_str(<&str>::deserialize(from)?).map_err(de::Error::custom)
+    }
 }
 
 /// What can end a job from outside.
@@ -71,7 +96,7 @@ pub(crate) fn run(
     listeners: Listeners,
     observer: &mut dyn Observer,
 ) -> Option<Exit> {
-    job.environment.insert(OUTPUT_VARIABLE.into(), output_file.into());
+    job.set_variable(OUTPUT_VARIABLE, output_file);
     let mut watch = Watch::new(&job, reins, observer);
     if watch.is_cut_off() {
         return None;
@@ -89,13 +114,13 @@ fn perform(
     watch: &mut Watch<'_>,
     exit: &mut Exit,
 ) -> Result<Option<Json>, Failure> {
-    let capture = match &job.listener {
+    let capture = match &job.command.listener {
         Some(spec) => Capture::Listener(listening::make(listeners, spec)?),
-        None if job.answers_on_stdout => Capture::Answer(Vec::new()),
+        None if job.command.answers_on_stdout => Capture::Answer(Vec::new()),
         None => Capture::Nothing,
     };
-    let stdin = job.stdin.take();
-    let command = watch.until_dead(start::start(job, &job.argv, stdin, capture)?);
+    let stdin = job.command.stdin.take();
+    let command = watch.until_dead(start::start(job, &job.command.argv, stdin, capture)?);
     exit.code = command.status.and_then(WaitStatus::exit_status);
     exit.signal = command.status.and_then(WaitStatus::terminating_signal);
     let fate = describe(command.status);
@@ -126,7 +151,7 @@ fn verify(
     output_file: &Path,
     watch: &mut Watch<'_>,
 ) -> Result<Option<Json>, Failure> {
-    if let Some(line) = &job.check {
+    if let Some(line) = &job.command.check {
         check(job, line, watch)?;
     }
     // Last, since the check could have changed the file.
@@ -138,7 +163,7 @@ fn check(job: &Job, line: &str, watch: &mut Watch<'_>) -> Result<(), Failure> {
     if let Some(interruption) = watch.interruption() {
         return Err(interrupted(interruption, job, "had yet to be checked"));
     }
-    let argv = [start::SHELL, "-c", line].map(OsString::from);
+    let argv = [start::SHELL, "-c", line].map(OsText::from);
     let check = watch.until_dead(start::start(job, &argv, None, Capture::Tail(Vec::new()))?);
     if let Some(interruption) = check.cut_short_by {
         return Err(interrupted(interruption, job, "was being checked"));

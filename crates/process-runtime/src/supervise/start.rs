@@ -1,13 +1,14 @@
 //! Finds a program and starts it, or says what to change.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use dispatch_state::{Failure, FailureKind};
-use runtime::Command;
+use runtime::{Command, OsText, RunSpec};
 use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 use rustix::process::{Pid, umask};
@@ -28,24 +29,32 @@ pub(super) struct Started {
 
 pub(super) fn start(
     job: &Job,
-    argv: &[OsString],
+    argv: &[OsText],
     stdin: Option<String>,
     capture: Capture,
 ) -> Result<Started, Failure> {
+    // A command and its check both start here, so this is where a run option takes effect.
+    let RunSpec { cwd, env, cwd_is_implied: _, check: _, non_exhaustive: () } = job.command.spec();
     let name =
         argv.first().ok_or_else(|| Failure::structural("the command is empty; name a program"))?;
-    std::env::set_current_dir(&job.folder).map_err(|error| {
+    let folder = cwd.unwrap_or_default();
+    let folder = folder.as_os_str();
+    std::env::set_current_dir(folder).map_err(|error| {
         Failure::structural(format!(
             "cannot run in folder `{}`: {error}; make it, or change the task's `cwd`",
-            job.folder.display()
+            folder.display()
         ))
     })?;
-    let program = find(name, job.environment.get(OsStr::new("PATH")))?;
-    let mut argv =
-        argv.iter().map(|word| c_string(word, "an argument")).collect::<Result<Vec<_>, _>>()?;
-    let passed_on = job.environment.iter().filter(|(name, _)| *name != Command::UMASK_VARIABLE);
-    let environment = passed_on.map(variable).collect::<Result<Vec<_>, _>>()?;
-    let mask = job.environment.get(OsStr::new(Command::UMASK_VARIABLE)).map(mask).transpose()?;
+    let mut variables: BTreeMap<&OsStr, &OsStr> = job.environment.iter().collect();
+    // `make` and others believe PWD, which still names the submitter's folder.
+    variables.entry("PWD".as_ref()).and_modify(|stale| *stale = folder);
+    variables.extend(env.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+
+    let program = find(name.as_os_str(), variables.get(OsStr::new("PATH")).copied())?;
+    let argv = argv.iter().map(|word| c_string(word.as_os_str(), "an argument"));
+    let mut argv = argv.collect::<Result<Vec<_>, _>>()?;
+    let mask = variables.remove(OsStr::new(Command::UMASK_VARIABLE)).map(mask).transpose()?;
+    let environment = variables.into_iter().map(variable).collect::<Result<Vec<_>, _>>()?;
     let path = c_string(program.as_os_str(), "the program's path")?;
 
     let (streams, ends) =
@@ -71,11 +80,11 @@ pub(super) fn start(
     Ok(Started { leader, streams })
 }
 
-fn find(name: &OsStr, path: Option<&OsString>) -> Result<PathBuf, Failure> {
+fn find(name: &OsStr, path: Option<&OsStr>) -> Result<PathBuf, Failure> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }
-    let path = path.map_or(DEFAULT_PATH.as_ref(), OsString::as_os_str);
+    let path = path.unwrap_or(DEFAULT_PATH.as_ref());
     let files = || {
         std::env::split_paths(path).map(|folder| folder.join(name)).filter(|file| file.is_file())
     };
@@ -127,7 +136,7 @@ fn explain(program: &Path, error: &io::Error) -> Failure {
     })
 }
 
-fn variable((name, value): (&OsString, &OsString)) -> Result<CString, Failure> {
+fn variable((name, value): (&OsStr, &OsStr)) -> Result<CString, Failure> {
     let shown = name.display();
     if name.is_empty() || name.as_bytes()[1..].contains(&b'=') {
         return Err(Failure::structural(format!(
@@ -138,7 +147,7 @@ fn variable((name, value): (&OsString, &OsString)) -> Result<CString, Failure> {
         .map_err(|_| Failure::structural(format!("variable `{shown}` holds a NUL byte; remove it")))
 }
 
-fn mask(text: &OsString) -> Result<Mode, Failure> {
+fn mask(text: &OsStr) -> Result<Mode, Failure> {
     let bits = text.to_str().and_then(|text| u32::from_str_radix(text, 8).ok());
     bits.filter(|bits| *bits <= 0o777).map(Mode::from_raw_mode).ok_or_else(|| {
         Failure::structural(format!(

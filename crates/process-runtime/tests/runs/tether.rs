@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use process_runtime::Keeper;
-use process_runtime::remote::{Moment, Terms, TetheredRun};
+use process_runtime::remote::{Job, Moment, TetheredRun};
 use runtime::{Probe, Stop};
 
 use crate::rig::{KEEPER, Rig, is_alive, until};
@@ -17,7 +17,7 @@ fn open(rig: &Rig) -> TetheredRun {
 }
 
 async fn start(rig: &Rig, line: &str, until: Moment) -> TetheredRun {
-    let terms = Terms {
+    let job = Job {
         command: rig.shell(line),
         environment: Default::default(),
         timeout: None,
@@ -26,7 +26,7 @@ async fn start(rig: &Rig, line: &str, until: Moment) -> TetheredRun {
         max_log_size: 1024,
     };
     let run = open(rig);
-    run.start(terms, until).await.unwrap();
+    run.start(job, until).await.unwrap();
     run
 }
 

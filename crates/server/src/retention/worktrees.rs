@@ -87,7 +87,9 @@ impl OpenFolders {
 
 fn folder_of(view: &impl View, task: &Task) -> Result<Option<PathBuf>, StateError> {
     Ok(match task.kind {
-        Kind::Workflow => topology::folder_of(view, task.id)?.map(Into::into),
+        Kind::Workflow => {
+            topology::spec_of(view, task.id)?.and_then(|spec| Some(spec.cwd?.as_os_str().into()))
+        }
         _ => Payload::of(view, task)?.and_then(|work| Some(work.cwd()?.as_os_str().into())),
     })
 }

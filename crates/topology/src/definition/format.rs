@@ -123,6 +123,11 @@ struct Step {
     output_schema: Schema,
 }
 
+/// Stops compiling when a run option is added, as a reminder to give [`Step`] its key.
+fn each_run_option_has_a_key(spec: runtime::RunSpec) {
+    let runtime::RunSpec { cwd: _, cwd_is_implied: _, env: _, check: _, non_exhaustive: () } = spec;
+}
+
 #[derive(JsonSchema)]
 #[schemars(transform = closed(Some("goto")))]
 struct OnReject {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dispatch_state::{OnLost, StuckAfter};
+use runtime::RunSpec;
 
 use super::format::KEYS;
 use super::links::Call;
@@ -65,9 +66,14 @@ impl<'a> StepReader<'a, '_> {
             stuck_after: stuck_after.unwrap_or_default(),
             on_lost,
             env: env.unwrap_or_default(),
-            cwd: self.get("cwd").and_then(|field| self.cwd(field)),
+            spec: RunSpec {
+                cwd: self.get("cwd").and_then(|field| self.cwd(field)).map(Into::into),
+                cwd_is_implied: false,
+                env: BTreeMap::new(),
+                check: self.get("check").and_then(|field| self.shell_line(field)),
+                non_exhaustive: (),
+            },
             pool: self.get("pool").and_then(|field| self.pool(field)),
-            check: self.get("check").and_then(|field| self.shell_line(field)),
             output_schema: self.get("output_schema").and_then(|field| self.output_schema(field)),
             references: self.sight.references,
             // Last, so that the options are checked even if the body is bad.

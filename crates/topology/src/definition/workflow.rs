@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use dispatch_state::{OnLost, StuckAfter};
+use runtime::RunSpec;
 
 use super::order::Order;
 use super::{Expression, Input, OutputSchema, Problem, Template};
@@ -96,12 +97,10 @@ pub(crate) struct Step {
     pub(crate) on_lost: Option<OnLost>,
     /// Variables to add to its environment.
     pub(crate) env: BTreeMap<String, Template>,
-    /// The folder to run in, as written.
-    pub(crate) cwd: Option<String>,
+    /// Its run options as written, except for `env`, whose values are templates.
+    pub(crate) spec: RunSpec,
     /// The pool that it takes a slot of.
     pub(crate) pool: Option<String>,
-    /// A shell line that must exit 0 for a run to count.
-    pub(crate) check: Option<String>,
     /// What its output must look like.
     pub(crate) output_schema: Option<OutputSchema>,
     /// What its expressions and templates read.

@@ -1,9 +1,9 @@
 //! What a workflow task's payload holds. This JSON is part of the stored format.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 
-use dispatch_state::{Json, OsText, StateError, TaskId, View};
+use dispatch_state::{Json, StateError, TaskId, View};
+use runtime::RunSpec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -50,9 +50,8 @@ pub(super) struct MapFrame {
 /// What a step takes from the workflow around it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Setting {
-    pub(super) cwd: OsText,
-    pub(super) cwd_is_implied: bool,
-    pub(super) env: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub(super) spec: RunSpec,
     /// Why a gate sent the work back.
     pub(super) rejection: Option<String>,
 }
@@ -72,6 +71,13 @@ impl Frame {
     }
 }
 
+impl StepsFrame {
+    /// Makes the frame of a workflow. The check among its options is for the whole, and for no step.
+    pub(super) fn new(place: Place, inputs: Map<String, Value>, mut setting: Setting) -> Self {
+        Self { place, inputs, check: setting.spec.check.take(), setting }
+    }
+}
+
 impl Context {
     pub(super) fn scope(&self) -> Scope {
         let scope = Scope::new(&self.inputs).with_rejection(self.setting.rejection.as_deref());
@@ -81,13 +87,13 @@ impl Context {
     }
 }
 
-/// The folder that a workflow's steps start from. A map has none of its own.
+/// Reads the run options that a workflow's steps inherit. A map has none of its own.
 ///
 /// # Errors
 /// When the ledger fails.
-pub fn folder_of(view: &impl View, workflow: TaskId) -> Result<Option<OsString>, StateError> {
+pub fn spec_of(view: &impl View, workflow: TaskId) -> Result<Option<RunSpec>, StateError> {
     match Frame::read(view, workflow) {
-        Ok(Frame::Steps(frame)) => Ok(Some(frame.setting.cwd.as_os_str().into())),
+        Ok(Frame::Steps(frame)) => Ok(Some(frame.setting.spec)),
         Ok(_) | Err(StateError::Aborted(_)) => Ok(None),
         Err(error) => Err(error),
     }

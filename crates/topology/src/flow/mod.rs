@@ -13,18 +13,20 @@ mod spawn;
 mod steps;
 mod submit;
 mod vet;
+mod work;
 
 use dispatch_state::{
     Failure, FailureKind, Json, Kind, Lane, Reason, StateError, Status, Task, TaskId, Txn, View,
 };
 
 use self::frame::Frame;
-pub use self::frame::folder_of;
+pub use self::frame::spec_of;
 use self::library::Library;
 pub use self::outline::{Outline, Outlines};
-pub use self::spawn::{Instruction, RETRIES_WITH_CHECK, Work};
+pub use self::spawn::RETRIES_WITH_CHECK;
 pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
 pub use self::vet::unfenced;
+pub use self::work::{Instruction, Work};
 
 /// How many workflows one call advances. What is left stays marked in the ledger.
 const MAX_ADVANCES: usize = 256;

@@ -1,47 +1,18 @@
 //! Making the task that stands for one step, or one item of a map.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
 use dispatch_state::{
     Assignee, Json, Kind, NewTask, StateError, Step as Position, StuckAfter, Task, Txn,
 };
+use runtime::RunSpec;
 use serde_json::{Map, Value};
 
 use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
+use super::work::{Instruction, Work};
 use crate::definition::{Action, Body, Compiled, Scope, Step};
 
 /// The default retries of work with a check, which is there to catch what another try may get right.
 pub const RETRIES_WITH_CHECK: u32 = 2;
-
-/// What a command or prompt step is to do, with its templates filled in.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Work {
-    /// The line or the prompt.
-    pub instruction: Instruction,
-    /// The folder to work in, unless the workflow was given none.
-    pub cwd: Option<PathBuf>,
-    /// Whether that is only where the workflow was submitted from.
-    pub cwd_is_implied: bool,
-    /// Variables to add to the workflow's environment.
-    pub env: BTreeMap<String, String>,
-    /// A shell line that must exit 0 for a run to count.
-    pub check: Option<String>,
-    /// The JSON Schema that its output must fit.
-    pub output_schema: Option<Value>,
-}
-
-/// The heart of a [`Work`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Instruction {
-    /// A line for `sh -c`, exactly as it is in the file.
-    Shell(String),
-    /// A prompt for the task's agent.
-    Prompt(String),
-}
 
 /// One step of a file, under one parent.
 pub(super) struct Spawner<'a> {
@@ -82,13 +53,11 @@ impl Spawner<'_> {
                         step: index,
                         context: txn.store_document(&to_json(context)?)?,
                     };
-                    let map =
-                        self.child(Kind::Workflow, &*self.step.id, position).holding(frame.context);
-                    max_parallel
-                        .iter()
-                        .copied()
-                        .fold(map, NewTask::max_parallel)
-                        .payload(to_json(&Frame::Map(frame))?)
+                    let mut map = self.child(Kind::Workflow, &*self.step.id, position);
+                    if let Some(most) = max_parallel {
+                        map = map.max_parallel(*most);
+                    }
+                    map.holding(frame.context).payload(to_json(&Frame::Map(frame))?)
                 }
                 Body::Gate { question, .. } => {
                     let question = question.render(&scope).map_err(abort)?;
@@ -150,15 +119,9 @@ impl Spawner<'_> {
         around: &Setting,
     ) -> Result<NewTask, StateError> {
         let setting = self.setting(scope, around)?;
-        let check = self.step.check.clone();
         let payload = |instruction| {
-            let output_schema =
-                self.step.output_schema.as_ref().map(|schema| schema.as_json().clone());
-            self.workflows.payload_of(Work {
-                check: check.clone(),
-                output_schema,
-                ..setting.work(instruction)
-            })
+            let schema = self.step.output_schema.as_ref().map(|schema| schema.as_json().clone());
+            self.workflows.payload_of(instruction, &setting, schema)
         };
         Ok(match action {
             Action::Run(line) => self
@@ -183,43 +146,43 @@ impl Spawner<'_> {
                 let given: Map<_, _> = given.collect::<Result<_, StateError>>()?;
                 let place = Place { workflow: *workflow, ..self.place };
                 let inputs = place.within(self.compiled)?.bind_inputs(given).map_err(abort)?;
-                let frame = Frame::Steps(StepsFrame { place, inputs, setting, check });
+                let frame = Frame::Steps(StepsFrame::new(place, inputs, setting));
                 self.child(Kind::Workflow, title, position).payload(to_json(&frame)?)
             }
         })
     }
 
+    /// The step's own options, with its templates filled in and the rest inherited from `around`.
     fn setting(&self, scope: &Scope, around: &Setting) -> Result<Setting, StateError> {
-        let mut setting = around.clone();
-        if let Some(cwd) = &self.step.cwd {
-            setting.cwd = Path::new(around.cwd.as_os_str()).join(cwd).into();
-            setting.cwd_is_implied = false;
-        }
+        let mut own = self.step.spec.clone();
         for (name, value) in &self.step.env {
-            setting.env.insert(name.clone(), value.render(scope).map_err(abort)?);
+            own.env.insert(name.clone(), value.render(scope).map_err(abort)?);
         }
-        Ok(setting)
+        Ok(around.inherited_by(own))
     }
 
-    /// What a step does not say, it takes from its parent.
+    /// Makes the step's task. The limits that the step does not set come from its parent.
     fn child(&self, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
-        let (step, inherited) = (self.step, &self.parent.policy);
-        let with_check = (step.check.is_some() && kind.has_runs()).then_some(RETRIES_WITH_CHECK);
+        let step = self.step;
+        let with_check =
+            (step.spec.check.is_some() && kind.has_runs()).then_some(RETRIES_WITH_CHECK);
         let mut task = child_of(self.parent, kind, title, position);
-        task = step
-            .retries
-            .or(inherited.retries)
-            .or(with_check)
-            .into_iter()
-            .fold(task, NewTask::retries);
+        if let Some(retries) = step.retries.or(self.parent.policy.retries).or(with_check) {
+            task = task.retries(retries);
+        }
         if let Some(timeout) = step.timeout {
             task = task.timeout(timeout);
         }
         if step.stuck_after != StuckAfter::Default {
             task = task.stuck_after(step.stuck_after);
         }
-        task = step.on_lost.into_iter().fold(task, NewTask::on_lost);
-        step.pool.iter().fold(task, NewTask::pool)
+        if let Some(on_lost) = step.on_lost {
+            task = task.on_lost(on_lost);
+        }
+        if let Some(pool) = &step.pool {
+            task = task.pool(pool);
+        }
+        task
     }
 }
 
@@ -233,22 +196,28 @@ impl Workflows {
         line: &str,
         setting: &Setting,
     ) -> Result<(), StateError> {
-        let payload = self.payload_of(setting.work(Instruction::Shell(line.to_owned())))?;
+        let setting = setting.inherited_by(RunSpec::default());
+        let payload = self.payload_of(Instruction::Shell(line.to_owned()), &setting, None)?;
         txn.submit(child_of(parent, Kind::Command, line, position).payload(payload)).map(drop)
     }
 
-    fn payload_of(&self, work: Work) -> Result<Json, StateError> {
+    fn payload_of(
+        &self,
+        instruction: Instruction,
+        Setting { spec, rejection }: &Setting,
+        output_schema: Option<Value>,
+    ) -> Result<Json, StateError> {
+        let mut work = Work::new(instruction, spec.clone(), output_schema);
+        if let Some(reason) = rejection {
+            work.env.insert("DOGWATCH_REJECTION".into(), reason.clone());
+        }
         (self.encode)(work).map_err(abort)
     }
 }
 
 impl Setting {
-    fn work(&self, instruction: Instruction) -> Work {
-        let mut env = self.env.clone();
-        env.extend(self.rejection.clone().map(|reason| ("DOGWATCH_REJECTION".to_owned(), reason)));
-        let cwd = Some(PathBuf::from(self.cwd.as_os_str())).filter(|cwd| cwd != Path::new(""));
-        let cwd_is_implied = self.cwd_is_implied;
-        Work { instruction, cwd, cwd_is_implied, env, check: None, output_schema: None }
+    fn inherited_by(&self, own: RunSpec) -> Self {
+        Self { spec: own.inheriting(&self.spec), rejection: self.rejection.clone() }
     }
 }
 

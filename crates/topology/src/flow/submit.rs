@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dispatch_state::{Kind, NewTask, OsText, StateError, Submitted, Txn};
+use dispatch_state::{Kind, NewTask, StateError, Submitted, Txn};
+use runtime::RunSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -17,9 +18,9 @@ use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
 pub struct NewWorkflow {
     bundle: Bundle,
     inputs: Map<String, Value>,
-    cwd: OsText,
-    cwd_is_implied: bool,
-    check: Option<String>,
+    /// The options that its steps inherit. The check runs once, after every step.
+    #[serde(flatten)]
+    spec: RunSpec,
 }
 
 /// A [`NewWorkflow`] whose files and inputs are in order.
@@ -33,24 +34,24 @@ pub struct CheckedWorkflow {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WorkflowError {
-    /// Its files are wrong.
+    /// The workflow's files are wrong.
     #[error(transparent)]
     Definition(#[from] Problems),
-    /// The inputs given do not fit it.
+    /// The given inputs do not fit the workflow.
     #[error(transparent)]
     Input(#[from] InputError),
 }
 
 impl NewWorkflow {
-    /// The root workflow of this bundle, with no inputs given.
+    /// Prepares the root workflow of this bundle, with no inputs given.
     pub fn new(bundle: Bundle) -> Self {
-        Self {
-            bundle,
-            inputs: Map::new(),
-            cwd: OsText::default(),
-            cwd_is_implied: false,
-            check: None,
-        }
+        Self { bundle, inputs: Map::new(), spec: RunSpec::default() }
+    }
+
+    /// Sets all run options at once. The steps inherit them, and the check becomes the
+    /// [final check](Self::final_check).
+    pub fn with_spec(self, spec: RunSpec) -> Self {
+        Self { spec, ..self }
     }
 
     /// Gives an input its value.
@@ -59,22 +60,21 @@ impl NewWorkflow {
         self
     }
 
-    /// The folder that its steps run in, and that their own `cwd` starts from.
+    /// Sets the folder that its steps run in, and that their own `cwd` starts from.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.cwd = folder.into().into();
+        self.spec.cwd = Some(folder.into().into());
         self
     }
 
-    /// Says whether that folder is only where it was submitted from, which another machine need
-    /// not have.
+    /// Says whether the folder was defaulted to the submitter's. A remote runtime ignores such a folder.
     pub fn cwd_is_implied(mut self, is_implied: bool) -> Self {
-        self.cwd_is_implied = is_implied;
+        self.spec.cwd_is_implied = is_implied;
         self
     }
 
-    /// A shell line that runs after every step, and must exit 0 for the workflow to be done.
+    /// Sets a shell line that runs once all steps are over, and must exit 0 for the workflow to be done.
     pub fn final_check(mut self, line: impl Into<String>) -> Self {
-        self.check = Some(line.into());
+        self.spec.check = Some(line.into());
         self
     }
 
@@ -90,7 +90,7 @@ impl NewWorkflow {
 }
 
 impl CheckedWorkflow {
-    /// Its `name`, or else that of its file.
+    /// The workflow's `name`, or else the name of its file.
     pub fn name(&self) -> &str {
         self.compiled.name()
     }
@@ -121,16 +121,11 @@ impl Workflows {
                 task.kind()
             )));
         }
-        let NewWorkflow { bundle, inputs, cwd, cwd_is_implied, check } = workflow.new;
+        let NewWorkflow { bundle, inputs, spec } = workflow.new;
         let place =
             Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
         self.library.bundles.put(place.bundle, workflow.compiled);
-        let setting = Setting { cwd, cwd_is_implied, ..Setting::default() };
-        txn.submit(task.holding(place.bundle).payload(to_json(&Frame::Steps(StepsFrame {
-            place,
-            inputs,
-            setting,
-            check,
-        }))?))
+        let frame = StepsFrame::new(place, inputs, Setting { spec, rejection: None });
+        txn.submit(task.holding(place.bundle).payload(to_json(&Frame::Steps(frame))?))
     }
 }

@@ -104,3 +104,21 @@ async fn submitters_folder_goes_only_if_it_was_named_or_is_shared() {
         assert_eq!(rig.ask("first", "a1").await["start"]["command"]["cwd"] == "/srv", goes);
     }
 }
+
+#[tokio::test]
+async fn relay_that_does_not_know_an_option_gets_no_permit() {
+    let mut rig = Rig::claimed(|_| {}).await;
+    let mut command = Command::new(["make"]);
+    command.check = Some("make test".into());
+    rig.launch.payload = command.to_payload();
+    rig.launch().await;
+
+    let ask = json!({"process": "first", "allocation": "a1", "node": "one", "options": ["cwd"]});
+    assert_eq!(rig.send(&json!({"ask": ask}), b"").await.unwrap(), "leave");
+    let Probe::Exited(exit) = rig.probe().await else { panic!("the run goes on") };
+    assert_eq!(
+        exit.result.unwrap_err().message,
+        "the `program` on node `one` is too old to honour `check`; upgrade it"
+    );
+    assert_eq!(rig.ask("second", "a2").await, "leave");
+}

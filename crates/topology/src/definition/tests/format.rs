@@ -288,7 +288,10 @@ steps:
             matches!(&second.body, Body::Single(Action::Run(line)) if line == "echo {{.Id}}\necho $(date)\n")
         );
         assert_eq!((second.stuck_after, second.on_failure), (StuckAfter::Off, OnFailure::Continue));
-        assert_eq!(json!([second.cwd, second.pool, second.check]), json!(["sub", "gpu", "false"]));
+        assert_eq!(
+            json!([second.spec.cwd, second.pool, second.spec.check]),
+            json!(["sub", "gpu", "false"])
+        );
         let env: Vec<_> = second.env.values().map(|value| value.render(&scope).unwrap()).collect();
         assert_eq!(env, ["1.10", "on", "True", "", "007", "~", "a\n"]);
 
