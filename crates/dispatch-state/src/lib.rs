@@ -25,6 +25,8 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub mod atomic_file;
 mod audit;
 mod backup;
 mod batch;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use crate::backup::Draft;
+use crate::backup::draft_beside;
 use crate::store::key::Key;
 use crate::store::rows::Sealed;
 use crate::store::{Counters, Table};
@@ -71,18 +71,20 @@ impl Restore {
     async fn replace(mut self, path: &Path) -> Result<Restored, StateError> {
         // Kept open to the end, so that nobody starts on it meanwhile.
         let _replaced = self.take_over(path)?;
-        let (draft, mut file) = Draft::beside(path)?;
-        let copied = File::open(&self.backup).and_then(|mut from| io::copy(&mut from, &mut file));
+        let draft = draft_beside(path)?;
+        let copied =
+            File::open(&self.backup).and_then(|mut from| io::copy(&mut from, &mut draft.file()));
         copied.map_err(StateError::of_file(&self.backup))?;
 
         let of_backup = |error| match error {
             StateError::Damaged(detail) => {
-                let (draft, backup) = (draft.0.to_string_lossy(), self.backup.to_string_lossy());
+                let (draft, backup) =
+                    (draft.path().to_string_lossy(), self.backup.to_string_lossy());
                 StateError::Damaged(detail.replace(&*draft, &backup))
             }
             other => other,
         };
-        let state = DispatchState::open(&draft.0).map_err(of_backup)?;
+        let state = DispatchState::open(draft.path()).map_err(of_backup)?;
         state.verify_file().map_err(|error| error.naming(&self.backup))?;
         if let Some(violation) = audit(&state.snapshot()?)?.first() {
             return Err(StateError::Damaged(violation.to_string()).naming(&self.backup));
@@ -96,7 +98,7 @@ impl Restore {
         state.close().await;
 
         restored.replaced = set_aside(path).map_err(StateError::of_file(path))?;
-        draft.keep_as(&file, path).map(|()| restored)
+        draft.commit(path).map_err(StateError::of_file(path)).map(|()| restored)
     }
 
     fn take_over(&mut self, path: &Path) -> Result<Option<DispatchState>, StateError> {

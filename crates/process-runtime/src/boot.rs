@@ -5,11 +5,12 @@
 //! each daemon start, not for each run.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use dispatch_state::atomic_file::{Draft, ORDINARY};
 use dispatch_state::{Run, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -83,11 +84,8 @@ impl Boot {
     }
 
     fn save(&self, record: &Record) -> io::Result<()> {
-        let mut draft = File::create(self.runs.join(DRAFT))?;
-        draft.write_all(&serde_json::to_vec(record)?)?;
-        draft.sync_all()?;
-        fs::rename(self.runs.join(DRAFT), self.runs.join(FILE))?;
-        File::open(&self.runs)?.sync_all()?;
+        let draft = Draft::holding(self.runs.join(DRAFT), ORDINARY, &serde_json::to_vec(record)?)?;
+        draft.commit(&self.runs.join(FILE))?;
         // The runs folder may be new as well. A parent that we may not read is not our making.
         match self.runs.parent().map(File::open) {
             Some(Ok(parent)) => parent.sync_all(),

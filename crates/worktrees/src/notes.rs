@@ -1,11 +1,12 @@
 //! What is remembered beside a worktree, so that a later daemon can take over at any point.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use dispatch_state::TaskId;
+use dispatch_state::atomic_file::{Draft, ORDINARY};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -61,12 +62,8 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 /// Whole and durable, or not at all. The caller holds the worktree's lock.
 pub(crate) fn write(path: &Path, note: &impl Serialize) -> Result<()> {
     let write = || {
-        let draft = path.with_file_name("draft");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(note)?)?;
-        file.sync_data()?;
-        fs::rename(draft, path)?;
-        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        Draft::holding(path.with_file_name("draft"), ORDINARY, &serde_json::to_vec(note)?)?
+            .commit(path)
     };
     write().map_err(WorktreeError::at(path))
 }

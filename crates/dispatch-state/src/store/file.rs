@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use super::medium::Medium;
 use super::volume::Volume;
 use crate::StateError;
-
-/// The file holds run tokens and submitters' environments.
-pub(crate) const OWNER_ONLY: u32 = 0o600;
+use crate::atomic_file::{Draft, OWNER_ONLY};
 
 /// A longer journal makes checkpoints rarer, and each of them, and the replay at a start, longer.
 const JOURNAL_BYTES: usize = 4 << 20;
@@ -43,6 +41,7 @@ pub(crate) fn open(path: &Path) -> Result<Volume, StateError> {
 fn create(path: &Path) -> Result<Option<Volume>, StateError> {
     let draft = path.with_added_extension("new");
     let mut options = OpenOptions::new();
+    // It is private, because it holds run tokens and submitters' environments.
     options.read(true).write(true).create(true).truncate(false).mode(OWNER_ONLY);
     // The lock goes with the file, so a rival creator stops here and truncates nothing.
     let ledger = LedgerFile::lock(options.open(&draft).map_err(StateError::from_io)?, path)?;
@@ -53,12 +52,10 @@ fn create(path: &Path) -> Result<Option<Volume>, StateError> {
     // The draft may be left over from a start that was cut off.
     ledger.file.set_len(0).map_err(StateError::from_io)?;
     ledger.file.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(StateError::from_io)?;
+    let file = ledger.file.try_clone().map_err(StateError::from_io)?;
     let mut volume = Volume::on(ledger);
     volume.format(JOURNAL_BYTES)?;
-    fs::rename(&draft, path).map_err(StateError::from_io)?;
-    File::open(path.parent().unwrap_or(path))
-        .and_then(|folder| folder.sync_all())
-        .map_err(StateError::from_io)?;
+    Draft::adopt(file, draft).commit(path).map_err(StateError::from_io)?;
     Ok(Some(volume))
 }
 

@@ -1,9 +1,10 @@
 //! The daemon's folder for a run that is kept elsewhere.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
+use dispatch_state::atomic_file::{Draft, ORDINARY, sync_parent};
 use runtime::LogChunk;
 
 use crate::folder::{GONE, RunFolder};
@@ -47,11 +48,9 @@ impl Mirror {
         // A log that cannot be synced must not cost the result.
         let _ = self.0.sync_log();
         let folder = self.0.path();
-        let mut draft = File::create(folder.join(DRAFT))?;
-        draft.write_all(outcome)?;
-        draft.sync_all()?;
-        fs::rename(folder.join(DRAFT), folder.join(OUTCOME))?;
-        folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        Draft::holding(folder.join(DRAFT), ORDINARY, outcome)?.commit(&folder.join(OUTCOME))?;
+        // The run's folder may be new as well.
+        sync_parent(folder)
     }
 
     /// What [`conclude`](Self::conclude) has stored.

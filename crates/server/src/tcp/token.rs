@@ -1,16 +1,16 @@
 //! The operator's token, and its file.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use dispatch_state::atomic_file::{Draft, OWNER_ONLY};
 use subtle::ConstantTimeEq;
 
 use super::TcpError;
 
-const PRIVATE: u32 = 0o600;
 const RANDOM_BYTES: usize = 32;
 /// For a token that an operator has put in the file.
 const LENGTHS: RangeInclusive<usize> = 32..=256;
@@ -69,15 +69,11 @@ fn make(file: &Path) -> io::Result<OperatorToken> {
     let token: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
 
     let draft = file.with_added_extension("new");
-    let _ = fs::remove_file(&draft);
-    let mut writer = File::options().write(true).create_new(true).mode(PRIVATE).open(&draft)?;
-    writeln!(writer, "{token}")?;
-    writer.sync_all()?;
-    fs::rename(draft, file)?;
+    Draft::holding(draft, OWNER_ONLY, format!("{token}\n").as_bytes())?.rename(file)?;
     Ok(OperatorToken(token))
 }
 
 fn keep_private(file: &Path) -> io::Result<()> {
     let is_shared = file.metadata()?.permissions().mode() & 0o077 != 0;
-    if is_shared { fs::set_permissions(file, Permissions::from_mode(PRIVATE)) } else { Ok(()) }
+    if is_shared { fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY)) } else { Ok(()) }
 }
