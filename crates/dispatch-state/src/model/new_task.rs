@@ -206,12 +206,45 @@ impl NewTask {
         self
     }
 
-    /// Takes another task's priority, pool, timeout, `stuck_after` and `on_lost`, as a child does
-    /// that carries on its parent's work. Later calls override them.
-    pub fn inheriting(mut self, from: &Task) -> Self {
-        let Policy { timeout, stuck_after, on_lost, .. } = from.policy;
-        self.policy = Policy { timeout, stuck_after, on_lost, ..self.policy };
-        (self.priority, self.pool) = (from.priority, from.pool.clone());
+    /// Copies the options that a child inherits from its parent: priority, pool, timeout,
+    /// `stuck_after` and `on_lost`. Later calls override them.
+    pub fn inheriting(mut self, parent: &Task) -> Self {
+        // No `..` in either pattern, so a new option does not compile until it is listed here.
+        let Self {
+            priority,
+            pool,
+            policy,
+            // `Txn::submit` gives these to every child that has none of its own.
+            environment: _,
+            workspace: _,
+            group: _,
+            // These describe one task.
+            kind: _,
+            title: _,
+            payload: _,
+            documents: _,
+            parent: _,
+            step: _,
+            key: _,
+            request: _,
+            after: _,
+            assignee: _,
+        } = &mut self;
+        let Policy {
+            timeout,
+            stuck_after,
+            on_lost,
+            // A step or a subtask asks for its parent's retries itself. A check is never retried.
+            retries: _,
+            // These apply to the parent's work as a whole.
+            review: _,
+            split: _,
+            max_parallel: _,
+        } = policy;
+        (*priority, *pool) = (parent.priority, parent.pool.clone());
+        *timeout = parent.policy.timeout;
+        *stuck_after = parent.policy.stuck_after;
+        *on_lost = parent.policy.on_lost;
         self
     }
 
