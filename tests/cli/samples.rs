@@ -103,6 +103,8 @@ fn stored_backup_of_every_format_is_restored() {
         let scratch = unpack(&fs::read(sample(format)).unwrap());
         fs::remove_file(scratch.home().join("ledger.redb")).unwrap();
         scratch.ok(&["restore", "../home/backup"]);
+        let ledger = fs::read(scratch.home().join("ledger.redb")).unwrap();
+        assert_eq!(ledger[16..20], FORMAT_VERSION.to_le_bytes(), "the header's format");
         assert_answers_as_recorded(&scratch);
     }
 }

@@ -44,6 +44,7 @@ pub fn run(id: u64) -> Run {
         failure: None,
         recap: None,
         nonce: 0,
+        finishing: false,
     }
 }
 
@@ -67,5 +68,9 @@ pub fn overwrite_task(txn: &mut Txn<'_>, task: &Task) -> Result<(), StateError> 
 
 /// Stamps the ledger with another format version.
 pub fn set_format(txn: &mut Txn<'_>, version: u32) -> Result<(), StateError> {
-    txn.put(Table::Meta, FORMAT_KEY.into(), &version)
+    txn.put_bytes(
+        Table::Meta,
+        FORMAT_KEY.into(),
+        &postcard::to_stdvec(&version).unwrap_or_default(),
+    )
 }

@@ -1,6 +1,7 @@
 //! The values that the ledger stores and hands out.
 //!
-//! Their serde layout is the stored format: fields and variants are encoded by position.
+//! Their serde layout is the stored format: fields and variants are encoded by position. A new
+//! field needs [`since`](crate::encoding::since), and a new variant goes last.
 
 pub(crate) mod environment;
 pub(crate) mod event;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::{
     Failure, Holder, Json, Kind, Moment, NewTask, Permit, Recap, RunId, StartId, TaskId, Timestamp,
     Token, Usage,
@@ -60,6 +61,11 @@ pub struct Run {
     /// What its agent used and left.
     pub recap: Option<Box<Recap>>,
     pub(crate) nonce: u32,
+    /// True once the run's program has exited successfully, and its runtime may commit or merge the
+    /// work. See [`Txn::begin_finishing`](crate::Txn::begin_finishing).
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub finishing: bool,
 }
 
 /// The ways that a run ends.

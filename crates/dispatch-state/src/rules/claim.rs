@@ -65,6 +65,7 @@ impl Txn<'_> {
             failure: None,
             recap: None,
             nonce: u32::from_le_bytes(self.random()?),
+            finishing: false,
         };
         self.admit_to_account(&run)?;
         self.count_start(&run)?;

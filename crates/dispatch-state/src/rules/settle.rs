@@ -37,6 +37,23 @@ impl Txn<'_> {
         self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Err(failure)))
     }
 
+    /// Stores the intent to finish a run: its program has exited successfully, and its runtime may
+    /// now commit or merge the work. Returns false, and writes nothing, if the run has ended.
+    ///
+    /// It records no event and does not write the task's row. Repeating it changes nothing.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    #[doc(hidden)]
+    pub fn begin_finishing(&mut self, run: RunId) -> Result<bool, StateError> {
+        let run = self.run(run)?;
+        let holds_claim = run.end.is_none();
+        if holds_claim && !run.finishing {
+            self.write_run(index::of_run(&run), &Run { finishing: true, ..run })?;
+        }
+        Ok(holds_claim)
+    }
+
     /// Records that a run has exited and is wholly dead. If it was fenced before, its result no
     /// longer counts. Repeating this changes nothing.
     ///

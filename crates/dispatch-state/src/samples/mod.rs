@@ -6,10 +6,11 @@
 
 mod rows;
 mod story;
+mod upgrade;
 mod writing;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ const ENDINGS: [&str; 2] = ["killed", "closed"];
 
 const BROKEN: &str = "\
 If this fails, the stored format has changed, and ledgers that a release wrote may no longer open. \
-A released format needs a new FORMAT_VERSION and a migration: see .claude/knowledge/releasing.md. \
+A released format needs a new FORMAT_VERSION, and `since` on each new field: see .claude/knowledge/releasing.md. \
 For one that is not yet released, run `cargo xtask samples`.";
 
 #[tokio::test]
@@ -165,9 +166,14 @@ fn open(ledger: &Path) -> DispatchState {
 
 fn unpack(format: u32, ending: &str, folder: &TempDir) -> PathBuf {
     let ledger = folder.path().join(ending);
-    let mut packed = GzDecoder::new(File::open(sample(format, ending)).unwrap());
-    io::copy(&mut packed, &mut File::create(&ledger).unwrap()).unwrap();
+    fs::write(&ledger, unpacked(format, ending)).unwrap();
     ledger
+}
+
+fn unpacked(format: u32, ending: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(File::open(sample(format, ending)).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
 }
 
 fn sample(format: u32, ending: &str) -> PathBuf {

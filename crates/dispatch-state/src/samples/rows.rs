@@ -12,7 +12,7 @@ use crate::model::schedule::Template;
 use crate::model::task::Hold;
 use crate::rules::holdings::Holdings;
 use crate::store::key::Span;
-use crate::store::{COUNTERS_KEY, Counters, Table, decode, encode};
+use crate::store::{COUNTERS_KEY, Counters, Table, decode};
 use crate::*;
 
 /// Only a batch's chunk, of a thousand equal items, is longer.
@@ -113,7 +113,6 @@ impl Reading {
         bytes: &[u8],
     ) -> String {
         let row: T = decode(table, bytes).unwrap();
-        assert_eq!(encode(&row).unwrap(), bytes, "a part of this row was not read: {row:?}");
         self.seen.trace_value(&mut Samples::new(), &row).unwrap();
         format!("{row:?}")
     }

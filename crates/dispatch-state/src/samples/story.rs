@@ -48,6 +48,7 @@ fn commands(txn: &mut Txn<'_>) -> Done {
     let build = NewTask::new(Kind::Command, "build").key("build-1").group("ci");
     let build = txn.submit(with_every_setting(build))?.id;
     let run = txn.claim(build, Claim::new().slot(3))?;
+    txn.begin_finishing(run.id)?;
     txn.settle(run.id, Exit::new(Ok(Some(Json::from_text(r#"{"size":12}"#)))).code(0))?;
 
     let deploy = NewTask::new(Kind::Command, "deploy").request_id("request-1").after(build);

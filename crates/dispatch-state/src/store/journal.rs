@@ -17,10 +17,9 @@ use super::checksum::checksum;
 use super::medium::Device;
 use crate::{FORMAT_VERSION, StateError};
 
+/// In every release the file begins with this, its format, and the format's complement. So any
+/// release can refuse a newer file before it reads anything else.
 const MAGIC: &[u8; 16] = b"dogwatch ledger\n";
-/// The oldest format whose readers can find the rows, which hold the format of their own. It follows
-/// the magic, with its complement, in every release: all that comes after may change.
-const LAYOUT: u32 = 1;
 const HEADER_BYTES: u64 = 4096;
 const SECTOR_BYTES: usize = 512;
 /// Where the number of the latest commit is noted that is synced in the journal, and in redb.
@@ -48,10 +47,7 @@ impl Journal {
     pub(crate) fn format(device: Arc<Device>, capacity: usize) -> io::Result<Self> {
         let journal =
             Self { device, capacity, salt: RandomState::new().hash_one(MAGIC), position: 0 };
-        let mut front =
-            [&signature(LAYOUT)[..], &(capacity as u64).to_le_bytes(), &journal.salt.to_le_bytes()]
-                .concat();
-        front.extend(checksum(0, &[&front]).to_le_bytes());
+        let front = journal.header();
         // Written and not left as a hole, so that no later commit waits for blocks to be allocated.
         let zeros = vec![0; journal.end() as usize - front.len()];
         journal.device.medium.set_len(journal.end())?;
@@ -67,12 +63,12 @@ impl Journal {
             1..HEADER_BYTES => return damaged("it is too short to be a ledger"),
             _ => device.medium.read(0, &mut header).map_err(StateError::from_io)?,
         }
-        let layout = number_at(&header, MAGIC.len()) as u32;
-        if layout > FORMAT_VERSION && header.starts_with(&signature(layout)) {
-            return Err(StateError::NewerFormat(layout));
+        let format = number_at(&header, MAGIC.len()) as u32;
+        if format > FORMAT_VERSION && header.starts_with(&signature(format)) {
+            return Err(StateError::NewerFormat(format));
         }
         let (capacity, salt) = (number_at(&header, 24), number_at(&header, 32));
-        if !header.starts_with(&signature(LAYOUT))
+        if !header.starts_with(&signature(format))
             || number_at(&header, 40) != checksum(0, &[&header[..40]])
             || capacity > MAX_BYTES
         {
@@ -82,6 +78,13 @@ impl Journal {
             return damaged("it is cut short");
         }
         Ok(Self { device, capacity: capacity as usize, salt, position: 0 })
+    }
+
+    /// Durably writes the current format into the header, so that earlier releases refuse the file.
+    /// The write is within one sector, so it is atomic.
+    pub(crate) fn raise_format(&self) -> io::Result<()> {
+        self.device.write(0, &self.header())?;
+        self.device.sync()
     }
 
     /// Where redb's part of the file begins.
@@ -136,6 +139,13 @@ impl Journal {
         self.note(CHECKPOINT_NOTE_AT, commit);
     }
 
+    fn header(&self) -> Vec<u8> {
+        let mut header = signature(FORMAT_VERSION);
+        header.extend([self.capacity as u64, self.salt].map(u64::to_le_bytes).as_flattened());
+        header.extend(checksum(0, &[&header]).to_le_bytes());
+        header
+    }
+
     /// The commit stands whether or not this does.
     fn note(&self, offset: u64, commit: u64) {
         let _ = self.write_frame(offset, commit, &[]);
@@ -184,8 +194,8 @@ fn frame_bytes(record_bytes: usize) -> usize {
     (FRAME_HEAD_BYTES + record_bytes).next_multiple_of(SECTOR_BYTES)
 }
 
-fn signature(layout: u32) -> Vec<u8> {
-    [&MAGIC[..], &layout.to_le_bytes(), &(!layout).to_le_bytes()].concat()
+fn signature(format: u32) -> Vec<u8> {
+    [&MAGIC[..], &format.to_le_bytes(), &(!format).to_le_bytes()].concat()
 }
 
 fn number_at(bytes: &[u8], offset: usize) -> u64 {

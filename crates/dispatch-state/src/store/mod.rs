@@ -21,7 +21,7 @@ pub(crate) mod volume;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Counts, StateError, Watched};
+use crate::{Counts, StateError, Watched, encoding};
 
 macro_rules! tables {
     ($($(#[$doc:meta])* $table:ident = $name:literal,)*) => {
@@ -142,12 +142,14 @@ pub(crate) const FORMAT_KEY: &[u8] = b"format";
 pub(crate) const COUNTERS_KEY: &[u8] = b"counters";
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StateError> {
-    postcard::to_stdvec(value)
+    let mut bytes = Vec::new();
+    encoding::encode(value, &mut bytes)
+        .map(|()| bytes)
         .map_err(|error| StateError::Storage(format!("cannot encode a row: {error}")))
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(table: Table, bytes: &[u8]) -> Result<T, StateError> {
-    postcard::from_bytes(bytes).map_err(|error| table.damaged(error))
+    encoding::decode(bytes).map_err(|error| table.damaged(error))
 }
 
 impl Table {

@@ -1,12 +1,11 @@
 //! The tables while a group of sections writes to them, and the record of those writes.
 
-use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 
 use super::Table;
 use super::key::Key;
 use super::overlay::{Overlay, Undo};
-use crate::StateError;
+use crate::{StateError, encoding};
 
 /// Stands in a record for the length of a value, where the key was removed.
 const REMOVED: u32 = u32::MAX;
@@ -59,7 +58,7 @@ impl Writable {
     ) -> Result<(), StateError> {
         let mut bytes = std::mem::take(&mut self.scratch);
         bytes.clear();
-        postcard::serialize_with_flavor(value, Appending(&mut bytes))
+        encoding::encode(value, &mut bytes)
             .map_err(|error| StateError::Storage(format!("cannot encode a row: {error}")))?;
         let set = self.set(table, key, Some(&bytes));
         self.scratch = bytes;
@@ -122,33 +121,6 @@ impl Writable {
     /// The tables as written, and the record that [`replay`] makes them from.
     pub(crate) fn finish(self) -> (Overlay, Vec<u8>) {
         (self.overlay, self.record)
-    }
-}
-
-/// Has postcard write to the end of a buffer.
-struct Appending<'b>(&'b mut Vec<u8>);
-
-impl Flavor for Appending<'_> {
-    type Output = ();
-
-    #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        // Most fields are one byte, which is not worth a call to copy.
-        match bytes {
-            [byte] => self.0.push(*byte),
-            _ => self.0.extend_from_slice(bytes),
-        }
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
     }
 }
 

@@ -14,11 +14,8 @@ use super::opening::Opening;
 use super::overlay::{Layer, Overlay};
 use super::tables::{self, Writable};
 use super::verify::Freezable;
-use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, decode, encode, rows};
-use crate::StateError;
-
-/// The version of the stored format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
+use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, encode, rows};
+use crate::{FORMAT_VERSION, StateError};
 
 /// redb's own default grows with the data, and nearly all of the data is history.
 const CACHE_BYTES: usize = 16 << 20;
@@ -47,6 +44,8 @@ struct Open {
     database: Database,
     opening: Opening,
     journal: Journal,
+    /// True until the first commit in the current format.
+    is_older: bool,
     check: Option<JoinHandle<()>>,
     damage: Arc<OnceLock<StateError>>,
 }
@@ -65,14 +64,14 @@ impl Volume {
         opening.let_through().map_err(StateError::from_io)?;
         let database = open_database(opening, false)?;
         let mut tables = Writable::new(Overlay::on(Base::of(&database)?), None);
-        tables.set(Table::Meta, FORMAT_KEY.into(), Some(&encode(&FORMAT_VERSION)?))?;
+        write_format(&mut tables)?;
         tables.set(Table::Meta, COUNTERS_KEY.into(), Some(&encode(&Counters::default())?))?;
         checkpoint::write(&database, tables.finish().0.layers())?;
         database.close().map_err(StateError::from_redb)
     }
 
-    /// Reads the ledger afresh, and changes no byte of it. Whatever was read through an earlier
-    /// opening can no longer be.
+    /// Reads the ledger afresh. It changes no byte, except to raise an older format in the header.
+    /// Snapshots from an earlier opening can no longer be read.
     pub(crate) fn open(&mut self) -> Result<Committed, StateError> {
         self.was_full |= self.failure() == Some(StateError::DiskFull);
         self.abandon();
@@ -90,14 +89,15 @@ impl Volume {
         let doubtful = journal.replay(rows::counters(&overlay)?.commits, |record| {
             tables::replay(&mut overlay, record)
         })?;
-        check_format(&overlay)?;
+        let is_older = check_format(&overlay)? < FORMAT_VERSION;
         let counters = rows::counters(&overlay)?;
-        if let Some((offset, length)) = doubtful {
-            match self.device.sync_again(offset, length).map_err(StateError::from_io) {
-                // It can still be read, and nothing is committed until there is room.
-                Err(StateError::DiskFull) => self.was_full = true,
-                synced => synced?,
-            }
+        let synced = doubtful
+            .map_or(Ok(()), |(offset, length)| self.device.sync_again(offset, length))
+            .and_then(|()| if is_older { journal.raise_format() } else { Ok(()) });
+        match synced.map_err(StateError::from_io) {
+            // It can still be read, and nothing is committed until there is room.
+            Err(StateError::DiskFull) => self.was_full = true,
+            synced => synced?,
         }
 
         let damage = Arc::new(OnceLock::new());
@@ -106,7 +106,8 @@ impl Volume {
         } else {
             Some(check_aside(second, damage.clone()).map_err(StateError::from_io)?)
         };
-        self.open = Some(Open { database, opening, journal, check, damage: damage.clone() });
+        self.open =
+            Some(Open { database, opening, journal, is_older, check, damage: damage.clone() });
         Ok(Committed { overlay, counters, damage })
     }
 
@@ -129,15 +130,7 @@ impl Volume {
         counters: Counters,
     ) -> Result<Committed, StateError> {
         let open = self.open.as_mut().ok_or(StateError::Closed)?;
-        let (overlay, record) = tables.finish();
-        let committed = if open.journal.has_room_for(&record) {
-            open.journal
-                .append(counters.commits, &record)
-                .map(|()| overlay)
-                .map_err(StateError::from_io)
-        } else {
-            open.checkpoint(&overlay, counters.commits)
-        };
+        let committed = open.commit(tables, counters.commits);
         self.was_full = matches!(committed, Err(StateError::DiskFull));
         Ok(Committed { overlay: committed?, counters, damage: open.damage.clone() })
     }
@@ -181,6 +174,21 @@ impl Volume {
 }
 
 impl Open {
+    fn commit(&mut self, mut tables: Writable, commit: u64) -> Result<Overlay, StateError> {
+        if self.is_older {
+            // The opening could not raise the header if the disk was full. The format's row comes
+            // after the header's sync, so it proves to later openings that the header is durable.
+            self.journal.raise_format().map_err(StateError::from_io)?;
+            write_format(&mut tables)?;
+            self.is_older = false;
+        }
+        let (overlay, record) = tables.finish();
+        if !self.journal.has_room_for(&record) {
+            return self.checkpoint(&overlay, commit);
+        }
+        self.journal.append(commit, &record).map(|()| overlay).map_err(StateError::from_io)
+    }
+
     fn await_check(&mut self) -> Result<(), StateError> {
         // The thread catches redb's panics, and has none of its own.
         let _ = self.check.take().map(JoinHandle::join);
@@ -226,11 +234,17 @@ fn malformed() -> StateError {
     StateError::Damaged("a page is malformed".into())
 }
 
-fn check_format(overlay: &Overlay) -> Result<(), StateError> {
+/// Reads the format of the latest commit, and refuses one that is newer than this release's.
+fn check_format(overlay: &Overlay) -> Result<u32, StateError> {
     let stored = overlay.get(Table::Meta, &FORMAT_KEY.into())?;
-    match stored.map(|bytes| decode(Table::Meta, &bytes)).transpose()? {
-        Some(FORMAT_VERSION) => Ok(()),
-        Some(newer) if newer > FORMAT_VERSION => Err(StateError::NewerFormat(newer)),
+    match stored.and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
+        Some(known @ 1..=FORMAT_VERSION) => Ok(known),
+        Some(newer @ 1..) => Err(StateError::NewerFormat(newer)),
         _ => Err(StateError::Damaged("it has no format version".into())),
     }
+}
+
+/// The row is a bare varint, which every release can read.
+fn write_format(tables: &mut Writable) -> Result<(), StateError> {
+    tables.set(Table::Meta, FORMAT_KEY.into(), Some(&[FORMAT_VERSION as u8]))
 }

@@ -115,6 +115,16 @@ impl Disk {
         })))
     }
 
+    /// A disk that holds this ledger file, all synced.
+    pub fn holding(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(Mutex::new(Platter { bytes, initialised: true, ..Platter::default() })))
+    }
+
+    /// The ledger file as it reads now, synced or not.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.lock().bytes.clone()
+    }
+
     /// How many syncs have succeeded.
     pub fn syncs(&self) -> u64 {
         self.lock().syncs

@@ -167,7 +167,7 @@ async fn a_newer_format_is_refused_untouched() {
 }
 
 #[test]
-fn a_newer_layout_is_refused_as_that_whatever_follows_its_number() {
+fn a_header_of_a_newer_format_is_refused_whatever_follows_its_number() {
     let newer = FORMAT_VERSION + 1;
     let front = [&b"dogwatch ledger\n"[..], &newer.to_le_bytes(), &(!newer).to_le_bytes()].concat();
     let refused = Folder::new().open_bytes(&[front, vec![7; 1 << 16]].concat()).err();

@@ -212,3 +212,38 @@ fn a_runless_task_gets_one_alert_until_its_row_changes_even_across_a_restart() {
 
     assert!(rig.write(alert));
 }
+
+#[test]
+fn finishing_is_stored_once_and_touches_only_the_row_of_its_run() {
+    let mut rig = Rig::new();
+    let task = rig.add(command());
+    let run = rig.claim(task).id;
+    let (row, history) = (rig.task(task), rig.history(task));
+    assert!(!rig.view().run(run).unwrap().finishing);
+
+    assert!(rig.write(move |txn| txn.begin_finishing(run)));
+
+    let syncs = rig.disk.syncs();
+    assert!(rig.write(move |txn| txn.begin_finishing(run)));
+    assert_eq!(rig.disk.syncs(), syncs, "repeating it commits nothing");
+    rig.reopen();
+    assert!(rig.view().run(run).unwrap().finishing);
+    assert_eq!((rig.task(task), rig.history(task)), (row, history));
+}
+
+#[test]
+fn a_run_that_has_ended_cannot_begin_finishing() {
+    for had_begun in [false, true] {
+        let mut rig = Rig::new();
+        let task = rig.add(command());
+        let run = rig.claim(task).id;
+        if had_begun {
+            rig.write(move |txn| txn.begin_finishing(run));
+        }
+        rig.write(move |txn| txn.cancel(task));
+
+        assert!(!rig.write(move |txn| txn.begin_finishing(run)));
+
+        assert_eq!(rig.view().run(run).unwrap().finishing, had_begun);
+    }
+}
