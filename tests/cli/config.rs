@@ -24,6 +24,7 @@ fn a_bad_config_is_named_with_its_line_and_a_suggestion() {
         ("[watchdog]\ninterval = '5'", "2:12", "is not a duration"),
         ("[watchdog]\ninterval = 5", "2:12", "as in \"30m\""),
         ("[watchdog]\ninterval = '0s'", "2:12", "at least 1ms"),
+        ("[watchdog]\ninterval = '500us'", "2:12", "at least 1ms"),
         ("[dispatch]\nmax_concurrent = 0", "2:18", "from 1 to"),
         ("[dispatch]\nmax_log_size = 'big'", "2:16", "64MiB"),
         ("[pools.gpu]\nslots = []", "2:9", "at least one slot"),

@@ -13,6 +13,7 @@ mod board;
 mod config;
 mod daemon;
 mod doctor;
+mod durations;
 mod escapes;
 mod examples;
 mod following;

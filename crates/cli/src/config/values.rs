@@ -84,7 +84,11 @@ impl TryFrom<Span> for Interval {
     type Error = BadSpan;
 
     fn try_from(span: Span) -> Result<Self, BadSpan> {
-        Ok(Self(span.positive()?.get()))
+        if span.get() < Duration::from_millis(1) {
+            Err(BadSpan::Zero)
+        } else {
+            Ok(Self(span.get()))
+        }
     }
 }
 

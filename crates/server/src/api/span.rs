@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use topology::definition::{DurationError, parse_duration};
 
 /// Far short of what would overflow a clock that it is added to.
 const MAX_SPAN: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
@@ -42,12 +43,12 @@ impl Span {
         self.0
     }
 
-    /// Itself, for uses where no time at all makes no sense.
+    /// Returns the span if it is longer than zero.
     ///
     /// # Errors
-    /// [`BadSpan::Zero`] if it is shorter than the millisecond that the ledger counts in.
+    /// [`BadSpan::Zero`] if it is zero.
     pub fn positive(self) -> Result<Self, BadSpan> {
-        if self.0.as_millis() == 0 { Err(BadSpan::Zero) } else { Ok(self) }
+        if self.0.is_zero() { Err(BadSpan::Zero) } else { Ok(self) }
     }
 }
 
@@ -74,13 +75,11 @@ impl FromStr for Span {
     type Err = BadSpan;
 
     fn from_str(text: &str) -> Result<Self, BadSpan> {
-        if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
-            return Err(BadSpan::Ambiguous(text.into()));
-        }
-        match humantime::parse_duration(text.trim().to_ascii_lowercase().as_str()) {
+        match parse_duration(text) {
             Ok(duration) if duration <= MAX_SPAN => Ok(Self(duration)),
             Ok(_) => Err(BadSpan::TooLong(text.into())),
-            Err(_) => Err(BadSpan::Malformed(text.into())),
+            Err(DurationError::Ambiguous) => Err(BadSpan::Ambiguous(text.into())),
+            Err(DurationError::Malformed) => Err(BadSpan::Malformed(text.into())),
         }
     }
 }

@@ -21,6 +21,7 @@
 //! ```
 
 mod bundle;
+mod duration;
 mod files;
 mod format;
 mod inputs;
@@ -41,6 +42,9 @@ mod workflow;
 mod yaml;
 
 pub use bundle::Bundle;
+// Not promised: flags, config files and the API read their durations with it too.
+#[doc(hidden)]
+pub use duration::{DurationError, parse_duration};
 pub use format::json_schema;
 pub(crate) use inputs::Input;
 pub use inputs::InputError;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Names;
 use super::bundle::File;
+use super::duration::parse_duration;
 use super::limits::{MAX_DURATION_DAYS, MAX_NAME_BYTES};
 use super::names::unknown;
 use super::problems::{Place, Report, quoted};
@@ -175,15 +176,14 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn duration(&mut self, field: Field, alternative: &str) -> Option<Duration> {
-        match field.value.text().map(humantime::parse_duration) {
+        match field.value.text().map(parse_duration) {
             Some(Ok(Duration::ZERO)) => {
                 self.expected(field, &format!("longer than zero{alternative}"))
             }
             Some(Ok(duration)) if duration.as_secs() > MAX_DURATION_DAYS * 24 * 60 * 60 => {
                 self.expected(field, &format!("at most {MAX_DURATION_DAYS} days{alternative}"))
             }
-            // To the library `30M` is thirty months, which nobody who waits for a step means.
-            Some(Ok(duration)) if !field.value.text()?.contains('M') => Some(duration),
+            Some(Ok(duration)) => Some(duration),
             _ => self.expected(
                 field,
                 &format!("a duration such as `500ms`, `1.5s`, `30m` or `2h`{alternative}"),
