@@ -31,6 +31,7 @@
 //! # Ok(()) }
 //! ```
 
+mod concurrent;
 mod decide;
 mod observe;
 mod pass;

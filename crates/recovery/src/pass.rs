@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use dispatch_state::{Decider, DispatchState, Run, RunId, StateError, TaskId, View};
-use futures_util::{StreamExt, stream};
 use runtime::Supervisor;
 
+use crate::concurrent::run_all;
 use crate::{Because, Candidate, Observation, Policy, Verdict};
 
 /// How many runs or candidates are in hand at once. Their sections share commits.
@@ -65,8 +65,8 @@ impl Recovery {
             Err(error) => report.errors.push(error),
         }
         runs.retain(concerns);
-        let attended = stream::iter(runs).map(|run| self.attend(run, by)).buffered(AT_ONCE);
-        attended.fold(report, |report, more| async { report.and(more) }).await
+        let attended = runs.into_iter().map(|run| self.attend(run, by));
+        run_all(AT_ONCE, attended).await.into_iter().fold(report, Report::and)
     }
 
     /// Scans a fresh snapshot. Writes nothing.
@@ -82,9 +82,8 @@ impl Recovery {
     /// Decides on each candidate in a section of its own, so that one bad candidate stops no other.
     #[doc(hidden)]
     pub async fn decide_all(&self, candidates: Vec<Candidate>) -> Report {
-        let decided =
-            stream::iter(candidates).map(|candidate| self.decide(candidate)).buffered(AT_ONCE);
-        decided.fold(Report::default(), |report, more| async { report.and(more) }).await
+        let decided = candidates.into_iter().map(|candidate| self.decide(candidate));
+        run_all(AT_ONCE, decided).await.into_iter().fold(Report::default(), Report::and)
     }
 
     async fn decide(&self, candidate: Candidate) -> Report {

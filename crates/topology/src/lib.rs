@@ -1,8 +1,10 @@
-//! The shape of a task tree: workflow definitions, their expansion into child tasks, the joins that
-//! end them, and the scope walk that recovery decides by.
+//! Workflows and task trees. This crate reads workflow files, runs their steps as child tasks, and
+//! lists a task's descendants for recovery ([`scope`]).
 //!
 //! This crate must never know how work is run, and never takes the lock: it reads through a
 //! [`View`](dispatch_state::View), or writes through the caller's [`Txn`](dispatch_state::Txn).
+//!
+//! Everything but [`scope`] and [`Scope`] needs the `workflows` feature, which is on by default.
 //!
 //! ```
 //! use dispatch_state::{DispatchState, Json, Kind, NewTask, Status, View};
@@ -27,12 +29,16 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "workflows")]
 pub mod definition;
+#[cfg(feature = "workflows")]
 mod flow;
 mod scope;
 
+#[cfg(feature = "workflows")]
 pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Work, WorkflowError, Workflows};
 // Not promised: these are for the dispatcher and the server, and show how workflows are stored.
+#[cfg(feature = "workflows")]
 #[doc(hidden)]
 pub use flow::{Outline, Outlines, RETRIES_WITH_CHECK, spec_of, unfenced};
 pub use scope::{Scope, scope};
