@@ -1,4 +1,4 @@
-//! Plain lines on stderr.
+//! Writes the log to stderr as plain lines.
 
 use tracing::level_filters::LevelFilter;
 

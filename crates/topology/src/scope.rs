@@ -1,9 +1,9 @@
-//! The scope walk: a task and everything under it.
+//! Lists a task's descendants and their live runs, for recovery.
 
 use dispatch_state::{Json, RunId, StateError, TaskId, Version, View};
 
-/// A task and all its descendants, as one walk found them. Two walks are equal only if no descendant
-/// was added or written in between.
+/// A snapshot of a task's descendants, taken by [`scope`]. Two snapshots are equal only if no
+/// descendant was added or changed in between.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
     descendants: Vec<(TaskId, Version)>,
@@ -12,7 +12,7 @@ pub struct Scope {
     is_about_to_advance: bool,
 }
 
-/// Walks a task's scope. Finished descendants count too: their last run may still be winding down.
+/// Reads all of a task's descendants. Finished ones are included, since their last run may still be stopping.
 ///
 /// # Errors
 /// When any row in the scope cannot be read, since that row may be the one with a live run.
@@ -21,7 +21,7 @@ pub fn scope(view: &impl View, task: TaskId) -> Result<Scope, StateError> {
         descendants: Vec::new(),
         live_runs: Vec::new(),
         open_children: view.child_counts(task)?.open(),
-        // One with no definition is driven by someone else, who may never take its news.
+        // A workflow with no definition is driven by an embedder, who may never advance it.
         is_about_to_advance: view.has_news(task)? && view.payload(task)? != Json::default(),
     };
     let mut pending = view.children(task)?;
@@ -35,23 +35,23 @@ pub fn scope(view: &impl View, task: TaskId) -> Result<Scope, StateError> {
 }
 
 impl Scope {
-    /// How many tasks it holds, the top one included.
+    /// Returns the number of descendants, plus one for the task itself.
     pub fn size(&self) -> u64 {
         self.descendants.len() as u64 + 1
     }
 
-    /// The descendants' runs that are not confirmed dead.
+    /// Returns the descendants' runs that are not confirmed dead.
     pub fn live_descendant_runs(&self) -> &[RunId] {
         &self.live_runs
     }
 
-    /// Whether any descendant has not ended. An open task's ancestors are all open, so the
-    /// children speak for the rest.
+    /// Returns true if any descendant has not ended. Only the children need counting, since every
+    /// ancestor of an open task is open.
     pub fn has_open_descendant(&self) -> bool {
         self.open_children > 0
     }
 
-    /// Whether the top task is a workflow that has yet to see that a child came to rest.
+    /// Returns true if the task is a workflow that has not yet reacted to a child's change of status.
     #[doc(hidden)]
     pub fn is_about_to_advance(&self) -> bool {
         self.is_about_to_advance

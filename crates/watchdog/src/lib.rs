@@ -1,8 +1,8 @@
 //! Restarts stuck work, and leaves live work alone.
 //!
-//! A [`Watchdog`] is a timer around one pass, [`tick`](Watchdog::tick), which is a
-//! [`scan`](Watchdog::scan) and then a [`decide`](Watchdog::decide). Anything may happen between the
-//! two, so the scan only nominates; each decision is read and written under the lock.
+//! A [`Watchdog`] calls [`tick`](Watchdog::tick) on a timer. Each tick does a [`scan`](Watchdog::scan)
+//! for tasks that look stuck, and then a [`decide`](Watchdog::decide) on each. A task may change between
+//! the two, so each decision reads the task again and writes its result under the ledger's lock.
 //!
 //! This crate must never know how work is run, and has no rules of its own: they are `recovery`'s.
 //!
@@ -35,19 +35,19 @@ use std::time::Duration;
 use dispatch_state::Decider;
 use recovery::{Candidate, Recovery, Report};
 
-/// The periodic scan.
+/// Scans for stuck and lost tasks, and recovers them.
 #[derive(Clone)]
 pub struct Watchdog {
     recovery: Recovery,
 }
 
 impl Watchdog {
-    /// A watchdog that does nothing until it is ticked or run.
+    /// Creates a watchdog. It does nothing until [`run`](Self::run) or [`tick`](Self::tick) is called.
     pub fn new(recovery: Recovery) -> Self {
         Self { recovery }
     }
 
-    /// Ticks for ever, resting for `interval` before each tick. Drop the future to stop.
+    /// Sleeps for `interval`, ticks and logs the report, for ever. Drop the future to stop.
     pub async fn run(&self, interval: Duration) {
         loop {
             tokio::time::sleep(interval).await;
@@ -55,20 +55,20 @@ impl Watchdog {
         }
     }
 
-    /// One whole pass. Whatever fails is in the report, and is tried again by the next.
+    /// Scans and decides once. Errors are listed in the report, and the next tick tries again.
     pub async fn tick(&self) -> Report {
         let (candidates, report) = self.scan().await;
         report.and(self.decide(candidates).await)
     }
 
-    /// Probes every live run, records those that have died, and nominates what looks stuck.
+    /// Probes every live run, records those that have died, and returns the tasks that look stuck.
     pub async fn scan(&self) -> (Vec<Candidate>, Report) {
         let attended = self.recovery.attend_runs(Decider::Watchdog, |_| true).await;
         let (candidates, scanned) = self.recovery.scan(Decider::Watchdog);
         (candidates, attended.and(scanned))
     }
 
-    /// Rules on each candidate under the lock, and starts to stop the runs that it supersedes.
+    /// Decides under the lock whether to recover each candidate, and asks superseded runs to stop.
     pub async fn decide(&self, candidates: Vec<Candidate>) -> Report {
         self.recovery.decide_all(candidates).await
     }

@@ -9,13 +9,14 @@ use super::files::{self, Disk, Files};
 use super::limits::{MAX_BUNDLE_BYTES, MAX_FILE_BYTES, MAX_FILES};
 use super::problems::{Report, quoted};
 use super::reader::Reader;
-use super::yaml::Weight;
+use super::yaml::ExpandedSize;
 use super::{Compiled, Names, Problems, links};
 
 /// The source text of a workflow file and of every file that it names, each once.
 ///
 /// It serialises as `{"files": [{"name", "source", "links"}]}`. The root comes first, and `links`
-/// maps each `workflow:` path, as written, to an index. Only [`Bundle::compile`] vouches for one.
+/// maps each `workflow:` path, as written, to an index. Deserialising checks nothing:
+/// call [`Bundle::compile`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bundle {
     files: Vec<File>,
@@ -30,28 +31,28 @@ impl Bundle {
         Self::load_from(&Disk, path, names)
     }
 
-    /// A bundle of one file that names no other. It is not checked until it is compiled.
+    /// Creates a bundle of one file that names no other. It is not checked until it is compiled.
     pub fn from_source(name: impl Into<String>, source: impl Into<String>) -> Self {
         Self { files: vec![File::new(name.into(), source.into())] }
     }
 
-    /// A bundle of files given by name and text, the root first. A `workflow:` names another of
-    /// them by its path from the file that it stands in.
+    /// Creates and checks a bundle from `(name, text)` pairs, the root file first. A `workflow:` path
+    /// is relative to the name of the file that holds it.
     ///
     /// # Errors
     /// When a file is missing, or as for [`compile`](Self::compile).
     pub fn from_sources(sources: &[(&str, &str)], names: &Names) -> Result<Self, Problems> {
         Self::load_from(
-            &files::Listed(sources),
+            &files::InMemory(sources),
             sources.first().map_or("", |(root, _)| root),
             names,
         )
     }
 
-    /// Checks everything, without touching the disk.
+    /// Parses and checks every file in the bundle, without touching the disk.
     ///
     /// # Errors
-    /// What is wrong with the files, or past a limit.
+    /// When a file is invalid or passes a limit. The error lists the problems with their lines.
     pub fn compile(&self, names: &Names) -> Result<Compiled, Problems> {
         let Some(root) = self.files.first() else {
             return Err(Problems::whole_file("bundle", "it holds no file"));
@@ -166,11 +167,11 @@ fn check_total(files: &[File], another: Option<&File>) -> Result<(), String> {
 /// Reads each file once, however many name it, and then checks what lies between the files.
 fn assemble(sources: &mut dyn Sources, names: &Names) -> Result<Compiled, Problems> {
     let mut report = Report::default();
-    let mut weight = Weight::default();
+    let mut size = ExpandedSize::default();
     let mut drafts = Vec::new();
     while let Some(file) = sources.files().get(drafts.len()) {
         let index = drafts.len();
-        let mut draft = Reader::new(index, file, names, &mut report).read_file(&mut weight);
+        let mut draft = Reader::new(index, file, names, &mut report).read_file(&mut size);
         for call in &mut draft.calls {
             if report.is_full() {
                 break;

@@ -1,4 +1,4 @@
-//! The one seam through which workflow files are read.
+//! Reads workflow files, from the disk or from memory.
 
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
@@ -18,9 +18,9 @@ pub(super) trait Files {
 pub(super) struct Disk;
 
 /// Files in memory, by name and text.
-pub(super) struct Listed<'a>(pub(super) &'a [(&'a str, &'a str)]);
+pub(super) struct InMemory<'a>(pub(super) &'a [(&'a str, &'a str)]);
 
-impl Files for Listed<'_> {
+impl Files for InMemory<'_> {
     fn identify(&self, path: &Path) -> PathBuf {
         let mut plain = PathBuf::new();
         for part in path.components() {

@@ -12,7 +12,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, schema_for};
 use serde_json::{Value, json};
 
-/// The JSON Schema of a workflow file, for editors. It knows the shape; only compiling knows the rest.
+/// Returns the JSON Schema of a workflow file, for editors. It checks only keys and types;
+/// [`Bundle::compile`](super::Bundle::compile) checks the rest.
 pub fn json_schema() -> Value {
     let generator = SchemaSettings::draft07().into_generator();
     generator.into_root_schema_for::<Workflow>().to_value()

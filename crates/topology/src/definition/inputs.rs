@@ -1,4 +1,4 @@
-//! What a workflow takes, and binding given values to it.
+//! Checks the values given for a workflow's inputs, and fills in defaults.
 
 use serde_json::{Map, Value};
 
@@ -15,7 +15,7 @@ pub(crate) struct Input {
     pub(crate) default: Option<Value>,
 }
 
-/// Given inputs do not fit the workflow.
+/// Why the inputs given to a workflow were refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InputError {
@@ -23,9 +23,9 @@ pub enum InputError {
     #[error("unknown input {}{advice}", quoted(name))]
     #[non_exhaustive]
     Unknown {
-        /// What was given.
+        /// The name that was given.
         name: String,
-        /// What might have been meant, worded as the rest of the message.
+        /// The end of the message, which suggests a known name.
         #[doc(hidden)]
         advice: String,
     },
@@ -33,16 +33,17 @@ pub enum InputError {
     #[error("no value was given for the required input `{}`", names.join("`, nor for `"))]
     #[non_exhaustive]
     Missing {
-        /// Their names.
+        /// The names of the missing inputs.
         names: Vec<String>,
     },
-    /// A switch was given other text than `true` or `false`. Any such text would count as true.
+    /// A boolean input was given text other than `true` or `false`. It is refused because a
+    /// template would treat any such text as true.
     #[error("input `{name}` is `true` or `false`, not {}", quoted(given))]
     #[non_exhaustive]
     NotABoolean {
-        /// The input.
+        /// The input's name.
         name: String,
-        /// What was given.
+        /// The text that was given.
         given: String,
     },
 }

@@ -1,4 +1,4 @@
-//! What lies between files: the inputs that one passes to another, cycles, and depth.
+//! Checks the calls between workflow files: the inputs that they pass, cycles, and depth.
 
 use super::bundle::File;
 use super::limits::MAX_NESTING;
@@ -45,8 +45,8 @@ pub(super) fn check(drafts: &[Draft], files: &[File], report: &mut Report) {
             check_inputs(call, inputs, report);
         }
     }
-    let mut descent = Descent { drafts, files, chain: Vec::new(), deepest: vec![0; drafts.len()] };
-    if let Err((place, message)) = descent.visit(Compiled::ROOT) {
+    let mut walk = CallWalk { drafts, files, chain: Vec::new(), deepest: vec![0; drafts.len()] };
+    if let Err((place, message)) = walk.visit(Compiled::ROOT) {
         report.error(place, message);
     }
 }
@@ -73,7 +73,7 @@ fn check_inputs(call: &Call, inputs: &[Input], report: &mut Report) {
     }
 }
 
-struct Descent<'a> {
+struct CallWalk<'a> {
     drafts: &'a [Draft],
     files: &'a [File],
     chain: Vec<usize>,
@@ -81,7 +81,7 @@ struct Descent<'a> {
     deepest: Vec<usize>,
 }
 
-impl Descent<'_> {
+impl CallWalk<'_> {
     fn visit(&mut self, file: usize) -> Result<(), (Place, String)> {
         self.chain.push(file);
         self.deepest[file] = self.chain.len();

@@ -1,4 +1,4 @@
-//! Workflow files: reading them, and checking them.
+//! Reads and checks workflow files.
 //!
 //! A [`Bundle`] is a workflow file with every file that it names, as source text. It is what is
 //! submitted and stored. [`Bundle::compile`] accepts it, or gives [`Problems`] that each point at a
@@ -54,6 +54,6 @@ pub use names::Names;
 pub use names::closest_name;
 pub(crate) use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
-pub(crate) use template::{Expression, Scope, Template};
+pub(crate) use template::{Bindings, Expression, Template};
 pub use workflow::Compiled;
 pub(crate) use workflow::{Action, Body, OnFailure, References, Rewind, Step, Workflow};

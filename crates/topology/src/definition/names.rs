@@ -1,4 +1,4 @@
-//! Names that a file may use, and what a misspelt one was meant to be.
+//! Checks the names of agents, teams and pools, and suggests corrections for misspelt ones.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::problems::quoted;
 /// With no likely candidate, up to this many are listed instead.
 const MAX_LISTED: usize = 8;
 
-/// The agents, teams and pools that exist. A kind that is not given is not checked.
+/// The agents, teams and pools that a workflow may name. A list that is never set accepts any name.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     agents: Option<BTreeSet<String>>,
@@ -17,7 +17,7 @@ pub struct Names {
 }
 
 impl Names {
-    /// Accepts every name.
+    /// Creates a set that accepts every name.
     pub fn new() -> Self {
         Self::default()
     }
@@ -70,7 +70,7 @@ pub(super) fn unknown<'a>(
     format!("unknown {kind} {}{}", quoted(name), suggest(name, known))
 }
 
-/// The known name that a wrong one is most likely a slip of, if any is near enough.
+/// Returns the known name that is spelt most like `name`, if any is close enough to suggest.
 pub fn closest_name<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name: String = name.chars().take(MAX_NAME_BYTES).collect::<String>().to_lowercase();
     let tolerance = (name.chars().count() / 3).max(1);

@@ -1,17 +1,17 @@
-//! The steps of one file as a graph: who is called what, and who waits for whom.
+//! The dependency graph of one file's steps, and the index of their ids.
 
 use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 
 #[derive(Debug, Default)]
-pub(super) struct Order {
+pub(super) struct StepGraph {
     indexes: BTreeMap<String, usize>,
     /// For each step, all that it needs, directly or not.
     upstream: Vec<FixedBitSet>,
 }
 
-impl Order {
+impl StepGraph {
     /// Fails with the step that already has the id.
     pub(super) fn name(&mut self, step: usize, id: &str) -> Result<(), usize> {
         match *self.indexes.entry(id.to_owned()).or_insert(step) {

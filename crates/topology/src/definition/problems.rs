@@ -1,4 +1,4 @@
-//! What is wrong with a file, where, and how that is shown.
+//! Collects errors and warnings about workflow files, and shows each with its source line.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -22,13 +22,13 @@ pub struct Problems {
 }
 
 impl Problems {
-    /// Each problem.
+    /// Iterates over the errors and warnings, in file order.
     pub fn iter(&self) -> impl Iterator<Item = &Problem> {
         self.problems.iter()
     }
 }
 
-/// One finding. Its texts are safe to print: control characters are spelled out.
+/// One error or warning about a workflow file. Its texts are safe to print: control characters are spelled out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
@@ -36,9 +36,9 @@ pub struct Problem {
     pub severity: Severity,
     /// The file's name.
     pub file: String,
-    /// Counted from 1; 0 if the problem is with the file as a whole.
+    /// The line number, counted from 1; 0 if the problem is with the file as a whole.
     pub line: usize,
-    /// In characters, counted from 1; 0 if the problem is with the file as a whole.
+    /// The column in characters, counted from 1; 0 if the problem is with the file as a whole.
     pub column: usize,
     /// What is wrong, and what to do.
     pub message: String,
@@ -46,7 +46,7 @@ pub struct Problem {
     excerpt: String,
 }
 
-/// How much a problem matters.
+/// Whether a [`Problem`] is an error or a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -8,9 +8,9 @@ use runtime::RunSpec;
 use super::format::KEYS;
 use super::links::Call;
 use super::problems::quoted;
-use super::read_workflow::Outline;
+use super::read_workflow::StepHeader;
 use super::reader::{Field, Reader};
-use super::references::Sight;
+use super::references::VisibleNames;
 use super::yaml::Kind;
 use super::{Action, Body, Expression, OnFailure, OutputSchema, Rewind, Step, Template};
 
@@ -38,18 +38,18 @@ const ON_LOST: [(&str, OnLost); 2] = [("retry", OnLost::Retry), ("block", OnLost
 
 pub(super) struct StepReader<'a, 'r> {
     pub(super) reader: &'a mut Reader<'r>,
-    pub(super) sight: Sight<'a>,
+    pub(super) visible: VisibleNames<'a>,
     pub(super) index: usize,
-    pub(super) outline: &'a Outline<'a>,
+    pub(super) header: &'a StepHeader<'a>,
     pub(super) calls: &'a mut Vec<Call>,
 }
 
 impl<'a> StepReader<'a, '_> {
     pub(super) fn read(mut self, needs: Vec<usize>) -> Option<Step> {
         let condition =
-            self.get("if").and_then(|field| self.reader.expression(field, &mut self.sight));
+            self.get("if").and_then(|field| self.reader.expression(field, &mut self.visible));
         let items = self.get("map").map(|field| self.items(field));
-        self.sight.sees_item = items.is_some();
+        self.visible.sees_item = items.is_some();
         let body = self.body(items);
         let env = self.get("env").and_then(|field| self.env(field));
         let on_failure =
@@ -57,7 +57,7 @@ impl<'a> StepReader<'a, '_> {
         let on_lost = self.get("on_lost").and_then(|field| self.reader.choice(field, &ON_LOST));
         let stuck_after = self.get("stuck_after").and_then(|field| self.stuck_after(field));
         Some(Step {
-            id: self.outline.id.clone(),
+            id: self.header.id.clone(),
             needs,
             condition,
             on_failure: on_failure.unwrap_or_default(),
@@ -75,14 +75,14 @@ impl<'a> StepReader<'a, '_> {
             },
             pool: self.get("pool").and_then(|field| self.pool(field)),
             output_schema: self.get("output_schema").and_then(|field| self.output_schema(field)),
-            references: self.sight.references,
+            references: self.visible.references,
             // Last, so that the options are checked even if the body is bad.
             body: body?,
         })
     }
 
     fn get(&self, name: &str) -> Option<Field<'a>> {
-        self.outline.fields.get(name)
+        self.header.fields.get(name)
     }
 
     fn body(&mut self, items: Option<Option<Expression>>) -> Option<Body> {
@@ -118,16 +118,16 @@ impl<'a> StepReader<'a, '_> {
     }
 
     fn body_field(&mut self) -> Option<Field<'a>> {
-        let step = format!("step {}", quoted(&self.outline.id));
+        let step = format!("step {}", quoted(&self.header.id));
         let mut bodies: Vec<_> = BODIES.iter().filter_map(|name| self.get(name)).collect();
         bodies.sort_by_key(|field| field.key.span.start);
         match bodies[..] {
             [only] => Some(only),
-            [] if self.outline.fields.has_unknown => None,
+            [] if self.header.fields.has_unknown => None,
             [] => {
                 let message =
                     format!("{step} does nothing; give it `run`, `prompt`, `workflow` or `gate`");
-                self.reader.refuse(self.outline.node, message)
+                self.reader.refuse(self.header.node, message)
             }
             [first, second, ..] => {
                 let message = format!(
@@ -159,13 +159,13 @@ impl<'a> StepReader<'a, '_> {
 
     fn template(&mut self, field: Field) -> Option<Template> {
         self.reader.text(field)?;
-        self.reader.template(field, &mut self.sight)
+        self.reader.template(field, &mut self.visible)
     }
 
     fn agent(&mut self, prompt: Field) -> Option<Template> {
         let field = match self.get("agent") {
             Some(field) => field,
-            None if self.outline.fields.has_unknown => return None,
+            None if self.header.fields.has_unknown => return None,
             None => {
                 return self
                     .reader
@@ -189,7 +189,7 @@ impl<'a> StepReader<'a, '_> {
         let mut with = BTreeMap::new();
         for &entry in &entries {
             let value = match entry.value.text().is_some() && entry.value.to_json().is_string() {
-                true => self.reader.template(entry, &mut self.sight),
+                true => self.reader.template(entry, &mut self.visible),
                 false => Some(Template::constant(self.reader.data(entry.value))),
             };
             with.extend(value.map(|value| (entry.name.to_owned(), value)));
@@ -213,7 +213,7 @@ impl<'a> StepReader<'a, '_> {
     fn items(&mut self, field: Field) -> Option<Expression> {
         match field.value.kind {
             Kind::List(_) => Some(Expression::constant(&self.reader.data(field.value))),
-            _ => self.reader.expression(field, &mut self.sight),
+            _ => self.reader.expression(field, &mut self.visible),
         }
     }
 
@@ -226,8 +226,8 @@ impl<'a> StepReader<'a, '_> {
                 .reader
                 .refuse(field.key, "`on_reject` needs `goto`, the step to run again");
         };
-        let goto = self.reader.step_named(target, self.sight.order)?;
-        if !self.sight.order.is_upstream(goto, self.index) {
+        let goto = self.reader.step_named(target, self.visible.order)?;
+        if !self.visible.order.is_upstream(goto, self.index) {
             return self
                 .reader
                 .expected(target, "a step that this gate needs, directly or through others");
@@ -244,7 +244,7 @@ impl<'a> StepReader<'a, '_> {
                 self.reader
                     .error(entry.key, format!("bad variable name {}; {rule}", quoted(entry.name)));
             }
-            let value = self.reader.template(entry, &mut self.sight);
+            let value = self.reader.template(entry, &mut self.visible);
             env.extend(value.map(|value| (entry.name.to_owned(), value)));
         }
         Some(env)

@@ -7,24 +7,24 @@ use super::format::KEYS;
 use super::limits::{MAX_INPUTS, MAX_STEPS};
 use super::links::Draft;
 use super::names::unknown;
-use super::order::Order;
+use super::order::StepGraph;
 use super::problems::quoted;
 use super::read_step::StepReader;
 use super::reader::{Field, Fields, Reader};
-use super::references::Sight;
-use super::yaml::{self, Kind, Node, Weight};
+use super::references::VisibleNames;
+use super::yaml::{self, ExpandedSize, Kind, Node};
 use super::{Input, Workflow};
 
-/// A step as far as its neighbours must know it.
-pub(super) struct Outline<'n> {
+/// The parts of a step that are read first, because other steps refer to them.
+pub(super) struct StepHeader<'n> {
     pub(super) id: String,
     pub(super) node: &'n Node,
     pub(super) fields: Fields<'n>,
 }
 
 impl Reader<'_> {
-    pub(super) fn read_file(mut self, weight: &mut Weight) -> Draft {
-        let (root, faults) = yaml::parse(self.file.text(), weight);
+    pub(super) fn read_file(mut self, size: &mut ExpandedSize) -> Draft {
+        let (root, faults) = yaml::parse(self.file.text(), size);
         for (offset, message) in faults {
             self.report.error(self.place(offset), message);
         }
@@ -42,28 +42,28 @@ impl Reader<'_> {
         draft.inputs = fields.get("inputs").map_or(Some(Vec::new()), |field| self.inputs(field));
         let inputs = draft.inputs.as_deref();
 
-        let mut order = Order::default();
-        let outlines = match fields.get("steps") {
-            Some(field) => self.outlines(field, &mut order)?,
+        let mut order = StepGraph::default();
+        let headers = match fields.get("steps") {
+            Some(field) => self.headers(field, &mut order)?,
             None if fields.has_unknown => return None,
             None => return self.refuse(root, "a workflow needs `steps`"),
         };
-        let needs: Vec<_> = (outlines.iter().enumerate())
-            .map(|(index, outline)| self.needs(index, outline, &order))
+        let needs: Vec<_> = (headers.iter().enumerate())
+            .map(|(index, header)| self.needs(index, header, &order))
             .collect();
         for cycle in order.connect(&needs) {
-            self.report_cycle(&cycle, &outlines);
+            self.report_cycle(&cycle, &headers);
         }
 
-        let steps: Vec<_> = (outlines.iter().zip(needs).enumerate())
-            .map(|(index, (outline, needs))| {
-                let sight = Sight::new(inputs, &order, Some(index));
-                StepReader { reader: self, sight, index, outline, calls: &mut draft.calls }
+        let steps: Vec<_> = (headers.iter().zip(needs).enumerate())
+            .map(|(index, (header, needs))| {
+                let visible = VisibleNames::new(inputs, &order, Some(index));
+                StepReader { reader: self, visible, index, header, calls: &mut draft.calls }
                     .read(needs)
             })
             .collect();
-        let mut sight = Sight::new(inputs, &order, None);
-        let output = fields.get("output").and_then(|field| self.expression(field, &mut sight));
+        let mut visible = VisibleNames::new(inputs, &order, None);
+        let output = fields.get("output").and_then(|field| self.expression(field, &mut visible));
 
         let file_stem = Path::new(&self.file.name).file_stem().and_then(|stem| stem.to_str());
         Some(Workflow {
@@ -71,7 +71,7 @@ impl Reader<'_> {
             inputs: inputs?.to_vec(),
             steps: steps.into_iter().collect::<Option<_>>()?,
             output,
-            output_references: sight.references,
+            output_references: visible.references,
             order,
         })
     }
@@ -97,7 +97,11 @@ impl Reader<'_> {
         }
     }
 
-    fn outlines<'n>(&mut self, field: Field<'n>, order: &mut Order) -> Option<Vec<Outline<'n>>> {
+    fn headers<'n>(
+        &mut self,
+        field: Field<'n>,
+        order: &mut StepGraph,
+    ) -> Option<Vec<StepHeader<'n>>> {
         let nodes = match &field.value.kind {
             Kind::List(nodes) if nodes.is_empty() => {
                 return self.refuse(field.value, "a workflow needs at least one step");
@@ -111,11 +115,11 @@ impl Reader<'_> {
             Kind::List(nodes) => nodes,
             _ => return self.expected(field, "a list, with `- ` before each step"),
         };
-        let mut outlines = Vec::new();
+        let mut headers = Vec::new();
         for node in nodes {
             let shape = "a step must be a mapping such as `{ id: build, run: make }`";
             let Some(fields) = self.fields(node, &KEYS.step, shape) else { continue };
-            let index = outlines.len();
+            let index = headers.len();
             let written = fields
                 .get("id")
                 .and_then(|field| Some((field.value, self.text(field)?.to_owned())));
@@ -127,13 +131,13 @@ impl Reader<'_> {
                     format!("duplicate id {}; step {} has it already", quoted(&id), owner + 1),
                 );
             }
-            outlines.push(Outline { id, node, fields });
+            headers.push(StepHeader { id, node, fields });
         }
-        Some(outlines)
+        Some(headers)
     }
 
-    fn needs(&mut self, index: usize, outline: &Outline, order: &Order) -> Vec<usize> {
-        let Some(field) = outline.fields.get("needs") else {
+    fn needs(&mut self, index: usize, header: &StepHeader, order: &StepGraph) -> Vec<usize> {
+        let Some(field) = header.fields.get("needs") else {
             return Vec::from_iter(index.checked_sub(1));
         };
         let named = match &field.value.kind {
@@ -148,7 +152,7 @@ impl Reader<'_> {
         Vec::from_iter(needs)
     }
 
-    pub(super) fn step_named(&mut self, field: Field, order: &Order) -> Option<usize> {
+    pub(super) fn step_named(&mut self, field: Field, order: &StepGraph) -> Option<usize> {
         let id = self.text(field)?;
         let index = order.index_of(id);
         if index.is_none() && !self.report.is_full() {
@@ -157,8 +161,8 @@ impl Reader<'_> {
         index
     }
 
-    fn report_cycle(&mut self, cycle: &[usize], outlines: &[Outline]) {
-        let steps = || cycle.iter().map(|&step| &outlines[step]);
+    fn report_cycle(&mut self, cycle: &[usize], headers: &[StepHeader]) {
+        let steps = || cycle.iter().map(|&step| &headers[step]);
         let ids: Vec<_> = steps().chain(steps().take(1)).map(|step| step.id.as_str()).collect();
         let written: Vec<_> = steps().filter_map(|step| step.fields.get("needs")).collect();
         let advice = match written.len() < cycle.len() {

@@ -1,7 +1,7 @@
 //! Checks what templates and expressions name against what they will be able to see.
 
 use super::names::unknown;
-use super::order::Order;
+use super::order::StepGraph;
 use super::problems::quoted;
 use super::reader::{Field, Reader};
 use super::template::{Mention, Named, Parsed, Variable};
@@ -10,25 +10,29 @@ use super::{Expression, Input, References, Template};
 
 const STEP_FIELDS: [&str; 2] = ["output", "status"];
 
-/// What can be seen from one step or from the workflow's `output`, and what has been looked at.
-pub(super) struct Sight<'a> {
+/// The inputs and steps that one step, or the workflow's `output`, may refer to. It records those that are used.
+pub(super) struct VisibleNames<'a> {
     /// Absent if they could not be read, and then any name passes.
     inputs: Option<&'a [Input]>,
-    pub(super) order: &'a Order,
+    pub(super) order: &'a StepGraph,
     step: Option<usize>,
     pub(super) sees_item: bool,
     pub(super) references: References,
 }
 
-impl<'a> Sight<'a> {
-    pub(super) fn new(inputs: Option<&'a [Input]>, order: &'a Order, step: Option<usize>) -> Self {
+impl<'a> VisibleNames<'a> {
+    pub(super) fn new(
+        inputs: Option<&'a [Input]>,
+        order: &'a StepGraph,
+        step: Option<usize>,
+    ) -> Self {
         Self { inputs, order, step, sees_item: false, references: References::default() }
     }
 
-    fn look_at(&mut self, named: &Named) -> Result<(), String> {
+    fn check(&mut self, named: &Named) -> Result<(), String> {
         let inputs = || self.inputs.unwrap_or_default().iter().map(|input| input.name.as_str());
         match named {
-            Named::Step(id) => return self.look_at_step(id),
+            Named::Step(id) => return self.check_step(id),
             Named::StepField(field) if !STEP_FIELDS.contains(&field.as_str()) => {
                 return Err(unknown("step field", field, STEP_FIELDS));
             }
@@ -55,7 +59,7 @@ impl<'a> Sight<'a> {
         Ok(())
     }
 
-    fn look_at_step(&mut self, id: &str) -> Result<(), String> {
+    fn check_step(&mut self, id: &str) -> Result<(), String> {
         let index = self.order.index_of(id).ok_or_else(|| unknown("step", id, self.order.ids()))?;
         let id = quoted(id);
         match self.step {
@@ -75,31 +79,44 @@ impl<'a> Sight<'a> {
 }
 
 impl Reader<'_> {
-    pub(super) fn template(&mut self, field: Field, sight: &mut Sight) -> Option<Template> {
+    pub(super) fn template(
+        &mut self,
+        field: Field,
+        visible: &mut VisibleNames,
+    ) -> Option<Template> {
         let text = self.scalar(field)?;
         if text.starts_with("${{") && text.trim_end().ends_with("}}") {
             let message = "the `$` stays in the text; a template is written `{{ … }}`";
             self.report.warning(self.place_within(field.value, 0..1), message);
         }
-        self.resolve(field.value, Template::parse(text), sight)
+        self.resolve(field.value, Template::parse(text), visible)
     }
 
-    pub(super) fn expression(&mut self, field: Field, sight: &mut Sight) -> Option<Expression> {
+    pub(super) fn expression(
+        &mut self,
+        field: Field,
+        visible: &mut VisibleNames,
+    ) -> Option<Expression> {
         match field.value.text() {
             Some(text) if !text.trim().is_empty() => {
-                self.resolve(field.value, Expression::parse(text), sight)
+                self.resolve(field.value, Expression::parse(text), visible)
             }
             _ => self
                 .expected(field, "an expression, in quotes if it starts with a bracket or brace"),
         }
     }
 
-    fn resolve<T>(&mut self, node: &Node, parsed: Parsed<T>, sight: &mut Sight) -> Option<T> {
+    fn resolve<T>(
+        &mut self,
+        node: &Node,
+        parsed: Parsed<T>,
+        visible: &mut VisibleNames,
+    ) -> Option<T> {
         for Mention { named, range } in parsed.mentions {
             if self.report.is_full() {
                 return None;
             }
-            if let Err(message) = sight.look_at(&named) {
+            if let Err(message) = visible.check(&named) {
                 self.report.error(self.place_within(node, range), message);
             }
         }

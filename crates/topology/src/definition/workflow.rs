@@ -6,10 +6,10 @@ use std::time::Duration;
 use dispatch_state::{OnLost, StuckAfter};
 use runtime::RunSpec;
 
-use super::order::Order;
+use super::order::StepGraph;
 use super::{Expression, Input, OutputSchema, Problem, Template};
 
-/// The workflows of a bundle, one for each file.
+/// A checked [`Bundle`](super::Bundle): one workflow for each of its files.
 #[derive(Debug)]
 pub struct Compiled {
     pub(super) workflows: Vec<Workflow>,
@@ -17,17 +17,17 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// The `name` of the workflow that was submitted, or else its file's without the extension.
+    /// Returns the root workflow's `name`, or else its file's name without the extension.
     pub fn name(&self) -> &str {
         &self.root().name
     }
 
-    /// How many steps that workflow has.
+    /// Returns the number of steps in the root workflow.
     pub fn step_count(&self) -> usize {
         self.root().steps.len()
     }
 
-    /// What is legal, but unlikely to be what its author meant.
+    /// Returns the warnings: things that are allowed, but unlikely to be what the author meant.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
     }
@@ -59,7 +59,7 @@ pub(crate) struct Workflow {
     pub(crate) output: Option<Expression>,
     /// What `output` reads.
     pub(crate) output_references: References,
-    pub(super) order: Order,
+    pub(super) order: StepGraph,
 }
 
 impl Workflow {
@@ -172,7 +172,7 @@ pub(crate) enum OnFailure {
     Cancel,
 }
 
-/// All that a [`Scope`](super::Scope) must hold for some expressions and templates.
+/// All that the [`Bindings`](super::Bindings) must hold for some expressions and templates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct References {
     /// Steps, by index.

@@ -2,7 +2,7 @@
 //!
 //! The tree is built from the parser's events rather than through serde, for three reasons. A scalar
 //! keeps its spelling, so `run: true` and `VERSION: 1.10` stay text. An alias shares its anchor's
-//! node and is only weighed, so a bomb is refused without being expanded. And a tag is seen:
+//! node and is only counted, so a bomb is refused without being expanded. And a tag is seen:
 //! `run: ! grep …` would otherwise lose its `!` in silence.
 
 use std::collections::{HashMap, HashSet};
@@ -41,7 +41,7 @@ pub(super) type Fault = (usize, String);
 
 /// The size of a bundle's YAML so far, were its aliases expanded.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Weight {
+pub(super) struct ExpandedSize {
     nodes: usize,
     bytes: usize,
 }
@@ -86,14 +86,9 @@ impl Node {
 }
 
 /// The one document in `source`, if it can be read, and all that is wrong with it.
-pub(super) fn parse(source: &str, weight: &mut Weight) -> (Option<Rc<Node>>, Vec<Fault>) {
-    let mut builder = Builder {
-        weight,
-        open: Vec::new(),
-        anchors: HashMap::new(),
-        root: None,
-        faults: Vec::new(),
-    };
+pub(super) fn parse(source: &str, size: &mut ExpandedSize) -> (Option<Rc<Node>>, Vec<Fault>) {
+    let mut builder =
+        Builder { size, open: Vec::new(), anchors: HashMap::new(), root: None, faults: Vec::new() };
     match builder.build(source) {
         Ok(root) => (Some(root), builder.faults),
         Err(fault) => {
@@ -104,18 +99,18 @@ pub(super) fn parse(source: &str, weight: &mut Weight) -> (Option<Rc<Node>>, Vec
 }
 
 struct Builder<'a> {
-    weight: &'a mut Weight,
-    open: Vec<Open>,
-    anchors: HashMap<usize, (Rc<Node>, Weight)>,
+    size: &'a mut ExpandedSize,
+    open: Vec<OpenNode>,
+    anchors: HashMap<usize, (Rc<Node>, ExpandedSize)>,
     root: Option<Rc<Node>>,
     faults: Vec<Fault>,
 }
 
 /// A node whose end has not been seen.
-struct Open {
+struct OpenNode {
     start: usize,
     anchor: Option<usize>,
-    weight_before: Weight,
+    size_before: ExpandedSize,
     children: Vec<Rc<Node>>,
 }
 
@@ -153,8 +148,8 @@ impl Builder<'_> {
             Event::MappingEnd { .. } => self.end(end, mapping),
             Event::Alias { anchor_id, .. } => {
                 let inside = || (start, "this alias is inside its own anchor".to_owned());
-                let (node, weight) = self.anchors.get(anchor_id).cloned().ok_or_else(inside)?;
-                self.weigh(weight, start)?;
+                let (node, size) = self.anchors.get(anchor_id).cloned().ok_or_else(inside)?;
+                self.add_size(size, start)?;
                 self.attach(node, start)
             }
             _ => Ok(()),
@@ -162,9 +157,9 @@ impl Builder<'_> {
     }
 
     fn begin(&mut self, event: &Event, start: usize, bytes: usize) -> Result<(), Fault> {
-        let (anchor, weight_before) = (event.anchor_id(), *self.weight);
-        self.open.push(Open { start, anchor, weight_before, children: Vec::new() });
-        self.weigh(Weight { nodes: 1, bytes }, start)
+        let (anchor, size_before) = (event.anchor_id(), *self.size);
+        self.open.push(OpenNode { start, anchor, size_before, children: Vec::new() });
+        self.add_size(ExpandedSize { nodes: 1, bytes }, start)
     }
 
     fn end(
@@ -177,9 +172,9 @@ impl Builder<'_> {
         let kind = kind(open.children, &mut self.faults)?;
         let node = Rc::new(Node { span: open.start..end, kind, depth });
         if let Some(anchor) = open.anchor {
-            let nodes = self.weight.nodes - open.weight_before.nodes;
-            let bytes = self.weight.bytes - open.weight_before.bytes;
-            self.anchors.insert(anchor, (Rc::clone(&node), Weight { nodes, bytes }));
+            let nodes = self.size.nodes - open.size_before.nodes;
+            let bytes = self.size.bytes - open.size_before.bytes;
+            self.anchors.insert(anchor, (Rc::clone(&node), ExpandedSize { nodes, bytes }));
         }
         self.attach(node, open.start)
     }
@@ -202,14 +197,14 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn weigh(&mut self, more: Weight, at: usize) -> Result<(), Fault> {
-        self.weight.nodes += more.nodes;
-        self.weight.bytes += more.bytes;
-        let limit = match *self.weight {
-            Weight { nodes, .. } if nodes > MAX_NODES => {
+    fn add_size(&mut self, more: ExpandedSize, at: usize) -> Result<(), Fault> {
+        self.size.nodes += more.nodes;
+        self.size.bytes += more.bytes;
+        let limit = match *self.size {
+            ExpandedSize { nodes, .. } if nodes > MAX_NODES => {
                 format!("{} million nodes", MAX_NODES / 1_000_000)
             }
-            Weight { bytes, .. } if bytes > MAX_EXPANDED_BYTES => {
+            ExpandedSize { bytes, .. } if bytes > MAX_EXPANDED_BYTES => {
                 format!("{} MiB", MAX_EXPANDED_BYTES >> 20)
             }
             _ => return Ok(()),

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::definition::Scope;
+use crate::definition::Bindings;
 
 /// The payload of a task of kind `workflow`.
 #[derive(Serialize, Deserialize)]
@@ -79,11 +79,12 @@ impl StepsFrame {
 }
 
 impl Context {
-    pub(super) fn scope(&self) -> Scope {
-        let scope = Scope::new(&self.inputs).with_rejection(self.setting.rejection.as_deref());
-        self.steps
-            .iter()
-            .fold(scope, |scope, (id, (status, output))| scope.with_step(id, status, output))
+    pub(super) fn bindings(&self) -> Bindings {
+        let bindings =
+            Bindings::new(&self.inputs).with_rejection(self.setting.rejection.as_deref());
+        self.steps.iter().fold(bindings, |bindings, (id, (status, output))| {
+            bindings.with_step(id, status, output)
+        })
     }
 }
 

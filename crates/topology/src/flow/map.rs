@@ -10,7 +10,7 @@ use super::library::document;
 use super::spawn::Spawner;
 use super::steps::output_of;
 use super::{Workflows, active_children, failure_of, write_off};
-use crate::definition::{Body, Expression, OnFailure, Scope};
+use crate::definition::{Bindings, Body, Expression, OnFailure};
 
 /// The most items in one map.
 const MAX_ITEMS: usize = 100_000;
@@ -22,7 +22,7 @@ const WIDEST_WINDOW: u64 = 1024;
 /// A map's list, and what its items' templates see.
 pub(super) struct Items {
     pub(super) list: Vec<Value>,
-    scope: Scope,
+    bindings: Bindings,
     setting: Setting,
 }
 
@@ -68,7 +68,7 @@ pub(super) fn advance(
         Spawner { workflows, compiled: &compiled, place: frame.place, parent: task, step };
     let mut spawned = 0;
     for item in (next..).zip(items.list.iter().skip(next as usize).take(room)) {
-        spawner.spawn_item(txn, action, item, &items.scope, &items.setting)?;
+        spawner.spawn_item(txn, action, item, &items.bindings, &items.setting)?;
         spawned += 1;
     }
     if spawned > 0 {
@@ -88,8 +88,8 @@ pub(super) fn advance(
 
 impl Items {
     pub(super) fn new(expression: &Expression, context: Context) -> Result<Self, StateError> {
-        let scope = context.scope();
-        let list = match expression.evaluate(&scope).map_err(abort)? {
+        let bindings = context.bindings();
+        let list = match expression.evaluate(&bindings).map_err(abort)? {
             Value::Array(list) if list.len() <= MAX_ITEMS => list,
             Value::Array(list) => {
                 return Err(abort(format!(
@@ -105,7 +105,7 @@ impl Items {
                 )));
             }
         };
-        Ok(Self { list, scope, setting: context.setting })
+        Ok(Self { list, bindings, setting: context.setting })
     }
 }
 

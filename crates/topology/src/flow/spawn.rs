@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
 use super::work::{Instruction, Work};
-use crate::definition::{Action, Body, Compiled, Scope, Step};
+use crate::definition::{Action, Bindings, Body, Compiled, Step};
 
 /// The default retries of work with a check, which is there to catch what another try may get right.
 pub const RETRIES_WITH_CHECK: u32 = 2;
@@ -32,12 +32,12 @@ impl Spawner<'_> {
         context: &Context,
     ) -> Result<(), StateError> {
         self.or_broken(txn, Position::new(&*self.step.id), |txn, position| {
-            let scope = context.scope();
+            let bindings = context.bindings();
             let wanted = self
                 .step
                 .condition
                 .as_ref()
-                .map_or(Ok(true), |condition| condition.is_true(&scope));
+                .map_or(Ok(true), |condition| condition.is_true(&bindings));
             if !wanted.map_err(abort)? {
                 let skipped =
                     txn.submit(self.child(kind_of(&self.step.body), &*self.step.id, position))?;
@@ -45,7 +45,7 @@ impl Spawner<'_> {
             }
             let task = match &self.step.body {
                 Body::Single(action) => {
-                    self.task_for(action, &self.step.id, position, &scope, &context.setting)?
+                    self.task_for(action, &self.step.id, position, &bindings, &context.setting)?
                 }
                 Body::Map { max_parallel, .. } => {
                     let frame = MapFrame {
@@ -60,7 +60,7 @@ impl Spawner<'_> {
                     map.holding(frame.context).payload(to_json(&Frame::Map(frame))?)
                 }
                 Body::Gate { question, .. } => {
-                    let question = question.render(&scope).map_err(abort)?;
+                    let question = question.render(&bindings).map_err(abort)?;
                     self.child(Kind::Gate, question.trim(), position).payload(to_json(&question)?)
                 }
             };
@@ -74,7 +74,7 @@ impl Spawner<'_> {
         txn: &mut Txn<'_>,
         action: &Action,
         (index, item): (u32, &Value),
-        scope: &Scope,
+        bindings: &Bindings,
         setting: &Setting,
     ) -> Result<(), StateError> {
         self.or_broken(txn, Position::item(&*self.step.id, index), |txn, position| {
@@ -86,7 +86,7 @@ impl Spawner<'_> {
                 action,
                 &title,
                 position,
-                &scope.for_item(index as usize, item),
+                &bindings.for_item(index as usize, item),
                 setting,
             )?;
             txn.submit(task).map(drop)
@@ -115,10 +115,10 @@ impl Spawner<'_> {
         action: &Action,
         title: &str,
         position: Position,
-        scope: &Scope,
+        bindings: &Bindings,
         around: &Setting,
     ) -> Result<NewTask, StateError> {
-        let setting = self.setting(scope, around)?;
+        let setting = self.setting(bindings, around)?;
         let payload = |instruction| {
             let schema = self.step.output_schema.as_ref().map(|schema| schema.as_json().clone());
             self.workflows.payload_of(instruction, &setting, schema)
@@ -128,7 +128,7 @@ impl Spawner<'_> {
                 .child(Kind::Command, title, position)
                 .payload(payload(Instruction::Shell(line.clone()))?),
             Action::Prompt { prompt, agent } => {
-                let mut text = prompt.render(scope).map_err(abort)?;
+                let mut text = prompt.render(bindings).map_err(abort)?;
                 if let Some(reason) =
                     setting.rejection.as_ref().filter(|_| !prompt.names_rejection())
                 {
@@ -137,12 +137,12 @@ impl Spawner<'_> {
                 let task = self
                     .child(Kind::Prompt, title, position)
                     .payload(payload(Instruction::Prompt(text))?);
-                task.assignee(Assignee::from_address(agent.render(scope).map_err(abort)?.trim()))
+                task.assignee(Assignee::from_address(agent.render(bindings).map_err(abort)?.trim()))
             }
             Action::Workflow { workflow, with } => {
                 let given = with
                     .iter()
-                    .map(|(name, value)| Ok((name.clone(), value.value(scope).map_err(abort)?)));
+                    .map(|(name, value)| Ok((name.clone(), value.value(bindings).map_err(abort)?)));
                 let given: Map<_, _> = given.collect::<Result<_, StateError>>()?;
                 let place = Place { workflow: *workflow, ..self.place };
                 let inputs = place.within(self.compiled)?.bind_inputs(given).map_err(abort)?;
@@ -153,10 +153,10 @@ impl Spawner<'_> {
     }
 
     /// The step's own options, with its templates filled in and the rest inherited from `around`.
-    fn setting(&self, scope: &Scope, around: &Setting) -> Result<Setting, StateError> {
+    fn setting(&self, bindings: &Bindings, around: &Setting) -> Result<Setting, StateError> {
         let mut own = self.step.spec.clone();
         for (name, value) in &self.step.env {
-            own.env.insert(name.clone(), value.render(scope).map_err(abort)?);
+            own.env.insert(name.clone(), value.render(bindings).map_err(abort)?);
         }
         Ok(around.inherited_by(own))
     }

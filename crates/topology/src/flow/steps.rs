@@ -192,8 +192,8 @@ impl Flow<'_> {
             let last = self.current(view, self.definition.steps.len() - 1)?;
             return last.map_or(Ok(None), |last| output_of(view, &last));
         };
-        let scope = self.context(view, &self.definition.output_references)?.scope();
-        to_json(&expression.evaluate(&scope).map_err(abort)?).map(Some)
+        let bindings = self.context(view, &self.definition.output_references)?.bindings();
+        to_json(&expression.evaluate(&bindings).map_err(abort)?).map(Some)
     }
 }
 

@@ -92,7 +92,7 @@ impl<'s> Masked<'s> {
         Self { source, text }
     }
 
-    /// Records each mention and each name that is wrong in any scope. Returns the rewrites.
+    /// Records each mention and each name that is wrong wherever it stands. Returns the rewrites.
     pub(super) fn scan(
         &self,
         tokens: &Tokens,

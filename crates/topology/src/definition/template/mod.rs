@@ -3,11 +3,11 @@
 //! They are compiled with the file and evaluated under the ledger's lock, so all their work is
 //! bounded. What they read is data: it is never evaluated in turn.
 
+mod bindings;
 mod engine;
 mod guards;
 mod json;
 mod mentions;
-mod scope;
 
 use std::fmt;
 use std::ops::Range;
@@ -16,11 +16,11 @@ use minijinja::machinery::{self, Token};
 use minijinja::{Environment, ErrorKind};
 use serde_json::Value;
 
+pub(crate) use self::bindings::Bindings;
 use self::engine::ENGINE;
 use self::json::Capped;
 use self::mentions::Masked;
 pub(super) use self::mentions::{Mention, Named, Variable};
-pub(crate) use self::scope::Scope;
 use super::limits::{MAX_FUEL, MAX_RENDERED_BYTES};
 use super::problems::{printable, quoted};
 
@@ -42,15 +42,15 @@ enum Form {
 
 impl Template {
     /// The text. Lists, objects, booleans and null are written as JSON.
-    pub(crate) fn render(&self, scope: &Scope) -> Result<String, TemplateError> {
+    pub(crate) fn render(&self, bindings: &Bindings) -> Result<String, TemplateError> {
         let mut text = Capped::new(MAX_RENDERED_BYTES);
         let written = match &self.form {
             Form::Constant(value) => json::write_text(&json::import(value), &mut text),
             Form::Single(expression) => {
-                expression.run(scope).and_then(|value| json::write_text(&value, &mut text))
+                expression.run(bindings).and_then(|value| json::write_text(&value, &mut text))
             }
             Form::Mixed(environment) => environment.get_template(NAME).and_then(|template| {
-                template.render_captured_to(scope.to_value(), &mut text).map(drop)
+                template.render_captured_to(bindings.to_value(), &mut text).map(drop)
             }),
         };
         text.finish(written).map_err(|error| TemplateError::new(&self.source, &error))
@@ -58,11 +58,11 @@ impl Template {
 
     /// As [`Template::render`], but a template that is exactly one `{{ … }}` keeps that value's type,
     /// and a YAML value that is not text is given as it is.
-    pub(crate) fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
+    pub(crate) fn value(&self, bindings: &Bindings) -> Result<Value, TemplateError> {
         match &self.form {
             Form::Constant(value) => Ok(value.clone()),
-            Form::Single(expression) => expression.evaluate(scope),
-            Form::Mixed(_) => self.render(scope).map(Value::String),
+            Form::Single(expression) => expression.evaluate(bindings),
+            Form::Mixed(_) => self.render(bindings).map(Value::String),
         }
     }
 
@@ -71,7 +71,7 @@ impl Template {
         self.names_rejection
     }
 
-    /// The text, if it is the same in every scope.
+    /// The text, if it is the same whatever the bindings are.
     pub(super) fn as_literal(&self) -> Option<&str> {
         match &self.form {
             Form::Constant(value) => value.as_str(),
@@ -116,16 +116,16 @@ enum ExpressionForm {
 
 impl Expression {
     /// Its value.
-    pub(crate) fn evaluate(&self, scope: &Scope) -> Result<Value, TemplateError> {
-        let value = self.run(scope).and_then(|value| json::export(&value));
+    pub(crate) fn evaluate(&self, bindings: &Bindings) -> Result<Value, TemplateError> {
+        let value = self.run(bindings).and_then(|value| json::export(&value));
         value.map_err(|error| TemplateError::new(&self.source, &error))
     }
 
     /// Whether its value is other than false, null, zero or empty.
     ///
     /// The text `false` is an error. By that rule it would be true, which is never what was meant.
-    pub(crate) fn is_true(&self, scope: &Scope) -> Result<bool, TemplateError> {
-        let truth = self.run(scope).and_then(|value| match value.as_str() {
+    pub(crate) fn is_true(&self, bindings: &Bindings) -> Result<bool, TemplateError> {
+        let truth = self.run(bindings).and_then(|value| match value.as_str() {
             Some(text) if text.trim().eq_ignore_ascii_case("false") => Err(json::invalid(
                 "the value is the text \"false\", not a boolean; compare it, as in `== 'true'`",
             )),
@@ -170,10 +170,10 @@ impl Expression {
         Parsed { value, mentions, faults }
     }
 
-    fn run(&self, scope: &Scope) -> Result<minijinja::Value, minijinja::Error> {
+    fn run(&self, bindings: &Bindings) -> Result<minijinja::Value, minijinja::Error> {
         match &*self.form {
             ExpressionForm::Constant(value) => Ok(value.clone()),
-            ExpressionForm::Compiled(expression) => expression.eval(scope.to_value()),
+            ExpressionForm::Compiled(expression) => expression.eval(bindings.to_value()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::definition::{Action, Body, Bundle, Compiled, Names, Scope, json_schema};
+use crate::definition::{Action, Bindings, Body, Bundle, Compiled, Names, json_schema};
 
 const EXAMPLE: &str = r#"
 name: fix-lints
@@ -97,7 +97,8 @@ fn with_passes_what_is_not_text_as_it_is() {
     let Body::Single(Action::Workflow { with, .. }) = &compiled.root().steps[0].body else {
         panic!()
     };
-    let values: Value = with.values().map(|value| value.value(&Scope::new([])).unwrap()).collect();
+    let values: Value =
+        with.values().map(|value| value.value(&Bindings::new([])).unwrap()).collect();
     assert_eq!(values, json!([1, "1", ["no", {"d": true}], null, [1]]));
 }
 

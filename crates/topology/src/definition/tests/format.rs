@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::definition::{Action, Body, Bundle, Compiled, Names, OnFailure, Problems, Scope};
+use crate::definition::{Action, Bindings, Body, Bundle, Compiled, Names, OnFailure, Problems};
 
 #[test]
 fn each_fault_is_reported_where_it_stands() {
@@ -269,7 +269,7 @@ steps:
     for saved in as_users_save(source) {
         let compiled = compile(&saved).unwrap();
         let workflow = compiled.root();
-        let scope = Scope::new([]);
+        let bindings = Bindings::new([]);
         let [first, second, map, gate] = &workflow.steps[..] else { panic!() };
         assert_eq!(workflow.name, "flow");
         assert_eq!(workflow.output_references.steps, [0].into());
@@ -292,7 +292,8 @@ steps:
             json!([second.spec.cwd, second.pool, second.spec.check]),
             json!(["sub", "gpu", "false"])
         );
-        let env: Vec<_> = second.env.values().map(|value| value.render(&scope).unwrap()).collect();
+        let env: Vec<_> =
+            second.env.values().map(|value| value.render(&bindings).unwrap()).collect();
         assert_eq!(env, ["1.10", "on", "True", "", "007", "~", "a\n"]);
 
         let Body::Map { items, max_parallel: Some(3), action: Action::Prompt { .. } } = &map.body
@@ -300,7 +301,7 @@ steps:
             panic!()
         };
         assert_eq!(
-            items.evaluate(&scope),
+            items.evaluate(&bindings),
             Ok(json!(["a", 1, "no", 31, "2", "3", "99999999999999999999"]))
         );
         assert_eq!(map.stuck_after, StuckAfter::After(Duration::from_secs(5_400)));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::definition::template::TemplateError;
-use crate::definition::{Bundle, Compiled, Names, Scope, Template};
+use crate::definition::{Bindings, Bundle, Compiled, Names, Template};
 
 #[test]
 fn values_render_as_text_or_as_json() {
@@ -200,7 +200,7 @@ fn no_template_overflows_the_stack() {
 #[test]
 fn the_largest_map_is_within_the_bounds() {
     let files: Value = (0..100_000).map(|n| json!({"path": format!("src/{n}.rs")})).collect();
-    let scope = scope().with_step("a", "done", &files);
+    let bindings = bindings().with_step("a", "done", &files);
     let step = json!({
         "map": "steps.a.output | selectattr('path') | map(attribute='path')",
         "env": {"A": "{{ item }} is {{ steps.a.output[index].path }} of {{ steps.a.output | length }}"},
@@ -209,25 +209,25 @@ fn the_largest_map_is_within_the_bounds() {
     let step = compiled.root().steps.last().unwrap();
     let crate::definition::Body::Map { items, .. } = &step.body else { panic!() };
 
-    let items = items.evaluate(&scope).unwrap();
+    let items = items.evaluate(&bindings).unwrap();
 
     assert_eq!(items.as_array().unwrap().len(), 100_000);
     for index in (0..100_000).step_by(50) {
-        let text = step.env["A"].render(&scope.for_item(index, &items[index])).unwrap();
+        let text = step.env["A"].render(&bindings.for_item(index, &items[index])).unwrap();
         assert_eq!(text, format!("src/{index}.rs is src/{index}.rs of 100000"));
     }
 }
 
 const HOSTILE: &str = "$(touch a) `b` {{ 7 * 7 }} {% if %} {# c";
 
-fn scope() -> Scope {
+fn bindings() -> Bindings {
     let inputs = json!({
         "text": "<a> & 'b'",
         "data": {"list": [1, 2.5, "é", true, null]},
         "my-input": "given",
         "hostile": HOSTILE,
     });
-    Scope::new(inputs.as_object().unwrap())
+    Bindings::new(inputs.as_object().unwrap())
         .with_step("a", "done", &json!(10))
         .with_step("my-step", "skipped", &json!("mine"))
         .with_step("1e-0b", "done", &json!("odd"))
@@ -236,7 +236,7 @@ fn scope() -> Scope {
         .for_item(4, &json!({"name": "crate"}))
 }
 
-/// Compiles a map step with these further keys, after the steps that [`scope`] has.
+/// Compiles a map step with these further keys, after the steps that [`bindings`] has.
 fn compile(keys: Value) -> Result<Compiled, String> {
     let mut step = json!({"run": "a", "map": []});
     step.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
@@ -251,13 +251,13 @@ fn compile(keys: Value) -> Result<Compiled, String> {
 
 fn with<T>(
     template: &str,
-    use_it: fn(&Template, &Scope) -> Result<T, TemplateError>,
+    use_it: fn(&Template, &Bindings) -> Result<T, TemplateError>,
 ) -> Result<T, TemplateError> {
     let compiled = compile(json!({"env": {"A": template}})).unwrap();
-    use_it(&compiled.root().steps.last().unwrap().env["A"], &scope())
+    use_it(&compiled.root().steps.last().unwrap().env["A"], &bindings())
 }
 
 fn is_true(expression: &str) -> Result<bool, TemplateError> {
     let compiled = compile(json!({"if": expression})).unwrap();
-    compiled.root().steps.last().unwrap().condition.as_ref().unwrap().is_true(&scope())
+    compiled.root().steps.last().unwrap().condition.as_ref().unwrap().is_true(&bindings())
 }

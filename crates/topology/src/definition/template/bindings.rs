@@ -9,18 +9,18 @@ use super::json::import;
 
 /// The values behind `inputs`, `steps`, `rejection`, `item` and `index`.
 ///
-/// Each is converted once, when it is added. Cloning a scope, [`Scope::for_item`] and evaluating
+/// Each is converted once, when it is added. Cloning, [`Bindings::for_item`] and evaluating
 /// share them, so an item of a map costs the same however large the rest is.
 #[derive(Clone, Debug)]
-pub(crate) struct Scope {
+pub(crate) struct Bindings {
     inputs: Value,
     steps: Arc<BTreeMap<Value, Value>>,
     rejection: Value,
     item: Option<(usize, Value)>,
 }
 
-impl Scope {
-    /// A scope with these inputs and no steps.
+impl Bindings {
+    /// Creates bindings with these inputs and no steps.
     pub(crate) fn new<'a>(
         inputs: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>,
     ) -> Self {
@@ -54,7 +54,7 @@ impl Scope {
         self
     }
 
-    /// This scope as one item of a map sees it. `index` counts from 0.
+    /// Adds `item` and `index`, for one item of a map. `index` counts from 0.
     #[must_use]
     pub(crate) fn for_item(&self, index: usize, item: &serde_json::Value) -> Self {
         Self { item: Some((index, import(item))), ..self.clone() }
@@ -66,11 +66,11 @@ impl Scope {
 }
 
 #[derive(Debug)]
-struct Root(Scope);
+struct Root(Bindings);
 
 impl Object for Root {
     fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
-        let Scope { inputs, steps, rejection, item } = &self.0;
+        let Bindings { inputs, steps, rejection, item } = &self.0;
         match name.as_str()? {
             "inputs" => Some(inputs.clone()),
             "steps" => Some(Value::from_dyn_object(Arc::clone(steps))),
