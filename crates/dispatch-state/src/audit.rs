@@ -15,12 +15,12 @@ use crate::{Counts, Event, Park, Pause, Run, StateError, Status, Task, View};
 /// How many rows are in memory at a time.
 const PAGE_ROWS: usize = 4096;
 
-/// A broken invariant, told for a person.
+/// A broken invariant, described for a person.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Violation(String);
 
-/// Reads the whole ledger, and gives every invariant that does not hold.
+/// Reads the whole ledger, and returns every invariant that does not hold.
 ///
 /// # Errors
 /// When the disk fails. A row that cannot be read is a violation.
@@ -113,7 +113,7 @@ impl<V: View> Audit<'_, V> {
         self.hold(&task, &name)
     }
 
-    /// A task filed under a hold that nobody will lift again would never start.
+    /// Checks a task's hold. A task under a hold that nobody will lift would never start.
     fn hold(&mut self, task: &Task, name: &str) -> Checked {
         let Some(hold) = task.hold.filter(|_| task.timer.is_none() && task.live_run.is_none())
         else {
@@ -193,7 +193,7 @@ impl<V: View> Audit<'_, V> {
         Ok(())
     }
 
-    /// Only its probe's end, or its lasting, would let another run start.
+    /// Checks that a park's trial run has not ended. If it had, no other run could ever start.
     fn park(&mut self, park: Park) -> Checked {
         let probe = park.probe.map(|run| self.view.run(run)).transpose()?;
         self.require(

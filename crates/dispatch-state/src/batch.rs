@@ -25,7 +25,7 @@ pub const MAX_BATCH_TASKS: usize = 1_000_000;
 const CHUNK_TASKS: usize = 1024;
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// What sets one task of a batch apart from the others.
+/// The title and payload of one task in a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchItem {
     title: String,
@@ -53,16 +53,16 @@ enum Begun {
 }
 
 impl BatchItem {
-    /// A task with this title and payload.
+    /// Creates an item with this title and payload.
     pub fn new(title: impl Into<String>, payload: Json) -> Self {
         Self { title: shortened(title.into()), payload }
     }
 }
 
 impl DispatchState {
-    /// Adds one task for each item, all or none, with everything else taken from `like`. Its key
-    /// stands for the whole batch. Other sections run in between, so the first tasks may start
-    /// before this returns. If the future is dropped, it is still all or none.
+    /// Adds one task for each item, all or none, with every other option taken from `like`. The key
+    /// of `like` applies to the whole batch. Other sections run in between, so the first tasks may
+    /// start before this returns. If the future is dropped, it is still all or none.
     ///
     /// # Errors
     /// As for [`Txn::submit`], or a [`Refusal`] for no items or more than [`MAX_BATCH_TASKS`].

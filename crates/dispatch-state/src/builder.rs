@@ -37,7 +37,9 @@ impl Builder {
         self
     }
 
-    /// Opens the ledger at `path`, making it if there is none, and starts its writer thread.
+    /// Opens the ledger at `path`, creating it if there is none, and starts its writer thread. A
+    /// ledger of an older format is raised to [`FORMAT_VERSION`](crate::FORMAT_VERSION), after
+    /// which older releases refuse it.
     ///
     /// # Errors
     /// [`StateError::AlreadyOpen`], [`StateError::Damaged`], [`StateError::NewerFormat`], or a

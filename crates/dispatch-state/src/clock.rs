@@ -1,4 +1,4 @@
-//! Where time comes from.
+//! The clocks that a ledger reads.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -11,12 +11,12 @@ const PULSE: Duration = Duration::from_millis(200);
 /// A longer gap between two notes means that the process was frozen, and counts as only this.
 const LONGEST_GAP: Duration = Duration::from_millis(400);
 
-/// A source of both kinds of time.
+/// A source of wall time and of awake time.
 pub trait Clock: Send + Sync + 'static {
-    /// The calendar's time.
+    /// Returns the wall time.
     fn wall(&self) -> Timestamp;
 
-    /// Time that this process has been awake, from any fixed start. It never goes back.
+    /// Returns how long this process has been awake, from any fixed start. It never goes back.
     fn awake(&self) -> Duration;
 }
 
@@ -58,7 +58,7 @@ impl Clock for SystemClock {
 }
 
 impl ManualClock {
-    /// A clock that stands at the start of 2030.
+    /// Creates a clock that stands at the start of 2030.
     pub fn new() -> Self {
         Self {
             wall_millis: Arc::new(AtomicU64::new(1_893_456_000_000)),
@@ -66,7 +66,7 @@ impl ManualClock {
         }
     }
 
-    /// Lets time pass.
+    /// Moves both the wall time and the awake time forward.
     pub fn advance(&self, span: Duration) {
         let millis = u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
         self.wall_millis.fetch_add(millis, SeqCst);

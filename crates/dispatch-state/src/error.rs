@@ -1,4 +1,4 @@
-//! What can go wrong with the ledger.
+//! The ledger's error type.
 
 use std::borrow::Borrow;
 use std::io;
@@ -11,7 +11,7 @@ use crate::{FORMAT_VERSION, Refusal};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StateError {
-    /// The rules do not allow it.
+    /// The rules do not allow the request.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// A section, or a check of the file, gave up for this reason.
@@ -33,11 +33,11 @@ pub enum StateError {
     #[error("{}: {message}", path.display())]
     #[non_exhaustive]
     File {
-        /// That file.
+        /// The file's path.
         path: PathBuf,
         /// The kind of the system's error.
         kind: io::ErrorKind,
-        /// Its words.
+        /// The system's error message.
         message: String,
     },
     /// A commit failed at a point where it may still have landed. Read the ledger to find out.
@@ -70,7 +70,7 @@ impl StateError {
         }
     }
 
-    /// Not a `From`, so that redb stays out of the public API.
+    /// Converts an error of redb's. It is not a `From`, so that redb stays out of the public API.
     pub(crate) fn from_redb(error: impl Into<redb::Error>) -> Self {
         let error = error.into();
         match &error {
@@ -92,7 +92,7 @@ impl StateError {
         }
     }
 
-    /// Says which file a failure to open is about.
+    /// Adds the file's path to a failure to open it.
     pub(crate) fn naming(self, path: &Path) -> Self {
         match self {
             Self::Storage(detail) => Self::Storage(format!("{}: {detail}", path.display())),
@@ -102,7 +102,7 @@ impl StateError {
     }
 }
 
-/// What a panic that was caught said.
+/// Returns the message of a caught panic.
 #[doc(hidden)]
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     let text = panic.downcast_ref::<&str>().copied();

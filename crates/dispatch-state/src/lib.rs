@@ -1,8 +1,11 @@
 //! A durable ledger of tasks and their runs, behind one lock.
 //!
-//! Every write is a method of [`Txn`], and the only way to a `Txn` is a section given to
-//! [`DispatchState::with_lock`]. Reads are methods of [`View`], which a `Txn` and a lock-free
-//! [`Snapshot`] both implement, so a scan and the decision that follows it share their code.
+//! Every write is a method of [`Txn`]. The only way to get a `Txn` is to pass a closure, called a
+//! *section*, to [`DispatchState::with_lock`]. Reads are methods of [`View`], which a `Txn` and a
+//! lock-free [`Snapshot`] both implement, so a scan and the decision that follows it share their code.
+//!
+//! A [`Task`] is *open* until it is done, cancelled or skipped. Each attempt at it is a [`Run`], which
+//! begins with a [*claim*](Txn::claim). A task in progress that nothing works on is *stranded*.
 //!
 //! This crate must never know how work is run, what a payload means, or when a run counts as stuck.
 //!

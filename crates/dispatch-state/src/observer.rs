@@ -1,14 +1,14 @@
-//! Timing the lock, for whoever keeps metrics.
+//! Timings of the lock, for metrics.
 
 use std::time::Duration;
 
-/// Hears how the lock is used. See [`DispatchState::observe`](crate::DispatchState::observe).
+/// Receives timings of the lock. See [`DispatchState::observe`](crate::DispatchState::observe).
 ///
 /// Its methods are called on the writer's thread, so they must be quick, and must not panic.
 pub trait Observer: Send + Sync + 'static {
-    /// A section has run. It waited this long for the lock, and then held it this long.
+    /// Called after each section, with how long it waited for the lock and how long it held it.
     fn section(&self, waited: Duration, held: Duration);
 
-    /// A group of this many sections was made durable, which took this long.
+    /// Called after each commit, with its number of sections and how long it took.
     fn commit(&self, sections: usize, took: Duration);
 }

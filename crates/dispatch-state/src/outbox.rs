@@ -9,14 +9,15 @@ use crate::store::Table;
 use crate::store::key::Key;
 use crate::{EventId, EventKind, StateError, Txn};
 
-/// A reader's place in the history. Every later event is [needed](crate::View::oldest_event_needed).
+/// A reader's position in the history. Every later event is
+/// [kept](crate::View::oldest_event_needed).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[doc(hidden)]
 pub struct Outbox {
-    /// The last event that has been dealt with.
+    /// The last event that the reader has handled.
     pub after: EventId,
-    /// How often the notice in hand has failed.
+    /// How often delivering the current notice has failed.
     pub failures: u32,
     /// How many events were given up since one was last delivered.
     pub given_up: u64,
@@ -25,12 +26,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// One that has dealt with all events up to this one.
+    /// Creates an outbox that has handled all events up to `after`.
     pub fn new(after: EventId) -> Self {
         Self { after, failures: 0, given_up: 0, error: None }
     }
 
-    /// Counts a failure. A message past 8 KiB is cut.
+    /// Counts a failed delivery. A message over 8 KiB is truncated.
     pub fn fail(&mut self, why: String) {
         self.failures = self.failures.saturating_add(1);
         self.error = Some(clipped(why));
@@ -57,7 +58,8 @@ impl Txn<'_> {
         self.remove(Table::Outboxes, Key::new().name(name))
     }
 
-    /// Records that the notice of this event, which stood for `more` others too, will never be sent.
+    /// Records that the notice of this event, which also covered `more` other events, will never be
+    /// sent.
     ///
     /// # Errors
     /// When the ledger fails.

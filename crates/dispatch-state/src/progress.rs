@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::state::Shared;
 use crate::{RunId, Watched};
 
-/// While this exists, a run is known to wait for its descendants: it is not stale, and they may
-/// borrow its slot.
+/// A guard that marks a run as waiting for its descendants. While it exists the run is not stale,
+/// and they may borrow its slot.
 #[must_use = "the run stops waiting when this is dropped"]
 #[doc(hidden)]
 pub struct Waiting {
@@ -50,7 +50,8 @@ impl Drop for Waiting {
 }
 
 impl Progress {
-    /// Only tracked runs take pulses, so a pulse that races a run's death leaves nothing behind.
+    /// Starts tracking a run. Signs of life of other runs are ignored, so one that races a run's
+    /// death leaves nothing behind.
     pub(crate) fn track(&self, run: RunId, now: Watched) {
         self.lock().by_run.insert(run, Pulse { at: now, mark: 0 });
     }
@@ -79,8 +80,8 @@ impl Progress {
         }
     }
 
-    /// A run that waits is making progress now. So is one that is no longer tracked, which only
-    /// an old snapshot can ask about.
+    /// Returns a run's latest sign of life. That is `now` for a run that waits, and for one that is
+    /// no longer tracked, which only an old snapshot can ask about.
     pub(crate) fn last(&self, run: RunId, now: Watched) -> Watched {
         let pulses = self.lock();
         match pulses.by_run.get(&run) {

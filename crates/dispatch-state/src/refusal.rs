@@ -1,8 +1,8 @@
-//! The ways that the rules say no.
+//! The errors for requests that the rules do not allow.
 
 use crate::{Kind, Pause, RunEnd, RunId, Status, Task, TaskId};
 
-/// A request that the rules do not allow. The words in its fields are for people, and may change.
+/// A request that the rules do not allow. The text in its fields is for people, and may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -21,7 +21,7 @@ pub enum Refusal {
     RunEnded {
         /// The run.
         run: RunId,
-        /// How it ended.
+        /// How the run ended.
         end: RunEnd,
     },
     /// The task's status does not allow the action.
@@ -30,9 +30,9 @@ pub enum Refusal {
     WrongStatus {
         /// The task.
         task: TaskId,
-        /// Its status.
+        /// The task's status.
         status: Status,
-        /// What was asked, as in "claimed".
+        /// The refused action, such as "claimed".
         action: &'static str,
     },
     /// The task's kind does not allow the action.
@@ -41,9 +41,9 @@ pub enum Refusal {
     WrongKind {
         /// The task.
         task: TaskId,
-        /// Its kind.
+        /// The task's kind.
         kind: Kind,
-        /// What was asked, as in "claimed".
+        /// The refused action, such as "claimed".
         action: &'static str,
     },
     /// The task has a run that is not confirmed dead.
@@ -52,16 +52,16 @@ pub enum Refusal {
     StillLive {
         /// The task.
         task: TaskId,
-        /// That run.
+        /// The live run.
         run: RunId,
     },
-    /// The task comes after one that is not done.
+    /// The task depends on one that is not done.
     #[error("task {task} waits for task {dependency}")]
     #[non_exhaustive]
     DependencyUnmet {
         /// The task.
         task: TaskId,
-        /// The task that it comes after.
+        /// The dependency.
         dependency: TaskId,
     },
     /// The task's back-off has not ended.
@@ -76,19 +76,19 @@ pub enum Refusal {
         /// Its workflow.
         workflow: TaskId,
     },
-    /// The task stood for a step that a rewind has given to another.
+    /// A rewind of the workflow has replaced this step's task with another.
     #[error("task {task} was replaced by task {by} when its workflow was rewound")]
     #[non_exhaustive]
     Replaced {
         /// The task.
         task: TaskId,
-        /// The task that stands for the step now.
+        /// The task that replaced it.
         by: TaskId,
     },
     /// A pause holds the task back.
     #[error("{0} is paused")]
     Paused(Pause),
-    /// This account is parked, and wants no probe now.
+    /// This account is parked, and no trial run may start now.
     #[error("account `{0}` is parked")]
     Parked(String),
     /// The task has no workspace of its own.
@@ -97,7 +97,7 @@ pub enum Refusal {
     /// The task is a merge that its parent no longer waits for.
     #[error("task {0} is a merge that was called off; approve its parent again")]
     MergeCalledOff(TaskId),
-    /// The task has no run that is out of reach.
+    /// The task has no unreachable run.
     #[error("task {0} has no run that is out of reach; `cancel` stops one that can be reached")]
     NotInDoubt(TaskId),
     /// This run occupies the slot.
@@ -109,7 +109,7 @@ pub enum Refusal {
     ParentEnded {
         /// The ended task.
         parent: TaskId,
-        /// Its status.
+        /// The ended task's status.
         status: Status,
     },
     /// The task has children that have not ended.
@@ -118,16 +118,16 @@ pub enum Refusal {
     OpenChildren {
         /// The task.
         task: TaskId,
-        /// How many.
+        /// How many children are open.
         open: u64,
     },
-    /// The new task would come after one that waits for its parent.
+    /// The new task would depend on one that waits for the new task's parent.
     #[error(
         "that would be a cycle: task {dependency} cannot finish before task {parent}, which would wait for the new task"
     )]
     #[non_exhaustive]
     Cycle {
-        /// The task that the new one would come after.
+        /// The dependency that closes the cycle.
         dependency: TaskId,
         /// The new task's parent.
         parent: TaskId,
@@ -144,7 +144,7 @@ pub enum Refusal {
     )]
     #[non_exhaustive]
     BadScheduleName {
-        /// Its greatest length.
+        /// The greatest length of a name.
         limit: usize,
     },
     /// A schedule could not work, for this reason.
@@ -157,12 +157,12 @@ pub enum Refusal {
     #[error("the {field} must be 1 to {limit} bytes long, with no control characters")]
     #[non_exhaustive]
     BadName {
-        /// Which name.
+        /// The field that holds the name.
         field: &'static str,
-        /// Its greatest length.
+        /// The greatest length of a name.
         limit: usize,
     },
-    /// Something is past its limit.
+    /// A size or a count is over its limit.
     #[error("too many {what}: the limit is {limit}")]
     #[non_exhaustive]
     OverLimit {
@@ -178,7 +178,7 @@ impl Task {
         Refusal::WrongStatus { task: self.id, status: self.status, action }
     }
 
-    /// The refusal of an action that its kind does not allow.
+    /// Returns the refusal of an action that this task's kind does not allow.
     #[doc(hidden)]
     pub fn wrong_kind(&self, action: &'static str) -> Refusal {
         Refusal::WrongKind { task: self.id, kind: self.kind, action }
@@ -186,7 +186,7 @@ impl Task {
 }
 
 impl Refusal {
-    /// The refusal of what a run asks after its end.
+    /// Returns the refusal of a request from a run that has ended.
     #[doc(hidden)]
     pub fn run_ended(run: RunId, end: RunEnd) -> Self {
         Self::RunEnded { run, end }

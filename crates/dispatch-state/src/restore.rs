@@ -1,4 +1,4 @@
-//! Putting a backup in a ledger's place.
+//! Restoring a backup.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -15,17 +15,17 @@ use crate::{
     DispatchState, EventKind, Pause, Refusal, RunId, Schedule, StateError, TaskId, Txn, View, audit,
 };
 
-/// Puts a backup in the place of a ledger that is not open.
+/// Replaces a ledger that is not open with a backup.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Restore {
     backup: PathBuf,
     used: Counters,
-    /// Those of the ledger that is replaced.
+    /// The schedules of the ledger that is replaced.
     schedules: Vec<Schedule>,
 }
 
-/// What a [`Restore`] did.
+/// The result of a [`Restore`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Restored {
@@ -39,13 +39,13 @@ pub struct Restored {
 }
 
 impl Restore {
-    /// From this file, which is only read.
+    /// Prepares to restore this backup file, which is only read.
     pub fn from_file(backup: impl Into<PathBuf>) -> Self {
         Self { backup: backup.into(), used: Counters::default(), schedules: Vec::new() }
     }
 
-    /// Gives out no id up to these again. Those of a ledger that can still be read are never reused
-    /// anyway; this is for what a lost one has left behind.
+    /// Makes the restored ledger skip the ids up to these. Use it when a lost ledger has left files
+    /// behind. The ids of a ledger that can still be read are skipped anyway.
     pub fn beyond(mut self, task: Option<TaskId>, run: Option<RunId>) -> Self {
         self.used.tasks = task.map_or(0, TaskId::get);
         self.used.runs = run.map_or(0, RunId::get);
@@ -121,7 +121,8 @@ impl Restore {
     }
 }
 
-/// A run of the backup may have done anything since, and must never be launched or adopted.
+/// Pauses dispatch and marks the backup's live runs as dead. They may have done anything since the
+/// backup, and must never be launched or adopted.
 fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateError> {
     txn.counters = furthest(txn.counters, used);
     txn.record(None, EventKind::Restored)?;
@@ -135,7 +136,8 @@ fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateErro
     Ok(Restored { tasks: txn.counts().total(), interrupted, replaced: None })
 }
 
-/// What has fired since the backup must not fire again.
+/// Copies a schedule's position from the replaced ledger, so that what has fired since the backup
+/// does not fire again.
 fn keep_up_with(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
     let due = |schedule: &Schedule| schedule.next.as_ref().map(|next| next.at);
     let is_behind = |row: &Schedule| {
@@ -155,7 +157,8 @@ fn furthest(counters: Counters, used: Counters) -> Counters {
     }
 }
 
-/// By a second link, so that there is never no ledger at `path`.
+/// Keeps the old ledger under another name. It uses a hard link, so that there is always a ledger
+/// at `path`.
 fn set_aside(path: &Path) -> io::Result<Option<PathBuf>> {
     for number in 1.. {
         let aside = path.with_added_extension(format!("replaced-{number}"));

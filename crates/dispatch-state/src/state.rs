@@ -28,7 +28,7 @@ struct Handle {
     _writer: JoinOnDrop,
 }
 
-/// What the handle, the writer and snapshots have in common.
+/// The state that the handle, the writer and snapshots share.
 pub(crate) struct Shared {
     pub(crate) latest: RwLock<Latest>,
     pub(crate) medium: Freezable,
@@ -49,7 +49,7 @@ pub(crate) type Latest = Result<Arc<Committed>, StateError>;
 struct JoinOnDrop(Option<JoinHandle<()>>);
 
 impl DispatchState {
-    /// Opens the ledger at `path`, making it if there is none.
+    /// Opens the ledger at `path`, creating it if there is none.
     ///
     /// # Errors
     /// As for [`Builder::open`].
@@ -57,7 +57,7 @@ impl DispatchState {
         Self::builder().open(path)
     }
 
-    /// For a ledger with another clock.
+    /// Returns a builder, for opening a ledger with another clock.
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -113,8 +113,8 @@ impl DispatchState {
         }
     }
 
-    /// The ledger as last committed. Never waits for the lock, only for the file to be reopened
-    /// after a failed write; snapshots from before that failure can no longer be read.
+    /// Returns a view of the latest commit. It never waits for the lock, only for the file to be
+    /// reopened after a failed write. Snapshots from before that failure can no longer be read.
     ///
     /// # Errors
     /// When the ledger is closed, or its disk has failed.
@@ -122,8 +122,8 @@ impl DispatchState {
         Snapshot::take(&self.0.shared)
     }
 
-    /// Checks the file itself, where other reads may come from memory: its header, its journal and
-    /// every page. This blocks for as long as it takes to read, and commits go on meanwhile.
+    /// Checks the file on disk: its header, its journal and every page. Other reads may come from
+    /// memory. This blocks for as long as it takes to read the file, and commits go on meanwhile.
     ///
     /// # Errors
     /// [`StateError::Damaged`] if a start would refuse the file or miss a commit, a failure of the
@@ -133,32 +133,36 @@ impl DispatchState {
         self.0.shared.medium.verify(commits)
     }
 
-    /// Fires after each commit, and when a run starts to wait for its descendants.
+    /// Returns a channel that is notified after each commit, and when a run starts to wait for its
+    /// descendants.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.shared.changes.subscribe()
     }
 
-    /// Has every later section and commit timed. False if the ledger already has an observer.
+    /// Reports the timing of every later section and commit to `observer`. Returns false if the
+    /// ledger already has one.
     pub fn observe(&self, observer: impl Observer) -> bool {
         self.0.shared.observer.set(Box::new(observer)).is_ok()
     }
 
-    /// How many sections wait for the lock.
+    /// Returns how many sections are waiting for the lock.
     pub fn queued(&self) -> usize {
         self.0.queue.max_capacity() - self.0.queue.capacity()
     }
 
-    /// The time, by this ledger's clock.
+    /// Returns the time by this ledger's clock.
     pub fn now(&self) -> Moment {
         self.0.shared.now()
     }
 
-    /// Names this opening of the ledger. Runs of earlier starts are restart recovery's business.
+    /// Returns the id of this opening of the ledger. Restart recovery handles the runs of earlier
+    /// openings.
     pub fn start_id(&self) -> StartId {
         self.0.shared.start
     }
 
-    /// A sign of life from the holder of `token`. It takes the lock only to record a late one.
+    /// Records a sign of life from the holder of `token`. It takes the lock only if the run has
+    /// ended, to record the late report.
     ///
     /// # Errors
     /// [`Refusal::BadToken`](crate::Refusal::BadToken), or a failure of the ledger.
@@ -177,7 +181,7 @@ impl DispatchState {
         self.0.shared.progress.mark(run, mark, self.now().watched);
     }
 
-    /// Says that a run waits for its descendants, for as long as the result is kept.
+    /// Marks a run as waiting for its descendants, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {
         Waiting::begin(self.0.shared.clone(), run)
@@ -220,7 +224,7 @@ impl Shared {
         }
     }
 
-    /// Real time is read only for an observer.
+    /// Reads the real time, but only if there is an observer.
     pub(crate) fn stopwatch(&self) -> Option<Instant> {
         self.observer.get().map(|_| Instant::now())
     }

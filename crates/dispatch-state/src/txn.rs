@@ -1,4 +1,4 @@
-//! What a section holds, and the row-level writes that the rules are made of.
+//! [`Txn`], and the row-level writes that the rules are made of.
 
 use std::io::Read;
 use std::ops::{Deref, DerefMut};
@@ -17,7 +17,8 @@ use crate::{
     TaskId, Version, View,
 };
 
-/// The ledger, with the lock held. Every write is one of its methods, and it reads through [`View`].
+/// A transaction on the ledger, with the lock held. Every write is one of its methods, and it reads
+/// through [`View`].
 ///
 /// A method that returns `Err` may have written part of its work. Pass the error up, which undoes
 /// the whole section, or call the method inside [`attempt`](Self::attempt).
@@ -30,7 +31,8 @@ pub struct Txn<'t> {
     died: Vec<RunId>,
 }
 
-/// A task's row being changed. It remembers what of the stored row must be taken back.
+/// A task's row that is being changed, with the stored status and index entries that saving it
+/// replaces.
 pub(crate) struct Draft {
     stored_status: Status,
     stored_entries: Entries,
@@ -53,8 +55,8 @@ pub(crate) struct Happening {
 }
 
 impl<'t> Txn<'t> {
-    /// Runs part of a section by itself: if it fails or panics, its writes vanish and the rest of
-    /// the section goes on.
+    /// Runs part of a section as a nested transaction: if `part` fails or panics, its writes are
+    /// undone and the rest of the section goes on.
     ///
     /// # Errors
     /// Whatever `part` returns, or [`StateError::Panicked`].
@@ -83,7 +85,7 @@ impl<'t> Txn<'t> {
         Self { tables, counters, shared, entropy, now: shared.now(), died: Vec::new() }
     }
 
-    /// Time stands still within a section, and moves between them.
+    /// Runs one section. The time is read once, so it stands still within a section.
     pub(crate) fn run_section<T>(
         &mut self,
         section: impl FnOnce(&mut Self) -> Result<T, StateError>,
@@ -113,7 +115,8 @@ impl<'t> Txn<'t> {
         Ok(Some(Written { tables: self.tables, counters: self.counters, died: self.died }))
     }
 
-    /// Stores this start and its time too. Opening does not, so that it works on a full disk.
+    /// Writes the counters, with this start's id and time. Opening does not, so that it works on a
+    /// full disk.
     pub(crate) fn write_counters(&mut self) -> Result<(), StateError> {
         self.counters.starts = self.shared.start.get();
         self.counters.watched = self.now.watched;

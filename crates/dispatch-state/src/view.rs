@@ -20,49 +20,49 @@ type Read<T> = Result<T, StateError>;
 /// Any read fails if the disk does or a row is damaged. One that needs the row of a task or run that
 /// does not exist gives a [`Refusal`]. What is kept beside a row, such as a payload, then reads as empty.
 pub trait View: Sealed {
-    /// The time of this section or snapshot.
+    /// Returns the time of this section or snapshot.
     fn now(&self) -> Moment {
         self.rows().now
     }
 
-    /// A task's row.
+    /// Reads a task.
     fn task(&self, task: TaskId) -> Read<Task> {
         Ok(self.task_if_kept(task)?.ok_or(Refusal::NoSuchTask(task))?)
     }
 
-    /// A task's row, unless there never was one or its history has been removed.
+    /// Reads a task, or returns `None` if it never existed or has been removed.
     fn task_if_kept(&self, task: TaskId) -> Read<Option<Task>> {
         self.rows().get(Table::Tasks, &Key::of(task.get()))
     }
 
-    /// A task's payload; `null` if it has none.
+    /// Reads a task's payload, which is `null` if it has none.
     fn payload(&self, task: TaskId) -> Read<Json> {
         Ok(self.rows().json(Table::Payloads, &Key::of(task.get()))?.unwrap_or_default())
     }
 
-    /// What a task's successful run gave.
+    /// Reads the output of a task's successful run.
     fn output(&self, task: TaskId) -> Read<Option<Json>> {
         self.rows().json(Table::Outputs, &Key::of(task.get()))
     }
 
-    /// What [`Txn::set_memo`](crate::Txn::set_memo) noted for a task.
+    /// Reads what [`Txn::set_memo`](crate::Txn::set_memo) stored for a task.
     #[doc(hidden)]
     fn memo(&self, task: TaskId) -> Read<Option<Json>> {
         self.rows().json(Table::Memos, &Key::of(task.get()))
     }
 
-    /// What [`Txn::store_document`](crate::Txn::store_document) stored under this number.
+    /// Reads what [`Txn::store_document`](crate::Txn::store_document) stored under this number.
     #[doc(hidden)]
     fn document(&self, number: u64) -> Read<Option<Json>> {
         self.rows().get(Table::Blobs, &Key::of(number))
     }
 
-    /// The variables that a task was submitted with.
+    /// Reads the environment variables that a task was submitted with.
     fn environment(&self, task: &Task) -> Read<Option<Environment>> {
         task.environment.map_or(Ok(None), |blob| self.rows().get(Table::Blobs, &Key::of(blob)))
     }
 
-    /// The workspace that a task works in.
+    /// Reads the workspace that a task works in.
     fn workspace(&self, task: &Task) -> Read<Option<Workspace>> {
         let Some((owner, (_, number))) = task.workspace().zip(task.workspace) else {
             return Ok(None);
@@ -71,12 +71,12 @@ pub trait View: Sealed {
         Ok(Some(Workspace { owner, description: self.document(number)?.ok_or_else(missing)? }))
     }
 
-    /// What the runs of a task and its descendants have used.
+    /// Reads the total usage of the runs of a task and its descendants.
     fn usage(&self, task: TaskId) -> Read<Usage> {
         Ok(self.rows().get(Table::Usage, &Key::of(task.get()))?.unwrap_or_default())
     }
 
-    /// The ids of the tasks that a filter selects, in its order.
+    /// Lists the ids of the tasks that a filter selects, in the filter's order.
     fn task_ids(&self, filter: &Filter) -> Read<Vec<TaskId>> {
         let limit = filter.limit.unwrap_or(usize::MAX);
         let (table, prefix) = match (filter.parent, &filter.group) {
@@ -106,12 +106,12 @@ pub trait View: Sealed {
         Ok(ids)
     }
 
-    /// The tasks that a filter selects, in its order.
+    /// Lists the tasks that a filter selects, in the filter's order.
     fn tasks(&self, filter: &Filter) -> Read<Vec<Task>> {
         self.task_ids(filter)?.into_iter().map(|task| self.task(task)).collect()
     }
 
-    /// A task's children, oldest first.
+    /// Lists a task's children, oldest first.
     fn children(&self, parent: TaskId) -> Read<Vec<TaskId>> {
         let mut children =
             self.rows().ids(Table::Children, &Span::under(Key::of(parent.get())), TaskId::new)?;
@@ -119,13 +119,13 @@ pub trait View: Sealed {
         Ok(children)
     }
 
-    /// The latest child of a workflow that stands for this step.
+    /// Finds the latest task that a workflow has made for this step.
     fn step(&self, workflow: TaskId, step: &Step) -> Read<Option<TaskId>> {
         let span = Span::under(index::step_key(workflow, step)).backwards(true).limit(1);
         Ok(self.rows().ids(Table::Steps, &span, TaskId::new)?.pop())
     }
 
-    /// Whether `ancestor` is above `task` in its tree.
+    /// True if `ancestor` is above `task` in its tree.
     fn descends_from(&self, task: TaskId, ancestor: TaskId) -> Read<bool> {
         let mut parent = self.task(task)?.parent;
         // A parent is older than its child, so the walk can stop once it has passed `ancestor`.
@@ -135,7 +135,7 @@ pub trait View: Sealed {
         Ok(parent == Some(ancestor))
     }
 
-    /// The top-level task above a task, or the task itself.
+    /// Reads the top-level task above a task, or the task itself if it has no parent.
     fn root_of(&self, task: TaskId) -> Read<Task> {
         let mut task = self.task(task)?;
         while let Some(parent) = task.parent {
@@ -144,33 +144,33 @@ pub trait View: Sealed {
         Ok(task)
     }
 
-    /// The statuses of all tasks.
+    /// Counts all tasks by status.
     fn counts(&self) -> Counts {
         self.rows().counters.counts
     }
 
-    /// The statuses of a group's tasks.
+    /// Counts a group's tasks by status.
     fn group_counts(&self, group: &str) -> Read<Counts> {
         Ok(self.rows().get(Table::Tallies, &index::group_key(group))?.unwrap_or_default())
     }
 
-    /// The statuses of a task's children.
+    /// Counts a task's children by status.
     fn child_counts(&self, parent: TaskId) -> Read<Counts> {
         Ok(self.rows().get(Table::Tallies, &index::task_key(parent))?.unwrap_or_default())
     }
 
-    /// A run's row.
+    /// Reads a run.
     fn run(&self, run: RunId) -> Read<Run> {
         Ok(self.rows().get(Table::Runs, &Key::of(run.get()))?.ok_or(Refusal::NoSuchRun(run))?)
     }
 
-    /// The run that was given this token, whether or not it still holds its claim.
+    /// Reads the run that was given this token, whether or not it still holds its claim.
     fn run_of(&self, token: Token) -> Read<Run> {
         let run: Option<Run> = self.rows().get(Table::Runs, &Key::of(token.run().get()))?;
         Ok(run.filter(|run| run.token == token).ok_or(Refusal::BadToken)?)
     }
 
-    /// A task's runs, oldest first.
+    /// Lists a task's runs, oldest first.
     fn runs(&self, task: &Task) -> Read<Vec<Run>> {
         let mut runs: Vec<Run> = Vec::new();
         while let Some(run) = runs.last().map_or(task.last_run, |later| later.previous) {
@@ -180,24 +180,26 @@ pub trait View: Sealed {
         Ok(runs)
     }
 
-    /// The runs that are not confirmed dead, oldest first; only those later than `after`, if given.
+    /// Lists the runs that are not confirmed dead, oldest first. With `after`, lists only later
+    /// runs.
     fn live_runs(&self, after: Option<RunId>) -> Read<Vec<RunId>> {
         let span = Span::all().beyond(after.map(|run| Key::of(run.get())));
         self.rows().ids(Table::LiveRuns, &span, RunId::new)
     }
 
-    /// The live runs that have ended, and so must be stopped.
+    /// Lists the live runs that have ended, and so must be stopped.
     #[doc(hidden)]
     fn fenced_runs(&self) -> Read<Vec<RunId>> {
         self.rows().ids(Table::FencedRuns, &Span::all(), RunId::new)
     }
 
-    /// An agent's live runs.
+    /// Lists an agent's live runs.
     fn agent_runs(&self, agent: &str) -> Read<Vec<RunId>> {
         self.rows().ids(Table::AgentRuns, &Span::under(Key::new().name(agent)), RunId::new)
     }
 
-    /// A pool's occupied slots, in order. A slot that is lent appears once for each of its runs.
+    /// Lists a pool's occupied slots, in order. A slot that is lent appears once for each of its
+    /// runs.
     fn slots(&self, pool: Option<&str>) -> Read<Vec<(u32, RunId)>> {
         let keys = self.rows().keys(Table::Slots, &Span::under(index::pool_key(pool)))?;
         let read = |key: &Key| {
@@ -208,25 +210,26 @@ pub trait View: Sealed {
         keys.iter().map(|key| read(key).ok_or_else(|| Table::Slots.damaged("bad key"))).collect()
     }
 
-    /// How many of a pool's slots are occupied.
+    /// Counts a pool's occupied slots.
     fn busy_slots(&self, pool: Option<&str>) -> Read<u32> {
         let mut slots = self.slots(pool)?;
         slots.dedup_by_key(|(slot, _)| *slot);
         Ok(u32::try_from(slots.len()).unwrap_or(u32::MAX))
     }
 
-    /// A live run's latest sign of life, or failing that its claim or this start, whichever is later.
+    /// Returns the time of a live run's latest sign of life. Without one, returns the later of its
+    /// claim and this opening of the ledger.
     fn last_progress(&self, run: RunId) -> Watched {
         self.rows().progress.last(run, self.now().watched)
     }
 
-    /// The runs that wait for their descendants just now.
+    /// Lists the runs that are now waiting for their descendants.
     #[doc(hidden)]
     fn waiting_runs(&self) -> Vec<RunId> {
         self.rows().progress.waiting()
     }
 
-    /// The lanes that have ready tasks.
+    /// Lists the lanes that have ready tasks.
     fn lanes(&self) -> Read<Vec<Lane>> {
         let mut lanes = Vec::new();
         let mut span = Span::all();
@@ -238,69 +241,71 @@ pub trait View: Sealed {
         Ok(lanes)
     }
 
-    /// The first tasks in a lane, by priority and then age. A pause may still hold them back.
+    /// Lists the first tasks in a lane, by priority and then age. A pause may still hold them back.
     fn ready(&self, lane: &Lane, limit: usize) -> Read<Vec<TaskId>> {
         self.rows().ids(Table::Ready, &Span::under(index::lane_key(lane)).limit(limit), TaskId::new)
     }
 
-    /// What keeps a task from starting now, slots aside. Claims are checked with this.
+    /// Returns why a task cannot start now, not counting slots. Every claim is checked with this.
     fn obstacle(&self, task: &Task) -> Read<Option<Refusal>> {
         obstacle::of(self, task)
     }
 
-    /// Whether any workflow has news for [`Txn::take_join`](crate::Txn::take_join).
+    /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of any workflow's child to
+    /// return.
     #[doc(hidden)]
     fn has_joins(&self) -> Read<bool> {
         Ok(self.rows().first_key(Table::Joins, Span::all())?.is_some())
     }
 
-    /// Whether this workflow has news for [`Txn::take_join`](crate::Txn::take_join).
+    /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of this workflow's children
+    /// to return.
     #[doc(hidden)]
     fn has_news(&self, workflow: TaskId) -> Read<bool> {
         Ok(self.rows().first_key(Table::Joins, Span::under(Key::of(workflow.get())))?.is_some())
     }
 
-    /// Whether this workflow has such news of this child.
+    /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of this child to return.
     #[doc(hidden)]
     fn has_news_of(&self, workflow: TaskId, child: TaskId) -> Read<bool> {
         self.rows().has(Table::Joins, &Key::of(workflow.get()).number(child.get()))
     }
 
-    /// When the next back-off ends or external run times out.
+    /// Returns when the next back-off ends or external run times out.
     fn next_timer(&self) -> Read<Option<Watched>> {
         let first = self.rows().first_key(Table::Timers, Span::all())?;
         Ok(first.and_then(|key| key.parts().number()).map(Watched::from_millis))
     }
 
-    /// The pauses in force.
+    /// Lists the pauses in force.
     fn pauses(&self) -> Read<Vec<Pause>> {
         self.rows().values(Table::Pauses, &Span::all())
     }
 
-    /// Whether this very pause is in force.
+    /// True if exactly this pause is in force. A wider pause does not count.
     fn is_paused(&self, pause: &Pause) -> Read<bool> {
         self.rows().has(Table::Pauses, &index::pause_key(pause))
     }
 
-    /// The accounts that are parked.
+    /// Lists the accounts that are parked.
     fn parks(&self) -> Read<Vec<Park>> {
         self.rows().values(Table::Parks, &Span::all())
     }
 
-    /// An account's park, if it is parked.
+    /// Reads an account's park, if the account is parked.
     fn park(&self, account: &str) -> Read<Option<Park>> {
         self.rows().get(Table::Parks, &Key::new().name(account))
     }
 
-    /// What an agent has spent in each of the last 24 hours, oldest first, with the time at which
-    /// that hour stops being one of them.
+    /// Lists an agent's spending in each of the last 24 hours, oldest first, each with the time at
+    /// which that hour stops counting.
     fn spending(&self, agent: &str) -> Read<Vec<(Timestamp, Spending)>> {
         let prefix = Key::new().name(agent);
         let lapsed = prefix.clone().number(self.now().wall.as_millis());
         self.rows().values(Table::Spending, &Span::under(prefix).beyond(Some(lapsed)))
     }
 
-    /// The alert on a task, while its incident lasts: progress or a change of the row ends that.
+    /// Reads the current alert on a task. Progress, or a change to the task's row, ends an alert.
     fn alert(&self, task: &Task) -> Read<Option<Alert>> {
         let alert: Option<Alert> = self.rows().get(Table::Alerts, &Key::of(task.id.get()))?;
         Ok(alert.filter(|alert| match alert.evidence.finding {
@@ -311,44 +316,44 @@ pub trait View: Sealed {
         }))
     }
 
-    /// Every alert whose incident lasts.
+    /// Lists every current alert.
     fn alerts(&self) -> Read<Vec<Alert>> {
         let tasks = self.rows().ids(Table::Alerts, &Span::all(), TaskId::new)?;
         let alerts = tasks.into_iter().map(|task| self.alert(&self.task(task)?));
         alerts.filter_map(Result::transpose).collect()
     }
 
-    /// The schedules, by name.
+    /// Lists the schedules, sorted by name.
     fn schedules(&self) -> Read<Vec<Schedule>> {
         self.rows().values(Table::Schedules, &Span::all())
     }
 
-    /// The schedule of this name.
+    /// Reads the schedule of this name.
     fn schedule(&self, name: &str) -> Read<Option<Schedule>> {
         self.rows().get(Table::Schedules, &schedule::key(name))
     }
 
-    /// The document that a schedule was added with.
+    /// Reads the document that a schedule was added with.
     #[doc(hidden)]
     fn schedule_document(&self, name: &str) -> Read<Option<Json>> {
         Ok(schedule::template(self, name)?.document)
     }
 
-    /// Whether [`Txn::fire_schedule`](crate::Txn::fire_schedule) has anything to do for a schedule.
+    /// True if [`Txn::fire_schedule`](crate::Txn::fire_schedule) has anything to do for a schedule.
     #[doc(hidden)]
     fn is_due(&self, schedule: &Schedule) -> Read<bool> {
         Ok(schedule.next.as_ref().is_some_and(|next| next.at <= self.now().wall)
             || (!schedule.waiting.is_empty() && schedule::in_the_way(self, schedule)?.is_none()))
     }
 
-    /// The outbox of this name.
+    /// Reads the outbox of this name.
     #[doc(hidden)]
     fn outbox(&self, name: &str) -> Read<Option<Outbox>> {
         self.rows().get(Table::Outboxes, &Key::new().name(name))
     }
 
-    /// The oldest event that some outbox has not dealt with. It must be kept, and so must all later
-    /// ones, their tasks, and those tasks' ancestors.
+    /// Returns the oldest event that some outbox has not handled. It must be kept, and so must all
+    /// later events, their tasks, and those tasks' ancestors.
     #[doc(hidden)]
     fn oldest_event_needed(&self) -> Read<Option<EventId>> {
         let outboxes: Vec<Outbox> = self.rows().values(Table::Outboxes, &Span::all())?;
@@ -357,12 +362,13 @@ pub trait View: Sealed {
         Ok(behind.map(|after| EventId::new(after.get() + 1)))
     }
 
-    /// The latest event's id; 0 if there is none.
+    /// Returns the latest event's id, or 0 if there is none.
     fn last_event(&self) -> EventId {
         EventId::new(self.rows().counters.events)
     }
 
-    /// Up to `limit` events later than `after`, oldest first; only one task's, if given.
+    /// Lists up to `limit` events later than `after`, oldest first. With `task`, lists only that
+    /// task's.
     fn events(&self, task: Option<TaskId>, after: EventId, limit: usize) -> Read<Vec<Event>> {
         let Some(task) = task else {
             return self.rows().values(

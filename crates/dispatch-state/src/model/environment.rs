@@ -15,7 +15,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// This process's variables.
+    /// Copies this process's variables.
     pub fn current() -> Self {
         std::env::vars_os().collect()
     }
@@ -30,17 +30,17 @@ impl Environment {
         self.passed.insert(name.into());
     }
 
-    /// Whether a variable may go to other machines.
+    /// True if a variable may go to other machines.
     pub fn is_passed(&self, name: impl AsRef<OsStr>) -> bool {
         self.passed.contains(name.as_ref())
     }
 
-    /// A variable's value.
+    /// Returns a variable's value.
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
         self.variables.get(name.as_ref()).map(OsString::as_os_str)
     }
 
-    /// Names and values, by name.
+    /// Iterates over the names and values, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.variables.iter().map(|(name, value)| (&**name, &**value))
     }

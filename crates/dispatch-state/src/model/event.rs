@@ -1,4 +1,4 @@
-//! The ledger's history. An event is written in the same section as the change that it tells of.
+//! The ledger's history. An event is written in the same section as the change that it records.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use crate::{
     Timestamp,
 };
 
-/// Something that happened. `Display` tells it as a sentence.
+/// An entry in the ledger's history. `Display` shows it as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Event {
-    /// Its place in the history.
+    /// The event's id, which orders the history.
     pub id: EventId,
     /// When it happened.
     pub at: Timestamp,
@@ -25,11 +25,11 @@ pub struct Event {
     pub run: Option<RunId>,
     /// What happened.
     pub kind: EventKind,
-    /// For a verdict or an alert, its grounds.
+    /// For a verdict or an alert, the evidence behind it.
     pub evidence: Option<Evidence>,
 }
 
-/// What happened.
+/// The kinds of event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum EventKind {
@@ -37,21 +37,21 @@ pub enum EventKind {
     TaskAdded,
     /// A workflow started or resumed, or a parent went back to waiting for its children.
     TaskStarted,
-    /// A task finished well.
+    /// A task finished successfully.
     TaskDone,
     /// A step's condition was false.
     TaskSkipped,
-    /// A task was called off.
+    /// A task was cancelled.
     TaskCancelled(Reason),
     /// A task needs a person.
     TaskBlocked(Reason),
     /// A stranded task went back to `todo`.
     #[non_exhaustive]
     TaskRecovered {
-        /// Its count of recoveries, this one included.
+        /// How many times the task has been recovered, this time included.
         recoveries: u32,
     },
-    /// A task was given a fresh start.
+    /// A task was retried, with its counts reset.
     TaskRetried,
     /// An operator overrode a task's status.
     #[non_exhaustive]
@@ -68,7 +68,7 @@ pub enum EventKind {
     /// A task will be tried again.
     #[non_exhaustive]
     RetryScheduled {
-        /// How long it backs off.
+        /// The back-off before the next attempt.
         delay: Duration,
         /// What went wrong.
         failure: Failure,
@@ -78,7 +78,7 @@ pub enum EventKind {
     TaskRouted {
         /// The member.
         agent: String,
-        /// Why, for people.
+        /// The router's reason, for a person to read.
         reason: String,
     },
     /// A task's priority was set.
@@ -92,12 +92,12 @@ pub enum EventKind {
     /// An attempt began.
     #[non_exhaustive]
     RunClaimed {
-        /// Its number among its task's runs, from 1.
+        /// The attempt's number, from 1.
         attempt: u32,
     },
     /// A new daemon found a run alive, and took it over.
     RunAdopted,
-    /// A run did its work.
+    /// A run succeeded.
     RunSucceeded,
     /// A run failed.
     RunFailed(Failure),
@@ -107,9 +107,9 @@ pub enum EventKind {
     RunLost,
     /// A run lost its claim because its task was cancelled or moved.
     RunCancelled,
-    /// A run that had ended before is now wholly dead.
+    /// A run that had already ended was confirmed dead.
     RunStopped,
-    /// A run reported after it had ended in this way. Nothing changed.
+    /// A run's report came after the run had ended in this way, and was ignored.
     ReportRefused(RunEnd),
     /// Dispatch was paused.
     Paused(Pause),
@@ -120,7 +120,7 @@ pub enum EventKind {
     AccountParked {
         /// The account.
         account: String,
-        /// How long it is until its probe may start.
+        /// How long it is until a trial run may start.
         wait: Duration,
     },
     /// This account is no longer parked.
@@ -136,19 +136,19 @@ pub enum EventKind {
     /// A schedule was due.
     #[non_exhaustive]
     ScheduleFired {
-        /// Its name.
+        /// The schedule's name.
         schedule: String,
-        /// What came of it.
+        /// The occurrence and its outcome.
         fire: Box<Fire>,
     },
-    /// A notice was given up.
+    /// A notice could not be delivered, and will not be tried again.
     #[non_exhaustive]
     NoticeGivenUp {
-        /// The event that it told of.
+        /// The event that the notice was about.
         event: EventId,
-        /// How many more events it stood for.
+        /// How many other events the notice covered.
         more: u64,
-        /// Its last failure.
+        /// The last delivery error.
         why: String,
     },
     /// The ledger was restored from a backup.
@@ -165,12 +165,12 @@ pub enum EventKind {
         /// The node that the process is on.
         node: String,
     },
-    /// An operator vouched that a run is dead.
+    /// An operator declared that a run is dead.
     RunDeclaredDead,
 }
 
 impl EventKind {
-    /// Its name in JSON.
+    /// Returns the variant's name, as used in JSON.
     pub fn name(&self) -> &'static str {
         match self {
             Self::TaskAdded => "task_added",

@@ -1,4 +1,4 @@
-//! What recovery saw when it ruled.
+//! The evidence that recovery records with its decisions.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::time::roughly;
 use crate::{Moment, RunId, TaskId, Version};
 
-/// The grounds of a verdict or an alert.
+/// The evidence behind a verdict or an alert.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
-    /// Who looked.
+    /// The component that examined the task.
     pub by: Decider,
     /// What was wrong.
     pub finding: Finding,
@@ -20,14 +20,14 @@ pub struct Evidence {
     pub scope: u64,
 }
 
-/// Who ruled.
+/// The component that made a recovery decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decider {
-    /// The periodic scan.
+    /// The watchdog's periodic scan.
     Watchdog,
-    /// The pass after a start.
+    /// The recovery pass that follows each start.
     RestartRecovery,
     /// The dispatcher, on seeing a run die.
     Dispatcher,
@@ -37,53 +37,53 @@ pub enum Decider {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Finding {
-    /// Its run lives and makes no progress.
+    /// The task's run is alive and makes no progress.
     Stale {
-        /// That run.
+        /// The stale run.
         run: RunId,
-        /// For how long.
+        /// How long it has made no progress.
         quiet: Duration,
     },
-    /// Its run vanished.
+    /// The task's run vanished.
     Lost {
-        /// That run.
+        /// The lost run.
         run: RunId,
     },
-    /// Its stale run was stopped, and is dead.
+    /// The task's stale run was stopped, and is dead.
     Superseded {
-        /// That run.
+        /// The stopped run.
         run: RunId,
     },
-    /// It is in progress, and nothing works on it.
+    /// The task is in progress, and has no run.
     Runless {
         /// How long its row has been unchanged.
         unchanged: Duration,
     },
-    /// Its run is on another machine, which has stopped reporting.
+    /// The task's run is on another machine, which has stopped reporting.
     Unreachable {
-        /// That run.
+        /// The unreachable run.
         run: RunId,
-        /// For how long.
+        /// How long it has not reported.
         quiet: Duration,
     },
 }
 
-/// A standing report that a task looks stuck, made instead of recovering it.
+/// A stored warning that a task looks stuck, raised instead of recovering the task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Alert {
     /// The task.
     pub task: TaskId,
-    /// Its version at the time.
+    /// The task's version when the alert was raised.
     pub version: Version,
     /// When it was raised.
     pub raised: Moment,
-    /// Why.
+    /// Why it was raised.
     pub evidence: Evidence,
 }
 
 impl Evidence {
-    /// What `by` found in a scope of this many tasks.
+    /// Creates the evidence that `by` found in a scope of this many tasks.
     #[doc(hidden)]
     pub fn new(by: Decider, finding: Finding, scope: u64) -> Self {
         Self { by, finding, scope }
@@ -91,7 +91,7 @@ impl Evidence {
 }
 
 impl Decider {
-    /// Its name in JSON.
+    /// Returns the name used in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Watchdog => "watchdog",
@@ -102,7 +102,7 @@ impl Decider {
 }
 
 impl Finding {
-    /// Its kind's name in JSON.
+    /// Returns the variant's name, as used in JSON.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Stale { .. } => "stale",

@@ -1,4 +1,4 @@
-//! Numbers that name things. Each ascends from 1 and is never used twice in a ledger.
+//! Ids. Each ascends from 1 and is never used twice in a ledger.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -14,12 +14,12 @@ macro_rules! id {
         pub struct $name(u64);
 
         impl $name {
-            /// The one with this number.
+            /// Wraps a number.
             pub const fn new(number: u64) -> Self {
                 Self(number)
             }
 
-            /// Its number.
+            /// Returns the number.
             pub const fn get(self) -> u64 {
                 self.0
             }
@@ -42,22 +42,22 @@ macro_rules! id {
 }
 
 id! {
-    /// Names a task.
+    /// The id of a task.
     TaskId
 }
 id! {
-    /// Names one attempt at a task.
+    /// The id of a run, which is one attempt at a task.
     RunId
 }
 id! {
-    /// An event's place in the ledger's history.
+    /// The id of an event, which is its place in the ledger's history.
     EventId
 }
 id! {
-    /// Names one opening of the ledger, and so one start of a daemon.
+    /// The id of one opening of the ledger, and so of one start of a daemon.
     StartId
 }
 id! {
-    /// Counts the writes to a task's row.
+    /// The number of writes to a task's row.
     Version
 }

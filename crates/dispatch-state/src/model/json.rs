@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The most that a prompt or an output may hold.
+/// The greatest size of a prompt or an output, in bytes.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
-/// The most that a workflow's output may hold, since it can be a whole map's results.
+/// The greatest size of a workflow's output, which can hold a whole map's results.
 #[doc(hidden)]
 pub const MAX_JOINED_BYTES: usize = 16 << 20;
 
-/// JSON text. Whoever makes one vouches that it is valid: the ledger never parses it.
+/// JSON text. The ledger never parses it, so whoever creates one must make sure that it is valid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Json(String);
@@ -20,7 +20,7 @@ impl Json {
         Self(text.into())
     }
 
-    /// The text.
+    /// Returns the JSON text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

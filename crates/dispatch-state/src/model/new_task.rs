@@ -1,4 +1,4 @@
-//! A task before it is submitted, and the answer to submitting it.
+//! A task before it is submitted, and the result of submitting it.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub(crate) const MAX_DEPTH: u32 = 128;
 
 const MAX_NAME_BYTES: usize = 512;
 const MAX_TITLE_CHARS: usize = 200;
-/// The most tasks that one may come after.
+/// The most dependencies that a task may have.
 #[doc(hidden)]
 pub const MAX_DEPENDENCIES: usize = 10_000;
 /// Room for the longest prompt, escaped as JSON, and what goes with it.
@@ -44,20 +44,20 @@ pub struct NewTask {
     pub(crate) policy: Policy,
 }
 
-/// The tasks that a submission stands for. Their ids are consecutive.
+/// The tasks that a submission added, or had added before. Their ids are consecutive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Submitted {
-    /// The task; for a batch, the first.
+    /// The task's id. For a batch, the first task's.
     pub id: TaskId,
-    /// How many there are.
+    /// The number of tasks.
     pub count: u64,
     /// False if the key was known, so that these are the tasks submitted with it before.
     pub created: bool,
 }
 
 impl NewTask {
-    /// A task of this kind. A title past 200 characters is cut.
+    /// Creates a task of this kind. A title over 200 characters is truncated.
     pub fn new(kind: Kind, title: impl Into<String>) -> Self {
         Self {
             kind,
@@ -79,20 +79,21 @@ impl NewTask {
         }
     }
 
-    /// What its runtime or worker needs to know.
+    /// Sets the payload, which tells the runtime or worker what to do.
     pub fn payload(mut self, payload: Json) -> Self {
         self.payload = Some(payload);
         self
     }
 
-    /// The variables that it runs with. A child without any has its parent's.
-    /// With none here or above it, a dispatcher gives it that of its own process.
+    /// Sets the environment variables. A child without any gets its parent's. If no ancestor has
+    /// any either, a dispatcher uses those of its own process.
     pub fn environment(mut self, environment: Environment) -> Self {
         self.environment = Some(environment);
         self
     }
 
-    /// Gives it a [`Workspace`](crate::Workspace) of this description, unless its parent has one.
+    /// Gives the task a [`Workspace`](crate::Workspace) with this description, unless its parent
+    /// has one.
     pub fn workspace(mut self, description: Json) -> Self {
         self.workspace = Some(description);
         self
@@ -105,101 +106,102 @@ impl NewTask {
         self
     }
 
-    /// Makes it a child of an open task, which then waits for it.
+    /// Makes the task a child of an open task, which then waits for it.
     pub fn parent(mut self, parent: TaskId) -> Self {
         self.parent = Some(parent);
         self
     }
 
-    /// Its place in its parent's workflow.
+    /// Sets the task's place in its parent's workflow.
     #[doc(hidden)]
     pub fn step(mut self, step: Step) -> Self {
         self.step = Some(step);
         self
     }
 
-    /// A label to select it by. A child without one has its parent's.
+    /// Sets a label to select the task by. A child without one gets its parent's.
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.group = Some(group.into());
         self
     }
 
-    /// Submitting this key again returns the same task, and adds nothing.
+    /// Sets an idempotency key: submitting the same key again returns the same task, and adds
+    /// nothing.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
     }
 
-    /// Like [`key`](Self::key), which outranks it, but never shown: a client sets a fresh one on
-    /// each submission, so that it can safely send again when the answer was lost.
+    /// Sets a hidden idempotency key, used only if there is no [`key`](Self::key). A client sets a
+    /// fresh one on each submission, so that it can safely send again when the answer was lost.
     pub fn request_id(mut self, id: impl Into<String>) -> Self {
         self.request = Some(id.into());
         self
     }
 
-    /// Starts only once this task is done or skipped. May be repeated.
+    /// Adds a dependency: the task starts only once `task` is done or skipped. May be repeated.
     pub fn after(mut self, task: TaskId) -> Self {
         self.after.push(task);
         self
     }
 
-    /// Higher starts first. The default is 0.
+    /// Sets the priority. Higher starts first, and the default is 0.
     pub fn priority(mut self, priority: i32) -> Self {
         self.priority = priority;
         self
     }
 
-    /// Runs in this pool's slots. An external task takes no slot.
+    /// Sets the pool whose slots the task runs in. An external task takes no slot.
     pub fn pool(mut self, pool: impl Into<String>) -> Self {
         self.pool = Some(pool.into());
         self
     }
 
-    /// Addresses it to an agent or a team, in whose [lane](crate::Lane::Pool) it then waits. An
-    /// external task stays open to every worker.
+    /// Addresses the task to an agent or a team, in whose [lane](crate::Lane::Pool) it then waits.
+    /// An external task stays open to every worker.
     pub fn assignee(mut self, assignee: Assignee) -> Self {
         self.assignee = Some(assignee);
         self
     }
 
-    /// Retries this many failures before it blocks. If this is not set none is retried, and a
-    /// workflow's steps go by their own defaults.
+    /// Sets how many failures are retried before the task blocks. If this is not set none is
+    /// retried, and a workflow's steps use their own defaults.
     pub fn retries(mut self, retries: u32) -> Self {
         self.policy.retries = Some(retries);
         self
     }
 
-    /// Fails a run that takes longer.
+    /// Sets how long a run may take before it fails.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.policy.timeout = Some(timeout);
         self
     }
 
-    /// How long a run may go without progress.
+    /// Sets how long a run may go without progress.
     pub fn stuck_after(mut self, stuck_after: StuckAfter) -> Self {
         self.policy.stuck_after = stuck_after;
         self
     }
 
-    /// What happens when a run is lost.
+    /// Sets what happens when a run is lost.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
         self.policy.on_lost = on_lost;
         self
     }
 
-    /// Whether success leads to `review` instead of `done`.
+    /// Sets whether success leads to `review` instead of `done`.
     pub fn review(mut self, review: bool) -> Self {
         self.policy.review = review;
         self
     }
 
-    /// Whether an agent whose session fails twice is asked to split the work into subtasks.
+    /// Sets whether an agent whose session fails twice is asked to split the work into subtasks.
     pub fn split(mut self, split: bool) -> Self {
         self.policy.split = split;
         self
     }
 
-    /// For a workflow, how many of its steps may be in progress or in review at once.
+    /// Sets how many of a workflow's steps may be in progress or in review at once.
     #[doc(hidden)]
     pub fn max_parallel(mut self, steps: u32) -> Self {
         self.policy.max_parallel = Some(steps.max(1));
@@ -248,30 +250,30 @@ impl NewTask {
         self
     }
 
-    /// Its kind.
+    /// Returns the task's kind.
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
-    /// The pool that it asks for.
+    /// Returns the pool that the task asks for.
     #[doc(hidden)]
     pub fn requested_pool(&self) -> Option<&str> {
         self.pool.as_deref()
     }
 
-    /// The task that it is to be a child of.
+    /// Returns the parent that the task asks for.
     #[doc(hidden)]
     pub fn requested_parent(&self) -> Option<TaskId> {
         self.parent
     }
 
-    /// Whether it asks for a workspace of its own.
+    /// True if the task asks for a workspace of its own.
     #[doc(hidden)]
     pub fn requests_workspace(&self) -> bool {
         self.workspace.is_some()
     }
 
-    /// Whom it is addressed to.
+    /// Returns the agent or team that the task is addressed to.
     #[doc(hidden)]
     pub fn requested_assignee(&self) -> Option<&Assignee> {
         self.assignee.as_ref()
@@ -299,7 +301,7 @@ impl NewTask {
 }
 
 impl Submitted {
-    /// Every task's id, in order.
+    /// Iterates over the tasks' ids, in order.
     pub fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
         (self.id.get()..self.id.get() + self.count).map(TaskId::new)
     }
@@ -309,7 +311,7 @@ pub(crate) fn check_payload(payload: &Json) -> Result<(), Refusal> {
     Refusal::check_limit("bytes in a payload", payload.as_str().len(), MAX_PAYLOAD_BYTES)
 }
 
-/// Names become parts of keys, where a NUL ends them.
+/// Checks a name's length and characters. Names become parts of keys, where a NUL ends them.
 pub(crate) fn check_name(field: &'static str, name: &str) -> Result<(), Refusal> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(Refusal::BadName { field, limit: MAX_NAME_BYTES });

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 pub struct OsText(OsString);
 
 impl OsText {
-    /// The text as the operating system takes it.
+    /// Returns the text as the operating system takes it.
     pub fn as_os_str(&self) -> &OsStr {
         &self.0
     }
 
-    /// Its bytes.
+    /// Returns the text's bytes.
     pub fn as_bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }

@@ -1,4 +1,4 @@
-//! An account whose provider has turned it away.
+//! The row of a parked account.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,37 +8,38 @@ use serde::{Deserialize, Serialize};
 use super::time::roughly;
 use crate::{Failure, Moment, RunId, Timestamp, Watched};
 
-/// While an account is parked, nothing starts on it but one probe at a time, after a wait.
+/// An account that is on hold because its provider refused a run, as for a usage limit. After a
+/// wait, one trial run at a time may start on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Park {
-    /// The account.
+    /// The account's name.
     pub account: String,
-    /// What its provider said. It holds the time of the reset, if that is known.
+    /// The provider's error, with the time at which the limit resets, if that is known.
     pub failure: Failure,
-    /// How often in a row it has been turned away.
+    /// How many times in a row the provider has refused the account.
     pub strikes: u32,
-    /// The run that is finding out whether the limit is over.
+    /// The trial run that is finding out whether the limit is over.
     pub probe: Option<RunId>,
     /// When the back-off ends. It holds even past a reset, which may have been misread.
     pub(crate) rested: Watched,
 }
 
 impl Park {
-    /// How long it is until a probe may start.
+    /// Returns how long it is until a trial run may start.
     pub fn wait(&self, now: Moment) -> Duration {
         let until_reset = |reset: Timestamp| reset.as_millis().saturating_sub(now.wall.as_millis());
         let reset = Duration::from_millis(self.failure.resets_at.map_or(0, until_reset));
         reset.max(self.rested.since(now.watched))
     }
 
-    /// Whether the next claim may be its probe.
+    /// True if the next claim may start as the trial run.
     #[doc(hidden)]
     pub fn wants_probe(&self, now: Moment) -> bool {
         self.probe.is_none() && self.wait(now).is_zero()
     }
 
-    /// What it waits for, told for a person.
+    /// Describes, for a person, what the account is waiting for.
     pub fn describe(&self, now: Moment) -> impl fmt::Display {
         let next = match self.probe {
             Some(run) => format!("run {run} is trying it"),

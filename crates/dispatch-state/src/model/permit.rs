@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 pub enum Permit {
     /// Nobody has asked for it, so the work has not started.
     Open,
-    /// It is this holder's, for good.
+    /// This holder has taken it, permanently.
     Taken(Box<Holder>),
-    /// A stop came first, so the work never starts.
+    /// The run was stopped before anyone asked, so the work never starts.
     Withheld,
 }
 
@@ -22,18 +22,19 @@ pub enum Permit {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Holder {
-    /// A name that no other process has had. It keeps this in memory alone.
+    /// A unique name for the process, which keeps it only in memory.
     pub process: String,
-    /// The cluster's name for the copy of the job that it belongs to.
+    /// The cluster's name for the copy of the job that the process belongs to.
     pub allocation: String,
-    /// The machine that it is on.
+    /// The machine that the process is on.
     pub node: String,
-    /// It ends the work by itself after this long without an answer; never if absent.
+    /// The process stops the work after this long without an answer from the daemon. With `None` it
+    /// never does.
     pub lease: Option<Duration>,
 }
 
 impl Permit {
-    /// Who has taken it.
+    /// Returns the process that has taken the permit.
     pub fn holder(&self) -> Option<&Holder> {
         match self {
             Self::Taken(holder) => Some(holder),
@@ -43,7 +44,7 @@ impl Permit {
 }
 
 impl Holder {
-    /// A holder with no lease.
+    /// Creates a holder with no lease.
     #[doc(hidden)]
     pub fn new(
         process: impl Into<String>,

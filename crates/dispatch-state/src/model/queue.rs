@@ -1,4 +1,4 @@
-//! Ways to pick tasks: by the queue they wait in, by a pause, by a filter.
+//! Ways to select tasks: lanes, pauses and filters.
 
 use std::fmt;
 
@@ -18,14 +18,14 @@ pub enum Lane {
     /// Tasks that need a slot.
     #[non_exhaustive]
     Pool {
-        /// The pool; the default one when absent.
+        /// The pool, or `None` for the default pool.
         pool: Option<String>,
-        /// Their agent, or their team while no member is picked.
+        /// The tasks' agent, or their team while no member is picked.
         assignee: Option<Assignee>,
     },
 }
 
-/// What a pause holds back. Runs that have started go on.
+/// The tasks that a pause keeps from starting. Runs that have started go on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Pause {
@@ -50,17 +50,17 @@ pub struct Filter {
 }
 
 impl Lane {
-    /// The tasks with runs of their own that are not external, and name no pool, agent or team.
+    /// The lane of commands, prompts and handlers that name no pool, agent or team.
     pub const DEFAULT_POOL: Self = Self::Pool { pool: None, assignee: None };
 }
 
 impl Filter {
-    /// Every task, oldest first.
+    /// Creates a filter that selects every task, oldest first.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Tasks with any of these statuses. None at all means any status.
+    /// Selects tasks with any of these statuses. An empty list means any status.
     pub fn statuses(mut self, statuses: &[Status]) -> Self {
         self.statuses = statuses.to_vec();
         self.statuses.sort();
@@ -68,31 +68,31 @@ impl Filter {
         self
     }
 
-    /// Tasks of this group.
+    /// Selects the tasks of this group.
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.group = Some(group.into());
         self
     }
 
-    /// Children of this task.
+    /// Selects the children of this task.
     pub fn parent(mut self, parent: TaskId) -> Self {
         self.parent = Some(parent);
         self
     }
 
-    /// Tasks that come after this one in the order asked for: the next page.
+    /// Selects the next page: the tasks that follow `last` in the filter's order.
     pub fn beyond(mut self, last: TaskId) -> Self {
         self.beyond = Some(last);
         self
     }
 
-    /// Highest id first.
+    /// Orders the tasks by id, highest first.
     pub fn newest_first(mut self) -> Self {
         self.newest_first = true;
         self
     }
 
-    /// At most this many.
+    /// Selects at most this many tasks.
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = Some(limit);
         self

@@ -13,38 +13,40 @@ const MAX_MESSAGE_BYTES: usize = 8 << 10;
 #[error("{message}{}", advice.as_ref().map_or(String::new(), |advice| format!("\n{advice}")))]
 #[non_exhaustive]
 pub struct Failure {
-    /// Decides the response.
+    /// The kind of failure, which decides whether the task is retried.
     pub kind: FailureKind,
     /// What happened, and what to change. An agent that gets another try is told this.
     pub message: String,
-    /// What only a person can do about it. `Display` gives it after the message.
+    /// Advice that only a person can act on. `Display` shows it after the message.
     pub advice: Option<String>,
     /// For a usage limit, when it ends, if that is known.
     pub resets_at: Option<Timestamp>,
 }
 
-/// The kinds of failure, each with its own response.
+/// The kinds of failure. Each has its own rule for retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FailureKind {
     /// The work itself failed. Retried up to the task's `retries`.
     Failed,
-    /// It ran past its timeout. Retried likewise.
+    /// The run exceeded its timeout. Retried up to the task's `retries`.
     TimedOut,
-    /// Its check failed. Retried likewise.
+    /// The run's check failed. Retried up to the task's `retries`.
     CheckFailed,
-    /// Its output is not JSON, is too large, or is off its schema. Retried likewise.
+    /// The output is not JSON, is too large, or does not match its schema. Retried up to the task's
+    /// `retries`.
     BadOutput,
-    /// Something on the way to the work failed. Retried up to a limit of its own.
+    /// A temporary fault, as in the network, kept the work from being done. Retried up to a fixed
+    /// limit, whatever the task's `retries`.
     Transient,
     /// Trying again cannot help until a person changes something. Blocks at once.
     Structural,
-    /// A usage limit was met. Its account is parked, and the task spends nothing.
+    /// A usage limit was reached. The account is parked, and the task uses up no retry.
     RateLimited,
     /// An agent's program ended in mid-turn. Retried once, then split if the task allows it.
     SessionDied,
-    /// An agent's context outgrew its model. Retried likewise.
+    /// An agent's context outgrew its model. Retried once, then split if the task allows it.
     ContextOverflow,
     /// The work conflicts with the branch that it was to be merged into. Blocks at once.
     MergeConflict,
@@ -54,81 +56,82 @@ pub enum FailureKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Reason {
-    /// It failed, and has no retry left for that kind of failure.
+    /// The task failed, and has no retry left for that kind of failure.
     Failed(Failure),
-    /// It was stranded again after its last allowed recovery.
+    /// The task was stranded again after its last allowed recovery.
     RecoveriesExhausted {
         /// How many recoveries it had.
         recoveries: u32,
     },
-    /// Its run was lost or stuck, and it must not be repeated unasked.
+    /// The task's run was lost or stuck, and the task asked not to be repeated automatically.
     Lost,
-    /// One of its steps is blocked or cancelled, and it has nothing else to do.
+    /// One of the workflow's steps is blocked or cancelled, and no other step can run.
     StepFailed {
-        /// That step's task.
+        /// The task of the failed step.
         task: TaskId,
-        /// That step.
+        /// The failed step.
         step: Step,
     },
-    /// A reviewer rejected it.
+    /// A reviewer rejected the task.
     Rejected {
         /// What the reviewer said.
         comment: String,
     },
-    /// An operator said so.
+    /// An operator cancelled or blocked the task.
     Operator,
-    /// An ancestor ended before it did, or gave up on it.
+    /// An ancestor ended before the task did, or gave up on it.
     Abandoned {
-        /// That ancestor.
+        /// The ancestor.
         by: TaskId,
     },
-    /// It was approved, and its merge failed in this way.
+    /// The task was approved, and its merge failed.
     MergeFailed(Failure),
 }
 
 impl Failure {
-    /// A failure of this kind. A message past 8 KiB is cut.
+    /// Creates a failure of this kind. A message over 8 KiB is truncated.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: clipped(message.into()), advice: None, resets_at: None }
     }
 
-    /// A failure of the work, which is retried up to the task's `retries`. It suits `map_err`.
+    /// Creates a [`FailureKind::Failed`], which is retried up to the task's `retries`. It suits
+    /// `map_err`.
     pub fn failed(error: impl fmt::Display) -> Self {
         Self::new(FailureKind::Failed, error.to_string())
     }
 
-    /// A failure on the way to the work, which is retried whatever the task's `retries`.
+    /// Creates a [`FailureKind::Transient`], which is retried whatever the task's `retries`.
     pub fn transient(error: impl fmt::Display) -> Self {
         Self::new(FailureKind::Transient, error.to_string())
     }
 
-    /// A failure that only a person can mend, which blocks the task at once.
+    /// Creates a [`FailureKind::Structural`], which blocks the task at once.
     pub fn structural(error: impl fmt::Display) -> Self {
         Self::new(FailureKind::Structural, error.to_string())
     }
 
-    /// With advice for a person. Past 8 KiB it is cut.
+    /// Adds advice for a person. Advice over 8 KiB is truncated.
     #[must_use]
     pub fn advising(mut self, advice: impl Into<String>) -> Self {
         self.advice = Some(clipped(advice.into()));
         self
     }
 
-    /// With the time at which its usage limit ends.
+    /// Sets the time at which the usage limit ends.
     #[must_use]
     pub fn resetting_at(mut self, reset: Timestamp) -> Self {
         self.resets_at = Some(reset);
         self
     }
 
-    /// Its fields are public, and may have been read from a message.
+    /// Truncates the texts again, since the fields are public and may come from a message.
     pub(crate) fn clipped(self) -> Self {
         Self { message: clipped(self.message), advice: self.advice.map(clipped), ..self }
     }
 }
 
 impl FailureKind {
-    /// Its name in JSON.
+    /// Returns the name used in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Failed => "failed",
@@ -146,7 +149,7 @@ impl FailureKind {
 }
 
 impl Reason {
-    /// Its kind's name in JSON.
+    /// Returns the variant's name, as used in JSON.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Failed(failure) => failure.kind.name(),
@@ -182,7 +185,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Messages are copied into rows and events, which must stay small.
+/// Truncates a message. Messages are copied into rows and events, which must stay small.
 pub(crate) fn clipped(mut message: String) -> String {
     // One that was cut before stays as it is.
     if message.strip_suffix('…').unwrap_or(&message).len() > MAX_MESSAGE_BYTES {

@@ -8,41 +8,41 @@ use crate::{
     Token, Usage,
 };
 
-/// A copy of a run's row.
+/// One attempt at a task, as a copy of its row.
 ///
 /// A run is *fenced* the moment it has an [`end`](Self::end): its token is worth nothing from then
 /// on. It stays *live*, and keeps its task and its slot, until it is confirmed [`dead`](Self::dead).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
-    /// Its id.
+    /// The run's id.
     pub id: RunId,
-    /// Its task.
+    /// The task that it is an attempt at.
     pub task: TaskId,
-    /// Its task's kind.
+    /// The task's kind.
     pub kind: Kind,
-    /// Its number among its task's runs, from 1.
+    /// The attempt's number, from 1.
     pub attempt: u32,
-    /// Its task's run before it.
+    /// The task's previous run.
     pub previous: Option<RunId>,
     /// The secret that its reports must carry.
     pub token: Token,
-    /// The agent or worker that has it.
+    /// The agent or worker that claimed it.
     pub agent: Option<String>,
     /// The account that its agent works on.
     pub account: Option<String>,
     /// The owner of the workspace that it works in.
     pub workspace: Option<TaskId>,
-    /// Whether its task [merges](crate::Task::merges).
+    /// True if its task [merges](crate::Task::merges).
     pub merges: bool,
-    /// Its task's pool.
+    /// The task's pool.
     pub pool: Option<String>,
     /// Its slot in that pool, from 0.
     pub slot: Option<u32>,
     /// Its start permit, if it was claimed for another machine.
     #[doc(hidden)]
     pub permit: Option<Permit>,
-    /// The start of the daemon that claimed it.
+    /// The opening of the ledger during which it was claimed.
     pub start: StartId,
     /// When it was claimed.
     pub claimed: Moment,
@@ -50,7 +50,7 @@ pub struct Run {
     pub end: Option<RunEnd>,
     /// When it ended.
     pub ended_at: Option<Timestamp>,
-    /// Whether nothing of it can still be running.
+    /// True once nothing of the run can still be running.
     pub dead: bool,
     /// Its program's exit code.
     pub exit_code: Option<i32>,
@@ -58,7 +58,7 @@ pub struct Run {
     pub signal: Option<i32>,
     /// Why it failed.
     pub failure: Option<Failure>,
-    /// What its agent used and left.
+    /// Its agent's session, usage and last message.
     pub recap: Option<Box<Recap>>,
     pub(crate) nonce: u32,
     /// True once the run's program has exited successfully, and its runtime may commit or merge the
@@ -73,7 +73,7 @@ pub struct Run {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunEnd {
-    /// It did its work.
+    /// The run succeeded.
     Succeeded,
     /// It reported a failure.
     Failed,
@@ -85,7 +85,7 @@ pub enum RunEnd {
     Cancelled,
 }
 
-/// The terms of a claim.
+/// The options of a [claim](crate::Txn::claim).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Claim {
@@ -96,7 +96,7 @@ pub struct Claim {
     pub(crate) is_remote: bool,
 }
 
-/// How a run that is now wholly dead came out.
+/// The outcome of a run whose processes are all dead, for [`Txn::settle`](crate::Txn::settle).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Exit {
@@ -106,7 +106,8 @@ pub struct Exit {
     pub signal: Option<i32>,
     /// Its output, or why it failed.
     pub result: Result<Option<Json>, Failure>,
-    /// What its agent used and left. This is stored even if the result no longer counts.
+    /// Its agent's session, usage and last message. This is stored even if the result no longer
+    /// counts.
     pub recap: Option<Box<Recap>>,
     /// If it succeeded, these become its task's children, each to start after the one before.
     #[serde(skip)]
@@ -114,35 +115,35 @@ pub struct Exit {
 }
 
 impl Run {
-    /// A name for its folder or job. Unlike the id, it differs between ledgers, so what another
-    /// ledger left behind is never taken for this run.
+    /// Returns a name for the run's folder or job. Unlike the id, it differs between ledgers, so
+    /// what another ledger left behind is never mistaken for this run.
     pub fn key(&self) -> String {
         format!("{}-{:08x}", self.id, self.nonce)
     }
 
-    /// Whether it was claimed for another machine. No later change of settings moves it.
+    /// True if the run was claimed for another machine. No later change of settings moves it.
     pub fn is_remote(&self) -> bool {
         self.permit.is_some()
     }
 
-    /// Who has taken its start permit.
+    /// Returns the process that has taken the run's start permit.
     pub fn holder(&self) -> Option<&Holder> {
         self.permit.as_ref()?.holder()
     }
 
-    /// What its agent used.
+    /// Returns the usage that the run's agent reported.
     pub fn usage(&self) -> Usage {
         self.recap.as_ref().map(|recap| recap.usage).unwrap_or_default()
     }
 
-    /// `running`, or the name of its end.
+    /// Returns `running`, or the name of the way that the run ended.
     pub fn status_name(&self) -> &'static str {
         self.end.map_or("running", RunEnd::name)
     }
 }
 
 impl RunEnd {
-    /// Its name in JSON.
+    /// Returns the name used in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",
@@ -155,7 +156,7 @@ impl RunEnd {
 }
 
 impl Claim {
-    /// A claim that names no agent and takes no slot.
+    /// Creates a claim that names no agent and takes no slot.
     pub fn new() -> Self {
         Self::default()
     }
@@ -196,26 +197,26 @@ impl Claim {
 }
 
 impl Exit {
-    /// An exit with no code or signal.
+    /// Creates an exit with no code or signal.
     pub fn new(result: Result<Option<Json>, Failure>) -> Self {
         Self { code: None, signal: None, result, recap: None, subtasks: Vec::new() }
     }
 
-    /// With this exit code.
+    /// Sets the exit code.
     #[must_use]
     pub fn code(mut self, code: i32) -> Self {
         self.code = Some(code);
         self
     }
 
-    /// With this recap.
+    /// Sets the agent's recap.
     #[must_use]
     pub fn recap(mut self, recap: Recap) -> Self {
         self.recap = Some(Box::new(recap));
         self
     }
 
-    /// With this signal.
+    /// Sets the signal that ended the program.
     #[must_use]
     pub fn signal(mut self, signal: i32) -> Self {
         self.signal = Some(signal);

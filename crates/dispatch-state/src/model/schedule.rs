@@ -8,11 +8,11 @@ use crate::{EventId, Json, Kind, NewTask, Refusal, TaskId, Timestamp};
 
 const MAX_NAME_BYTES: usize = 100;
 
-/// A copy of a schedule's row. The task that it submits is stored apart, by value.
+/// A schedule, as a copy of its row. The task that it submits is stored separately.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// Its name.
+    /// The schedule's name.
     pub name: String,
     /// Its calendar's expression.
     pub expression: String,
@@ -20,25 +20,25 @@ pub struct Schedule {
     pub zone: String,
     /// What happens when its last task is still going.
     pub overlap: Overlap,
-    /// What happens to occurrences that nobody was awake for.
+    /// What happens to occurrences that were missed, as while the daemon was down.
     pub catch_up: CatchUp,
-    /// Its tasks' title.
+    /// The title of the tasks that it submits.
     pub title: String,
-    /// Its tasks' kind.
+    /// The kind of the tasks that it submits.
     pub kind: Kind,
-    /// Its tasks' group.
+    /// The group of the tasks that it submits.
     pub group: String,
     /// When it was added, or last replaced.
     pub created_at: Timestamp,
-    /// The first occurrence that has not been dealt with. Only a replacement moves it back.
+    /// The first occurrence that has not been handled. Only replacing the schedule moves it back.
     pub next: Option<Occurrence>,
     /// The occurrences that are due and wait for their turn, oldest first.
     pub waiting: Vec<Occurrence>,
-    /// What came of it last.
+    /// The latest occurrence that was handled, and its outcome.
     pub last: Option<Fire>,
     /// The latest task that it added, which may no longer exist.
     pub task: Option<TaskId>,
-    /// The event of its adding, which tells it from any other of its name.
+    /// The event that added it, which distinguishes it from an earlier schedule of the same name.
     pub(crate) added: EventId,
     pub(crate) request: Option<String>,
 }
@@ -54,19 +54,20 @@ pub struct NewSchedule {
     pub(crate) template: Template,
 }
 
-/// Says when a schedule is due. The ledger stores its two texts, and never reads them.
+/// Decides when a schedule is due. The ledger stores its expression and zone, and never parses
+/// them.
 #[doc(hidden)]
 pub trait Calendar {
-    /// Its rule, as a person wrote it.
+    /// Returns the rule, as a person wrote it.
     fn expression(&self) -> &str;
 
-    /// The time zone of that rule.
+    /// Returns the rule's time zone.
     fn zone(&self) -> &str;
 
-    /// The first occurrence later than this time.
+    /// Returns the first occurrence later than `time`.
     fn after(&self, time: Timestamp) -> Option<Occurrence>;
 
-    /// The last occurrence no later than this time.
+    /// Returns the last occurrence no later than `time`.
     fn until(&self, time: Timestamp) -> Option<Occurrence>;
 }
 
@@ -74,9 +75,9 @@ pub trait Calendar {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Occurrence {
-    /// That time.
+    /// When it is due.
     pub at: Timestamp,
-    /// The same as its zone shows it, with the offset, so that no other time has this label.
+    /// That time in the schedule's zone, with the offset, so that no other time has this label.
     pub label: String,
 }
 
@@ -88,9 +89,9 @@ pub enum Overlap {
     /// Drop the occurrence.
     #[default]
     Skip,
-    /// Fire once that task has come to rest.
+    /// Fire once that task has stopped running.
     Queue,
-    /// Fire all the same.
+    /// Fire anyway.
     Allow,
 }
 
@@ -108,17 +109,17 @@ pub enum CatchUp {
     All,
 }
 
-/// An occurrence, and what came of it. `Display` tells it as a phrase.
+/// An occurrence and its outcome. `Display` shows it as a phrase.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fire {
     /// The occurrence.
     pub due: Occurrence,
-    /// What came of it.
+    /// Its outcome.
     pub outcome: FireOutcome,
 }
 
-/// What came of an occurrence.
+/// The outcome of an occurrence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum FireOutcome {
@@ -130,13 +131,13 @@ pub enum FireOutcome {
     Overlapped(TaskId),
     /// It was skipped, because this many earlier ones were waiting.
     Crowded(u32),
-    /// It was missed, as were all since this one.
+    /// It was missed, as was every occurrence since the one given.
     Missed(Occurrence),
     /// It was skipped, because it had added this task before the clock went back.
     Repeated(TaskId),
 }
 
-/// All that a fire needs. It refers to no other row, so no clean-up can take anything from it.
+/// The task that a schedule submits. It refers to no other row, so no clean-up can break it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Template {
     pub(crate) task: NewTask,
@@ -144,7 +145,7 @@ pub(crate) struct Template {
 }
 
 impl Schedule {
-    /// Whether a schedule may have this name. It must be fit for a URL's path as it is.
+    /// Checks that a schedule may have this name, which must need no escaping in a URL's path.
     ///
     /// # Errors
     /// [`Refusal::BadScheduleName`].
@@ -158,8 +159,8 @@ impl Schedule {
 }
 
 impl NewSchedule {
-    /// Submits `task` at each occurrence, in the group `name` unless it has one. The task's request
-    /// id stands for the adding of the schedule.
+    /// Creates a schedule that submits `task` at each occurrence, in the group `name` unless the
+    /// task has one. The task's request id makes adding the schedule idempotent.
     pub fn new(name: impl Into<String>, task: NewTask) -> Self {
         Self {
             name: name.into(),
@@ -170,32 +171,32 @@ impl NewSchedule {
         }
     }
 
-    /// What happens when its last task is still going. The default is to skip.
+    /// Sets what happens when the schedule's last task is still going. The default is to skip.
     pub fn overlap(mut self, overlap: Overlap) -> Self {
         self.overlap = overlap;
         self
     }
 
-    /// What happens to missed occurrences. The default is to make up for the latest.
+    /// Sets what happens to missed occurrences. The default is to make up for the latest.
     pub fn catch_up(mut self, catch_up: CatchUp) -> Self {
         self.catch_up = catch_up;
         self
     }
 
-    /// Whether it may take the place of a schedule of its name.
+    /// Sets whether the schedule may replace one of the same name.
     pub fn replace(mut self, replace: bool) -> Self {
         self.replace = replace;
         self
     }
 
-    /// Whatever else is needed to submit its task, such as a workflow's files.
+    /// Attaches whatever else is needed to submit the task, such as a workflow's files.
     #[doc(hidden)]
     pub fn document(mut self, document: Json) -> Self {
         self.template.document = Some(document);
         self
     }
 
-    /// The task that it submits.
+    /// Returns the task that the schedule submits.
     #[doc(hidden)]
     pub fn task(&self) -> &NewTask {
         &self.template.task
@@ -203,7 +204,7 @@ impl NewSchedule {
 }
 
 impl Overlap {
-    /// Its name on the command line and in JSON.
+    /// Returns the name used on the command line and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Skip => "skip",
@@ -214,7 +215,7 @@ impl Overlap {
 }
 
 impl CatchUp {
-    /// Its name on the command line and in JSON.
+    /// Returns the name used on the command line and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::None => "none",
@@ -225,7 +226,7 @@ impl CatchUp {
 }
 
 impl Occurrence {
-    /// The occurrence at this time, with this label.
+    /// Creates an occurrence at this time, with this label.
     #[doc(hidden)]
     pub fn new(at: Timestamp, label: impl Into<String>) -> Self {
         Self { at, label: label.into() }
@@ -233,7 +234,7 @@ impl Occurrence {
 }
 
 impl FireOutcome {
-    /// `fired`, `failed` or `skipped`.
+    /// Returns `fired`, `failed` or `skipped`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Added(_) => "fired",
@@ -242,7 +243,7 @@ impl FireOutcome {
         }
     }
 
-    /// The task that it added.
+    /// Returns the task that the occurrence added.
     pub fn task(&self) -> Option<TaskId> {
         match self {
             Self::Added(task) => Some(*task),

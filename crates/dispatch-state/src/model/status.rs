@@ -1,11 +1,11 @@
-//! Where a task stands, and tallies of that.
+//! A task's status, and counts of tasks by status.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Where a task stands.
+/// A task's status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -18,15 +18,15 @@ pub enum Status {
     Review,
     /// Needs a person; the task's reason says why.
     Blocked,
-    /// Finished well.
+    /// Finished successfully.
     Done,
-    /// Called off.
+    /// Cancelled before it finished.
     Cancelled,
     /// A step whose condition was false.
     Skipped,
 }
 
-/// Text that names no [`Status`].
+/// The error for text that names no [`Status`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a status; use todo, in_progress, review, blocked, done, cancelled or skipped"
@@ -52,17 +52,17 @@ impl Status {
     /// The statuses of tasks that have not ended.
     pub const OPEN: &[Self] = &[Self::Todo, Self::InProgress, Self::Review, Self::Blocked];
 
-    /// Whether it is done, cancelled or skipped.
+    /// True for `done`, `cancelled` and `skipped`.
     pub fn has_ended(self) -> bool {
         !Self::OPEN.contains(&self)
     }
 
-    /// Whether tasks that come after it may start.
+    /// True if tasks that depend on a task with this status may start.
     pub fn satisfies_dependents(self) -> bool {
         matches!(self, Self::Done | Self::Skipped)
     }
 
-    /// Its name on the command line and in JSON.
+    /// Returns the name used on the command line and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Todo => "todo",
@@ -93,17 +93,17 @@ impl FromStr for Status {
 }
 
 impl Counts {
-    /// How many have this status.
+    /// Returns how many tasks have this status.
     pub fn of(&self, status: Status) -> u64 {
         self.0[status as usize]
     }
 
-    /// How many have not ended.
+    /// Returns how many tasks have not ended.
     pub fn open(&self) -> u64 {
         Status::OPEN.iter().map(|status| self.of(*status)).sum()
     }
 
-    /// How many there are.
+    /// Returns the number of tasks.
     pub fn total(&self) -> u64 {
         self.0.iter().sum()
     }

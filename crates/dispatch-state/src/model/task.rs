@@ -8,29 +8,29 @@ use serde::{Deserialize, Serialize};
 use crate::rules::retry::CORRECTIVE_RETRIES;
 use crate::{Json, Lane, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Watched};
 
-/// A copy of a task's row. Its payload, output and environment are read separately.
+/// A task, as a copy of its row. Its payload, output and environment are read separately.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Task {
-    /// Its id.
+    /// The task's id.
     pub id: TaskId,
     /// Goes up with every write to this row. A child's claim is not such a write.
     pub version: Version,
-    /// Where it stands.
+    /// The task's status.
     pub status: Status,
     /// Why it is blocked or cancelled.
     pub reason: Option<Reason>,
-    /// What carries it out.
+    /// The task's kind, which says what carries it out.
     pub kind: Kind,
-    /// Its name, for people.
+    /// A name for people to read.
     pub title: String,
-    /// The task that waits for it.
+    /// The parent task, which waits for this one.
     pub parent: Option<TaskId>,
     /// How many ancestors it has.
     pub depth: u32,
     /// Its place in its parent's workflow.
     pub step: Option<Step>,
-    /// The label that selects it together with others.
+    /// A label that selects the task together with others.
     pub group: Option<String>,
     /// Its idempotency key.
     pub key: Option<String>,
@@ -40,13 +40,13 @@ pub struct Task {
     pub priority: i32,
     /// The pool whose slots it runs in; the default pool when absent.
     pub pool: Option<String>,
-    /// Whom it is addressed to.
+    /// The agent or team that it is addressed to.
     pub assignee: Option<Assignee>,
-    /// The agent that has it: the one addressed, its team's pick, or the worker that claimed it.
+    /// Its current agent: the one addressed, its team's pick, or the worker that claimed it.
     pub agent: Option<String>,
     /// Why its team's router picked that agent.
     pub pick_reason: Option<String>,
-    /// Its limits.
+    /// Its retries, timeout and other limits.
     pub policy: Policy,
     /// How many runs it has had.
     pub attempts: u32,
@@ -55,11 +55,12 @@ pub struct Task {
     /// Transient failures, which have a limit of their own.
     #[doc(hidden)]
     pub transient_failures: u32,
-    /// Agent sessions that died or overflowed, which have a ladder of their own.
+    /// Agent sessions that died or overflowed, which have a retry limit of their own.
     #[doc(hidden)]
     pub session_failures: u32,
-    /// How often it was turned away as the probe of a parked account. Among tasks of one priority,
-    /// the least goes first, so that a task that its provider will never take holds up no other.
+    /// How often the provider refused it as the trial run of a parked account. Among tasks of one
+    /// priority the lowest count goes first, so that a task that will always be refused holds up no
+    /// other.
     #[doc(hidden)]
     pub failed_probes: u32,
     /// How often recovery has put it back in `todo` since an operator last retried it.
@@ -68,15 +69,15 @@ pub struct Task {
     pub last_run: Option<RunId>,
     /// Its run that is not yet confirmed dead.
     pub live_run: Option<RunId>,
-    /// Whether its own work has succeeded, so that only children or a review remain.
+    /// True if its own work has succeeded, so that only children or a review remain.
     #[doc(hidden)]
     pub succeeded: bool,
-    /// Whether its run was lost or superseded, and recovery has not ruled on that yet.
+    /// True if its run was lost or superseded, and recovery has not yet decided what to do.
     #[doc(hidden)]
     pub interrupted: bool,
     /// Why its work was sent back, by a reviewer or a failed merge, until it succeeds again.
     pub feedback: Option<Reason>,
-    /// Whether it carries out its parent's approval; see [`Txn::merge`](crate::Txn::merge).
+    /// True if this task merges its approved parent's work. See [`Txn::merge`](crate::Txn::merge).
     pub merges: bool,
     /// In `todo`, when its back-off ends. In progress, when its external run times out.
     #[doc(hidden)]
@@ -90,22 +91,22 @@ pub struct Task {
     /// When this row was last written.
     pub changed: Moment,
     pub(crate) environment: Option<u64>,
-    /// Its owner, unless that is this task, and the number of its description.
+    /// The workspace's owner, unless that is this task, and the blob with its description.
     pub(crate) workspace: Option<(Option<TaskId>, u64)>,
     pub(crate) hold: Option<Hold>,
 }
 
-/// A place to work, which one task has for itself and its descendants.
+/// A place to work, such as a git worktree, that a task shares with its descendants.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Workspace {
-    /// That task.
+    /// The task that owns it.
     pub owner: TaskId,
-    /// What a runtime needs to make it.
+    /// What a runtime needs to create it.
     pub description: Json,
 }
 
-/// What carries a task out.
+/// The kinds of task, by what carries the task out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -116,10 +117,10 @@ pub enum Kind {
     Prompt,
     /// A function in the process that has the ledger open.
     Handler,
-    /// A worker that claims it and reports on it. Its run is never probed or stopped, so heartbeats
-    /// are its only signs of life.
+    /// An outside worker, which claims the task and reports on it. Its run is never probed or
+    /// stopped, so heartbeats are its only signs of life.
     External,
-    /// Its steps, which are its children.
+    /// The workflow's steps, which are its children.
     Workflow,
     /// A person, who approves or rejects it.
     Gate,
@@ -135,7 +136,7 @@ pub struct Step {
     pub item: Option<u32>,
 }
 
-/// Whom a task is addressed to.
+/// The agent or team that a task is addressed to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Assignee {
@@ -145,12 +146,12 @@ pub enum Assignee {
     Team(String),
 }
 
-/// A task's limits.
+/// A task's retries, timeout and other limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Policy {
-    /// How many failures are retried before it blocks. If absent none is, and its steps go by their
-    /// own defaults.
+    /// How many failures are retried before the task blocks. With `None` none is, and a workflow's
+    /// steps use their own defaults.
     pub retries: Option<u32>,
     /// How long one run may take.
     pub timeout: Option<Duration>,
@@ -173,9 +174,9 @@ pub enum StuckAfter {
     /// As long as the watchdog's policy says.
     #[default]
     Default,
-    /// For ever.
+    /// There is no limit.
     Off,
-    /// This long, and then it is recovered whatever its kind.
+    /// After this long the task is recovered, whatever its kind.
     After(Duration),
 }
 
@@ -187,41 +188,42 @@ pub enum OnLost {
     /// Run it again.
     #[default]
     Retry,
-    /// Block it: the work may have had effects that must not be repeated unasked.
+    /// Block it, because the work may have had effects that must not be repeated automatically.
     Block,
 }
 
-/// What a `todo` task is filed under instead of its lane, until that changes.
+/// Why a `todo` task is in the `held` index instead of its lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Hold {
     Dependency(TaskId),
     PausedGroup,
-    /// Only in a lane that agents share. An agent's own lane just stands still.
+    /// The task's agent is paused, in a lane that agents share. An agent's own lane just stands
+    /// still.
     PausedAgent,
     /// Its workflow has not started, or has as many steps going as it may.
     Turn(TaskId),
 }
 
 impl Workspace {
-    /// The workspace of this task.
+    /// Creates a workspace that `owner` owns.
     pub fn new(owner: TaskId, description: Json) -> Self {
         Self { owner, description }
     }
 }
 
 impl Task {
-    /// The owner of the [`Workspace`] that it works in: itself, or an ancestor.
+    /// Returns the owner of the task's [`Workspace`]: the task itself, or an ancestor.
     pub fn workspace(&self) -> Option<TaskId> {
         self.workspace.map(|(owner, _)| owner.unwrap_or(self.id))
     }
 
-    /// Whether its agent is now asked only for a split into subtasks.
+    /// True if the task's agent is now asked only to split the work into subtasks.
     #[doc(hidden)]
     pub fn is_splitting(&self) -> bool {
         self.policy.split && self.session_failures > CORRECTIVE_RETRIES
     }
 
-    /// The queue that it waits in when it is ready.
+    /// Returns the queue that the task waits in when it is ready.
     pub fn lane(&self) -> Lane {
         match self.kind {
             Kind::Workflow | Kind::Gate => Lane::Coordinator,
@@ -233,14 +235,14 @@ impl Task {
         }
     }
 
-    /// Gives it back to its team, if a router picked its agent.
+    /// Gives the task back to its team, if a router picked its agent.
     pub(crate) fn drop_pick(&mut self) {
         if self.pick_reason.take().is_some() {
             self.agent = None;
         }
     }
 
-    /// Whoever claimed the last attempt has no hold on the next, unless it was asked for or picked.
+    /// Forgets the agent that claimed the last attempt, unless it was addressed or picked.
     pub(crate) fn drop_claimant(&mut self) {
         if self.pick_reason.is_none() {
             self.agent = self.assignee.as_ref().and_then(Assignee::agent).map(Into::into);
@@ -249,7 +251,7 @@ impl Task {
 }
 
 impl Kind {
-    /// Its name in JSON.
+    /// Returns the name used in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Command => "command",
@@ -261,7 +263,7 @@ impl Kind {
         }
     }
 
-    /// Whether such a task has runs of its own.
+    /// True if a task of this kind has runs of its own.
     pub fn has_runs(self) -> bool {
         !matches!(self, Self::Workflow | Self::Gate)
     }
@@ -278,7 +280,7 @@ impl Assignee {
         if let Self::Agent(agent) = self { Some(agent) } else { None }
     }
 
-    /// The team for `team:NAME`, and otherwise the agent of that name.
+    /// Parses `team:NAME` as a team, and any other text as an agent's name.
     pub fn from_address(address: &str) -> Self {
         address
             .strip_prefix("team:")
@@ -296,12 +298,12 @@ impl fmt::Display for Assignee {
 }
 
 impl Step {
-    /// The step with this id.
+    /// Creates a step with this id.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), item: None }
     }
 
-    /// One item of the map step with this id.
+    /// Creates one item of the map step with this id.
     pub fn item(name: impl Into<String>, item: u32) -> Self {
         Self { name: name.into(), item: Some(item) }
     }

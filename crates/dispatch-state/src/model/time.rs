@@ -1,17 +1,17 @@
-//! The two kinds of time: the calendar's, and time spent awake and watching.
+//! The two kinds of time: wall time, and time in which the ledger was open and running.
 
 use std::ops::Add;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// A point in both kinds of time.
+/// A point in time, by both of the ledger's clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Moment {
-    /// For people and calendars. It can jump either way.
+    /// Wall time, for people and calendars. It can jump either way.
     pub wall: Timestamp,
-    /// For stuckness, timeouts and back-off.
+    /// Watched time, for stuckness, timeouts and back-off.
     pub watched: Watched,
 }
 
@@ -22,7 +22,7 @@ pub struct Moment {
 #[serde(transparent)]
 pub struct Timestamp(u64);
 
-/// How long this ledger has been open, awake and watching, over all its starts.
+/// The total time for which this ledger has been open in a running process, over all its starts.
 ///
 /// It stands still while the machine sleeps or the process is frozen. A start carries on from the
 /// last commit, so it never goes back behind a time that is stored.
@@ -33,12 +33,12 @@ pub struct Timestamp(u64);
 pub struct Watched(u64);
 
 impl Timestamp {
-    /// The time this many milliseconds after 1970 began.
+    /// Creates a timestamp from milliseconds since 1970 began.
     pub const fn from_millis(millis: u64) -> Self {
         Self(millis)
     }
 
-    /// Milliseconds since 1970 began.
+    /// Returns the milliseconds since 1970 began.
     pub const fn as_millis(self) -> u64 {
         self.0
     }
@@ -57,7 +57,7 @@ impl From<Timestamp> for SystemTime {
 }
 
 impl Watched {
-    /// The time watched since `earlier`; zero if that is not earlier.
+    /// Returns the watched time since `earlier`, or zero if that is not earlier.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -79,7 +79,7 @@ impl Add<Duration> for Watched {
     }
 }
 
-/// A span for a message: as exact as a person cares about.
+/// Formats a duration for a message, only as exactly as a person cares about.
 pub(crate) fn roughly(span: Duration) -> String {
     match span.as_secs() {
         0 => format!("{}ms", span.as_millis()),

@@ -7,26 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::RunId;
 
-/// Proof of holding one run's claim. It has no `Display`, so that it cannot slip into a log.
+/// A secret that proves that its holder claimed a run. It has no `Display`, so that it cannot slip
+/// into a log.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     run: RunId,
     secret: u128,
 }
 
-/// Text that is not a [`Token`].
+/// The error for text that is not a [`Token`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("that is not a run token; one looks like `12-` followed by 32 hex digits")]
 #[non_exhaustive]
 pub struct MalformedToken;
 
 impl Token {
-    /// The run that it claims to be for.
+    /// Returns the run that the token names. This does not check the token.
     pub fn run(&self) -> RunId {
         self.run
     }
 
-    /// The text to hand to the worker, which [`str::parse`] reads back.
+    /// Returns the secret text to give to the worker, which [`str::parse`] reads back.
     pub fn reveal(&self) -> String {
         format!("{}-{:032x}", self.run, self.secret)
     }

@@ -1,4 +1,4 @@
-//! What an agent's runs use, and what they leave for the next attempt.
+//! What an agent's runs consume, and what they pass on to the next attempt.
 
 use std::iter::Sum;
 use std::ops::Add;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reason::clipped;
 
-/// What a model was given and gave, as the agent's program reports it.
+/// Token counts and cost, as the agent's program reports them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
@@ -21,35 +21,36 @@ pub struct Usage {
     pub cost_micros: Option<u64>,
 }
 
-/// What is known of an agent's run, however it ended. Start from the default, and set fields.
+/// A summary of an agent's run, however it ended. To build one, start from the default and set
+/// fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Recap {
     /// The session that a later run of the same agent can resume.
     pub session: Option<String>,
-    /// What this run alone used.
+    /// The usage of this run alone.
     pub usage: Usage,
-    /// The last that the agent said, for whoever takes the work up.
+    /// The agent's last message, for the next attempt to read.
     pub last_words: Option<String>,
 }
 
-/// What an agent has started and used in some span of time.
+/// An agent's runs and usage over some period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Spending {
-    /// How many runs it started.
+    /// How many runs the agent started.
     pub runs: u64,
-    /// What its runs that ended have used.
+    /// The usage of its runs that ended.
     pub usage: Usage,
 }
 
 impl Usage {
-    /// The tokens that count against a budget: all but those read from a cache.
+    /// Returns the tokens that count against a budget: all but those read from a cache.
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// Whether nothing was reported.
+    /// True if no usage was reported.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

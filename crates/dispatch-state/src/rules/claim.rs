@@ -77,7 +77,8 @@ impl Txn<'_> {
     }
 
     /// Claims the first task in a lane that can start. It [catches up](Self::catch_up) first, so
-    /// back-offs and timeouts take effect with no dispatcher, for as long as some worker asks.
+    /// back-offs and timeouts take effect without a dispatcher, as long as some worker keeps
+    /// calling this.
     ///
     /// # Errors
     /// As for [`claim`](Self::claim), where the fault is with the terms.
@@ -86,7 +87,8 @@ impl Txn<'_> {
         self.next_ready(lane)?.map(|task| self.claim(task.id, claim)).transpose()
     }
 
-    /// Stores a router's pick for a `todo` task. The first pick stands: false if it had an agent.
+    /// Stores the agent that a router picked for a `todo` task. Returns false, and changes nothing,
+    /// if the task already has an agent.
     ///
     /// # Errors
     /// [`Refusal::WrongStatus`] unless the task is in `todo`, or [`Refusal::BadName`].
@@ -111,7 +113,8 @@ impl Txn<'_> {
         self.refile(task).map(|()| true)
     }
 
-    /// A slot passes down a line of borrowers, so only its latest run can lend it.
+    /// Checks that the claim's slot is free or lent. A slot passes down a line of borrowers, so
+    /// only its latest run can lend it.
     fn check_slot(&self, task: &Task, claim: &Claim) -> Result<(), StateError> {
         let Some(slot) = claim.slot else { return Ok(()) };
         if let Some(lender) = claim.lender.map(|lender| self.run(lender)).transpose()?

@@ -1,4 +1,4 @@
-//! The writes of whoever drives workflows and gates, which have no runs of their own.
+//! The writes that drive workflows and gates, which have no runs of their own.
 
 use crate::store::Table;
 use crate::store::key::{Key, Span};
@@ -66,7 +66,7 @@ impl Txn<'_> {
         self.transition(self.draft(task)?, EventKind::TaskBlocked(reason))
     }
 
-    /// Cancels a task and its open descendants, for a reason other than an operator's word.
+    /// Cancels a task and its open descendants, with a reason other than an operator's request.
     ///
     /// # Errors
     /// [`Refusal::WrongStatus`] if it has ended.
@@ -74,7 +74,7 @@ impl Txn<'_> {
         self.transition(self.draft(task)?, EventKind::TaskCancelled(reason))
     }
 
-    /// Notes a coordinator's own state beside a task, without writing the task's row.
+    /// Stores a coordinator's own state beside a task, without writing the task's row.
     ///
     /// # Errors
     /// [`Refusal::NoSuchTask`].
@@ -83,10 +83,10 @@ impl Txn<'_> {
         self.put_bytes(Table::Memos, Key::of(task.get()), memo.as_str().as_bytes())
     }
 
-    /// Takes a workflow that has news, with its children that have ended, blocked or reopened
-    /// since it was last taken. The youngest workflow comes first, so news travels up a tree.
+    /// Takes a workflow with those of its children that have ended, blocked or reopened since it
+    /// was last taken. The youngest workflow comes first, so changes travel up a tree.
     ///
-    /// The news is stored by the section that makes it, so none is lost if that section does not
+    /// Each change is stored by the section that makes it, so none is lost if that section does not
     /// advance the workflow itself.
     ///
     /// # Errors

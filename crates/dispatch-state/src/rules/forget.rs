@@ -14,11 +14,11 @@ use crate::{Counts, EventId, Refusal, StateError, Task, TaskId, Timestamp, Txn, 
 const CHUNK: usize = 256;
 /// A tree that more tasks than this came after stays until they have gone.
 const MAX_DEPENDENTS: usize = 1024;
-/// Under this key in [`Table::Meta`]: the last event that has been looked at.
+/// The key in [`Table::Meta`] of the last event that has been considered for removal.
 const SWEPT_KEY: &[u8] = b"events_swept";
 
-/// Whether [`Txn::forget`] would remove a task: it is top-level and ended by `before`, no run in its
-/// tree is live, and no task outside it could still wait for any part of it.
+/// Returns whether [`Txn::forget`] would remove a task: it is top-level and ended by `before`, no
+/// run in its tree is live, and no task outside it could still wait for any part of it.
 ///
 /// # Errors
 /// When the ledger fails.
@@ -77,7 +77,7 @@ impl Txn<'_> {
     }
 
     /// Removes some of the events that belong to no task, happened by `before`, and come no later
-    /// than `through`. False once there are no more.
+    /// than `through`. Returns false once there are no more.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -111,7 +111,7 @@ impl Txn<'_> {
         }
     }
 
-    /// A task of a condemned tree is as good as gone.
+    /// Refuses a task whose tree is being removed, as if it were already gone.
     pub(crate) fn refuse_condemned(&self, task: TaskId) -> Result<(), StateError> {
         let root = self.root_of(task)?.id;
         if self.rows().has(Table::Condemned, &Key::of(root.get()))? {
@@ -120,7 +120,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// The entries that tell other trees that this task comes after a part of them.
+    /// Returns the index entries that tell other trees that this task depends on a part of them.
     pub(crate) fn dependent_entries(&self, task: &Task) -> Result<Vec<Key>, StateError> {
         if task.after.is_empty() {
             return Ok(Vec::new());
@@ -134,7 +134,7 @@ impl Txn<'_> {
         Ok(entries)
     }
 
-    /// None for a task that has been removed.
+    /// Returns a task's top-level task, or `None` if the task has been removed.
     fn tree_of(&self, task: TaskId) -> Result<Option<TaskId>, StateError> {
         match self.root_of(task) {
             Err(StateError::Refused(_)) => Ok(None),

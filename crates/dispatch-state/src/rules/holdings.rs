@@ -20,7 +20,8 @@ pub(crate) struct Holdings {
 }
 
 impl Txn<'_> {
-    /// What a child inherits it need not hold, since its parent outlasts it.
+    /// Records a submission's key and blobs. A child does not hold what it inherits, since its
+    /// parent outlasts it.
     pub(crate) fn note_holdings(
         &mut self,
         new: &NewTask,
@@ -80,7 +81,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// The hash only finds a likely place: if a later release hashes otherwise, it stores a copy.
+    /// Stores a blob unless an equal one is there, and returns its number. The hash only finds a
+    /// likely place: if a later release hashes otherwise, it stores a copy.
     pub(crate) fn store_once(&mut self, value: &impl Serialize) -> Result<u64, StateError> {
         let bytes = encode(value)?;
         let mut hasher = DefaultHasher::new();

@@ -12,7 +12,7 @@ use crate::{
 impl Txn<'_> {
     /// Approves a task, on condition that `merge` succeeds as its child. The task is in progress
     /// until then. If the child blocks, so does the task; if it is cancelled, the task is back in
-    /// review. Gives the child, which has no key: each approval gets a merge of its own.
+    /// review. Returns the child, which has no key: each approval gets a merge of its own.
     ///
     /// # Errors
     /// A [`Refusal`] unless the task has a workspace of its own, has no live run or open child, and
@@ -65,7 +65,8 @@ impl Txn<'_> {
         self.transition(task, event).map(drop)
     }
 
-    /// No merge may go on under a task that has stopped waiting for it: its work may start again.
+    /// Cancels the merges under a task that has stopped waiting for them, since its work may start
+    /// again.
     pub(crate) fn call_off_merges(&mut self, task: &Task) -> Result<(), StateError> {
         if task.workspace() != Some(task.id) || self.child_counts(task.id)?.open() == 0 {
             return Ok(());

@@ -29,7 +29,7 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
 }
 
 impl Txn<'_> {
-    /// What a `todo` task must be filed under, if not its lane.
+    /// Returns the hold that a `todo` task must be filed under, or `None` for its lane.
     pub(crate) fn hold_on(&self, task: &Task) -> Result<Option<Hold>, StateError> {
         if let Some(dependency) = unmet_dependency(self, task)? {
             return Ok(Some(Hold::Dependency(dependency)));

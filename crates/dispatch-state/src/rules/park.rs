@@ -1,4 +1,4 @@
-//! Parking an account that its provider turns away, so that its tasks wait and do not all fail.
+//! Parking an account that its provider refuses, so that its tasks wait and do not all fail.
 //!
 //! A fault that nobody recognised may be a limit in new words, so it parks the account too. Unlike a
 //! limit it also counts against its task, or a task that can never work would be tried for ever.
@@ -12,18 +12,20 @@ use crate::{
     View,
 };
 
-/// A probe that lasts this long has not been turned away. Some programs retry for four minutes first.
+/// A trial run that lasts this long has not been refused. Some programs retry for four minutes
+/// first.
 pub(crate) const PROBE_TIME: Duration = Duration::from_secs(300);
 
 const FIRST_WAIT_WITH_A_RESET: Duration = Duration::from_secs(1);
 const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
 const FIRST_WAIT_AFTER_A_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
-/// Weekly limits exist. A reset that is later still was misread.
+/// A reset further away than this was misread. It allows for weekly limits.
 const FARTHEST_RESET: Duration = Duration::from_secs(8 * 24 * 3600);
 
 impl Txn<'_> {
-    /// Lets an account's tasks start again, with no probe first. False if it was not parked.
+    /// Lets an account's tasks start again, with no trial run first. Returns false if it was not
+    /// parked.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -35,7 +37,7 @@ impl Txn<'_> {
         self.record(None, EventKind::AccountUnparked(account.to_owned())).map(|()| true)
     }
 
-    /// Refuses a run on a parked account, unless it can be the probe.
+    /// Refuses a run on a parked account, unless it can be the trial run.
     pub(crate) fn admit_to_account(&mut self, run: &Run) -> Result<(), StateError> {
         match self.park_of(run)? {
             Some(park) if park.wants_probe(self.now()) => {
@@ -46,7 +48,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Learns what the end of a run says about its account. The caller saves `task`.
+    /// Parks or unparks a run's account, by how the run ended. The caller saves `task`.
     pub(crate) fn hear_from_account(
         &mut self,
         task: &mut Task,
@@ -73,8 +75,9 @@ impl Txn<'_> {
         }
     }
 
-    /// A probe's task may take hours, and the others need not wait for that. One that waits for its
-    /// subtasks has heard from its model, and they may need this very account.
+    /// Unparks each account whose trial run has lasted. Its task may take hours, and the others
+    /// need not wait for that. A trial run that waits for its subtasks has heard from its model,
+    /// and they may need this very account.
     pub(crate) fn pass_lasting_probes(&mut self) -> Result<(), StateError> {
         for park in self.parks()? {
             let Some(probe) = park.probe.map(|run| self.run(run)).transpose()? else { continue };

@@ -8,8 +8,9 @@ use crate::{EventKind, Holder, Permit, Run, RunId, StateError, Token, Txn, View}
 // Not promised: these are for `dispatcher` and `nomad-runtime`.
 #[doc(hidden)]
 impl Txn<'_> {
-    /// Gives a run's start permit to the first who asks while the run holds its claim. True if it
-    /// is this process's, which may ask again if the answer was lost. A refusal is recorded.
+    /// Gives a run's start permit to the first process that asks while the run holds its claim.
+    /// Returns true if `holder` has it, so a process may ask again if the answer was lost. A
+    /// refusal is recorded.
     ///
     /// # Errors
     /// [`Refusal::BadToken`](crate::Refusal::BadToken), or [`BadName`](crate::Refusal::BadName).
@@ -29,7 +30,8 @@ impl Txn<'_> {
         }
     }
 
-    /// Makes sure that nobody takes a run's permit from now on. Gives whoever took it before.
+    /// Makes sure that nobody takes a run's permit from now on. Returns the process that took it
+    /// before, if any.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).
@@ -41,7 +43,8 @@ impl Txn<'_> {
         }
     }
 
-    /// Takes a person's word that nothing of a run is left. Repeating this changes nothing.
+    /// Records an operator's declaration that nothing of a run is left. Repeating this changes
+    /// nothing.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`](crate::Refusal::NoSuchRun).

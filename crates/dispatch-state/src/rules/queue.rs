@@ -12,9 +12,9 @@ use crate::{
 const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
-    /// Does a bounded share of the work that time, or an earlier section, left to do: back-offs and
-    /// external timeouts that are due, probes that have lasted, the rest of a large release, of a large batch, or of a large removal.
-    /// Whoever drives the ledger calls it until it returns false, and again at [`View::next_timer`].
+    /// Does a bounded part of the ledger's deferred work: back-offs and external timeouts that are
+    /// due, trial runs that have lasted, and the rest of a large release, batch or removal. Whoever
+    /// drives the ledger calls it until it returns false, and again at [`View::next_timer`].
     ///
     /// # Errors
     /// When the ledger fails.
@@ -26,7 +26,7 @@ impl Txn<'_> {
         Ok(self.advance_batches()? || self.fell_condemned()? || fired || released)
     }
 
-    /// The first task in a lane that can start now, slots aside.
+    /// Returns the first task in a lane that can start now, not counting slots.
     ///
     /// Tasks that turn out to be held are filed under their holds on the way. After many of those
     /// it gives up for this section, and the next call goes on from there.
@@ -46,7 +46,8 @@ impl Txn<'_> {
         Ok(None)
     }
 
-    /// Gives the team tasks that wait for this member, which cannot take them, back to their teams.
+    /// Returns the team tasks that wait for this agent to their teams, because the agent cannot
+    /// take them.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -156,7 +157,8 @@ impl Txn<'_> {
         Ok(None)
     }
 
-    /// A damaged row must not hold up the tasks queued behind it. Whoever reads it by id is told.
+    /// Reads a task, or returns `None` if its row is damaged, so that it does not hold up the tasks
+    /// queued behind it. A read by id still reports the damage.
     pub(crate) fn readable(&self, task: TaskId) -> Result<Option<Task>, StateError> {
         unless_damaged(self.task(task))
     }

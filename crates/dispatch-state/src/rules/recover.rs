@@ -11,8 +11,8 @@ use crate::{
 // Not promised: without the verdict of `recovery`, these would touch work that is alive.
 #[doc(hidden)]
 impl Txn<'_> {
-    /// Takes the claim from a stale run. Its task stays in progress until the run is dead and has
-    /// had a verdict. False if the run had ended already.
+    /// Takes the claim from a stale run. Its task stays in progress until the run is dead and
+    /// recovery has given a verdict. Returns false if the run had already ended.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
@@ -21,7 +21,7 @@ impl Txn<'_> {
     }
 
     /// Takes the claim from a run that will never report. Parts of it may still be running, so it
-    /// stays live. False if the run had ended already.
+    /// stays live. Returns false if the run had already ended.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
@@ -60,8 +60,8 @@ impl Txn<'_> {
         self.transition(self.runless(task)?, EventKind::TaskBlocked(reason).on(evidence))
     }
 
-    /// Records that a task in progress looks stuck, without writing its row. False if this
-    /// incident has its alert already.
+    /// Records that a task in progress looks stuck, without writing its row. Returns false if the
+    /// task already has a current alert.
     ///
     /// # Errors
     /// [`Refusal::NoSuchTask`].

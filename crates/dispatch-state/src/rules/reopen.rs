@@ -4,10 +4,10 @@ use crate::txn::Draft;
 use crate::{EventKind, Filter, Kind, Reason, StateError, Status, Task, TaskId, Txn, View};
 
 impl Txn<'_> {
-    /// Gives a blocked or cancelled task a fresh start with all its counts reset, or ends its
-    /// back-off. Work that succeeded does not repeat: for a workflow, or a parent that only waits,
-    /// it is the failed and abandoned descendants that start afresh.
-    /// A task that was rejected, even a workflow, does all its work again.
+    /// Retries a blocked or cancelled task with all its counts reset, or ends a task's back-off.
+    /// Work that succeeded does not repeat: for a workflow, or a parent that only waits, the failed
+    /// and abandoned descendants are retried. A task that was rejected, even a workflow, does all
+    /// its work again.
     ///
     /// # Errors
     /// A [`Refusal`](crate::Refusal) if there is nothing to retry, or the task's parent has ended.
@@ -28,7 +28,8 @@ impl Txn<'_> {
         self.task(task)
     }
 
-    /// A parent is reopened before its children, which need it open.
+    /// Reopens a task and its unfinished descendants. A parent goes before its children, which need
+    /// it open.
     fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
         let (id, succeeded) = (task.id, task.succeeded);
         let failed_step = match task.reason {

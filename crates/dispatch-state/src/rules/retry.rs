@@ -1,4 +1,4 @@
-//! The retry ladders.
+//! Deciding whether a failure is retried, and after what back-off.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
 impl Txn<'_> {
-    /// Records that a `todo` task could not be started, as when routing fails. It climbs the same
-    /// ladders as a failed run, and spends no attempt.
+    /// Records that a `todo` task could not be started, as when routing fails. The task is retried
+    /// or blocked as after a failed run, but no attempt is counted.
     ///
     /// # Errors
     /// [`Refusal::WrongStatus`] unless the task is in `todo`.
@@ -29,7 +29,8 @@ impl Txn<'_> {
         self.retry_or_block(task, failure.clipped())
     }
 
-    /// Puts a task whose account is parked back in its queue, or its team's, at no cost.
+    /// Puts a task whose account is parked back in its queue, or its team's, without using up a
+    /// retry.
     pub(crate) fn requeue(&mut self, mut task: Draft, limit: Failure) -> Result<(), StateError> {
         task.drop_pick();
         self.transition(task, EventKind::RetryScheduled { delay: Duration::ZERO, failure: limit })
@@ -64,8 +65,9 @@ impl Txn<'_> {
     }
 }
 
-/// Doubles with each rung up to a cap, less up to half as jitter. The jitter comes from the task and
-/// the rung, so tasks that failed together spread out, and a simulation still replays exactly.
+/// Returns a back-off that doubles with each retry up to a cap, less up to half as jitter. The
+/// jitter comes from the task and the retry's number, so tasks that failed together spread out, and
+/// a simulation still replays exactly.
 fn back_off(task: TaskId, rung: u32) -> Duration {
     const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
     let full = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(rung - 1)).min(LONGEST_BACK_OFF);

@@ -83,7 +83,7 @@ impl Txn<'_> {
         self.put(Table::Schedules, key(&row.name), &row).map(|()| row)
     }
 
-    /// Removes a schedule with its waiting fires, and gives its row. Its tasks go on.
+    /// Removes a schedule with its waiting occurrences, and returns its row. Its tasks go on.
     ///
     /// # Errors
     /// [`Refusal::NoSuchSchedule`].
@@ -121,8 +121,8 @@ impl Txn<'_> {
         if row == before { Ok(()) } else { self.put(Table::Schedules, key(&row.name), &row) }
     }
 
-    /// Records, once, that a schedule is due and its calendar cannot be read. It stays due, and
-    /// catches up once that is mended.
+    /// Records, once, that a schedule is due and its calendar cannot be parsed. It stays due, and
+    /// catches up once that is fixed.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -139,8 +139,8 @@ impl Txn<'_> {
         Ok(self.schedule(&seen.name)?.filter(|row| row.added == seen.added))
     }
 
-    /// The due occurrences that the catch-up policy keeps, oldest first. They are sought from the
-    /// present backwards, so a year of downtime costs no more than a night's.
+    /// Takes the due occurrences that the catch-up policy keeps, oldest first. They are sought from
+    /// the present backwards, so a year of downtime costs no more than a night's.
     fn take_due(
         &mut self,
         row: &mut Schedule,
@@ -169,7 +169,8 @@ impl Txn<'_> {
         Ok(due)
     }
 
-    /// Occurrences that are made up for together never skip each other: they take turns.
+    /// Queues the due occurrences. Those that are made up for together never skip each other: they
+    /// take turns.
     fn line_up(
         &mut self,
         row: &mut Schedule,
@@ -190,7 +191,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// The key guards a schedule that was added again after the clock went back.
+    /// Submits the task of one occurrence. Its key guards a schedule that was added again after the
+    /// clock went back.
     fn submit_for(
         &mut self,
         name: &str,
@@ -233,7 +235,7 @@ pub(crate) fn template(view: &(impl Sealed + ?Sized), name: &str) -> Result<Temp
     template.ok_or_else(|| Refusal::NoSuchSchedule(name.into()).into())
 }
 
-/// The schedule's last task, if the next must not overlap it.
+/// Returns the schedule's last task, if the next must not overlap it.
 ///
 /// One that waits for a person is at rest: a single bad night must not stop every later fire. One
 /// that was cancelled is not, until its runs and its descendants' are dead.

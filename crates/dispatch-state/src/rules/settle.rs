@@ -9,18 +9,19 @@ use crate::{
     RunEnd, RunId, StateError, TaskId, Token, Txn, View,
 };
 
-/// What came of a worker's report.
+/// The outcome of a worker's report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Report {
-    /// It counted.
+    /// The report was applied.
     Accepted,
     /// The run had already ended in this way. The report was recorded, and changed nothing.
     Late(RunEnd),
 }
 
 impl Txn<'_> {
-    /// The holder of `token` reports success. Its task is done once it has no open child.
+    /// Reports that the run with this `token` succeeded. Its task is done once it has no open
+    /// child.
     ///
     /// # Errors
     /// [`Refusal::BadToken`], or [`Refusal::OverLimit`] for an output past [`MAX_TEXT_BYTES`].
@@ -29,7 +30,7 @@ impl Txn<'_> {
         self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Ok(output)))
     }
 
-    /// The holder of `token` reports failure. Its task is retried or blocked.
+    /// Reports that the run with this `token` failed. Its task is retried or blocked.
     ///
     /// # Errors
     /// [`Refusal::BadToken`].
@@ -54,8 +55,8 @@ impl Txn<'_> {
         Ok(holds_claim)
     }
 
-    /// Records that a run has exited and is wholly dead. If it was fenced before, its result no
-    /// longer counts. Repeating this changes nothing.
+    /// Records that a run has exited and all its processes are dead. If the run had already ended,
+    /// its result no longer counts. Repeating this changes nothing.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
@@ -84,8 +85,8 @@ impl Txn<'_> {
         self.end_by_result(task, run, result)
     }
 
-    /// Records that nothing of a run is left, though it left no exit. If it still held its claim,
-    /// it is lost. Repeating this changes nothing.
+    /// Records that nothing of a run is left, though it reported no exit. If it still held its
+    /// claim, it is lost. Repeating this changes nothing.
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
@@ -166,7 +167,7 @@ impl Txn<'_> {
         self.hear_from_account(task, &run)
     }
 
-    /// Takes what a run that succeeded has left: all of it, or none.
+    /// Stores a successful run's output and subtasks, all or none.
     fn accept(
         &mut self,
         task: TaskId,
@@ -198,7 +199,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Frees the task and slot of a fenced run.
+    /// Marks a fenced run as dead, which frees its task and slot.
     fn bury(&mut self, mut task: Draft, mut run: Run) -> Result<(), StateError> {
         let entries = index::of_run(&run);
         run.dead = true;

@@ -28,7 +28,8 @@ impl Txn<'_> {
         self.charge_agent(run, Spending { runs: 0, usage })
     }
 
-    /// A worker has a name too, but no account and no budget.
+    /// Adds to the hourly spending of a run's agent. An external worker has a name too, but no
+    /// account and no budget.
     fn charge_agent(&mut self, run: &Run, more: Spending) -> Result<(), StateError> {
         let Some(agent) = run.agent.as_ref().filter(|_| run.account.is_some()) else {
             return Ok(());

@@ -72,7 +72,7 @@ impl Txn<'_> {
         )
     }
 
-    /// Starts nothing more of what `pause` covers. False if it was in force already.
+    /// Keeps the tasks that `pause` covers from starting. Returns false if it was already in force.
     ///
     /// # Errors
     /// [`Refusal::BadName`].
@@ -92,7 +92,7 @@ impl Txn<'_> {
         self.record(None, EventKind::Paused(pause)).map(|()| true)
     }
 
-    /// Lifts this very pause, and no other. False if it was not in force.
+    /// Lifts exactly this pause, and no other. Returns false if it was not in force.
     ///
     /// # Errors
     /// When the ledger fails.

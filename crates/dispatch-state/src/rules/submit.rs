@@ -27,8 +27,8 @@ impl Txn<'_> {
         Ok(submitted)
     }
 
-    /// Stores a document that many tasks refer to, once, and gives the number to read it by.
-    /// The task that needs it must be submitted in the same section, [holding](NewTask::holding) it.
+    /// Stores a document that many tasks refer to, once, and returns the number to read it by. The
+    /// task that needs it must be submitted in the same section, [holding](NewTask::holding) it.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -44,7 +44,7 @@ impl Txn<'_> {
         Ok(earlier.flatten().map(|(id, count)| Submitted { id, count, created: false }))
     }
 
-    /// Checks where a submission would stand among the tasks, and gives its parent.
+    /// Checks a submission's parent, depth and dependencies, and returns its parent.
     pub(crate) fn check_place(&self, new: &NewTask) -> Result<Option<Task>, StateError> {
         let parent = new.parent.map(|parent| self.open_parent(parent)).transpose()?;
         let depth = depth_under(parent.as_ref());
@@ -141,8 +141,9 @@ impl Txn<'_> {
         self.record(Some(task.id), EventKind::TaskAdded)
     }
 
-    /// A task waits for its dependencies and its children, and `parent` will wait for the new task.
-    /// Ended tasks count too, because an operator can reopen them.
+    /// Refuses dependencies that wait for `parent`. A task waits for its dependencies and its
+    /// children, and `parent` will wait for the new task. Ended tasks count too, because an
+    /// operator can reopen them.
     fn refuse_cycle(&self, after: &[TaskId], parent: TaskId) -> Result<(), StateError> {
         let mut seen = BTreeSet::new();
         let to_come = self.tasks_to_unfold()?;

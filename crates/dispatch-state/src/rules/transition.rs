@@ -64,7 +64,7 @@ impl Txn<'_> {
         self.transition(task, event)
     }
 
-    /// A task that may have open children.
+    /// Reads a task that is to get a child, and refuses one that has ended.
     pub(crate) fn open_parent(&self, parent: TaskId) -> Result<Task, StateError> {
         match self.task(parent)? {
             parent if parent.status.has_ended() => {
@@ -74,7 +74,8 @@ impl Txn<'_> {
         }
     }
 
-    /// The task that has taken this one's place as a step. With both open, the step would run twice.
+    /// Returns the task that has replaced this one as a step. With both open, the step would run
+    /// twice.
     pub(crate) fn successor_of(&self, task: &Task) -> Result<Option<TaskId>, StateError> {
         let Some((parent, step)) = task.parent.zip(task.step.as_ref()) else { return Ok(None) };
         Ok(self.step(parent, step)?.filter(|latest| *latest != task.id))
@@ -94,7 +95,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Only a task in progress may have a run that holds its claim.
+    /// Fences the run of a task that is leaving `in_progress`. Only a task in progress may have a
+    /// run that holds its claim.
     fn leave_progress(&mut self, task: &mut Draft) -> Result<(), StateError> {
         if let Some(run) =
             task.live_run.map(|run| self.run(run)).transpose()?.filter(|run| run.end.is_none())
@@ -147,7 +149,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// Tells a parent that a child came to rest or left it. Its row is written only if it ends.
+    /// Tells a parent that a child has ended, blocked or reopened. The parent's row is written only
+    /// if it ends.
     fn join(&mut self, parent: TaskId, child: TaskId) -> Result<(), StateError> {
         let parent = self.task(parent)?;
         if parent.succeeded
@@ -162,7 +165,7 @@ impl Txn<'_> {
     }
 }
 
-/// The legal moves.
+/// Returns the status that an event moves a task to, or refuses an illegal move.
 fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
     use Status::{Blocked, Cancelled, Done, InProgress, Review, Skipped, Todo};
     let (from, to, action): (&[Status], _, _) = match event {

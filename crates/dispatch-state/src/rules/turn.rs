@@ -9,7 +9,7 @@ use crate::store::rows::Sealed;
 use crate::store::{Table, index};
 use crate::{Kind, StateError, Status, Task, TaskId, Txn, View};
 
-/// The workflow in which a step must wait for its turn, if it must.
+/// Returns the workflow in which a step must wait for its turn, if it must.
 pub(crate) fn awaited_by<V: View + ?Sized>(
     view: &V,
     task: &Task,
@@ -28,7 +28,7 @@ pub(crate) fn awaited_by<V: View + ?Sized>(
 }
 
 impl Txn<'_> {
-    /// Lets on the steps that a task's move may have made room for.
+    /// Releases the steps that a task's change of status may have made room for.
     pub(crate) fn pass_turn(&mut self, moved: &Task, from: Status) -> Result<(), StateError> {
         if moved.kind == Kind::Workflow && from == Status::Todo {
             self.release(index::turn_key(moved.id))?;

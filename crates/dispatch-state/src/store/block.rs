@@ -92,7 +92,7 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
         Self { bytes: Vec::with_capacity(BLOCK_BYTES), heads: Vec::new(), hand_on }
     }
 
-    /// The lengths were checked when the row was written.
+    /// Adds a new row. Its lengths were checked when it was written.
     pub(super) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<(), E> {
         match value {
             [] => self.pack(key, &[], &[]),
@@ -100,7 +100,7 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
         }
     }
 
-    /// It keeps its check, so a damaged row stays damaged.
+    /// Copies a row with its checksum, so a damaged row stays damaged.
     pub(super) fn copy(&mut self, block: &Block, row: &Row) -> Result<(), E> {
         self.pack(&row.key, &block.bytes[row.sealed.clone()], &[])
     }

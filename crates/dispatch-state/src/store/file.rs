@@ -90,7 +90,7 @@ impl Medium for LedgerFile {
         self.file.sync_data()
     }
 
-    /// Only a write tells: free space says nothing of quotas.
+    /// Tries to write a scratch file, since free space says nothing of quotas.
     fn check_room(&self) -> io::Result<()> {
         let scratch = self.path.with_added_extension("room");
         let written = fs::write(&scratch, vec![u8::MAX; ROOM_BYTES]);
@@ -111,7 +111,8 @@ impl Medium for LedgerFile {
         }
     }
 
-    /// Closing would not do: an old snapshot, or a child that is being spawned, may share the file.
+    /// Unlocks the file. Closing would not do: an old snapshot, or a child that is being spawned,
+    /// may share it.
     fn release(&self) {
         let _ = self.file.unlock();
     }

@@ -146,7 +146,7 @@ impl Journal {
         header
     }
 
-    /// The commit stands whether or not this does.
+    /// Notes a synced commit's number in the header. The commit stands even if this write fails.
     fn note(&self, offset: u64, commit: u64) {
         let _ = self.write_frame(offset, commit, &[]);
     }
@@ -175,7 +175,7 @@ impl Journal {
         Ok(is_whole.then(|| &bytes[head_end..end]))
     }
 
-    /// False if `end` is past the journal's.
+    /// Reads the journal up to `end`. Returns false if that is past the journal's end.
     fn read_up_to(&self, bytes: &mut Vec<u8>, end: usize) -> io::Result<bool> {
         let read = bytes.len();
         if read < end && end <= self.capacity {

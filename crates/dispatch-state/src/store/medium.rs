@@ -1,4 +1,4 @@
-//! The bytes under a ledger, and the one thing that must not be assumed of them.
+//! The storage under a ledger, and a wrapper that makes its syncs reliable.
 
 use std::fmt::Debug;
 use std::io;

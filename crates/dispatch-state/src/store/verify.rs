@@ -85,7 +85,8 @@ impl Freezable {
         Ok(Frozen { live: self.0.clone(), instant })
     }
 
-    /// No trouble of a check's fails the change.
+    /// Saves the old pages for each running verification, and makes the change. If they cannot be
+    /// saved, that verification fails and the change goes ahead.
     fn change(&self, bytes: Range<u64>, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let instants = lock(&self.0.instants);
         for instant in instants.iter().flatten().filter_map(Weak::upgrade) {
@@ -165,7 +166,7 @@ impl Medium for Freezable {
         self.0.medium.check_place()
     }
 
-    /// The next owner sets nothing aside.
+    /// Fails every running verification, since the next owner of the file saves no old pages.
     fn release(&self) {
         let instants = lock(&self.0.instants).take();
         for instant in instants.iter().flatten().filter_map(Weak::upgrade) {
@@ -180,7 +181,8 @@ impl Medium for Frozen {
         Ok(self.instant.length)
     }
 
-    /// A page is set aside before it changes, so one that is not there after a read was read unchanged.
+    /// Reads the old bytes. A page is saved before it changes, so one that is not saved after a
+    /// read was read unchanged.
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let end = offset.saturating_add(out.len() as u64);
         if end > self.instant.length {

@@ -111,7 +111,7 @@ impl Volume {
         Ok(Committed { overlay, counters, damage })
     }
 
-    /// Fails while a commit would.
+    /// Fails if the disk was full and still has no room.
     ///
     /// A failed commit costs a reopening, which ends every snapshot. So once the disk has been
     /// full, no commit is tried until it has room.
@@ -145,8 +145,8 @@ impl Volume {
         self.open.as_ref().and_then(|open| open.opening.failure())
     }
 
-    /// Lets someone else open the ledger. Given the latest commit, it first spares them the replay,
-    /// if that is quick and there is room.
+    /// Releases the file. Given the latest commit, it first makes a checkpoint to spare the next
+    /// opening a replay, if that is quick and there is room.
     pub(crate) fn close(&mut self, latest: Option<&Committed>) {
         let latest = latest.filter(|latest| {
             !latest.overlay.layers().iter().all(Layer::is_empty) && !self.was_full
@@ -165,7 +165,8 @@ impl Volume {
         self.device.medium.release();
     }
 
-    /// redb commits as it closes. Every checkpoint is whole already, so that is kept off the disk.
+    /// Closes redb without writing. redb commits as it closes, but every checkpoint is already
+    /// complete.
     fn abandon(&mut self) {
         if let Some(open) = self.open.take() {
             open.opening.hold_back();
@@ -209,7 +210,8 @@ impl Open {
     }
 }
 
-/// redb checks its pages only when asked to, and may panic on one that would fail the check.
+/// Opens redb, and turns a panic into an error. redb checks its pages only when asked to, and may
+/// panic on one that would fail the check.
 fn open_database(opening: Opening, check_pages: bool) -> Result<Database, StateError> {
     let mut builder = redb::Builder::new();
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_pages);
