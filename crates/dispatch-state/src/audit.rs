@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::DeserializeOwned;
 
 use crate::batch::Batch;
+use crate::index;
 use crate::model::task::Hold;
+use crate::rows::Rows;
 use crate::rules::obstacle::unmet_dependency;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Rows;
-use crate::store::{Table, decode, index};
+use crate::schema::{Table, decode};
+use crate::store::key::{Key, KeyRange};
 use crate::{Counts, Event, Park, Pause, Run, StateError, Status, Task, View};
 
 /// How many rows are in memory at a time.
@@ -131,7 +132,7 @@ impl<V: View> Audit<'_, V> {
                 let held = self
                     .view
                     .rows()
-                    .keys(Table::Held, &Span::under(key.clone()).limit(PAGE_ROWS))?;
+                    .keys(Table::Held, &KeyRange::under(key.clone()).limit(PAGE_ROWS))?;
                 (
                     key,
                     self.view.task(workflow)?.status == Status::Todo
@@ -195,11 +196,11 @@ impl<V: View> Audit<'_, V> {
 
     /// Checks that a park's trial run has not ended. If it had, no other run could ever start.
     fn park(&mut self, park: Park) -> Checked {
-        let probe = park.probe.map(|run| self.view.run(run)).transpose()?;
+        let trial = park.probe.map(|run| self.view.run(run)).transpose()?;
         self.require(
-            probe.is_none_or(|run| run.end.is_none()),
+            trial.is_none_or(|run| run.end.is_none()),
             &format!("account `{}`", park.account),
-            "waits for a probe that has ended",
+            "waits for a trial run that has ended",
         );
         Ok(())
     }
@@ -224,7 +225,7 @@ impl<V: View> Audit<'_, V> {
             "differs from the rows",
         );
         let mut keys: BTreeSet<_> =
-            self.view.rows().keys(Table::Tallies, &Span::all())?.into_iter().collect();
+            self.view.rows().keys(Table::Tallies, &KeyRange::all())?.into_iter().collect();
         keys.extend(self.tallies.keys().cloned());
         for key in keys {
             let stored: Option<Counts> = self.view.rows().get(Table::Tallies, &key)?;
@@ -287,7 +288,7 @@ fn for_each_row(
 ) -> Checked {
     let mut last = None;
     loop {
-        let mut page = rows.source.scan(table, &Span::all().beyond(last).limit(PAGE_ROWS))?;
+        let mut page = rows.scan(table, &KeyRange::all().beyond(last).limit(PAGE_ROWS))?;
         page.iter().try_for_each(|(key, bytes)| visit(key, bytes))?;
         if page.len() < PAGE_ROWS {
             return Ok(());

@@ -5,7 +5,9 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::atomic_file::{Draft, OWNER_ONLY};
-use crate::store::rows::Sealed;
+use crate::rows::Sealed;
+use crate::schema::SCHEMA;
+use crate::store::verify;
 use crate::{DispatchState, StateError};
 
 impl DispatchState {
@@ -20,7 +22,7 @@ impl DispatchState {
         let path = path.as_ref();
         let draft = draft_beside(path)?;
         let commits = self.snapshot()?.rows().counters.commits;
-        self.medium().copy(commits, |part| {
+        verify::copy(self.medium(), SCHEMA, commits, |part| {
             draft.file().write_all(part).map_err(StateError::of_file(path))
         })?;
         let is_open = File::open(path).is_ok_and(|file| file.try_lock().is_err());

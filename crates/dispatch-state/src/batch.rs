@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use serde::{Deserialize, Serialize};
 
 use crate::model::new_task::{check_payload, shortened};
-use crate::store::Table;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
 use crate::{
     DispatchState, Json, NewTask, Reason, Refusal, StateError, Submitted, Task, TaskId, Txn, View,
 };
@@ -113,13 +113,13 @@ impl DispatchState {
 impl Txn<'_> {
     /// Unfolds or drops one chunk. False if no batch needs either.
     pub(crate) fn advance_batches(&mut self) -> Result<bool, StateError> {
-        for key in self.rows().keys(Table::Batches, &Span::all())? {
+        for key in self.rows().keys(Table::Batches, &KeyRange::all())? {
             let published = match self.rows().get(Table::Batches, &key)? {
                 Some(Batch::Published { next, remaining }) => Some((next, remaining)),
                 Some(Batch::Staging) if !self.shared.stagers.has(key.last_number()) => None,
                 _ => continue,
             };
-            let Some(chunk) = self.rows().first_key(Table::Staged, Span::under(key.clone()))?
+            let Some(chunk) = self.rows().first_key(Table::Staged, KeyRange::under(key.clone()))?
             else {
                 return self.remove(Table::Batches, key).map(|()| true);
             };
@@ -137,7 +137,7 @@ impl Txn<'_> {
 
     /// For each published batch, the next of its tasks that has no row yet.
     pub(crate) fn tasks_to_unfold(&self) -> Result<Vec<Task>, StateError> {
-        let batches = self.rows().values(Table::Batches, &Span::all())?.into_iter();
+        let batches = self.rows().values(Table::Batches, &KeyRange::all())?.into_iter();
         let next = batches.filter_map(|batch| match batch {
             Batch::Published { next, remaining: 1.. } => Some(*next),
             _ => None,

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, watch};
 use crate::batch::Stagers;
 use crate::clock::SystemClock;
 use crate::progress::Progress;
+use crate::schema::{Committed, SCHEMA};
 use crate::state::Shared;
 use crate::store::file;
 use crate::store::volume::Volume;
@@ -47,7 +48,9 @@ impl Builder {
     /// refuses writes until there is room.
     pub fn open(self, path: impl AsRef<Path>) -> Result<DispatchState, StateError> {
         let path = path.as_ref();
-        file::open(path).and_then(|volume| self.spawn(volume)).map_err(|error| error.naming(path))
+        file::open(path, SCHEMA)
+            .and_then(|volume| self.spawn(volume))
+            .map_err(|error| error.naming(path))
     }
 
     pub(crate) fn spawn(self, volume: Volume) -> Result<DispatchState, StateError> {
@@ -63,7 +66,7 @@ impl Builder {
         self,
         mut volume: Volume,
     ) -> Result<(mpsc::Sender<Request>, Arc<Shared>, Writer), StateError> {
-        let latest = volume.open()?;
+        let latest = Committed::read(volume.open()?)?;
         let counters = latest.counters;
         let clock = match self.clock {
             Some(clock) => clock,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use crate::Timestamp;
 
 /// How often a [`SystemClock`] notes that the process is awake.
-const PULSE: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(200);
 /// A longer gap between two notes means that the process was frozen, and counts as only this.
 const LONGEST_GAP: Duration = Duration::from_millis(400);
 
@@ -42,7 +42,7 @@ impl SystemClock {
     pub(crate) fn start() -> std::io::Result<Self> {
         let awake = Arc::new(Mutex::new(Awake { noted: Instant::now(), total: Duration::ZERO }));
         let weak = Arc::downgrade(&awake);
-        std::thread::Builder::new().name("clock".into()).spawn(move || pulse(&weak))?;
+        std::thread::Builder::new().name("clock".into()).spawn(move || tick(&weak))?;
         Ok(Self(awake))
     }
 }
@@ -67,8 +67,8 @@ impl ManualClock {
     }
 
     /// Moves both the wall time and the awake time forward.
-    pub fn advance(&self, span: Duration) {
-        let millis = u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+    pub fn advance(&self, duration: Duration) {
+        let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         self.wall_millis.fetch_add(millis, SeqCst);
         self.awake_millis.fetch_add(millis, SeqCst);
     }
@@ -103,11 +103,11 @@ impl Awake {
     }
 }
 
-fn pulse(awake: &Weak<Mutex<Awake>>) {
+fn tick(awake: &Weak<Mutex<Awake>>) {
     while let Some(clock) = awake.upgrade().map(SystemClock) {
         clock.awake();
         drop(clock);
-        std::thread::sleep(PULSE);
+        std::thread::sleep(TICK);
     }
 }
 
@@ -119,7 +119,7 @@ mod tests {
     fn a_freeze_counts_as_one_short_gap() {
         let start = Instant::now();
         let mut awake = Awake { noted: start, total: Duration::ZERO };
-        assert_eq!(awake.note(start + PULSE), PULSE);
-        assert_eq!(awake.note(start + Duration::from_secs(8 * 3600)), PULSE + LONGEST_GAP);
+        assert_eq!(awake.note(start + TICK), TICK);
+        assert_eq!(awake.note(start + Duration::from_secs(8 * 3600)), TICK + LONGEST_GAP);
     }
 }

@@ -37,15 +37,18 @@ mod builder;
 mod clock;
 mod encoding;
 mod error;
+mod index;
 mod model;
 mod observer;
 mod outbox;
 mod progress;
 mod refusal;
 mod restore;
+mod rows;
 mod rules;
 #[cfg(test)]
 mod samples;
+mod schema;
 mod snapshot;
 mod state;
 mod store;

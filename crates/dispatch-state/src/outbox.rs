@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::new_task::check_name;
 use crate::model::reason::clipped;
-use crate::store::Table;
+use crate::schema::Table;
 use crate::store::key::Key;
 use crate::{EventId, EventKind, StateError, Txn};
 

@@ -17,15 +17,15 @@ pub struct Waiting {
 
 /// The latest sign of life of each live run.
 #[derive(Default)]
-pub(crate) struct Progress(Mutex<Pulses>);
+pub(crate) struct Progress(Mutex<Runs>);
 
 #[derive(Default)]
-struct Pulses {
-    by_run: BTreeMap<RunId, Pulse>,
+struct Runs {
+    by_run: BTreeMap<RunId, LastSign>,
     waits: BTreeMap<RunId, u32>,
 }
 
-struct Pulse {
+struct LastSign {
     at: Watched,
     mark: u64,
 }
@@ -53,14 +53,15 @@ impl Progress {
     /// Starts tracking a run. Signs of life of other runs are ignored, so one that races a run's
     /// death leaves nothing behind.
     pub(crate) fn track(&self, run: RunId, now: Watched) {
-        self.lock().by_run.insert(run, Pulse { at: now, mark: 0 });
+        self.lock().by_run.insert(run, LastSign { at: now, mark: 0 });
     }
 
     /// Makes these the tracked runs, keeping what is known of them.
     pub(crate) fn track_only(&self, runs: &[RunId], now: Watched) {
         let by_run = &mut self.lock().by_run;
-        let kept =
-            runs.iter().map(|run| (*run, by_run.remove(run).unwrap_or(Pulse { at: now, mark: 0 })));
+        let kept = runs
+            .iter()
+            .map(|run| (*run, by_run.remove(run).unwrap_or(LastSign { at: now, mark: 0 })));
         *by_run = kept.collect();
     }
 
@@ -69,23 +70,23 @@ impl Progress {
     }
 
     pub(crate) fn beat(&self, run: RunId, now: Watched) {
-        if let Some(pulse) = self.lock().by_run.get_mut(&run) {
-            pulse.at = pulse.at.max(now);
+        if let Some(last) = self.lock().by_run.get_mut(&run) {
+            last.at = last.at.max(now);
         }
     }
 
     pub(crate) fn mark(&self, run: RunId, mark: u64, now: Watched) {
-        if let Some(pulse) = self.lock().by_run.get_mut(&run).filter(|pulse| pulse.mark != mark) {
-            *pulse = Pulse { at: pulse.at.max(now), mark };
+        if let Some(last) = self.lock().by_run.get_mut(&run).filter(|last| last.mark != mark) {
+            *last = LastSign { at: last.at.max(now), mark };
         }
     }
 
     /// Returns a run's latest sign of life. That is `now` for a run that waits, and for one that is
     /// no longer tracked, which only an old snapshot can ask about.
     pub(crate) fn last(&self, run: RunId, now: Watched) -> Watched {
-        let pulses = self.lock();
-        match pulses.by_run.get(&run) {
-            Some(pulse) if !pulses.waits.contains_key(&run) => pulse.at,
+        let runs = self.lock();
+        match runs.by_run.get(&run) {
+            Some(last) if !runs.waits.contains_key(&run) => last.at,
             _ => now,
         }
     }
@@ -94,7 +95,7 @@ impl Progress {
         self.lock().waits.keys().copied().collect()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Pulses> {
+    fn lock(&self) -> MutexGuard<'_, Runs> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

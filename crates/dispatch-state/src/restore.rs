@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use crate::backup::draft_beside;
+use crate::rows::Sealed;
+use crate::schema::{Counters, Table};
 use crate::store::key::Key;
-use crate::store::rows::Sealed;
-use crate::store::{Counters, Table};
 use crate::{
     DispatchState, EventKind, Pause, Refusal, RunId, Schedule, StateError, TaskId, Txn, View, audit,
 };
@@ -70,7 +70,7 @@ impl Restore {
     /// Blocks its thread while it copies and checks.
     async fn replace(mut self, path: &Path) -> Result<Restored, StateError> {
         // Kept open to the end, so that nobody starts on it meanwhile.
-        let _replaced = self.take_over(path)?;
+        let _replaced = self.open_replaced(path)?;
         let draft = draft_beside(path)?;
         let copied =
             File::open(&self.backup).and_then(|mut from| io::copy(&mut from, &mut draft.file()));
@@ -91,8 +91,8 @@ impl Restore {
         }
         let (used, schedules) = (self.used, self.schedules);
         let starting = state.with_lock(move |txn| {
-            schedules.into_iter().try_for_each(|schedule| keep_up_with(txn, schedule))?;
-            start_afresh(txn, used)
+            schedules.into_iter().try_for_each(|schedule| carry_over_schedule(txn, schedule))?;
+            prepare_restored(txn, used)
         });
         let mut restored = starting.await?;
         state.close().await;
@@ -101,7 +101,7 @@ impl Restore {
         draft.commit(path).map_err(StateError::of_file(path)).map(|()| restored)
     }
 
-    fn take_over(&mut self, path: &Path) -> Result<Option<DispatchState>, StateError> {
+    fn open_replaced(&mut self, path: &Path) -> Result<Option<DispatchState>, StateError> {
         if !path.exists() {
             return Ok(None);
         }
@@ -110,7 +110,7 @@ impl Restore {
             if let Some(run) = view.live_runs(None)?.first() {
                 return Err(Refusal::StillLive { task: view.run(*run)?.task, run: *run }.into());
             }
-            self.used = furthest(*view.rows().counters, self.used);
+            self.used = max_counters(*view.rows().counters, self.used);
             self.schedules = view.schedules()?;
             Ok(state)
         });
@@ -123,8 +123,8 @@ impl Restore {
 
 /// Pauses dispatch and marks the backup's live runs as dead. They may have done anything since the
 /// backup, and must never be launched or adopted.
-fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateError> {
-    txn.counters = furthest(txn.counters, used);
+fn prepare_restored(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateError> {
+    txn.counters = max_counters(txn.counters, used);
     txn.record(None, EventKind::Restored)?;
     txn.pause(Pause::All)?;
     let mut interrupted = Vec::new();
@@ -138,7 +138,7 @@ fn start_afresh(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, StateErro
 
 /// Copies a schedule's position from the replaced ledger, so that what has fired since the backup
 /// does not fire again.
-fn keep_up_with(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
+fn carry_over_schedule(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
     let due = |schedule: &Schedule| schedule.next.as_ref().map(|next| next.at);
     let is_behind = |row: &Schedule| {
         (&row.expression, &row.zone) == (&later.expression, &later.zone) && due(row) <= due(&later)
@@ -148,7 +148,7 @@ fn keep_up_with(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
     txn.put(Table::Schedules, Key::new().name(&row.name), &row)
 }
 
-fn furthest(counters: Counters, used: Counters) -> Counters {
+fn max_counters(counters: Counters, used: Counters) -> Counters {
     Counters {
         tasks: counters.tasks.max(used.tasks),
         runs: counters.runs.max(used.runs),

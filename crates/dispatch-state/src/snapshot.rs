@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::rows::{Rows, Sealed};
+use crate::schema::Committed;
 use crate::state::Shared;
-use crate::store::rows::{Rows, Sealed};
-use crate::store::volume::Committed;
 use crate::{Moment, StateError, View};
 
 /// The ledger as of its latest durable commit. Read it through [`View`].
@@ -26,7 +26,7 @@ impl Snapshot {
 impl Sealed for Snapshot {
     fn rows(&self) -> Rows<'_> {
         Rows {
-            source: &self.committed.overlay,
+            source: &self.committed.durable.overlay,
             counters: &self.committed.counters,
             progress: &self.shared.progress,
             now: self.now,

@@ -9,8 +9,9 @@ use tokio::sync::{mpsc, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
-use crate::store::verify::Freezable;
-use crate::store::volume::Committed;
+use crate::schema::{Committed, SCHEMA};
+use crate::store::freeze::Freezable;
+use crate::store::verify;
 use crate::writer::{self, Request};
 use crate::{
     Builder, Clock, Moment, Observer, Report, RunId, Snapshot, StartId, StateError, Token, Txn,
@@ -130,7 +131,7 @@ impl DispatchState {
     /// disk, or [`StateError::Aborted`] if 256 MiB are overwritten during the check.
     pub fn verify_file(&self) -> Result<(), StateError> {
         let commits = self.0.shared.latest()?.counters.commits;
-        self.0.shared.medium.verify(commits)
+        verify::verify(self.medium(), SCHEMA, commits)
     }
 
     /// Returns a channel that is notified after each commit, and when a run starts to wait for its
@@ -231,7 +232,7 @@ impl Shared {
 
     pub(crate) fn latest(&self) -> Latest {
         let latest = self.latest.read().unwrap_or_else(PoisonError::into_inner).clone()?;
-        latest.damage.get().cloned().map_or(Ok(latest), Err)
+        latest.durable.damage.get().cloned().map_or(Ok(latest), Err)
     }
 }
 

@@ -5,16 +5,17 @@ mod disk;
 use std::time::Duration;
 
 pub use self::disk::{Disk, Fault, SteppedWriter};
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::store::{FORMAT_KEY, Table};
+use crate::store::volume::FORMAT_KEY;
 use crate::{Kind, Moment, Run, RunId, StartId, StateError, Task, TaskId, Token, Txn};
 
 /// The most ancestors that a task may have.
 pub const MAX_DEPTH: u32 = crate::model::new_task::MAX_DEPTH;
 /// The most occurrences that wait in one schedule.
 pub const MAX_WAITING_FIRES: usize = crate::rules::schedule::MAX_WAITING_FIRES;
-/// How long a probe must last to unpark its account.
-pub const PROBE_TIME: Duration = crate::rules::park::PROBE_TIME;
+/// How long a trial run must last to unpark its account.
+pub const TRIAL_TIME: Duration = crate::rules::park::TRIAL_TIME;
 /// How many transient failures are retried.
 pub const TRANSIENT_RETRIES: u32 = crate::rules::retry::TRANSIENT_RETRIES;
 
@@ -51,7 +52,7 @@ pub fn run(id: u64) -> Run {
 /// How many rows each table has, by its name, leaving out the empty ones.
 pub fn census(view: &impl crate::View) -> Result<Vec<(&'static str, usize)>, StateError> {
     let count = |table: &Table| {
-        Ok((table.name(), view.rows().keys(*table, &crate::store::key::Span::all())?.len()))
+        Ok((table.name(), view.rows().keys(*table, &crate::store::key::KeyRange::all())?.len()))
     };
     Table::ALL.iter().map(count).filter(|found| !matches!(found, Ok((_, 0)))).collect()
 }

@@ -6,12 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 
+use crate::index::{self, Entries};
+use crate::rows::{Rows, Sealed};
+use crate::schema::{Counters, Table, encode};
 use crate::state::Shared;
-use crate::store::index::{self, Entries};
 use crate::store::key::Key;
-use crate::store::rows::{Rows, Sealed};
-use crate::store::tables::Writable;
-use crate::store::{COUNTERS_KEY, Counters, Table};
+use crate::store::writable::Writable;
 use crate::{
     Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status, Task,
     TaskId, Version, View,
@@ -29,11 +29,13 @@ pub struct Txn<'t> {
     entropy: &'t mut dyn Read,
     now: Moment,
     died: Vec<RunId>,
+    /// Where each row is encoded, so that none allocates a buffer.
+    scratch: Vec<u8>,
 }
 
 /// A task's row that is being changed, with the stored status and index entries that saving it
 /// replaces.
-pub(crate) struct Draft {
+pub(crate) struct TaskDraft {
     stored_status: Status,
     stored_entries: Entries,
     /// A row is large, and the rules pass a draft from hand to hand.
@@ -48,7 +50,7 @@ pub(crate) struct Written {
 }
 
 /// An event before it has an id and a time.
-pub(crate) struct Happening {
+pub(crate) struct NewEvent {
     pub(crate) kind: EventKind,
     pub(crate) run: Option<RunId>,
     pub(crate) evidence: Option<Evidence>,
@@ -64,14 +66,14 @@ impl<'t> Txn<'t> {
         &mut self,
         part: impl FnOnce(&mut Self) -> Result<T, StateError>,
     ) -> Result<T, StateError> {
-        let (mark, counters, died) = (self.tables.mark(), self.counters, self.died.len());
+        let (savepoint, counters, died) = (self.tables.savepoint(), self.counters, self.died.len());
         let result = catch_unwind(AssertUnwindSafe(|| part(self))).unwrap_or_else(|panic| {
             Err(StateError::Panicked(crate::panic_message(&*panic).into()))
         });
         if result.is_err() {
             self.counters = counters;
             self.died.truncate(died);
-            self.tables.undo_to(mark);
+            self.tables.undo_to(savepoint);
         }
         result
     }
@@ -82,7 +84,8 @@ impl<'t> Txn<'t> {
         shared: &'t Shared,
         entropy: &'t mut dyn Read,
     ) -> Self {
-        Self { tables, counters, shared, entropy, now: shared.now(), died: Vec::new() }
+        let now = shared.now();
+        Self { tables, counters, shared, entropy, now, died: Vec::new(), scratch: Vec::new() }
     }
 
     /// Runs one section. The time is read once, so it stands still within a section.
@@ -120,7 +123,7 @@ impl<'t> Txn<'t> {
     pub(crate) fn write_counters(&mut self) -> Result<(), StateError> {
         self.counters.starts = self.shared.start.get();
         self.counters.watched = self.now.watched;
-        self.put(Table::Meta, COUNTERS_KEY.into(), &self.counters.clone())
+        self.counters.write(&mut self.tables, &mut self.scratch)
     }
 
     pub(crate) fn put(
@@ -129,7 +132,8 @@ impl<'t> Txn<'t> {
         key: Key,
         value: &impl Serialize,
     ) -> Result<(), StateError> {
-        self.tables.put(table, key, value)
+        encode(value, &mut self.scratch)?;
+        self.tables.set(table.id(), key, Some(&self.scratch))
     }
 
     pub(crate) fn put_bytes(
@@ -138,11 +142,11 @@ impl<'t> Txn<'t> {
         key: Key,
         value: &[u8],
     ) -> Result<(), StateError> {
-        self.tables.set(table, key, Some(value))
+        self.tables.set(table.id(), key, Some(value))
     }
 
     pub(crate) fn remove(&mut self, table: Table, key: Key) -> Result<(), StateError> {
-        self.tables.set(table, key, None)
+        self.tables.set(table.id(), key, None)
     }
 
     pub(crate) fn random<const N: usize>(&mut self) -> Result<[u8; N], StateError> {
@@ -151,13 +155,13 @@ impl<'t> Txn<'t> {
         Ok(bytes)
     }
 
-    pub(crate) fn draft(&self, task: TaskId) -> Result<Draft, StateError> {
-        self.task(task).map(Draft::from)
+    pub(crate) fn draft(&self, task: TaskId) -> Result<TaskDraft, StateError> {
+        self.task(task).map(TaskDraft::from)
     }
 
     /// Writes a changed row. Only `transition` may have changed its status.
-    pub(crate) fn save(&mut self, draft: Draft) -> Result<Task, StateError> {
-        let Draft { stored_status, stored_entries, mut task } = draft;
+    pub(crate) fn save(&mut self, draft: TaskDraft) -> Result<Task, StateError> {
+        let TaskDraft { stored_status, stored_entries, mut task } = draft;
         task.version = Version::new(task.version.get() + 1);
         task.changed = self.now;
         if task.status != stored_status {
@@ -201,9 +205,9 @@ impl<'t> Txn<'t> {
     pub(crate) fn record(
         &mut self,
         task: Option<TaskId>,
-        happening: impl Into<Happening>,
+        new_event: impl Into<NewEvent>,
     ) -> Result<(), StateError> {
-        let Happening { kind, run, evidence } = happening.into();
+        let NewEvent { kind, run, evidence } = new_event.into();
         self.counters.events += 1;
         let id = self.counters.events;
         let event = Event { id: EventId::new(id), at: self.now.wall, task, run, kind, evidence };
@@ -237,7 +241,7 @@ impl Sealed for Txn<'_> {
 
 impl View for Txn<'_> {}
 
-impl From<Task> for Draft {
+impl From<Task> for TaskDraft {
     fn from(task: Task) -> Self {
         Self {
             stored_status: task.status,
@@ -247,7 +251,7 @@ impl From<Task> for Draft {
     }
 }
 
-impl Deref for Draft {
+impl Deref for TaskDraft {
     type Target = Task;
 
     fn deref(&self) -> &Task {
@@ -255,24 +259,24 @@ impl Deref for Draft {
     }
 }
 
-impl DerefMut for Draft {
+impl DerefMut for TaskDraft {
     fn deref_mut(&mut self) -> &mut Task {
         &mut self.task
     }
 }
 
-impl From<EventKind> for Happening {
+impl From<EventKind> for NewEvent {
     fn from(kind: EventKind) -> Self {
         Self { kind, run: None, evidence: None }
     }
 }
 
 impl EventKind {
-    pub(crate) fn of_run(self, run: RunId) -> Happening {
-        Happening { run: Some(run), ..self.into() }
+    pub(crate) fn of_run(self, run: RunId) -> NewEvent {
+        NewEvent { run: Some(run), ..self.into() }
     }
 
-    pub(crate) fn on(self, evidence: Evidence) -> Happening {
-        Happening { evidence: Some(evidence), ..self.into() }
+    pub(crate) fn on(self, evidence: Evidence) -> NewEvent {
+        NewEvent { evidence: Some(evidence), ..self.into() }
     }
 }

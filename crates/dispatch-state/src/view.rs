@@ -1,9 +1,10 @@
 //! Every read of the ledger.
 
+use crate::index;
+use crate::rows::Sealed;
 use crate::rules::{obstacle, schedule};
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
-use crate::store::{Table, index};
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
 use crate::{
     Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Outbox, Park,
     Pause, Refusal, Run, RunId, Schedule, Spending, StateError, Status, Step, Task, TaskId,
@@ -90,10 +91,10 @@ pub trait View: Sealed {
         for status in if filter.statuses.is_empty() { Status::ALL } else { &filter.statuses } {
             let prefix = prefix.clone().tag(*status as u8);
             let beyond = filter.beyond.map(|last| prefix.clone().number(last.get()));
-            let span = Span::under(prefix).backwards(filter.newest_first).beyond(beyond);
+            let range = KeyRange::under(prefix).backwards(filter.newest_first).beyond(beyond);
             for id in self.rows().ids(
                 table,
-                &span.limit(if check_group { usize::MAX } else { limit }),
+                &range.limit(if check_group { usize::MAX } else { limit }),
                 TaskId::new,
             )? {
                 if !check_group || filter.admits_group_of(&self.task(id)?) {
@@ -113,16 +114,19 @@ pub trait View: Sealed {
 
     /// Lists a task's children, oldest first.
     fn children(&self, parent: TaskId) -> Read<Vec<TaskId>> {
-        let mut children =
-            self.rows().ids(Table::Children, &Span::under(Key::of(parent.get())), TaskId::new)?;
+        let mut children = self.rows().ids(
+            Table::Children,
+            &KeyRange::under(Key::of(parent.get())),
+            TaskId::new,
+        )?;
         children.sort();
         Ok(children)
     }
 
     /// Finds the latest task that a workflow has made for this step.
     fn step(&self, workflow: TaskId, step: &Step) -> Read<Option<TaskId>> {
-        let span = Span::under(index::step_key(workflow, step)).backwards(true).limit(1);
-        Ok(self.rows().ids(Table::Steps, &span, TaskId::new)?.pop())
+        let range = KeyRange::under(index::step_key(workflow, step)).backwards(true).limit(1);
+        Ok(self.rows().ids(Table::Steps, &range, TaskId::new)?.pop())
     }
 
     /// True if `ancestor` is above `task` in its tree.
@@ -183,25 +187,25 @@ pub trait View: Sealed {
     /// Lists the runs that are not confirmed dead, oldest first. With `after`, lists only later
     /// runs.
     fn live_runs(&self, after: Option<RunId>) -> Read<Vec<RunId>> {
-        let span = Span::all().beyond(after.map(|run| Key::of(run.get())));
-        self.rows().ids(Table::LiveRuns, &span, RunId::new)
+        let range = KeyRange::all().beyond(after.map(|run| Key::of(run.get())));
+        self.rows().ids(Table::LiveRuns, &range, RunId::new)
     }
 
     /// Lists the live runs that have ended, and so must be stopped.
     #[doc(hidden)]
     fn fenced_runs(&self) -> Read<Vec<RunId>> {
-        self.rows().ids(Table::FencedRuns, &Span::all(), RunId::new)
+        self.rows().ids(Table::FencedRuns, &KeyRange::all(), RunId::new)
     }
 
     /// Lists an agent's live runs.
     fn agent_runs(&self, agent: &str) -> Read<Vec<RunId>> {
-        self.rows().ids(Table::AgentRuns, &Span::under(Key::new().name(agent)), RunId::new)
+        self.rows().ids(Table::AgentRuns, &KeyRange::under(Key::new().name(agent)), RunId::new)
     }
 
     /// Lists a pool's occupied slots, in order. A slot that is lent appears once for each of its
     /// runs.
     fn slots(&self, pool: Option<&str>) -> Read<Vec<(u32, RunId)>> {
-        let keys = self.rows().keys(Table::Slots, &Span::under(index::pool_key(pool)))?;
+        let keys = self.rows().keys(Table::Slots, &KeyRange::under(index::pool_key(pool)))?;
         let read = |key: &Key| {
             let mut parts = key.parts();
             parts.name()?;
@@ -232,10 +236,10 @@ pub trait View: Sealed {
     /// Lists the lanes that have ready tasks.
     fn lanes(&self) -> Read<Vec<Lane>> {
         let mut lanes = Vec::new();
-        let mut span = Span::all();
-        while let Some(key) = self.rows().first_key(Table::Ready, span)? {
+        let mut range = KeyRange::all();
+        while let Some(key) = self.rows().first_key(Table::Ready, range)? {
             let lane = index::lane_of(&key).ok_or_else(|| Table::Ready.damaged("bad key"))?;
-            span = Span::past(&index::lane_key(&lane));
+            range = KeyRange::past(&index::lane_key(&lane));
             lanes.push(lane);
         }
         Ok(lanes)
@@ -243,7 +247,11 @@ pub trait View: Sealed {
 
     /// Lists the first tasks in a lane, by priority and then age. A pause may still hold them back.
     fn ready(&self, lane: &Lane, limit: usize) -> Read<Vec<TaskId>> {
-        self.rows().ids(Table::Ready, &Span::under(index::lane_key(lane)).limit(limit), TaskId::new)
+        self.rows().ids(
+            Table::Ready,
+            &KeyRange::under(index::lane_key(lane)).limit(limit),
+            TaskId::new,
+        )
     }
 
     /// Returns why a task cannot start now, not counting slots. Every claim is checked with this.
@@ -255,14 +263,14 @@ pub trait View: Sealed {
     /// return.
     #[doc(hidden)]
     fn has_joins(&self) -> Read<bool> {
-        Ok(self.rows().first_key(Table::Joins, Span::all())?.is_some())
+        Ok(self.rows().first_key(Table::Joins, KeyRange::all())?.is_some())
     }
 
     /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of this workflow's children
     /// to return.
     #[doc(hidden)]
     fn has_news(&self, workflow: TaskId) -> Read<bool> {
-        Ok(self.rows().first_key(Table::Joins, Span::under(Key::of(workflow.get())))?.is_some())
+        Ok(self.rows().first_key(Table::Joins, KeyRange::under(Key::of(workflow.get())))?.is_some())
     }
 
     /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of this child to return.
@@ -273,13 +281,13 @@ pub trait View: Sealed {
 
     /// Returns when the next back-off ends or external run times out.
     fn next_timer(&self) -> Read<Option<Watched>> {
-        let first = self.rows().first_key(Table::Timers, Span::all())?;
+        let first = self.rows().first_key(Table::Timers, KeyRange::all())?;
         Ok(first.and_then(|key| key.parts().number()).map(Watched::from_millis))
     }
 
     /// Lists the pauses in force.
     fn pauses(&self) -> Read<Vec<Pause>> {
-        self.rows().values(Table::Pauses, &Span::all())
+        self.rows().values(Table::Pauses, &KeyRange::all())
     }
 
     /// True if exactly this pause is in force. A wider pause does not count.
@@ -289,7 +297,7 @@ pub trait View: Sealed {
 
     /// Lists the accounts that are parked.
     fn parks(&self) -> Read<Vec<Park>> {
-        self.rows().values(Table::Parks, &Span::all())
+        self.rows().values(Table::Parks, &KeyRange::all())
     }
 
     /// Reads an account's park, if the account is parked.
@@ -302,7 +310,7 @@ pub trait View: Sealed {
     fn spending(&self, agent: &str) -> Read<Vec<(Timestamp, Spending)>> {
         let prefix = Key::new().name(agent);
         let lapsed = prefix.clone().number(self.now().wall.as_millis());
-        self.rows().values(Table::Spending, &Span::under(prefix).beyond(Some(lapsed)))
+        self.rows().values(Table::Spending, &KeyRange::under(prefix).beyond(Some(lapsed)))
     }
 
     /// Reads the current alert on a task. Progress, or a change to the task's row, ends an alert.
@@ -318,14 +326,14 @@ pub trait View: Sealed {
 
     /// Lists every current alert.
     fn alerts(&self) -> Read<Vec<Alert>> {
-        let tasks = self.rows().ids(Table::Alerts, &Span::all(), TaskId::new)?;
+        let tasks = self.rows().ids(Table::Alerts, &KeyRange::all(), TaskId::new)?;
         let alerts = tasks.into_iter().map(|task| self.alert(&self.task(task)?));
         alerts.filter_map(Result::transpose).collect()
     }
 
     /// Lists the schedules, sorted by name.
     fn schedules(&self) -> Read<Vec<Schedule>> {
-        self.rows().values(Table::Schedules, &Span::all())
+        self.rows().values(Table::Schedules, &KeyRange::all())
     }
 
     /// Reads the schedule of this name.
@@ -343,7 +351,8 @@ pub trait View: Sealed {
     #[doc(hidden)]
     fn is_due(&self, schedule: &Schedule) -> Read<bool> {
         Ok(schedule.next.as_ref().is_some_and(|next| next.at <= self.now().wall)
-            || (!schedule.waiting.is_empty() && schedule::in_the_way(self, schedule)?.is_none()))
+            || (!schedule.waiting.is_empty()
+                && schedule::overlapping_task(self, schedule)?.is_none()))
     }
 
     /// Reads the outbox of this name.
@@ -356,7 +365,7 @@ pub trait View: Sealed {
     /// later events, their tasks, and those tasks' ancestors.
     #[doc(hidden)]
     fn oldest_event_needed(&self) -> Read<Option<EventId>> {
-        let outboxes: Vec<Outbox> = self.rows().values(Table::Outboxes, &Span::all())?;
+        let outboxes: Vec<Outbox> = self.rows().values(Table::Outboxes, &KeyRange::all())?;
         let behind = outboxes.iter().map(|outbox| outbox.after).min();
         let behind = behind.filter(|after| *after < self.last_event());
         Ok(behind.map(|after| EventId::new(after.get() + 1)))
@@ -373,13 +382,13 @@ pub trait View: Sealed {
         let Some(task) = task else {
             return self.rows().values(
                 Table::Events,
-                &Span::all().beyond(Some(Key::of(after.get()))).limit(limit),
+                &KeyRange::all().beyond(Some(Key::of(after.get()))).limit(limit),
             );
         };
         let prefix = Key::of(task.get());
-        let span =
-            Span::under(prefix.clone()).beyond(Some(prefix.number(after.get()))).limit(limit);
-        let keys = self.rows().ids(Table::EventsByTask, &span, Key::of)?;
+        let range =
+            KeyRange::under(prefix.clone()).beyond(Some(prefix.number(after.get()))).limit(limit);
+        let keys = self.rows().ids(Table::EventsByTask, &range, Key::of)?;
         keys.iter().filter_map(|key| self.rows().get(Table::Events, key).transpose()).collect()
     }
 }

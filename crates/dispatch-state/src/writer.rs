@@ -11,11 +11,11 @@ use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
+use crate::schema::{Committed, Table};
 use crate::state::{Latest, Shared};
-use crate::store::Table;
-use crate::store::key::Span;
-use crate::store::tables::Writable;
-use crate::store::volume::{Committed, Volume};
+use crate::store::key::KeyRange;
+use crate::store::volume::Volume;
+use crate::store::writable::Writable;
 use crate::txn::Written;
 use crate::{RunId, StateError, Txn};
 
@@ -145,7 +145,8 @@ impl Writer {
             Err(error) if !matches!(error, StateError::Damaged(_)) => self.reopen()?,
             latest => latest?,
         };
-        let tables = Writable::new(latest.overlay.clone(), self.volume.allow_writes().err());
+        let tables =
+            Writable::new(latest.durable.overlay.clone(), self.volume.allow_writes().err());
         let mut txn = Txn::begin(tables, latest.counters, &self.shared, &mut self.entropy);
         while let Some(section) = group.last_mut() {
             section.run(&mut txn);
@@ -165,8 +166,8 @@ impl Writer {
         }
         let Some(Written { tables, counters, died }) = finished? else { return Ok(()) };
         let began = self.shared.stopwatch();
-        match self.volume.commit(tables, counters) {
-            Ok(committed) => drop(self.publish(Ok(Arc::new(committed)))),
+        match self.volume.commit(tables, counters.commits) {
+            Ok(durable) => drop(self.publish(Ok(Arc::new(Committed { durable, counters })))),
             Err(error @ StateError::Damaged(_)) => {
                 logger::error!(%error, "the ledger takes no more requests");
                 drop(self.publish(Err(error.clone())));
@@ -195,7 +196,7 @@ impl Writer {
     fn reopen(&mut self) -> Result<Arc<Committed>, StateError> {
         // Held throughout, so that a new snapshot waits for the file instead of failing.
         let mut slot = self.shared.latest.write().unwrap_or_else(PoisonError::into_inner);
-        *slot = self.volume.open().map(Arc::new);
+        *slot = self.volume.open().and_then(Committed::read).map(Arc::new);
         drop(slot);
         self.reconcile()?;
         self.shared.changes.send_replace(());
@@ -205,7 +206,7 @@ impl Writer {
     /// Brings what is kept in memory into line with the file.
     fn reconcile(&self) -> Result<(), StateError> {
         let latest = self.shared.latest()?;
-        let live = latest.overlay.scan(Table::LiveRuns, &Span::all())?;
+        let live = latest.durable.overlay.scan(Table::LiveRuns.id(), &KeyRange::all())?;
         let live: Vec<_> = live.iter().map(|(key, _)| RunId::new(key.last_number())).collect();
         self.shared.progress.track_only(&live, self.shared.now().watched);
         Ok(())
@@ -223,7 +224,7 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         let latest = self.publish(Err(StateError::Closed));
-        self.volume.close(latest.as_deref().ok());
+        self.volume.close(latest.as_ref().ok().map(|latest| &latest.durable));
         self.shared.closed.send_replace(true);
         self.shared.changes.send_replace(());
     }

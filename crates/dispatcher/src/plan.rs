@@ -210,7 +210,7 @@ impl Planner {
 
 /// The order in which tasks start: by priority, then by failed probes, then by age.
 pub(crate) fn rank(task: &Task) -> impl Ord + use<> {
-    (Reverse(task.priority), task.failed_probes, task.id)
+    (Reverse(task.priority), task.failed_trials, task.id)
 }
 
 fn best_of(txn: &mut Txn<'_>, lanes: &[Lane]) -> Result<Option<Task>, StateError> {

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use dispatch_state::testing::PROBE_TIME;
+use dispatch_state::testing::TRIAL_TIME;
 use dispatch_state::{Kind, Pause, Status, Task, TaskId, Version, View};
 use dispatcher::Cause;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ const ROUNDING: Duration = Duration::from_millis(50);
 const WIND_DOWN: Duration = Duration::from_secs(10);
 /// Far longer than any workload here needs, even if each account's probe waits for a parked child.
 const AT_REST_WITHIN: Duration =
-    Duration::from_secs(300).saturating_add(PROBE_TIME.saturating_mul(2));
+    Duration::from_secs(300).saturating_add(TRIAL_TIME.saturating_mul(2));
 /// The operator resumes an account that is parked for longer, as after the clock has jumped back.
 const LONGEST_PARK: Duration = Duration::from_secs(40);
 

@@ -22,7 +22,7 @@ pub struct Park {
     /// The trial run that is finding out whether the limit is over.
     pub probe: Option<RunId>,
     /// When the back-off ends. It holds even past a reset, which may have been misread.
-    pub(crate) rested: Watched,
+    pub(crate) back_off_ends: Watched,
 }
 
 impl Park {
@@ -30,7 +30,7 @@ impl Park {
     pub fn wait(&self, now: Moment) -> Duration {
         let until_reset = |reset: Timestamp| reset.as_millis().saturating_sub(now.wall.as_millis());
         let reset = Duration::from_millis(self.failure.resets_at.map_or(0, until_reset));
-        reset.max(self.rested.since(now.watched))
+        reset.max(self.back_off_ends.since(now.watched))
     }
 
     /// True if the next claim may start as the trial run.

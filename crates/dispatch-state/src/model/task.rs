@@ -62,7 +62,7 @@ pub struct Task {
     /// priority the lowest count goes first, so that a task that will always be refused holds up no
     /// other.
     #[doc(hidden)]
-    pub failed_probes: u32,
+    pub failed_trials: u32,
     /// How often recovery has put it back in `todo` since an operator last retried it.
     pub recoveries: u32,
     /// Its latest run.

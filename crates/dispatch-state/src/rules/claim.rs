@@ -1,10 +1,11 @@
 //! Starting an attempt.
 
+use crate::index;
 use crate::model::new_task::check_name;
 use crate::model::reason::clipped;
-use crate::store::key::Span;
-use crate::store::rows::Sealed;
-use crate::store::{Table, index};
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::KeyRange;
 use crate::{
     Claim, EventKind, Lane, Pause, Permit, Refusal, Run, RunId, StateError, Status, Task, TaskId,
     Token, Txn, View,
@@ -122,9 +123,9 @@ impl Txn<'_> {
         {
             return Err(Refusal::SlotTaken(lender.id).into());
         }
-        let span =
-            Span::under(index::slot_key(task.pool.as_deref(), slot)).backwards(true).limit(1);
-        match self.rows().ids(Table::Slots, &span, RunId::new)?.pop() {
+        let range =
+            KeyRange::under(index::slot_key(task.pool.as_deref(), slot)).backwards(true).limit(1);
+        match self.rows().ids(Table::Slots, &range, RunId::new)?.pop() {
             Some(occupant) if Some(occupant) != claim.lender => {
                 Err(Refusal::SlotTaken(occupant).into())
             }

@@ -1,9 +1,9 @@
 //! The writes that drive workflows and gates, which have no runs of their own.
 
-use crate::store::Table;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
-use crate::txn::Draft;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
+use crate::txn::TaskDraft;
 use crate::{
     EventKind, Json, Kind, MAX_JOINED_BYTES, Reason, Refusal, StateError, Status, Task, TaskId,
     Txn, View,
@@ -17,7 +17,7 @@ impl Txn<'_> {
     /// # Errors
     /// The task's [`obstacle`](View::obstacle), or [`Refusal::WrongKind`] for a task that has runs.
     pub fn start(&mut self, task: TaskId) -> Result<Task, StateError> {
-        let mut task = self.coordinated(task, "started without a run")?;
+        let mut task = self.draft_coordinator(task, "started without a run")?;
         if let Some(obstacle) = self.obstacle(&task)?.filter(|_| task.status != Status::Blocked) {
             return Err(obstacle.into());
         }
@@ -38,7 +38,7 @@ impl Txn<'_> {
     pub fn finish(&mut self, task: TaskId, output: Option<Json>) -> Result<(), StateError> {
         let size = output.as_ref().map_or(0, |output| output.as_str().len());
         Refusal::check_limit("bytes in a workflow's output", size, MAX_JOINED_BYTES)?;
-        let task = self.coordinated(task, "finished without a run")?;
+        let task = self.draft_coordinator(task, "finished without a run")?;
         let (id, kind, status, action) = (task.id, task.kind, task.status, "finished");
         if kind != Kind::Workflow {
             return Err(Refusal::WrongKind { task: id, kind, action }.into());
@@ -92,17 +92,21 @@ impl Txn<'_> {
     /// # Errors
     /// When the ledger fails.
     pub fn take_join(&mut self) -> Result<Option<(TaskId, Vec<TaskId>)>, StateError> {
-        let last = self.rows().first_key(Table::Joins, Span::all().backwards(true))?;
+        let last = self.rows().first_key(Table::Joins, KeyRange::all().backwards(true))?;
         let Some(workflow) = last.and_then(|key| key.parts().number()) else { return Ok(None) };
         let children =
-            self.rows().ids(Table::Joins, &Span::under(Key::of(workflow)), TaskId::new)?;
+            self.rows().ids(Table::Joins, &KeyRange::under(Key::of(workflow)), TaskId::new)?;
         for child in &children {
             self.remove(Table::Joins, Key::of(workflow).number(child.get()))?;
         }
         Ok(Some((TaskId::new(workflow), children)))
     }
 
-    fn coordinated(&self, task: TaskId, action: &'static str) -> Result<Draft, StateError> {
+    fn draft_coordinator(
+        &self,
+        task: TaskId,
+        action: &'static str,
+    ) -> Result<TaskDraft, StateError> {
         match self.task(task)? {
             task if task.kind.has_runs() => Err(task.wrong_kind(action).into()),
             task => Ok(task.into()),

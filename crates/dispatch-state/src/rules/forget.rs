@@ -4,10 +4,11 @@
 //! to depend on it. Its rows then go a chunk at a time, leaves first, across crashes.
 
 use super::obstacle::unmet_dependency;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
-use crate::store::{Table, index};
-use crate::txn::Draft;
+use crate::index;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
+use crate::txn::TaskDraft;
 use crate::{Counts, EventId, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
 
 /// How many tasks, or events, one call removes or looks at.
@@ -28,7 +29,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
     if task.parent.is_some()
         || !is_old(task)
         || view.rows().has(Table::Condemned, &Key::of(task.id.get()))?
-        || view.rows().first_key(Table::Batches, Span::all())?.is_some()
+        || view.rows().first_key(Table::Batches, KeyRange::all())?.is_some()
     {
         return Ok(false);
     }
@@ -63,7 +64,7 @@ impl Txn<'_> {
             return Ok(false);
         }
         for dependent in dependents_of(self, task)? {
-            let mut dependent = Draft::from(self.task(dependent)?);
+            let mut dependent = TaskDraft::from(self.task(dependent)?);
             for dependency in std::mem::take(&mut dependent.after) {
                 if self.tree_of(dependency)?.is_some_and(|root| root != task) {
                     dependent.after.push(dependency);
@@ -73,7 +74,7 @@ impl Txn<'_> {
             self.save(dependent)?;
         }
         self.put_bytes(Table::Condemned, Key::of(task.get()), &[])?;
-        self.fell(task).map(|()| true)
+        self.remove_tree_chunk(task).map(|()| true)
     }
 
     /// Removes some of the events that belong to no task, happened by `before`, and come no later
@@ -100,14 +101,14 @@ impl Txn<'_> {
         Ok(last.is_some())
     }
 
-    pub(crate) fn fell_condemned(&mut self) -> Result<bool, StateError> {
-        let Some(root) = self.rows().first_key(Table::Condemned, Span::all())? else {
+    pub(crate) fn continue_removals(&mut self) -> Result<bool, StateError> {
+        let Some(root) = self.rows().first_key(Table::Condemned, KeyRange::all())? else {
             return Ok(false);
         };
-        match self.attempt(|txn| txn.fell(TaskId::new(root.last_number()))) {
+        match self.attempt(|txn| txn.remove_tree_chunk(TaskId::new(root.last_number()))) {
             // It would be met again by every call, and hold up all the rest.
             Err(StateError::Damaged(_)) => self.remove(Table::Condemned, root).map(|()| true),
-            felled => felled.map(|()| true),
+            removed => removed.map(|()| true),
         }
     }
 
@@ -142,7 +143,7 @@ impl Txn<'_> {
         }
     }
 
-    fn fell(&mut self, root: TaskId) -> Result<(), StateError> {
+    fn remove_tree_chunk(&mut self, root: TaskId) -> Result<(), StateError> {
         let mut path = vec![root];
         for _ in 0..CHUNK {
             while let Some(child) =
@@ -151,30 +152,31 @@ impl Txn<'_> {
                 path.push(child);
             }
             let Some(leaf) = path.pop() else { break };
-            self.erase(&self.task(leaf)?)?;
+            self.remove_task_rows(&self.task(leaf)?)?;
         }
         if path.is_empty() { self.remove(Table::Condemned, Key::of(root.get())) } else { Ok(()) }
     }
 
     fn a_child_of(&self, parent: TaskId) -> Result<Option<TaskId>, StateError> {
-        let child = self.rows().first_key(Table::Children, Span::under(Key::of(parent.get())))?;
+        let child =
+            self.rows().first_key(Table::Children, KeyRange::under(Key::of(parent.get())))?;
         Ok(child.map(|key| TaskId::new(key.last_number())))
     }
 
-    fn erase(&mut self, task: &Task) -> Result<(), StateError> {
+    fn remove_task_rows(&mut self, task: &Task) -> Result<(), StateError> {
         let key = Key::of(task.id.get());
         let mut rows = index::of_task(task);
         let own = [Table::Tasks, Table::Payloads, Table::Outputs, Table::Memos, Table::Usage];
         rows.extend(own.map(|table| (table, key.clone())));
         rows.extend(self.runs(task)?.iter().map(|run| (Table::Runs, Key::of(run.id.get()))));
         rows.extend(self.dependent_entries(task)?.into_iter().map(|key| (Table::Dependents, key)));
-        for entry in self.rows().keys(Table::EventsByTask, &Span::under(key.clone()))? {
+        for entry in self.rows().keys(Table::EventsByTask, &KeyRange::under(key.clone()))? {
             rows.extend([
                 (Table::Events, Key::of(entry.last_number())),
                 (Table::EventsByTask, entry),
             ]);
         }
-        let news = self.rows().keys(Table::Joins, &Span::under(key))?;
+        let news = self.rows().keys(Table::Joins, &KeyRange::under(key))?;
         rows.extend(news.into_iter().map(|key| (Table::Joins, key)));
         rows.into_iter().try_for_each(|(table, key)| self.remove(table, key))?;
 
@@ -192,6 +194,6 @@ impl Txn<'_> {
 }
 
 fn dependents_of(view: &impl View, root: TaskId) -> Result<Vec<TaskId>, StateError> {
-    let span = Span::under(Key::of(root.get())).limit(MAX_DEPENDENTS + 1);
-    view.rows().ids(Table::Dependents, &span, TaskId::new)
+    let range = KeyRange::under(Key::of(root.get())).limit(MAX_DEPENDENTS + 1);
+    view.rows().ids(Table::Dependents, &range, TaskId::new)
 }

@@ -6,9 +6,9 @@ use std::hash::{DefaultHasher, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
-use crate::store::{Table, encode};
+use crate::rows::Sealed;
+use crate::schema::{Table, encode};
+use crate::store::key::{Key, KeyRange};
 use crate::{NewTask, StateError, Submitted, Task, TaskId, Txn};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,13 +47,14 @@ impl Txn<'_> {
 
     /// Gives up the holdings of a removed task's submission, if that has no task left.
     pub(crate) fn release_holdings(&mut self, removed: TaskId) -> Result<(), StateError> {
-        let up_to = Span::all().backwards(true).beyond(Some(Key::of(removed.get() + 1))).limit(1);
+        let up_to =
+            KeyRange::all().backwards(true).beyond(Some(Key::of(removed.get() + 1))).limit(1);
         let Some(Holdings { first, count, key, blobs }) =
             self.rows().values(Table::Holdings, &up_to)?.pop()
         else {
             return Ok(());
         };
-        let (end, onwards) = (first.get() + count, Span::past(&Key::of(first.get() - 1)));
+        let (end, onwards) = (first.get() + count, KeyRange::past(&Key::of(first.get() - 1)));
         let next = self.rows().first_key(Table::Tasks, onwards)?;
         if removed.get() >= end || next.is_some_and(|task| task.last_number() < end) {
             return Ok(());
@@ -84,12 +85,13 @@ impl Txn<'_> {
     /// Stores a blob unless an equal one is there, and returns its number. The hash only finds a
     /// likely place: if a later release hashes otherwise, it stores a copy.
     pub(crate) fn store_once(&mut self, value: &impl Serialize) -> Result<u64, StateError> {
-        let bytes = encode(value)?;
+        let mut bytes = Vec::new();
+        encode(value, &mut bytes)?;
         let mut hasher = DefaultHasher::new();
         hasher.write(&bytes);
         let mut number = hasher.finish();
         loop {
-            match self.rows().source.get(Table::Blobs, &Key::of(number))? {
+            match self.rows().bytes(Table::Blobs, &Key::of(number))? {
                 Some(stored) if stored == bytes => return Ok(number),
                 Some(_) => number = number.wrapping_add(1),
                 None => {

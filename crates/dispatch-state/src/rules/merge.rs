@@ -3,7 +3,7 @@
 //! Merging takes time, can fail, and must survive a crash, as any work must. So it is a task: a child
 //! of the approved one, whose end decides its parent's.
 
-use crate::txn::Draft;
+use crate::txn::TaskDraft;
 use crate::{
     EventKind, Failure, Filter, NewTask, Reason, Refusal, StateError, Status, Task, TaskId, Txn,
     View,
@@ -50,7 +50,7 @@ impl Txn<'_> {
 
     /// Gives a task the outcome of its merge, which has ended or blocked.
     pub(crate) fn conclude_merge(&mut self, task: Task, merge: &Task) -> Result<(), StateError> {
-        let mut task = Draft::from(task);
+        let mut task = TaskDraft::from(task);
         let event = match (merge.status, &merge.reason) {
             (Status::Done, _) => EventKind::TaskMerged,
             (Status::Blocked, Some(reason)) => {

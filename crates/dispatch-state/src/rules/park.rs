@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::store::Table;
+use crate::schema::Table;
 use crate::store::key::Key;
 use crate::{
     EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Task, Timestamp, Txn,
@@ -14,7 +14,7 @@ use crate::{
 
 /// A trial run that lasts this long has not been refused. Some programs retry for four minutes
 /// first.
-pub(crate) const PROBE_TIME: Duration = Duration::from_secs(300);
+pub(crate) const TRIAL_TIME: Duration = Duration::from_secs(300);
 
 const FIRST_WAIT_WITH_A_RESET: Duration = Duration::from_secs(1);
 const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
@@ -49,25 +49,22 @@ impl Txn<'_> {
     }
 
     /// Parks or unparks a run's account, by how the run ended. The caller saves `task`.
-    pub(crate) fn hear_from_account(
-        &mut self,
-        task: &mut Task,
-        run: &Run,
-    ) -> Result<(), StateError> {
+    pub(crate) fn update_park(&mut self, task: &mut Task, run: &Run) -> Result<(), StateError> {
         let Some(account) = &run.account else { return Ok(()) };
         let refusal = run.failure.as_ref().filter(|failure| {
             matches!(failure.kind, FailureKind::RateLimited | FailureKind::Transient)
         });
-        match (self.park(account)?, refusal.map(|failure| self.believable(failure))) {
+        match (self.park(account)?, refusal.map(|failure| self.without_implausible_reset(failure)))
+        {
             (None, None) => Ok(()),
-            (None, Some(failure)) => self.park_anew(run, account, failure, 1),
+            (None, Some(failure)) => self.park_with_back_off(run, account, failure, 1),
             (Some(park), Some(failure)) if park.probe == Some(run.id) => {
-                task.failed_probes = task.failed_probes.saturating_add(1);
-                self.park_anew(run, account, failure, park.strikes.saturating_add(1))
+                task.failed_trials = task.failed_trials.saturating_add(1);
+                self.park_with_back_off(run, account, failure, park.strikes.saturating_add(1))
             }
             // It started before the account was parked, so it is no new strike. It may know more.
             (Some(park), Some(failure)) if failure.resets_at > park.failure.resets_at => {
-                self.park_anew(run, account, failure, park.strikes)
+                self.park_with_back_off(run, account, failure, park.strikes)
             }
             (Some(park), _) if park.probe != Some(run.id) => Ok(()),
             (Some(_), _) if reached_its_model(run) => self.unpark(account).map(drop),
@@ -78,11 +75,11 @@ impl Txn<'_> {
     /// Unparks each account whose trial run has lasted. Its task may take hours, and the others
     /// need not wait for that. A trial run that waits for its subtasks has heard from its model,
     /// and they may need this very account.
-    pub(crate) fn pass_lasting_probes(&mut self) -> Result<(), StateError> {
+    pub(crate) fn unpark_after_long_trials(&mut self) -> Result<(), StateError> {
         for park in self.parks()? {
-            let Some(probe) = park.probe.map(|run| self.run(run)).transpose()? else { continue };
-            if self.now().watched.since(probe.claimed.watched) >= PROBE_TIME
-                || self.waiting_runs().contains(&probe.id)
+            let Some(trial) = park.probe.map(|run| self.run(run)).transpose()? else { continue };
+            if self.now().watched.since(trial.claimed.watched) >= TRIAL_TIME
+                || self.waiting_runs().contains(&trial.id)
             {
                 self.unpark(&park.account)?;
             }
@@ -90,22 +87,23 @@ impl Txn<'_> {
         Ok(())
     }
 
-    fn park_anew(
+    fn park_with_back_off(
         &mut self,
         run: &Run,
         account: &str,
         failure: Failure,
         strikes: u32,
     ) -> Result<(), StateError> {
-        let rested = self.now().watched + back_off(&failure, strikes);
-        let park = Park { account: account.to_owned(), failure, strikes, probe: None, rested };
+        let back_off_ends = self.now().watched + back_off(&failure, strikes);
+        let park =
+            Park { account: account.to_owned(), failure, strikes, probe: None, back_off_ends };
         self.write_park(&park)?;
         let event =
             EventKind::AccountParked { account: account.to_owned(), wait: park.wait(self.now()) };
         self.record(Some(run.task), event.of_run(run.id))
     }
 
-    fn believable(&self, failure: &Failure) -> Failure {
+    fn without_implausible_reset(&self, failure: &Failure) -> Failure {
         let is_near = |reset: &Timestamp| {
             let ahead = reset.as_millis().checked_sub(self.now().wall.as_millis());
             ahead.is_some_and(|ahead| Duration::from_millis(ahead) <= FARTHEST_RESET)

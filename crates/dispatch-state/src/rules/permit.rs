@@ -1,8 +1,8 @@
 //! Runs on other machines, where no file or lock is shared. Starting and stopping race for the
 //! run's permit instead, and the dispatch state lock decides.
 
+use crate::index;
 use crate::model::new_task::check_name;
-use crate::store::index;
 use crate::{EventKind, Holder, Permit, Run, RunId, StateError, Token, Txn, View};
 
 // Not promised: these are for `dispatcher` and `nomad-runtime`.

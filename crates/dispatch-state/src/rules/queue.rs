@@ -1,9 +1,9 @@
 //! Moving `todo` tasks between their lanes and whatever they wait for, a bounded number at a time.
 
-use crate::store::Table;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
-use crate::txn::Draft;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
+use crate::txn::TaskDraft;
 use crate::{
     Failure, FailureKind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
@@ -19,11 +19,11 @@ impl Txn<'_> {
     /// # Errors
     /// When the ledger fails.
     pub fn catch_up(&mut self) -> Result<bool, StateError> {
-        self.pass_lasting_probes()?;
+        self.unpark_after_long_trials()?;
         let fired = self.fire_timers()?;
-        let lifted = self.rows().first_key(Table::Releases, Span::all())?;
+        let lifted = self.rows().first_key(Table::Releases, KeyRange::all())?;
         let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
-        Ok(self.advance_batches()? || self.fell_condemned()? || fired || released)
+        Ok(self.advance_batches()? || self.continue_removals()? || fired || released)
     }
 
     /// Returns the first task in a lane that can start now, not counting slots.
@@ -53,9 +53,9 @@ impl Txn<'_> {
     /// When the ledger fails.
     #[doc(hidden)]
     pub fn drop_picks_of(&mut self, agent: &str) -> Result<(), StateError> {
-        let picked = Span::under(Key::new().name(agent)).limit(MAX_REFILED);
+        let picked = KeyRange::under(Key::new().name(agent)).limit(MAX_REFILED);
         for task in self.rows().ids(Table::Picks, &picked, TaskId::new)? {
-            if let Some(mut task) = self.readable(task)?.map(Draft::from) {
+            if let Some(mut task) = self.readable(task)?.map(TaskDraft::from) {
                 task.drop_pick();
                 self.refile(task)?;
             }
@@ -68,7 +68,7 @@ impl Txn<'_> {
     pub(crate) fn release(&mut self, hold: Key) -> Result<(), StateError> {
         let held = self.rows().ids(
             Table::Held,
-            &Span::under(hold.clone()).limit(MAX_REFILED),
+            &KeyRange::under(hold.clone()).limit(MAX_REFILED),
             TaskId::new,
         )?;
         let mut moved = 0;
@@ -87,13 +87,13 @@ impl Txn<'_> {
         }
     }
 
-    pub(crate) fn refile(&mut self, mut task: Draft) -> Result<(), StateError> {
-        self.file(&mut task)?;
+    pub(crate) fn refile(&mut self, mut task: TaskDraft) -> Result<(), StateError> {
+        self.update_hold(&mut task)?;
         self.save(task).map(drop)
     }
 
     /// Decides where a task waits. A team's pick sticks unless that member is paused.
-    pub(crate) fn file(&self, task: &mut Task) -> Result<(), StateError> {
+    pub(crate) fn update_hold(&self, task: &mut Task) -> Result<(), StateError> {
         task.hold = None;
         if task.status == Status::Todo {
             if self.has_paused_pick(task)? {
@@ -113,9 +113,9 @@ impl Txn<'_> {
 
     fn fire_timers(&mut self) -> Result<bool, StateError> {
         let later = Key::of(self.now().watched.as_millis() + 1);
-        let span =
-            Span::all().backwards(true).beyond(Some(later)).backwards(false).limit(MAX_REFILED);
-        let due = self.rows().keys(Table::Timers, &span)?;
+        let range =
+            KeyRange::all().backwards(true).beyond(Some(later)).backwards(false).limit(MAX_REFILED);
+        let due = self.rows().keys(Table::Timers, &range)?;
         let fired = !due.is_empty();
         for timer in due {
             let Some(task) = self.readable(TaskId::new(timer.last_number()))? else {
@@ -123,7 +123,7 @@ impl Txn<'_> {
                 self.remove(Table::Timers, timer)?;
                 continue;
             };
-            let mut task = Draft::from(task);
+            let mut task = TaskDraft::from(task);
             task.timer = None;
             match task.live_run.filter(|_| task.status == Status::InProgress) {
                 Some(run) => {

@@ -1,8 +1,8 @@
 //! The writes that recovery makes. Whether to make them is decided elsewhere, in the same section.
 
-use crate::store::Table;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::txn::{Draft, Happening};
+use crate::txn::{NewEvent, TaskDraft};
 use crate::{
     Alert, EventKind, Evidence, Reason, Refusal, RunEnd, RunId, StateError, Status, Task, TaskId,
     Txn, View,
@@ -34,7 +34,7 @@ impl Txn<'_> {
     /// # Errors
     /// A [`Refusal`] unless the task is in progress with no live run, and has not succeeded.
     pub fn recover(&mut self, task: TaskId, evidence: Evidence) -> Result<Task, StateError> {
-        let mut task = self.runless(task)?;
+        let mut task = self.draft_stranded(task)?;
         if task.succeeded {
             return Err(Refusal::OpenChildren {
                 task: task.id,
@@ -57,7 +57,7 @@ impl Txn<'_> {
         reason: Reason,
         evidence: Evidence,
     ) -> Result<Task, StateError> {
-        self.transition(self.runless(task)?, EventKind::TaskBlocked(reason).on(evidence))
+        self.transition(self.draft_stranded(task)?, EventKind::TaskBlocked(reason).on(evidence))
     }
 
     /// Records that a task in progress looks stuck, without writing its row. Returns false if the
@@ -74,7 +74,7 @@ impl Txn<'_> {
         self.put(Table::Alerts, Key::of(task.id.get()), &alert)?;
         self.record(
             Some(task.id),
-            Happening { run: task.live_run, ..EventKind::AlertRaised.on(alert.evidence) },
+            NewEvent { run: task.live_run, ..EventKind::AlertRaised.on(alert.evidence) },
         )?;
         Ok(true)
     }
@@ -90,7 +90,7 @@ impl Txn<'_> {
         }
     }
 
-    fn interrupt(&mut self, run: RunId, end: RunEnd, event: Happening) -> Result<bool, StateError> {
+    fn interrupt(&mut self, run: RunId, end: RunEnd, event: NewEvent) -> Result<bool, StateError> {
         let run = self.run(run)?;
         if run.end.is_some() {
             return Ok(false);
@@ -101,7 +101,7 @@ impl Txn<'_> {
         self.save(task).map(|_| true)
     }
 
-    fn runless(&self, task: TaskId) -> Result<Draft, StateError> {
+    fn draft_stranded(&self, task: TaskId) -> Result<TaskDraft, StateError> {
         let task = self.draft(task)?;
         match task.live_run {
             Some(run) => Err(Refusal::StillLive { task: task.id, run }.into()),

@@ -1,6 +1,6 @@
 //! An operator's retry, which goes down a task's tree to what did not finish.
 
-use crate::txn::Draft;
+use crate::txn::TaskDraft;
 use crate::{EventKind, Filter, Kind, Reason, StateError, Status, Task, TaskId, Txn, View};
 
 impl Txn<'_> {
@@ -41,8 +41,8 @@ impl Txn<'_> {
         let reopens = matches!(task.status, Status::Blocked | Status::Cancelled)
             || (task.status == Status::Todo && task.timer.is_some());
         if reopens {
-            let mut task = Draft::from(task);
-            (task.failures, task.transient_failures, task.failed_probes) = (0, 0, 0);
+            let mut task = TaskDraft::from(task);
+            (task.failures, task.transient_failures, task.failed_trials) = (0, 0, 0);
             (task.session_failures, task.recoveries) = (0, 0);
             let task = self.transition(task, EventKind::TaskRetried)?;
             if succeeded {

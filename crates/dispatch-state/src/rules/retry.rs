@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::txn::Draft;
+use crate::txn::TaskDraft;
 use crate::{EventKind, Failure, FailureKind, Reason, StateError, Status, Task, TaskId, Txn};
 
 /// How many transient failures are retried, whatever the task's own `retries`.
@@ -31,7 +31,11 @@ impl Txn<'_> {
 
     /// Puts a task whose account is parked back in its queue, or its team's, without using up a
     /// retry.
-    pub(crate) fn requeue(&mut self, mut task: Draft, limit: Failure) -> Result<(), StateError> {
+    pub(crate) fn requeue(
+        &mut self,
+        mut task: TaskDraft,
+        limit: Failure,
+    ) -> Result<(), StateError> {
         task.drop_pick();
         self.transition(task, EventKind::RetryScheduled { delay: Duration::ZERO, failure: limit })
             .map(drop)
@@ -39,7 +43,7 @@ impl Txn<'_> {
 
     pub(crate) fn retry_or_block(
         &mut self,
-        mut task: Draft,
+        mut task: TaskDraft,
         failure: Failure,
     ) -> Result<Task, StateError> {
         let (id, retries, may_split) =

@@ -9,9 +9,9 @@ use std::iter::successors;
 use crate::model::new_task::check_payload;
 use crate::model::reason::clipped;
 use crate::model::schedule::Template;
-use crate::store::Table;
+use crate::rows::Sealed;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::store::rows::Sealed;
 use crate::{
     Calendar, CatchUp, EventKind, Fire, FireOutcome, NewSchedule, NewTask, Occurrence, Overlap,
     Refusal, Schedule, StateError, Status, Submitted, TaskId, Timestamp, Txn, View,
@@ -54,7 +54,7 @@ impl Txn<'_> {
 
         let now = self.now().wall;
         let first = calendar.after(now).ok_or(Refusal::Unschedulable("its time never comes"))?;
-        // An occurrence that fell due a moment ago must not be lost to the replacement.
+        // An occurrence that remove_tree_chunk due a moment ago must not be lost to the replacement.
         let overdue = old
             .as_ref()
             .filter(|old| old.expression == calendar.expression() && old.zone == calendar.zone())
@@ -108,12 +108,12 @@ impl Txn<'_> {
         calendar: &impl Calendar,
         submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
     ) -> Result<(), StateError> {
-        let Some(mut row) = self.still(seen)? else { return Ok(()) };
+        let Some(mut row) = self.same_schedule(seen)? else { return Ok(()) };
         let before = row.clone();
-        let in_the_way = in_the_way(self, &row)?;
+        let overlapping_task = overlapping_task(self, &row)?;
         let due = self.take_due(&mut row, calendar)?;
-        self.line_up(&mut row, due, in_the_way)?;
-        if in_the_way.is_none() && !row.waiting.is_empty() {
+        self.queue_due(&mut row, due, overlapping_task)?;
+        if overlapping_task.is_none() && !row.waiting.is_empty() {
             let due = row.waiting.remove(0);
             let outcome = self.submit_for(&row.name, &due, submit)?;
             self.note_fire(&mut row, due, outcome)?;
@@ -127,7 +127,7 @@ impl Txn<'_> {
     /// # Errors
     /// When the ledger fails.
     pub fn stall_schedule(&mut self, seen: &Schedule, why: String) -> Result<(), StateError> {
-        let Some(mut row) = self.still(seen)? else { return Ok(()) };
+        let Some(mut row) = self.same_schedule(seen)? else { return Ok(()) };
         let due = row.waiting.first().or(row.next.as_ref()).cloned();
         let is_news = |due: &Occurrence| row.last.as_ref().is_none_or(|last| last.due != *due);
         let Some(due) = due.filter(is_news) else { return Ok(()) };
@@ -135,7 +135,7 @@ impl Txn<'_> {
         self.put(Table::Schedules, key(&row.name), &row)
     }
 
-    fn still(&self, seen: &Schedule) -> Result<Option<Schedule>, StateError> {
+    fn same_schedule(&self, seen: &Schedule) -> Result<Option<Schedule>, StateError> {
         Ok(self.schedule(&seen.name)?.filter(|row| row.added == seen.added))
     }
 
@@ -171,16 +171,16 @@ impl Txn<'_> {
 
     /// Queues the due occurrences. Those that are made up for together never skip each other: they
     /// take turns.
-    fn line_up(
+    fn queue_due(
         &mut self,
         row: &mut Schedule,
         due: Vec<Occurrence>,
-        in_the_way: Option<TaskId>,
+        overlapping_task: Option<TaskId>,
     ) -> Result<(), StateError> {
         let skips = row.overlap == Overlap::Skip;
         let room = if skips && !row.waiting.is_empty() { 0 } else { MAX_WAITING_FIRES };
         for due in due {
-            match (in_the_way.filter(|_| skips), row.waiting.len()) {
+            match (overlapping_task.filter(|_| skips), row.waiting.len()) {
                 (Some(task), _) => self.note_fire(row, due, FireOutcome::Overlapped(task))?,
                 (None, count) if count >= room => {
                     self.note_fire(row, due, FireOutcome::Crowded(count as u32))?;
@@ -239,7 +239,7 @@ pub(crate) fn template(view: &(impl Sealed + ?Sized), name: &str) -> Result<Temp
 ///
 /// One that waits for a person is at rest: a single bad night must not stop every later fire. One
 /// that was cancelled is not, until its runs and its descendants' are dead.
-pub(crate) fn in_the_way(
+pub(crate) fn overlapping_task(
     view: &(impl View + ?Sized),
     row: &Schedule,
 ) -> Result<Option<TaskId>, StateError> {

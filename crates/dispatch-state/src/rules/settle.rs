@@ -1,9 +1,10 @@
 //! Ending an attempt. Two facts are kept apart: the fence, after which nothing that the run says
 //! counts, and its death, after which its task and slot are free.
 
+use crate::index;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::store::{Table, index};
-use crate::txn::{Draft, Happening};
+use crate::txn::{NewEvent, TaskDraft};
 use crate::{
     EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Refusal, Run,
     RunEnd, RunId, StateError, TaskId, Token, Txn, View,
@@ -70,7 +71,7 @@ impl Txn<'_> {
         let mut run = Run { exit_code: exit.code, signal: exit.signal, recap, ..stored };
         self.count_usage(&run)?;
         if run.end.is_some() {
-            return self.bury(task, run);
+            return self.record_death(task, run);
         }
         let result = match exit.result {
             Ok(output) => match self.accept(task.id, output.as_ref(), exit.subtasks) {
@@ -94,7 +95,7 @@ impl Txn<'_> {
         self.lose(run)?;
         match self.run(run)? {
             run if run.dead => Ok(()),
-            run => self.bury(self.draft(run.task)?, run),
+            run => self.record_death(self.draft(run.task)?, run),
         }
     }
 
@@ -107,7 +108,7 @@ impl Txn<'_> {
 
     pub(crate) fn end_by_result(
         &mut self,
-        mut task: Draft,
+        mut task: TaskDraft,
         mut run: Run,
         result: Result<Option<Json>, Failure>,
     ) -> Result<(), StateError> {
@@ -135,7 +136,7 @@ impl Txn<'_> {
 
     pub(crate) fn succeed(
         &mut self,
-        mut task: Draft,
+        mut task: TaskDraft,
         output: Option<Json>,
     ) -> Result<(), StateError> {
         let key = Key::of(task.id.get());
@@ -150,10 +151,10 @@ impl Txn<'_> {
     /// Ends a run that held its claim. The caller saves `task`.
     pub(crate) fn fence(
         &mut self,
-        task: &mut Draft,
+        task: &mut TaskDraft,
         mut run: Run,
         end: RunEnd,
-        event: Happening,
+        event: NewEvent,
     ) -> Result<(), StateError> {
         let entries = index::of_live_run(&run);
         run.end = Some(end);
@@ -163,8 +164,8 @@ impl Txn<'_> {
         task.live_run = task.live_run.filter(|_| !run.dead);
         task.timer = None;
         self.write_run(entries, &run)?;
-        self.record(Some(task.id), Happening { run: Some(run.id), ..event })?;
-        self.hear_from_account(task, &run)
+        self.record(Some(task.id), NewEvent { run: Some(run.id), ..event })?;
+        self.update_park(task, &run)
     }
 
     /// Stores a successful run's output and subtasks, all or none.
@@ -200,7 +201,7 @@ impl Txn<'_> {
     }
 
     /// Marks a fenced run as dead, which frees its task and slot.
-    fn bury(&mut self, mut task: Draft, mut run: Run) -> Result<(), StateError> {
+    fn record_death(&mut self, mut task: TaskDraft, mut run: Run) -> Result<(), StateError> {
         let entries = index::of_run(&run);
         run.dead = true;
         self.write_run(entries, &run)?;

@@ -1,8 +1,8 @@
 //! Adding up what runs use: for each task with its descendants, and for each agent by the hour.
 
-use crate::store::Table;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
 use crate::{Run, Spending, StateError, Timestamp, Txn, Usage, View};
 
 const HOUR_MILLIS: u64 = 3_600_000;
@@ -35,7 +35,7 @@ impl Txn<'_> {
             return Ok(());
         };
         let now = self.now().wall.as_millis();
-        for key in self.rows().keys(Table::Spending, &Span::under(Key::new().name(agent)))? {
+        for key in self.rows().keys(Table::Spending, &KeyRange::under(Key::new().name(agent)))? {
             if key.last_number() <= now {
                 self.remove(Table::Spending, key)?;
             }

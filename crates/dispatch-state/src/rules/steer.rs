@@ -1,9 +1,10 @@
 //! An operator's commands.
 
+use crate::index;
 use crate::model::new_task::check_name;
 use crate::model::reason::clipped;
-use crate::store::{Table, index};
-use crate::txn::Draft;
+use crate::schema::Table;
+use crate::txn::TaskDraft;
 use crate::{EventKind, Pause, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 impl Txn<'_> {
@@ -116,7 +117,7 @@ impl Txn<'_> {
         }
     }
 
-    fn in_review(&self, task: TaskId, action: &'static str) -> Result<Draft, StateError> {
+    fn in_review(&self, task: TaskId, action: &'static str) -> Result<TaskDraft, StateError> {
         match self.task(task)? {
             task if task.status == Status::Review => Ok(task.into()),
             task => Err(task.wrong_status(action).into()),

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::holdings::idempotency_key;
 use crate::model::new_task::MAX_DEPTH;
-use crate::store::Table;
+use crate::rows::Sealed;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::store::rows::Sealed;
 use crate::{
     Assignee, EventKind, Json, NewTask, Refusal, StateError, Status, Submitted, Task, TaskId, Txn,
     Version, View,
@@ -92,7 +92,7 @@ impl Txn<'_> {
             failures: 0,
             transient_failures: 0,
             session_failures: 0,
-            failed_probes: 0,
+            failed_trials: 0,
             recoveries: 0,
             last_run: None,
             live_run: None,

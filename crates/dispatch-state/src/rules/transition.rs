@@ -1,23 +1,23 @@
 //! The one function that changes a task's status, and all that must change with it.
 
-use crate::store::Table;
-use crate::store::index::task_key;
+use crate::index::task_key;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::txn::{Draft, Happening};
+use crate::txn::{NewEvent, TaskDraft};
 use crate::{
     EventKind, Filter, Kind, Reason, Refusal, RunEnd, StateError, Status, Task, TaskId, Txn, View,
 };
 
 impl Txn<'_> {
-    /// Moves a task to where `happening` takes it, if that is legal, and records the event.
+    /// Moves a task to where `new_event` takes it, if that is legal, and records the event.
     pub(crate) fn transition(
         &mut self,
-        mut task: Draft,
-        happening: impl Into<Happening>,
+        mut task: TaskDraft,
+        new_event: impl Into<NewEvent>,
     ) -> Result<Task, StateError> {
-        let happening = happening.into();
+        let new_event = new_event.into();
         let from = task.status;
-        let to = destination(&task, &happening.kind)?;
+        let to = destination(&task, &new_event.kind)?;
         if from.has_ended() && !to.has_ended() {
             self.refuse_condemned(task.id)?;
             task.parent.map(|parent| self.open_parent(parent)).transpose()?;
@@ -31,9 +31,9 @@ impl Txn<'_> {
         if from == Status::InProgress {
             self.leave_progress(&mut task)?;
         }
-        self.enter(&mut task, to, &happening.kind)?;
+        self.enter(&mut task, to, &new_event.kind)?;
         let task = self.save(task)?;
-        self.record(Some(task.id), happening)?;
+        self.record(Some(task.id), new_event)?;
 
         if to.has_ended() {
             self.abandon_children(task.id)?;
@@ -55,7 +55,7 @@ impl Txn<'_> {
     }
 
     /// Ends a task whose own work succeeded, unless children are still open.
-    pub(crate) fn conclude(&mut self, task: Draft) -> Result<Task, StateError> {
+    pub(crate) fn conclude(&mut self, task: TaskDraft) -> Result<Task, StateError> {
         if self.child_counts(task.id)?.open() > 0 {
             return self.save(task);
         }
@@ -97,7 +97,7 @@ impl Txn<'_> {
 
     /// Fences the run of a task that is leaving `in_progress`. Only a task in progress may have a
     /// run that holds its claim.
-    fn leave_progress(&mut self, task: &mut Draft) -> Result<(), StateError> {
+    fn leave_progress(&mut self, task: &mut TaskDraft) -> Result<(), StateError> {
         if let Some(run) =
             task.live_run.map(|run| self.run(run)).transpose()?.filter(|run| run.end.is_none())
         {
@@ -134,7 +134,7 @@ impl Txn<'_> {
         };
         task.started_at = task.started_at.or((to == Status::InProgress).then_some(now.wall));
         task.ended_at = to.has_ended().then_some(now.wall);
-        self.file(task)
+        self.update_hold(task)
     }
 
     fn abandon_children(&mut self, parent: TaskId) -> Result<(), StateError> {

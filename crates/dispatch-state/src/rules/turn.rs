@@ -3,10 +3,11 @@
 //! A workflow makes its steps when their turn has come, so this matters only once they are reopened:
 //! a retry puts a whole tree back in `todo` at once.
 
+use crate::index;
 use crate::model::task::Hold;
-use crate::store::key::Span;
-use crate::store::rows::Sealed;
-use crate::store::{Table, index};
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::KeyRange;
 use crate::{Kind, StateError, Status, Task, TaskId, Txn, View};
 
 /// Returns the workflow in which a step must wait for its turn, if it must.
@@ -37,7 +38,7 @@ impl Txn<'_> {
         let Some(workflow) = moved.parent.filter(|_| !takes_room) else { return Ok(()) };
         // One step makes room for one. Releasing all would file the rest again for every item.
         while let Some(next) =
-            self.rows().first_key(Table::Held, Span::under(index::turn_key(workflow)))?
+            self.rows().first_key(Table::Held, KeyRange::under(index::turn_key(workflow)))?
         {
             let Some(next) = self.readable(TaskId::new(next.last_number()))? else { break };
             let hold = self.hold_on(&next)?;

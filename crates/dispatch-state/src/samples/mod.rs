@@ -19,8 +19,8 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
-use crate::store::Table;
-use crate::store::rows::Sealed;
+use crate::rows::Sealed;
+use crate::schema::Table;
 use crate::{
     Claim, DispatchState, FORMAT_VERSION, Json, Kind, ManualClock, NewTask, Pause, Report, Status,
     View, audit,

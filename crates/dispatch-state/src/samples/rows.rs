@@ -11,8 +11,8 @@ use crate::batch::Batch;
 use crate::model::schedule::Template;
 use crate::model::task::Hold;
 use crate::rules::holdings::Holdings;
-use crate::store::key::Span;
-use crate::store::{COUNTERS_KEY, Counters, Table, decode};
+use crate::schema::{COUNTERS_KEY, Counters, Table, decode};
+use crate::store::key::KeyRange;
 use crate::*;
 
 /// Only a batch's chunk, of a thousand equal items, is longer.
@@ -34,7 +34,7 @@ impl Reading {
         let seen = Tracer::new(TracerConfig::default());
         let mut reading = Self { text: String::new(), empty_tables: Vec::new(), seen };
         for &table in Table::ALL {
-            let rows = view.rows().source.scan(table, &Span::all()).unwrap();
+            let rows = view.rows().scan(table, &KeyRange::all()).unwrap();
             reading.empty_tables.extend(rows.is_empty().then(|| format!("`{}`", table.name())));
             reading.text += &format!("[{}]\n", table.name());
             for (key, bytes) in rows {

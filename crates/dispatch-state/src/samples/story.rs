@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
+use crate::index;
+use crate::schema::Table;
 use crate::store::key::Key;
-use crate::store::{Table, index};
 use crate::*;
 
 type Done<T = ()> = Result<T, StateError>;
@@ -21,7 +22,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     failures,
     agents,
     |txn| turn_away(txn, titled(txn, "fix")?.id, "work"),
-    probe,
+    trial,
     reviews,
     remote_runs,
     workflows,
@@ -107,7 +108,7 @@ fn agents(txn: &mut Txn<'_>) -> Done {
     txn.cancel(txn.schedule("skip")?.unwrap().task.unwrap()).map(drop)
 }
 
-fn probe(txn: &mut Txn<'_>) -> Done {
+fn trial(txn: &mut Txn<'_>) -> Done {
     let fix = titled(txn, "fix")?.id;
     txn.assign(fix, "fixer", "least busy")?;
     let run = txn.claim(fix, Claim::new().account("work").slot(1))?.id;

@@ -6,9 +6,9 @@ use futures_util::FutureExt;
 
 use super::{ENDINGS, unpacked};
 use crate::encoding::split_mark;
-use crate::store::Table;
-use crate::store::key::{Key, Span};
-use crate::store::rows::Sealed;
+use crate::rows::Sealed;
+use crate::schema::Table;
+use crate::store::key::{Key, KeyRange};
 use crate::testing::{Disk, Fault, SteppedWriter};
 use crate::{DispatchState, FORMAT_VERSION, Kind, ManualClock, NewTask, StateError, audit};
 
@@ -154,7 +154,7 @@ fn rows_on(disk: &Disk) -> AllRows {
     let view = state.snapshot().unwrap();
     let mut rows = Vec::new();
     for &table in Table::ALL {
-        let found = view.rows().source.scan(table, &Span::all()).unwrap();
+        let found = view.rows().scan(table, &KeyRange::all()).unwrap();
         rows.extend(found.into_iter().map(|(key, row)| (table, key, row.into_owned())));
     }
     // This spares the closing checkpoint.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::story::{BATCH_TASKS, CHAPTERS, prologue};
+use crate::schema::SCHEMA;
 use crate::store::file;
 use crate::{BatchItem, DispatchState, Json, Kind, ManualClock, NewTask, Restore};
 
@@ -24,7 +25,8 @@ pub(super) async fn write(killed: &Path, closed: &Path) {
     state.back_up(&backup).unwrap();
     Restore::from_file(backup).to(closed).await.unwrap();
 
-    let (queue, shared, mut writer) = builder().assemble(file::open(closed).unwrap()).unwrap();
+    let (queue, shared, mut writer) =
+        builder().assemble(file::open(closed, SCHEMA).unwrap()).unwrap();
     let state = DispatchState::new(queue, shared, None);
     for chapter in CHAPTERS {
         clock.advance(BETWEEN_CHAPTERS);

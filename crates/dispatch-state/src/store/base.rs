@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use redb::{
     AccessGuard, Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable,
-    StorageError, TableDefinition,
+    StorageError, TableDefinition, TableError,
 };
 
-use super::Table;
 use super::block::{BLOCK_BYTES, Block, Row};
 use super::key::{Bounds, Key};
+use super::table::{TableId, damaged_row};
 use crate::StateError;
 
 /// How many of a table's blocks are kept unpacked. Work moves along a table at a few places at once.
@@ -23,11 +23,13 @@ pub(super) type Bytes = &'static [u8];
 /// A read of redb that lasts until the next checkpoint.
 pub(crate) struct Base {
     transaction: ReadTransaction,
-    open: Vec<OnceLock<Open>>,
+    names: &'static [&'static str],
+    /// `None` for a table that was added after the file's last checkpoint.
+    open: Vec<OnceLock<Option<Open>>>,
 }
 
 struct Open {
-    table: Table,
+    table: &'static str,
     blocks: ReadOnlyTable<Bytes, Bytes>,
     /// From the first key to the last. Most that are asked for lie outside, and need no search.
     keys: Option<RangeInclusive<Key>>,
@@ -38,31 +40,39 @@ struct Open {
 type Stored<'t> = (AccessGuard<'t, Bytes>, AccessGuard<'t, Bytes>);
 
 impl Base {
-    pub(crate) fn of(database: &Database) -> Result<Self, StateError> {
+    pub(crate) fn of(
+        database: &Database,
+        names: &'static [&'static str],
+    ) -> Result<Self, StateError> {
         let transaction = database.begin_read().map_err(StateError::from_redb)?;
-        Ok(Self { transaction, open: Table::ALL.iter().map(|_| OnceLock::new()).collect() })
+        Ok(Self { transaction, names, open: names.iter().map(|_| OnceLock::new()).collect() })
     }
 
-    pub(crate) fn get(&self, table: Table, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
-        let Some(block) = self.open(table)?.block_reaching(key)? else { return Ok(None) };
+    pub(crate) fn names(&self) -> &'static [&'static str] {
+        self.names
+    }
+
+    pub(crate) fn get(&self, table: TableId, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
+        let Some(open) = self.open(table)? else { return Ok(None) };
+        let Some(block) = open.block_reaching(key)? else { return Ok(None) };
         let place = block.rows().binary_search_by(|row| row.key.cmp(key)).ok();
         place.map(|place| block.value(&block.rows()[place]).map(<[u8]>::to_vec)).transpose()
     }
 
     /// The first key and the last, unless the table is empty.
-    pub(crate) fn keys(&self, table: Table) -> Result<Option<&RangeInclusive<Key>>, StateError> {
-        Ok(self.open(table)?.keys.as_ref())
+    pub(crate) fn keys(&self, table: TableId) -> Result<Option<&RangeInclusive<Key>>, StateError> {
+        Ok(self.open(table)?.and_then(|open| open.keys.as_ref()))
     }
 
     /// Visits rows in order until told to stop, and gives what it was stopped with.
     pub(crate) fn visit<B>(
         &self,
-        table: Table,
+        table: TableId,
         bounds: Bounds<'_>,
         backwards: bool,
         mut visit: impl FnMut(&Key, &[u8]) -> ControlFlow<B>,
     ) -> Result<Option<B>, StateError> {
-        let open = self.open(table)?;
+        let Some(open) = self.open(table)? else { return Ok(None) };
         let Some(keys) = &open.keys else { return Ok(None) };
         let start = match if backwards { bounds.1 } else { bounds.0 } {
             Bound::Included(key) | Bound::Excluded(key) if backwards => key.min(keys.end()),
@@ -99,19 +109,31 @@ impl Base {
     }
 
     #[inline]
-    fn open(&self, table: Table) -> Result<&Open, StateError> {
-        self.open[table as usize].get().map_or_else(|| self.open_first(table), Ok)
+    fn open(&self, table: TableId) -> Result<Option<&Open>, StateError> {
+        match self.open[table.index()].get() {
+            Some(open) => Ok(open.as_ref()),
+            None => {
+                let open = self.open_first(table.index())?;
+                Ok(self.open[table.index()].get_or_init(|| open).as_ref())
+            }
+        }
     }
 
+    /// Opens a table in redb. A checkpoint creates every table, and new ones go last. So a missing
+    /// table past the end of redb's list is new and empty, and any other missing table is damage.
     #[cold]
-    fn open_first(&self, table: Table) -> Result<&Open, StateError> {
-        let blocks = guarded(table, || {
-            self.transaction.open_table(definition(table)).map_err(StateError::from_redb)
+    fn open_first(&self, index: usize) -> Result<Option<Open>, StateError> {
+        let table = self.names[index];
+        let is_new = || self.transaction.list_tables().is_ok_and(|stored| stored.count() <= index);
+        let blocks = guarded(table, || match self.transaction.open_table(definition(table)) {
+            Err(TableError::TableDoesNotExist(_)) if is_new() => Ok(None),
+            opened => opened.map(Some).map_err(StateError::from_redb),
         })?;
+        let Some(blocks) = blocks else { return Ok(None) };
         let mut open = Open { table, blocks, keys: None, recent: Mutex::default() };
         let ends = open.read(ReadableTable::first)?.zip(open.read(ReadableTable::last)?);
         open.keys = ends.map(|(first, last)| first.first_key().clone()..=last.last_key().clone());
-        Ok(self.open[table as usize].get_or_init(|| open))
+        Ok(Some(open))
     }
 }
 
@@ -151,12 +173,13 @@ impl Open {
     }
 }
 
-pub(super) fn definition(table: Table) -> TableDefinition<'static, Bytes, Bytes> {
-    TableDefinition::new(table.name())
+pub(super) fn definition(table: &str) -> TableDefinition<'_, Bytes, Bytes> {
+    TableDefinition::new(table)
 }
 
-/// redb trusts a page's layout, and may panic on one that is damaged.
-fn guarded<T>(table: Table, read: impl FnOnce() -> Result<T, StateError>) -> Result<T, StateError> {
+/// Runs a read, and turns a panic into an error. redb trusts a page's layout, and may panic on
+/// one that is damaged.
+fn guarded<T>(table: &str, read: impl FnOnce() -> Result<T, StateError>) -> Result<T, StateError> {
     catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(table.damaged("its page is malformed")))
+        .unwrap_or_else(|_| Err(damaged_row(table, "its page is malformed")))
 }

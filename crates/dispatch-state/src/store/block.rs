@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
-use super::Table;
 use super::checksum::checksum;
 use super::key::Key;
+use super::table::damaged_row;
 use crate::StateError;
 
 /// Two fill one of redb's pages. A longer row has a block to itself.
@@ -21,7 +21,7 @@ const CHECK_BYTES: usize = 4;
 
 /// A block that has been read.
 pub(super) struct Block {
-    table: Table,
+    table: &'static str,
     bytes: Vec<u8>,
     /// In order, and at least one.
     rows: Vec<Row>,
@@ -30,7 +30,7 @@ pub(super) struct Block {
 pub(super) struct Row {
     pub(super) key: Key,
     /// Where its value and check are in the block.
-    sealed: Range<usize>,
+    stored: Range<usize>,
 }
 
 /// Packs rows, which must come in order, and hands on each block with its key.
@@ -42,15 +42,19 @@ pub(super) struct Packer<F> {
 }
 
 impl Block {
-    pub(super) fn unpack(table: Table, key: &[u8], bytes: &[u8]) -> Result<Self, StateError> {
-        let malformed = || table.damaged("its block is malformed");
+    pub(super) fn unpack(
+        table: &'static str,
+        key: &[u8],
+        bytes: &[u8],
+    ) -> Result<Self, StateError> {
+        let malformed = || damaged_row(table, "its block is malformed");
         let (bytes, check) = bytes.split_last_chunk().ok_or_else(malformed)?;
         let (mut rows, mut heads) = (Vec::<Row>::new(), Vec::new());
         let mut position = 0;
         while position < bytes.len() {
             let row = row_at(bytes, position).ok_or_else(malformed)?;
-            heads.push(position..row.sealed.start);
-            position = row.sealed.end;
+            heads.push(position..row.stored.start);
+            position = row.stored.end;
             rows.push(row);
         }
         if *check != check_of_heads(bytes, &heads)
@@ -78,11 +82,11 @@ impl Block {
     }
 
     pub(super) fn value(&self, row: &Row) -> Result<&[u8], StateError> {
-        let sealed = &self.bytes[row.sealed.clone()];
-        match sealed.split_last_chunk() {
+        let stored = &self.bytes[row.stored.clone()];
+        match stored.split_last_chunk() {
             Some((value, check)) if *check == check_of(&row.key, value) => Ok(value),
-            None if sealed.is_empty() => Ok(sealed),
-            _ => Err(self.table.damaged("it fails its checksum")),
+            None if stored.is_empty() => Ok(stored),
+            _ => Err(damaged_row(self.table, "it fails its checksum")),
         }
     }
 }
@@ -102,7 +106,7 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
 
     /// Copies a row with its checksum, so a damaged row stays damaged.
     pub(super) fn copy(&mut self, block: &Block, row: &Row) -> Result<(), E> {
-        self.pack(&row.key, &block.bytes[row.sealed.clone()], &[])
+        self.pack(&row.key, &block.bytes[row.stored.clone()], &[])
     }
 
     pub(super) fn flush(&mut self) -> Result<(), E> {
@@ -116,13 +120,13 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
     }
 
     fn pack(&mut self, key: &[u8], value: &[u8], check: &[u8]) -> Result<(), E> {
-        let sealed_length = value.len() + check.len();
-        if self.bytes.len() + LENGTHS_BYTES + key.len() + sealed_length > BLOCK_BYTES {
+        let stored_length = value.len() + check.len();
+        if self.bytes.len() + LENGTHS_BYTES + key.len() + stored_length > BLOCK_BYTES {
             self.flush()?;
         }
         self.heads.push(self.bytes.len()..self.bytes.len() + LENGTHS_BYTES + key.len());
         self.bytes.extend((key.len() as u16).to_le_bytes());
-        self.bytes.extend((sealed_length as u32).to_le_bytes());
+        self.bytes.extend((stored_length as u32).to_le_bytes());
         [key, value, check].iter().for_each(|part| self.bytes.extend_from_slice(part));
         Ok(())
     }
@@ -130,11 +134,11 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
 
 fn row_at(bytes: &[u8], position: usize) -> Option<Row> {
     let (key_length, rest) = bytes[position..].split_first_chunk()?;
-    let (sealed_length, rest) = rest.split_first_chunk()?;
+    let (stored_length, rest) = rest.split_first_chunk()?;
     let key = rest.get(..usize::from(u16::from_le_bytes(*key_length)))?;
     let start = position + LENGTHS_BYTES + key.len();
-    let end = start.checked_add(u32::from_le_bytes(*sealed_length) as usize)?;
-    (end <= bytes.len()).then(|| Row { key: key.into(), sealed: start..end })
+    let end = start.checked_add(u32::from_le_bytes(*stored_length) as usize)?;
+    (end <= bytes.len()).then(|| Row { key: key.into(), stored: start..end })
 }
 
 fn check_of_heads(bytes: &[u8], heads: &[Range<usize>]) -> [u8; CHECK_BYTES] {
@@ -161,7 +165,7 @@ mod tests {
         assert_eq!(rows.iter().try_for_each(|(key, value)| packer.add(key, value)), Ok(()));
         assert_eq!(packer.flush(), Ok(()));
         let is_sound = |bytes: &[u8]| {
-            let block = Block::unpack(Table::Keys, b"z", bytes);
+            let block = Block::unpack("keys", b"z", bytes);
             block.is_ok_and(|block| block.rows().iter().all(|row| block.value(row).is_ok()))
         };
 

@@ -4,22 +4,21 @@ use std::ops::Bound;
 
 use redb::Database;
 
-use super::Table;
 use super::base::{Bytes, definition};
 use super::block::{Block, Packer};
 use super::key::Key;
-use super::overlay::Layer;
+use super::overlay::{Layer, Overlay};
 use crate::StateError;
 
 /// Writes each table's layer, in one transaction that a crash needs no repair for.
-pub(crate) fn write(database: &Database, layers: &[Layer]) -> Result<(), StateError> {
+pub(crate) fn write(database: &Database, overlay: &Overlay) -> Result<(), StateError> {
     let mut transaction = database.begin_write().map_err(StateError::from_redb)?;
     transaction.set_quick_repair(true);
-    for (table, layer) in Table::ALL.iter().zip(layers) {
-        let mut open = transaction.open_table(definition(*table)).map_err(StateError::from_redb)?;
+    for (table, layer) in overlay.names().iter().zip(overlay.layers()) {
+        let mut open = transaction.open_table(definition(table)).map_err(StateError::from_redb)?;
         let mut done = None;
         while let Some(change) = layer.first_change_after(done.as_ref()) {
-            done = rewrite(&mut open, *table, layer, &change)?;
+            done = rewrite(&mut open, table, layer, &change)?;
             if done.is_none() {
                 break;
             }
@@ -32,7 +31,7 @@ pub(crate) fn write(database: &Database, layers: &[Layer]) -> Result<(), StateEr
 /// and gives its key. If none reaches so far, the rest of the layer is appended.
 fn rewrite(
     open: &mut redb::Table<'_, Bytes, Bytes>,
-    table: Table,
+    table: &'static str,
     layer: &Layer,
     change: &Key,
 ) -> Result<Option<Key>, StateError> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::medium::Medium;
-use super::volume::Volume;
+use super::volume::{Schema, Volume};
 use crate::StateError;
 use crate::atomic_file::{Draft, OWNER_ONLY};
 
@@ -23,22 +23,22 @@ struct LedgerFile {
     path: PathBuf,
 }
 
-/// The ledger at `path`, which is made if there is none.
-pub(crate) fn open(path: &Path) -> Result<Volume, StateError> {
+/// Locks the ledger at `path`, creating it if there is none.
+pub(crate) fn open(path: &Path, schema: Schema) -> Result<Volume, StateError> {
     let path = std::path::absolute(path).map_err(StateError::from_io)?;
     if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        && let Some(volume) = create(&path)?
+        && let Some(volume) = create(&path, schema)?
     {
         return Ok(volume);
     }
     let file =
         OpenOptions::new().read(true).write(true).open(&path).map_err(StateError::from_io)?;
-    LedgerFile::lock(file, &path).map(Volume::on)
+    LedgerFile::lock(file, &path).map(|file| Volume::on(file, schema))
 }
 
 /// Builds the ledger under another name, so that an empty or partial file at `path` is always
 /// damage. `None` if a rival made it first.
-fn create(path: &Path) -> Result<Option<Volume>, StateError> {
+fn create(path: &Path, schema: Schema) -> Result<Option<Volume>, StateError> {
     let draft = path.with_added_extension("new");
     let mut options = OpenOptions::new();
     // It is private, because it holds run tokens and submitters' environments.
@@ -53,7 +53,7 @@ fn create(path: &Path) -> Result<Option<Volume>, StateError> {
     ledger.file.set_len(0).map_err(StateError::from_io)?;
     ledger.file.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(StateError::from_io)?;
     let file = ledger.file.try_clone().map_err(StateError::from_io)?;
-    let mut volume = Volume::on(ledger);
+    let mut volume = Volume::on(ledger, schema);
     volume.format(JOURNAL_BYTES)?;
     Draft::adopt(file, draft).commit(path).map_err(StateError::from_io)?;
     Ok(Some(volume))

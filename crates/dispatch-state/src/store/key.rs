@@ -1,4 +1,4 @@
-//! Keys whose bytes sort as their parts do, and spans of them.
+//! Keys whose bytes sort as their parts do, and ranges of them.
 
 use std::cmp::Ordering;
 use std::ops::{Bound, Deref};
@@ -31,7 +31,7 @@ pub(crate) type Bounds<'a> = (Bound<&'a Key>, Bound<&'a Key>);
 
 /// A stretch of a table to read.
 #[derive(Clone, Debug)]
-pub(crate) struct Span {
+pub(crate) struct KeyRange {
     from: Bound<Key>,
     to: Bound<Key>,
     pub(crate) backwards: bool,
@@ -182,7 +182,7 @@ impl Parts<'_> {
     }
 }
 
-impl Span {
+impl KeyRange {
     pub(crate) fn all() -> Self {
         Self { from: Bound::Unbounded, to: Bound::Unbounded, backwards: false, limit: usize::MAX }
     }

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
-use super::Table;
 use super::base::Base;
-use super::key::{Bounds, Key, Span};
+use super::key::{Bounds, Key, KeyRange};
 use super::sorted::{Entry, Sorted};
+use super::table::TableId;
 use crate::StateError;
 
 /// A stored value. One that is still in memory is not copied.
@@ -34,7 +34,7 @@ pub(crate) struct Layer {
 
 /// How to take one write back.
 pub(crate) struct Undo {
-    table: Table,
+    table: TableId,
     is_gap: bool,
     /// The entry that was there, or else the key to remove.
     before: Result<Entry, Key>,
@@ -42,15 +42,20 @@ pub(crate) struct Undo {
 
 impl Overlay {
     pub(crate) fn on(base: Base) -> Self {
-        Self { base: Arc::new(base), layers: vec![Layer::default(); Table::ALL.len()] }
+        Self { layers: vec![Layer::default(); base.names().len()], base: Arc::new(base) }
+    }
+
+    /// Returns the tables' names, in the order of their ids.
+    pub(crate) fn names(&self) -> &'static [&'static str] {
+        self.base.names()
     }
 
     pub(crate) fn layers(&self) -> &[Layer] {
         &self.layers
     }
 
-    pub(crate) fn get(&self, table: Table, key: &Key) -> Result<Option<Value<'_>>, StateError> {
-        let layer = &self.layers[table as usize];
+    pub(crate) fn get(&self, table: TableId, key: &Key) -> Result<Option<Value<'_>>, StateError> {
+        let layer = &self.layers[table.index()];
         match layer.rows.get(key) {
             Some(row) => Ok(Some(row.value().into())),
             None if layer.has_removed(key) => Ok(None),
@@ -60,44 +65,44 @@ impl Overlay {
 
     pub(crate) fn scan(
         &self,
-        table: Table,
-        span: &Span,
+        table: TableId,
+        range: &KeyRange,
     ) -> Result<Vec<(Key, Value<'_>)>, StateError> {
-        let mut found = self.scan_base(table, span)?;
-        let layer = &self.layers[table as usize];
+        let mut found = self.scan_base(table, range)?;
+        let layer = &self.layers[table.index()];
         if layer.rows.is_empty() {
             return Ok(found);
         }
-        let mut rows = layer.rows(span.bounds());
+        let mut rows = layer.rows(range.bounds());
         let newer =
-            std::iter::from_fn(|| if span.backwards { rows.next_back() } else { rows.next() });
-        let newer = newer.take(span.limit).map(|row| (row.key().clone(), row.value().into()));
+            std::iter::from_fn(|| if range.backwards { rows.next_back() } else { rows.next() });
+        let newer = newer.take(range.limit).map(|row| (row.key().clone(), row.value().into()));
         if found.is_empty() {
             return Ok(newer.collect());
         }
         // The sort is stable and the newer rows come first, so theirs are the values that are kept.
         found.splice(..0, newer);
-        found.sort_by(|(a, _), (b, _)| if span.backwards { b.cmp(a) } else { a.cmp(b) });
+        found.sort_by(|(a, _), (b, _)| if range.backwards { b.cmp(a) } else { a.cmp(b) });
         found.dedup_by(|(a, _), (b, _)| a == b);
-        found.truncate(span.limit);
+        found.truncate(range.limit);
         Ok(found)
     }
 
-    pub(crate) fn put(&mut self, table: Table, key: Key, value: &[u8], undo: &mut Vec<Undo>) {
+    pub(crate) fn put(&mut self, table: TableId, key: Key, value: &[u8], undo: &mut Vec<Undo>) {
         let row = Entry::new(key.clone(), value);
-        let before = self.layers[table as usize].rows.insert(row).ok_or(key);
+        let before = self.layers[table.index()].rows.insert(row).ok_or(key);
         undo.push(Undo { table, is_gap: false, before });
     }
 
     /// Adds to `undo` only if there was such a row.
     pub(crate) fn remove(
         &mut self,
-        table: Table,
+        table: TableId,
         key: &Key,
         undo: &mut Vec<Undo>,
     ) -> Result<(), StateError> {
         let next_in_base = self.successor_in_base(table, key)?;
-        let layer = &mut self.layers[table as usize];
+        let layer = &mut self.layers[table.index()];
         undo.extend(layer.rows.remove(key).map(|row| Undo {
             table,
             is_gap: false,
@@ -115,7 +120,7 @@ impl Overlay {
     }
 
     pub(crate) fn undo(&mut self, Undo { table, is_gap, before }: Undo) {
-        let layer = &mut self.layers[table as usize];
+        let layer = &mut self.layers[table.index()];
         let map = if is_gap { &mut layer.gaps } else { &mut layer.rows };
         match before {
             Ok(replaced) => map.insert(replaced),
@@ -124,9 +129,9 @@ impl Overlay {
     }
 
     /// If the base still shows a row with this key, the key after it there; empty if it is the last.
-    fn successor_in_base(&self, table: Table, key: &Key) -> Result<Option<Key>, StateError> {
+    fn successor_in_base(&self, table: TableId, key: &Key) -> Result<Option<Key>, StateError> {
         let may_have = self.base.keys(table)?.is_some_and(|keys| keys.contains(key));
-        if !may_have || self.layers[table as usize].has_removed(key) {
+        if !may_have || self.layers[table.index()].has_removed(key) {
             return Ok(None);
         }
         let mut is_there = false;
@@ -141,36 +146,40 @@ impl Overlay {
         Ok(is_there.then(|| next.unwrap_or_default()))
     }
 
-    fn scan_base(&self, table: Table, span: &Span) -> Result<Vec<(Key, Value<'_>)>, StateError> {
-        let layer = &self.layers[table as usize];
+    fn scan_base(
+        &self,
+        table: TableId,
+        range: &KeyRange,
+    ) -> Result<Vec<(Key, Value<'_>)>, StateError> {
+        let layer = &self.layers[table.index()];
         let mut found = Vec::new();
         let Some(keys) = self.base.keys(table)? else { return Ok(found) };
         // A queue's head is in a gap, and so is all of a table of passing entries. Neither is sought.
-        let start = match span.bounds().0 {
+        let start = match range.bounds().0 {
             Bound::Included(from) | Bound::Excluded(from) => from.max(keys.start()),
             Bound::Unbounded => keys.start(),
         };
         let mut from = match layer.gap_over(start).map(end_of) {
             Some(Some(end)) => Bound::Included(end),
             Some(None) => return Ok(found),
-            None => span.bounds().0.cloned(),
+            None => range.bounds().0.cloned(),
         };
-        let mut to = span.bounds().1.cloned();
-        while found.len() < span.limit {
+        let mut to = range.bounds().1.cloned();
+        while found.len() < range.limit {
             let bounds = (from.as_ref(), to.as_ref());
-            let stopped = self.base.visit(table, bounds, span.backwards, |key, value| {
+            let stopped = self.base.visit(table, bounds, range.backwards, |key, value| {
                 if let Some(gap) = layer.gap_over(key) {
                     return ControlFlow::Break(Some(gap));
                 }
                 found.push((key.clone(), value.to_vec().into()));
-                if found.len() < span.limit {
+                if found.len() < range.limit {
                     ControlFlow::Continue(())
                 } else {
                     ControlFlow::Break(None)
                 }
             })?;
             match stopped.flatten().map(|gap| (gap.key(), end_of(gap))) {
-                Some((start, _)) if span.backwards => to = Bound::Excluded(start.clone()),
+                Some((start, _)) if range.backwards => to = Bound::Excluded(start.clone()),
                 Some((_, Some(end))) => from = Bound::Included(end),
                 _ => break,
             }

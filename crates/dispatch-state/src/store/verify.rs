@@ -1,232 +1,50 @@
-//! Checking the file of a ledger that is in use, whose own reads come from caches.
+//! Checking and copying the file of a ledger that is in use, whose own reads come from caches.
 //!
 //! Between any two writes the file is just what a `kill -9` would leave, so it must open and hold
-//! every commit that was acknowledged. The check opens such an instant as a start would. The writer
-//! does not wait for it, and only sets aside what each page held before it first overwrites it.
+//! every commit that was acknowledged. The check opens such an instant as a start would.
 
-use std::collections::btree_map::{BTreeMap, Entry};
-use std::io;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-
+use super::freeze::{Freezable, Frozen};
 use super::medium::Medium;
-use super::volume::Volume;
+use super::volume::{Schema, Volume};
 use crate::StateError;
 
-const PAGE_BYTES: u64 = 4096;
 const COPY_BYTES: usize = 1 << 20;
-/// A check is given up once this many pages, 256 MiB, have been overwritten under it.
-const MAX_KEPT_PAGES: usize = 1 << 16;
 
-/// A medium that can be read as it was at one instant. Its clones are the same medium.
-#[derive(Clone, Debug)]
-pub(crate) struct Freezable(Arc<Live>);
-
-#[derive(Debug)]
-struct Live {
-    medium: Box<dyn Medium>,
-    /// Held during each write, so that no instant falls inside one. `None` once released.
-    instants: Mutex<Option<Vec<Weak<Instant>>>>,
+/// Fails unless a start would find the medium sound, with at least this many commits.
+pub(crate) fn verify(medium: &Freezable, schema: Schema, commits: u64) -> Result<(), StateError> {
+    let frozen = medium.freeze()?;
+    medium.check_place().map_err(StateError::from_io)?;
+    verify_frozen(&frozen, schema, commits)
 }
 
-/// The medium as it was. What is written to it goes nowhere.
-#[derive(Clone, Debug)]
-struct Frozen {
-    live: Arc<Live>,
-    instant: Arc<Instant>,
-}
-
-#[derive(Debug)]
-struct Instant {
-    length: u64,
-    /// What each page that has changed since held, by its offset; or why that is no longer known.
-    kept: Mutex<Result<BTreeMap<u64, Vec<u8>>, StateError>>,
-}
-
-impl Freezable {
-    pub(crate) fn new(medium: impl Medium) -> Self {
-        Self(Arc::new(Live { medium: Box::new(medium), instants: Mutex::new(Some(Vec::new())) }))
+/// Verifies one instant of the medium and copies it, even if its file has lost its name.
+pub(crate) fn copy(
+    medium: &Freezable,
+    schema: Schema,
+    commits: u64,
+    mut write: impl FnMut(&[u8]) -> Result<(), StateError>,
+) -> Result<(), StateError> {
+    let frozen = medium.freeze()?;
+    verify_frozen(&frozen, schema, commits)?;
+    let (length, mut buffer) = (frozen.len().map_err(StateError::from_io)?, vec![0; COPY_BYTES]);
+    for offset in (0..length).step_by(COPY_BYTES) {
+        let part = &mut buffer[..(length - offset).min(COPY_BYTES as u64) as usize];
+        frozen
+            .read(offset, part)
+            .map_err(|error| StateError::Aborted(format!("cannot copy the ledger: {error}")))?;
+        write(part)?;
     }
+    Ok(())
+}
 
-    /// Fails unless a start would find the medium sound, with at least this many commits.
-    pub(crate) fn verify(&self, commits: u64) -> Result<(), StateError> {
-        let frozen = self.freeze()?;
-        self.check_place().map_err(StateError::from_io)?;
-        frozen.verify(commits)
-    }
-
-    /// Copies one instant, which [`verify`](Self::verify) would pass, even if its file has lost its name.
-    pub(crate) fn copy(
-        &self,
-        commits: u64,
-        mut write: impl FnMut(&[u8]) -> Result<(), StateError>,
-    ) -> Result<(), StateError> {
-        let frozen = self.freeze()?;
-        frozen.verify(commits)?;
-        let mut buffer = vec![0; COPY_BYTES];
-        for offset in (0..frozen.instant.length).step_by(COPY_BYTES) {
-            let part =
-                &mut buffer[..(frozen.instant.length - offset).min(COPY_BYTES as u64) as usize];
-            frozen
-                .read(offset, part)
-                .map_err(|error| StateError::Aborted(format!("cannot copy the ledger: {error}")))?;
-            write(part)?;
+fn verify_frozen(frozen: &Frozen, schema: Schema, commits: u64) -> Result<(), StateError> {
+    let mut volume = Volume::on(frozen.clone(), schema);
+    let opened = volume.open().and_then(|found| volume.await_check().map(|()| found));
+    frozen.check_intact()?;
+    match opened?.commit {
+        found if found < commits => {
+            Err(StateError::Damaged(format!("commit {} is unreadable", found + 1)))
         }
-        Ok(())
-    }
-
-    fn freeze(&self) -> Result<Frozen, StateError> {
-        let mut instants = lock(&self.0.instants);
-        let instants = instants.as_mut().ok_or(StateError::Closed)?;
-        let length = self.len().map_err(StateError::from_io)?;
-        let instant = Arc::new(Instant { length, kept: Mutex::new(Ok(BTreeMap::new())) });
-        instants.retain(|earlier| earlier.strong_count() > 0);
-        instants.push(Arc::downgrade(&instant));
-        Ok(Frozen { live: self.0.clone(), instant })
-    }
-
-    /// Saves the old pages for each running verification, and makes the change. If they cannot be
-    /// saved, that verification fails and the change goes ahead.
-    fn change(&self, bytes: Range<u64>, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let instants = lock(&self.0.instants);
-        for instant in instants.iter().flatten().filter_map(Weak::upgrade) {
-            let mut kept = lock(&instant.kept);
-            if let Ok(pages) = &mut *kept
-                && let Err(error) = instant.keep(&*self.0.medium, &bytes, pages)
-            {
-                *kept = Err(error);
-            }
-        }
-        change()
+        _ => Ok(()),
     }
 }
-
-impl Frozen {
-    fn verify(&self, commits: u64) -> Result<(), StateError> {
-        let mut volume = Volume::on(self.clone());
-        let opened = volume.open().and_then(|found| volume.await_check().map(|()| found));
-        // If the instant was lost, what was read of it proves nothing.
-        lock(&self.instant.kept).as_ref().map_err(StateError::clone)?;
-        match opened?.counters.commits {
-            found if found < commits => {
-                Err(StateError::Damaged(format!("commit {} is unreadable", found + 1)))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Instant {
-    fn keep(
-        &self,
-        medium: &dyn Medium,
-        bytes: &Range<u64>,
-        kept: &mut BTreeMap<u64, Vec<u8>>,
-    ) -> Result<(), StateError> {
-        for page in pages(bytes.start..bytes.end.min(self.length)) {
-            if let Entry::Vacant(place) = kept.entry(page) {
-                let held = place.insert(vec![0; PAGE_BYTES.min(self.length - page) as usize]);
-                medium.read(page, held).map_err(StateError::from_io)?;
-            }
-            if kept.len() > MAX_KEPT_PAGES {
-                let why = "the ledger changes too fast to be checked; try again when it is quieter";
-                return Err(StateError::Aborted(why.into()));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Medium for Freezable {
-    fn len(&self) -> io::Result<u64> {
-        self.0.medium.len()
-    }
-
-    fn set_len(&self, length: u64) -> io::Result<()> {
-        self.change(length..u64::MAX, || self.0.medium.set_len(length))
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.0.medium.read(offset, out)
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.change(offset..offset + data.len() as u64, || self.0.medium.write(offset, data))
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.0.medium.sync()
-    }
-
-    fn check_room(&self) -> io::Result<()> {
-        self.0.medium.check_room()
-    }
-
-    fn check_place(&self) -> io::Result<()> {
-        self.0.medium.check_place()
-    }
-
-    /// Fails every running verification, since the next owner of the file saves no old pages.
-    fn release(&self) {
-        let instants = lock(&self.0.instants).take();
-        for instant in instants.iter().flatten().filter_map(Weak::upgrade) {
-            *lock(&instant.kept) = Err(StateError::Closed);
-        }
-        self.0.medium.release();
-    }
-}
-
-impl Medium for Frozen {
-    fn len(&self) -> io::Result<u64> {
-        Ok(self.instant.length)
-    }
-
-    /// Reads the old bytes. A page is saved before it changes, so one that is not saved after a
-    /// read was read unchanged.
-    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let end = offset.saturating_add(out.len() as u64);
-        if end > self.instant.length {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
-        }
-        for page in pages(offset..end) {
-            let (from, to) = (page.max(offset), end.min(page + PAGE_BYTES));
-            let part = &mut out[(from - offset) as usize..(to - offset) as usize];
-            let read = self.live.medium.read(from, part);
-            let kept = lock(&self.instant.kept);
-            match kept.as_ref().map_err(|lost| io::Error::other(lost.clone()))?.get(&page) {
-                Some(held) => part.copy_from_slice(&held[(from - page) as usize..][..part.len()]),
-                None => read?,
-            }
-        }
-        Ok(())
-    }
-
-    fn set_len(&self, _length: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn write(&self, _offset: u64, _data: &[u8]) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn check_room(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// The offset of each page that holds any of these bytes.
-fn pages(bytes: Range<u64>) -> impl Iterator<Item = u64> {
-    let first = if bytes.is_empty() { bytes.end } else { bytes.start - bytes.start % PAGE_BYTES };
-    (first..bytes.end).step_by(PAGE_BYTES as usize)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[cfg(test)]
-mod tests;

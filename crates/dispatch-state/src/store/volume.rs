@@ -6,15 +6,15 @@ use std::thread::JoinHandle;
 
 use redb::Database;
 
+use super::backend::Backend;
 use super::base::Base;
 use super::checkpoint;
+use super::freeze::Freezable;
 use super::journal::Journal;
 use super::medium::{Device, Medium};
-use super::opening::Opening;
 use super::overlay::{Layer, Overlay};
-use super::tables::{self, Writable};
-use super::verify::Freezable;
-use super::{COUNTERS_KEY, Counters, FORMAT_KEY, Table, encode, rows};
+use super::table::TableId;
+use super::writable::{self, Writable};
 use crate::{FORMAT_VERSION, StateError};
 
 /// redb's own default grows with the data, and nearly all of the data is history.
@@ -24,25 +24,41 @@ const CACHE_BYTES: usize = 16 << 20;
 /// its first requests, whose rows have checksums of their own, and redb's part is not written meanwhile.
 const CHECKED_AT_ONCE_BYTES: u64 = 16 << 20;
 
+/// The store's one row of its own, in the first table: the format of the latest commit.
+pub(crate) const FORMAT_KEY: &[u8] = b"format";
+const FORMAT_TABLE: TableId = TableId(0);
+
+/// All that the store knows about what it stores.
+#[derive(Clone, Copy)]
+pub(crate) struct Schema {
+    /// The tables' names, in the order of their ids.
+    pub(crate) tables: &'static [&'static str],
+    /// Writes the rows that a new file begins with.
+    pub(crate) write_first_rows: fn(&mut Writable) -> Result<(), StateError>,
+    /// Reads the number of the latest commit, which each commit must store in some row.
+    pub(crate) last_commit: fn(&Overlay) -> Result<u64, StateError>,
+}
+
 /// A medium with a ledger on it.
 pub(crate) struct Volume {
+    schema: Schema,
     pub(crate) medium: Freezable,
     device: Arc<Device>,
     open: Option<Open>,
     was_full: bool,
 }
 
-/// The ledger as of one commit.
-pub(crate) struct Committed {
+/// The tables as of one commit.
+pub(crate) struct Durable {
     pub(crate) overlay: Overlay,
-    pub(crate) counters: Counters,
+    pub(crate) commit: u64,
     /// Set if the check that runs beside the first requests fails.
     pub(crate) damage: Arc<OnceLock<StateError>>,
 }
 
 struct Open {
     database: Database,
-    opening: Opening,
+    backend: Backend,
     journal: Journal,
     /// True until the first commit in the current format.
     is_older: bool,
@@ -51,46 +67,47 @@ struct Open {
 }
 
 impl Volume {
-    pub(crate) fn on(medium: impl Medium) -> Self {
+    pub(crate) fn on(medium: impl Medium, schema: Schema) -> Self {
         let medium = Freezable::new(medium);
-        Self { device: Arc::new(Device::new(medium.clone())), medium, open: None, was_full: false }
+        let device = Arc::new(Device::new(medium.clone()));
+        Self { schema, device, medium, open: None, was_full: false }
     }
 
     /// Writes an empty ledger to an empty medium.
     pub(crate) fn format(&mut self, journal_bytes: usize) -> Result<(), StateError> {
         let journal =
             Journal::format(self.device.clone(), journal_bytes).map_err(StateError::from_io)?;
-        let opening = Opening::of(self.device.clone(), journal.end());
-        opening.let_through().map_err(StateError::from_io)?;
-        let database = open_database(opening, false)?;
-        let mut tables = Writable::new(Overlay::on(Base::of(&database)?), None);
+        let backend = Backend::of(self.device.clone(), journal.end());
+        backend.let_through().map_err(StateError::from_io)?;
+        let database = open_database(backend, false)?;
+        let mut tables = Writable::new(Overlay::on(Base::of(&database, self.schema.tables)?), None);
         write_format(&mut tables)?;
-        tables.set(Table::Meta, COUNTERS_KEY.into(), Some(&encode(&Counters::default())?))?;
-        checkpoint::write(&database, tables.finish().0.layers())?;
+        (self.schema.write_first_rows)(&mut tables)?;
+        checkpoint::write(&database, tables.overlay())?;
         database.close().map_err(StateError::from_redb)
     }
 
     /// Reads the ledger afresh. It changes no byte, except to raise an older format in the header.
     /// Snapshots from an earlier opening can no longer be read.
-    pub(crate) fn open(&mut self) -> Result<Committed, StateError> {
+    pub(crate) fn open(&mut self) -> Result<Durable, StateError> {
         self.was_full |= self.failure() == Some(StateError::DiskFull);
         self.abandon();
         // A commit that was cut off may be whole and not yet durable, and is about to be seen.
         self.device.sync().map_err(StateError::from_io)?;
         let mut journal = Journal::open(self.device.clone())?;
-        let opening = || Opening::of(self.device.clone(), journal.end());
-        let (opening, second) = (opening(), opening());
+        let backend = || Backend::of(self.device.clone(), journal.end());
+        let (backend, second) = (backend(), backend());
         let is_small = self.device.medium.len().map_err(StateError::from_io)? - journal.end()
             <= CHECKED_AT_ONCE_BYTES;
-        let database = open_database(opening.clone(), is_small)?;
+        let database = open_database(backend.clone(), is_small)?;
 
-        let mut overlay = Overlay::on(Base::of(&database)?);
+        let mut overlay = Overlay::on(Base::of(&database, self.schema.tables)?);
         check_format(&overlay)?;
-        let doubtful = journal.replay(rows::counters(&overlay)?.commits, |record| {
-            tables::replay(&mut overlay, record)
+        let doubtful = journal.replay((self.schema.last_commit)(&overlay)?, |record| {
+            writable::replay(&mut overlay, record)
         })?;
         let is_older = check_format(&overlay)? < FORMAT_VERSION;
-        let counters = rows::counters(&overlay)?;
+        let commit = (self.schema.last_commit)(&overlay)?;
         let synced = doubtful
             .map_or(Ok(()), |(offset, length)| self.device.sync_again(offset, length))
             .and_then(|()| if is_older { journal.raise_format() } else { Ok(()) });
@@ -104,11 +121,11 @@ impl Volume {
         let check = if is_small {
             None
         } else {
-            Some(check_aside(second, damage.clone()).map_err(StateError::from_io)?)
+            Some(check_in_background(second, damage.clone()).map_err(StateError::from_io)?)
         };
         self.open =
-            Some(Open { database, opening, journal, is_older, check, damage: damage.clone() });
-        Ok(Committed { overlay, counters, damage })
+            Some(Open { database, backend, journal, is_older, check, damage: damage.clone() });
+        Ok(Durable { overlay, commit, damage })
     }
 
     /// Fails if the disk was full and still has no room.
@@ -124,15 +141,11 @@ impl Volume {
     }
 
     /// Makes a group's writes durable. After an error the volume must be opened again.
-    pub(crate) fn commit(
-        &mut self,
-        tables: Writable,
-        counters: Counters,
-    ) -> Result<Committed, StateError> {
+    pub(crate) fn commit(&mut self, tables: Writable, commit: u64) -> Result<Durable, StateError> {
         let open = self.open.as_mut().ok_or(StateError::Closed)?;
-        let committed = open.commit(tables, counters.commits);
+        let committed = open.commit(tables, commit);
         self.was_full = matches!(committed, Err(StateError::DiskFull));
-        Ok(Committed { overlay: committed?, counters, damage: open.damage.clone() })
+        Ok(Durable { overlay: committed?, commit, damage: open.damage.clone() })
     }
 
     /// Fails unless every page has passed its check.
@@ -142,12 +155,12 @@ impl Volume {
 
     /// What made the open database useless, if anything has.
     pub(crate) fn failure(&self) -> Option<StateError> {
-        self.open.as_ref().and_then(|open| open.opening.failure())
+        self.open.as_ref().and_then(|open| open.backend.failure())
     }
 
     /// Releases the file. Given the latest commit, it first makes a checkpoint to spare the next
     /// opening a replay, if that is quick and there is room.
-    pub(crate) fn close(&mut self, latest: Option<&Committed>) {
+    pub(crate) fn close(&mut self, latest: Option<&Durable>) {
         let latest = latest.filter(|latest| {
             !latest.overlay.layers().iter().all(Layer::is_empty) && !self.was_full
         });
@@ -155,9 +168,8 @@ impl Volume {
             .open
             .as_mut()
             .filter(|open| open.check.as_ref().is_none_or(JoinHandle::is_finished));
-        if let Some(Err(error)) = open
-            .zip(latest)
-            .map(|(open, latest)| open.checkpoint(&latest.overlay, latest.counters.commits))
+        if let Some(Err(error)) =
+            open.zip(latest).map(|(open, latest)| open.checkpoint(&latest.overlay, latest.commit))
         {
             logger::warn!(%error, "the journal stays, and is replayed at the next start");
         }
@@ -169,7 +181,7 @@ impl Volume {
     /// complete.
     fn abandon(&mut self) {
         if let Some(open) = self.open.take() {
-            open.opening.hold_back();
+            open.backend.hold_back();
         }
     }
 }
@@ -199,33 +211,32 @@ impl Open {
     /// Moves everything into redb, and gives the same tables with nothing laid over them.
     fn checkpoint(&mut self, overlay: &Overlay, commit: u64) -> Result<Overlay, StateError> {
         self.await_check()?;
-        self.opening.let_through().map_err(StateError::from_io)?;
-        let written =
-            catch_unwind(AssertUnwindSafe(|| checkpoint::write(&self.database, overlay.layers())));
+        self.backend.let_through().map_err(StateError::from_io)?;
+        let written = catch_unwind(AssertUnwindSafe(|| checkpoint::write(&self.database, overlay)));
         written
             .map_err(|_| malformed())?
-            .map_err(|error| self.opening.failure().unwrap_or(error))?;
+            .map_err(|error| self.backend.failure().unwrap_or(error))?;
         self.journal.restart(commit);
-        Base::of(&self.database).map(Overlay::on)
+        Base::of(&self.database, overlay.names()).map(Overlay::on)
     }
 }
 
 /// Opens redb, and turns a panic into an error. redb checks its pages only when asked to, and may
 /// panic on one that would fail the check.
-fn open_database(opening: Opening, check_pages: bool) -> Result<Database, StateError> {
+fn open_database(backend: Backend, check_pages: bool) -> Result<Database, StateError> {
     let mut builder = redb::Builder::new();
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_pages);
-    let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(opening)));
+    let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(backend)));
     opened.map_err(|_| malformed())?.map_err(StateError::from_redb)
 }
 
-/// Checks every page through an opening of its own, whose writes never reach the disk.
-fn check_aside(
-    opening: Opening,
+/// Checks every page through a backend of its own, whose writes never reach the disk.
+fn check_in_background(
+    backend: Backend,
     damage: Arc<OnceLock<StateError>>,
 ) -> std::io::Result<JoinHandle<()>> {
     std::thread::Builder::new().name("ledger-check".into()).spawn(move || {
-        if let Err(error) = open_database(opening, true) {
+        if let Err(error) = open_database(backend, true) {
             logger::error!(%error, "the ledger failed its check");
             damage.get_or_init(|| error);
         }
@@ -238,7 +249,7 @@ fn malformed() -> StateError {
 
 /// Reads the format of the latest commit, and refuses one that is newer than this release's.
 fn check_format(overlay: &Overlay) -> Result<u32, StateError> {
-    let stored = overlay.get(Table::Meta, &FORMAT_KEY.into())?;
+    let stored = overlay.get(FORMAT_TABLE, &FORMAT_KEY.into())?;
     match stored.and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
         Some(known @ 1..=FORMAT_VERSION) => Ok(known),
         Some(newer @ 1..) => Err(StateError::NewerFormat(newer)),
@@ -246,7 +257,7 @@ fn check_format(overlay: &Overlay) -> Result<u32, StateError> {
     }
 }
 
-/// The row is a bare varint, which every release can read.
+/// Writes the current format as a bare varint, which every release can read.
 fn write_format(tables: &mut Writable) -> Result<(), StateError> {
-    tables.set(Table::Meta, FORMAT_KEY.into(), Some(&[FORMAT_VERSION as u8]))
+    tables.set(FORMAT_TABLE, FORMAT_KEY.into(), Some(&[FORMAT_VERSION as u8]))
 }

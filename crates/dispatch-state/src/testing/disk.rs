@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::schema::SCHEMA;
 use crate::store::medium::Medium;
 use crate::store::volume::Volume;
 use crate::writer::Writer;
@@ -17,7 +18,7 @@ const JOURNAL_BYTES: usize = 16 << 10;
 
 /// A disk in memory that fails on demand. Its clones are the same disk.
 #[derive(Clone, Debug, Default)]
-pub struct Disk(Arc<Mutex<Platter>>);
+pub struct Disk(Arc<Mutex<DiskState>>);
 
 /// What goes wrong with a [`Disk`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub enum Fault {
 pub struct SteppedWriter(Writer);
 
 #[derive(Debug, Default)]
-struct Platter {
+struct DiskState {
     bytes: Vec<u8>,
     /// What each sector written since the last sync held before, oldest first.
     unsynced: Vec<(usize, Vec<u8>)>,
@@ -107,17 +108,17 @@ impl Disk {
     /// Another disk with the same bytes, all synced. That is quicker than making a new ledger.
     #[must_use]
     pub fn copy(&self) -> Self {
-        let Platter { ref bytes, initialised, .. } = *self.lock();
-        Self(Arc::new(Mutex::new(Platter {
+        let DiskState { ref bytes, initialised, .. } = *self.lock();
+        Self(Arc::new(Mutex::new(DiskState {
             bytes: bytes.clone(),
             initialised,
-            ..Platter::default()
+            ..DiskState::default()
         })))
     }
 
     /// A disk that holds this ledger file, all synced.
     pub fn holding(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Platter { bytes, initialised: true, ..Platter::default() })))
+        Self(Arc::new(Mutex::new(DiskState { bytes, initialised: true, ..DiskState::default() })))
     }
 
     /// The ledger file as it reads now, synced or not.
@@ -158,7 +159,7 @@ impl Disk {
 
     fn attach(&self) -> Result<Volume, StateError> {
         let generation = self.lock().generation;
-        let mut volume = Volume::on(Attached { disk: self.clone(), generation });
+        let mut volume = Volume::on(Attached { disk: self.clone(), generation }, SCHEMA);
         if !self.lock().initialised {
             self.lock().bytes.clear();
             volume.format(JOURNAL_BYTES)?;
@@ -167,7 +168,7 @@ impl Disk {
         Ok(volume)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Platter> {
+    fn lock(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -186,7 +187,7 @@ impl SteppedWriter {
 }
 
 impl Attached {
-    fn platter(&self) -> io::Result<MutexGuard<'_, Platter>> {
+    fn platter(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         Some(self.disk.lock())
             .filter(|platter| platter.generation == self.generation)
             .ok_or_else(|| io::Error::other("crashed"))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::testing::PROBE_TIME;
+use dispatch_state::testing::TRIAL_TIME;
 use dispatch_state::{Exit, Failure, FailureKind, Pause, Recap, Run, Status, Timestamp, View};
 use dispatcher::{AgentLimits, Dispatcher, Settings};
 use recovery::testing::Rig;
@@ -160,7 +160,7 @@ async fn cancelled_probe_is_replaced_and_a_lasting_one_frees_the_account() {
     rig.runtime.launched(2).await;
     assert_eq!(starts(&rig, &dispatcher).await, 3);
 
-    rig.clock.advance(PROBE_TIME);
+    rig.clock.advance(TRIAL_TIME);
     rig.runtime.launched(4).await;
     assert_eq!(rig.view().parks().unwrap(), []);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::testing::PROBE_TIME;
+use dispatch_state::testing::TRIAL_TIME;
 use dispatch_state::{
     Assignee, Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId,
     Task, Timestamp,
@@ -95,7 +95,7 @@ impl State {
         let longest_wait = ours.rest.saturating_sub(watched(ours.since));
         let longest_wait = longest_wait.max(ours.reset.map(until_reset).unwrap_or_default());
         let lasts = match ours.probe {
-            Some((_, since)) => watched(since) <= PROBE_TIME + 2 * TICK,
+            Some((_, since)) => watched(since) <= TRIAL_TIME + 2 * TICK,
             None => !park.wait(at).is_zero() && park.wait(at) <= longest_wait,
         };
         lasts
@@ -160,7 +160,7 @@ impl State {
             self.took(Path::ProbePassed);
         }
         park.has_passed
-            || park.probe.is_some_and(|(_, since)| self.now() >= since.earliest + PROBE_TIME)
+            || park.probe.is_some_and(|(_, since)| self.now() >= since.earliest + TRIAL_TIME)
             || self.witness.orders.iter().any(asks)
             || park.probe.is_some_and(|(run, _)| self.witness.conduct(run).has_waited)
     }

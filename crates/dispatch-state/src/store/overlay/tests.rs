@@ -8,9 +8,10 @@ use redb::backends::InMemoryBackend;
 
 use super::*;
 use crate::store::checkpoint;
-use crate::store::tables::{Writable, replay};
+use crate::store::writable::{Writable, replay};
 
-const TABLE: Table = Table::Ready;
+const NAMES: &[&str] = &["first"];
+const TABLE: TableId = TableId(0);
 
 type Model = BTreeMap<Key, Vec<u8>>;
 
@@ -41,14 +42,14 @@ fn assert_same(overlay: &Overlay, model: &Model, (pivot, limit): (u64, usize)) {
         model.get(&pivot).map(Vec::as_slice)
     );
     let all: Vec<_> = model.iter().map(|(key, value)| (key.clone(), Value::from(value))).collect();
-    assert_eq!(overlay.scan(TABLE, &Span::all()).unwrap(), all);
+    assert_eq!(overlay.scan(TABLE, &KeyRange::all()).unwrap(), all);
 
-    let span =
-        |backwards| Span::all().backwards(backwards).beyond(Some(pivot.clone())).limit(limit);
+    let range =
+        |backwards| KeyRange::all().backwards(backwards).beyond(Some(pivot.clone())).limit(limit);
     let above = all.iter().filter(|(key, _)| *key > pivot).take(limit);
     let below = all.iter().rev().filter(|(key, _)| *key < pivot).take(limit);
-    assert!(overlay.scan(TABLE, &span(false)).unwrap().iter().eq(above));
-    assert!(overlay.scan(TABLE, &span(true)).unwrap().iter().eq(below));
+    assert!(overlay.scan(TABLE, &range(false)).unwrap().iter().eq(above));
+    assert!(overlay.scan(TABLE, &range(true)).unwrap().iter().eq(below));
 }
 
 proptest! {
@@ -60,11 +61,11 @@ proptest! {
     ) {
         let database = redb::Builder::new().create_with_backend(InMemoryBackend::new()).unwrap();
         let checkpointed = |overlay: &Overlay| {
-            checkpoint::write(&database, overlay.layers()).unwrap();
-            Overlay::on(Base::of(&database).unwrap())
+            checkpoint::write(&database, overlay).unwrap();
+            Overlay::on(Base::of(&database, NAMES).unwrap())
         };
-        let (mut overlay, mut model) = (checkpointed(&Overlay::on(Base::of(&database).unwrap())), Model::new());
-        for (kept, undone, probe, then_checkpoint) in groups {
+        let (mut overlay, mut model) = (checkpointed(&Overlay::on(Base::of(&database, NAMES).unwrap())), Model::new());
+        for (kept, undone, lookup, then_checkpoint) in groups {
             let (mut earlier, earlier_model) = (overlay.clone(), model.clone());
             let mut tables = Writable::new(overlay, None);
             for (key, value) in kept {
@@ -74,16 +75,32 @@ proptest! {
                     None => model.remove(&key),
                 };
             }
-            let mark = tables.mark();
+            let savepoint = tables.savepoint();
             undone.into_iter().try_for_each(|(key, value)| tables.set(TABLE, key, value.as_deref())).unwrap();
-            tables.undo_to(mark);
+            tables.undo_to(savepoint);
             let (written, record) = tables.finish();
 
-            assert_same(&earlier, &earlier_model, probe);
+            assert_same(&earlier, &earlier_model, lookup);
             replay(&mut earlier, &record).unwrap();
             overlay = if then_checkpoint { checkpointed(&written) } else { written };
-            assert_same(&earlier, &model, probe);
-            assert_same(&overlay, &model, probe);
+            assert_same(&earlier, &model, lookup);
+            assert_same(&overlay, &model, lookup);
         }
     }
+}
+
+#[test]
+fn a_table_added_after_a_checkpoint_starts_empty_and_any_other_missing_table_is_damage() {
+    let database = redb::Builder::new().create_with_backend(InMemoryBackend::new()).unwrap();
+    let open = |names| Overlay::on(Base::of(&database, names).unwrap());
+    let (added, key) = (TableId(1), Key::of(1));
+    checkpoint::write(&database, &open(NAMES)).unwrap();
+    assert!(matches!(open(&["renamed"]).get(TABLE, &key), Err(StateError::Damaged(_))));
+
+    let mut tables = Writable::new(open(&["first", "added"]), None);
+    assert_eq!(tables.overlay().scan(added, &KeyRange::all()), Ok(Vec::new()));
+    tables.set(added, key.clone(), Some(b"row")).unwrap();
+    checkpoint::write(&database, tables.overlay()).unwrap();
+
+    assert_eq!(*open(&["first", "added"]).get(added, &key).unwrap().unwrap(), *b"row");
 }

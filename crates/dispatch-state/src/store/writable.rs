@@ -1,11 +1,9 @@
 //! The tables while a group of sections writes to them, and the record of those writes.
 
-use serde::Serialize;
-
-use super::Table;
 use super::key::Key;
 use super::overlay::{Overlay, Undo};
-use crate::{StateError, encoding};
+use super::table::TableId;
+use crate::StateError;
 
 /// Stands in a record for the length of a value, where the key was removed.
 const REMOVED: u32 = u32::MAX;
@@ -19,18 +17,16 @@ pub(crate) struct Writable {
     undo_log: Vec<Undo>,
     /// Each write that stands: its table's number, the lengths of its key and value, and those two.
     record: Vec<u8>,
-    /// Where each row is encoded, so that none allocates a buffer.
-    scratch: Vec<u8>,
     /// Why nothing can be written just now, and whether a write has been refused for it.
     read_only: Option<(StateError, bool)>,
 }
 
 /// A table, a key, and its value unless it was removed.
-type Write<'r> = (Table, &'r [u8], Option<&'r [u8]>);
+type Write<'r> = (TableId, &'r [u8], Option<&'r [u8]>);
 
 /// A point that the writes can be taken back to.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark {
+pub(crate) struct Savepoint {
     undo_log: usize,
     record: usize,
 }
@@ -41,7 +37,6 @@ impl Writable {
             overlay,
             undo_log: Vec::new(),
             record: Vec::with_capacity(USUAL_RECORD_BYTES),
-            scratch: Vec::new(),
             read_only: read_only.map(|why| (why, false)),
         }
     }
@@ -50,25 +45,10 @@ impl Writable {
         &self.overlay
     }
 
-    pub(crate) fn put(
-        &mut self,
-        table: Table,
-        key: Key,
-        value: &impl Serialize,
-    ) -> Result<(), StateError> {
-        let mut bytes = std::mem::take(&mut self.scratch);
-        bytes.clear();
-        encoding::encode(value, &mut bytes)
-            .map_err(|error| StateError::Storage(format!("cannot encode a row: {error}")))?;
-        let set = self.set(table, key, Some(&bytes));
-        self.scratch = bytes;
-        set
-    }
-
     /// Writes a value, or removes the key for `None`.
     pub(crate) fn set(
         &mut self,
-        table: Table,
+        table: TableId,
         key: Key,
         value: Option<&[u8]>,
     ) -> Result<(), StateError> {
@@ -76,8 +56,10 @@ impl Writable {
             *refused = true;
             return Err(why.clone());
         }
-        let too_long =
-            |_| StateError::Storage(format!("a row of `{}` is too long to store", table.name()));
+        let too_long = |_| {
+            let name = self.overlay.names()[table.index()];
+            StateError::Storage(format!("a row of `{name}` is too long to store"))
+        };
         let key_length = u16::try_from(key.len()).map_err(too_long)?;
         let value_length = value
             .map_or(Ok(REMOVED), |value| i32::try_from(value.len()).map(i32::cast_unsigned))
@@ -85,7 +67,7 @@ impl Writable {
         let changes = self.undo_log.len();
         apply(&mut self.overlay, table, key.clone(), value, &mut self.undo_log)?;
         if self.undo_log.len() > changes {
-            self.record.push(table as u8);
+            self.record.push(table.0);
             self.record.extend(key_length.to_le_bytes());
             self.record.extend(value_length.to_le_bytes());
             self.record.extend_from_slice(&key);
@@ -104,18 +86,18 @@ impl Writable {
         self.record.len()
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark { undo_log: self.undo_log.len(), record: self.record.len() }
+    pub(crate) fn savepoint(&self) -> Savepoint {
+        Savepoint { undo_log: self.undo_log.len(), record: self.record.len() }
     }
 
-    /// Makes the writes so far final. No earlier mark may be used afterwards.
+    /// Makes the writes so far final. No earlier savepoint may be used afterwards.
     pub(crate) fn keep(&mut self) {
         self.undo_log.clear();
     }
 
-    pub(crate) fn undo_to(&mut self, mark: Mark) {
-        self.undo_log.drain(mark.undo_log..).rev().for_each(|undo| self.overlay.undo(undo));
-        self.record.truncate(mark.record);
+    pub(crate) fn undo_to(&mut self, savepoint: Savepoint) {
+        self.undo_log.drain(savepoint.undo_log..).rev().for_each(|undo| self.overlay.undo(undo));
+        self.record.truncate(savepoint.record);
     }
 
     /// The tables as written, and the record that [`replay`] makes them from.
@@ -129,6 +111,7 @@ pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), Sta
     let mut undo_log = Vec::new();
     while !record.is_empty() {
         let (table, key, value) = take_write(&mut record)
+            .filter(|(table, ..)| table.index() < overlay.names().len())
             .ok_or_else(|| StateError::Damaged("a commit in its journal is malformed".into()))?;
         apply(overlay, table, key.into(), value, &mut undo_log)?;
         undo_log.clear();
@@ -138,7 +121,7 @@ pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), Sta
 
 fn apply(
     overlay: &mut Overlay,
-    table: Table,
+    table: TableId,
     key: Key,
     value: Option<&[u8]>,
     undo_log: &mut Vec<Undo>,
@@ -151,7 +134,7 @@ fn apply(
 }
 
 fn take_write<'r>(record: &mut &'r [u8]) -> Option<Write<'r>> {
-    let table = *Table::ALL.get(usize::from(*record.split_off_first()?))?;
+    let table = TableId(*record.split_off_first()?);
     let key_length = u16::from_le_bytes(record.split_off(..2)?.try_into().ok()?);
     let value_length = u32::from_le_bytes(record.split_off(..4)?.try_into().ok()?);
     let key = record.split_off(..usize::from(key_length))?;

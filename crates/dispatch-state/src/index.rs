@@ -3,9 +3,9 @@
 //! A write removes the old row's entries and adds the new row's, and an audit recomputes them all,
 //! so no rule touches an index by hand, but to drop the timer of a row that cannot be read.
 
-use super::Table;
-use super::key::Key;
 use crate::model::task::Hold;
+use crate::schema::Table;
+use crate::store::key::Key;
 use crate::{Assignee, Lane, Pause, Run, Status, Step, Task, TaskId};
 
 pub(crate) type Entries = Vec<(Table, Key)>;
@@ -168,7 +168,7 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
         }
         None => {
             let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32;
-            (Table::Ready, lane_key(&task.lane()).number(rank | u64::from(task.failed_probes)))
+            (Table::Ready, lane_key(&task.lane()).number(rank | u64::from(task.failed_trials)))
         }
     })
 }

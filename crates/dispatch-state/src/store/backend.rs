@@ -1,6 +1,6 @@
 //! What redb sees of the medium during one opening.
 //!
-//! redb writes while it opens a file, before it knows whether the file is sound. So an opening
+//! redb writes while it opens a file, before it knows whether the file is sound. So a backend
 //! starts with its writes held back in memory, and they are let through only for a checkpoint, once
 //! the ledger has passed its checks. A file that fails them keeps every byte, and one on a full disk can be read.
 
@@ -13,9 +13,9 @@ use redb::{BackendError, StorageBackend};
 use super::medium::Device;
 use crate::StateError;
 
-/// One opening of a device. Its clones are the same opening.
+/// redb's storage backend for one opening of a device. Its clones share their state.
 #[derive(Clone, Debug)]
-pub(crate) struct Opening(Arc<Inner>);
+pub(crate) struct Backend(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -34,7 +34,7 @@ enum Change {
     Sync,
 }
 
-impl Opening {
+impl Backend {
     pub(crate) fn of(device: Arc<Device>, origin: u64) -> Self {
         let held_back = RwLock::new(Some(VecDeque::new()));
         Self(Arc::new(Inner { device, origin, held_back, failure: OnceLock::new() }))
@@ -140,7 +140,7 @@ impl Opening {
 }
 
 /// It takes no locks: the medium is locked for longer than one opening.
-impl StorageBackend for Opening {
+impl StorageBackend for Backend {
     fn len(&self) -> Result<u64, BackendError> {
         let held_back = self.held_back();
         let length = held_back.as_ref().and_then(last_length);

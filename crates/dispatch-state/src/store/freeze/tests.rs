@@ -71,5 +71,5 @@ fn nothing_is_read_of_a_medium_that_another_may_be_writing() {
     medium.release();
 
     assert!(frozen.read(0, &mut [0; 4]).is_err());
-    assert_eq!(medium.verify(0), Err(StateError::Closed));
+    assert_eq!(medium.freeze().err(), Some(StateError::Closed));
 }

@@ -1,0 +1,85 @@
+//! Typed reads over the tables, which is all that [`View`](crate::View) is made of.
+
+use serde::de::DeserializeOwned;
+
+use crate::progress::Progress;
+use crate::schema::{Counters, Table, decode};
+use crate::store::key::{Key, KeyRange};
+use crate::store::overlay::{Overlay, Value};
+use crate::{Json, Moment, StateError};
+
+/// Keeps [`View`](crate::View) to this crate's two types.
+pub trait Sealed {
+    /// The tables behind the view.
+    fn rows(&self) -> Rows<'_>;
+}
+
+/// The tables behind a view.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub(crate) source: &'a Overlay,
+    pub(crate) counters: &'a Counters,
+    pub(crate) progress: &'a Progress,
+    pub(crate) now: Moment,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn bytes(self, table: Table, key: &Key) -> Result<Option<Value<'a>>, StateError> {
+        self.source.get(table.id(), key)
+    }
+
+    pub(crate) fn scan(
+        self,
+        table: Table,
+        range: &KeyRange,
+    ) -> Result<Vec<(Key, Value<'a>)>, StateError> {
+        self.source.scan(table.id(), range)
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(
+        self,
+        table: Table,
+        key: &Key,
+    ) -> Result<Option<T>, StateError> {
+        self.bytes(table, key)?.map(|bytes| decode(table, &bytes)).transpose()
+    }
+
+    pub(crate) fn json(self, table: Table, key: &Key) -> Result<Option<Json>, StateError> {
+        let text = self.bytes(table, key)?.map(|bytes| String::from_utf8(bytes.into())).transpose();
+        Ok(text.map_err(|error| table.damaged(error))?.map(Json::from_text))
+    }
+
+    pub(crate) fn has(self, table: Table, key: &Key) -> Result<bool, StateError> {
+        Ok(self.bytes(table, key)?.is_some())
+    }
+
+    pub(crate) fn values<T: DeserializeOwned>(
+        self,
+        table: Table,
+        range: &KeyRange,
+    ) -> Result<Vec<T>, StateError> {
+        self.scan(table, range)?.iter().map(|(_, bytes)| decode(table, bytes)).collect()
+    }
+
+    pub(crate) fn keys(self, table: Table, range: &KeyRange) -> Result<Vec<Key>, StateError> {
+        Ok(self.scan(table, range)?.into_iter().map(|(key, _)| key).collect())
+    }
+
+    pub(crate) fn first_key(
+        self,
+        table: Table,
+        range: KeyRange,
+    ) -> Result<Option<Key>, StateError> {
+        Ok(self.scan(table, &range.limit(1))?.pop().map(|(key, _)| key))
+    }
+
+    /// The ids that the keys of an index end with.
+    pub(crate) fn ids<Id>(
+        self,
+        table: Table,
+        range: &KeyRange,
+        id: fn(u64) -> Id,
+    ) -> Result<Vec<Id>, StateError> {
+        Ok(self.scan(table, range)?.into_iter().map(|(key, _)| id(key.last_number())).collect())
+    }
+}
