@@ -1,24 +1,19 @@
 //! Routers that run a program: one written for the job, or an agent that is asked in prose.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal, kill_process_group};
+use process_group::{Options, Stdout, describe_exit};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use crate::{Answer, Pick, Question, RouterError, SlowRouter};
 
 /// How much of each output stream is kept.
-const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-/// How long its pipes are read once it has exited.
-const DRAIN_FOR: Duration = Duration::from_millis(200);
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// A [`SlowRouter`] that runs a program for each question. Any outcome but exit 0 with a choice on
 /// standard output is a failure.
@@ -36,9 +31,6 @@ struct Choice {
     #[serde(default)]
     reason: String,
 }
-
-/// Ends the program's whole process group when the call is dropped.
-struct Group(Child);
 
 impl ProcessRouter {
     /// A program that reads `{"task": …, "members": […]}`, and prints `{"agent": …, "reason": …}`.
@@ -60,49 +52,23 @@ impl ProcessRouter {
     async fn run(&self, input: String) -> Result<String, String> {
         let (program, arguments) = self.argv.split_first().ok_or("its command is empty")?;
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
-        self.cwd.iter().for_each(|folder| _ = command.current_dir(folder));
-        let mut group = Group(
-            command
-                .spawn()
-                .map_err(|error| format!("cannot run `{}`: {error}", program.display()))?,
-        );
-
-        let (stdin, stdout, stderr) =
-            (group.0.stdin.take(), group.0.stdout.take(), group.0.stderr.take());
-        let feed = async move {
-            // A router need not read the question.
-            let _ = stdin?.write_all(input.as_bytes()).await;
-            Some(())
-        };
-        let (mut answer, mut complaints) = (Vec::new(), Vec::new());
-        let streams =
-            async { tokio::join!(feed, read(stdout, &mut answer), read(stderr, &mut complaints)) };
-        // A child that it leaves behind may hold the pipes open for ever.
-        let after_exit = async {
-            let _ = group.0.wait().await;
-            tokio::time::sleep(DRAIN_FOR).await;
-        };
-        tokio::select! {
-            biased;
-            _ = streams => {}
-            () = after_exit => {}
+        command.args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped());
+        if let Some(folder) = &self.cwd {
+            command.current_dir(folder);
         }
-        let status = group.0.wait().await.map_err(|error| error.to_string())?;
-        if status.success() {
-            return Ok(String::from_utf8_lossy(&answer).into_owned());
+        let options = Options {
+            input: input.as_bytes(),
+            stdout: Stdout::Keep(MAX_OUTPUT_BYTES as u64),
+            stderr_tail: MAX_OUTPUT_BYTES,
+            timeout: None,
+        };
+        match process_group::run(&mut command, options).await {
+            Ok(ended) if ended.status.success() => {
+                Ok(String::from_utf8_lossy(&ended.stdout).into())
+            }
+            Ok(ended) => Err(format!("it ended with {}", describe_exit(&ended))),
+            Err(error) => Err(error.to_string()),
         }
-        let last_words = String::from_utf8_lossy(&complaints)
-            .trim()
-            .lines()
-            .last()
-            .map(|line| format!(": {line}"));
-        Err(format!("it ended with {status}{}", last_words.unwrap_or_default()))
     }
 }
 
@@ -128,15 +94,6 @@ impl SlowRouter for ProcessRouter {
     }
 }
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        // The child has an id only until it is reaped, and until then its group cannot be another's.
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
-    }
-}
-
 /// The prompt is all that a router sees of the payload, which may also hold variables.
 fn describe(Question { task, payload, members }: &Question) -> Value {
     let payload: Value = serde_json::from_str(payload.as_str()).unwrap_or_default();
@@ -157,11 +114,4 @@ fn last_choice_in(prose: &str) -> Option<Choice> {
     prose.rmatch_indices('{').find_map(|(start, _)| {
         serde_json::Deserializer::from_str(&prose[start..]).into_iter().next()?.ok()
     })
-}
-
-/// Reads to the end, so that the program is never left blocked on a full pipe.
-async fn read(stream: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> io::Result<u64> {
-    let Some(mut stream) = stream else { return Ok(0) };
-    (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(kept).await?;
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }

@@ -4,25 +4,21 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use process_group::{Options, Stdout};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, umask, waitid};
+use rustix::process::umask;
+use tokio::process::Command;
 
 use crate::error::{Result, WorktreeError};
 
 /// Room for a large checkout. What takes longer has hung, as a filter may on a dead network.
 pub(crate) const MAX_GIT_TIME: Duration = Duration::from_secs(15 * 60);
-/// On TERM git removes its lock files.
-const STOP_GRACE: Duration = Duration::from_secs(5);
-const MAX_OUTPUT_BYTES: usize = 256 << 20;
-const MAX_COMPLAINT_BYTES: u64 = 4 << 10;
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+const MAX_STDERR_BYTES: u64 = 4 << 10;
 
 /// Laid over the user's configuration.
 const SETTINGS: &[&str] = &[
@@ -58,13 +54,7 @@ pub(crate) struct Git<'a> {
     verb: String,
     lock: Option<&'a File>,
     umask: Option<u32>,
-    patience: Duration,
-}
-
-struct Ended {
-    code: Option<i32>,
-    output: Vec<u8>,
-    complaint: String,
+    timeout: Duration,
 }
 
 impl<'a> Git<'a> {
@@ -80,9 +70,7 @@ impl<'a> Git<'a> {
         command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")]);
         command.env("GIT_EDITOR", ":").current_dir("/").arg("-C").arg(folder);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        // A Ctrl-C that is meant for the daemon must not break off a checkout.
-        command.process_group(0);
-        Self { command, verb: String::new(), lock: None, umask: None, patience: MAX_GIT_TIME }
+        Self { command, verb: String::new(), lock: None, umask: None, timeout: MAX_GIT_TIME }
     }
 
     /// The lock is git's standard input, so it stays held while git outlives a killed daemon.
@@ -131,7 +119,7 @@ impl<'a> Git<'a> {
             // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
             unsafe { self.command.pre_exec(set) };
         }
-        let ended = self.execute(None)?;
+        let ended = self.execute(Stdout::Discard)?;
         self.output_of(ended).map(drop)
     }
 
@@ -142,8 +130,8 @@ impl<'a> Git<'a> {
 
     /// The same, or nothing if it exits with 1, which is git's "no".
     pub(crate) fn answer(mut self) -> Result<Option<String>> {
-        match self.execute(Some(MAX_OUTPUT_BYTES))? {
-            Ended { code: Some(1), .. } => Ok(None),
+        match self.execute(Stdout::CloseAfter(MAX_OUTPUT_BYTES))? {
+            ended if ended.status.code() == Some(1) => Ok(None),
             ended => self.output_of(ended).map(text).map(Some),
         }
     }
@@ -160,25 +148,25 @@ impl<'a> Git<'a> {
     }
 
     pub(crate) fn bytes(mut self) -> Result<Vec<u8>> {
-        let ended = self.execute(Some(MAX_OUTPUT_BYTES))?;
+        let ended = self.execute(Stdout::CloseAfter(MAX_OUTPUT_BYTES))?;
         self.output_of(ended)
     }
 
     /// Its output up to the last `separator` within `limit` bytes, and whether there was more.
     pub(crate) fn head(mut self, limit: usize, separator: u8) -> Result<(String, bool)> {
-        let ended = self.execute(Some(limit + 1))?;
-        if ended.output.len() <= limit {
+        let ended = self.execute(Stdout::CloseAfter(limit as u64 + 1))?;
+        if ended.stdout.len() <= limit {
             return Ok((String::from_utf8_lossy(&self.output_of(ended)?).into(), false));
         }
-        let last = ended.output[..limit].iter().rposition(|byte| *byte == separator);
-        Ok((String::from_utf8_lossy(&ended.output[..last.map_or(0, |at| at + 1)]).into(), true))
+        let last = ended.stdout[..limit].iter().rposition(|byte| *byte == separator);
+        Ok((String::from_utf8_lossy(&ended.stdout[..last.map_or(0, |at| at + 1)]).into(), true))
     }
 
-    fn output_of(&self, ended: Ended) -> Result<Vec<u8>> {
-        match ended.code {
-            Some(0) => Ok(ended.output),
-            _ if ended.complaint.is_empty() => Err(self.failure("it gave no reason")),
-            _ => Err(self.failure(ended.complaint)),
+    fn output_of(&self, ended: Output) -> Result<Vec<u8>> {
+        match text(ended.stderr) {
+            _ if ended.status.success() => Ok(ended.stdout),
+            reason if reason.is_empty() => Err(self.failure("it gave no reason")),
+            reason => Err(self.failure(reason)),
         }
     }
 
@@ -186,59 +174,25 @@ impl<'a> Git<'a> {
         WorktreeError::Git { command: self.verb.clone(), said: said.to_string() }
     }
 
-    fn execute(&mut self, limit: Option<usize>) -> Result<Ended> {
+    fn execute(&mut self, stdout: Stdout) -> Result<Output> {
+        self.try_execute(stdout).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => WorktreeError::NoGit,
+            _ => self.failure(error),
+        })
+    }
+
+    fn try_execute(&mut self, stdout: Stdout) -> io::Result<Output> {
         // In memory, since a daemon may outlive the temporary folder of the shell that started it.
-        let complaints = memfd_create("git", MemfdFlags::CLOEXEC).map_err(|it| self.failure(it))?;
-        let complaints = File::from(complaints);
-        match self.spawn(limit.is_some(), &complaints) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(WorktreeError::NoGit),
-            spawned => spawned
-                .and_then(|child| finish(child, limit.unwrap_or(0), self.patience, complaints))
-                .map_err(|error| self.failure(error)),
-        }
-    }
-
-    fn spawn(&mut self, is_read: bool, complaints: &File) -> io::Result<Child> {
+        let mut errors = File::from(memfd_create("git", MemfdFlags::CLOEXEC)?);
         let input = self.lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from);
-        let output = if is_read { Stdio::piped() } else { Stdio::null() };
-        self.command.stdin(input).stdout(output).stderr(complaints.try_clone()?).spawn()
+        self.command.stdin(input).stderr(errors.try_clone()?);
+        // A timeout sends TERM first, on which git removes its lock files.
+        let options = Options { stdout, timeout: Some(self.timeout), ..Options::default() };
+        let mut output = process_group::run_blocking(&mut self.command, options)?;
+        errors.rewind()?;
+        errors.take(MAX_STDERR_BYTES).read_to_end(&mut output.stderr)?;
+        Ok(output)
     }
-}
-
-fn finish(
-    mut child: Child,
-    limit: usize,
-    patience: Duration,
-    mut complaints: File,
-) -> io::Result<Ended> {
-    let (group, pipe, mut output) = (Pid::from_child(&child), child.stdout.take(), Vec::new());
-    // The child is reaped only after the timer has ended, so its id cannot be another's meanwhile.
-    let watched = thread::scope(|scope| {
-        let (running, ended) = mpsc::channel::<()>();
-        let timer = thread::Builder::new().spawn_scoped(scope, move || {
-            let is_late = ended.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
-            if is_late {
-                let _ = kill_process_group(group, Signal::TERM);
-                let _ = ended.recv_timeout(STOP_GRACE);
-                let _ = kill_process_group(group, Signal::KILL);
-            }
-            is_late
-        })?;
-        pipe.map(|pipe| pipe.take(limit as u64).read_to_end(&mut output)).transpose()?;
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        retry_on_intr(|| waitid(WaitId::Pid(group), options))?;
-        drop(running);
-        match timer.join() {
-            Ok(false) => Ok(()),
-            _ => Err(io::Error::other(format!("it was stopped after {patience:?}"))),
-        }
-    });
-    let code = child.wait()?.code();
-    watched?;
-    let mut complaint = Vec::new();
-    complaints.rewind()?;
-    complaints.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint)?;
-    Ok(Ended { code, output, complaint: text(complaint) })
 }
 
 fn text(bytes: Vec<u8>) -> String {
@@ -250,10 +204,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn command_that_hangs_is_stopped_with_its_children() {
+    fn command_that_hangs_is_stopped() {
         let mut git = Git::within(Path::new("/")).setting("alias.hang=!sleep 600").args(["hang"]);
-        git.patience = Duration::from_millis(200);
-        // The read ends only once `sleep`, which shares the pipe, is dead too.
+        git.timeout = Duration::from_millis(200);
         let error = git.line().unwrap_err().to_string();
         assert_eq!(error, "`git hang` failed: it was stopped after 200ms");
     }
