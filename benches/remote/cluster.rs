@@ -8,10 +8,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::routing::post;
-use http_body_util::{BodyExt, Full};
-use hyper::Request;
-use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
+use http_client::{Bytes, Connection, Request, read_body};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{MissedTickBehavior, interval_at, sleep, timeout};
@@ -56,12 +53,11 @@ impl Cluster {
     /// The body of a successful answer.
     pub(crate) async fn exchange(&self, request: Request<String>) -> Option<Bytes> {
         let connecting = timeout(CONNECT_WITHIN, TcpStream::connect(self.daemon));
-        let stream = TokioIo::new(connecting.await.ok()?.ok()?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
-        tokio::spawn(connection);
-        let answer = sender.send_request(request.map(Full::<Bytes>::from)).await.ok()?;
+        let mut connection = Connection::over(connecting.await.ok()?.ok()?).await.ok()?;
+        let answer = connection.send(request.map(Into::into), Duration::MAX).await.ok()?;
         let is_success = answer.status().is_success();
-        Some(answer.into_body().collect().await.ok()?.to_bytes()).filter(|_| is_success)
+        let body = read_body(answer.into_body(), usize::MAX, Duration::MAX).await.ok()?;
+        is_success.then(|| body.into())
     }
 
     async fn send(&self, token: &str, message: Value, log: &str) -> Option<Value> {

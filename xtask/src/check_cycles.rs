@@ -11,6 +11,7 @@ use cargo_metadata::{DependencyKind, MetadataCommand, Package};
 /// The workspace crates that each crate may use. It may also use `logger`, and whatever these may.
 const LAYERS: &[(&str, &[&str])] = &[
     ("logger", &[]),
+    ("http-client", &[]),
     ("process-group", &[]),
     ("dispatch-state", &[]),
     ("runtime", &["dispatch-state"]),
@@ -20,7 +21,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("watchdog", &["recovery"]),
     ("dispatcher", &["watchdog", "team-routing"]),
     ("process-runtime", &["runtime"]),
-    ("nomad-runtime", &["process-runtime"]),
+    ("nomad-runtime", &["process-runtime", "http-client"]),
     ("agents", &["runtime"]),
     ("worktrees", &["runtime", "process-group"]),
     ("server", &["dispatcher", "agents", "worktrees"]),

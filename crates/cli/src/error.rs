@@ -34,7 +34,7 @@ pub(crate) enum Error {
     Workflow(#[from] Problems),
     /// The daemon said no.
     #[error("{}", problem.message)]
-    Refused { status: hyper::StatusCode, problem: Problem },
+    Refused { status: http_client::StatusCode, problem: Problem },
     /// There is no daemon to ask.
     #[error("{0}")]
     Unreachable(String),

@@ -242,3 +242,13 @@ fn xdg_folder(name: &str, default: &str) -> Option<PathBuf> {
     let set = variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("dogwatch"))
 }
+
+/// The token of the run that this process is part of. A worker that has only exported a token is
+/// not inside a run.
+pub(crate) fn enclosing_run_token() -> Option<String> {
+    variable("DOGWATCH_TASK").and(variable("DOGWATCH_RUN_TOKEN"))?.into_string().ok()
+}
+
+pub(crate) fn is_inside_a_run_of(home: &Home) -> bool {
+    enclosing_run_token().and(variable("DOGWATCH_HOME")).is_some_and(|own| own == home.folder())
+}

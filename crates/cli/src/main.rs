@@ -12,7 +12,6 @@ mod error;
 mod home;
 mod notify;
 mod terminal;
-mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http_client::Method;
 use serde::de::IgnoredAny;
-use ureq::http::Method;
 
 use crate::error::{Fault, SetupError};
 use crate::nomad::Api;

@@ -1,34 +1,23 @@
-//! Nomad's HTTP API, called with nothing of the product's own client.
+//! Nomad's HTTP API, called directly.
 
-use std::sync::Arc;
-
+use http_client::{Request, Server, Tls, read_body};
 use serde_json::Value;
-use ureq::http::Request;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{CA, certificates};
 use crate::support::DEADLINE;
 
 /// Paths go on from `/v1/`.
 pub(crate) struct Api {
-    agent: ureq::Agent,
+    server: Server,
     address: String,
     token: String,
 }
 
 impl Api {
     pub(crate) fn new(address: String, token: &str) -> Self {
-        let ca = Certificate::from_pem(&std::fs::read(certificates().join(CA)).unwrap()).unwrap();
-        #[allow(deprecated, reason = "it is the provider that the product builds")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&[ca]))
-            .unversioned_rustls_crypto_provider(provider);
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .http_status_as_error(false)
-            .timeout_global(Some(DEADLINE));
-        Self { agent: config.build().new_agent(), address, token: token.into() }
+        let ca = std::fs::read(certificates().join(CA)).unwrap();
+        let tls = Tls { roots: Some(http_client::certificates(&ca).unwrap()), identity: None };
+        Self { server: Server::new(address.parse().unwrap(), tls), address, token: token.into() }
     }
 
     #[track_caller]
@@ -59,9 +48,19 @@ impl Api {
             .uri(format!("{}/v1/{path}", self.address))
             .header("X-Nomad-Token", &self.token);
         let failed = |cause: &dyn std::fmt::Display| format!("{method} {path}: {cause}");
-        let mut answer = self.agent.run(request.body(body).unwrap()).map_err(|e| failed(&e))?;
-        let text = answer.body_mut().read_to_string().map_err(|e| failed(&e))?;
-        match answer.status().as_u16() {
+        let exchange = async {
+            let mut connection = self.server.connect(DEADLINE).await?;
+            let answer = connection.send(request.body(body.into()).unwrap(), DEADLINE).await?;
+            let status = answer.status().as_u16();
+            read_body(answer.into_body(), usize::MAX, DEADLINE).await.map(|body| (status, body))
+        };
+        // On a thread of its own, since the caller's may be inside a runtime.
+        let mut tokio = tokio::runtime::Builder::new_current_thread();
+        let call = || tokio.enable_all().build().unwrap().block_on(exchange);
+        let answer = std::thread::scope(|scope| scope.spawn(call).join().unwrap());
+        let (status, body) = answer.map_err(|e| failed(&e))?;
+        let text = String::from_utf8_lossy(&body);
+        match status {
             200 if text.is_empty() => Ok(Value::Null),
             200 => serde_json::from_str(&text).map_err(|e| failed(&e)),
             status => Err(failed(&format_args!("{status} {text}"))),

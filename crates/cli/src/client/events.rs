@@ -1,7 +1,6 @@
 //! Following the event stream, and picking it up again where it broke off.
 
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use http_client::{Incoming, next_piece};
 use server::api::{Event, EventQuery};
 
 use super::{Call, Client, RESEND_DELAY, decode};
@@ -30,12 +29,12 @@ impl<'a> EventStream<'a> {
                 self.unfinished_line.clear();
                 continue;
             };
-            let Some(Ok(frame)) = body.frame().await else {
+            let Ok(Some(piece)) = next_piece(body).await else {
                 self.body = None;
                 tokio::time::sleep(RESEND_DELAY).await;
                 continue;
             };
-            self.unfinished_line.extend_from_slice(frame.data_ref().map_or(&[], |bytes| bytes));
+            self.unfinished_line.extend_from_slice(&piece);
             let events = self.take_whole_lines()?;
             if let Some(last) = events.last() {
                 self.query.after = Some(last.id);

@@ -3,8 +3,7 @@
 use std::str::FromStr;
 
 use dispatch_state::TaskId;
-use hyper::Response;
-use hyper::body::Bytes;
+use http_client::{Bytes, Response};
 use server::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, Problem};
 
 use super::{Call, Client};

@@ -10,19 +10,15 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use dispatch_state::TaskId;
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Bytes, Incoming};
-use hyper::{Method, Response, header};
-use hyper_util::rt::TokioIo;
+use http_client::{Bytes, Connection, Incoming, Method, Request, Response, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use server::api::{ErrorBody, Problem, Task};
-use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use crate::home::{enclosing_run_token, is_inside_a_run_of};
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
 use reach::Stage;
-pub(crate) use reach::{enclosing_run_token, is_inside_a_run_of};
 use remote::Remote;
 
 use crate::error::{Error, Result};
@@ -49,8 +45,6 @@ pub(crate) struct Call {
     bearer: Option<String>,
     repeatable: bool,
 }
-
-trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 
 /// Why one try gave no answer to pass on.
 enum Miss {
@@ -117,7 +111,7 @@ impl Client {
     async fn fetch(&self, call: &Call) -> Result<Response<Bytes>> {
         self.persist(call, async |response| {
             let (head, body) = response.into_parts();
-            Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+            Ok(Response::from_parts(head, whole(body).await?.into()))
         })
         .await
     }
@@ -130,9 +124,10 @@ impl Client {
     ) -> Result<T> {
         let mut resends = 0;
         loop {
-            let stream = self.connect().await?;
+            let connection = self.connect().await?;
             let sent = std::time::Instant::now();
-            let trying = async { read(exchange(stream, call, self.remote.as_ref()).await?).await };
+            let trying =
+                async { read(exchange(connection, call, self.remote.as_ref()).await?).await };
             let cause = match trying.await {
                 Ok(answer) => return Ok(answer),
                 Err(Miss::Final(error)) => return Err(error),
@@ -149,41 +144,35 @@ impl Client {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
-
-impl From<hyper::Error> for Miss {
-    fn from(error: hyper::Error) -> Self {
+impl From<http_client::Error> for Miss {
+    fn from(error: http_client::Error) -> Self {
         Self::Unknown(error.to_string())
     }
 }
 
 async fn exchange(
-    stream: Box<dyn Connection>,
+    mut connection: Connection,
     call: &Call,
     remote: Option<&Remote>,
 ) -> Result<Response<Incoming>, Miss> {
-    let host = remote.and_then(|remote| remote.url.authority());
-    let prefix = remote.map_or("", |remote| remote.url.path().trim_end_matches('/'));
-    let mut request = hyper::Request::builder()
+    let base = remote.map_or_else(|| "http://localhost".into(), |remote| remote.url.to_string());
+    let mut request = Request::builder()
         .method(&call.method)
-        .uri(format!("{prefix}{}", call.target))
-        .header(header::HOST, host.map_or("localhost", |host| host.as_str()))
+        .uri(format!("{}{}", base.trim_end_matches('/'), call.target))
         .header(header::CONTENT_TYPE, "application/json");
     if let Some(token) = call.bearer.as_ref().or(remote.map(|remote| &remote.token)) {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
-    let request = request.body(Full::new(call.body.clone()));
+    let request = request.body(call.body.clone());
     let request = request.map_err(Error::cannot("write the request")).map_err(Miss::Final)?;
 
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let response = sender.send_request(request).await?;
+    // The daemon holds some requests for as long as the caller waits.
+    let response = connection.send(request, Duration::MAX).await?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);
     }
-    let body = response.into_body().collect().await?.to_bytes();
+    let body = whole(response.into_body()).await?;
     let ErrorBody { error: problem } = decode(&body).map_err(|error| match remote {
         Some(_) if status.is_server_error() => Miss::Unknown(format!("its proxy answers {status}")),
         _ => Miss::Final(error),
@@ -193,6 +182,10 @@ async fn exchange(
         Problem::OUTCOME_UNKNOWN => Miss::Unknown(problem.message),
         _ => Miss::Final(Error::Refused { status, problem }),
     })
+}
+
+async fn whole(body: Incoming) -> Result<Vec<u8>, Miss> {
+    Ok(http_client::read_body(body, usize::MAX, Duration::MAX).await?)
 }
 
 fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {

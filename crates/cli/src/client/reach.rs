@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use http_client::Connection;
 use server::api::Daemon;
 use tokio::net::UnixStream;
 
-use super::remote::Remote;
-use super::{Call, Client, Connection, autostart};
+use super::{Call, Client, autostart};
 use crate::error::{Error, Result};
-use crate::home::{Home, variable};
+use crate::home::enclosing_run_token;
 use crate::terminal;
 
 /// How long a daemon may take to start, or to come back for a request that it dropped.
@@ -22,7 +22,6 @@ const RESTART_GRACE: Duration = Duration::from_secs(1);
 const NOTE_AFTER: Duration = Duration::from_secs(3);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
-const REMOTE_POLL: Duration = Duration::from_secs(1);
 
 /// How far a client has come with its daemon.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,16 +29,6 @@ pub(super) enum Stage {
     Fresh,
     Connected,
     Following,
-}
-
-/// The token of the run that this process is part of. A worker that has only exported a token is
-/// not inside a run.
-pub(crate) fn enclosing_run_token() -> Option<String> {
-    variable("DOGWATCH_TASK").and(variable("DOGWATCH_RUN_TOKEN"))?.into_string().ok()
-}
-
-pub(crate) fn is_inside_a_run_of(home: &Home) -> bool {
-    enclosing_run_token().and(variable("DOGWATCH_HOME")).is_some_and(|own| own == home.folder())
 }
 
 impl Client {
@@ -58,10 +47,8 @@ impl Client {
         &self,
         call: Call,
     ) -> Option<T> {
-        use http_body_util::BodyExt;
-
-        let response = super::exchange(self.dial().ok()?, &call, None).await.ok()?;
-        super::decode(&response.into_body().collect().await.ok()?.to_bytes()).ok()
+        let response = super::exchange(self.dial().await.ok()?, &call, None).await.ok()?;
+        super::decode(&super::whole(response.into_body()).await.ok()?).ok()
     }
 
     /// Says so if `--config` names another file than the running daemon reads.
@@ -83,15 +70,15 @@ impl Client {
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<Box<dyn Connection>> {
+    pub(super) async fn connect(&self) -> Result<Connection> {
         if let Some(remote) = &self.remote {
-            return wait_for(remote).await;
+            return remote.connect(MAX_ABSENCE).await;
         }
         let (began, stage) = (Instant::now(), self.stage.get());
         let (mut delay, mut noted) = (FIRST_POLL, false);
         let folder = self.home.folder().display();
         loop {
-            let refusal = match self.dial() {
+            let refusal = match self.dial().await {
                 Ok(stream) => {
                     if stage == Stage::Fresh {
                         self.stage.set(Stage::Connected);
@@ -137,22 +124,9 @@ impl Client {
         }
     }
 
-    fn dial(&self) -> io::Result<Box<dyn Connection>> {
+    async fn dial(&self) -> io::Result<Connection> {
         let stream = self.home.at_socket(|path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
-        Ok(Box::new(UnixStream::from_std(stream)?))
-    }
-}
-
-async fn wait_for(remote: &Remote) -> Result<Box<dyn Connection>> {
-    let (began, url) = (Instant::now(), &remote.url);
-    loop {
-        match remote.dial().await.map_err(Error::cannot(format!("reach the daemon at {url}")))? {
-            Ok(connection) => return Ok(connection),
-            Err(error) if began.elapsed() > MAX_ABSENCE => {
-                return Err(Error::Unreachable(format!("no daemon answers at {url}: {error}")));
-            }
-            Err(_) => tokio::time::sleep(REMOTE_POLL).await,
-        }
+        Connection::over(UnixStream::from_std(stream)?).await.map_err(io::Error::other)
     }
 }

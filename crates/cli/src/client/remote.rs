@@ -1,21 +1,14 @@
 //! The way to the daemon from inside a run on a cluster's node.
 
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use hyper::Uri;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use http_client::{Connection, Server, Tls, Uri, certificates};
 
-use super::{Connection, enclosing_run_token};
-use crate::home::{Home, variable};
+use crate::error::{Error, Result};
+use crate::home::{Home, enclosing_run_token, variable};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 /// The daemon's URL, and the token that every request to it bears.
 pub(super) struct Remote {
@@ -24,40 +17,29 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    /// A run that names a home of its own means a daemon on its node.
+    /// `None` outside a remote run, and in one that names a home: that means a daemon on its node.
     pub(super) fn of_enclosing_run(home: &Home) -> Option<Self> {
         let url = variable("DOGWATCH_URL").filter(|_| !home.is_named())?;
         Some(Self { url: url.to_str()?.parse().ok()?, token: enclosing_run_token()? })
     }
 
-    /// The outer error will not pass by itself. The inner one means that the daemon is away.
-    pub(super) async fn dial(&self) -> io::Result<io::Result<Box<dyn Connection>>> {
-        let is_secure = self.url.scheme_str() == Some("https");
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let port = self.url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-        let connecting = tokio::time::timeout(CONNECT_WITHIN, TcpStream::connect((host, port)));
-        let stream = match connecting.await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(stream) if is_secure => stream,
-            plain => return Ok(plain.map(|stream| Box::new(stream) as _)),
-        };
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let tls = TlsConnector::from(Arc::new(tls().map_err(io::Error::other)?));
-        match tls.connect(name, stream).await {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
-            secured => Ok(secured.map(|stream| Box::new(stream) as _)),
+    /// Connects to the daemon, and waits up to `max_absence` for one that is away.
+    pub(super) async fn connect(&self, max_absence: Duration) -> Result<Connection> {
+        let (began, url) = (Instant::now(), &self.url);
+        let action = format!("reach the daemon at {url}");
+        let file = variable("DOGWATCH_CACERT").filter(|_| url.scheme_str() == Some("https"));
+        let roots = file.map(|file| certificates(&std::fs::read(file)?));
+        let roots = roots.transpose().map_err(Error::cannot(&action))?;
+        let server = Server::new(url.clone(), Tls { roots, identity: None });
+        loop {
+            match server.connect(CONNECT_WITHIN).await {
+                Ok(connection) => return Ok(connection),
+                Err(http_client::Error::Tls(error)) => return Err(Error::cannot(action)(error)),
+                Err(error) if began.elapsed() > max_absence => {
+                    return Err(Error::Unreachable(format!("no daemon answers at {url}: {error}")));
+                }
+                Err(_) => tokio::time::sleep(RETRY_EVERY).await,
+            }
         }
     }
-}
-
-fn tls() -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
-    let config = ClientConfig::builder_with_provider(crate::tls::provider())
-        .with_safe_default_protocol_versions()?;
-    let Some(file) = variable("DOGWATCH_CACERT") else {
-        return Ok(config.with_platform_verifier()?.with_no_client_auth());
-    };
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(file)? {
-        roots.add(certificate?)?;
-    }
-    Ok(config.with_root_certificates(roots).with_no_client_auth())
 }

@@ -167,8 +167,9 @@ impl Config {
     pub(crate) fn tcp_settings(&self) -> TcpSettings {
         let mut settings = self.http.settings();
         let urls = self.pools.values().filter_map(|pool| pool::value(&pool.daemon_url));
-        let host =
-            |url: &String| url.trim().parse::<hyper::Uri>().ok()?.host()?.parse::<HostName>().ok();
+        let host = |url: &String| {
+            url.trim().parse::<http_client::Uri>().ok()?.host()?.parse::<HostName>().ok()
+        };
         settings.hosts.extend(urls.filter_map(host));
         settings
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dispatcher::{Notices, Notifier, Topic};
-use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
-use hyper::{HeaderMap, Uri};
+use http_client::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use http_client::{HeaderMap, Uri};
 use serde::Deserialize;
 use toml::Value;
 

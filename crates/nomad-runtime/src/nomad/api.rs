@@ -1,24 +1,24 @@
 //! One call to Nomad's HTTP API, and what its failure means.
 
-use std::io;
+use std::sync::Arc;
 
+use http_client::header::HeaderValue;
+use http_client::{Error, Method, Request, StatusCode, Tls, certificates, private_key};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use ureq::http::{HeaderValue, Method, Request, StatusCode};
-use ureq::tls::{ClientCert, PrivateKey};
 
 use super::sightings::on_one_line;
 use crate::Access;
 use crate::error::{Fault, read_pem};
 use crate::http::{self, Client};
 
-/// Each call takes a thread, and Nomad allows one address 100 connections.
+/// Each call takes a connection, and Nomad allows one address 100 connections.
 const MAX_CALLS: usize = 8;
 const MAX_COMPLAINT_CHARS: usize = 600;
 
 pub(crate) struct Api {
     address: String,
-    client: Client,
+    client: Arc<Client>,
     token: Option<HeaderValue>,
     /// The namespace and region, as a query.
     scope: String,
@@ -41,11 +41,13 @@ impl Api {
     pub(crate) fn new(access: &Access) -> Result<Self, Fault> {
         let token = access.token.as_deref().map(|token| HeaderValue::from_str(token.trim()));
         let scope = [("namespace", &access.namespace), ("region", &access.region)];
+        let bad_address = || Fault::Url("Nomad's address");
+        let address = http::base(&access.address).ok_or_else(bad_address)?;
         Ok(Self {
-            address: http::base(&access.address).ok_or(Fault::Url("Nomad's address"))?,
             token: token.transpose().map_err(|_| Fault::Token)?,
             scope: serde_urlencoded::to_string(scope).unwrap_or_default(),
-            client: client(access)?,
+            client: Client::new(address.parse().map_err(|_| bad_address())?, tls(access)?),
+            address,
             calls: Semaphore::new(MAX_CALLS),
         })
     }
@@ -63,13 +65,15 @@ impl Api {
         if let Some(token) = &self.token {
             request = request.header("x-nomad-token", token);
         }
+        let request =
+            request.body(body.into()).map_err(|error| Miss::Refused(error.to_string()))?;
         let _turn = self.calls.acquire().await;
-        match async { self.client.send(request.body(body)?).await }.await {
+        match self.client.send(request).await {
             Ok((StatusCode::OK, body)) => serde_json::from_slice(&body).map_err(|error| {
                 Miss::Refused(format!("{address} does not answer as Nomad does: {error}"))
             }),
             Ok((status, body)) => Err(complaint(status, &String::from_utf8_lossy(&body))),
-            Err(error) if http::is_distrust(&error) => Err(Miss::Refused(format!(
+            Err(Error::Tls(error)) => Err(Miss::Refused(format!(
                 "no TLS with Nomad at {address}: {error}; check NOMAD_CACERT and the address"
             ))),
             Err(error) => Err(Miss::Away(format!("cannot reach Nomad at {address}: {error}"))),
@@ -92,12 +96,11 @@ fn complaint(status: StatusCode, body: &str) -> Miss {
     }
 }
 
-fn client(access: &Access) -> Result<Client, Fault> {
-    let roots = access.ca_cert.as_ref().map(|file| read_pem(file, http::certificates));
-    let own = access.client_cert.as_ref().map(|file| {
-        let as_key = |pem: &[u8]| PrivateKey::from_pem(pem).map_err(io::Error::other);
-        let key = read_pem(access.client_key.as_ref().unwrap_or(file), as_key)?;
-        Ok(ClientCert::new_with_certs(&read_pem(file, http::certificates)?, key))
+fn tls(access: &Access) -> Result<Tls, Fault> {
+    let roots = access.ca_cert.as_ref().map(|file| read_pem(file, certificates));
+    let identity = access.client_cert.as_ref().map(|file| {
+        let key = read_pem(access.client_key.as_ref().unwrap_or(file), private_key)?;
+        Ok((read_pem(file, certificates)?, key))
     });
-    Ok(Client::new(roots.transpose()?.as_deref(), own.transpose()?))
+    Ok(Tls { roots: roots.transpose()?, identity: identity.transpose()? })
 }

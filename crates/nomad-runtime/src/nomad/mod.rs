@@ -7,9 +7,8 @@ mod sightings;
 use std::io;
 
 use dispatch_state::Run;
+use http_client::Method;
 use serde::de::IgnoredAny;
-use ureq::http::Method;
-use ureq::tls::PrivateKey;
 
 pub(crate) use api::{Api, Miss};
 pub(crate) use sightings::{Allocation, Evaluation};
@@ -74,8 +73,8 @@ impl Nomad {
 
 /// Every reader of a job sees these certificates.
 fn fit_for_a_job(pem: &[u8]) -> io::Result<String> {
-    http::certificates(pem)?;
-    match PrivateKey::from_pem(pem) {
+    http_client::certificates(pem)?;
+    match http_client::private_key(pem) {
         Ok(_) => Err(io::Error::other("it holds a private key; give the certificate alone")),
         Err(_) => Ok(String::from_utf8_lossy(pem).into_owned()),
     }

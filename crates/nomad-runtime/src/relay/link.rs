@@ -1,21 +1,22 @@
 //! A relay's way to its daemon.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use http_client::{Request, StatusCode, Tls, certificates, header};
 use process_runtime::remote::Moment;
 use serde_json::Value;
-use ureq::http::{Request, StatusCode, header};
 
 use super::{complain, variable};
-use crate::http::{self, Client};
+use crate::http::Client;
 use crate::wire::{self, Answer, Message};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
-    client: Client,
+    client: Arc<Client>,
     url: String,
     token: String,
     /// The last failure, so that an absence of hours makes one line.
@@ -25,10 +26,14 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn from_env() -> io::Result<Self> {
         let roots = std::env::var_os(wire::ROOTS_VARIABLE);
-        let roots = roots.map(|pem| http::certificates(pem.as_encoded_bytes())).transpose()?;
+        let roots = roots.map(|pem| certificates(pem.as_encoded_bytes())).transpose()?;
+        let url = variable(wire::URL_VARIABLE)? + wire::ROUTE;
         Ok(Self {
-            client: Client::new(roots.as_deref(), None),
-            url: variable(wire::URL_VARIABLE)? + wire::ROUTE,
+            client: Client::new(
+                url.parse().map_err(io::Error::other)?,
+                Tls { roots, identity: None },
+            ),
+            url,
             token: variable(wire::TOKEN_VARIABLE)?,
             trouble: None,
         })
@@ -66,8 +71,11 @@ impl Link {
             .header(header::CONTENT_TYPE, "application/octet-stream")
             // Thousands of runs would otherwise hold as many of the daemon's descriptors.
             .header(header::CONNECTION, "close");
-        let request = request.body(message.encode(log)?).map_err(io::Error::other)?;
-        let (status, body) = self.client.send(request).await.map_err(io::Error::other)?;
+        let request = request.body(message.encode(log)?.into()).map_err(io::Error::other)?;
+        let (status, body) = self.client.send(request).await.map_err(|error| match error {
+            http_client::Error::Tls(details) => io::Error::other(details),
+            other => io::Error::other(other),
+        })?;
         if status == StatusCode::OK {
             return Ok(serde_json::from_slice(&body)?);
         }
