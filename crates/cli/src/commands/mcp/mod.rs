@@ -3,15 +3,15 @@
 //! Every request bears the run's token, so the daemon confines it to that run's task.
 
 mod arguments;
+mod protocol;
 mod tools;
 
 use clap::{Args, Parser};
-use rmcp::ServiceExt;
 use tokio::task::LocalSet;
 
 use super::worker::Holder;
 use crate::client::Client;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -31,7 +31,8 @@ struct Allowances {
     allow_agent: Vec<String>,
 }
 
-/// For an agent's config. A server that cannot start only leaves its agent without tools.
+/// Checks the `mcp` flags in an agent's config. Bad ones would otherwise leave the agent without
+/// tools, and nobody would be told.
 pub(crate) fn check_flags(flags: &[String]) -> Result<(), String> {
     let words = ["mcp"].into_iter().chain(flags.iter().map(String::as_str));
     Allowances::try_parse_from(words).map(drop).map_err(|_| {
@@ -47,10 +48,5 @@ pub(super) async fn serve(options: Options, client: &Client) -> Result {
         allows_shell: options.allowances.allow_shell,
         allowed_agents: options.allowances.allow_agent,
     };
-    let serving = async {
-        let service = tools.serve(rmcp::transport::stdio()).await;
-        let service = service.map_err(Error::cannot("greet the MCP client"))?;
-        service.waiting().await.map_err(Error::cannot("serve the MCP client"))
-    };
-    LocalSet::new().run_until(serving).await.map(|_| Exit::Fine)
+    LocalSet::new().run_until(protocol::serve(tools)).await.map(|()| Exit::Fine)
 }
