@@ -53,7 +53,7 @@ pub(crate) fn judge(
 ) -> Result<Option<String>, Failure> {
     let (program, fate) = (heading.program, &ending.description);
     let (name, by_code) =
-        (program.name(), ending.code.map(|code| program.fault_of(code)).unwrap_or_default());
+        (program.name(), ending.code.map(program.description().fault_of).unwrap_or_default());
     let recognised = |fault: &Fault| recognise(fault.clone().or(by_code.clone()), heading, now);
     let failure = |kind, what: String, fault: &Fault| Failure::new(kind, what + &quote(fault));
     Err(match (outcome, &heading.resumes) {
@@ -104,7 +104,8 @@ pub(crate) fn judge(
 
 fn recognise(fault: Fault, heading: &Heading, now: &jiff::ZonedDateTime) -> Option<Failure> {
     use FailureKind::{ContextOverflow, Failed, RateLimited, Structural};
-    let sign_in = || format!("has no valid credentials; {}", heading.program.how_to_sign_in());
+    let advice = heading.program.description().how_to_sign_in;
+    let sign_in = || format!("has no valid credentials; {advice}");
     let limited = || (RateLimited, "met a usage limit".to_owned());
     let overflowed = || (ContextOverflow, "ran out of context".to_owned());
     let (kind, what) = match (fault.kind, fault.http_status) {

@@ -48,7 +48,7 @@ impl Listener for Events {
 
     fn must_not_be_warned(&self) -> bool {
         // A tool that is running still gets its time to clean up.
-        self.reader.heading.program.forgets_its_turn_on_term()
+        self.reader.heading.program.description().forgets_its_turn_on_term
             && self.reader.turn.waits_for_its_model()
     }
 

@@ -3,12 +3,26 @@
 use dispatch_state::{FailureKind, Timestamp, Usage};
 use serde_json::{Value, json};
 
-use super::{MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage};
+use super::{
+    Description, MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage,
+};
 use crate::event::{Event, Fault, Spent};
+
+pub(super) const DESCRIPTION: Description = Description {
+    name: "claude",
+    reports_cost: true,
+    mcp_refusal: None,
+    how_to_sign_in: "sign in by running `claude`, or submit with a valid ANTHROPIC_API_KEY",
+    forgets_its_turn_on_term: false,
+    arguments,
+    events,
+    complaint: |line| vec![Event::Notice(line)],
+    fault_of: |_| Fault::default(),
+};
 
 const BYPASS: &str = "--dangerously-skip-permissions";
 
-pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
     words.add(["--print"]);
     if let Purpose::Work { resume } = purpose {
         words.add(["--output-format", "stream-json", "--verbose"]);
@@ -28,7 +42,7 @@ pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Wor
     words.add_model_and_args(options);
 }
 
-pub(super) fn events(event: &Value) -> Vec<Event> {
+fn events(event: &Value) -> Vec<Event> {
     let blocks = list(&event["message"]["content"]);
     match event["type"].as_str().unwrap_or_default() {
         "system" => system(event).into_iter().collect(),

@@ -2,15 +2,29 @@
 
 use serde_json::Value;
 
-use super::{MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage};
+use super::{
+    Description, MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage,
+};
 use crate::event::{Event, Fault, Spent};
+
+pub(super) const DESCRIPTION: Description = Description {
+    name: "codex",
+    reports_cost: false,
+    mcp_refusal: None,
+    how_to_sign_in: "run `codex login`, or submit with a valid key for its provider",
+    forgets_its_turn_on_term: false,
+    arguments,
+    events,
+    complaint: |line| vec![Event::Notice(line)],
+    fault_of: |_| Fault::default(),
+};
 
 const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
 const SANDBOX_FLAGS: [&str; 5] = ["--sandbox", "--approve-for-me", "--full-auto", "--yolo", BYPASS];
 /// Codex gives a tool a minute, and waiting for subtasks can take all night.
 const MCP_TOOL_SECONDS: u32 = 24 * 60 * 60;
 
-pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
     words.add(["exec"]);
     if matches!(purpose, Purpose::Work { .. }) {
         words.add(["--json"]);
@@ -45,7 +59,7 @@ pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Wor
     words.add(["-"]);
 }
 
-pub(super) fn events(event: &Value) -> Vec<Event> {
+fn events(event: &Value) -> Vec<Event> {
     match event["type"].as_str().unwrap_or_default() {
         "thread.started" => vec![Event::Opened(text(&event["thread_id"]))],
         "item.started" => vec![started(&event["item"]).unwrap_or(Event::Stirred)],

@@ -3,8 +3,24 @@
 use dispatch_state::FailureKind;
 use serde_json::Value;
 
-use super::{Options, Purpose, Words, call, count, text, usage};
+use super::{Description, Options, Purpose, Words, call, count, text, usage};
 use crate::event::{Event, Fault, Spent};
+
+pub(super) const DESCRIPTION: Description = Description {
+    name: "gemini",
+    reports_cost: false,
+    // It reads servers only from its user's and its workspace's settings, and from root's files.
+    mcp_refusal: Some(
+        "Gemini CLI takes servers only from its own settings; remove `mcp`, and add `dogwatch mcp` there with `gemini mcp add`",
+    ),
+    how_to_sign_in: "sign in by running `gemini`, or submit with a valid GEMINI_API_KEY",
+    // It takes TERM for a user's cancel.
+    forgets_its_turn_on_term: true,
+    arguments,
+    events,
+    complaint,
+    fault_of,
+};
 
 const APPROVAL_FLAGS: [&str; 3] = ["--approval-mode", "-y", "--yolo"];
 /// Left alone it tries ten times in nearly four minutes, while another agent could be working.
@@ -12,7 +28,7 @@ const MAX_REFUSED_ATTEMPTS: u32 = 3;
 /// A run that has sent fewer has filled no model's context.
 const FEWEST_TOKENS_TO_OVERFLOW: u64 = 200_000;
 
-pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
     // In a folder that it has not been told to trust, it will not work headless.
     words.add(["--skip-trust"]);
     if let Purpose::Work { resume } = purpose {
@@ -25,7 +41,7 @@ pub(super) fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Wor
     words.add_model_and_args(options);
 }
 
-pub(super) fn events(event: &Value) -> Vec<Event> {
+fn events(event: &Value) -> Vec<Event> {
     let id = text(&event["tool_id"]);
     match event["type"].as_str().unwrap_or_default() {
         "init" => vec![Event::Opened(text(&event["session_id"]))],
@@ -70,7 +86,7 @@ pub(super) fn events(event: &Value) -> Vec<Event> {
 }
 
 /// It tells of its retries on standard error alone: "Attempt 2 failed with status 429. Retrying…".
-pub(super) fn complaint(line: String) -> Vec<Event> {
+fn complaint(line: String) -> Vec<Event> {
     let attempt = || {
         let (number, why) = line.strip_prefix("Attempt ")?.split_once(" failed")?;
         Some((number.parse::<u32>().ok()?, why))
@@ -85,7 +101,7 @@ pub(super) fn complaint(line: String) -> Vec<Event> {
 }
 
 /// It exits with a code of its own, or with the HTTP status modulo 256.
-pub(super) fn fault_of(code: i32) -> Fault {
+fn fault_of(code: i32) -> Fault {
     let (kind, http_status) = match code {
         41 => (None, Some(401)),
         // Bad input, sandbox, settings; an untrusted folder.

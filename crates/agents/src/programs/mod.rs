@@ -1,8 +1,4 @@
-//! The programs that are known: a file for each, with its command line and its events.
-
-mod claude;
-mod codex;
-mod gemini;
+//! The known agent programs. Each has one file, which holds its [`Description`].
 
 use dispatch_state::Usage;
 use serde::{Deserialize, Serialize};
@@ -14,19 +10,63 @@ use crate::lines::Line;
 /// The name that an agent knows Dogwatch's MCP server by.
 const MCP_SERVER: &str = "dogwatch";
 
-/// An agent's program whose command line and events are known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Program {
-    /// Claude Code.
-    Claude,
-    /// Codex.
-    Codex,
-    /// Gemini CLI.
-    Gemini,
+/// Declares each program's module, and its variant of [`Program`].
+macro_rules! programs {
+    ($($variant:ident in $module:ident: $title:literal,)*) => {
+        $(mod $module;)*
+
+        /// An agent program whose command line and events Dogwatch knows.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        #[non_exhaustive]
+        pub enum Program {
+            $(#[doc = $title] $variant,)*
+        }
+
+        impl Program {
+            /// Every known program.
+            #[doc(hidden)]
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub(crate) fn description(self) -> &'static Description {
+                match self {
+                    $(Self::$variant => &$module::DESCRIPTION,)*
+                }
+            }
+        }
+    };
 }
 
+// Logs store a variant's name, so none may be renamed.
+programs! {
+    Claude in claude: "Claude Code.",
+    Codex in codex: "Codex.",
+    Gemini in gemini: "Gemini CLI.",
+}
+
+/// All that Dogwatch knows about one agent program.
+pub(crate) struct Description {
+    /// The name of its executable, which is also its `kind` in the config.
+    name: &'static str,
+    /// Whether its events say what a run has cost.
+    reports_cost: bool,
+    /// Why it cannot be given an MCP server, and what to do instead. `None` if it can.
+    mcp_refusal: Option<&'static str>,
+    /// What a user should do when its credentials are refused.
+    pub(crate) how_to_sign_in: &'static str,
+    /// Whether TERM makes it erase the turn from its saved session, so that KILL does less harm.
+    pub(crate) forgets_its_turn_on_term: bool,
+    /// Writes its arguments. The prompt comes on standard input.
+    arguments: fn(&Options, Purpose<'_>, &mut Words),
+    /// Reads one line of its output that is a JSON object with a `type`.
+    events: fn(&Value) -> Vec<Event>,
+    /// Reads any other line, such as one of standard error.
+    complaint: fn(String) -> Vec<Event>,
+    /// Reads what its exit code says about a failure.
+    pub(crate) fault_of: fn(i32) -> Fault,
+}
+
+/// The user's settings for one agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Options {
     pub(crate) args: Vec<String>,
@@ -36,6 +76,7 @@ pub(crate) struct Options {
     pub(crate) mcp_server: Vec<String>,
 }
 
+/// Whether the program is started to work on a task, or only to answer one question.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
     Work { resume: Option<&'a str> },
@@ -43,33 +84,30 @@ pub(crate) enum Purpose<'a> {
 }
 
 impl Program {
-    /// The name of its executable.
+    /// Returns the name of the program's executable.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-        }
+        self.description().name
     }
 
-    /// Whether it says what a run has cost.
+    /// Returns true if the program reports what a run has cost.
     pub fn reports_cost(self) -> bool {
-        self == Self::Claude
+        self.description().reports_cost
     }
 
-    /// Whether it can be handed an MCP server for one run. Gemini CLI reads servers only from its
-    /// user's and its workspace's settings, and from files that belong to root.
+    /// Returns true if the program can be given an MCP server for one run.
     pub fn takes_mcp_server(self) -> bool {
-        self != Self::Gemini
+        self.mcp_refusal().is_none()
+    }
+
+    /// Says why the program cannot be given an MCP server, and what to do instead.
+    #[doc(hidden)]
+    pub fn mcp_refusal(self) -> Option<&'static str> {
+        self.description().mcp_refusal
     }
 
     pub(crate) fn arguments(self, options: &Options, purpose: Purpose<'_>) -> Vec<String> {
         let mut words = Words::default();
-        match self {
-            Self::Claude => claude::arguments(options, purpose, &mut words),
-            Self::Codex => codex::arguments(options, purpose, &mut words),
-            Self::Gemini => gemini::arguments(options, purpose, &mut words),
-        }
+        (self.description().arguments)(options, purpose, &mut words);
         words.0
     }
 
@@ -82,10 +120,8 @@ impl Program {
             return vec![Event::Overlong];
         }
         let json = without_lone_surrogates(&String::from_utf8_lossy(bytes));
-        match (self, serde_json::from_str::<Value>(&json)) {
-            (Self::Claude, Ok(event)) if event["type"].is_string() => claude::events(&event),
-            (Self::Codex, Ok(event)) if event["type"].is_string() => codex::events(&event),
-            (Self::Gemini, Ok(event)) if event["type"].is_string() => gemini::events(&event),
+        match serde_json::from_str::<Value>(&json) {
+            Ok(event) if event["type"].is_string() => (self.description().events)(&event),
             _ => self.complaint(line),
         }
     }
@@ -93,33 +129,7 @@ impl Program {
     /// The events in a line of prose, such as one of standard error.
     pub(crate) fn complaint(self, line: &Line<'_>) -> Vec<Event> {
         let text = String::from_utf8_lossy(line.bytes.trim_ascii_end()).into_owned();
-        match self {
-            _ if text.is_empty() => Vec::new(),
-            Self::Gemini => gemini::complaint(text),
-            Self::Claude | Self::Codex => vec![Event::Notice(text)],
-        }
-    }
-
-    /// Gemini CLI takes TERM for a user's cancel, and erases the whole turn from its saved session.
-    pub(crate) fn forgets_its_turn_on_term(self) -> bool {
-        self == Self::Gemini
-    }
-
-    /// What its exit code says of a failure.
-    pub(crate) fn fault_of(self, code: i32) -> Fault {
-        match self {
-            Self::Gemini => gemini::fault_of(code),
-            Self::Claude | Self::Codex => Fault::default(),
-        }
-    }
-
-    /// What to do when its credentials are refused.
-    pub(crate) fn how_to_sign_in(self) -> &'static str {
-        match self {
-            Self::Claude => "sign in by running `claude`, or submit with a valid ANTHROPIC_API_KEY",
-            Self::Codex => "run `codex login`, or submit with a valid key for its provider",
-            Self::Gemini => "sign in by running `gemini`, or submit with a valid GEMINI_API_KEY",
-        }
+        if text.is_empty() { Vec::new() } else { (self.description().complaint)(text) }
     }
 }
 
@@ -140,7 +150,7 @@ impl Words {
         self.0.extend(words.map(str::to_owned));
     }
 
-    /// All three programs spell the model's flag alike.
+    /// Adds `--model`, as most programs spell it, and then the user's own arguments.
     fn add_model_and_args(&mut self, options: &Options) {
         options.model.iter().for_each(|model| self.add(["--model", model]));
         self.0.extend_from_slice(&options.args);

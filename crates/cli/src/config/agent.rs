@@ -29,14 +29,10 @@ pub(super) struct AgentSection {
     daily_cost: Option<Spanned<Dollars>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Claude,
-    Codex,
-    Gemini,
-    Command,
-}
+/// A known program, or `None` for `command`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Kind(Option<Program>);
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -51,7 +47,7 @@ impl AgentSection {
     /// A key that its kind could not honour, and the byte of the file where that is.
     pub(super) fn fault(section: &Spanned<Self>) -> Option<(usize, String)> {
         let (start, agent) = (section.span().start, section.get_ref());
-        let faults = match agent.program() {
+        let faults = match agent.kind.0 {
             None => vec![
                 (
                     agent.command.is_none().then_some(start),
@@ -84,7 +80,7 @@ impl AgentSection {
                     place(&agent.mcp)
                         .filter(|_| agent.mcp_flags().is_some())
                         .filter(|_| !program.takes_mcp_server()),
-                    "Gemini CLI takes servers only from its own settings; remove `mcp`, and add `dogwatch mcp` there with `gemini mcp add`",
+                    program.mcp_refusal().unwrap_or_default(),
                 ),
             ],
         };
@@ -93,16 +89,19 @@ impl AgentSection {
 
     pub(super) fn agent(&self, folder: &Path, place: Place) -> Agent {
         let launcher = self.command.as_ref().map(|command| command.argv(folder));
-        let Some(program) = self.program() else {
+        let Some(program) = self.kind.0 else {
             return Agent::command(launcher.into_iter().flatten()).args(&self.args);
         };
-        let agent = launcher.into_iter().fold(Agent::of(program), Agent::launcher);
-        let agent = self.model.iter().map(|model| &model.get_ref().0).fold(agent, Agent::model);
-        let agent = self
-            .mcp_flags()
-            .map(|flags| mcp_server(flags, place))
-            .into_iter()
-            .fold(agent, Agent::mcp);
+        let mut agent = Agent::of(program);
+        if let Some(launcher) = launcher {
+            agent = agent.launcher(launcher);
+        }
+        if let Some(model) = &self.model {
+            agent = agent.model(&model.get_ref().0);
+        }
+        if let Some(flags) = self.mcp_flags() {
+            agent = agent.mcp(mcp_server(flags, place));
+        }
         agent.args(&self.args).unrestricted(place_if_on(&self.unrestricted).is_some())
     }
 
@@ -119,14 +118,19 @@ impl AgentSection {
     fn mcp_flags(&self) -> Option<&[String]> {
         self.mcp.as_ref()?.get_ref().0.as_deref()
     }
+}
 
-    fn program(&self) -> Option<Program> {
-        match self.kind {
-            Kind::Claude => Some(Program::Claude),
-            Kind::Codex => Some(Program::Codex),
-            Kind::Gemini => Some(Program::Gemini),
-            Kind::Command => None,
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    /// The error is in serde's words, in which `problem` finds the name to suggest.
+    fn try_from(name: String) -> Result<Self, String> {
+        let program = Program::ALL.iter().copied().find(|program| program.name() == name);
+        if program.is_some() || name == "command" {
+            return Ok(Self(program));
         }
+        let known: String = Program::ALL.iter().map(|it| format!("`{}`, ", it.name())).collect();
+        Err(format!("unknown variant `{name}`, expected one of {known}`command`"))
     }
 }
 
