@@ -9,6 +9,7 @@ mod commands;
 mod config;
 mod daemon;
 mod error;
+mod executable;
 mod home;
 mod notify;
 mod terminal;
@@ -16,7 +17,7 @@ mod terminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
 use crate::home::Home;
@@ -58,14 +59,7 @@ fn main() -> ExitCode {
 
     let Arguments { home, config, json, command } = Arguments::parse();
     let output = Output::new(json);
-    let exit = Home::locate(home, config).and_then(|home| command.execute(home, output));
+    let exit = Home::locate(home, config)
+        .and_then(|home| command.execute(home, output, Arguments::command));
     exit.unwrap_or_else(|error| output.report(&error)).into()
-}
-
-/// After an upgrade the kernel marks the old path as deleted, and the new binary is at that path.
-fn this_program() -> PathBuf {
-    let path = std::env::current_exe().unwrap_or_else(|_| "dogwatch".into());
-    path.to_str()
-        .and_then(|text| text.strip_suffix(" (deleted)"))
-        .map_or(path.clone(), PathBuf::from)
 }

@@ -24,7 +24,7 @@ pub(super) async fn start(home: &Home) -> Result<()> {
     // Here as well as in the daemon, whose notes nobody would see.
     home.prepare()?;
     let cannot_start = || Error::cannot("start the daemon");
-    let mut daemon = Command::new(crate::this_program())
+    let mut daemon = Command::new(crate::executable::this_program())
         .args(home.as_last_served()?.flags())
         .args(["--json", "serve", "--detached"])
         .current_dir("/")

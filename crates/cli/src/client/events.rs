@@ -24,8 +24,9 @@ impl<'a> EventStream<'a> {
         loop {
             let Some(body) = &mut self.body else {
                 let call = Call::query("/events/stream", &self.query)?;
-                self.body =
-                    Some(self.client.persist(&call, async |sse| Ok(sse.into_body())).await?);
+                self.body = Some(
+                    self.client.send_with_retries(&call, async |sse| Ok(sse.into_body())).await?,
+                );
                 self.unfinished_line.clear();
                 continue;
             };

@@ -1,28 +1,29 @@
 //! The HTTP client on a home's socket, or from a cluster's node on TCP. It outlasts a daemon that dies or restarts.
 
 mod autostart;
+mod dialer;
 mod events;
 mod log;
-mod reach;
 mod remote;
 
-use std::cell::Cell;
+use std::path::Path;
 use std::time::Duration;
 
 use dispatch_state::TaskId;
 use http_client::{Bytes, Connection, Incoming, Method, Request, Response, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use server::api::{ErrorBody, Problem, Task};
+use server::api::{Daemon, ErrorBody, Problem, Task};
 
 pub(crate) use crate::home::{enclosing_run_token, is_inside_a_run_of};
+use dialer::{Dialer, NOTE_AFTER, Stage};
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
-use reach::Stage;
 use remote::Remote;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
+use crate::terminal;
 
 /// How often in a row a request is sent again, each time to a daemon that took it and then failed.
 const MAX_RESENDS: u32 = 20;
@@ -32,9 +33,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(2);
 
 /// Talks to one home's daemon, over a new connection for each request.
 pub(crate) struct Client {
-    home: Home,
-    remote: Option<Remote>,
-    stage: Cell<Stage>,
+    dialer: Dialer,
 }
 
 /// A request, kept whole so that it can be sent again.
@@ -47,9 +46,9 @@ pub(crate) struct Call {
 }
 
 /// Why one try gave no answer to pass on.
-enum Miss {
+enum SendError {
     /// The daemon did not act.
-    Leaving,
+    ShuttingDown,
     /// The daemon may have acted.
     Unknown(String),
     Final(Error),
@@ -92,11 +91,11 @@ impl Call {
 
 impl Client {
     pub(crate) fn new(home: Home) -> Self {
-        Self { remote: Remote::of_enclosing_run(&home), home, stage: Cell::new(Stage::Fresh) }
+        Self { dialer: Dialer::new(home) }
     }
 
     pub(crate) fn home(&self) -> &Home {
-        &self.home
+        &self.dialer.home
     }
 
     /// Sends a request, and reads its JSON answer.
@@ -108,8 +107,46 @@ impl Client {
         self.ask(Call::get(&format!("/tasks/{id}"))).await
     }
 
+    /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.
+    pub(crate) async fn follow(&self) -> Result<()> {
+        // From a node there is no daemon to start, and the token would not reach that route.
+        if self.dialer.stage.get() == Stage::Fresh && self.dialer.remote.is_none() {
+            self.ask::<Daemon>(Call::get("/daemon")).await?;
+        }
+        self.dialer.stage.set(Stage::Following);
+        Ok(())
+    }
+
+    /// Sends a request if a daemon listens just now, and neither starts one nor waits for one.
+    pub(crate) async fn ask_if_running<T: serde::de::DeserializeOwned>(
+        &self,
+        call: Call,
+    ) -> Option<T> {
+        let response = exchange(self.dialer.dial().await.ok()?, &call, None).await.ok()?;
+        decode(&whole(response.into_body()).await.ok()?).ok()
+    }
+
+    /// Says so if `--config` names another file than the running daemon reads.
+    pub(crate) async fn warn_of_an_ignored_config(&self) {
+        let Some(named) = self.dialer.home.named_config() else { return };
+        let asking = self.ask_if_running::<Daemon>(Call::get("/daemon"));
+        let Ok(Some(Daemon { config: Some(used), .. })) =
+            tokio::time::timeout(NOTE_AFTER, asking).await
+        else {
+            return;
+        };
+        let used = Path::new(used.as_os_str());
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        if real(used) != real(named) {
+            terminal::note(format_args!(
+                "--config is ignored: a daemon is running with `{}`; `dogwatch shutdown` ends it",
+                used.display()
+            ));
+        }
+    }
+
     async fn fetch(&self, call: &Call) -> Result<Response<Bytes>> {
-        self.persist(call, async |response| {
+        self.send_with_retries(call, async |response| {
             let (head, body) = response.into_parts();
             Ok(Response::from_parts(head, whole(body).await?.into()))
         })
@@ -117,23 +154,24 @@ impl Client {
     }
 
     /// Sends until a success has been `read`, or sending again would be unsafe or pointless.
-    async fn persist<T>(
+    async fn send_with_retries<T>(
         &self,
         call: &Call,
-        read: impl AsyncFn(Response<Incoming>) -> Result<T, Miss>,
+        read: impl AsyncFn(Response<Incoming>) -> Result<T, SendError>,
     ) -> Result<T> {
         let mut resends = 0;
         loop {
-            let connection = self.connect().await?;
+            let connection = self.dialer.connect().await?;
             let sent = std::time::Instant::now();
-            let trying =
-                async { read(exchange(connection, call, self.remote.as_ref()).await?).await };
+            let trying = async {
+                read(exchange(connection, call, self.dialer.remote.as_ref()).await?).await
+            };
             let cause = match trying.await {
                 Ok(answer) => return Ok(answer),
-                Err(Miss::Final(error)) => return Err(error),
-                Err(Miss::Leaving) => "it is shutting down".into(),
-                Err(Miss::Unknown(cause)) if call.repeatable => cause,
-                Err(Miss::Unknown(cause)) => return Err(unanswered(&cause)),
+                Err(SendError::Final(error)) => return Err(error),
+                Err(SendError::ShuttingDown) => "it is shutting down".into(),
+                Err(SendError::Unknown(cause)) if call.repeatable => cause,
+                Err(SendError::Unknown(cause)) => return Err(unanswered(&cause)),
             };
             resends = if sent.elapsed() > HEALTHY_AFTER { 1 } else { resends + 1 };
             if resends > MAX_RESENDS {
@@ -144,7 +182,7 @@ impl Client {
     }
 }
 
-impl From<http_client::Error> for Miss {
+impl From<http_client::Error> for SendError {
     fn from(error: http_client::Error) -> Self {
         Self::Unknown(error.to_string())
     }
@@ -154,7 +192,7 @@ async fn exchange(
     mut connection: Connection,
     call: &Call,
     remote: Option<&Remote>,
-) -> Result<Response<Incoming>, Miss> {
+) -> Result<Response<Incoming>, SendError> {
     let base = remote.map_or_else(|| "http://localhost".into(), |remote| remote.url.to_string());
     let mut request = Request::builder()
         .method(&call.method)
@@ -164,7 +202,7 @@ async fn exchange(
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     let request = request.body(call.body.clone());
-    let request = request.map_err(Error::cannot("write the request")).map_err(Miss::Final)?;
+    let request = request.map_err(Error::cannot("write the request")).map_err(SendError::Final)?;
 
     // The daemon holds some requests for as long as the caller waits.
     let response = connection.send(request, Duration::MAX).await?;
@@ -174,17 +212,19 @@ async fn exchange(
     }
     let body = whole(response.into_body()).await?;
     let ErrorBody { error: problem } = decode(&body).map_err(|error| match remote {
-        Some(_) if status.is_server_error() => Miss::Unknown(format!("its proxy answers {status}")),
-        _ => Miss::Final(error),
+        Some(_) if status.is_server_error() => {
+            SendError::Unknown(format!("its proxy answers {status}"))
+        }
+        _ => SendError::Final(error),
     })?;
     Err(match problem.code.as_str() {
-        Problem::SHUTTING_DOWN => Miss::Leaving,
-        Problem::OUTCOME_UNKNOWN => Miss::Unknown(problem.message),
-        _ => Miss::Final(Error::Refused { status, problem }),
+        Problem::SHUTTING_DOWN => SendError::ShuttingDown,
+        Problem::OUTCOME_UNKNOWN => SendError::Unknown(problem.message),
+        _ => SendError::Final(Error::Refused { status, problem }),
     })
 }
 
-async fn whole(body: Incoming) -> Result<Vec<u8>, Miss> {
+async fn whole(body: Incoming) -> Result<Vec<u8>, SendError> {
     Ok(http_client::read_body(body, usize::MAX, Duration::MAX).await?)
 }
 

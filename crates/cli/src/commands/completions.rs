@@ -1,10 +1,10 @@
 //! `completions`.
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 
 use crate::error::{Exit, Result};
-use crate::{Arguments, terminal};
+use crate::terminal;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -13,9 +13,9 @@ pub(crate) struct Options {
     shell: Shell,
 }
 
-pub(super) fn print(options: &Options) -> Result {
+pub(super) fn print(options: &Options, mut syntax: clap::Command) -> Result {
     // Straight to standard output, the generator would panic on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(options.shell, &mut Arguments::command(), "dogwatch", &mut script);
+    clap_complete::generate(options.shell, &mut syntax, "dogwatch", &mut script);
     Exit::Fine.after(terminal::write(&script))
 }

@@ -6,7 +6,7 @@ use dispatch_state::{Status, TaskId};
 use serde_json::json;
 use server::api::{Problem, Rejection, Task};
 
-use super::show;
+use super::standing;
 use crate::client::{Call, Client};
 use crate::error::{Error, Result};
 use crate::terminal;
@@ -89,7 +89,7 @@ async fn answer(id: TaskId) -> Result<Option<Call>> {
 }
 
 async fn leaves_review(id: TaskId, client: &Client) -> Result<()> {
-    while show::standing(id, client).await?.status == Status::Review {
+    while standing::fetch(id, client).await?.status == Status::Review {
         tokio::time::sleep(LOOK_EVERY).await;
     }
     Ok(())

@@ -4,7 +4,7 @@ use dispatch_state::TaskId;
 use serde_json::json;
 use server::api::Outcome;
 
-use super::{show, wait};
+use super::{standing, wait};
 use crate::client::Client;
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, unfolded};
@@ -28,7 +28,7 @@ pub(super) async fn follow(
             format!("task {id} merged")
         } else {
             exit = Exit::Failed;
-            unfolded(&waited.tasks.iter().map(show::sentence).collect::<String>())
+            unfolded(&waited.tasks.iter().map(standing::sentence).collect::<String>())
         };
         standings.extend(waited.tasks);
         if !output.json {

@@ -12,7 +12,7 @@ mod gate;
 mod list;
 mod log_reading;
 mod logs;
-pub(crate) mod mcp;
+mod mcp;
 mod merge;
 mod pause;
 mod review;
@@ -21,6 +21,7 @@ mod schedule;
 mod selection;
 mod show;
 mod shutdown;
+mod standing;
 mod status;
 mod steer;
 mod submission;
@@ -122,10 +123,16 @@ pub(crate) enum ClientCommand {
 }
 
 impl Command {
-    pub(crate) fn execute(self, home: Home, output: Output) -> Result {
+    /// Runs the command. `syntax` builds the whole command line's, for `completions`.
+    pub(crate) fn execute(
+        self,
+        home: Home,
+        output: Output,
+        syntax: fn() -> clap::Command,
+    ) -> Result {
         match self {
             Self::Check(options) => check::check(options, &home, output),
-            Self::Completions(options) => completions::print(&options),
+            Self::Completions(options) => completions::print(&options, syntax()),
             Self::Serve(options) => daemon::serve(&options, &home),
             Self::Client(command) => {
                 let mut builder = tokio::runtime::Builder::new_current_thread();

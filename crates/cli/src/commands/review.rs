@@ -1,12 +1,12 @@
 //! `approve` and `reject`.
 
 use clap::Args;
-use dispatch_state::{FailureKind, Status, TaskId};
+use dispatch_state::{Status, TaskId};
 use serde_json::json;
 use server::api::{Approval, Problem, Rejection, Task};
 
-use super::merge;
 use super::selection::task_id;
+use super::{merge, standing};
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output};
@@ -52,7 +52,7 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
                 }
             }
             Err(error @ Error::Refused { .. }) => {
-                exit = output.report(&with_a_way_on(error, id, client).await);
+                exit = output.report(&with_advice(error, id, client).await);
             }
             Err(error) => return Err(error),
         }
@@ -70,29 +70,17 @@ pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> 
     let call = Call::post(&format!("/tasks/{}/reject", options.id), &rejection)?;
     let task: Task = match client.ask(call).await {
         Ok(task) => task,
-        Err(error) => return Err(with_a_way_on(error, options.id, client).await),
+        Err(error) => return Err(with_advice(error, options.id, client).await),
     };
     let is_back_at_work = options.retry && matches!(task.status, Status::Todo | Status::InProgress);
     let sequel = if is_back_at_work { ", and sent back to work" } else { "" };
     Exit::Fine.after(output.show(&task, |task| format!("task {} rejected{sequel}", task.id)))
 }
 
-/// What can be done about a task, if its check is what blocks it.
-pub(super) async fn way_past_its_check(id: TaskId, client: &Client) -> Option<String> {
-    let task = client.task(id).await.ok()?;
-    let has_failed_it = task.reason?.kind == FailureKind::CheckFailed.name();
-    (task.status == Status::Blocked && has_failed_it).then(|| {
-        format!(
-            "task {id} failed its check: `dogwatch retry {id}` runs it again, and \
-             `dogwatch move {id} review` puts its work up for review as it is"
-        )
-    })
-}
-
-async fn with_a_way_on(mut error: Error, id: TaskId, client: &Client) -> Error {
+async fn with_advice(mut error: Error, id: TaskId, client: &Client) -> Error {
     if let Error::Refused { problem, .. } = &mut error
         && problem.code == Problem::WRONG_STATUS
-        && let Some(way) = way_past_its_check(id, client).await
+        && let Some(way) = standing::failed_check_advice(id, client).await
     {
         problem.message = format!("{}; {way}", problem.message);
     }

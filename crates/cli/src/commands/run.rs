@@ -9,7 +9,7 @@ use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Waited}
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::submission::Options;
-use super::{log_reading, show, wait, workflow};
+use super::{log_reading, standing, wait, workflow};
 use crate::client::{Call, Client, LogCursor, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{LiveLine, Output, counted, folded, took};
@@ -75,7 +75,7 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
 async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Result<Infallible> {
     loop {
         tokio::time::sleep(REFRESH).await;
-        let standing = show::standing(id, client).await?;
+        let standing = standing::fetch(id, client).await?;
         if standing.step.as_deref().unwrap_or(&standing).cause.kind == "queued" {
             line.note(format_args!(
                 "task {id} waits for a slot while this run holds one; with `--parent \"$DOGWATCH_TASK\"` it could borrow it"
@@ -114,7 +114,7 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
         }
         _ => {
             line.end();
-            waited.tasks.iter().for_each(show::note);
+            waited.tasks.iter().for_each(standing::note);
         }
     }
     Ok(exit)
@@ -157,8 +157,8 @@ async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Resul
     loop {
         tokio::time::sleep(REFRESH).await;
         news.tell(line).await?;
-        let standing = show::standing(id, news.client).await?;
-        let sentence = folded(&show::sentence(&standing));
+        let standing = standing::fetch(id, news.client).await?;
+        let sentence = folded(&standing::sentence(&standing));
         line.draw(&sentence, None);
         let is_a_wait = match standing.cause.kind.as_str() {
             "starting" if since.elapsed() < USUAL_START => continue,

@@ -2,11 +2,11 @@
 
 use clap::Args;
 use dispatch_state::{Kind, OnLost, Status, TaskId};
-use server::api::{Run, Standing, Task};
+use server::api::{Run, Task};
 
 use super::selection::task_id;
-use super::{review, status, tree};
-use crate::client::{Call, Client};
+use super::{standing, status, tree};
+use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{
     self, Output, Table, fields, folded, inert_lines, local_time, took, unfolded,
@@ -28,9 +28,9 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
     if output.json {
         return Exit::Fine.after(output.show(&task, |_| String::new()));
     }
-    let standing = standing(task.id, client).await?;
+    let standing = standing::fetch(task.id, client).await?;
     let cause = match &standing.step {
-        Some(step) => Some(step_sentence(step)),
+        Some(step) => Some(standing::step_sentence(step)),
         None => matches!(task.status, Status::Todo | Status::InProgress)
             .then_some(standing.cause.message),
     };
@@ -46,52 +46,18 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
 }
 
 pub(super) async fn why(options: Options, client: &Client, output: Output) -> Result {
-    let standing = standing(options.id, client).await?;
-    let shown = output.show(&standing, |standing| unfolded(&sentence(standing)));
+    let standing = standing::fetch(options.id, client).await?;
+    let shown = output.show(&standing, |standing| unfolded(&standing::sentence(standing)));
     let deepest = standing.step.as_deref().unwrap_or(&standing);
     if !output.json && deepest.cause.kind == status::OVER_BUDGET {
         terminal::note(status::how_to_reload(status::overview(client).await?.daemon.pid));
     } else if !output.json && standing.status == Status::Blocked {
-        review::way_past_its_check(standing.id, client).await.into_iter().for_each(terminal::note);
+        standing::failed_check_advice(standing.id, client)
+            .await
+            .into_iter()
+            .for_each(terminal::note);
     }
     Exit::Fine.after(shown)
-}
-
-/// Where a task stands and why, without saying the same thing twice.
-pub(super) fn sentence(standing: &Standing) -> String {
-    match &standing.step {
-        Some(step) => {
-            format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
-        }
-        None => format!("task {} {}", standing.id, predicate(standing)),
-    }
-}
-
-/// Tells on standard error where a task that `run` has followed came to rest.
-pub(super) fn note(standing: &Standing) {
-    terminal::passage(&format!("dogwatch: {}", unfolded(&sentence(standing))));
-    if standing.status == Status::Todo {
-        let id = standing.id;
-        terminal::note(format_args!(
-            "task {id} stays queued, and starts once that is settled; `dogwatch cancel {id}` calls it off"
-        ));
-    }
-}
-
-fn step_sentence(step: &Standing) -> String {
-    format!("step `{}` (task {}) {}", step.title, step.id, predicate(step))
-}
-
-fn predicate(Standing { status, cause, .. }: &Standing) -> String {
-    match cause.kind.as_str() {
-        "ended" | "blocked" | "running" | "stranded" => format!("is {}", cause.message),
-        "review" => cause.message.clone(),
-        _ => format!("is {status}: {}", cause.message),
-    }
-}
-
-pub(super) async fn standing(id: TaskId, client: &Client) -> Result<Standing> {
-    client.ask(Call::get(&format!("/tasks/{id}/why"))).await
 }
 
 fn details(task: &Task, cause: Option<String>) -> String {

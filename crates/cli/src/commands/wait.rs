@@ -9,7 +9,7 @@ use server::api::{
     Counts, Outcome, Overview, OverviewQuery, Selection, Span, Standing, Wait, Waited,
 };
 
-use super::{gate, review, selection, show, status};
+use super::{gate, selection, standing, status};
 use crate::client::{Call, Client, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, counted, folded, unfolded};
@@ -75,7 +75,7 @@ pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> 
         let many = waited.tasks.len() > MAX_FINE_LINES;
         let named =
             waited.tasks.iter().filter(|task| !(many && task.status.satisfies_dependents()));
-        let mut lines: Vec<_> = named.map(|task| unfolded(&show::sentence(task))).collect();
+        let mut lines: Vec<_> = named.map(|task| unfolded(&standing::sentence(task))).collect();
         if many && waited.outcome != Outcome::TimedOut {
             let mut counts = Counts::new();
             waited.tasks.iter().for_each(|task| *counts.entry(task.status).or_default() += 1);
@@ -90,7 +90,10 @@ pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> 
         }
         let blocked = waited.tasks.iter().filter(|task| task.status == Status::Blocked);
         for task in blocked.take(MAX_ADVISED) {
-            review::way_past_its_check(task.id, client).await.into_iter().for_each(terminal::note);
+            standing::failed_check_advice(task.id, client)
+                .await
+                .into_iter()
+                .for_each(terminal::note);
         }
         if waited.outcome == Outcome::TimedOut {
             terminal::note("timed out");
@@ -111,7 +114,7 @@ async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Res
         while let [first, rest @ ..] = open {
             let standing: Standing = client.ask(Call::get(&format!("/tasks/{first}/why"))).await?;
             if matches!(standing.status, Status::Todo | Status::InProgress) {
-                line.draw(&folded(&show::sentence(&standing)), None);
+                line.draw(&folded(&standing::sentence(&standing)), None);
                 break;
             }
             open = rest;

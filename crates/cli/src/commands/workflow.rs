@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use dispatch_state::{FailureKind, Kind, Status, TaskId};
 use server::api::{Explanation, Task, Tree, TreeRow};
 
-use super::{gate, log_reading, show, tree, wait};
+use super::{gate, log_reading, standing, tree, wait};
 use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{self, LiveLine, Output, inert_lines, took};
@@ -53,8 +53,8 @@ async fn conclude(id: TaskId, exit: Exit, reviews: &[TaskId], client: &Client) -
         terminal::note(format_args!("then follow the rest with `dogwatch wait {id}`"));
         return Ok(());
     }
-    let standing = show::standing(id, client).await?;
-    show::note(&standing);
+    let standing = standing::fetch(id, client).await?;
+    standing::note(&standing);
     if let Some(step) = &standing.step {
         let tail = log_reading::tail(step.id, client).await?;
         if !tail.is_empty() {
@@ -131,10 +131,10 @@ impl Narrator<'_> {
 
     /// What the workflow waits for, if that is not simply a step that runs.
     async fn hold_up(&self) -> Result<Option<String>> {
-        let standing = show::standing(self.id, self.client).await?;
+        let standing = standing::fetch(self.id, self.client).await?;
         let deepest = standing.step.as_deref().unwrap_or(&standing);
         let is_held = deepest.status == Status::Todo || deepest.cause.kind == "alert";
-        Ok(is_held.then(|| terminal::inert(&show::sentence(&standing))))
+        Ok(is_held.then(|| terminal::inert(&standing::sentence(&standing))))
     }
 
     /// Leaves the tree on the screen as it stands.

@@ -7,16 +7,16 @@ use dispatcher::AgentLimits;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::Place;
-use super::crew::{self, Name};
-use super::pool::place;
+use super::mcp_flags;
+use super::names::{CommandLine, Name};
+use super::pool::offset;
 use super::values::{Amount, Count, Dollars};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `kind`")]
 pub(super) struct AgentSection {
     kind: Kind,
-    command: Option<crew::Program>,
+    command: Option<CommandLine>,
     #[serde(default)]
     args: Vec<String>,
     model: Option<Spanned<Model>>,
@@ -27,6 +27,14 @@ pub(super) struct AgentSection {
     daily_runs: Option<Amount>,
     daily_tokens: Option<Spanned<Amount>>,
     daily_cost: Option<Spanned<Dollars>>,
+}
+
+/// Where an agent runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Here,
+    #[cfg_attr(not(feature = "nomad"), expect(dead_code))]
+    Node,
 }
 
 /// A known program, or `None` for `command`.
@@ -53,38 +61,38 @@ impl AgentSection {
                     agent.command.is_none().then_some(start),
                     "an agent of this kind needs a `command`",
                 ),
-                (place(&agent.model), "an agent of kind `command` takes no `model`; use `args`"),
+                (offset(&agent.model), "an agent of kind `command` takes no `model`; use `args`"),
                 (
-                    place_if_on(&agent.unrestricted),
+                    offset_if_on(&agent.unrestricted),
                     "an agent of kind `command` is given no sandbox to turn off; use `args`",
                 ),
                 (
-                    place(&agent.mcp).filter(|_| agent.mcp_flags().is_some()),
+                    offset(&agent.mcp).filter(|_| agent.mcp_flags().is_some()),
                     "an agent of kind `command` is handed no server; it can start `dogwatch mcp` itself",
                 ),
                 (
-                    place(&agent.daily_tokens),
+                    offset(&agent.daily_tokens),
                     "an agent of kind `command` reports no tokens; use `daily_runs`",
                 ),
                 (
-                    place(&agent.daily_cost),
+                    offset(&agent.daily_cost),
                     "an agent of kind `command` reports no cost; use `daily_runs`",
                 ),
             ],
             Some(program) => vec![
                 (
-                    place(&agent.daily_cost).filter(|_| !program.reports_cost()),
+                    offset(&agent.daily_cost).filter(|_| !program.reports_cost()),
                     "an agent of this kind reports no cost; use `daily_tokens` or `daily_runs`",
                 ),
                 (
-                    place(&agent.mcp)
+                    offset(&agent.mcp)
                         .filter(|_| agent.mcp_flags().is_some())
                         .filter(|_| !program.takes_mcp_server()),
                     program.mcp_refusal().unwrap_or_default(),
                 ),
             ],
         };
-        faults.into_iter().find_map(|(place, fault)| Some((place?, fault.to_owned())))
+        faults.into_iter().find_map(|(offset, fault)| Some((offset?, fault.to_owned())))
     }
 
     pub(super) fn agent(&self, folder: &Path, place: Place) -> Agent {
@@ -102,7 +110,7 @@ impl AgentSection {
         if let Some(flags) = self.mcp_flags() {
             agent = agent.mcp(mcp_server(flags, place));
         }
-        agent.args(&self.args).unrestricted(place_if_on(&self.unrestricted).is_some())
+        agent.args(&self.args).unrestricted(offset_if_on(&self.unrestricted).is_some())
     }
 
     pub(super) fn limits(&self) -> AgentLimits {
@@ -155,20 +163,20 @@ impl TryFrom<Value> for Mcp {
         let flags: Vec<String> = value.try_into().map_err(
             |_| "expected true, false, or flags for `dogwatch mcp`, as in [\"--allow-shell\"]",
         )?;
-        crate::commands::mcp::check_flags(&flags).map(|()| Self(Some(flags)))
+        mcp_flags::check(&flags).map(|()| Self(Some(flags)))
     }
 }
 
 /// On a node, the relay has put its own folder on the `PATH`.
 fn mcp_server(flags: &[String], place: Place) -> Vec<String> {
     let program = if place == Place::Here {
-        crate::this_program().to_string_lossy().into()
+        crate::executable::this_program().to_string_lossy().into()
     } else {
         "dogwatch".into()
     };
     [&[program, "mcp".into()], flags].concat()
 }
 
-fn place_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {
+fn offset_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {
     key.as_ref().filter(|value| *value.get_ref()).map(|value| value.span().start)
 }

@@ -3,11 +3,13 @@
 mod agent;
 #[cfg(feature = "nomad")]
 mod cluster;
-mod crew;
 pub(crate) mod http;
+pub(crate) mod mcp_flags;
+mod names;
 mod notify;
 mod pool;
 mod problem;
+mod team;
 mod values;
 
 use std::collections::BTreeMap;
@@ -26,9 +28,11 @@ use toml::Spanned;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use agent::AgentSection;
-use crew::{Name, TeamSection};
+pub(crate) use agent::Place;
+use names::Name;
 use notify::NotifySection;
 use pool::PoolSection;
+use team::TeamSection;
 use values::{Count, Interval, LogSize};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -51,14 +55,6 @@ pub(crate) struct Config {
     folder: PathBuf,
     #[serde(skip)]
     home: PathBuf,
-}
-
-/// Where an agent runs.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
-    Here,
-    #[cfg_attr(not(feature = "nomad"), expect(dead_code))]
-    Node,
 }
 
 #[derive(Default, Deserialize)]

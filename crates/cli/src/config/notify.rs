@@ -10,7 +10,7 @@ use http_client::{HeaderMap, Uri};
 use serde::Deserialize;
 use toml::Value;
 
-use super::crew::Program;
+use super::names::CommandLine;
 use super::values::Interval;
 use crate::notify::{ProgramNotifier, Webhook};
 
@@ -25,14 +25,14 @@ pub(super) struct NotifySection {
 }
 
 enum Target {
-    Command(Program),
+    Command(CommandLine),
     Webhook(Box<(Uri, HeaderMap)>),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `command` or `url`")]
 struct Keys {
-    command: Option<Program>,
+    command: Option<CommandLine>,
     url: Option<Url>,
     headers: Option<Headers>,
     on: Option<Vec<Topic>>,

@@ -93,22 +93,22 @@ impl PoolSection {
 
     /// Where `runtime = "nomad"` is in the file.
     pub(super) fn nomad_key(&self) -> Option<usize> {
-        place(&self.runtime).filter(|_| value(&self.runtime) == Some(&Runtime::Nomad))
+        offset(&self.runtime).filter(|_| value(&self.runtime) == Some(&Runtime::Nomad))
     }
 
     /// What is wrong with it that no single value shows, and where.
     pub(super) fn fault(&self, name: &str) -> Option<(usize, String)> {
-        let (place, fault) = match self.nomad_key() {
+        let (offset, fault) = match self.nomad_key() {
             None => (self.first_cluster_key()?, "this key needs `runtime = \"nomad\"` in its pool"),
-            Some(place) if !cfg!(feature = "nomad") => {
-                (place, "this build has no Nomad support; build it with the `nomad` feature")
+            Some(offset) if !cfg!(feature = "nomad") => {
+                (offset, "this build has no Nomad support; build it with the `nomad` feature")
             }
-            Some(place) if name == dispatcher::MERGE_POOL => {
-                (place, "merges need this machine's worktrees, so their pool cannot be on Nomad")
+            Some(offset) if name == dispatcher::MERGE_POOL => {
+                (offset, "merges need this machine's worktrees, so their pool cannot be on Nomad")
             }
             Some(_) => self.cluster_fault()?,
         };
-        Some((place, fault.into()))
+        Some((offset, fault.into()))
     }
 
     fn cluster_fault(&self) -> Option<(usize, &'static str)> {
@@ -116,17 +116,20 @@ impl PoolSection {
         let is_blank = |key: &&Key<String>| value(key).is_some_and(|text| text.trim().is_empty());
         let faults = [
             (
-                place(&self.image).filter(|_| self.driver.is_none()),
+                offset(&self.image).filter(|_| self.driver.is_none()),
                 "an `image` needs a `driver` that takes one, as in driver = \"docker\"",
             ),
             (
-                place(&self.client_key).filter(|_| self.client_cert.is_none()),
+                offset(&self.client_key).filter(|_| self.client_cert.is_none()),
                 "a `client_key` needs its `client_cert`",
             ),
-            (place(&self.lease).filter(|_| is_short), "a lease is at least 5s, and better minutes"),
-            (self.texts().into_iter().find(is_blank).and_then(place), "this cannot be empty"),
+            (
+                offset(&self.lease).filter(|_| is_short),
+                "a lease is at least 5s, and better minutes",
+            ),
+            (self.texts().into_iter().find(is_blank).and_then(offset), "this cannot be empty"),
         ];
-        faults.into_iter().find_map(|(place, fault)| Some((place?, fault)))
+        faults.into_iter().find_map(|(offset, fault)| Some((offset?, fault)))
     }
 
     fn texts(&self) -> [&Key<String>; 9] {
@@ -152,15 +155,15 @@ impl PoolSection {
             &self.daemon_ca_cert,
         ];
         let others = [
-            place(&self.driver_config),
-            place(&self.resources),
-            place(&self.constraints),
-            place(&self.pass_env),
-            place(&self.shared_folders),
-            place(&self.lease),
-            place(&self.report_every),
+            offset(&self.driver_config),
+            offset(&self.resources),
+            offset(&self.constraints),
+            offset(&self.pass_env),
+            offset(&self.shared_folders),
+            offset(&self.lease),
+            offset(&self.report_every),
         ];
-        self.texts().map(place).into_iter().chain(files.map(place)).chain(others).flatten().min()
+        self.texts().map(offset).into_iter().chain(files.map(offset)).chain(others).flatten().min()
     }
 }
 
@@ -205,6 +208,6 @@ pub(super) fn value<T>(key: &Key<T>) -> Option<&T> {
     key.as_ref().map(Spanned::get_ref)
 }
 
-pub(super) fn place<T>(key: &Key<T>) -> Option<usize> {
+pub(super) fn offset<T>(key: &Key<T>) -> Option<usize> {
     key.as_ref().map(|value| value.span().start)
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::inert;
+use super::text::inert;
 use crate::error::Result;
 
 /// Draws nothing unless standard error is a terminal, and leaves nothing behind.

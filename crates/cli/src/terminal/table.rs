@@ -4,7 +4,7 @@ use std::fmt;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Row, presets};
 
-use super::inert;
+use super::text::inert;
 
 /// A table with one line a row. On a terminal, its last column is cut to fit.
 pub(crate) struct Table {

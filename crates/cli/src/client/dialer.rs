@@ -1,16 +1,16 @@
 //! Getting a connection: when to start a daemon, when to wait for one, and when to give up.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use http_client::Connection;
-use server::api::Daemon;
 use tokio::net::UnixStream;
 
-use super::{Call, Client, autostart};
+use super::autostart;
+use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::home::enclosing_run_token;
+use crate::home::{Home, enclosing_run_token};
 use crate::terminal;
 
 /// How long a daemon may take to start, or to come back for a request that it dropped.
@@ -19,7 +19,8 @@ const MAX_START: Duration = Duration::from_secs(120);
 const MAX_ABSENCE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a service manager has to restart a crashed daemon before a follower does.
 const RESTART_GRACE: Duration = Duration::from_secs(1);
-const NOTE_AFTER: Duration = Duration::from_secs(3);
+/// How long a command waits before it says that it does.
+pub(super) const NOTE_AFTER: Duration = Duration::from_secs(3);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 
@@ -31,45 +32,19 @@ pub(super) enum Stage {
     Following,
 }
 
-impl Client {
-    /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.
-    pub(crate) async fn follow(&self) -> Result<()> {
-        // From a node there is no daemon to start, and the token would not reach that route.
-        if self.stage.get() == Stage::Fresh && self.remote.is_none() {
-            self.ask::<Daemon>(Call::get("/daemon")).await?;
-        }
-        self.stage.set(Stage::Following);
-        Ok(())
+/// Opens connections to one home's daemon.
+pub(super) struct Dialer {
+    pub(super) home: Home,
+    pub(super) remote: Option<Remote>,
+    pub(super) stage: Cell<Stage>,
+}
+
+impl Dialer {
+    pub(super) fn new(home: Home) -> Self {
+        Self { remote: Remote::of_enclosing_run(&home), home, stage: Cell::new(Stage::Fresh) }
     }
 
-    /// Sends a request if a daemon listens just now, and neither starts one nor waits for one.
-    pub(crate) async fn ask_if_running<T: serde::de::DeserializeOwned>(
-        &self,
-        call: Call,
-    ) -> Option<T> {
-        let response = super::exchange(self.dial().await.ok()?, &call, None).await.ok()?;
-        super::decode(&super::whole(response.into_body()).await.ok()?).ok()
-    }
-
-    /// Says so if `--config` names another file than the running daemon reads.
-    pub(crate) async fn warn_of_an_ignored_config(&self) {
-        let Some(named) = self.home.named_config() else { return };
-        let asking = self.ask_if_running::<Daemon>(Call::get("/daemon"));
-        let Ok(Some(Daemon { config: Some(used), .. })) =
-            tokio::time::timeout(NOTE_AFTER, asking).await
-        else {
-            return;
-        };
-        let used = Path::new(used.as_os_str());
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
-        if real(used) != real(named) {
-            terminal::note(format_args!(
-                "--config is ignored: a daemon is running with `{}`; `dogwatch shutdown` ends it",
-                used.display()
-            ));
-        }
-    }
-
+    /// Connects to the daemon, after starting one or waiting for one if that is called for.
     pub(super) async fn connect(&self) -> Result<Connection> {
         if let Some(remote) = &self.remote {
             return remote.connect(MAX_ABSENCE).await;
@@ -124,7 +99,8 @@ impl Client {
         }
     }
 
-    async fn dial(&self) -> io::Result<Connection> {
+    /// Tries the home's socket once.
+    pub(super) async fn dial(&self) -> io::Result<Connection> {
         let stream = self.home.at_socket(|path| std::os::unix::net::UnixStream::connect(path))?;
         stream.set_nonblocking(true)?;
         Connection::over(UnixStream::from_std(stream)?).await.map_err(io::Error::other)

@@ -1,0 +1,58 @@
+//! Where a task stands and why, in words that several commands print.
+
+use dispatch_state::{FailureKind, Status, TaskId};
+use server::api::Standing;
+
+use crate::client::{Call, Client};
+use crate::error::Result;
+use crate::terminal::{self, unfolded};
+
+/// Where a task stands and why, without saying the same thing twice.
+pub(super) fn sentence(standing: &Standing) -> String {
+    match &standing.step {
+        Some(step) => {
+            format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
+        }
+        None => format!("task {} {}", standing.id, predicate(standing)),
+    }
+}
+
+/// Tells on standard error where a task that `run` has followed came to rest.
+pub(super) fn note(standing: &Standing) {
+    terminal::passage(&format!("dogwatch: {}", unfolded(&sentence(standing))));
+    if standing.status == Status::Todo {
+        let id = standing.id;
+        terminal::note(format_args!(
+            "task {id} stays queued, and starts once that is settled; `dogwatch cancel {id}` calls it off"
+        ));
+    }
+}
+
+pub(super) fn step_sentence(step: &Standing) -> String {
+    format!("step `{}` (task {}) {}", step.title, step.id, predicate(step))
+}
+
+fn predicate(Standing { status, cause, .. }: &Standing) -> String {
+    match cause.kind.as_str() {
+        "ended" | "blocked" | "running" | "stranded" => format!("is {}", cause.message),
+        "review" => cause.message.clone(),
+        _ => format!("is {status}: {}", cause.message),
+    }
+}
+
+/// Asks the daemon where a task stands.
+pub(super) async fn fetch(id: TaskId, client: &Client) -> Result<Standing> {
+    client.ask(Call::get(&format!("/tasks/{id}/why"))).await
+}
+
+/// What can be done about a task, if its check is what blocks it.
+pub(super) async fn failed_check_advice(id: TaskId, client: &Client) -> Option<String> {
+    let task = client.task(id).await.ok()?;
+    let has_failed_it = task.reason?.kind == FailureKind::CheckFailed.name();
+    (task.status == Status::Blocked && has_failed_it).then(|| {
+        format!(
+            "task {id} failed its check: `dogwatch retry {id}` runs it again, and \
+             `dogwatch move {id} review` puts its work up for review as it is"
+        )
+    })
+}
