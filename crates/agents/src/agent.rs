@@ -11,7 +11,7 @@ use crate::secrets::Secrets;
 use crate::session::Session;
 use crate::{listeners, message};
 
-/// A program that takes a prompt.
+/// The program that runs an agent's prompts, with its options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Agent {
@@ -21,13 +21,14 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// A program whose command line and events are known, found on the task's `PATH`. It may edit
-    /// its workspace, and do whatever else it allows without asking.
+    /// Creates an agent that runs a known program, found on the task's `PATH`. The agent may edit
+    /// its workspace, and do whatever else the program allows without asking.
     pub fn of(program: Program) -> Self {
         Self { program: Some(program), ..Self::command([program.name()]) }
     }
 
-    /// Any program that reads the prompt on standard input, and prints its answer on standard output.
+    /// Creates an agent from any program that reads the prompt on standard input and prints its
+    /// answer on standard output.
     ///
     /// It reports a usage limit by exiting with status 75, after a line such as `Retry-After: 3600`
     /// or `Retry-After: 2030-01-01T05:00:00Z` if it knows the reset.
@@ -36,7 +37,7 @@ impl Agent {
         Self { program: None, launcher, options: Options::default() }
     }
 
-    /// Starts the program with these words instead, as in `["npx", "@openai/codex"]`.
+    /// Replaces the command that starts the program, as in `["npx", "@openai/codex"]`.
     pub fn launcher(mut self, argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.launcher = argv.into_iter().map(Into::into).collect();
         self
@@ -48,7 +49,7 @@ impl Agent {
         self
     }
 
-    /// Asks a [`Program`] for this model.
+    /// Sets the model that a [`Program`] uses.
     pub fn model(mut self, model: impl Into<String>) -> Self {
         self.options.model = Some(model.into());
         self
@@ -60,20 +61,21 @@ impl Agent {
         self
     }
 
-    /// Hands Dogwatch's MCP server, as in `["dogwatch", "mcp"]`, to a program that
-    /// [takes one](Program::takes_mcp_server), and lets it call those tools unasked.
+    /// Sets the command of Dogwatch's MCP server, as in `["dogwatch", "mcp"]`. A program that
+    /// [takes one](Program::takes_mcp_server) may call its tools without asking.
     pub fn mcp(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.mcp_server = argv.into_iter().map(Into::into).collect();
         self
     }
 
-    /// The command line that answers one question in plain text. It is given no leave to edit,
-    /// unless [`args`](Self::args) give it.
+    /// Returns the command line that answers one question in plain text. It has no permission to
+    /// edit files, unless [`args`](Self::args) grant it.
     pub fn argv_for_a_question(&self) -> Vec<OsString> {
         self.argv(Purpose::Question)
     }
 
-    /// `hung_check` is an earlier run that was stopped as stuck after its agent had finished.
+    /// Builds the command for one run. `hung_check` is an earlier run that was stopped as stuck
+    /// after its agent had finished.
     pub(crate) fn command_for(
         &self,
         launch: &Launch,
@@ -114,7 +116,7 @@ impl Agent {
     }
 }
 
-/// A program tells the end of a limit in its own local time.
+/// Returns the task's `TZ`, since a program gives the end of a usage limit in its local time.
 fn time_zone(launch: &Launch, prompt: &Prompt) -> Option<String> {
     let inherited = || launch.environment.get("TZ")?.to_str();
     prompt.env.get("TZ").map(String::as_str).or_else(inherited).map(str::to_owned)

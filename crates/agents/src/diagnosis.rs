@@ -53,7 +53,7 @@ pub(crate) fn judge(
 ) -> Result<Option<String>, Failure> {
     let (program, fate) = (heading.program, &ending.description);
     let (name, by_code) =
-        (program.name(), ending.code.map(program.description().fault_of).unwrap_or_default());
+        (program.name(), ending.code.map(program.description().exit_fault).unwrap_or_default());
     let recognised = |fault: &Fault| recognise(fault.clone().or(by_code.clone()), heading, now);
     let failure = |kind, what: String, fault: &Fault| Failure::new(kind, what + &quote(fault));
     Err(match (outcome, &heading.resumes) {

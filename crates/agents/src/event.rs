@@ -5,38 +5,38 @@ use dispatch_state::{FailureKind, Timestamp, Usage};
 #[derive(Debug)]
 pub(crate) enum Event {
     /// The session with this id has begun, or has been resumed.
-    Opened(String),
+    SessionStarted(String),
     /// A whole message.
-    Said(String),
+    Message(String),
     /// The next part of a message.
-    Saying(String),
+    MessagePart(String),
     /// Reasoning, or the words of a subagent: worth showing, but never the answer.
-    Thought(String),
-    Called {
+    Reasoning(String),
+    ToolCalled {
         id: String,
         what: String,
     },
-    Returned {
+    ToolReturned {
         id: String,
         output: String,
         failed: bool,
     },
     /// A subagent has started, which may outlast the turn and begin another.
-    Delegated(String),
-    Rejoined(String),
-    Spent(Spent),
-    /// Some other sign of work.
-    Stirred,
+    SubagentStarted(String),
+    SubagentEnded(String),
+    UsageReport(UsageReport),
+    /// Any other sign of work.
+    OtherProgress,
     /// A warning, or any line that is no event.
     Notice(String),
     /// A request has failed, and the program tries again.
     Retrying(String),
     /// Something about a failure that may follow. Any later work makes it void.
-    Hinted(Fault),
+    FailureHint(Fault),
     /// A failure that stands unless work follows, even if the turn is then said to have ended well.
-    Erred(Fault),
+    Error(Fault),
     /// The same, unless the model had the last word.
-    ErredIfSilent(Fault),
+    ErrorUnlessAnswered(Fault),
     /// The turn has ended well. Without an answer here, that is the last message.
     Finished(Option<String>),
     Failed(Fault),
@@ -45,7 +45,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Debug)]
-pub(crate) enum Spent {
+pub(crate) enum UsageReport {
     /// By the model's response with this id. It may be told again, with later figures.
     Response(String, Usage),
     /// By one turn.
@@ -68,12 +68,13 @@ pub(crate) struct Fault {
 }
 
 impl Event {
-    /// Whether a stuck program could not be giving it.
+    /// Whether the event shows progress, so that a stuck program could not be giving it.
     pub(crate) fn is_progress(&self) -> bool {
-        !matches!(self, Self::Notice(_) | Self::Retrying(_) | Self::Hinted(_) | Self::Erred(_))
+        !matches!(self, Self::Notice(_) | Self::Retrying(_) | Self::FailureHint(_) | Self::Error(_))
     }
 
-    /// For an event that this version does not know. Only its name can tell that it is chatter.
+    /// Stands in for an event that this version does not know. It counts as progress unless its
+    /// name suggests chatter.
     pub(crate) fn unknown(name: &str) -> Option<Self> {
         const CHATTER: [&str; 9] = [
             "retry",
@@ -86,12 +87,12 @@ impl Event {
             "status",
             "limit",
         ];
-        (!CHATTER.iter().any(|word| name.contains(word))).then_some(Self::Stirred)
+        (!CHATTER.iter().any(|word| name.contains(word))).then_some(Self::OtherProgress)
     }
 }
 
 impl Fault {
-    pub(crate) fn saying(message: impl Into<String>) -> Self {
+    pub(crate) fn with_message(message: impl Into<String>) -> Self {
         Self { message: message.into(), ..Self::default() }
     }
 

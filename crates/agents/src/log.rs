@@ -8,12 +8,12 @@ use crate::lines::{Line, Lines};
 use crate::turn::Turn;
 
 /// Reads a recap out of a log, for a run that left no exit record.
-pub(crate) struct Salvage {
+pub(crate) struct LogReplay {
     log: Log,
     turn: Turn,
 }
 
-impl Salvage {
+impl LogReplay {
     pub(crate) fn of(task: TaskId) -> Self {
         Self { log: Log::of(task), turn: Turn::default() }
     }

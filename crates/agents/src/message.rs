@@ -15,7 +15,7 @@ const MEND: &str = "Your earlier work is in place on top of the newest base bran
 
 /// How much a run's end says about the work. A later end hides an earlier one only if it says as much.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Weight {
+enum Severity {
     /// The work was held up from outside.
     Interruption,
     /// The session broke down.
@@ -38,7 +38,7 @@ pub(crate) fn compose(
     parts.extend(handover(&launch.run, briefing, session));
     parts.extend(briefing.feedback.as_ref().map(feedback));
     parts.extend(setbacks(briefing, hung_check.zip(prompt.check.as_deref())));
-    parts.extend(salvage(briefing, session));
+    parts.extend(last_words_section(briefing, session));
     match session {
         Some(_) => parts.push(GO_ON.into()),
         None if history(briefing).next().is_some() => parts.push(LOOK_FIRST.into()),
@@ -88,7 +88,7 @@ fn feedback(reason: &Reason) -> String {
 
 /// The latest end of each weight that nothing has hidden, oldest first.
 fn setbacks(briefing: &Briefing, hung_check: Option<(RunId, &str)>) -> Vec<String> {
-    let mut notes: Vec<(Weight, String)> = Vec::new();
+    let mut notes: Vec<(Severity, String)> = Vec::new();
     for run in history(briefing) {
         let hung = hung_check.filter(|(id, _)| *id == run.id);
         match hung.map(|(_, check)| hang_of(check)).or_else(|| setback(run)) {
@@ -102,42 +102,44 @@ fn setbacks(briefing: &Briefing, hung_check: Option<(RunId, &str)>) -> Vec<Strin
     notes.into_iter().map(|(_, note)| note).collect()
 }
 
-fn hang_of(check: &str) -> (Weight, String) {
+fn hang_of(check: &str) -> (Severity, String) {
     let what = "finished its turn, but then the task's check hung, and was stopped. Find out whether the work makes it hang; if you run it, give it a time limit. The check is";
-    (Weight::Verdict, format!("{what}:\n{}", quoted(check)))
+    (Severity::Verdict, format!("{what}:\n{}", quoted(check)))
 }
 
 /// `None` for a success.
-fn setback(run: &Run) -> Option<(Weight, String)> {
+fn setback(run: &Run) -> Option<(Severity, String)> {
     let Some(failure) = &run.failure else {
         return Some(match run.end? {
             RunEnd::Succeeded => return None,
             RunEnd::Superseded => (
-                Weight::Breakdown,
+                Severity::Breakdown,
                 "made no progress for too long, and was stopped. Avoid commands that wait for input or never end.".into(),
             ),
-            RunEnd::Lost => (Weight::Interruption, "was lost in a crash.".into()),
-            _ => (Weight::Interruption, "was stopped before it had finished.".into()),
+            RunEnd::Lost => (Severity::Interruption, "was lost in a crash.".into()),
+            _ => (Severity::Interruption, "was stopped before it had finished.".into()),
         });
     };
     let (weight, what) = match failure.kind {
         FailureKind::CheckFailed => {
-            (Weight::Verdict, "failed the task's check. Fix what it reports")
+            (Severity::Verdict, "failed the task's check. Fix what it reports")
         }
-        FailureKind::BadOutput => (Weight::Verdict, "gave an answer that was refused. Correct it"),
-        FailureKind::Failed => (Weight::Breakdown, "failed"),
-        FailureKind::TimedOut => (Weight::Breakdown, "ran out of time"),
-        FailureKind::SessionDied => (Weight::Breakdown, "died before it had finished"),
+        FailureKind::BadOutput => {
+            (Severity::Verdict, "gave an answer that was refused. Correct it")
+        }
+        FailureKind::Failed => (Severity::Breakdown, "failed"),
+        FailureKind::TimedOut => (Severity::Breakdown, "ran out of time"),
+        FailureKind::SessionDied => (Severity::Breakdown, "died before it had finished"),
         FailureKind::ContextOverflow => (
-            Weight::Breakdown,
+            Severity::Breakdown,
             "overflowed its context. Read less at a time, and keep outputs short",
         ),
         FailureKind::RateLimited => {
-            return Some((Weight::Interruption, "was cut short by a usage limit.".into()));
+            return Some((Severity::Interruption, "was cut short by a usage limit.".into()));
         }
         _ => {
             return Some((
-                Weight::Interruption,
+                Severity::Interruption,
                 "was cut short by a fault outside the work.".into(),
             ));
         }
@@ -145,7 +147,7 @@ fn setback(run: &Run) -> Option<(Weight, String)> {
     Some((weight, format!("{what}:\n{}", quoted(&failure.message))))
 }
 
-fn salvage(briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
+fn last_words_section(briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
     let (run, words) =
         unseen(briefing, session).rev().find_map(|run| Some((run, last_words(run)?)))?;
     Some(format!("The last words of attempt {} were:\n{}", run.attempt, quoted(words)))

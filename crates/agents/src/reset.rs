@@ -24,7 +24,8 @@ pub(crate) fn in_prose(message: &str, now: &ZonedDateTime) -> Option<Timestamp> 
                 .collect::<Vec<_>>(),
         )
     };
-    let spans = BEFORE_A_SPAN.iter().filter_map(after).filter_map(|words| after_span(&words, now));
+    let spans =
+        BEFORE_A_SPAN.iter().filter_map(after).filter_map(|words| after_duration(&words, now));
     let times = BEFORE_A_TIME.iter().filter_map(after).filter_map(|words| at_time(&words, now));
     spans.chain(times).next().and_then(|reset| stored(reset.timestamp()))
 }
@@ -50,7 +51,7 @@ fn stored(time: jiff::Timestamp) -> Option<Timestamp> {
     time.as_millisecond().try_into().ok().map(Timestamp::from_millis)
 }
 
-fn after_span(words: &[&str], now: &ZonedDateTime) -> Option<ZonedDateTime> {
+fn after_duration(words: &[&str], now: &ZonedDateTime) -> Option<ZonedDateTime> {
     let span =
         (1..=words.len()).rev().find_map(|count| words[..count].join(" ").parse::<Span>().ok())?;
     now.checked_add(span).ok()

@@ -8,20 +8,20 @@ use dispatch_state::{Exit, Failure, FailureKind, Run, RunEnd, RunId};
 use runtime::{Launch, LogChunk, Probe, Prompt, Runtime, Stop, Supervisor};
 
 use crate::Agent;
-use crate::log::Salvage;
+use crate::log::LogReplay;
 use crate::session::history;
 
 const LOG_PIECE_BYTES: usize = 256 << 10;
 
-/// Turns each prompt into its agent's command, and hands that to another runtime, which must be
-/// able to make the [`listener`](crate::listener) that the command asks for.
+/// A runtime for prompts. It turns each prompt into its agent's command, and runs that on another
+/// runtime, which must be able to make the command's [`listener`](crate::listener).
 pub struct AgentRuntime {
     commands: Arc<dyn Runtime>,
     agents: RwLock<BTreeMap<String, Agent>>,
 }
 
 impl AgentRuntime {
-    /// Runs these agents, by name, on `commands`.
+    /// Creates a runtime that runs the named agents on `commands`.
     pub fn new(
         commands: Arc<dyn Runtime>,
         agents: impl IntoIterator<Item = (String, Agent)>,
@@ -29,7 +29,7 @@ impl AgentRuntime {
         Self { commands, agents: RwLock::new(agents.into_iter().collect()) }
     }
 
-    /// Changes the agents for later launches.
+    /// Replaces the agents. Runs that have started are not affected.
     pub fn reconfigure(&self, agents: impl IntoIterator<Item = (String, Agent)>) {
         *self.agents.write().unwrap_or_else(PoisonError::into_inner) = agents.into_iter().collect();
     }
@@ -48,16 +48,16 @@ impl AgentRuntime {
         had_finished.unwrap_or(run.exit_code == Some(0)).then_some(run.id)
     }
 
-    /// A dead run's log has an end, and its runtime caps it.
-    async fn read_log(&self, run: &Run) -> Salvage {
-        let (mut salvage, mut offset) = (Salvage::of(run.task), 0);
+    /// Replays a dead run's whole log. This ends, since the log is capped and no longer grows.
+    async fn read_log(&self, run: &Run) -> LogReplay {
+        let (mut replay, mut offset) = (LogReplay::of(run.task), 0);
         while let Ok(chunk) = self.commands.log(run, offset, LOG_PIECE_BYTES).await
             && !chunk.bytes.is_empty()
-            && salvage.feed(&chunk.bytes)
+            && replay.feed(&chunk.bytes)
         {
             offset = chunk.next;
         }
-        salvage
+        replay
     }
 }
 

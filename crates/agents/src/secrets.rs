@@ -14,7 +14,8 @@ const MIN_SECRET_BYTES: usize = 8;
 pub(crate) struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
-    /// `launcher` may set variables too, as `env NAME=value codex` does.
+    /// Collects the run's secret variables. `launcher` may set some, as `env NAME=value codex`
+    /// does.
     pub(crate) fn of(launch: &Launch, prompt: &Prompt, launcher: &[std::ffi::OsString]) -> Self {
         let inherited = launch.environment.iter();
         let variables = inherited
@@ -30,7 +31,8 @@ impl Secrets {
         Self(secrets)
     }
 
-    /// This must come before the cut to what is stored, which could leave half of a value.
+    /// Replaces each secret by its name. Call it before cutting the text, which could leave half a
+    /// value.
     pub(crate) fn mask(&self, text: &str) -> String {
         let hide = |text: String, (name, value): &(String, String)| {
             text.replace(value.as_str(), &format!("[{name}]"))

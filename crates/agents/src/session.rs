@@ -30,7 +30,8 @@ impl<'a> Session<'a> {
         (!is_spoilt).then(|| Self { id, spent: runs.iter().map(|run| run.usage()).sum(), runs })
     }
 
-    /// A program may not save a prompt that its model never answered.
+    /// Whether the session holds the prompt. A program may not save one that its model never
+    /// answered.
     pub(crate) fn knows_the_task(&self) -> bool {
         self.runs.iter().any(|run| has_spoken(run))
     }
@@ -56,7 +57,7 @@ fn has_spoken(run: &Run) -> bool {
     last_words(run).is_some()
 }
 
-/// In a way that a damaged session could cause. A limit is about the account.
+/// Whether the run failed in a way that a damaged session could cause. A usage limit is not one.
 fn broke_down(run: &Run) -> bool {
     let kind = run.failure.as_ref().map(|failure| failure.kind);
     matches!(kind, Some(FailureKind::SessionDied | FailureKind::Transient))

@@ -12,10 +12,10 @@ use crate::log::Log;
 const EXCERPT_LINES: usize = 5;
 const MAX_EXCERPT_LINE_BYTES: usize = 300;
 
-/// Turns the log of one run into text, piece by piece.
+/// Turns one run's log into readable text, piece by piece.
 ///
-/// The log of a [`Program`](crate::Program) becomes what was said and done, as UTF-8 in which
-/// whatever a terminal would act on is spelled out. Any other log passes through as it is.
+/// The JSON events of a [`Program`](crate::Program) become its messages and tool calls, as UTF-8
+/// with control characters escaped. Any other log passes through unchanged.
 ///
 /// ```
 /// # let task = dispatch_state::TaskId::new(1);
@@ -25,31 +25,31 @@ const MAX_EXCERPT_LINE_BYTES: usize = 300;
 /// ```
 pub struct Transcript {
     log: Log,
-    page: Page,
+    renderer: Renderer,
 }
 
 impl Transcript {
-    /// At the start of the log of one of this task's runs.
+    /// Creates a transcript for the log of one of this task's runs.
     pub fn of(task: TaskId) -> Self {
-        Self { log: Log::of(task), page: Page::default() }
+        Self { log: Log::of(task), renderer: Renderer::default() }
     }
 
-    /// What there is to show for these next bytes of the log.
+    /// Takes the next bytes of the log, and returns the text to show for them.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let plain = self.log.feed(bytes, |heading, event| self.page.show(heading, event));
-        [plain, std::mem::take(&mut self.page.text).into_bytes()].concat()
+        let plain = self.log.feed(bytes, |heading, event| self.renderer.show(heading, event));
+        [plain, std::mem::take(&mut self.renderer.text).into_bytes()].concat()
     }
 
-    /// What is left to show at the log's end.
+    /// Ends the transcript, and returns any text that was still held back.
     pub fn finish(mut self) -> Vec<u8> {
-        let plain = self.log.finish(|heading, event| self.page.show(heading, event));
-        self.page.end_line();
-        [plain, self.page.text.into_bytes()].concat()
+        let plain = self.log.finish(|heading, event| self.renderer.show(heading, event));
+        self.renderer.end_line();
+        [plain, self.renderer.text.into_bytes()].concat()
     }
 }
 
 #[derive(Default)]
-struct Page {
+struct Renderer {
     text: String,
     is_in_a_line: bool,
     /// The latest message, if it came whole. A final answer often repeats it.
@@ -58,10 +58,10 @@ struct Page {
     calling: Option<String>,
 }
 
-impl Page {
+impl Renderer {
     fn show(&mut self, heading: Option<&Heading>, event: Event) {
         match event {
-            Event::Opened(session) => {
+            Event::SessionStarted(session) => {
                 let name = heading.map_or("", |heading| heading.program.name());
                 let is_resumed = heading.is_some_and(|heading| heading.resumes.is_some());
                 self.excerpt(
@@ -77,28 +77,28 @@ impl Page {
                 self.message(answer.unwrap_or_default());
                 self.excerpt("-- ", "finished");
             }
-            Event::Said(text) => self.message(text),
-            Event::Saying(text) => self.write(&text),
-            Event::Thought(text) => self.excerpt("~ ", &text),
-            Event::Called { id, .. } if self.calling.as_ref() == Some(&id) => {}
-            Event::Called { id, what } => {
+            Event::Message(text) => self.message(text),
+            Event::MessagePart(text) => self.write(&text),
+            Event::Reasoning(text) => self.excerpt("~ ", &text),
+            Event::ToolCalled { id, .. } if self.calling.as_ref() == Some(&id) => {}
+            Event::ToolCalled { id, what } => {
                 self.excerpt("$ ", &what);
                 self.calling = Some(id);
             }
-            Event::Returned { output, failed, .. } => {
+            Event::ToolReturned { output, failed, .. } => {
                 self.excerpt("  | ", &output);
                 self.excerpt("  ", if failed { "(failed)" } else { "" });
             }
             Event::Notice(text) | Event::Retrying(text) => self.excerpt("! ", &text),
-            Event::Erred(fault) => self.excerpt("! ", &fault.message),
+            Event::Error(fault) => self.excerpt("! ", &fault.message),
             Event::Failed(fault) => self.excerpt("-- ", &format!("failed: {}", fault.message)),
             Event::Overlong => self.excerpt("! ", "an event that is too long to show"),
-            Event::Delegated(_)
-            | Event::Rejoined(_)
-            | Event::Spent(_)
-            | Event::Stirred
-            | Event::ErredIfSilent(_)
-            | Event::Hinted(_) => {}
+            Event::SubagentStarted(_)
+            | Event::SubagentEnded(_)
+            | Event::UsageReport(_)
+            | Event::OtherProgress
+            | Event::ErrorUnlessAnswered(_)
+            | Event::FailureHint(_) => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use dispatch_state::{MAX_TEXT_BYTES, Recap, Usage};
 
-use crate::event::{Event, Fault, Spent};
+use crate::event::{Event, Fault, UsageReport};
 use crate::heading::Heading;
 use crate::secrets::Secrets;
 
@@ -27,11 +27,11 @@ pub(crate) struct Turn {
     tools: BTreeSet<String>,
     subagents: BTreeSet<String>,
     is_retrying: bool,
-    complaints: String,
+    warnings: String,
     hint: Fault,
     has_erred: bool,
     end: Option<Result<(), Fault>>,
-    meter: Meter,
+    meter: UsageMeter,
     secrets: Secrets,
 }
 
@@ -47,28 +47,28 @@ pub(crate) enum Outcome {
 }
 
 impl Turn {
-    /// These are masked in its faults and last words. Its answer stays as it is.
-    pub(crate) fn hiding(secrets: Secrets) -> Self {
+    /// Creates a turn that masks these secrets in its faults and last words, but not in its answer.
+    pub(crate) fn with_secrets(secrets: Secrets) -> Self {
         Self { secrets, ..Self::default() }
     }
 
     pub(crate) fn apply(&mut self, event: Event) {
-        if matches!(event, Event::Said(_) | Event::Saying(_) | Event::Called { .. }) {
+        if matches!(event, Event::Message(_) | Event::MessagePart(_) | Event::ToolCalled { .. }) {
             // The model has answered, so whatever seemed to be the end was not.
             (self.end, self.hint) = (None, Fault::default());
             (self.has_erred, self.has_gap) = (false, false);
         }
         self.is_retrying &= !event.is_progress();
         match event {
-            Event::Opened(id) => {
+            Event::SessionStarted(id) => {
                 self.is_open = true;
                 self.session = Some(id).filter(|id| is_fit_for_an_argument(id));
                 self.end = None;
-                self.complaints.clear();
+                self.warnings.clear();
             }
-            Event::Said(text) if text.trim().is_empty() => {}
-            Event::Said(text) => (self.message, self.is_speaking) = (text, false),
-            Event::Saying(text) => {
+            Event::Message(text) if text.trim().is_empty() => {}
+            Event::Message(text) => (self.message, self.is_speaking) = (text, false),
+            Event::MessagePart(text) => {
                 if !std::mem::replace(&mut self.is_speaking, true) {
                     self.message.clear();
                 }
@@ -76,23 +76,23 @@ impl Turn {
                     self.message.push_str(&text);
                 }
             }
-            Event::Called { id, .. } => {
+            Event::ToolCalled { id, .. } => {
                 self.is_speaking = false;
                 open(&mut self.tools, id);
             }
-            Event::Returned { id, .. } => drop(self.tools.remove(&id)),
-            Event::Delegated(id) => open(&mut self.subagents, id),
-            Event::Rejoined(id) => drop(self.subagents.remove(&id)),
-            Event::Spent(spent) => self.meter.count(spent),
-            Event::Thought(_) | Event::Stirred => {}
+            Event::ToolReturned { id, .. } => drop(self.tools.remove(&id)),
+            Event::SubagentStarted(id) => open(&mut self.subagents, id),
+            Event::SubagentEnded(id) => drop(self.subagents.remove(&id)),
+            Event::UsageReport(spent) => self.meter.count(spent),
+            Event::Reasoning(_) | Event::OtherProgress => {}
             Event::Notice(text) => {
-                let text = end_of(&self.secrets.mask(&text));
-                self.complaints = end_of(&format!("{}\n{text}", self.complaints));
+                let text = tail_of(&self.secrets.mask(&text));
+                self.warnings = tail_of(&format!("{}\n{text}", self.warnings));
             }
             Event::Retrying(_) => self.is_retrying = true,
-            Event::Hinted(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
-            Event::ErredIfSilent(_) if self.is_speaking || self.has_erred => {}
-            Event::Erred(fault) | Event::ErredIfSilent(fault) => {
+            Event::FailureHint(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
+            Event::ErrorUnlessAnswered(_) if self.is_speaking || self.has_erred => {}
+            Event::Error(fault) | Event::ErrorUnlessAnswered(fault) => {
                 (self.hint, self.has_erred) = (fault, true)
             }
             Event::Finished(_) if self.has_erred => self.end = Some(Err(self.hint.clone())),
@@ -136,15 +136,15 @@ impl Turn {
         recap.session = self.session.clone().filter(|_| !heading.is_aside);
         recap.usage = self.meter.own_usage(heading.spent);
         recap.last_words =
-            Some(end_of(&self.secrets.mask(&self.message))).filter(|words| !words.is_empty());
+            Some(tail_of(&self.secrets.mask(&self.message))).filter(|words| !words.is_empty());
         recap
     }
 
     pub(crate) fn outcome(self, has_exited_well: bool) -> Outcome {
-        let complaints = Fault::saying(self.complaints);
+        let warnings = Fault::with_message(self.warnings);
         let secrets = self.secrets;
         let masked = |fault: Fault| Fault { message: secrets.mask(&fault.message), ..fault };
-        let hint = masked(self.hint).or(complaints);
+        let hint = masked(self.hint).or(warnings);
         match self.end.map(|end| end.map_err(masked)) {
             Some(Ok(())) if self.has_gap => Outcome::Unreadable,
             None if self.has_gap && has_exited_well => Outcome::Unreadable,
@@ -158,7 +158,7 @@ impl Turn {
 }
 
 /// The last of some text, marked if that is not all of it.
-pub(crate) fn end_of(text: &str) -> String {
+pub(crate) fn tail_of(text: &str) -> String {
     let text = text.trim();
     match text.len().saturating_sub(MAX_EXCERPT_BYTES) {
         0 => text.to_owned(),
@@ -180,7 +180,7 @@ fn is_fit_for_an_argument(id: &str) -> bool {
 
 /// Works out a run's own usage, from figures that count from different starts.
 #[derive(Default)]
-struct Meter {
+struct UsageMeter {
     /// All that is known of a run that is cut short.
     earlier_responses: Usage,
     latest_response: (String, Usage),
@@ -189,18 +189,18 @@ struct Meter {
     cost: Option<(u64, Option<u64>)>,
 }
 
-impl Meter {
-    fn count(&mut self, spent: Spent) {
+impl UsageMeter {
+    fn count(&mut self, spent: UsageReport) {
         match spent {
-            Spent::Response(id, usage) => {
+            UsageReport::Response(id, usage) => {
                 if id != self.latest_response.0 {
                     self.earlier_responses = self.earlier_responses + self.latest_response.1;
                 }
                 self.latest_response = (id, usage);
             }
-            Spent::Turn(usage) => self.turns = self.turns + usage,
-            Spent::Session(usage) => self.session = Some(usage),
-            Spent::Cost { micros, tokens } => self.cost = Some((micros, tokens)),
+            UsageReport::Turn(usage) => self.turns = self.turns + usage,
+            UsageReport::Session(usage) => self.session = Some(usage),
+            UsageReport::Cost { micros, tokens } => self.cost = Some((micros, tokens)),
         }
     }
 

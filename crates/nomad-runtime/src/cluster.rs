@@ -11,13 +11,13 @@ use serde::de::IgnoredAny;
 use crate::error::{Fault, SetupError};
 use crate::nomad::Api;
 
-/// How one pool runs on Nomad. Start from [`new`](Self::new), and set fields.
+/// The settings for one pool that runs on Nomad. Start from [`new`](Self::new), and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Cluster {
     /// How the daemon reaches Nomad.
     pub access: Access,
-    /// How the nodes reach the daemon's API, as in `https://tasks.example.com`.
+    /// The URL at which nodes reach the daemon's API, as in `https://tasks.example.com`.
     pub daemon_url: String,
     /// A PEM file of the authorities that nodes trust for that URL; their system's if absent.
     pub daemon_ca_cert: Option<PathBuf>,
@@ -40,7 +40,7 @@ pub struct Cluster {
     pub memory_mib: u32,
     /// The MiB of disk that each run reserves. The default is 300.
     pub disk_mib: u32,
-    /// What a node must satisfy.
+    /// The constraints that a node must satisfy.
     pub constraints: Vec<Constraint>,
     /// Which of the submitter's variables go to the node, beside those that its task passes.
     pub pass_env: PassEnv,
@@ -58,11 +58,11 @@ pub struct Cluster {
     pub max_log_size: u64,
 }
 
-/// The way to Nomad's HTTP API. `Debug` leaves out the token.
+/// The address and credentials for Nomad's HTTP API. `Debug` leaves out the token.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Access {
-    /// Its URL.
+    /// The URL of Nomad's API.
     pub address: String,
     /// An ACL token with `submit-job`, `read-job` and `list-jobs` in the namespace.
     pub token: Option<String>,
@@ -74,11 +74,11 @@ pub struct Access {
     pub ca_cert: Option<PathBuf>,
     /// A PEM file with the certificate to show to Nomad.
     pub client_cert: Option<PathBuf>,
-    /// A PEM file with its key; that same file if absent.
+    /// A PEM file with the key for `client_cert`. If absent, the key is read from that same file.
     pub client_key: Option<PathBuf>,
 }
 
-/// One of Nomad's constraints.
+/// A Nomad job constraint, which limits the nodes that may run a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Constraint {
     pub(crate) attribute: String,
@@ -90,14 +90,15 @@ pub struct Constraint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PassEnv {
-    /// These.
+    /// Only the variables with these names.
     Named(Vec<String>),
-    /// All of them.
+    /// All of the submitter's variables.
     All,
 }
 
 impl Cluster {
-    /// The defaults, with these two ways between the daemon and the cluster.
+    /// Creates the default settings, given how the daemon reaches Nomad and how nodes reach the
+    /// daemon.
     pub fn new(access: Access, daemon_url: impl Into<String>) -> Self {
         Self {
             access,
@@ -124,7 +125,7 @@ impl Cluster {
 }
 
 impl Access {
-    /// This URL, with no token and the system's authorities.
+    /// Creates settings for this URL, with no token and the system's certificate authorities.
     pub fn new(address: impl Into<String>) -> Self {
         Self {
             address: address.into(),
@@ -137,8 +138,9 @@ impl Access {
         }
     }
 
-    /// As Nomad's own client reads it: from `NOMAD_ADDR`, `NOMAD_TOKEN`, `NOMAD_NAMESPACE`,
-    /// `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT` and `NOMAD_CLIENT_KEY`.
+    /// Reads the settings as Nomad's own client does: from `NOMAD_ADDR`, `NOMAD_TOKEN`,
+    /// `NOMAD_NAMESPACE`, `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT` and
+    /// `NOMAD_CLIENT_KEY`.
     pub fn from_env() -> Self {
         let text = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -154,10 +156,11 @@ impl Access {
         }
     }
 
-    /// Asks Nomad about a job that does not exist, to see that jobs can be read this way.
+    /// Checks that jobs can be read with these settings, by asking Nomad about one that does not
+    /// exist.
     ///
     /// # Errors
-    /// When a URL or a file cannot be used, or Nomad is out of reach or refuses.
+    /// Fails if a URL or a file cannot be used, or Nomad is out of reach or refuses.
     pub async fn check(&self) -> Result<(), SetupError> {
         let asking = async {
             let api = Api::new(self)?;
@@ -175,7 +178,7 @@ impl fmt::Debug for Access {
 }
 
 impl Constraint {
-    /// As in `Constraint::new("${attr.cpu.arch}", "=", "arm64")`.
+    /// Creates a constraint, as in `Constraint::new("${attr.cpu.arch}", "=", "arm64")`.
     pub fn new(
         attribute: impl Into<String>,
         operator: impl Into<String>,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::nomad::Miss;
+use crate::nomad::CallError;
 
 /// Why a cluster's settings cannot be used. `Display` says what to change.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +24,7 @@ pub(crate) enum Fault {
     #[error("cannot use `{}`: {}", .0.display(), .1)]
     File(PathBuf, io::Error),
     #[error(transparent)]
-    Unanswered(Miss),
+    Unanswered(CallError),
 }
 
 pub(crate) fn read_pem<T>(file: &Path, parse: impl Fn(&[u8]) -> io::Result<T>) -> Result<T, Fault> {

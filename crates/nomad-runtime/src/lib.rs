@@ -4,7 +4,7 @@
 //! that still runs. So each run's job starts a *relay*, which must take the run's one
 //! start permit from the daemon before it starts the ordinary keeper. It
 //! then sends the log, progress and result. What Nomad says is believed only when a node itself has
-//! reported the relay's end. Silence is can't tell.
+//! reported the relay's end. If a relay goes silent, the run counts as neither alive nor dead.
 //!
 //! This crate must never know of retries, or of how a relay's messages reach it. `server` has the
 //! route for them.

@@ -10,29 +10,31 @@ use dispatch_state::{RunId, Timestamp};
 use runtime::Archive;
 use tokio::task::spawn_blocking;
 
-use crate::folder::{RunFolder, Sighting};
+use crate::folder::{FolderState, RunFolder};
 
 /// A run that was stopped before it started may still have a launch on its way, which only its
 /// marker refuses. No launch waits longer than this.
 const MARKER_NEEDED_FOR: Duration = Duration::from_secs(25 * 3600);
 
-/// The folder that a [`ProcessRuntime`](crate::ProcessRuntime) keeps its runs in.
+/// The folder in which a [`ProcessRuntime`](crate::ProcessRuntime) keeps one subfolder for each
+/// run.
 #[derive(Clone, Debug)]
 pub struct RunFolders(PathBuf);
 
 impl RunFolders {
-    /// Those in this folder, which need not exist.
+    /// Creates a handle to the runs in this folder, which need not exist.
     pub fn at(runs_folder: impl Into<PathBuf>) -> Self {
         Self(runs_folder.into())
     }
 
-    /// The first run whose keeper is alive, whichever ledger it is of. This blocks its thread.
+    /// Returns the first run whose keeper is alive, whichever ledger it belongs to. This blocks its
+    /// thread.
     ///
     /// # Errors
-    /// When the folders cannot be read.
+    /// Fails if the folders cannot be read.
     pub fn first_alive(&self) -> io::Result<Option<RunId>> {
         for (run, key) in self.list()? {
-            if matches!(RunFolder::at(self.0.join(key)).look()?, Sighting::Kept(_)) {
+            if matches!(RunFolder::at(self.0.join(key)).look()?, FolderState::Kept(_)) {
                 return Ok(Some(run));
             }
         }
@@ -71,7 +73,7 @@ impl Archive for RunFolders {
         let folder = self.folder(key)?;
         spawn_blocking(move || match spare(&folder, before.into()) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map_err(|error| folder.blame(&error)),
+            found => found.map_err(|error| folder.with_path(&error)),
         })
         .await?
     }
@@ -79,7 +81,7 @@ impl Archive for RunFolders {
     async fn discard(&self, key: &str) -> io::Result<()> {
         let folder = self.folder(key)?;
         spawn_blocking(move || match fs::remove_dir_all(folder.path()) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(folder.blame(&error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(folder.with_path(&error)),
             _ => Ok(()),
         })
         .await?
@@ -88,8 +90,8 @@ impl Archive for RunFolders {
 
 fn spare(folder: &RunFolder, before: SystemTime) -> io::Result<Option<u64>> {
     let before = match folder.look()? {
-        Sighting::Kept(_) => return Ok(None),
-        Sighting::WrittenOff => before.min(SystemTime::now() - MARKER_NEEDED_FOR),
+        FolderState::Kept(_) => return Ok(None),
+        FolderState::WrittenOff => before.min(SystemTime::now() - MARKER_NEEDED_FOR),
         _ => before,
     };
     let (mut written, mut bytes) = (folder.path().metadata()?.modified()?, 0);

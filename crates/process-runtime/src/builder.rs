@@ -11,23 +11,25 @@ use serde::{Deserialize, Serialize};
 use crate::boot::Boot;
 use crate::{ProcessRuntime, keeper, linux};
 
-/// What [`Builder::stop_grace`] is unless it is set.
+/// The default for [`Builder::stop_grace`].
 pub const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(10);
-/// What [`Builder::max_log_size`] is unless it is set.
+/// The default for [`Builder::max_log_size`].
 pub const DEFAULT_MAX_LOG_SIZE: u64 = 64 << 20;
 
-/// The program that watches runs. Each of its processes watches one at a time.
+/// The program to start as a keeper: the process that supervises one run at a time, and outlives
+/// the daemon.
 #[derive(Clone, Debug)]
 pub struct Keeper(Option<PathBuf>);
 
 impl Keeper {
-    /// The running program, whose `main` begins with [`keep_if_asked`](crate::keep_if_asked).
-    /// This goes on working after an upgrade has replaced the program's file.
+    /// Uses the running program, whose `main` must begin with
+    /// [`keep_if_asked`](crate::keep_if_asked). This goes on working after an upgrade has replaced
+    /// the program's file.
     pub fn this_program() -> Self {
         Self(None)
     }
 
-    /// The `dogwatch-keeper` program, or any other that calls
+    /// Uses the program at this path: `dogwatch-keeper`, or any other that calls
     /// [`keep_if_asked`](crate::keep_if_asked).
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(Some(path.into()))
@@ -45,7 +47,7 @@ impl Keeper {
     }
 }
 
-/// Makes a [`ProcessRuntime`]. See [`ProcessRuntime::builder`].
+/// A builder for a [`ProcessRuntime`]. See [`ProcessRuntime::builder`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -55,22 +57,22 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// How long a stopped run has between TERM and KILL. The default is 10 seconds.
+    /// Sets how long a stopped run has between TERM and KILL. The default is 10 seconds.
     pub fn stop_grace(mut self, grace: Duration) -> Self {
         self.limits.stop_grace = grace;
         self
     }
 
-    /// How many bytes of each run's log are kept. The default is 64 MiB.
+    /// Sets how many bytes of each run's log are kept. The default is 64 MiB.
     pub fn max_log_size(mut self, bytes: u64) -> Self {
         self.limits.max_log_size = bytes;
         self
     }
 
-    /// Makes the runs folder if it is missing, and the runtime.
+    /// Creates the runtime, and its runs folder if that is missing.
     ///
     /// # Errors
-    /// When the folder or the keeper cannot be used.
+    /// Fails if the folder or the keeper program cannot be used.
     pub fn build(self) -> Result<ProcessRuntime, SetupError> {
         let keeper = self.keeper.program()?;
         let boot_id = linux::boot_id().map_err(SetupError::BootId)?;
@@ -97,18 +99,18 @@ pub enum SetupError {
     #[error("cannot use `{}` as the runs folder: {cause}", path.display())]
     #[non_exhaustive]
     Folder {
-        /// The folder.
+        /// The path of the runs folder.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying error.
         cause: io::Error,
     },
     /// The program given to [`Keeper::at`] cannot be found.
     #[error("cannot use `{}` as the keeper: {cause}", path.display())]
     #[non_exhaustive]
     Keeper {
-        /// The program.
+        /// The path that was given.
         path: PathBuf,
-        /// What the system said.
+        /// The underlying error.
         cause: io::Error,
     },
     /// [`Keeper::this_program`] was used in a program that cannot serve as one.
@@ -116,7 +118,7 @@ pub enum SetupError {
         "this program cannot be a keeper; call `process_runtime::keep_if_asked()` first in `main`"
     )]
     NotAKeeper,
-    /// There is no telling one boot of this machine from another.
+    /// The machine's boot id cannot be read, so a reboot could not be detected.
     #[error("cannot read this machine's boot id: {0}; is /proc mounted?")]
     BootId(io::Error),
 }

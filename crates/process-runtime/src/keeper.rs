@@ -10,9 +10,9 @@ use dispatch_state::{Exit, Failure, FailureKind};
 use runtime::Listeners;
 
 use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
-use crate::line::{Answer, Finish, KeepersEnd, Orders, plain_success};
 use crate::linux::{self, Identity, Signals};
-use crate::supervise::{self, Observer, Reins, Tether};
+use crate::socket::{Answer, FinishReport, Orders, SocketToDaemon, plain_success};
+use crate::supervise::{self, Observer, StopSources, Tether};
 use crate::survivors::{self, Lineage};
 
 pub(crate) const NAME: &str = "dogwatch-keeper";
@@ -32,7 +32,8 @@ pub fn keep_if_asked() {
     keep_if_asked_with(supervise::no_listeners);
 }
 
-/// As [`keep_if_asked`], for a keeper that can also run commands that name a listener.
+/// Works as [`keep_if_asked`] does, and can also run commands that name a listener, which
+/// `listeners` creates.
 pub fn keep_if_asked_with(listeners: Listeners) {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|flag| flag == FLAG)
@@ -48,9 +49,9 @@ pub(crate) fn is_available() -> bool {
     AVAILABLE.load(Ordering::Relaxed)
 }
 
-/// What a keeper has from its start to its end.
-struct Post {
-    line: KeepersEnd,
+/// The state that a keeper process holds across all of its runs.
+struct KeeperState {
+    socket: SocketToDaemon,
     signals: Signals,
     lineage: Lineage,
     listeners: Listeners,
@@ -58,13 +59,13 @@ struct Post {
 
 fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
     let signals = linux::detach()?;
-    let line = KeepersEnd::of_standard_input()?;
-    let lineage = Lineage::of_this_keeper().inspect_err(|error| line.answer(Err(error)))?;
-    let post = Post { line, signals, lineage, listeners };
-    let bequest = linux::bequest();
-    while let Some(orders) = post.next_orders()? {
-        let is_free = post.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)?;
-        if !is_free || linux::bequest() != bequest {
+    let socket = SocketToDaemon::of_standard_input()?;
+    let lineage = Lineage::of_this_keeper().inspect_err(|error| socket.answer(Err(error)))?;
+    let keeper = KeeperState { socket, signals, lineage, listeners };
+    let inherited_limits = linux::inherited_limits();
+    while let Some(orders) = keeper.next_orders()? {
+        let is_free = keeper.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)?;
+        if !is_free || linux::inherited_limits() != inherited_limits {
             break;
         }
         // The run's working folder may be on a disk that someone wants to unmount.
@@ -73,54 +74,55 @@ fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
     Ok(())
 }
 
-impl Post {
+impl KeeperState {
     /// The wait drops any stop that was meant for the last run. None can be meant for the next,
     /// since only a run's state file leads to its keeper.
     fn next_orders(&self) -> io::Result<Option<Orders>> {
-        if !self.signals.await_input(self.line.as_fd(), Duration::MAX) {
+        if !self.signals.await_input(self.socket.as_fd(), Duration::MAX) {
             return Ok(None);
         }
-        self.line.orders().inspect_err(|error| self.line.answer(Err(error)))
+        self.socket.orders().inspect_err(|error| self.socket.answer(Err(error)))
     }
 
     /// Whether this keeper is free for another run afterwards.
     fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
         let Orders { mut job, tethered_until, .. } = orders;
         // After a long freeze the run may be over, and the folder that held its marker removed.
-        if self.line.has_news() {
+        if self.socket.has_news() {
             return Ok(false);
         }
         let marked = self.lineage.with_new_mark().and_then(|lineage| {
             job.set_variable(survivors::MARK_VARIABLE, lineage.mark());
             folder.mark_started(&Header::new(lineage, job.stop_grace))
         });
-        let marked = marked.map_err(|error| folder.blame(&error));
-        let Some(state) = marked.inspect_err(|error| self.line.answer(Err(error)))? else {
-            self.line.answer(Ok(Answer::Beaten));
+        let marked = marked.map_err(|error| folder.with_path(&error));
+        let Some(state) = marked.inspect_err(|error| self.socket.answer(Err(error)))? else {
+            self.socket.answer(Ok(Answer::AlreadyTaken));
             return Ok(false);
         };
-        if self.line.are_orders_withdrawn() {
+        if self.socket.are_orders_withdrawn() {
             return Ok(false);
         }
-        self.line.answer(Ok(Answer::Marked));
+        self.socket.answer(Ok(Answer::Marked));
 
         let given = job.command.stdin.as_ref().map_or(0, String::len);
         let answers_on_stdout = job.command.answers_on_stdout || job.command.listener.is_some();
         let log = folder.log_writer(job.max_log_size);
         let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
-        let tether = tethered_until.map(|until| Tether::new(self.line.as_fd(), until));
-        let reins = Reins { signals: &self.signals, tether };
-        let exit = supervise::run(job, &folder.output(), reins, self.listeners, &mut recorder);
+        let tether = tethered_until.map(|until| Tether::new(self.socket.as_fd(), until));
+        let stop_sources = StopSources { signals: &self.signals, tether };
+        let exit =
+            supervise::run(job, &folder.output(), stop_sources, self.listeners, &mut recorder);
         let output = exit.as_ref().and_then(|exit| exit.result.as_ref().ok()?.as_ref());
         let handled = given + output.map_or(0, |output| output.as_str().len());
         let is_lean = handled as u64 + recorder.log.length() <= MAX_BYTES_FOR_REUSE;
         let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
         recorder.state.finish()?;
-        self.line.report(finish.unwrap_or(Finish::SeeFolder));
+        self.socket.report(finish.unwrap_or(FinishReport::SeeFolder));
 
         if tethered_until.is_none()
-            && self.signals.await_input(self.line.as_fd(), MAX_UNSYNCED)
-            && self.line.is_dismissed()
+            && self.signals.await_input(self.socket.as_fd(), MAX_UNSYNCED)
+            && self.socket.is_dismissed()
         {
             // A run with no record is searched for survivors, and this session would pass for its.
             return Ok(finish.is_some() && is_lean && recorder.state.leave()?);
@@ -141,7 +143,7 @@ struct Recorder<'a> {
 impl Recorder<'_> {
     /// Outlasts a full disk: the run stays alive until its result is stored, or is not wanted.
     /// `None` if nothing was stored.
-    fn record(&self, mut exit: Exit, signals: &Signals) -> Option<Finish> {
+    fn record(&self, mut exit: Exit, signals: &Signals) -> Option<FinishReport> {
         while let Err(error) = self.try_to_record(&exit) {
             let requests = signals.wait(FULL_DISK_RETRY);
             if requests.stop || requests.abandon || !self.folder.path().exists() {
@@ -150,10 +152,14 @@ impl Recorder<'_> {
                     let message = format!("its output could not be stored: {error}");
                     exit.result = Err(Failure::new(FailureKind::Transient, message));
                 }
-                return self.try_to_record(&exit).ok().map(|()| Finish::SeeFolder);
+                return self.try_to_record(&exit).ok().map(|()| FinishReport::SeeFolder);
             }
         }
-        Some(if exit == plain_success() { Finish::PlainSuccess } else { Finish::SeeFolder })
+        Some(if exit == plain_success() {
+            FinishReport::PlainSuccess
+        } else {
+            FinishReport::SeeFolder
+        })
     }
 
     fn try_to_record(&self, exit: &Exit) -> io::Result<()> {

@@ -14,7 +14,7 @@ use tokio::net::UnixStream;
 use tokio::task::spawn_blocking;
 
 use crate::keeper;
-use crate::line::{Answer, Line};
+use crate::socket::{Answer, SocketToKeeper};
 
 /// How many keepers may wait for a run. Each leaves when its runtime does.
 const MAX_SPARE: usize = 16;
@@ -29,19 +29,19 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub(crate) struct Keepers {
     program: PathBuf,
     runs: PathBuf,
-    lines: Mutex<Lines>,
+    sockets: Mutex<Sockets>,
 }
 
 #[derive(Debug, Default)]
-struct Lines {
+struct Sockets {
     /// By the run's key.
-    at_work: HashMap<String, Arc<Line>>,
-    spare: Vec<Line>,
+    at_work: HashMap<String, Arc<SocketToKeeper>>,
+    spare: Vec<SocketToKeeper>,
 }
 
 impl Keepers {
     pub(crate) fn new(program: PathBuf, runs: PathBuf) -> Self {
-        Self { program, runs, lines: Mutex::default() }
+        Self { program, runs, sockets: Mutex::default() }
     }
 
     pub(crate) fn program(&self) -> &Path {
@@ -50,52 +50,52 @@ impl Keepers {
 
     /// Returns once the run's marker is taken, by one of these keepers or by anyone else.
     pub(crate) async fn order(&self, key: &str, orders: &[u8]) -> io::Result<()> {
-        let spare = self.lines().spare.pop();
+        let spare = self.sockets().spare.pop();
         // A spare may have left, or been killed or frozen, since it was dismissed.
-        if let Some(line) = spare
-            && self.hand_over(line, key, orders, MAX_SPARE_DELAY).await.is_ok()
+        if let Some(socket) = spare
+            && self.hand_over(socket, key, orders, MAX_SPARE_DELAY).await.is_ok()
         {
             return Ok(());
         }
         let (program, runs) = (self.program.clone(), self.runs.clone());
-        let line = spawn_blocking(move || spawn(&program, &runs)).await??;
-        self.hand_over(line, key, orders, MAX_KEEPER_DELAY).await
+        let socket = spawn_blocking(move || spawn(&program, &runs)).await??;
+        self.hand_over(socket, key, orders, MAX_KEEPER_DELAY).await
     }
 
-    /// The line to a run's keeper, unless another runtime started it.
-    pub(crate) fn line(&self, key: &str) -> Option<Arc<Line>> {
-        self.lines().at_work.get(key).cloned()
+    /// The socket to a run's keeper, unless another runtime started it.
+    pub(crate) fn socket(&self, key: &str) -> Option<Arc<SocketToKeeper>> {
+        self.sockets().at_work.get(key).cloned()
     }
 
     /// Tells a run's keeper that its exit is in the ledger, and needs no sync.
     pub(crate) fn dismiss(&self, key: &str) {
-        let line = self.lines().at_work.remove(key);
-        let spare = line.and_then(Arc::into_inner).and_then(Line::dismiss);
-        let mut lines = self.lines();
-        if lines.spare.len() < MAX_SPARE {
-            lines.spare.extend(spare);
+        let socket = self.sockets().at_work.remove(key);
+        let spare = socket.and_then(Arc::into_inner).and_then(SocketToKeeper::dismiss);
+        let mut sockets = self.sockets();
+        if sockets.spare.len() < MAX_SPARE {
+            sockets.spare.extend(spare);
         }
     }
 
     async fn hand_over(
         &self,
-        mut line: Line,
+        mut socket: SocketToKeeper,
         key: &str,
         orders: &[u8],
         limit: Duration,
     ) -> io::Result<()> {
-        if line.order(orders, limit).await? == Answer::Marked {
-            self.lines().at_work.insert(key.to_owned(), Arc::new(line));
+        if socket.order(orders, limit).await? == Answer::Marked {
+            self.sockets().at_work.insert(key.to_owned(), Arc::new(socket));
         }
         Ok(())
     }
 
-    fn lines(&self) -> MutexGuard<'_, Lines> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
+    fn sockets(&self) -> MutexGuard<'_, Sockets> {
+        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn spawn(program: &Path, runs: &Path) -> io::Result<Line> {
+fn spawn(program: &Path, runs: &Path) -> io::Result<SocketToKeeper> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     // No `pre_exec`: it would make the standard library copy the daemon's page tables.
     let mut child = tokio::process::Command::new(program)
@@ -110,5 +110,5 @@ fn spawn(program: &Path, runs: &Path) -> io::Result<Line> {
         .spawn()?;
     tokio::spawn(async move { child.wait().await });
     ours.set_nonblocking(true)?;
-    UnixStream::from_std(ours).map(Line::over)
+    UnixStream::from_std(ours).map(SocketToKeeper::over)
 }

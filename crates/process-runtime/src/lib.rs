@@ -27,11 +27,11 @@ mod builder;
 mod folder;
 mod keeper;
 mod keepers;
-mod line;
 mod linux;
 mod processes;
 #[doc(hidden)]
 pub mod remote;
+mod socket;
 mod stop;
 mod supervise;
 mod survivors;

@@ -15,37 +15,39 @@ use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
 use crate::folder::{FULL_DISK_RETRY, GONE, RunFolder, is_disk_full};
 use crate::keepers::Keepers;
-use crate::line::{Finish, Orders, plain_success};
+use crate::socket::{FinishReport, Orders, plain_success};
 use crate::stop::{Stops, Wait};
 use crate::supervise::Job;
 
 /// How long `changed` waits where no event would tell of a change.
 const EVENTLESS_WAIT: Duration = Duration::from_millis(100);
-/// A keeper that is on another's line may go on to another run, so its exit is not waited for long.
+/// How long to wait for a keeper that another runtime started. It may go on to another run, so its
+/// exit is not waited for long.
 const ADOPTED_REMINDER: Duration = Duration::from_secs(30);
 /// A stop may have to be repeated, since a keeper can be frozen again after it was woken.
 const STOP_REMINDER: Duration = Duration::from_secs(1);
 /// How long a launch waits for room on a full disk before it fails as transient.
 const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Runs [`runtime::Command`] payloads on this machine. Clones share everything.
+/// A runtime that runs [`runtime::Command`] payloads as processes on this machine. Clones share
+/// their state.
 ///
 /// Its methods need a tokio runtime with I/O and time enabled. Dropping it leaves runs going.
 #[derive(Clone, Debug)]
 pub struct ProcessRuntime(Arc<Shared>);
 
 impl ProcessRuntime {
-    /// Starts to set up a runtime that keeps one folder a run in `runs_folder`.
+    /// Returns a builder for a runtime that keeps one folder for each run in `runs_folder`.
     pub fn builder(runs_folder: impl Into<PathBuf>, keeper: Keeper) -> Builder {
         Builder::new(runs_folder.into(), keeper)
     }
 
-    /// Changes the grace period for later launches. Running work keeps the one that it started with.
+    /// Sets the time between TERM and KILL for later launches. Running work keeps its own.
     pub fn set_stop_grace(&self, grace: Duration) {
         self.0.limits.lock().unwrap_or_else(PoisonError::into_inner).stop_grace = grace;
     }
 
-    /// Changes the cap on a log for later launches, likewise.
+    /// Sets how many bytes of log are kept for later launches. Running work keeps its own limit.
     pub fn set_max_log_size(&self, bytes: u64) {
         self.0.limits.lock().unwrap_or_else(PoisonError::into_inner).max_log_size = bytes;
     }
@@ -68,7 +70,8 @@ impl ProcessRuntime {
     ) -> io::Result<T> {
         let shared = Arc::clone(&self.0);
         let folder = shared.folder(run);
-        spawn_blocking(move || work(&shared, &folder).map_err(|error| folder.blame(&error))).await?
+        spawn_blocking(move || work(&shared, &folder).map_err(|error| folder.with_path(&error)))
+            .await?
     }
 
     /// The daemon writes nothing to the run's folder here. Killed before the orders are whole, it
@@ -104,8 +107,8 @@ impl ProcessRuntime {
 
     /// A keeper whose daemon has gone exits as soon as it has finished and synced.
     async fn keeper_finished(&self, run: &Run) -> io::Result<()> {
-        if let Some(line) = self.0.keepers.line(&run.key()) {
-            line.finished().await;
+        if let Some(socket) = self.0.keepers.socket(&run.key()) {
+            socket.finished().await;
             return Ok(());
         }
         match self.in_folder(run, |_, folder| folder.running_keeper()).await? {
@@ -118,8 +121,8 @@ impl ProcessRuntime {
 #[async_trait]
 impl Supervisor for ProcessRuntime {
     async fn probe(&self, run: &Run) -> Probe {
-        let heard = self.0.keepers.line(&run.key()).and_then(|line| line.finish());
-        if heard == Some(Finish::PlainSuccess) {
+        let heard = self.0.keepers.socket(&run.key()).and_then(|socket| socket.finish());
+        if heard == Some(FinishReport::PlainSuccess) {
             return Probe::Exited(plain_success());
         }
         let predates_boot = self.0.boot.may_predate(run);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use runtime::Stop;
 
-use crate::folder::{RunFolder, Sighting, StateFile};
+use crate::folder::{FolderState, RunFolder, StateFile};
 use crate::linux::Identity;
 
 /// How long past the grace period a keeper may be found frozen before it is killed.
@@ -54,11 +54,11 @@ impl Stops {
             folder.mark_written_off()?;
         }
         match folder.look()? {
-            Sighting::Unmarked => Err(io::Error::other("it was removed during the stop")),
-            Sighting::WrittenOff => Ok(Stop::Dead(None)),
-            Sighting::Exited(record) => Ok(Stop::Dead(folder.exit(record)?)),
-            Sighting::Kept(state) => self.tell_keeper(folder, &state).map(|()| Stop::Dying),
-            Sighting::Abandoned(state) => self.end_survivors(folder, &state, boot),
+            FolderState::Unmarked => Err(io::Error::other("it was removed during the stop")),
+            FolderState::WrittenOff => Ok(Stop::Dead(None)),
+            FolderState::Exited(record) => Ok(Stop::Dead(folder.exit(record)?)),
+            FolderState::Kept(state) => self.tell_keeper(folder, &state).map(|()| Stop::Dying),
+            FolderState::Abandoned(state) => self.end_survivors(folder, &state, boot),
         }
     }
 

@@ -84,7 +84,7 @@ impl Lineage {
         let holds_keepers_session = candidates.iter().any(|process| {
             process.session == self.keeper.pid && ours.contains(&process.identity.pid)
         });
-        linux::grow(&mut ours, &candidates, |process, ours| {
+        linux::add_members(&mut ours, &candidates, |process, ours| {
             ours.contains(&process.parent)
                 || ours.contains(&process.session)
                 || (holds_keepers_session && process.session == self.keeper.pid)

@@ -13,12 +13,12 @@ use crate::{Answer, Inquiry, Question, RouterError, SlowRouter};
 /// A router that takes longer has failed.
 const ANSWER_WITHIN: Duration = Duration::from_secs(300);
 
-/// The calls to slow routers that are under way.
+/// The calls to slow routers that are in progress, at most one for each [`Inquiry`].
 #[derive(Debug, Default)]
 pub struct Calls(Mutex<BTreeMap<Inquiry, Weak<OnceCell<Answer>>>>);
 
-/// A share in one call. The call lasts until its last share is dropped, so keep it until the answer
-/// is recorded.
+/// A handle to one call to a slow router. The call lasts until its last handle is dropped, so keep
+/// this until the answer is recorded.
 #[derive(Debug)]
 pub struct Call {
     answer: Arc<OnceCell<Answer>>,
@@ -26,12 +26,12 @@ pub struct Call {
 }
 
 impl Calls {
-    /// No calls.
+    /// Creates an empty set of calls.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A share in the call for this inquiry, which is opened if there is none.
+    /// Returns a handle to the call for this inquiry, and opens that call if there is none.
     pub fn join(&self, inquiry: &Inquiry) -> Call {
         let mut calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(answer) = calls.get(inquiry).and_then(Weak::upgrade) {
@@ -45,13 +45,13 @@ impl Calls {
 }
 
 impl Call {
-    /// Whether this share opened the call.
+    /// Returns true if this handle opened the call.
     pub fn is_first(&self) -> bool {
         self.is_first
     }
 
-    /// The router's answer. Only one share asks; the others wait for it. A router that panics, or
-    /// takes more than five minutes, has failed.
+    /// Returns the router's answer. One handle asks the router, and the others wait for it. A
+    /// router that panics, or takes more than five minutes, has failed.
     pub async fn answer(&self, router: &dyn SlowRouter, question: &Question) -> Answer {
         let ask = || async {
             match tokio::time::timeout(

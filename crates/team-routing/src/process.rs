@@ -33,17 +33,19 @@ struct Choice {
 }
 
 impl ProcessRouter {
-    /// A program that reads `{"task": …, "members": […]}`, and prints `{"agent": …, "reason": …}`.
+    /// Creates a router from a program that reads `{"task": …, "members": […]}` and prints
+    /// `{"agent": …, "reason": …}`.
     pub fn command(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { argv: argv.into_iter().map(Into::into).collect(), cwd: None, asks_in_prose: false }
     }
 
-    /// An agent that reads a prompt, and answers with the same JSON, perhaps among other words.
+    /// Creates a router from an agent that reads a prompt. Its answer must hold `{"agent": …,
+    /// "reason": …}`, and may have other words around that.
     pub fn agent(argv: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { asks_in_prose: true, ..Self::command(argv) }
     }
 
-    /// Runs it in this folder.
+    /// Sets the program's working folder.
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cwd = Some(folder.into());
         self
@@ -94,7 +96,8 @@ impl SlowRouter for ProcessRouter {
     }
 }
 
-/// The prompt is all that a router sees of the payload, which may also hold variables.
+/// Builds the router's input. Of the payload it shows only the prompt, since variables may be
+/// secret.
 fn describe(Question { task, payload, members }: &Question) -> Value {
     let payload: Value = serde_json::from_str(payload.as_str()).unwrap_or_default();
     json!({

@@ -15,10 +15,10 @@ pub trait SlowRouter: Send + Sync {
     async fn pick(&self, question: &Question) -> Answer;
 }
 
-/// What a [`SlowRouter`] says.
+/// A [`SlowRouter`]'s choice, or its failure.
 pub type Answer = Result<Pick, RouterError>;
 
-/// A task that waits for a slow router, as it was when that was decided.
+/// A request to ask a slow router about one version of a task.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Inquiry {
     task: TaskId,
@@ -26,13 +26,13 @@ pub struct Inquiry {
     team: String,
 }
 
-/// What a [`SlowRouter`] is told.
+/// The input to a [`SlowRouter`]: a task, and the members that could take it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Question {
-    /// The task.
+    /// The task to route.
     pub task: Task,
-    /// Its payload.
+    /// The task's payload.
     pub payload: Json,
     /// The members to choose from.
     pub members: Vec<String>,
@@ -42,9 +42,9 @@ pub struct Question {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pick {
-    /// The member.
+    /// The name of the chosen member.
     pub agent: String,
-    /// Why, for people.
+    /// The reason for the choice, which is shown to users.
     pub reason: String,
 }
 
@@ -53,13 +53,13 @@ pub struct Pick {
 #[error("{0}")]
 pub struct RouterError(String);
 
-/// What became of an answer.
+/// What [`record`] did with an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Recorded {
-    /// The task has its agent.
+    /// The chosen agent was stored on the task.
     Picked,
-    /// The router failed. The task backs off, or is blocked if that was once too often.
+    /// The router failed. The task backs off, or is blocked after too many such failures.
     Failed,
     /// The task changed while the router was thinking, so the answer was dropped.
     Stale,
@@ -68,7 +68,7 @@ pub enum Recorded {
 /// Writes a slow router's answer into the caller's section. `team` is the team as it is now.
 ///
 /// # Errors
-/// When the ledger fails. A router's failure is an `Ok`, since that must be recorded.
+/// Fails if the ledger does. A router's failure is an `Ok`, since it must be recorded.
 pub fn record(
     txn: &mut Txn<'_>,
     inquiry: &Inquiry,
@@ -94,20 +94,21 @@ pub fn record(
 }
 
 impl Inquiry {
-    /// The task.
+    /// Returns the id of the task to route.
     pub fn task(&self) -> TaskId {
         self.task
     }
 
-    /// The name of its team.
+    /// Returns the name of the task's team.
     pub fn team(&self) -> &str {
         &self.team
     }
 
-    /// What to tell the router; `None` if the task has changed since, so that asking is pointless.
+    /// Builds the question for the router. Returns `None` if the task has changed since the inquiry
+    /// was made.
     ///
     /// # Errors
-    /// When the ledger fails.
+    /// Fails if the ledger cannot be read.
     pub fn question(&self, view: &impl View, team: &Team) -> Result<Option<Question>, StateError> {
         let task = view.task(self.task)?;
         if task.version != self.version {
@@ -126,14 +127,14 @@ impl Inquiry {
 }
 
 impl Pick {
-    /// This member, for this reason.
+    /// Creates a choice of this member, with its reason.
     pub fn new(agent: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { agent: agent.into(), reason: reason.into() }
     }
 }
 
 impl RouterError {
-    /// A failure, told as what the router did: "it exited with status 3".
+    /// Creates an error. The message says what the router did, as in "it exited with status 3".
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use crate::SlowRouter;
 
-/// Agents that can stand in for each other, and the way to choose among them.
+/// A group of interchangeable agents, and the router that chooses among them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Team {
-    /// Their names, in order of preference.
+    /// The agents' names, in order of preference.
     pub members: Vec<String>,
-    /// The way to choose.
+    /// How a member is chosen for each task.
     pub router: Router,
 }
 
@@ -19,12 +19,13 @@ pub struct Team {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum Router {
-    /// The free member with the fewest runs; the earlier one in a tie.
+    /// Picks the free member with the fewest runs, and the earlier one in a tie.
     #[default]
     LeastBusy,
-    /// The first member that is not parked, even if that means waiting for it.
+    /// Picks the first member that is not [parked](Load::Parked), even if the task must then wait
+    /// for it.
     Ordered,
-    /// Whichever member this says. It is asked outside the lock.
+    /// Asks a [`SlowRouter`], outside the ledger's lock.
     Slow(Arc<dyn SlowRouter>),
 }
 
@@ -32,16 +33,16 @@ pub enum Router {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Load {
-    /// It can, and has this many runs.
+    /// The agent can take a task, and has this many runs.
     Free(usize),
-    /// It has as many runs as it may.
+    /// The agent is at its limit of concurrent runs.
     Full,
-    /// It is paused, or waits for its usage limit to reset.
+    /// The agent is paused, or waits for its usage limit to reset.
     Parked,
 }
 
 impl Team {
-    /// These members, chosen among in this way.
+    /// Creates a team with these members and this router.
     pub fn new(members: impl IntoIterator<Item = impl Into<String>>, router: Router) -> Self {
         Self { members: members.into_iter().map(Into::into).collect(), router }
     }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::Git;
-use crate::held::Held;
 use crate::index::Change;
+use crate::locked::LockedWorktree;
 use crate::notes;
 
 /// How long a task's own git command may keep the index locked before it counts as dead.
@@ -34,14 +34,14 @@ impl Identity {
     }
 }
 
-impl Held<'_> {
-    /// Commits nothing if nothing has changed.
+impl LockedWorktree<'_> {
+    /// Commits all changes in the worktree, if there are any.
     pub(crate) fn commit_all(&mut self, title: &str, identity: &Identity) -> Result<()> {
         if self.is_rebasing()? {
             return Err(WorktreeError::UnfinishedRebase { folder: self.tree.folder() });
         }
         self.return_to_branch()?;
-        self.free_index()?;
+        self.remove_stale_index_lock()?;
         self.note_conflicts()?;
         self.must_have_no_stray_repository()?;
         self.git().args(["add", "--all"]).run()?;
@@ -73,7 +73,7 @@ impl Held<'_> {
         Ok(files)
     }
 
-    /// Staging a file makes git forget that it had a conflict.
+    /// Records which files have conflicts, since staging a file makes git forget that.
     pub(crate) fn note_conflicts(&mut self) -> Result<()> {
         let files = self.conflicted_files()?;
         if files.is_empty() {
@@ -86,9 +86,9 @@ impl Held<'_> {
         })
     }
 
-    /// A run that was killed inside a git command leaves the index locked for good. While another
-    /// run is at work here, though, the lock may be in use however old it is.
-    pub(crate) fn free_index(&self) -> Result<()> {
+    /// Removes an old `index.lock`, as a run that was killed inside git leaves. While another run
+    /// is at work here, though, the lock may be in use however old it is.
+    pub(crate) fn remove_stale_index_lock(&self) -> Result<()> {
         let (lock, began) = (self.git_file("index.lock")?, Instant::now());
         while let Ok(made) = lock.metadata().and_then(|found| found.modified()) {
             if made.elapsed().unwrap_or_default().max(began.elapsed()) < MAX_INDEX_LOCK_AGE {
@@ -126,8 +126,8 @@ impl Held<'_> {
     /// Of a repository inside another, git commits only a pointer, which leads nowhere unless
     /// `.gitmodules` says where to.
     fn must_have_no_stray_repository(&self) -> Result<()> {
-        let fork = self.fork(&self.head()?)?;
-        let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", &fork])?;
+        let fork_point = self.fork_point(&self.head()?)?;
+        let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", &fork_point])?;
         staged.retain(|change| change.is_a_repository() && !change.was_a_repository());
         // Git names a folder here only if it is a repository.
         let new =
@@ -155,9 +155,9 @@ impl Held<'_> {
         if self.record.unresolved.is_empty() {
             return Ok(());
         }
-        let fork = self.fork(&self.head()?)?;
+        let fork_point = self.fork_point(&self.head()?)?;
         let search = self.git().args(["diff-index", "--cached", "-z", "--name-only", "--text"]);
-        let mut files = search.args([MARKER_LINE, &fork, "--"]).entries()?;
+        let mut files = search.args([MARKER_LINE, &fork_point, "--"]).entries()?;
         files.retain(|file| self.record.unresolved.contains(file));
         if files.is_empty() {
             return self.note(|record| record.unresolved.clear());

@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::git::Git;
-use crate::held::Held;
-use crate::notes::Span;
+use crate::locked::LockedWorktree;
+use crate::notes::CommitRange;
 use crate::worktree::Worktree;
 
 /// Where a patch is cut, and likewise the list of files.
@@ -22,27 +22,28 @@ const PLAIN: [&str; 9] = [
     "--dst-prefix=b/",
 ];
 
-/// How much of a [`Diff`] is wanted.
+/// How much detail a [`Diff`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Detail {
-    /// The files, with their counts of lines.
+    /// Only the changed files, with their counts of lines.
     Files,
-    /// Those, and the patch.
+    /// The changed files and the patch.
     Patch,
 }
 
-/// A task's work, against the commit that it builds on. Bytes that are not UTF-8 are replaced.
+/// A task's changes, compared with the commit that they build on. Bytes that are not UTF-8 are
+/// replaced.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diff {
-    /// That commit; none before the task has started.
+    /// The commit that the changes build on; `None` before the task has started.
     pub from: Option<String>,
     /// The files that differ.
     pub files: Vec<FileChange>,
     /// The patch, if it was asked for. It names binary files, and leaves out their contents.
     pub patch: String,
-    /// Whether either was cut at 4 MiB.
+    /// True if the list of files or the patch was cut at 4 MiB.
     pub truncated: bool,
 }
 
@@ -50,9 +51,9 @@ pub struct Diff {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileChange {
-    /// Its path from the top of the repository.
+    /// The file's path from the top of the repository.
     pub path: String,
-    /// Its earlier path, if it was renamed.
+    /// The file's earlier path, if it was renamed.
     pub renamed_from: Option<String>,
     /// Lines added; none for a binary file.
     pub added: Option<u64>,
@@ -61,39 +62,39 @@ pub struct FileChange {
 }
 
 impl Worktree {
-    /// The work so far, with uncommitted and untracked files, and the same after it has been merged
-    /// or removed. The worktree and its index stay as they are.
+    /// Returns the task's changes so far, with uncommitted and untracked files. It also works after
+    /// the worktree has been merged or removed. The worktree and its index are not changed.
     ///
     /// # Errors
-    /// When the disk or git fails, as it does once the repository is gone, the folder is not this
-    /// task's, or the worktree's lock stays taken for 15 minutes.
+    /// Fails if the disk or git does, the repository is gone, the folder is not this task's, or the
+    /// worktree's lock stays taken for 15 minutes.
     pub fn diff(&self, detail: Detail) -> Result<Diff> {
-        let held = self.hold()?;
-        if held.exists() && held.record.undo_to.is_none() {
-            return held.diff_of_files(detail);
+        let locked = self.lock()?;
+        if locked.exists() && locked.record.undo_to.is_none() {
+            return locked.diff_of_files(detail);
         }
-        let span = match held.record.undo_to.clone().or(held.own_tip()?) {
-            Some(tip) => Some(Span { from: held.fork(&tip)?, to: tip }),
-            None => held.record.merged.clone(),
+        let range = match locked.record.undo_to.clone().or(locked.own_tip()?) {
+            Some(tip) => Some(CommitRange { from: locked.fork_point(&tip)?, to: tip }),
+            None => locked.record.merged.clone(),
         };
-        span.map_or(Ok(Diff::default()), |Span { from, to }| {
-            compare(|| held.repository(), &from, Some(&to), detail)
+        range.map_or(Ok(Diff::default()), |CommitRange { from, to }| {
+            compare(|| locked.repository(), &from, Some(&to), detail)
         })
     }
 }
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     /// Git compares only files that are in an index, so the new ones are named in a copy of it.
     fn diff_of_files(&self, detail: Detail) -> Result<Diff> {
-        let fork = self.fork(&self.head()?)?;
+        let fork_point = self.fork_point(&self.head()?)?;
         if let Some(residue) = self.residue()? {
-            return compare(|| self.git(), &fork, Some(&residue.without), detail);
+            return compare(|| self.git(), &fork_point, Some(&residue.without), detail);
         }
         let index = self.scratch_index()?;
         let git = || self.git_on(&index);
         // It answers "no" if it had to leave a file out, as one that a running task just deleted.
         git().args(["add", "--all", "--intent-to-add", "--ignore-errors"]).answer()?;
-        compare(git, &fork, None, detail)
+        compare(git, &fork_point, None, detail)
     }
 }
 

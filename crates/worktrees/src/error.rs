@@ -7,7 +7,7 @@ use dispatch_state::{Failure, FailureKind, Run, TaskId};
 
 const MAX_FILES_NAMED: usize = 20;
 
-/// Why something could not be done with a worktree.
+/// Why an operation on a worktree failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -95,14 +95,14 @@ pub enum WorktreeError {
     Io { path: PathBuf, cause: io::Error },
 }
 
-/// Paths within a repository. Only the first few are displayed.
+/// A list of paths within a repository. `Display` shows only the first few.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Files(pub(crate) Vec<String>);
 
 pub(crate) type Result<T, E = WorktreeError> = std::result::Result<T, E>;
 
 impl Files {
-    /// All of them.
+    /// Returns all the paths.
     pub fn paths(&self) -> &[String] {
         &self.0
     }
@@ -141,7 +141,7 @@ impl WorktreeError {
     }
 
     /// Whether the task left things so, and could put them right on another try.
-    pub(crate) fn is_of_the_work(&self) -> bool {
+    pub(crate) fn is_fixable_by_task(&self) -> bool {
         matches!(
             self,
             Self::Markers { .. }
@@ -151,7 +151,8 @@ impl WorktreeError {
         )
     }
 
-    /// Nothing has run yet, so it costs little to try again after a fault that has no name.
+    /// Converts to the failure of a run that has not started. An unknown fault is retried, which
+    /// costs little.
     pub(crate) fn before_a_run(&self) -> Failure {
         let kind = match self {
             Self::Git { .. } | Self::Io { .. } | Self::Busy { .. } => FailureKind::Transient,
@@ -161,12 +162,13 @@ impl WorktreeError {
         self.as_failure(kind)
     }
 
-    /// Hours of work are not repeated just because git could not commit them.
+    /// Converts to the failure of a run that has ended. Hours of work are not repeated just because
+    /// git could not commit them.
     pub(crate) fn after_a_run(&self, run: &Run) -> Failure {
         match self {
             Self::BaseMoved { .. } => Failure::new(FailureKind::Transient, self.to_string()),
             _ if run.merges => self.before_a_run(),
-            _ if self.is_of_the_work() => Failure::new(FailureKind::Failed, self.to_string()),
+            _ if self.is_fixable_by_task() => Failure::new(FailureKind::Failed, self.to_string()),
             _ => Failure::new(
                 FailureKind::Structural,
                 format!("the work succeeded and is in its worktree, but is not committed: {self}"),

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::error::{Result, WorktreeError};
 use crate::git::Git;
-use crate::held::Held;
+use crate::locked::LockedWorktree;
 
 const GITLINK_MODE: &str = "160000";
 
@@ -55,7 +55,7 @@ impl Change {
     }
 }
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     pub(crate) fn scratch_index(&self) -> Result<ScratchIndex> {
         let notes = self.tree.home.notes(self.tree.owner);
         let folder = tempfile::tempdir_in(&notes).map_err(WorktreeError::at(&notes))?;

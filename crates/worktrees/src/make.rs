@@ -3,15 +3,15 @@
 use std::fs;
 
 use crate::error::{Result, WorktreeError};
-use crate::held::Held;
+use crate::locked::LockedWorktree;
 use crate::notes::Stage;
 use crate::worktree::BRANCH_FOLDER;
 
-impl Held<'_> {
-    /// Afterwards the worktree exists, and nothing of ours is half done in it.
+impl LockedWorktree<'_> {
+    /// Makes the worktree if it is missing, and undoes any half-finished operation of ours in it.
     pub(crate) fn make_ready(&mut self) -> Result<()> {
         if self.exists() {
-            return self.mend_rewrite();
+            return self.undo_interrupted_rewrite();
         }
         let folder = self.tree.folder();
         if folder.exists() {
@@ -26,7 +26,7 @@ impl Held<'_> {
         self.make_branch()?;
         self.must_have_branch_alone()?;
 
-        let registry = self.hold_registry()?;
+        let registry = self.lock_registry()?;
         // Forced twice, it takes the place of a registration at this same path whose folder is
         // gone. `git worktree prune` would also drop the user's, on a disk that is not mounted.
         let add = self.repository().args(["worktree", "add", "--quiet", "--force", "--force"]);
@@ -39,7 +39,7 @@ impl Held<'_> {
         self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
         self.git().args(["reset", "--quiet", "--hard"]).run()?;
         self.note(|record| record.stage = Stage::Ready)?;
-        self.mend_rewrite()
+        self.undo_interrupted_rewrite()
     }
 
     fn make_branch(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::commit::Identity;
 use crate::error::{Result, WorktreeError};
-use crate::held::Held;
+use crate::locked::LockedWorktree;
 
 const LEFTOVERS: &str = "Add the changes made in review";
 
@@ -18,9 +18,10 @@ pub(crate) struct Candidate {
     onto: String,
 }
 
-impl Held<'_> {
-    /// A merge that was lost in a crash is tried again. One that hung would only hang again, while
-    /// every other merge waits for its slot.
+impl LockedWorktree<'_> {
+    /// Commits and rebases the work, and returns the commit to check. A merge that was lost in a
+    /// crash is tried again. One that hung would only hang again, while every other merge waits for
+    /// its slot.
     pub(crate) fn prepare_merge(
         &mut self,
         merge: TaskId,
@@ -43,7 +44,7 @@ impl Held<'_> {
         match self.commit_all(title, identity) {
             Ok(()) => self.rebase_with_markers(&self.base_tip()?, identity),
             // The run can mend these too, and fails if it does not.
-            Err(error) if error.is_of_the_work() => Ok(()),
+            Err(error) if error.is_fixable_by_task() => Ok(()),
             Err(error) => Err(error),
         }
     }

@@ -28,16 +28,16 @@ pub(crate) struct Record {
     /// Files that had conflicts, and have not been seen free of markers since.
     pub(crate) unresolved: Vec<String>,
     /// The work's first parent and last commit, once its branch is to be deleted.
-    pub(crate) merged: Option<Span>,
+    pub(crate) merged: Option<CommitRange>,
     /// The commit that a merge checked, and one of the files as its check left them.
-    pub(crate) residue: Option<Span>,
+    pub(crate) residue: Option<CommitRange>,
     /// A merge whose run was stopped as stuck, and whose task has yet to hear of it.
     pub(crate) stuck_merge: Option<TaskId>,
 }
 
 /// Two commits, of which `to` builds on `from`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Span {
+pub(crate) struct CommitRange {
     pub(crate) from: String,
     pub(crate) to: String,
 }

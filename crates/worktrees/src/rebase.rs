@@ -2,20 +2,20 @@
 
 use crate::commit::Identity;
 use crate::error::{Files, Result, WorktreeError};
-use crate::held::Held;
+use crate::locked::LockedWorktree;
 use crate::notes;
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     /// Puts the work on `onto`, or changes nothing. All of it must have been committed.
     pub(crate) fn rebase(&mut self, onto: &str, identity: &Identity) -> Result<()> {
         let tip = self.head()?;
-        let fork = self.fork(&tip)?;
-        if fork != tip && self.builds_on(onto, &tip)? {
+        let fork_point = self.fork_point(&tip)?;
+        if fork_point != tip && self.builds_on(onto, &tip)? {
             // It is merged already, and must go on showing as this task's work.
             return Ok(());
         }
-        if fork != onto {
-            self.rewrite(&tip, |held| held.replay(&fork, onto, identity))?;
+        if fork_point != onto {
+            self.rewrite(&tip, |locked| locked.replay(&fork_point, onto, identity))?;
         }
         self.start_from(onto)
     }
@@ -28,16 +28,16 @@ impl Held<'_> {
             other => return other,
         }
         let tip = self.head()?;
-        self.update_refs(&self.tree.order_to_keep("before", &tip))?;
+        self.update_refs(&self.tree.keep_ref_command("before", &tip))?;
 
-        let (fork, tree) = (self.fork(&tip)?, format!("{tip}^{{tree}}"));
-        let squash = self.git_as(identity)?.args(["commit-tree", &tree, "-p", &fork]);
+        let (fork_point, tree) = (self.fork_point(&tip)?, format!("{tip}^{{tree}}"));
+        let squash = self.git_as(identity)?.args(["commit-tree", &tree, "-p", &fork_point]);
         let work = squash.args(["-m", "this task's earlier work"]).line()?;
-        self.rewrite(&tip, |held| {
-            held.git().args(["reset", "--quiet", "--hard", onto]).run()?;
-            let picked = held.git_as(identity)?.args(["cherry-pick", "--no-commit", &work]).run();
-            held.note_conflicts()?;
-            if held.record.unresolved.is_empty() { picked } else { held.show_unmarked(&work) }
+        self.rewrite(&tip, |locked| {
+            locked.git().args(["reset", "--quiet", "--hard", onto]).run()?;
+            let picked = locked.git_as(identity)?.args(["cherry-pick", "--no-commit", &work]).run();
+            locked.note_conflicts()?;
+            if locked.record.unresolved.is_empty() { picked } else { locked.show_unmarked(&work) }
         })?;
         self.start_from(onto)
     }
@@ -46,13 +46,13 @@ impl Held<'_> {
     /// in the record, and so is never touched.
     ///
     /// Someone may have worked here since the crash, so the files as they are get a commit first.
-    pub(crate) fn mend_rewrite(&mut self) -> Result<()> {
+    pub(crate) fn undo_interrupted_rewrite(&mut self) -> Result<()> {
         let Some(tip) = self.record.undo_to.clone() else { return Ok(()) };
-        self.stage_remains()?;
+        self.stage_leftovers()?;
         let (tree, head) = (self.git().args(["write-tree"]).line()?, self.head()?);
         let save = self.git_as(&Identity::default())?.args(["commit-tree", &tree, "-p", &head]);
         let saved = save.args(["-m", &format!("Unfinished rebase of {tip}")]).line()?;
-        self.update_refs(&self.tree.order_to_keep("interrupted", &saved))?;
+        self.update_refs(&self.tree.keep_ref_command("interrupted", &saved))?;
         self.go_back_to(&tip)
     }
 
@@ -75,13 +75,13 @@ impl Held<'_> {
     fn rewrite(&mut self, tip: &str, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.note(|record| record.undo_to = Some(tip.into()))?;
         let Err(error) = steps(self) else { return self.note(|record| record.undo_to = None) };
-        self.stage_remains()?;
+        self.stage_leftovers()?;
         self.go_back_to(tip)?;
         Err(error)
     }
 
     /// A git that was killed leaves its lock, and files that a reset would take for untracked.
-    fn stage_remains(&self) -> Result<()> {
+    fn stage_leftovers(&self) -> Result<()> {
         notes::remove(&self.git_file("index.lock")?)?;
         self.git().args(["add", "--all"]).run()
     }
@@ -95,12 +95,21 @@ impl Held<'_> {
         self.note(|record| (record.undo_to, record.unresolved) = (None, Vec::new()))
     }
 
-    fn replay(&self, fork: &str, onto: &str, identity: &Identity) -> Result<()> {
-        let merges = self.git().args(["rev-list", "-1", "--merges", &format!("{fork}..HEAD")]);
+    fn replay(&self, fork_point: &str, onto: &str, identity: &Identity) -> Result<()> {
+        let merges =
+            self.git().args(["rev-list", "-1", "--merges", &format!("{fork_point}..HEAD")]);
         let git = self.git_as(identity)?;
         // A rebase drops merge commits, and with them the conflicts that someone resolved there.
         let git = if merges.line()?.is_empty() {
-            git.args(["rebase", "--quiet", "--merge", "--no-autosquash", "--onto", onto, fork])
+            git.args([
+                "rebase",
+                "--quiet",
+                "--merge",
+                "--no-autosquash",
+                "--onto",
+                onto,
+                fork_point,
+            ])
         } else {
             let message = format!("Merge {} into {}", self.tree.origin.base(), self.tree.branch());
             git.args(["merge", "--quiet", "--ff", "--message", &message, onto])

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Files, Result, WorktreeError};
-use crate::held::Held;
-use crate::notes::{Span, Stage};
+use crate::locked::LockedWorktree;
+use crate::notes::{CommitRange, Stage};
 use crate::worktree::Worktree;
 
-/// The terms of a removal.
+/// The options for [`Worktree::remove`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Removal {
@@ -16,7 +16,7 @@ pub struct Removal {
     ignored_files: bool,
 }
 
-/// Why a worktree is not removed.
+/// A reason why a worktree was not removed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -39,24 +39,24 @@ pub enum Keep {
 }
 
 impl Removal {
-    /// A real removal, which any ignored file prevents.
+    /// Creates the default options: really remove, unless the worktree holds ignored files.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Only says what would happen.
+    /// Sets whether to only report what would happen, and remove nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
-    /// Lets files that git ignores be deleted with the worktree.
+    /// Sets whether files that git ignores may be deleted with the worktree.
     pub fn ignored_files(self, ignored_files: bool) -> Self {
         Self { ignored_files, ..self }
     }
 }
 
 impl Keep {
-    /// Its kind's name in JSON.
+    /// Returns the name of this kind of reason, as JSON output shows it.
     pub fn name(&self) -> &'static str {
         match self {
             Self::InUse => "in_use",
@@ -71,33 +71,35 @@ impl Keep {
 }
 
 impl Worktree {
-    /// Removes the folder and the branch, or else gives every reason to keep them.
+    /// Removes the worktree's folder and branch. If they must be kept, it removes nothing and
+    /// returns every reason.
     ///
     /// `is_unused` is asked under the worktree's lock. A run that is claimed after its answer waits
     /// for that lock, and then makes the worktree anew.
     ///
     /// # Errors
-    /// When git or the disk fails, the base branch is gone, another checkout has the branch, the
-    /// folder is not this task's, or the lock stays taken for 15 minutes. No work has been deleted then.
+    /// Fails if git or the disk does, the base branch is gone, another checkout has the branch, the
+    /// folder is not this task's, or the lock stays taken for 15 minutes. No work has been deleted
+    /// then.
     pub fn remove(&self, terms: Removal, is_unused: impl FnOnce() -> bool) -> Result<Vec<Keep>> {
-        let mut held = self.hold()?;
+        let mut locked = self.lock()?;
         if !is_unused() {
             return Ok(vec![Keep::InUse]);
         }
-        let tip = held.own_tip()?;
-        let mut reasons = if held.exists() { held.unsaved(terms)? } else { Vec::new() };
-        reasons.extend(held.unmerged(tip.as_deref())?);
+        let tip = locked.own_tip()?;
+        let mut reasons = if locked.exists() { locked.unsaved(terms)? } else { Vec::new() };
+        reasons.extend(locked.unmerged(tip.as_deref())?);
         if reasons.is_empty() && tip.is_some() {
-            held.must_have_branch_alone()?;
+            locked.must_have_branch_alone()?;
         }
         if reasons.is_empty() && !terms.dry_run {
-            held.delete(tip)?;
+            locked.delete(tip)?;
         }
         Ok(reasons)
     }
 }
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     fn unsaved(&self, terms: Removal) -> Result<Vec<Keep>> {
         let [mut edits, mut untracked, mut ignored, mut unwatched, mut repositories] =
             [const { Vec::new() }; 5];
@@ -160,8 +162,8 @@ impl Held<'_> {
     fn delete(&mut self, tip: Option<String>) -> Result<()> {
         let folder = self.tree.folder();
         if let Some(tip) = &tip {
-            let span = Span { from: self.fork(tip)?, to: tip.clone() };
-            self.note(|record| record.merged = Some(span))?;
+            let range = CommitRange { from: self.fork_point(tip)?, to: tip.clone() };
+            self.note(|record| record.merged = Some(range))?;
         }
         if self.record.stage == Stage::Making && folder.exists() {
             std::fs::remove_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
@@ -170,7 +172,7 @@ impl Held<'_> {
             self.sweep_residue()?;
         }
         // Never forced, so git looks once more for edits, and honours `git worktree lock`.
-        let (registry, existed) = (self.hold_registry()?, folder.exists());
+        let (registry, existed) = (self.lock_registry()?, folder.exists());
         let removed = self.repository().args(["worktree", "remove"]).path(&folder).run();
         drop(registry);
         if existed {

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use crate::commit::Identity;
 use crate::error::Result;
-use crate::held::Held;
 use crate::index::{Change, ScratchIndex};
-use crate::notes::Span;
+use crate::locked::LockedWorktree;
+use crate::notes::CommitRange;
 
 /// The paths that are still just as a check left them.
 pub(crate) struct Residue {
@@ -20,8 +20,8 @@ pub(crate) struct Residue {
     with: (String, ScratchIndex),
 }
 
-impl Held<'_> {
-    /// For the moment that the check of this commit is dead.
+impl LockedWorktree<'_> {
+    /// Records what the check of this commit has left. Call it as soon as that check is dead.
     pub(crate) fn note_residue(&mut self, checked: &str) -> Result<()> {
         if !self.exists() || self.head()? != checked {
             return Ok(());
@@ -32,15 +32,18 @@ impl Held<'_> {
         }
         let save = self.git_as(&Identity::default())?.args(["commit-tree", &tree, "-p", checked]);
         let left = save.args(["-m", "What a merge's check left"]).line()?;
-        self.update_refs(&self.tree.order_to_keep("left", &left))?;
-        self.note(|record| record.residue = Some(Span { from: checked.into(), to: left }))?;
+        self.update_refs(&self.tree.keep_ref_command("left", &left))?;
+        self.note(|record| record.residue = Some(CommitRange { from: checked.into(), to: left }))?;
         // From here on, whatever is staged is a person's choice.
         self.git().args(["reset", "--quiet"]).run()
     }
 
-    /// A path that has been edited, staged or committed since is someone's work again.
+    /// Returns what is still as the check left it. A path that has since been edited, staged or
+    /// committed is someone's work again.
     pub(crate) fn residue(&self) -> Result<Option<Residue>> {
-        let Some(Span { from: checked, to: left }) = &self.record.residue else { return Ok(None) };
+        let Some(CommitRange { from: checked, to: left }) = &self.record.residue else {
+            return Ok(None);
+        };
         let with = self.snapshot()?;
         let staged = Change::list(self.git().args(["diff-index"]), ["--cached", checked])?;
         let edited = self.changes_between(left, &with.0)?;
@@ -56,7 +59,7 @@ impl Held<'_> {
         Ok(Some(Residue { paths: changes.iter().map(Change::name).collect(), without, with }))
     }
 
-    /// Takes it out of the folder. Git refuses if one of its files changes just now.
+    /// Removes the residue from the folder. Git refuses if one of its files changes just now.
     pub(crate) fn sweep_residue(&mut self) -> Result<()> {
         let Some(Residue { without, with: (with, index), .. }) = self.residue()? else {
             return Ok(());

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::commit::Identity;
 use crate::error::{Result, WorktreeError};
-use crate::held::Held;
+use crate::locked::LockedWorktree;
 use crate::merge::Candidate;
 use crate::notes;
 use crate::worktree::{Worktree, Worktrees};
@@ -64,22 +64,23 @@ impl Worktree {
     }
 
     fn prepare(&self, launch: &Launch) -> Result<()> {
-        let (mut held, path) = (self.hold()?, self.home.run_note(self.owner, &launch.run));
+        let (mut locked, path) = (self.lock()?, self.home.run_note(self.owner, &launch.run));
         if path.exists() {
             return Ok(());
         }
         let umask = launch.environment.get(Command::UMASK_VARIABLE);
         let umask = umask.and_then(|text| u32::from_str_radix(text.to_str()?, 8).ok());
-        if umask.is_some() && umask != held.record.umask {
-            held.note(|record| record.umask = umask)?;
+        if umask.is_some() && umask != locked.record.umask {
+            locked.note(|record| record.umask = umask)?;
         }
-        held.make_ready()?;
-        held.sweep_residue()?;
+        locked.make_ready()?;
+        locked.sweep_residue()?;
         let identity = Identity::of(&launch.environment);
         let run = &launch.run;
-        let candidate = run.merges.then(|| held.prepare_merge(run.task, &identity)).transpose()?;
+        let candidate =
+            run.merges.then(|| locked.prepare_merge(run.task, &identity)).transpose()?;
         if candidate.is_none() && matches!(launch.briefing.feedback, Some(Reason::MergeFailed(_))) {
-            held.prepare_repair(&launch.title, &identity)?;
+            locked.prepare_repair(&launch.title, &identity)?;
         }
         let (description, title) = (self.origin.to_description(), launch.title.clone());
         let description = description.as_str().into();
@@ -111,15 +112,15 @@ impl Worktrees {
         };
         let Some(note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
         let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
-        let mut held = tree.hold()?;
+        let mut locked = tree.lock()?;
         // Read again: another caller may have had the lock first.
         let Some(mut note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
         if let Some(outcome) = note.outcome {
             return Ok(outcome);
         }
         let outcome = match &note.candidate {
-            Some(candidate) => held.fast_forward(candidate),
-            None => match held.commit_all(&note.title, &note.identity) {
+            Some(candidate) => locked.fast_forward(candidate),
+            None => match locked.commit_all(&note.title, &note.identity) {
                 // A parallel step is inside git. Its own commit, or the merge, takes this work along.
                 Err(WorktreeError::Busy { .. }) => Ok(()),
                 committed => committed,
@@ -137,12 +138,12 @@ impl Worktrees {
             || notes::read::<RunNote>(&path).map(|note| note.filter(|it| !it.is_surveyed));
         let Some(note) = pending()? else { return Ok(()) };
         let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
-        let mut held = tree.hold()?;
+        let mut locked = tree.lock()?;
         let Some(mut note) = pending()? else { return Ok(()) };
         if run.end == Some(RunEnd::Superseded) {
-            held.note(|record| record.stuck_merge = Some(run.task))?;
+            locked.note(|record| record.stuck_merge = Some(run.task))?;
         }
-        let noted = note.candidate.as_ref().map_or(Ok(()), |it| held.note_residue(&it.commit));
+        let noted = note.candidate.as_ref().map_or(Ok(()), |it| locked.note_residue(&it.commit));
         note.is_surveyed = true;
         notes::write(&path, &note).and(noted)
     }
@@ -156,7 +157,7 @@ impl Worktrees {
     }
 }
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     /// The runs that have been launched here, and not concluded or forgotten.
     pub(crate) fn unsettled_runs(&self) -> usize {
         let files = fs::read_dir(self.tree.home.notes(self.tree.owner)).into_iter().flatten();

@@ -27,33 +27,33 @@ pub struct Worktree {
 }
 
 impl Worktrees {
-    /// In this folder, which is made when it is first needed.
+    /// Creates a handle to the worktrees in this folder, which is made when it is first needed.
     pub fn new(folder: impl AsRef<Path>) -> Self {
         let folder = folder.as_ref();
         Self { root: resolved(&path::absolute(folder).unwrap_or_else(|_| folder.into())) }
     }
 
-    /// The worktree that a task's workspace describes. This touches no file.
+    /// Returns the worktree that a task's workspace describes. This touches no file.
     ///
     /// # Errors
-    /// When the description is not an [`Origin`]'s.
+    /// Fails if the workspace's description is not an [`Origin`]'s.
     pub fn of(&self, workspace: &Workspace) -> Result<Worktree> {
         let origin = Origin::from_description(&workspace.description)?;
         Ok(Worktree { owner: workspace.owner, origin, home: self.clone() })
     }
 
-    /// The tasks whose worktree or branch has been made and not removed, oldest first.
+    /// Lists the tasks whose worktree or branch has been made and not removed, oldest first.
     ///
     /// # Errors
-    /// When the folder cannot be read.
+    /// Fails if the folder cannot be read.
     pub fn owners(&self) -> Result<Vec<TaskId>> {
         Ok(self.noted()?.into_iter().filter(|owner| self.remains(*owner)).collect())
     }
 
-    /// Drops what is still noted about removed worktrees, for each task that is gone too.
+    /// Deletes the records of removed worktrees, for each task of which `is_gone` is true.
     ///
     /// # Errors
-    /// When the notes cannot be read or removed.
+    /// Fails if the records cannot be read or removed.
     pub fn drop_notes(&self, is_gone: impl Fn(TaskId) -> bool) -> Result<()> {
         let spare =
             self.noted()?.into_iter().filter(|owner| is_gone(*owner) && !self.remains(*owner));
@@ -62,7 +62,7 @@ impl Worktrees {
             .try_for_each(|notes| fs::remove_dir_all(&notes).map_err(WorktreeError::at(&notes)))
     }
 
-    /// The folder of this task's worktree.
+    /// Returns the folder of this task's worktree.
     pub fn folder(&self, owner: TaskId) -> PathBuf {
         self.root.join(owner.to_string())
     }
@@ -101,27 +101,28 @@ impl Worktrees {
 }
 
 impl Worktree {
-    /// The task that it was made for. That task's descendants share it.
+    /// Returns the task that the worktree was made for. That task's descendants share it.
     pub fn owner(&self) -> TaskId {
         self.owner
     }
 
-    /// Where its work starts from.
+    /// Returns the repository and base branch that the work starts from.
     pub fn origin(&self) -> &Origin {
         &self.origin
     }
 
-    /// Its branch.
+    /// Returns the name of the worktree's branch.
     pub fn branch(&self) -> String {
         format!("{BRANCH_FOLDER}/{}", self.owner)
     }
 
-    /// Its folder.
+    /// Returns the worktree's folder.
     pub fn folder(&self) -> PathBuf {
         self.home.folder(self.owner)
     }
 
-    /// The place in this worktree that stands for a folder, unless that is outside the repository.
+    /// Maps a folder of the user's checkout to the same folder in this worktree. Returns `None` if
+    /// it is outside the repository.
     pub fn place_of(&self, folder: impl AsRef<Path>) -> Option<PathBuf> {
         let (folder, top) = (resolved(folder.as_ref()), self.folder());
         // The worktree comes first, since a home may lie inside the repository.
@@ -143,8 +144,8 @@ impl Worktree {
         self.private_ref("start")
     }
 
-    /// An order for `git update-ref` that keeps a commit for good, whatever becomes of the branch.
-    pub(crate) fn order_to_keep(&self, label: &str, commit: &str) -> String {
+    /// Returns a command for `git update-ref` that keeps a commit, whatever becomes of the branch.
+    pub(crate) fn keep_ref_command(&self, label: &str, commit: &str) -> String {
         let name = format!("{label}-{}", commit.get(..12).unwrap_or(commit));
         format!("update {} {commit}\n", self.private_ref(&name))
     }

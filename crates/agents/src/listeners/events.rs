@@ -22,7 +22,7 @@ struct Reader {
 
 impl Events {
     pub(super) fn new(heading: Heading, secrets: Secrets) -> Self {
-        let reader = Reader { heading, has_logged: false, turn: Turn::hiding(secrets) };
+        let reader = Reader { heading, has_logged: false, turn: Turn::with_secrets(secrets) };
         Self { output: Lines::default(), error: Lines::default(), reader }
     }
 }
@@ -78,7 +78,7 @@ impl Reader {
 
         let events = match stream {
             Stream::Output => self.heading.program.events(line),
-            Stream::Error => self.heading.program.complaint(line),
+            Stream::Error => self.heading.program.text_events(line),
         };
         let is_progress = events.iter().any(|event| event.is_progress());
         events.into_iter().for_each(|event| self.turn.apply(event));

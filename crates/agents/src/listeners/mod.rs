@@ -12,11 +12,12 @@ use crate::secrets::Secrets;
 const EVENTS: &str = "agent-events";
 const PLAIN_TEXT: &str = "agent-text";
 
-/// Makes the listeners that an [`AgentRuntime`](crate::AgentRuntime)'s commands ask for. Give it to
-/// the runtime that runs them, as in `process_runtime::keep_if_asked_with(agents::listener)`.
+/// Creates the listener that reads an agent's output for an [`AgentRuntime`](crate::AgentRuntime).
+/// Pass this function to the runtime that runs the commands, as in
+/// `process_runtime::keep_if_asked_with(agents::listener)`.
 ///
 /// # Errors
-/// When the command comes from another version.
+/// Fails if `spec` was written by an incompatible version.
 pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, Failure> {
     let made: Option<Box<dyn Listener>> = match spec.name.as_str() {
         EVENTS => serde_json::from_str(&spec.settings)
@@ -32,7 +33,7 @@ pub fn listener(spec: &ListenerSpec) -> Result<Box<dyn Listener>, Failure> {
     })
 }
 
-/// The secrets go beside the heading, which is logged.
+/// Asks for the listener of a known program. The secrets stay out of the heading, which is logged.
 pub(crate) fn for_events(secrets: &Secrets, heading: &Heading) -> ListenerSpec {
     spec(EVENTS, &(heading, secrets))
 }

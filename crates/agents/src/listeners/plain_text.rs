@@ -5,7 +5,7 @@ use runtime::{Conclusion, Ending, Heard, Listener, Stream};
 
 use crate::reset;
 use crate::secrets::Secrets;
-use crate::turn::end_of;
+use crate::turn::tail_of;
 
 /// `EX_TEMPFAIL` in sysexits.h.
 const USAGE_LIMIT: i32 = 75;
@@ -51,7 +51,7 @@ impl Listener for PlainText {
             _ => Err(Failure::new(FailureKind::Failed, &ending.description)),
         };
         let mut recap = Recap::default();
-        recap.last_words = Some(end_of(&self.secrets.mask(&output)))
+        recap.last_words = Some(tail_of(&self.secrets.mask(&output)))
             .filter(|words| !words.is_empty() && ending.code != Some(USAGE_LIMIT));
         Conclusion::new(result, recap)
     }

@@ -4,9 +4,9 @@ use dispatch_state::{FailureKind, Timestamp, Usage};
 use serde_json::{Value, json};
 
 use super::{
-    Description, MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage,
+    Arguments, Description, MCP_SERVER, Options, Purpose, call, content, count, list, text, usage,
 };
-use crate::event::{Event, Fault, Spent};
+use crate::event::{Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "claude",
@@ -16,13 +16,13 @@ pub(super) const DESCRIPTION: Description = Description {
     forgets_its_turn_on_term: false,
     arguments,
     events,
-    complaint: |line| vec![Event::Notice(line)],
-    fault_of: |_| Fault::default(),
+    text_events: |line| vec![Event::Notice(line)],
+    exit_fault: |_| Fault::default(),
 };
 
 const BYPASS: &str = "--dangerously-skip-permissions";
 
-fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     words.add(["--print"]);
     if let Purpose::Work { resume } = purpose {
         words.add(["--output-format", "stream-json", "--verbose"]);
@@ -49,20 +49,22 @@ fn events(event: &Value) -> Vec<Event> {
         // It words an API error as a message of its own.
         "assistant" if event["error"].is_string() => {
             let message = content(&event["message"]["content"]);
-            vec![Event::Hinted(Fault { message, ..category(&event["error"]) })]
+            vec![Event::FailureHint(Fault { message, ..category(&event["error"]) })]
         }
         "assistant" => {
             let is_subagent = event["parent_tool_use_id"].is_string();
-            let spent =
-                Spent::Response(text(&event["message"]["id"]), tokens(&event["message"]["usage"]));
+            let spent = UsageReport::Response(
+                text(&event["message"]["id"]),
+                tokens(&event["message"]["usage"]),
+            );
             blocks
-                .filter_map(|block| spoken(block, is_subagent))
-                .chain([Event::Spent(spent)])
+                .filter_map(|block| block_event(block, is_subagent))
+                .chain([Event::UsageReport(spent)])
                 .collect()
         }
         "user" => blocks
             .filter(|block| block["type"] == "tool_result")
-            .map(|block| Event::Returned {
+            .map(|block| Event::ToolReturned {
                 id: text(&block["tool_use_id"]),
                 output: content(&block["content"]),
                 failed: block["is_error"] == true,
@@ -82,28 +84,29 @@ fn system(event: &Value) -> Option<Event> {
         status.as_str().is_some_and(|status| !["pending", "running", "paused"].contains(&status))
     };
     match event["subtype"].as_str().unwrap_or_default() {
-        "init" => Some(Event::Opened(text(&event["session_id"]))),
+        "init" => Some(Event::SessionStarted(text(&event["session_id"]))),
         "api_retry" => Some(Event::Retrying(format!(
             "retry {} after an API error: {}",
             event["attempt"],
             text(&event["error"])
         ))),
         // A shell in the background, such as a server, may never end, and is not waited for.
-        "task_started" if event["task_type"] != "local_bash" => Some(Event::Delegated(task)),
-        "task_notification" => Some(Event::Rejoined(task)),
-        "task_updated" if is_over(&event["patch"]["status"]) => Some(Event::Rejoined(task)),
+        "task_started" if event["task_type"] != "local_bash" => Some(Event::SubagentStarted(task)),
+        "task_notification" => Some(Event::SubagentEnded(task)),
+        "task_updated" if is_over(&event["patch"]["status"]) => Some(Event::SubagentEnded(task)),
         other => Event::unknown(other),
     }
 }
 
-fn spoken(block: &Value, is_subagent: bool) -> Option<Event> {
+fn block_event(block: &Value, is_subagent: bool) -> Option<Event> {
     Some(match block["type"].as_str()? {
-        "text" if is_subagent => Event::Thought(text(&block["text"])),
-        "text" => Event::Said(text(&block["text"])),
-        "thinking" => Event::Thought(text(&block["thinking"])),
-        "tool_use" => {
-            Event::Called { id: text(&block["id"]), what: call(&block["name"], &block["input"]) }
-        }
+        "text" if is_subagent => Event::Reasoning(text(&block["text"])),
+        "text" => Event::Message(text(&block["text"])),
+        "thinking" => Event::Reasoning(text(&block["thinking"])),
+        "tool_use" => Event::ToolCalled {
+            id: text(&block["id"]),
+            what: call(&block["name"], &block["input"]),
+        },
         _ => return None,
     })
 }
@@ -115,7 +118,7 @@ fn limit(limit: &Value) -> Option<Event> {
         .map(|seconds| Timestamp::from_millis(seconds.saturating_mul(1000)));
     let fault = Fault { kind: Some(FailureKind::RateLimited), resets_at, ..Fault::default() };
     (limit["status"] == "rejected" && limit["isUsingOverage"] != true)
-        .then_some(Event::Hinted(fault))
+        .then_some(Event::FailureHint(fault))
 }
 
 fn category(error: &Value) -> Fault {
@@ -130,14 +133,17 @@ fn category(error: &Value) -> Fault {
 }
 
 fn result(event: &Value) -> Vec<Event> {
-    let mut events = vec![Event::Spent(Spent::Turn(tokens(&event["usage"])))];
+    let mut events = vec![Event::UsageReport(UsageReport::Turn(tokens(&event["usage"])))];
     if let Some(dollars) = event["total_cost_usd"].as_f64() {
         let tokens = event["modelUsage"].as_object().map(|models| {
             let kinds = ["inputTokens", "cacheCreationInputTokens", "outputTokens"];
             let counts = models.values().flat_map(|model| kinds.map(|kind| count(&model[kind])));
             counts.fold(0, u64::saturating_add)
         });
-        events.push(Event::Spent(Spent::Cost { micros: (dollars * 1e6).round() as u64, tokens }));
+        events.push(Event::UsageReport(UsageReport::Cost {
+            micros: (dollars * 1e6).round() as u64,
+            tokens,
+        }));
     }
     events.extend(list(&event["permission_denials"]).map(|denial| {
         Event::Notice(format!(
@@ -156,11 +162,11 @@ fn result(event: &Value) -> Vec<Event> {
         return events;
     }
     let parts = list(&event["errors"]).chain([&event["result"]]).filter_map(Value::as_str);
-    let mut fault = Fault::saying(parts.collect::<Vec<_>>().join("; "));
+    let mut fault = Fault::with_message(parts.collect::<Vec<_>>().join("; "));
     fault.http_status = event["api_error_status"].as_u64();
     if subtype.starts_with("error_max_") {
         // A limit that its user set, on turns or on cost.
-        fault = Fault { kind: Some(FailureKind::Failed), ..fault }.or(Fault::saying(subtype));
+        fault = Fault { kind: Some(FailureKind::Failed), ..fault }.or(Fault::with_message(subtype));
     }
     events.push(Event::Failed(fault));
     events

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    Description, MCP_SERVER, Options, Purpose, Words, call, content, count, list, text, usage,
+    Arguments, Description, MCP_SERVER, Options, Purpose, call, content, count, list, text, usage,
 };
-use crate::event::{Event, Fault, Spent};
+use crate::event::{Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "codex",
@@ -15,8 +15,8 @@ pub(super) const DESCRIPTION: Description = Description {
     forgets_its_turn_on_term: false,
     arguments,
     events,
-    complaint: |line| vec![Event::Notice(line)],
-    fault_of: |_| Fault::default(),
+    text_events: |line| vec![Event::Notice(line)],
+    exit_fault: |_| Fault::default(),
 };
 
 const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
@@ -24,7 +24,7 @@ const SANDBOX_FLAGS: [&str; 5] = ["--sandbox", "--approve-for-me", "--full-auto"
 /// Codex gives a tool a minute, and waiting for subtasks can take all night.
 const MCP_TOOL_SECONDS: u32 = 24 * 60 * 60;
 
-fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     words.add(["exec"]);
     if matches!(purpose, Purpose::Work { .. }) {
         words.add(["--json"]);
@@ -61,19 +61,22 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
 
 fn events(event: &Value) -> Vec<Event> {
     match event["type"].as_str().unwrap_or_default() {
-        "thread.started" => vec![Event::Opened(text(&event["thread_id"]))],
-        "item.started" => vec![started(&event["item"]).unwrap_or(Event::Stirred)],
+        "thread.started" => vec![Event::SessionStarted(text(&event["thread_id"]))],
+        "item.started" => vec![started(&event["item"]).unwrap_or(Event::OtherProgress)],
         "item.completed" => completed(&event["item"]),
         "turn.completed" => {
             let [input, cached, output] = ["input_tokens", "cached_input_tokens", "output_tokens"]
                 .map(|name| count(&event["usage"][name]));
             let total = usage(input.saturating_sub(cached), cached, output);
-            vec![Event::Spent(Spent::Session(total)), Event::Finished(None)]
+            vec![Event::UsageReport(UsageReport::Session(total)), Event::Finished(None)]
         }
         "turn.failed" => vec![Event::Failed(fault(&event["error"]["message"]))],
         // Never the end, whatever it says: `turn.failed` is.
         "error" => {
-            vec![Event::Retrying(text(&event["message"])), Event::Hinted(fault(&event["message"]))]
+            vec![
+                Event::Retrying(text(&event["message"])),
+                Event::FailureHint(fault(&event["message"])),
+            ]
         }
         other => Event::unknown(other).into_iter().collect(),
     }
@@ -91,7 +94,7 @@ fn started(item: &Value) -> Option<Event> {
         }
         _ => return None,
     };
-    Some(Event::Called { id: text(&item["id"]), what })
+    Some(Event::ToolCalled { id: text(&item["id"]), what })
 }
 
 fn completed(item: &Value) -> Vec<Event> {
@@ -101,13 +104,13 @@ fn completed(item: &Value) -> Vec<Event> {
             + &content(&item["result"]["content"])
             + &text(&item["error"]["message"]);
         let failed = item["status"] == "failed" || item["status"] == "declined";
-        return vec![called, Event::Returned { id: text(&item["id"]), output, failed }];
+        return vec![called, Event::ToolReturned { id: text(&item["id"]), output, failed }];
     }
     vec![match item["type"].as_str().unwrap_or_default() {
-        "agent_message" => Event::Said(text(&item["text"])),
-        "reasoning" => Event::Thought(text(&item["text"])),
+        "agent_message" => Event::Message(text(&item["text"])),
+        "reasoning" => Event::Reasoning(text(&item["text"])),
         "error" => Event::Notice(text(&item["message"])),
-        _ => Event::Stirred,
+        _ => Event::OtherProgress,
     }]
 }
 
@@ -116,5 +119,5 @@ fn fault(message: &Value) -> Fault {
     let message = text(message);
     let after = message.split_once("status").map(|(_, rest)| rest.trim_start_matches([':', ' ']));
     let http_status = after.and_then(|rest| rest.get(..3)?.parse().ok());
-    Fault { http_status, ..Fault::saying(message) }
+    Fault { http_status, ..Fault::with_message(message) }
 }

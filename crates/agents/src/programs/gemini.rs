@@ -3,8 +3,8 @@
 use dispatch_state::FailureKind;
 use serde_json::Value;
 
-use super::{Description, Options, Purpose, Words, call, count, text, usage};
-use crate::event::{Event, Fault, Spent};
+use super::{Arguments, Description, Options, Purpose, call, count, text, usage};
+use crate::event::{Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "gemini",
@@ -18,8 +18,8 @@ pub(super) const DESCRIPTION: Description = Description {
     forgets_its_turn_on_term: true,
     arguments,
     events,
-    complaint,
-    fault_of,
+    text_events,
+    exit_fault,
 };
 
 const APPROVAL_FLAGS: [&str; 3] = ["--approval-mode", "-y", "--yolo"];
@@ -28,7 +28,7 @@ const MAX_REFUSED_ATTEMPTS: u32 = 3;
 /// A run that has sent fewer has filled no model's context.
 const FEWEST_TOKENS_TO_OVERFLOW: u64 = 200_000;
 
-fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
+fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     // In a folder that it has not been told to trust, it will not work headless.
     words.add(["--skip-trust"]);
     if let Purpose::Work { resume } = purpose {
@@ -44,18 +44,20 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Words) {
 fn events(event: &Value) -> Vec<Event> {
     let id = text(&event["tool_id"]);
     match event["type"].as_str().unwrap_or_default() {
-        "init" => vec![Event::Opened(text(&event["session_id"]))],
-        "message" if event["role"] == "assistant" => vec![Event::Saying(text(&event["content"]))],
+        "init" => vec![Event::SessionStarted(text(&event["session_id"]))],
+        "message" if event["role"] == "assistant" => {
+            vec![Event::MessagePart(text(&event["content"]))]
+        }
         "tool_use" => {
-            vec![Event::Called { id, what: call(&event["tool_name"], &event["parameters"]) }]
+            vec![Event::ToolCalled { id, what: call(&event["tool_name"], &event["parameters"]) }]
         }
         "tool_result" => {
             let output = event["output"].as_str().or(event["error"]["message"].as_str());
             let output = output.unwrap_or_default().to_owned();
-            vec![Event::Returned { id, output, failed: event["status"] == "error" }]
+            vec![Event::ToolReturned { id, output, failed: event["status"] == "error" }]
         }
         "error" if event["severity"] == "error" => {
-            vec![Event::Erred(Fault::saying(text(&event["message"])))]
+            vec![Event::Error(Fault::with_message(text(&event["message"])))]
         }
         "error" => vec![Event::Notice(text(&event["message"]))],
         "result" => {
@@ -64,36 +66,36 @@ fn events(event: &Value) -> Vec<Event> {
                     .map(|name| count(&event["stats"][name]));
             // Only the total includes reasoning.
             let output = output.max(total.saturating_sub(input));
-            let spent = Spent::Turn(usage(input.saturating_sub(cached), cached, output));
+            let spent = UsageReport::Turn(usage(input.saturating_sub(cached), cached, output));
             let end = match event["status"].as_str() {
                 Some("success") => Event::Finished(None),
-                _ => Event::Failed(Fault::saying(text(&event["error"]["message"]))),
+                _ => Event::Failed(Fault::with_message(text(&event["error"]["message"]))),
             };
             // When its next request would not fit, it stops without a word, and calls that success.
             let was_never_answered = event["stats"]["input_tokens"] == 0;
             let may_be_full = input >= FEWEST_TOKENS_TO_OVERFLOW || was_never_answered;
             let overflow = (may_be_full && event["status"] == "success").then(|| {
                 let kind = Some(FailureKind::ContextOverflow);
-                Event::ErredIfSilent(Fault {
+                Event::ErrorUnlessAnswered(Fault {
                     kind,
-                    ..Fault::saying("nothing, in place of an answer")
+                    ..Fault::with_message("nothing, in place of an answer")
                 })
             });
-            [Event::Spent(spent)].into_iter().chain(overflow).chain([end]).collect()
+            [Event::UsageReport(spent)].into_iter().chain(overflow).chain([end]).collect()
         }
         other => Event::unknown(other).into_iter().collect(),
     }
 }
 
 /// It tells of its retries on standard error alone: "Attempt 2 failed with status 429. Retrying…".
-fn complaint(line: String) -> Vec<Event> {
+fn text_events(line: String) -> Vec<Event> {
     let attempt = || {
         let (number, why) = line.strip_prefix("Attempt ")?.split_once(" failed")?;
         Some((number.parse::<u32>().ok()?, why))
     };
     match attempt() {
         Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("429") || why.contains("quota") => {
-            vec![Event::Failed(Fault { http_status: Some(429), ..Fault::saying(line) })]
+            vec![Event::Failed(Fault { http_status: Some(429), ..Fault::with_message(line) })]
         }
         Some(_) => vec![Event::Retrying(line)],
         None => vec![Event::Notice(line)],
@@ -101,7 +103,7 @@ fn complaint(line: String) -> Vec<Event> {
 }
 
 /// It exits with a code of its own, or with the HTTP status modulo 256.
-fn fault_of(code: i32) -> Fault {
+fn exit_fault(code: i32) -> Fault {
     let (kind, http_status) = match code {
         41 => (None, Some(401)),
         // Bad input, sandbox, settings; an untrusted folder.

@@ -57,13 +57,13 @@ pub(crate) struct Description {
     /// Whether TERM makes it erase the turn from its saved session, so that KILL does less harm.
     pub(crate) forgets_its_turn_on_term: bool,
     /// Writes its arguments. The prompt comes on standard input.
-    arguments: fn(&Options, Purpose<'_>, &mut Words),
+    arguments: fn(&Options, Purpose<'_>, &mut Arguments),
     /// Reads one line of its output that is a JSON object with a `type`.
     events: fn(&Value) -> Vec<Event>,
     /// Reads any other line, such as one of standard error.
-    complaint: fn(String) -> Vec<Event>,
+    text_events: fn(String) -> Vec<Event>,
     /// Reads what its exit code says about a failure.
-    pub(crate) fault_of: fn(i32) -> Fault,
+    pub(crate) exit_fault: fn(i32) -> Fault,
 }
 
 /// The user's settings for one agent.
@@ -106,7 +106,7 @@ impl Program {
     }
 
     pub(crate) fn arguments(self, options: &Options, purpose: Purpose<'_>) -> Vec<String> {
-        let mut words = Words::default();
+        let mut words = Arguments::default();
         (self.description().arguments)(options, purpose, &mut words);
         words.0
     }
@@ -115,21 +115,21 @@ impl Program {
     pub(crate) fn events(self, line: &Line<'_>) -> Vec<Event> {
         let bytes = line.bytes.trim_ascii();
         if !bytes.starts_with(b"{") {
-            return self.complaint(line);
+            return self.text_events(line);
         } else if line.dropped > 0 {
             return vec![Event::Overlong];
         }
         let json = without_lone_surrogates(&String::from_utf8_lossy(bytes));
         match serde_json::from_str::<Value>(&json) {
             Ok(event) if event["type"].is_string() => (self.description().events)(&event),
-            _ => self.complaint(line),
+            _ => self.text_events(line),
         }
     }
 
     /// The events in a line of prose, such as one of standard error.
-    pub(crate) fn complaint(self, line: &Line<'_>) -> Vec<Event> {
+    pub(crate) fn text_events(self, line: &Line<'_>) -> Vec<Event> {
         let text = String::from_utf8_lossy(line.bytes.trim_ascii_end()).into_owned();
-        if text.is_empty() { Vec::new() } else { (self.description().complaint)(text) }
+        if text.is_empty() { Vec::new() } else { (self.description().text_events)(text) }
     }
 }
 
@@ -143,9 +143,9 @@ impl Options {
 }
 
 #[derive(Default)]
-struct Words(Vec<String>);
+struct Arguments(Vec<String>);
 
-impl Words {
+impl Arguments {
     fn add<const COUNT: usize>(&mut self, words: [&str; COUNT]) {
         self.0.extend(words.map(str::to_owned));
     }

@@ -61,17 +61,17 @@ impl Contact {
 
     /// How much longer it may go unheard before that calls for a look.
     pub(super) fn until_silent(&self, now: Watched) -> Duration {
-        let limit = self.patience().min(self.lapse().unwrap_or(Duration::MAX));
+        let limit = self.patience().min(self.lease_lapses_after().unwrap_or(Duration::MAX));
         limit.saturating_sub(now.since(self.heard))
     }
 
     /// After this long unheard, a person should know.
-    pub(super) fn alarm(&self) -> Duration {
+    pub(super) fn alert_after(&self) -> Duration {
         self.patience().saturating_mul(SILENCES_TO_ALERT)
     }
 
     /// After this long unheard, its keeper has killed the work. The tenth is for clocks that drift.
-    pub(super) fn lapse(&self) -> Option<Duration> {
+    pub(super) fn lease_lapses_after(&self) -> Option<Duration> {
         self.holder.lease.map(|lease| lease.saturating_add(lease / 10 + TIME_TO_KILL))
     }
 

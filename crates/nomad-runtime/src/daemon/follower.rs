@@ -7,7 +7,7 @@ use std::time::Duration;
 use dispatch_state::{Run, StateError, Watched};
 use tokio::time::timeout;
 
-use super::remote::{Remote, Stage};
+use super::remote::{RemoteRun, Stage};
 
 /// Looks at Nomad back off between these.
 const FIRST_REST: Duration = Duration::from_millis(500);
@@ -15,7 +15,7 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// What the follower remembers between its looks.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct FollowerState {
     /// Looks since there was last news.
     pub(super) looks: u32,
     /// Whether this follower has tried to register the job.
@@ -25,15 +25,15 @@ pub(super) struct Notes {
     pub(super) alerted: Option<Watched>,
 }
 
-impl Remote {
+impl RemoteRun {
     /// Returns once the ledger is done with the run.
     pub(super) async fn follow(&self) {
-        let mut notes = Notes::default();
+        let mut notes = FollowerState::default();
         loop {
             // Boxed, or each of thousands would hold room for its largest call.
             let looked = match self.live_row() {
                 Ok(Some(run)) => Box::pin(self.look(&run, &mut notes)).await,
-                Ok(None) => return Box::pin(self.let_go()).await,
+                Ok(None) => return Box::pin(self.release()).await,
                 Err(StateError::Closed) => return,
                 Err(error) => Err(io::Error::other(error)),
             };
@@ -48,24 +48,24 @@ impl Remote {
     }
 
     /// Gives how long to rest before the next look.
-    async fn look(&self, run: &Run, notes: &mut Notes) -> io::Result<Duration> {
-        let standing = self.standing().await?;
-        match &standing.stage {
-            Stage::Placing(_) if standing.orders.is_some() => {
-                drop(standing);
-                self.see_to_placement(run, notes).await.map(|()| notes.back_off())
+    async fn look(&self, run: &Run, notes: &mut FollowerState) -> io::Result<Duration> {
+        let run_state = self.run_state().await?;
+        match &run_state.stage {
+            Stage::Placing(_) if run_state.orders.is_some() => {
+                drop(run_state);
+                self.handle_placement(run, notes).await.map(|()| notes.back_off())
             }
             Stage::Started(contact) => {
                 let left = contact.until_silent(self.now());
-                drop(standing);
-                if left.is_zero() { self.see_to_silence(run, notes).await } else { Ok(left) }
+                drop(run_state);
+                if left.is_zero() { self.handle_silence(run, notes).await } else { Ok(left) }
             }
             _ => Ok(LONGEST_REST),
         }
     }
 }
 
-impl Notes {
+impl FollowerState {
     pub(super) fn back_off(&mut self) -> Duration {
         let rest = FIRST_REST.saturating_mul(2_u32.saturating_pow(self.looks));
         self.looks = self.looks.saturating_add(1);

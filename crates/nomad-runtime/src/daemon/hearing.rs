@@ -8,55 +8,55 @@ use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
 
 use super::contact::Contact;
-use super::remote::{Remote, Stage, Standing};
+use super::remote::{RemoteRun, RunState, Stage};
 use crate::wire::{Answer, Message, Outcome, Report};
 
-impl Remote {
+impl RemoteRun {
     pub(super) async fn hear(&self, mut bytes: Vec<u8>) -> io::Result<Answer> {
         let message = Message::take_from(&mut bytes)?;
-        let mut standing = self.standing().await?;
+        let mut run_state = self.run_state().await?;
         let run =
             self.shared.state.snapshot().and_then(|view| view.run(self.id)).map_err(failed)?;
         let answer = match message {
             Message::Ask { process, allocation, node, options } => {
                 let asker = Holder::new(process, allocation, node);
-                self.hear_ask(&mut standing, &run, asker, &options).await
+                self.hear_ask(&mut run_state, &run, asker, &options).await
             }
-            Message::Report(report) => self.hear_report(&mut standing, &run, report, bytes).await,
+            Message::Report(report) => self.hear_report(&mut run_state, &run, report, bytes).await,
         };
-        self.publish(&standing);
+        self.publish(&run_state);
         answer
     }
 
     async fn hear_ask(
         &self,
-        standing: &mut Standing,
+        run_state: &mut RunState,
         run: &Run,
         mut asker: Holder,
         known_options: &[String],
     ) -> io::Result<Answer> {
-        let is_wanted = run.end.is_none() && !standing.must_stop;
+        let is_wanted = run.end.is_none() && !run_state.must_stop;
         // The permit is not given away before there are orders to go with it.
-        if is_wanted && matches!(standing.stage, Stage::Placing(_)) && standing.orders.is_none() {
+        if is_wanted && matches!(run_state.stage, Stage::Placing(_)) && run_state.orders.is_none() {
             return Ok(Answer::NotYet);
         }
-        if let Some(failure) = standing.unknown_option(&asker.node, known_options) {
+        if let Some(failure) = run_state.unknown_option(&asker.node, known_options) {
             let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
-            self.end_unstarted(standing, outcome).await?;
+            self.end_unstarted(run_state, outcome).await?;
         }
-        asker.lease = standing.orders.as_ref().and_then(|orders| orders.lease);
+        asker.lease = run_state.orders.as_ref().and_then(|orders| orders.lease);
         let allocation = asker.allocation.clone();
-        let (is_granted, run) = self.take_permit(standing, run, asker).await?;
-        let Some(contact) = standing.stage.contact_in(&allocation, &run) else {
-            return Ok(standing.dismissal(&run));
+        let (is_granted, run) = self.take_permit(run_state, run, asker).await?;
+        let Some(contact) = run_state.stage.contact_in(&allocation, &run) else {
+            return Ok(run_state.dismissal(&run));
         };
         contact.hear(self.now());
         // It has come after the one that had the permit, or the run is no longer wanted.
-        if !is_granted || standing.must_stop {
+        if !is_granted || run_state.must_stop {
             return Ok(Answer::ClearUp);
         }
-        contact.lacks_orders = standing.orders.is_none();
-        let Some(mut orders) = standing.orders.clone() else { return Ok(Answer::NotYet) };
+        contact.lacks_orders = run_state.orders.is_none();
+        let Some(mut orders) = run_state.orders.clone() else { return Ok(Answer::NotYet) };
         // The daemon goes by the ledger's lease, whatever the settings have become since.
         (orders.lease, contact.every) = (contact.holder.lease, Some(orders.report_every));
         Ok(Answer::Start(orders))
@@ -65,7 +65,7 @@ impl Remote {
     /// Whether the permit is this asker's, and the run's row afterwards.
     async fn take_permit(
         &self,
-        standing: &mut Standing,
+        run_state: &mut RunState,
         run: &Run,
         asker: Holder,
     ) -> io::Result<(bool, Run)> {
@@ -75,8 +75,8 @@ impl Remote {
             .state
             .with_lock(move |txn| Ok((txn.take_permit(token, asker)?, txn.run(token.run())?)));
         let (is_granted, run) = taking.await.map_err(failed)?;
-        if let (Stage::Placing(_), Some(holder)) = (&standing.stage, run.holder()) {
-            standing.stage = self.started(holder.clone());
+        if let (Stage::Placing(_), Some(holder)) = (&run_state.stage, run.holder()) {
+            run_state.stage = self.started(holder.clone());
             self.wake.notify_one();
         }
         Ok((is_granted, run))
@@ -84,18 +84,18 @@ impl Remote {
 
     async fn hear_report(
         &self,
-        standing: &mut Standing,
+        run_state: &mut RunState,
         run: &Run,
         report: Report,
         piece: Vec<u8>,
     ) -> io::Result<Answer> {
-        let outcome = report.outcome.map(vetted).transpose()?;
+        let outcome = report.outcome.map(checked_outcome).transpose()?;
         let (from, offset) = (report.log_from, report.log_offset);
         let reach = offset.checked_add(piece.len() as u64).filter(|_| offset >= from);
         let reach = reach.ok_or_else(|| invalid("its offsets in the log are out of order"))?;
-        let Some(contact) = standing.stage.contact_in(&report.allocation, run) else {
+        let Some(contact) = run_state.stage.contact_in(&report.allocation, run) else {
             self.record_if_late(run).await;
-            return Ok(standing.dismissal(run));
+            return Ok(run_state.dismissal(run));
         };
         // The follower sleeps until a time that went by either of these.
         if contact.silence.is_some() || contact.every != Some(report.every) {
@@ -104,7 +104,7 @@ impl Remote {
         contact.hear(self.now());
         (contact.progress, contact.every) =
             (contact.progress.max(report.progress), Some(report.every));
-        (contact.lacks_orders, standing.orders) = (false, None);
+        (contact.lacks_orders, run_state.orders) = (false, None);
 
         let log_end = match reach > from || outcome.is_some() {
             true => self.extend_log(run, from, offset, piece).await,
@@ -115,14 +115,14 @@ impl Remote {
         let Some(outcome) = outcome.filter(|_| is_log_done) else {
             return Ok(Answer::Heard {
                 log_end: log_end.unwrap_or(from),
-                must_stop: standing.must_stop,
+                must_stop: run_state.must_stop,
             });
         };
         if let Err(error) = log_end {
             logger::warn!(run = %run.id, %error, "cannot store the rest of a run's log");
         }
-        self.end(standing, outcome).await;
-        Ok(standing.dismissal(run))
+        self.end(run_state, outcome).await;
+        Ok(run_state.dismissal(run))
     }
 
     async fn extend_log(
@@ -159,7 +159,7 @@ impl Stage {
     }
 }
 
-impl Standing {
+impl RunState {
     /// The failure of a run whose orders use an option that this node's relay does not know.
     fn unknown_option(&self, node: &str, known: &[String]) -> Option<Failure> {
         let spec = self.orders.as_ref()?.command.spec();
@@ -175,8 +175,9 @@ impl Standing {
     }
 }
 
-/// Whoever has the run's token can send anything, and the ledger takes an output on trust.
-fn vetted(outcome: Outcome) -> io::Result<Outcome> {
+/// Checks a reported outcome. Whoever has the run's token can send anything, and the ledger takes
+/// an output on trust.
+fn checked_outcome(outcome: Outcome) -> io::Result<Outcome> {
     if let Outcome::Exited(exit) = &outcome
         && let Ok(Some(output)) = &exit.result
         && serde_json::from_str::<IgnoredAny>(output.as_str()).is_err()

@@ -25,12 +25,12 @@ use tokio::task::spawn_blocking;
 
 use crate::nomad::Nomad;
 use crate::{Cluster, SetupError};
-use remote::Remote;
+use remote::RemoteRun;
 
-/// Runs [`runtime::Command`] payloads on Nomad, for runs that are
-/// [remote](Run::is_remote). Clones share everything.
+/// A runtime that runs [`runtime::Command`] payloads on Nomad, for runs that are
+/// [remote](Run::is_remote). Clones share their state.
 ///
-/// Its methods need a tokio runtime with time enabled. Dropping it leaves runs going.
+/// Its methods need a tokio runtime with I/O and time enabled. Dropping it leaves runs going.
 #[derive(Clone)]
 pub struct NomadRuntime(Arc<Owner>);
 
@@ -44,12 +44,13 @@ struct Shared {
     state: DispatchState,
     runs: PathBuf,
     pools: RwLock<BTreeMap<String, Arc<Nomad>>>,
-    remotes: Mutex<BTreeMap<RunId, Arc<Remote>>>,
+    remotes: Mutex<BTreeMap<RunId, Arc<RemoteRun>>>,
 }
 
 impl NomadRuntime {
-    /// A runtime with no pool yet, for this ledger's runs. It keeps their logs in `runs_folder`,
-    /// which must exist, and may be that of a [`ProcessRuntime`](process_runtime::ProcessRuntime).
+    /// Creates a runtime for this ledger's runs, with no pools yet. It keeps their logs in
+    /// `runs_folder`, which must exist, and may be that of a
+    /// [`ProcessRuntime`](process_runtime::ProcessRuntime).
     pub fn new(state: DispatchState, runs_folder: impl Into<PathBuf>) -> Self {
         let runs = runs_folder.into();
         let shared = Shared { state, runs, pools: RwLock::default(), remotes: Mutex::default() };
@@ -59,10 +60,10 @@ impl NomadRuntime {
     /// Replaces the pools, by name. Work that has started goes on, even if its pool is gone.
     ///
     /// # Errors
-    /// When a URL or a certificate cannot be used. Nothing is changed then.
+    /// Fails if a URL or a certificate cannot be used. Nothing is changed then.
     ///
     /// # Panics
-    /// Outside a tokio runtime.
+    /// Panics if called outside a tokio runtime.
     pub fn reconfigure(
         &self,
         pools: impl IntoIterator<Item = (String, Cluster)>,
@@ -80,10 +81,10 @@ impl NomadRuntime {
     }
 
     /// Whoever first asks about a run gives it a follower, which lets go of it once it is dead.
-    fn remote(&self, run: &Run) -> Arc<Remote> {
+    fn remote(&self, run: &Run) -> Arc<RemoteRun> {
         let mut remotes = self.0.shared.remotes();
         let remote = remotes.entry(run.id).or_insert_with(|| {
-            let remote = Arc::new(Remote::new(self.0.shared.clone(), run));
+            let remote = Arc::new(RemoteRun::new(self.0.shared.clone(), run));
             let followed = remote.clone();
             self.spawn(async move {
                 followed.follow().await;
@@ -171,7 +172,7 @@ impl Shared {
         Mirror::at(self.runs.join(key))
     }
 
-    fn remotes(&self) -> MutexGuard<'_, BTreeMap<RunId, Arc<Remote>>> {
+    fn remotes(&self) -> MutexGuard<'_, BTreeMap<RunId, Arc<RemoteRun>>> {
         self.remotes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

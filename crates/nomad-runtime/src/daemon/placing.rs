@@ -7,9 +7,9 @@ use std::time::Duration;
 use dispatch_state::{Exit, Failure, Run};
 use runtime::Delay;
 
-use super::follower::Notes;
-use super::remote::{Remote, Stage};
-use crate::nomad::{Allocation, Evaluation, Miss, Nomad};
+use super::follower::FollowerState;
+use super::remote::{RemoteRun, Stage};
+use crate::nomad::{Allocation, CallError, Evaluation, Nomad};
 use crate::wire::Outcome;
 
 /// A server that has just restarted denies good tokens for a moment.
@@ -19,22 +19,26 @@ const BEING_PLACED: &str = "Nomad is placing it";
 /// What a job waits for, or why it will never start.
 type Placement = Result<Delay, Failure>;
 
-impl Remote {
-    pub(super) async fn see_to_placement(&self, run: &Run, notes: &mut Notes) -> io::Result<()> {
+impl RemoteRun {
+    pub(super) async fn handle_placement(
+        &self,
+        run: &Run,
+        notes: &mut FollowerState,
+    ) -> io::Result<()> {
         let placement = match self.nomad(run) {
             Ok(nomad) => {
                 let placed = self.place(&nomad, run, notes).await;
-                self.bear_with(placed, notes)
+                self.tolerate_refusal(placed, notes)
             }
             Err(failure) => Err(failure),
         };
-        let mut standing = self.standing().await?;
-        match (placement, &mut standing.stage) {
+        let mut run_state = self.run_state().await?;
+        match (placement, &mut run_state.stage) {
             (Ok(news), Stage::Placing(delay)) => *delay = news,
             (Ok(_), _) => {}
             (Err(failure), _) => {
                 let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
-                self.end_unstarted(&mut standing, outcome).await?;
+                self.end_unstarted(&mut run_state, outcome).await?;
             }
         }
         Ok(())
@@ -42,7 +46,12 @@ impl Remote {
 
     /// A job that may exist is looked at first. Registering it again under changed settings would
     /// have Nomad stop its relay, which may be taking the permit just then.
-    async fn place(&self, nomad: &Nomad, run: &Run, notes: &mut Notes) -> Result<Placement, Miss> {
+    async fn place(
+        &self,
+        nomad: &Nomad,
+        run: &Run,
+        notes: &mut FollowerState,
+    ) -> Result<Placement, CallError> {
         if notes.has_registered || run.start != self.shared.state.start_id() {
             // In this order, whatever a finished evaluation has placed is in the second list.
             let tries = nomad.evaluations(run).await?;
@@ -54,15 +63,19 @@ impl Remote {
         nomad.register(run).await.map(|()| Ok(Delay::Starting(BEING_PLACED.into())))
     }
 
-    fn bear_with(&self, placed: Result<Placement, Miss>, notes: &mut Notes) -> Placement {
+    fn tolerate_refusal(
+        &self,
+        placed: Result<Placement, CallError>,
+        notes: &mut FollowerState,
+    ) -> Placement {
         let refused_since = notes.refused_since.take().unwrap_or(self.now());
         match placed {
             Ok(placement) => placement,
-            Err(Miss::Away(why)) => Ok(Delay::Starting(why)),
-            Err(Miss::Refused(why)) if self.now().since(refused_since) >= MAX_REFUSAL => {
+            Err(CallError::Away(why)) => Ok(Delay::Starting(why)),
+            Err(CallError::Refused(why)) if self.now().since(refused_since) >= MAX_REFUSAL => {
                 Err(Failure::structural(why))
             }
-            Err(Miss::Refused(why)) => {
+            Err(CallError::Refused(why)) => {
                 (notes.refused_since, notes.looks) = (Some(refused_since), notes.looks.min(2));
                 Ok(Delay::Starting(why))
             }
@@ -76,7 +89,7 @@ fn placement(tries: &[Evaluation], copies: &[Allocation], nomad: &Nomad) -> Opti
         let (node, url) = (&copy.node_name, &nomad.cluster.daemon_url);
         return Some(Ok(Delay::Starting(match copy.is_running() {
             true => format!("it is on node `{node}`, and has yet to reach the daemon at {url}"),
-            false => format!("on node `{node}` it is {}", copy.story()),
+            false => format!("on node `{node}` it is {}", copy.describe()),
         })));
     }
     if let Some(shortage) = tries.iter().find_map(Evaluation::shortage) {
@@ -86,7 +99,8 @@ fn placement(tries: &[Evaluation], copies: &[Allocation], nomad: &Nomad) -> Opti
         return Some(Ok(Delay::Starting(BEING_PLACED.into())));
     }
     let last = copies.iter().max_by_key(|copy| copy.create_index)?;
-    let message = format!("it never started: on node `{}` it is {}", last.node_name, last.story());
+    let message =
+        format!("it never started: on node `{}` it is {}", last.node_name, last.describe());
     // The next try may get another node.
     Some(Err(Failure::transient(message)))
 }

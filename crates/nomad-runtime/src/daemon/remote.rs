@@ -16,13 +16,13 @@ use super::contact::Contact;
 use crate::nomad::Nomad;
 use crate::wire::{Orders, Outcome};
 
-pub(super) struct Remote {
+pub(super) struct RemoteRun {
     pub(super) shared: Arc<Shared>,
     pub(super) id: RunId,
     pub(super) key: String,
     /// Held across the ledger and the disk, so that a report and a verdict never cross. Never held
     /// across a call to Nomad.
-    standing: Mutex<Standing>,
+    run_state: Mutex<RunState>,
     nomad: std::sync::Mutex<Option<Arc<Nomad>>>,
     /// Whether nothing is asked of the dispatcher just now.
     is_calm: watch::Sender<bool>,
@@ -30,7 +30,7 @@ pub(super) struct Remote {
     pub(super) wake: Notify,
 }
 
-pub(super) struct Standing {
+pub(super) struct RunState {
     pub(super) stage: Stage,
     /// From the launch until the relay has shown that it has them.
     pub(super) orders: Option<Box<Orders>>,
@@ -48,13 +48,13 @@ pub(super) enum Stage {
     Over(Outcome),
 }
 
-impl Remote {
+impl RemoteRun {
     pub(super) fn new(shared: Arc<Shared>, run: &Run) -> Self {
         Self {
             shared,
             id: run.id,
             key: run.key(),
-            standing: Mutex::new(Standing {
+            run_state: Mutex::new(RunState {
                 stage: Stage::Unread,
                 orders: None,
                 must_stop: false,
@@ -67,26 +67,26 @@ impl Remote {
     }
 
     pub(super) async fn probe(&self) -> io::Result<Probe> {
-        Ok(self.standing().await?.probe(self.now()))
+        Ok(self.run_state().await?.probe(self.now()))
     }
 
     /// The follower registers the job, so that a Nomad that is away delays the run and fails nothing.
     pub(super) async fn launch(&self, orders: Orders) -> io::Result<()> {
-        let mut standing = self.standing().await?;
-        if standing.probe(self.now()) == Probe::NotStarted {
-            standing.orders = Some(Box::new(orders));
-            self.publish(&standing);
+        let mut run_state = self.run_state().await?;
+        if run_state.probe(self.now()) == Probe::NotStarted {
+            run_state.orders = Some(Box::new(orders));
+            self.publish(&run_state);
             self.wake.notify_one();
         }
         Ok(())
     }
 
     pub(super) async fn stop(&self) -> io::Result<Stop> {
-        let mut standing = self.standing().await?;
-        standing.must_stop = true;
-        self.end_unstarted(&mut standing, Outcome::Lost).await?;
-        self.publish(&standing);
-        Ok(match standing.probe(self.now()) {
+        let mut run_state = self.run_state().await?;
+        run_state.must_stop = true;
+        self.end_unstarted(&mut run_state, Outcome::Lost).await?;
+        self.publish(&run_state);
+        Ok(match run_state.probe(self.now()) {
             Probe::Exited(exit) => Stop::Dead(Some(exit)),
             Probe::Gone => Stop::Dead(None),
             Probe::CannotTell(why) => Stop::CannotTell(why),
@@ -95,7 +95,7 @@ impl Remote {
     }
 
     pub(super) async fn changed(&self) {
-        if self.standing().await.is_ok() {
+        if self.run_state().await.is_ok() {
             let _ = self.is_calm.subscribe().wait_for(|is_calm| !is_calm).await;
         }
     }
@@ -108,51 +108,51 @@ impl Remote {
         }
     }
 
-    pub(super) async fn standing(&self) -> io::Result<MutexGuard<'_, Standing>> {
-        let mut standing = self.standing.lock().await;
-        if matches!(standing.stage, Stage::Unread) {
-            standing.stage = self.read_stage().await?;
-            self.publish(&standing);
+    pub(super) async fn run_state(&self) -> io::Result<MutexGuard<'_, RunState>> {
+        let mut run_state = self.run_state.lock().await;
+        if matches!(run_state.stage, Stage::Unread) {
+            run_state.stage = self.read_stage().await?;
+            self.publish(&run_state);
         }
-        Ok(standing)
+        Ok(run_state)
     }
 
     /// To be called after each change, with the lock still held.
-    pub(super) fn publish(&self, standing: &Standing) {
-        let is_calm = !matches!(standing.stage, Stage::Over(_))
-            && matches!(standing.probe(self.now()), Probe::Alive { .. } | Probe::Delayed(_));
+    pub(super) fn publish(&self, run_state: &RunState) {
+        let is_calm = !matches!(run_state.stage, Stage::Over(_))
+            && matches!(run_state.probe(self.now()), Probe::Alive { .. } | Probe::Delayed(_));
         self.is_calm.send_if_modified(|was| std::mem::replace(was, is_calm) != is_calm);
     }
 
     /// Ends the run with this outcome if its permit can still be withheld.
     pub(super) async fn end_unstarted(
         &self,
-        standing: &mut Standing,
+        run_state: &mut RunState,
         outcome: Outcome,
     ) -> io::Result<()> {
-        if !matches!(standing.stage, Stage::Placing(_)) {
+        if !matches!(run_state.stage, Stage::Placing(_)) {
             return Ok(());
         }
         let id = self.id;
         let withholding = self.shared.state.with_lock(move |txn| txn.withhold_permit(id));
         match withholding.await.map_err(io::Error::other)? {
-            None => self.end(standing, outcome).await,
+            None => self.end(run_state, outcome).await,
             // It was granted by a commit whose outcome was unknown.
-            Some(holder) => standing.stage = self.started(holder),
+            Some(holder) => run_state.stage = self.started(holder),
         }
         Ok(())
     }
 
     /// Nothing of the run may be left. A full disk does not hold the outcome back from the ledger.
-    pub(super) async fn end(&self, standing: &mut Standing, outcome: Outcome) {
+    pub(super) async fn end(&self, run_state: &mut RunState, outcome: Outcome) {
         let (mirror, record) = (self.shared.mirror(&self.key), serde_json::to_vec(&outcome));
         let storing = async { spawn_blocking(move || mirror.conclude(&record?)).await? };
         if let Err(error) = storing.await {
             logger::warn!(run = %self.id, %error, "cannot store a run's outcome beside its log");
-            standing.is_unstored = true;
+            run_state.is_unstored = true;
         }
-        (standing.stage, standing.orders) = (Stage::Over(outcome), None);
-        self.publish(standing);
+        (run_state.stage, run_state.orders) = (Stage::Over(outcome), None);
+        self.publish(run_state);
     }
 
     pub(super) fn started(&self, holder: Holder) -> Stage {
@@ -187,7 +187,7 @@ impl Remote {
     }
 }
 
-impl Standing {
+impl RunState {
     fn probe(&self, now: Watched) -> Probe {
         let needs_launch = self.orders.is_none() && !self.must_stop;
         match &self.stage {

@@ -7,7 +7,7 @@ use http_client::{Error, Method, Request, StatusCode, Tls, certificates, private
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use super::sightings::on_one_line;
+use super::job_status::on_one_line;
 use crate::Access;
 use crate::error::{Fault, read_pem};
 use crate::http::{self, Client};
@@ -27,7 +27,7 @@ pub(crate) struct Api {
 
 /// Why a call gave no answer. Each holds a sentence for people.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Miss {
+pub(crate) enum CallError {
     /// It may well work later.
     #[error("{0}")]
     Away(String),
@@ -58,7 +58,7 @@ impl Api {
         method: Method,
         target: &str,
         body: Vec<u8>,
-    ) -> Result<T, Miss> {
+    ) -> Result<T, CallError> {
         let address = &self.address;
         let mut request =
             Request::builder().method(method).uri(format!("{address}/v1/{target}{}", self.scope));
@@ -66,33 +66,34 @@ impl Api {
             request = request.header("x-nomad-token", token);
         }
         let request =
-            request.body(body.into()).map_err(|error| Miss::Refused(error.to_string()))?;
+            request.body(body.into()).map_err(|error| CallError::Refused(error.to_string()))?;
         let _turn = self.calls.acquire().await;
         match self.client.send(request).await {
             Ok((StatusCode::OK, body)) => serde_json::from_slice(&body).map_err(|error| {
-                Miss::Refused(format!("{address} does not answer as Nomad does: {error}"))
+                CallError::Refused(format!("{address} does not answer as Nomad does: {error}"))
             }),
-            Ok((status, body)) => Err(complaint(status, &String::from_utf8_lossy(&body))),
-            Err(Error::Tls(error)) => Err(Miss::Refused(format!(
+            Ok((status, body)) => Err(error_for_status(status, &String::from_utf8_lossy(&body))),
+            Err(Error::Tls(error)) => Err(CallError::Refused(format!(
                 "no TLS with Nomad at {address}: {error}; check NOMAD_CACERT and the address"
             ))),
-            Err(error) => Err(Miss::Away(format!("cannot reach Nomad at {address}: {error}"))),
+            Err(error) => Err(CallError::Away(format!("cannot reach Nomad at {address}: {error}"))),
         }
     }
 }
 
-/// Nomad answers 500 both to a bad job and while it has no leader. Only the words differ.
-fn complaint(status: StatusCode, body: &str) -> Miss {
+/// Sorts a failed call. Nomad answers 500 both to a bad job and while it has no leader; only the
+/// words differ.
+fn error_for_status(status: StatusCode, body: &str) -> CallError {
     let words = on_one_line(body).chars().take(MAX_COMPLAINT_CHARS).collect::<String>();
     let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
     match status {
-        StatusCode::FORBIDDEN => Miss::Refused(
+        StatusCode::FORBIDDEN => CallError::Refused(
             "Nomad denies permission; NOMAD_TOKEN needs `submit-job` and `read-job` in the pool's namespace".into(),
         ),
         _ if is_passing && !body.contains(" occurred:") => {
-            Miss::Away(format!("Nomad answers {status}: {words}"))
+            CallError::Away(format!("Nomad answers {status}: {words}"))
         }
-        _ => Miss::Refused(format!("Nomad refuses: {words}")),
+        _ => CallError::Refused(format!("Nomad refuses: {words}")),
     }
 }
 

@@ -8,7 +8,7 @@ use http_client::{Request, StatusCode, Tls, certificates, header};
 use process_runtime::remote::Moment;
 use serde_json::Value;
 
-use super::{complain, variable};
+use super::{print_error, variable};
 use crate::http::Client;
 use crate::wire::{self, Answer, Message};
 
@@ -20,7 +20,7 @@ pub(super) struct Link {
     url: String,
     token: String,
     /// The last failure, so that an absence of hours makes one line.
-    trouble: Option<String>,
+    last_failure: Option<String>,
 }
 
 impl Link {
@@ -35,14 +35,14 @@ impl Link {
             ),
             url,
             token: variable(wire::TOKEN_VARIABLE)?,
-            trouble: None,
+            last_failure: None,
         })
     }
 
     /// Asks until the daemon has a final answer, and says when the question that got it was sent.
     ///
     /// This has no limit: whoever gives up on the run purges its job, and that ends the relay.
-    pub(super) async fn insist(&mut self, message: &Message) -> (Moment, Answer) {
+    pub(super) async fn send_until_answered(&mut self, message: &Message) -> (Moment, Answer) {
         let mut rest = FIRST_RETRY;
         loop {
             let sent = Moment::now();
@@ -57,11 +57,11 @@ impl Link {
     /// `None` if no answer came. The daemon may have had the message all the same.
     pub(super) async fn send(&mut self, message: &Message, log: &[u8]) -> Option<Answer> {
         let answer = self.exchange(message, log).await;
-        let trouble = answer.as_ref().err().map(ToString::to_string);
-        if let Some(new) = trouble.as_ref().filter(|_| trouble != self.trouble) {
-            complain(&format_args!("no answer from {}, and trying on: {new}", self.url));
+        let last_failure = answer.as_ref().err().map(ToString::to_string);
+        if let Some(new) = last_failure.as_ref().filter(|_| last_failure != self.last_failure) {
+            print_error(&format_args!("no answer from {}, and trying on: {new}", self.url));
         }
-        self.trouble = trouble;
+        self.last_failure = last_failure;
         answer.ok()
     }
 

@@ -37,7 +37,7 @@ pub fn relay_if_asked() {
                 tokio.shutdown_background();
                 relayed
             });
-        std::process::exit(i32::from(relayed.inspect_err(|error| complain(error)).is_err()));
+        std::process::exit(i32::from(relayed.inspect_err(|error| print_error(error)).is_err()));
     }
 }
 
@@ -61,7 +61,7 @@ async fn relay() -> io::Result<()> {
     let options = RunSpec::OPTIONS.iter().map(ToString::to_string).collect();
     let ask = Message::Ask { process, allocation: allocation.clone(), node, options };
     let (asked, answer) = tokio::select! {
-        answered = link.insist(&ask) => answered,
+        answered = link.send_until_answered(&ask) => answered,
         _ = shutdown.recv() => return Ok(()),
     };
     let mut reporter = Reporter::new(run, link, allocation);
@@ -73,7 +73,7 @@ async fn relay() -> io::Result<()> {
         Answer::ClearUp => reporter.clear_up(),
         _ => return Ok(()),
     }
-    reporter.see_through(&mut shutdown).await
+    reporter.report_until_done(&mut shutdown).await
 }
 
 /// Nomad may start a second relay in an allocation whose first it has lost track of. That one must
@@ -125,7 +125,7 @@ fn random() -> io::Result<u64> {
     getrandom::u64().map_err(|error| io::Error::other(error.to_string()))
 }
 
-/// `nomad alloc logs -stderr` shows this.
-fn complain(what: &dyn std::fmt::Display) {
+/// Prints a line on standard error, which `nomad alloc logs -stderr` shows.
+fn print_error(what: &dyn std::fmt::Display) {
     let _ = writeln!(io::stderr(), "dogwatch relay: {what}");
 }

@@ -73,7 +73,7 @@ impl Reporter {
     }
 
     /// Reports until the daemon wants no more. Nomad's request to end is passed on to the keeper.
-    pub(super) async fn see_through(mut self, shutdown: &mut Signal) -> io::Result<()> {
+    pub(super) async fn report_until_done(mut self, shutdown: &mut Signal) -> io::Result<()> {
         loop {
             let outcome = self.look()?;
             let is_ending = self.must_stop;

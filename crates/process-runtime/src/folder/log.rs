@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use runtime::LogChunk;
 
-use super::unless;
+use super::none_on;
 
 /// What the log of a dead run reads as, once its folder has been removed.
 pub(crate) const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
@@ -132,7 +132,7 @@ impl<'a> LogWriter<'a> {
             && (kept(&self.segments) + bytes > self.max_size || self.segments.len() > MAX_SEGMENTS)
         {
             let oldest = segment_path(self.folder, self.segments[1].start);
-            unless(io::ErrorKind::NotFound, fs::remove_file(oldest))?;
+            none_on(io::ErrorKind::NotFound, fs::remove_file(oldest))?;
             self.segments.remove(1);
         }
         Ok(())
@@ -158,7 +158,7 @@ pub(super) fn read(
         let starts = segment_starts(folder)?;
         if let Some(start) = starts.iter().copied().filter(|&start| start <= offset).max() {
             let Some(file) =
-                unless(io::ErrorKind::NotFound, File::open(segment_path(folder, start)))?
+                none_on(io::ErrorKind::NotFound, File::open(segment_path(folder, start)))?
             else {
                 continue;
             };
@@ -205,7 +205,7 @@ fn read_from(mut file: File, position: u64, limit: usize) -> io::Result<Vec<u8>>
 
 fn segment_starts(folder: &Path) -> io::Result<Vec<u64>> {
     let mut starts = Vec::new();
-    for entry in unless(io::ErrorKind::NotFound, fs::read_dir(folder))?.into_iter().flatten() {
+    for entry in none_on(io::ErrorKind::NotFound, fs::read_dir(folder))?.into_iter().flatten() {
         let name = entry?.file_name();
         starts
             .extend(name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.parse::<u64>().ok()));

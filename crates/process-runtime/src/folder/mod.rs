@@ -31,7 +31,7 @@ const OUTPUT: &str = "output";
 pub(crate) struct RunFolder(PathBuf);
 
 /// What a run's folder shows.
-pub(crate) enum Sighting {
+pub(crate) enum FolderState {
     /// Neither a keeper nor a stop has been here.
     Unmarked,
     /// A stop came first, or a power cut emptied the state file.
@@ -55,7 +55,7 @@ impl RunFolder {
         self.0.join(OUTPUT)
     }
 
-    pub(crate) fn blame(&self, error: &io::Error) -> io::Error {
+    pub(crate) fn with_path(&self, error: &io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("run folder `{}`: {error}", self.0.display()))
     }
 
@@ -69,7 +69,7 @@ impl RunFolder {
         let draft = self.0.join(format!("{STATE}.{}", header.lineage.mark()));
         let marked = StateFile::create(&draft, header).and_then(|state| {
             let linked = fs::hard_link(&draft, self.0.join(STATE));
-            Ok(unless(io::ErrorKind::AlreadyExists, linked)?.map(|()| state))
+            Ok(none_on(io::ErrorKind::AlreadyExists, linked)?.map(|()| state))
         });
         let _ = fs::remove_file(draft);
         marked
@@ -78,22 +78,22 @@ impl RunFolder {
     /// Takes the marker so that no keeper can, unless it is taken.
     pub(crate) fn mark_written_off(&self) -> io::Result<()> {
         self.create()?;
-        unless(io::ErrorKind::AlreadyExists, File::create_new(self.0.join(STATE))).map(drop)
+        none_on(io::ErrorKind::AlreadyExists, File::create_new(self.0.join(STATE))).map(drop)
     }
 
-    pub(crate) fn look(&self) -> io::Result<Sighting> {
+    pub(crate) fn look(&self) -> io::Result<FolderState> {
         let Some(state) = self.state()? else {
-            return Ok(Sighting::Unmarked);
+            return Ok(FolderState::Unmarked);
         };
         // The lock first: a keeper writes its record and then lets go, so in the other order a
         // run that ends between the two reads would look abandoned.
         if state.is_running()? {
-            return Ok(Sighting::Kept(state));
+            return Ok(FolderState::Kept(state));
         }
         if state.header()?.is_none() {
-            return Ok(Sighting::WrittenOff);
+            return Ok(FolderState::WrittenOff);
         }
-        Ok(state.exit()?.map_or(Sighting::Abandoned(state), Sighting::Exited))
+        Ok(state.exit()?.map_or(FolderState::Abandoned(state), FolderState::Exited))
     }
 
     /// The whole exit, or `None` if a power cut kept the record but took the output.
@@ -111,10 +111,10 @@ impl RunFolder {
     /// What the folder alone says of the run.
     pub(crate) fn probe(&self) -> io::Result<Probe> {
         Ok(match self.look()? {
-            Sighting::Unmarked => Probe::NotStarted,
-            Sighting::Kept(state) => Probe::Alive { progress: state.progress()? },
-            Sighting::Exited(record) => self.exit(record)?.map_or(Probe::Gone, Probe::Exited),
-            Sighting::WrittenOff | Sighting::Abandoned(_) => Probe::Gone,
+            FolderState::Unmarked => Probe::NotStarted,
+            FolderState::Kept(state) => Probe::Alive { progress: state.progress()? },
+            FolderState::Exited(record) => self.exit(record)?.map_or(Probe::Gone, Probe::Exited),
+            FolderState::WrittenOff | FolderState::Abandoned(_) => Probe::Gone,
         })
     }
 
@@ -138,7 +138,7 @@ impl RunFolder {
     pub(crate) fn read_log(&self, offset: u64, limit: usize) -> io::Result<LogChunk> {
         // Before the log is read: only then is what it lacks of this length lost, and not just late.
         let final_length = match self.look()? {
-            Sighting::Exited(record) => record.log_bytes(),
+            FolderState::Exited(record) => record.log_bytes(),
             _ => 0,
         };
         log::read(&self.0, offset, limit, final_length)
@@ -158,12 +158,12 @@ impl RunFolder {
     }
 
     pub(crate) fn create(&self) -> io::Result<()> {
-        unless(io::ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(&self.0))
+        none_on(io::ErrorKind::AlreadyExists, DirBuilder::new().mode(0o700).create(&self.0))
             .map(drop)
     }
 
     fn state(&self) -> io::Result<Option<StateFile>> {
-        unless(io::ErrorKind::NotFound, StateFile::open(&self.0.join(STATE)))
+        none_on(io::ErrorKind::NotFound, StateFile::open(&self.0.join(STATE)))
     }
 }
 
@@ -172,7 +172,7 @@ pub(crate) fn is_disk_full(error: &io::Error) -> bool {
 }
 
 /// Turns the one error that is an answer into `None`.
-fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
+fn none_on<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == expected => Ok(None),
         other => other.map(Some),

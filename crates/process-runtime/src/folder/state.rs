@@ -136,7 +136,7 @@ impl StateFile {
     fn get<T: DeserializeOwned>(&self, slot: Range<usize>) -> io::Result<Option<T>> {
         let mut bytes = vec![0; slot.len()];
         let read = self.0.read_exact_at(&mut bytes, slot.start as u64);
-        Ok(super::unless(io::ErrorKind::UnexpectedEof, read)?
+        Ok(super::none_on(io::ErrorKind::UnexpectedEof, read)?
             .and_then(|()| serde_json::from_slice(bytes.trim_ascii_end()).ok()))
     }
 

@@ -19,7 +19,7 @@ pub(crate) use handle::{Handle, Identity};
 pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{
-    Process, grow, has_variable, newest_pid, processes, session_serial, traffic,
+    Process, add_members, has_variable, newest_pid, processes, session_serial, traffic,
 };
 
 /// The running program, even after its file was replaced or removed.
@@ -42,7 +42,7 @@ pub(crate) fn random() -> io::Result<u128> {
 }
 
 /// The limits and priorities that this process passes to its children, and that a child can change.
-pub(crate) fn bequest() -> impl PartialEq {
+pub(crate) fn inherited_limits() -> impl PartialEq {
     let files = ["/proc/self/limits", "/proc/self/autogroup"].map(|file| std::fs::read(file).ok());
     (files, rustix::process::getpriority_process(None))
 }

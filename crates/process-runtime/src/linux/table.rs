@@ -72,7 +72,7 @@ pub(crate) fn processes(wanted: impl Fn(i32) -> bool) -> io::Result<Vec<Process>
 }
 
 /// Adds to `members` each process that `belongs` with them, until no more do.
-pub(crate) fn grow(
+pub(crate) fn add_members(
     members: &mut HashSet<i32>,
     processes: &[Process],
     belongs: impl Fn(&Process, &HashSet<i32>) -> bool,

@@ -17,7 +17,7 @@ const DRAFT: &str = "outcome.new";
 pub struct Mirror(RunFolder);
 
 impl Mirror {
-    /// The mirror in this folder, which is made when it is first written.
+    /// Opens the mirror in this folder, which is made when it is first written.
     pub fn at(folder: PathBuf) -> Self {
         Self(RunFolder::at(folder))
     }
@@ -34,7 +34,7 @@ impl Mirror {
         Ok(log.length())
     }
 
-    /// As [`runtime::Runtime::log`].
+    /// Reads a piece of the log, as [`runtime::Runtime::log`] does.
     pub fn log(&self, offset: u64, limit: usize, is_dead: bool) -> io::Result<LogChunk> {
         if is_dead && offset == 0 && !self.0.path().try_exists()? {
             return Ok(LogChunk::new(GONE.into(), GONE.len() as u64));
@@ -53,7 +53,7 @@ impl Mirror {
         sync_parent(folder)
     }
 
-    /// What [`conclude`](Self::conclude) has stored.
+    /// Returns the record that [`conclude`](Self::conclude) has stored.
     pub fn outcome(&self) -> io::Result<Option<Vec<u8>>> {
         match fs::read(self.0.path().join(OUTCOME)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -10,7 +10,7 @@ use runtime::{Probe, Stop};
 
 use crate::folder::RunFolder;
 use crate::keepers::Keepers;
-use crate::line::Orders;
+use crate::socket::Orders;
 use crate::stop::Stops;
 use crate::supervise::Job;
 use crate::{Keeper, SetupError, linux};
@@ -31,7 +31,7 @@ pub struct TetheredRun {
 pub struct Moment(Duration);
 
 impl TetheredRun {
-    /// The one run that is kept in this folder, which must exist.
+    /// Opens the run that is kept in this folder, which must exist.
     pub fn at(folder: &Path, keeper: Keeper) -> Result<Self, SetupError> {
         Ok(Self {
             folder: RunFolder::at(folder.join(KEY)),
@@ -52,15 +52,15 @@ impl TetheredRun {
 
     /// Moves the end of the lease, unless it is over.
     pub fn renew(&self, until: Moment) {
-        self.keepers.line(KEY).inspect(|line| line.renew(until.0));
+        self.keepers.socket(KEY).inspect(|socket| socket.renew(until.0));
     }
 
-    /// As [`runtime::Supervisor::probe`].
+    /// Reports the run's state, as [`runtime::Supervisor::probe`] does.
     pub fn probe(&self) -> io::Result<Probe> {
         self.folder.probe()
     }
 
-    /// As [`runtime::Supervisor::stop`].
+    /// Stops the run, as [`runtime::Supervisor::stop`] does.
     pub fn stop(&self) -> io::Result<Stop> {
         self.stops.stop(&self.folder, &self.boot)
     }
@@ -72,12 +72,13 @@ impl TetheredRun {
 
     /// Returns once the keeper that this process started has finished or died.
     pub async fn finished(&self) {
-        if let Some(line) = self.keepers.line(KEY) {
-            line.finished().await;
+        if let Some(socket) = self.keepers.socket(KEY) {
+            socket.finished().await;
         }
     }
 
-    /// Up to `limit` bytes of the log, and their offset: `from`, or the end of a cut that is there.
+    /// Reads up to `limit` bytes of the log. Also returns their offset: `from`, or the end of a cut
+    /// that is there.
     pub fn log(&self, from: u64, limit: usize) -> io::Result<(u64, Vec<u8>)> {
         let chunk = self.folder.read_log(from, limit)?;
         let is_mark = chunk.next - from != chunk.bytes.len() as u64;
@@ -86,10 +87,10 @@ impl TetheredRun {
 }
 
 impl Moment {
-    /// A lease that ends then never ends.
+    /// The end of a lease that never ends.
     pub const NEVER: Self = Self(Duration::MAX);
 
-    /// The present.
+    /// Returns the current time.
     pub fn now() -> Self {
         Self(linux::since_boot())
     }

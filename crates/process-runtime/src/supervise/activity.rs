@@ -13,11 +13,11 @@ const DEFAULT_CENSUS_GAP: Duration = Duration::from_secs(600);
 
 /// Milliseconds. Starting `sleep` ten times a second costs 1 to 2% of a core, and the kernel's four
 /// counters can each round by 10 ms.
-const CPU: Meter = Meter::new(40, 40);
+const CPU: LeakyBucket = LeakyBucket::new(40, 40);
 /// Bytes. Each program that starts reads some kilobytes of libraries and locales.
-const READ: Meter = Meter::new(1 << 20, 256 << 10);
+const READ: LeakyBucket = LeakyBucket::new(1 << 20, 256 << 10);
 /// Bytes. An idle event loop or a line in a file stays far below this, and a slow download does not.
-const TRANSFERRED: Meter = Meter::new(2 << 10, 8 << 10);
+const TRANSFERRED: LeakyBucket = LeakyBucket::new(2 << 10, 8 << 10);
 
 pub(super) struct Activity {
     sample_gap: Duration,
@@ -33,7 +33,7 @@ pub(super) struct Activity {
     newest_pid: i32,
     /// What the keeper's earlier runs used.
     earlier_cpu: Duration,
-    meters: [Meter; 3],
+    meters: [LeakyBucket; 3],
 }
 
 impl Activity {
@@ -92,20 +92,21 @@ impl Activity {
         previous == self.clocks
             && !previous.is_empty()
             && previous.iter().all(Option::is_some)
-            && (self.is_complete || !self.is_census_due(now))
+            && (self.is_complete || !self.is_full_scan_due(now))
     }
 
-    fn is_census_due(&self, now: Duration) -> bool {
+    fn is_full_scan_due(&self, now: Duration) -> bool {
         now - self.trusted >= self.census_gap
     }
 
-    /// Reads only known members and processes born since the last look. That misses some if pids
-    /// went right round meanwhile, so a tree that seems idle gets a census well before it is stale.
+    /// Finds the tree's members among known ones and processes born since the last look. That
+    /// misses some if pids went right round meanwhile, so a tree that seems idle gets a full scan
+    /// well before it is stale.
     fn find_members(&mut self, now: Duration) -> Vec<Process> {
         let previous = self.newest_pid;
         let newest = linux::newest_pid();
         let born = newest
-            .filter(|&newest| newest >= previous && !self.is_census_due(now))
+            .filter(|&newest| newest >= previous && !self.is_full_scan_due(now))
             .map(|newest| previous + 1..=newest);
         let candidates = linux::processes(|pid| {
             born.as_ref().is_none_or(|born| born.contains(&pid)) || self.members.contains(&pid)
@@ -128,14 +129,14 @@ fn reaped_cpu() -> Duration {
 }
 
 /// A leaky bucket: use fills it, a trickle drains away, and an overflow is real work.
-struct Meter {
+struct LeakyBucket {
     trickle_a_second: u64,
     capacity: u64,
     level: u64,
     total: u64,
 }
 
-impl Meter {
+impl LeakyBucket {
     const fn new(trickle_a_second: u64, capacity: u64) -> Self {
         Self { trickle_a_second, capacity, level: 0, total: 0 }
     }

@@ -24,7 +24,7 @@ pub(super) fn make(
 }
 
 /// Drops the start of the last words, and then a session that no program would name so.
-pub(super) fn fitted(mut recap: Recap) -> Recap {
+pub(super) fn shrink_to_fit(mut recap: Recap) -> Recap {
     while serde_json::to_vec(&recap).is_ok_and(|json| json.len() > MAX_RECAP_BYTES) {
         match recap.last_words.take() {
             Some(words) => {
@@ -56,7 +56,7 @@ mod tests {
             let mut recap = Recap::default();
             recap.session = Some("s-1".into());
             recap.last_words = Some(filler.repeat(9000) + "the end");
-            let recap = fitted(recap);
+            let recap = shrink_to_fit(recap);
             assert!(serde_json::to_vec(&recap).unwrap().len() <= MAX_RECAP_BYTES);
             assert_eq!(recap.session.as_deref(), Some("s-1"));
             assert!(recap.last_words.unwrap().ends_with("the end"));
@@ -67,6 +67,6 @@ mod tests {
     fn a_session_that_cannot_fit_is_dropped() {
         let mut recap = Recap::default();
         (recap.session, recap.last_words) = (Some("s".repeat(9000)), Some("done".into()));
-        assert_eq!(fitted(recap), Recap::default());
+        assert_eq!(shrink_to_fit(recap), Recap::default());
     }
 }

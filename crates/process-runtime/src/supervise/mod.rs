@@ -69,8 +69,8 @@ mod as_json {
     }
 }
 
-/// What can end a job from outside.
-pub(crate) struct Reins<'a> {
+/// The things that can stop a job from outside: signals, and perhaps a tether.
+pub(crate) struct StopSources<'a> {
     pub(crate) signals: &'a Signals,
     pub(crate) tether: Option<Tether<'a>>,
 }
@@ -92,12 +92,12 @@ pub(crate) trait Observer {
 pub(crate) fn run(
     mut job: Job,
     output_file: &Path,
-    reins: Reins<'_>,
+    stop_sources: StopSources<'_>,
     listeners: Listeners,
     observer: &mut dyn Observer,
 ) -> Option<Exit> {
     job.set_variable(OUTPUT_VARIABLE, output_file);
-    let mut watch = Watch::new(&job, reins, observer);
+    let mut watch = Watch::new(&job, stop_sources, observer);
     if watch.is_cut_off() {
         return None;
     }
@@ -129,7 +129,7 @@ fn perform(
             let mut rest = Vec::new();
             let conclusion = listener.conclude(&Ending::new(exit.code, &fate), &mut rest);
             watch.log(&rest);
-            exit.recap = Some(Box::new(listening::fitted(conclusion.recap)));
+            exit.recap = Some(Box::new(listening::shrink_to_fit(conclusion.recap)));
             conclusion
                 .result
                 .and_then(|answer| answer.map(|text| output::answer(text.as_bytes())).transpose())

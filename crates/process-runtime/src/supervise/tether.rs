@@ -16,25 +16,25 @@ use crate::linux;
 const MAX_NAP: Duration = Duration::from_secs(1);
 
 pub(crate) struct Tether<'a> {
-    line: BorrowedFd<'a>,
-    /// The end of the lease, as time since boot. `None` once the tether has parted, which is final.
+    socket: BorrowedFd<'a>,
+    /// The end of the lease, as time since boot. `None` once the tether has broken, which is final.
     until: Option<Duration>,
 }
 
 impl<'a> Tether<'a> {
-    pub(crate) fn new(line: BorrowedFd<'a>, until: Duration) -> Self {
-        Self { line, until: Some(until) }
+    pub(crate) fn new(socket: BorrowedFd<'a>, until: Duration) -> Self {
+        Self { socket, until: Some(until) }
     }
 
-    /// What is sent on the line to move the end of the lease.
+    /// What is sent on the socket to move the end of the lease.
     pub(crate) fn renewal(until: Duration) -> [u8; 8] {
         u64::try_from(until.as_millis()).unwrap_or(u64::MAX).to_le_bytes()
     }
 
-    pub(super) fn has_parted(&mut self) -> bool {
+    pub(super) fn is_broken(&mut self) -> bool {
         let mut renewal = [0; 8];
         while self.until.is_some() {
-            self.until = match recv(self.line, &mut renewal, RecvFlags::DONTWAIT) {
+            self.until = match recv(self.socket, &mut renewal, RecvFlags::DONTWAIT) {
                 Ok((8, _)) => Some(Duration::from_millis(u64::from_le_bytes(renewal))),
                 Err(Errno::AGAIN) => break,
                 _ => None,
@@ -45,11 +45,11 @@ impl<'a> Tether<'a> {
     }
 
     /// How long it may go without a look.
-    pub(super) fn slack(&self) -> Option<Duration> {
+    pub(super) fn max_wait(&self) -> Option<Duration> {
         Some(self.until?.saturating_sub(linux::since_boot()).min(MAX_NAP))
     }
 
     pub(super) fn interest(&self) -> Option<PollFd<'a>> {
-        self.until.map(|_| PollFd::from_borrowed_fd(self.line, PollFlags::IN))
+        self.until.map(|_| PollFd::from_borrowed_fd(self.socket, PollFlags::IN))
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Tree {
 
 /// What reaping has left.
 #[derive(PartialEq, Eq)]
-pub(super) enum Left {
+pub(super) enum Remaining {
     Nothing,
     Running,
     MoreToReap,
@@ -37,7 +37,7 @@ impl Tree {
     }
 
     /// Having no child proves that the tree is dead, so the usual run ends without a look at /proc.
-    pub(super) fn reap(&mut self) -> Left {
+    pub(super) fn reap(&mut self) -> Remaining {
         for _ in 0..MAX_REAPS_A_TURN {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if Some(pid) == self.leader => {
@@ -45,11 +45,11 @@ impl Tree {
                     self.status = Some(status);
                 }
                 Ok(Some(_orphan)) => {}
-                Err(Errno::CHILD) => return Left::Nothing,
-                Ok(None) | Err(_) => return Left::Running,
+                Err(Errno::CHILD) => return Remaining::Nothing,
+                Ok(None) | Err(_) => return Remaining::Running,
             }
         }
-        Left::MoreToReap
+        Remaining::MoreToReap
     }
 
     pub(super) fn terminate_leader(&self) {
@@ -88,7 +88,9 @@ impl Tree {
 /// Those of `processes` that descend from this one by way of the others.
 pub(super) fn descendants(mut processes: Vec<Process>) -> Vec<Process> {
     let mut members = HashSet::from([getpid().as_raw_pid()]);
-    linux::grow(&mut members, &processes, |process, members| members.contains(&process.parent));
+    linux::add_members(&mut members, &processes, |process, members| {
+        members.contains(&process.parent)
+    });
     processes.retain(|process| members.contains(&process.parent));
     processes
 }

@@ -8,8 +8,8 @@ use rustix::process::{Signal, WaitStatus};
 use super::activity::Activity;
 use super::start::Started;
 use super::streams::{Capture, Streams};
-use super::tree::{Left, Tree};
-use super::{Job, Observer, Reins, Tether};
+use super::tree::{Remaining, Tree};
+use super::{Job, Observer, StopSources, Tether};
 use crate::linux::{Process, Requests, Signals};
 
 /// A limit is waited out in this many naps, so a freeze uses up at most that share of it.
@@ -51,10 +51,14 @@ pub(super) struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(job: &Job, reins: Reins<'a>, observer: &'a mut dyn Observer) -> Self {
+    pub(super) fn new(
+        job: &Job,
+        stop_sources: StopSources<'a>,
+        observer: &'a mut dyn Observer,
+    ) -> Self {
         Self {
-            signals: reins.signals,
-            tether: reins.tether,
+            signals: stop_sources.signals,
+            tether: stop_sources.tether,
             observer,
             timeout: job.timeout,
             stop_grace: job.stop_grace,
@@ -71,16 +75,16 @@ impl<'a> Watch<'a> {
         self.interruption
     }
 
-    /// Whether the tether has parted. That counts as a shutdown, but leaves no time for grace.
+    /// Whether the tether has broken. That counts as a shutdown, but leaves no time for grace.
     pub(super) fn is_cut_off(&mut self) -> bool {
-        let is_cut_off = self.tether.as_mut().is_some_and(Tether::has_parted);
+        let is_cut_off = self.tether.as_mut().is_some_and(Tether::is_broken);
         if is_cut_off {
             self.interruption.get_or_insert(Interruption::Shutdown);
         }
         is_cut_off
     }
 
-    /// Whether a shutdown came first. A tether that parts after the tree has died changes nothing.
+    /// Whether a shutdown came first. A tether that breaks after the tree has died changes nothing.
     pub(super) fn was_abandoned(&mut self) -> bool {
         self.interruption() == Some(Interruption::Shutdown)
     }
@@ -106,7 +110,7 @@ impl<'a> Watch<'a> {
             // Before any deadline: a command that ended while we were frozen has its real status.
             let was_led = tree.status().is_none();
             let left = tree.reap();
-            if left == Left::Nothing {
+            if left == Remaining::Nothing {
                 break;
             }
             let is_cut_off = self.is_cut_off();
@@ -149,7 +153,7 @@ impl<'a> Watch<'a> {
             }
             let wake_at = leave_by.filter(|&limit| limit > self.now).unwrap_or(Duration::MAX);
             nap = match left {
-                Left::MoreToReap => Duration::ZERO,
+                Remaining::MoreToReap => Duration::ZERO,
                 _ => self.nap(sweep_at.min(wake_at)),
             };
         }
@@ -166,7 +170,11 @@ impl<'a> Watch<'a> {
 
     fn nap(&self, wake_at: Duration) -> Duration {
         let nap = wake_at.min(self.activity.due()).saturating_sub(self.now);
-        let nap = self.tether.as_ref().and_then(Tether::slack).map_or(nap, |slack| nap.min(slack));
+        let nap = self
+            .tether
+            .as_ref()
+            .and_then(Tether::max_wait)
+            .map_or(nap, |max_wait| nap.min(max_wait));
         match self.timeout.filter(|_| self.interruption.is_none()) {
             Some(limit) => {
                 nap.min(limit.saturating_sub(self.now)).min(MIN_NAP.max(limit / NAPS_A_LIMIT))

@@ -21,7 +21,7 @@ async fn of_racing_copies_one_starts_and_may_ask_again() {
     assert_eq!(rig.ask("first", "a1").await, orders);
     assert_eq!(rig.report(json!({"allocation": "a2", "outcome": "lost"}), b"").await, "leave");
     assert_eq!(rig.probe().await, Probe::Alive { progress: 0 });
-    assert_eq!(rig.story(), ["run_placed", "start_refused"]);
+    assert_eq!(rig.describe(), ["run_placed", "start_refused"]);
 }
 
 #[tokio::test]
@@ -70,7 +70,7 @@ async fn later_daemon_has_the_run_launched_again_to_get_its_orders() {
         rig.launch().await;
         let lease = &rig.ask("first", "a1").await["start"]["lease"]["secs"];
         assert_eq!(lease, if was_granted { 60 } else { 120 });
-        assert_eq!(rig.story(), ["run_placed"]);
+        assert_eq!(rig.describe(), ["run_placed"]);
     }
 }
 

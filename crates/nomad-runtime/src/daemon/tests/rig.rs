@@ -159,7 +159,7 @@ impl Rig {
     }
 
     /// The events since the claim.
-    pub(super) fn story(&self) -> Vec<&'static str> {
+    pub(super) fn describe(&self) -> Vec<&'static str> {
         let events = self.state.snapshot().unwrap().events(None, EventId::new(2), 100).unwrap();
         events.iter().map(|event| event.kind.name()).collect()
     }

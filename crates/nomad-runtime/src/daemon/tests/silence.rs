@@ -27,7 +27,7 @@ async fn nothing_that_a_server_says_by_itself_makes_a_silent_run_dead() {
         assert!(matches!(&probe, Probe::CannotTell(why) if why.contains(told)), "{probe:?}");
     }
     assert!(matches!(rig.runtime.stop(&rig.run).await, Stop::CannotTell(_)));
-    assert_eq!(rig.story(), ["run_placed", "alert_raised"]);
+    assert_eq!(rig.describe(), ["run_placed", "alert_raised"]);
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn report_after_a_declared_death_is_recorded_and_told_to_leave() {
     assert_eq!(rig.report(json!({}), b"late").await, "leave");
     assert_eq!(rig.log().await, "");
     assert_eq!(
-        rig.story(),
+        rig.describe(),
         ["run_placed", "run_declared_dead", "run_lost", "run_stopped", "report_refused"]
     );
 }

@@ -76,7 +76,7 @@ impl Allocation {
     }
 
     /// Its status, and the last thing of note that happened to it.
-    pub(crate) fn story(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let events = self.tasks().flat_map(|task| task.events.iter().flatten());
         let is_telling = |event: &&TaskEvent| {
             !matches!(&*event.kind, "Not Restarting" | "Restarting" | "Alloc Unhealthy")

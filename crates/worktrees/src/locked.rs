@@ -9,15 +9,15 @@ use crate::git::Git;
 use crate::notes::{self, Record, Stage};
 use crate::worktree::Worktree;
 
-/// Nothing else of ours, in any process, acts on the worktree while this lives.
-pub(crate) struct Held<'a> {
+/// A worktree whose lock is held. No other Dogwatch process or thread acts on it meanwhile.
+pub(crate) struct LockedWorktree<'a> {
     pub(crate) tree: &'a Worktree,
     pub(crate) record: Record,
     lock: File,
 }
 
 impl Worktree {
-    pub(crate) fn hold(&self) -> Result<Held<'_>> {
+    pub(crate) fn lock(&self) -> Result<LockedWorktree<'_>> {
         let lock = notes::lock(&self.home.notes(self.owner).join("lock"))?;
         let mark = self.origin.mark();
         let record = match notes::read::<Record>(&self.home.record(self.owner))? {
@@ -27,11 +27,11 @@ impl Worktree {
             }
             _ => Record { mark, ..Record::default() },
         };
-        Ok(Held { tree: self, record, lock })
+        Ok(LockedWorktree { tree: self, record, lock })
     }
 }
 
-impl Held<'_> {
+impl LockedWorktree<'_> {
     pub(crate) fn note(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         change(&mut self.record);
         notes::write(&self.tree.home.record(self.tree.owner), &self.record)
@@ -57,12 +57,13 @@ impl Held<'_> {
         Git::within(folder).holding(&self.lock).umask(self.record.umask)
     }
 
-    /// Git fails when it lists a repository's worktrees while another is half registered.
-    pub(crate) fn hold_registry(&self) -> Result<File> {
+    /// Locks the repository's list of worktrees, which git cannot read while one is half
+    /// registered.
+    pub(crate) fn lock_registry(&self) -> Result<File> {
         notes::lock(&self.tree.home.registry_lock())
     }
 
-    /// For the next git command to read. It goes through the lock file, which is git's input.
+    /// Sets the next git command's standard input, by writing it to the lock file.
     pub(crate) fn set_input(&self, bytes: &[u8]) -> Result<()> {
         let mut input = &self.lock;
         let written = (input.set_len(0).and_then(|()| input.rewind()))
@@ -109,7 +110,7 @@ impl Held<'_> {
     ///
     /// The base branch alone cannot tell once it holds the work, or has been rewritten. The start
     /// alone cannot tell once someone has rebased by hand.
-    pub(crate) fn fork(&self, tip: &str) -> Result<String> {
+    pub(crate) fn fork_point(&self, tip: &str) -> Result<String> {
         let (start, base) = (self.tree.start_ref(), self.commit_at(&self.tree.base_ref())?);
         let base = match base {
             Some(base) if !self.builds_on(&base, tip)? => Some(base),
@@ -130,7 +131,7 @@ impl Held<'_> {
 
     /// The checkout that has this branch.
     pub(crate) fn checkout_of(&self, branch_ref: &str) -> Result<Option<PathBuf>> {
-        let _registry = self.hold_registry()?;
+        let _registry = self.lock_registry()?;
         let list = self.repository().args(["for-each-ref", "--format=%(worktreepath)", branch_ref]);
         Ok(Some(list.printed_path()?).filter(|path| !path.as_os_str().is_empty()))
     }
@@ -151,7 +152,8 @@ impl Held<'_> {
         checkouts.find(rebases).map_or(Ok(()), in_use)
     }
 
-    /// Moving or deleting our branch would pull it from under any other checkout that has it.
+    /// Fails if another checkout has our branch, since moving or deleting it would break that
+    /// checkout.
     pub(crate) fn must_have_branch_alone(&self) -> Result<()> {
         match self.checkout_of(&self.tree.branch_ref())? {
             Some(by) if by != self.tree.folder() => {

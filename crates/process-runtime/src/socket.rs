@@ -6,10 +6,11 @@
 //! | daemon | if no answer comes in time, that the orders are withdrawn |
 //! | keeper | [`Answer::Marked`]; after any other answer it leaves |
 //! | daemon | to a tethered keeper, each new end of its lease |
-//! | keeper | a [`Finish`], once the run is no longer alive |
+//! | keeper | a [`FinishReport`], once the run is no longer alive |
 //! | daemon | that the ledger has the exit. It may then send the next run's orders |
 //!
-//! Unless it is a [tether](crate::supervise::Tether), the line only saves time. Either side may die at any point, and the run's folder tells the rest.
+//! Unless it is a [tether](crate::supervise::Tether), the socket only saves time. Either side may
+//! die at any point, and the run's folder tells the rest.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -33,7 +34,7 @@ const MAX_ERROR_BYTES: u64 = 4096;
 const MARKED: u8 = b'm';
 const BEATEN: u8 = b'b';
 const NO_ROOM: u8 = b'r';
-/// Followed by an error's text, up to the line's end.
+/// Followed by an error's text, up to the socket's end.
 const FAILED: u8 = b'f';
 const PLAIN_SUCCESS: u8 = b's';
 const SEE_FOLDER: u8 = b'x';
@@ -46,7 +47,7 @@ pub(crate) struct Orders {
     /// The name of the run's folder.
     pub(crate) key: String,
     pub(crate) job: Job,
-    /// Makes the line a tether, whose lease ends at this time since boot.
+    /// Makes the socket a tether, whose lease ends at this time since boot.
     pub(crate) tethered_until: Option<Duration>,
 }
 
@@ -55,12 +56,12 @@ pub(crate) struct Orders {
 pub(crate) enum Answer {
     Marked,
     /// A stop or another keeper has it.
-    Beaten,
+    AlreadyTaken,
 }
 
 /// What a keeper has recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Finish {
+pub(crate) enum FinishReport {
     /// Status 0 and no output, which is how most runs end. Nobody need read the folder for that.
     PlainSuccess,
     SeeFolder,
@@ -68,16 +69,16 @@ pub(crate) enum Finish {
 
 /// The daemon's end.
 #[derive(Debug)]
-pub(crate) struct Line {
+pub(crate) struct SocketToKeeper {
     socket: UnixStream,
     /// `None` if the keeper went without a word.
-    finish: OnceCell<Option<Finish>>,
+    finish: OnceCell<Option<FinishReport>>,
 }
 
 /// The keeper's end. The daemon may be dead, which changes nothing, so no write to it can fail.
-pub(crate) struct KeepersEnd(File);
+pub(crate) struct SocketToDaemon(File);
 
-/// The exit that [`Finish::PlainSuccess`] stands for.
+/// The exit that [`FinishReport::PlainSuccess`] stands for.
 pub(crate) fn plain_success() -> Exit {
     let mut exit = Exit::new(Ok(None));
     exit.code = Some(0);
@@ -85,8 +86,8 @@ pub(crate) fn plain_success() -> Exit {
 }
 
 impl Orders {
-    /// Encodes the orders for the line, with the job's folder made absolute: a keeper's own working
-    /// folder is not its daemon's.
+    /// Encodes the orders for the socket, with the job's folder made absolute: a keeper's own
+    /// working folder is not its daemon's.
     pub(crate) fn encode(mut self) -> Result<Vec<u8>, Failure> {
         let folder = match &self.job.command.cwd {
             Some(folder) => std::path::absolute(folder.as_os_str()),
@@ -103,7 +104,7 @@ impl Orders {
     }
 }
 
-impl Line {
+impl SocketToKeeper {
     pub(crate) fn over(socket: UnixStream) -> Self {
         Self { socket, finish: OnceCell::new() }
     }
@@ -119,7 +120,7 @@ impl Line {
         let mut answer = [0];
         match (self.socket.read(&mut answer).await?, answer) {
             (1, [MARKED]) => Ok(Answer::Marked),
-            (1, [BEATEN]) => Ok(Answer::Beaten),
+            (1, [BEATEN]) => Ok(Answer::AlreadyTaken),
             (1, [NO_ROOM]) => Err(io::ErrorKind::StorageFull.into()),
             (1, [FAILED]) => {
                 let mut text = Vec::new();
@@ -137,7 +138,7 @@ impl Line {
     }
 
     /// What [`finished`](Self::finished) has heard.
-    pub(crate) fn finish(&self) -> Option<Finish> {
+    pub(crate) fn finish(&self) -> Option<FinishReport> {
         self.finish.get().copied().flatten()
     }
 
@@ -146,34 +147,34 @@ impl Line {
         let _ = self.socket.try_write(&Tether::renewal(until));
     }
 
-    /// Tells the keeper that the ledger has its exit. Gives the line back if it can take orders.
+    /// Tells the keeper that the ledger has its exit. Gives the socket back if it can take orders.
     pub(crate) fn dismiss(self) -> Option<Self> {
         let is_told = self.socket.try_write(&[DISMISSED]).is_ok();
         (is_told && self.finish().is_some()).then(|| Self::over(self.socket))
     }
 
-    async fn hear_finish(&self) -> Option<Finish> {
-        let mut word = [0];
+    async fn hear_finish(&self) -> Option<FinishReport> {
+        let mut read_byte = [0];
         loop {
             self.socket.readable().await.ok()?;
-            return match (self.socket.try_read(&mut word), word) {
+            return match (self.socket.try_read(&mut read_byte), read_byte) {
                 (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                (Ok(1), [PLAIN_SUCCESS]) => Some(Finish::PlainSuccess),
-                (Ok(1), [SEE_FOLDER]) => Some(Finish::SeeFolder),
+                (Ok(1), [PLAIN_SUCCESS]) => Some(FinishReport::PlainSuccess),
+                (Ok(1), [SEE_FOLDER]) => Some(FinishReport::SeeFolder),
                 _ => None,
             };
         }
     }
 }
 
-impl KeepersEnd {
+impl SocketToDaemon {
     pub(crate) fn of_standard_input() -> io::Result<Self> {
         Ok(Self(io::stdin().as_fd().try_clone_to_owned()?.into()))
     }
 
     /// `None` if the daemon has hung up.
     pub(crate) fn orders(&self) -> io::Result<Option<Orders>> {
-        match self.word() {
+        match self.read_byte() {
             None => return Ok(None),
             Some(FORMAT) => {}
             Some(_) => {
@@ -189,43 +190,47 @@ impl KeepersEnd {
 
     pub(crate) fn answer(&self, answer: Result<Answer, &io::Error>) {
         match answer {
-            Ok(Answer::Marked) => self.say(&[MARKED]),
-            Ok(Answer::Beaten) => self.say(&[BEATEN]),
-            Err(error) if is_disk_full(error) => self.say(&[NO_ROOM]),
-            Err(error) => self.say(&[&[FAILED], error.to_string().as_bytes()].concat()),
+            Ok(Answer::Marked) => self.write_bytes(&[MARKED]),
+            Ok(Answer::AlreadyTaken) => self.write_bytes(&[BEATEN]),
+            Err(error) if is_disk_full(error) => self.write_bytes(&[NO_ROOM]),
+            Err(error) => self.write_bytes(&[&[FAILED], error.to_string().as_bytes()].concat()),
         }
     }
 
-    pub(crate) fn report(&self, finish: Finish) {
-        self.say(&[if finish == Finish::PlainSuccess { PLAIN_SUCCESS } else { SEE_FOLDER }]);
+    pub(crate) fn report(&self, finish: FinishReport) {
+        self.write_bytes(&[if finish == FinishReport::PlainSuccess {
+            PLAIN_SUCCESS
+        } else {
+            SEE_FOLDER
+        }]);
     }
 
     /// Whether the daemon has said anything since its orders, or has hung up.
     pub(crate) fn has_news(&self) -> bool {
-        let mut line = [PollFd::new(&self.0, PollFlags::IN)];
-        poll(&mut line, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        let mut socket = [PollFd::new(&self.0, PollFlags::IN)];
+        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     pub(crate) fn are_orders_withdrawn(&self) -> bool {
-        self.has_news() && self.word() == Some(WITHDRAWN)
+        self.has_news() && self.read_byte() == Some(WITHDRAWN)
     }
 
     /// Waits for the daemon's word on a finished run. False if it has hung up.
     pub(crate) fn is_dismissed(&self) -> bool {
-        self.word() == Some(DISMISSED)
+        self.read_byte() == Some(DISMISSED)
     }
 
-    fn word(&self) -> Option<u8> {
-        let mut word = [0];
-        (&self.0).read_exact(&mut word).ok().map(|()| word[0])
+    fn read_byte(&self) -> Option<u8> {
+        let mut read_byte = [0];
+        (&self.0).read_exact(&mut read_byte).ok().map(|()| read_byte[0])
     }
 
-    fn say(&self, bytes: &[u8]) {
+    fn write_bytes(&self, bytes: &[u8]) {
         let _ = (&self.0).write_all(bytes);
     }
 }
 
-impl AsFd for KeepersEnd {
+impl AsFd for SocketToDaemon {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
