@@ -69,7 +69,7 @@ pub use model::event::{Event, EventKind};
 pub use model::evidence::{Alert, Decider, Evidence, Finding};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
-pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted};
+pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted, check_name};
 pub use model::os_text::OsText;
 pub use model::park::Park;
 pub use model::permit::{Holder, Permit};

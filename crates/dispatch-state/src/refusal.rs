@@ -186,6 +186,21 @@ impl Task {
 }
 
 impl Refusal {
+    /// True if it refuses a claim only for now, so that the same claim may succeed later.
+    #[doc(hidden)]
+    pub fn is_a_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::StillLive { .. }
+                | Self::AwaitsTurn { .. }
+                | Self::DependencyUnmet { .. }
+                | Self::BackingOff(_)
+                | Self::Parked(_)
+                | Self::Paused(_)
+                | Self::SlotTaken(_)
+        )
+    }
+
     /// Returns the refusal of a request from a run that has ended.
     #[doc(hidden)]
     pub fn run_ended(run: RunId, end: RunEnd) -> Self {

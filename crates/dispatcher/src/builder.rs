@@ -14,10 +14,10 @@ use topology::Workflows;
 
 use crate::engine::Engine;
 use crate::handlers::{Handlers, Registry};
-use crate::notices::Post;
+use crate::notices::NoticeQueues;
 use crate::plan::Planner;
 use crate::runtimes::{ByKind, Runtimes};
-use crate::{Dispatcher, Job, Settings, routing, workflows};
+use crate::{DispatchError, Dispatcher, Job, Settings, routing, workflows};
 
 /// Starts a [`Dispatcher`].
 #[must_use]
@@ -91,9 +91,22 @@ impl Builder {
     /// Starts dispatch, restart recovery and the watchdog in the background. The dispatcher takes
     /// requests at once.
     ///
+    /// # Errors
+    /// When the settings fail their [check](Settings::check). Nothing is started then.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn try_start(self) -> Result<Dispatcher, DispatchError> {
+        self.settings.check().map(|()| self.start())
+    }
+
+    /// Starts like [`try_start`](Self::try_start), for settings that are known to be good. If they
+    /// are not, the fault is logged, and each task that it keeps from starting is blocked.
+    ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(mut self) -> Dispatcher {
+        self.settings.check().unwrap_or_else(|error| logger::error!("{error}"));
         let handlers = (!self.handlers.is_empty())
             .then(|| Arc::new(Handlers::new(self.handlers, self.state.clone())));
         self.runtimes
@@ -110,7 +123,7 @@ impl Builder {
             draining: false,
         };
         let engine = Engine {
-            post: Post::new(&self.state, &planner.settings),
+            notices: NoticeQueues::new(&self.state, &planner.settings),
             schedule_added: Notify::new(),
             state: self.state,
             recovery,
@@ -120,6 +133,7 @@ impl Builder {
             planner: watch::Sender::new(planner),
             calls: Calls::new(),
             askings,
+            stopped: watch::Sender::new(None),
         };
         Dispatcher::spawn(engine, to_ask)
     }

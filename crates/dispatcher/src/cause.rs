@@ -3,12 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use dispatch_state::{Assignee, Finding, Moment, Park, Pause, Reason, RunId, Status, Task, TaskId};
+use dispatch_state::{
+    Assignee, Finding, Moment, Park, Pause, Reason, Refusal, RunId, StateError, Status, Task,
+    TaskId, View,
+};
 use runtime::Delay;
 
 use crate::Overspent;
 
-/// What a task is doing, or waiting for. `Display` tells it for a person.
+/// What a task is doing, or waiting for. `Display` describes it for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cause {
@@ -111,7 +114,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Its kind's name in JSON.
+    /// The name of this kind of cause in JSON, such as `queued`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Ended { .. } => "ended",
@@ -149,8 +152,8 @@ impl Cause {
         }
     }
 
-    /// As `Display` tells it, but calling a task's live run by the number of its attempt, which is
-    /// what logs are asked for by.
+    /// Describes it as `Display` does, but names the task's live run by its attempt number, since
+    /// that is how logs are selected.
     #[doc(hidden)]
     pub fn told_of(&self, task: &Task) -> String {
         let name = |run: &RunId| match task.live_run == Some(*run) {
@@ -160,6 +163,27 @@ impl Cause {
         let mut text = String::new();
         let _ = self.tell(&mut text, name);
         text
+    }
+
+    /// Converts the obstacle for which the ledger would refuse to claim a task, if there is one.
+    pub(crate) fn of_obstacle(view: &impl View, task: &Task) -> Result<Option<Self>, StateError> {
+        Ok(Some(match view.obstacle(task)? {
+            Some(Refusal::StillLive { run, .. }) => Self::Stopping(run),
+            Some(Refusal::DependencyUnmet { dependency, .. }) => {
+                Self::Dependency { task: dependency, status: view.task(dependency)?.status }
+            }
+            Some(Refusal::AwaitsTurn { workflow, .. }) => Self::Turn(workflow),
+            Some(Refusal::Paused(pause)) => Self::Paused(pause),
+            Some(Refusal::BackingOff(_)) => {
+                Self::BackOff(task.timer.unwrap_or_default().since(view.now().watched))
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// True if it keeps an agent from every task, however few the agent has.
+    pub(crate) fn holds_agent_back(&self) -> bool {
+        matches!(self, Self::Paused(_) | Self::Parked { .. } | Self::OverBudget(_))
     }
 
     fn tell(&self, f: &mut impl fmt::Write, name: impl Fn(&RunId) -> String) -> fmt::Result {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::{DispatchState, Environment, StateError, Txn, View};
-use recovery::Recovery;
+use recovery::{Recovery, catch_panic};
 use team_routing::Calls;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 use watchdog::Watchdog;
 
-use crate::Settings;
 use crate::handlers::Handlers;
-use crate::notices::Post;
+use crate::notices::NoticeQueues;
 use crate::plan::Planner;
 use crate::routing::Asking;
 use crate::runtimes::Runtimes;
+use crate::{DispatchError, Settings};
 
 /// How long to rest after the ledger has failed, as when its disk is full.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -30,7 +30,9 @@ pub(crate) struct Engine {
     pub(crate) calls: Calls,
     pub(crate) askings: mpsc::Sender<Asking>,
     pub(crate) schedule_added: Notify,
-    pub(crate) post: Post,
+    pub(crate) notices: NoticeQueues,
+    /// How the engine has ended, once it has.
+    pub(crate) stopped: watch::Sender<Option<Result<(), DispatchError>>>,
 }
 
 impl Engine {
@@ -41,7 +43,36 @@ impl Engine {
             recovered.send_replace(true);
             self.watch().await;
         };
-        tokio::join!(biased; self.follow_runs(is_recovered), self.plan(), self.consult_routers(to_ask), recover_then_watch);
+        tokio::select! {
+            biased;
+            () = self.follow_runs(is_recovered) => {}
+            () = self.plan() => {}
+            () = self.consult_routers(to_ask) => {}
+            () = recover_then_watch => {}
+        }
+    }
+
+    /// Runs a loop that the engine cannot do without. If the loop ends or panics, the whole engine
+    /// stops, so that it never takes work which nothing would run.
+    pub(crate) async fn vital(self: Arc<Self>, work: impl Future<Output = ()>) {
+        let error = match catch_panic(work).await {
+            Ok(()) => StateError::Closed.into(),
+            Err(message) => {
+                logger::error!("the dispatcher stops, since it panicked: {message}");
+                DispatchError::Panicked(message)
+            }
+        };
+        self.stop(Err(error)).await;
+    }
+
+    /// Starts nothing more, drops the handlers and closes the ledger. The first outcome stands.
+    pub(crate) async fn stop(&self, outcome: Result<(), DispatchError>) {
+        self.planner.send_modify(|planner| planner.draining = true);
+        self.stopped.send_modify(|stopped| _ = stopped.get_or_insert(outcome));
+        if let Some(handlers) = &self.handlers {
+            handlers.drop_all().await;
+        }
+        self.state.close().await;
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -74,6 +74,12 @@ pub enum DispatchError {
         /// How it differs.
         fault: String,
     },
+    /// The settings cannot work. The text names the field.
+    #[error("bad settings: {0}")]
+    BadSettings(String),
+    /// One of the dispatcher's own loops panicked with this message, so it has stopped.
+    #[error("the dispatcher has stopped after a panic: {0}")]
+    Panicked(String),
     /// A run's log exists and cannot be read.
     #[error("cannot read the log: {0}")]
     Log(String),
@@ -88,11 +94,6 @@ impl DispatchError {
         let suggestion =
             closest_name(name, known.into_iter().map(String::as_str)).map(str::to_owned);
         Self::Unknown { what, name: name.to_owned(), suggestion }
-    }
-
-    /// For a task that was accepted under other settings, and cannot start under these.
-    pub(crate) fn as_failure(&self) -> Failure {
-        Failure::structural(self)
     }
 }
 

@@ -56,7 +56,7 @@ impl Engine {
             match finished {
                 Ok(run) => _ = minded.fences.remove(&run),
                 Err(error) => {
-                    logger::error!(%error, "a runtime panicked; the watchdog takes over its run")
+                    logger::error!(%error, "a run's minder panicked; the watchdog takes over that run")
                 }
             }
         }

@@ -39,10 +39,21 @@ impl Dispatcher {
     }
 
     /// Changes the settings. Runs go on even if their pool has shrunk or gone.
-    pub fn reconfigure(&self, settings: Settings) {
-        self.engine.post.reconfigure(self.state(), &settings);
+    ///
+    /// # Errors
+    /// When the settings fail their [check](Settings::check). The old ones stay in force.
+    pub fn try_reconfigure(&self, settings: Settings) -> Result<(), DispatchError> {
+        settings.check()?;
+        self.engine.notices.reconfigure(self.state(), &settings);
         self.engine.recovery.set_policy(settings.recovery.clone());
         self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
+        Ok(())
+    }
+
+    /// Changes the settings like [`try_reconfigure`](Self::try_reconfigure), and logs a refusal.
+    pub fn reconfigure(&self, settings: Settings) {
+        let changed = self.try_reconfigure(settings);
+        changed.unwrap_or_else(|error| logger::error!("keeping the old settings: {error}"));
     }
 
     /// Adds a task, and resolves once that is durable.
@@ -124,18 +135,27 @@ impl Dispatcher {
         let mut background =
             std::mem::take(&mut *self.background.lock().unwrap_or_else(PoisonError::into_inner));
         background.shutdown().await;
-        if let Some(handlers) = &self.engine.handlers {
-            handlers.drop_all().await;
-        }
-        self.engine.state.close().await;
+        self.engine.stop(Ok(())).await;
+    }
+
+    /// Resolves once the dispatcher has stopped, and starts nothing more. Await it beside your own
+    /// main loop, so that a dispatcher which has failed is never left looking alive.
+    ///
+    /// # Errors
+    /// Unless it was [shut down](Self::shutdown): [`DispatchError::Panicked`], or
+    /// [`StateError::Closed`] if something else closed the ledger. Every later request fails too.
+    pub async fn stopped(&self) -> Result<(), DispatchError> {
+        let mut stopped = self.engine.stopped.subscribe();
+        let outcome = stopped.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        outcome.unwrap_or(Ok(()))
     }
 
     pub(crate) fn spawn(engine: Engine, to_ask: mpsc::Receiver<Asking>) -> Self {
         let engine = Arc::new(engine);
         let mut background = JoinSet::new();
-        background.spawn(engine.clone().run(to_ask));
-        background.spawn(engine.clone().keep_schedules());
-        background.spawn(engine.clone().send_notices());
+        background.spawn(engine.clone().vital(engine.clone().run(to_ask)));
+        background.spawn(engine.clone().vital(engine.clone().keep_schedules()));
+        background.spawn(engine.clone().vital(engine.clone().send_notices()));
         Self { engine, background: Arc::new(Mutex::new(background)) }
     }
 

@@ -44,7 +44,7 @@ impl Planner {
             return Ok(Some(Claim::new().borrowing_from(lender)));
         }
         let free = if self.draining {
-            self.free_slots(view, borrower.pool.as_deref())?
+            self.free_slots(view, borrower.pool.as_deref())?.0
         } else {
             Vec::new()
         };

@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Decider, Environment, Kind, Reason, Refusal, Run, RunId, StateError, View};
-use recovery::Observation;
+use dispatch_state::{
+    Decider, Environment, Failure, Kind, Reason, Refusal, Run, RunId, StateError, View,
+};
+use recovery::{Observation, catch_panic};
 use runtime::{Launch, Runtime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -45,7 +47,7 @@ impl Engine {
         }
         let runtime = self.runtimes.of(&run)?;
         if run.dead {
-            runtime.forget(&run).await;
+            forget(runtime, &run).await;
             return Ok(Minding::IsOver);
         }
         let observation = if just_claimed && run.end.is_none() {
@@ -63,11 +65,11 @@ impl Engine {
                 })
                 .await?;
                 if is_death {
-                    runtime.forget(&run).await;
+                    forget(runtime, &run).await;
                     return Ok(Minding::IsOver);
                 }
             }
-            Observation::NotStarted => match runtime.launch(self.prepare(&run)?).await {
+            Observation::NotStarted => match launch(runtime, self.prepare(&run)?).await {
                 Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
                 Err(failure) => {
                     let token = run.token;
@@ -134,10 +136,28 @@ enum Minding {
     IsOver,
 }
 
+/// A launch that panics fails its run, which is then stopped like any other that failed to start.
+async fn launch(runtime: &dyn Runtime, launch: Launch) -> Result<(), Failure> {
+    let launched = catch_panic(async { runtime.launch(launch).await }).await;
+    launched.map_err(|message| Failure::structural(format!("its runtime panicked: {message}")))?
+}
+
+async fn forget(runtime: &dyn Runtime, run: &Run) {
+    if let Err(message) = catch_panic(async { runtime.forget(run).await }).await {
+        logger::error!(run = %run.id, "a runtime panicked as it let go of a run: {message}");
+    }
+}
+
 async fn until_changed(runtime: &dyn Runtime, run: &Run, or_until: impl Future<Output = ()>) {
+    let changed = async {
+        // A runtime that panics here is polled instead.
+        if catch_panic(async { runtime.changed(run).await }).await.is_err() {
+            sleep(RETRY_AFTER).await;
+        }
+    };
     tokio::select! {
         biased;
-        () = runtime.changed(run) => {}
+        () = changed => {}
         () = or_until => {}
     }
     // A runtime may wake its minder at once, again and again. That must not starve other tasks.

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dispatch_state::{Assignee, Claim, Kind, Lane, Pause, StateError, Task, TaskId, Txn, View};
-use team_routing::{Inquiry, Load, Resolution};
+use dispatch_state::{Claim, Failure, Lane, StateError, Task, TaskId, Txn, View};
+use team_routing::{Inquiry, Resolution};
 
+use crate::decision::Decision;
 use crate::runtimes::Runtimes;
-use crate::{Cause, DispatchError, Settings};
+use crate::{Cause, Settings};
 
 /// How many tasks one section starts or blocks in a pool. Its commit wakes the planner for the rest.
-const MAX_STARTS: usize = 256;
+pub(crate) const MAX_STARTS: usize = 256;
 /// How many tasks of one lane a slow router is asked about at once.
 const MAX_INQUIRIES: usize = 8;
 
@@ -50,7 +51,7 @@ impl Planner {
         }
         let mut inquiries = Vec::new();
         if !pools.is_empty() {
-            for (pool, lanes) in pools.into_iter().filter(|_| !self.draining) {
+            for (pool, lanes) in pools {
                 inquiries.extend(self.fill_pool(txn, pool.as_deref(), lanes)?);
             }
             inquiries.extend(self.lend_slots(txn)?);
@@ -58,98 +59,57 @@ impl Planner {
         Ok(inquiries)
     }
 
-    /// Why a task of this shape can never start under these settings, if so.
-    pub(crate) fn check(
-        &self,
-        kind: Kind,
-        pool: Option<&str>,
-        assignee: Option<&Assignee>,
-    ) -> Result<(), DispatchError> {
-        self.settings.pool_size(pool)?;
-        if kind.has_runs() && kind != Kind::External {
-            self.runtimes.for_kind(kind, self.settings.is_remote(pool))?;
-            assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
-        }
-        Ok(())
-    }
-
-    /// Claims a task if it can start, routing it first if it is a team's.
+    /// Offers a slot to a task, and claims the task if it can start. If the ledger refuses the claim
+    /// for good, that task is blocked and the others go on.
     pub(crate) fn offer(
         &self,
         txn: &mut Txn<'_>,
         task: &Task,
         claim: Claim,
     ) -> Result<Offer, StateError> {
-        let picked = task.agent.clone().map(Assignee::Agent);
-        let pool = task.pool.as_deref();
-        let checked = self.check(task.kind, pool, picked.as_ref().or(task.assignee.as_ref()));
-        let reaches = |_| self.settings.must_be_local(pool);
-        if let Err(never) = checked.and_then(|()| task.workspace().map_or(Ok(()), reaches)) {
-            return txn.fail_to_start(task.id, never.as_failure()).map(|_| Offer::Blocked);
-        }
-        let claim = claim.remote(self.settings.is_remote(pool));
-        let agent = match (&task.agent, &task.assignee) {
-            (None, Some(Assignee::Team(team))) => match self.route(txn, task.id, team)? {
-                Resolution::Agent(agent) => Some(agent),
-                Resolution::Ask(inquiry) => return Ok(Offer::Unrouted(inquiry)),
-                Resolution::Blocked => return Ok(Offer::Blocked),
-                _ => return Ok(Offer::Declined),
-            },
-            (agent, _) => agent.clone(),
-        };
-        let Some(agent) = agent else { return txn.claim(task.id, claim).map(|_| Offer::Taken) };
-        match self.load(txn, &agent)? {
-            Load::Free(_) => {
-                let claim = claim.account(self.settings.account_of(&agent));
-                txn.claim(task.id, claim).map(|_| Offer::Taken)
+        match txn.attempt(|txn| self.act_on_decision(txn, task, claim)) {
+            Err(StateError::Refused(refusal)) if refusal.is_a_wait() => Ok(Offer::Declined),
+            Err(StateError::Refused(refusal)) => {
+                txn.fail_to_start(task.id, Failure::structural(refusal)).map(|_| Offer::Blocked)
             }
-            Load::Parked => txn.drop_picks_of(&agent).map(|()| Offer::Declined),
-            _ => Ok(Offer::Declined),
+            offer => offer,
         }
     }
 
-    /// A run that waits for its descendants lends them its place under the cap, as it does its slot.
-    pub(crate) fn load(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
-        if self.standstill_of(view, agent)?.is_some() {
-            return Ok(Load::Parked);
-        }
-        let waiting = view.waiting_runs();
-        let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();
-        let cap = self.settings.agents.get(agent).and_then(|limits| limits.max_concurrent);
-        Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
-    }
-
-    /// Why an agent takes no task now, however few it has.
-    pub(crate) fn standstill_of(
+    fn act_on_decision(
         &self,
-        view: &impl View,
-        agent: &str,
-    ) -> Result<Option<Cause>, StateError> {
-        let pause = Pause::Agent(agent.to_owned());
-        if view.is_paused(&pause)? {
-            return Ok(Some(Cause::Paused(pause)));
+        txn: &mut Txn<'_>,
+        task: &Task,
+        claim: Claim,
+    ) -> Result<Offer, StateError> {
+        let agent = match self.decide(txn, task, None)? {
+            Decision::Start => task.agent.clone(),
+            Decision::Route(team) | Decision::Wait(Cause::Routing(team)) => {
+                match self.route(txn, task.id, &team)? {
+                    Resolution::Agent(agent) => Some(agent),
+                    Resolution::Ask(inquiry) => return Ok(Offer::Unrouted(inquiry)),
+                    Resolution::Blocked => return Ok(Offer::Blocked),
+                    _ => return Ok(Offer::Declined),
+                }
+            }
+            Decision::Wait(cause) => {
+                // Its team's other members may be able to take what was routed to this one.
+                if let Some(agent) = task.agent.as_ref().filter(|_| cause.holds_agent_back()) {
+                    txn.drop_picks_of(agent)?;
+                }
+                return Ok(Offer::Declined);
+            }
+            Decision::Never(error) => {
+                return txn
+                    .fail_to_start(task.id, Failure::structural(error))
+                    .map(|_| Offer::Blocked);
+            }
+        };
+        let mut claim = claim.remote(self.settings.is_remote(task.pool.as_deref()));
+        if let Some(agent) = &agent {
+            claim = claim.account(self.settings.account_of(agent));
         }
-        let park = view.park(self.settings.account_of(agent))?;
-        if let Some(park) = park.filter(|park| !park.wants_probe(view.now())) {
-            return Ok(Some(Cause::Parked { park, now: view.now() }));
-        }
-        let Some(limits) = self.settings.agents.get(agent) else { return Ok(None) };
-        Ok(limits.budget.overspent(view, agent)?.map(Cause::OverBudget))
-    }
-
-    /// The first of a pool's free slots, as many as one section may fill.
-    pub(crate) fn free_slots(
-        &self,
-        view: &impl View,
-        pool: Option<&str>,
-    ) -> Result<Vec<u32>, StateError> {
-        let mut taken: Vec<u32> = view.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
-        taken.dedup();
-        // A pool that is no longer configured gets slots, so that its tasks are reached and blocked.
-        let size = self.settings.pool_size(pool).unwrap_or(u32::MAX);
-        // After a pool has shrunk, runs in slots that it no longer has still count against it.
-        let room = (size as usize).saturating_sub(taken.len()).min(MAX_STARTS);
-        Ok((0..size).filter(|slot| taken.binary_search(slot).is_err()).take(room).collect())
+        txn.claim(task.id, claim).map(|_| Offer::Taken)
     }
 
     fn route(&self, txn: &mut Txn<'_>, task: TaskId, team: &str) -> Result<Resolution, StateError> {
@@ -164,7 +124,7 @@ impl Planner {
         pool: Option<&str>,
         mut lanes: Vec<Lane>,
     ) -> Result<Vec<Inquiry>, StateError> {
-        let mut free = self.free_slots(txn, pool)?;
+        let mut free = self.room(txn, pool)?.unwrap_or_default();
         free.reverse();
         let mut inquiries = Vec::new();
         for _ in 0..MAX_STARTS {

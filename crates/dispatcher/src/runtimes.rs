@@ -83,7 +83,14 @@ impl Supervisor for Runtimes {
 
     async fn stop(&self, run: &Run) -> Stop {
         match self.of(run) {
-            Ok(runtime) => runtime.stop(run).await,
+            Ok(runtime) => match runtime.stop(run).await {
+                // A run that is finishing still holds its claim, so this exit counts.
+                Stop::Dead(Some(exit)) if run.end.is_none() => match self.vetted(run, exit) {
+                    Ok(exit) => Stop::Dead(Some(exit)),
+                    Err(error) => Stop::CannotTell(error.to_string()),
+                },
+                other => other,
+            },
             Err(missing) => Stop::CannotTell(missing.to_string()),
         }
     }

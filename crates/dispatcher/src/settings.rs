@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dispatch_state::Assignee;
+use dispatch_state::{Assignee, check_name};
 use team_routing::Team;
 use topology::definition::Names;
 
@@ -84,7 +84,42 @@ impl Settings {
         pool.and_then(|name| self.pools.get(name)).is_some_and(|pool| pool.is_remote)
     }
 
-    /// For the pool of a task that has a worktree.
+    /// Checks that the settings can work.
+    ///
+    /// # Errors
+    /// [`DispatchError::BadSettings`], which names the first field that is wrong.
+    pub fn check(&self) -> Result<(), DispatchError> {
+        let bad = |fault: String| Err(DispatchError::BadSettings(fault));
+        let name = |owner: &str, field, name: &str| {
+            check_name(field, name).or_else(|refusal| bad(format!("{owner}: {refusal}")))
+        };
+        if self.watchdog_interval.is_zero() {
+            return bad("`watchdog_interval` must be longer than zero".into());
+        }
+        for (key, pool) in &self.pools {
+            let owner = format!("pool {key:?}");
+            name(&owner, "name", key)?;
+            if pool.variable.as_ref().is_some_and(|it| it.is_empty() || it.contains(['=', '\0'])) {
+                return bad(format!("{owner}: its variable's name is empty, or holds `=` or NUL"));
+            }
+            if pool.names.iter().any(|slot| slot.contains('\0')) {
+                return bad(format!("{owner}: a slot's name holds NUL"));
+            }
+        }
+        for key in self.agents.keys() {
+            let owner = format!("agent {key:?}");
+            name(&owner, "name", key)?;
+            name(&owner, "account", self.account_of(key))?;
+        }
+        for (key, team) in &self.teams {
+            let owner = format!("team {key:?}");
+            name(&owner, "name", key)?;
+            team.members.iter().try_for_each(|member| name(&owner, "member's name", member))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a remote pool, for a task that has a worktree.
     pub(crate) fn must_be_local(&self, pool: Option<&str>) -> Result<(), DispatchError> {
         let remote = pool.filter(|_| self.is_remote(pool));
         remote.map_or(Ok(()), |name| Err(DispatchError::WorktreeIsLocal(name.into())))

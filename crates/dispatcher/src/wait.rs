@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use dispatch_state::{StateError, Status, TaskId, Token, View};
 use serde::de::DeserializeOwned;
 
-use crate::standstill::{Standstill, line_of};
+use crate::needs_person::{NeedsPerson, with_ancestors};
 use crate::why::cause;
 use crate::{Cause, DispatchError, Dispatcher, Selection};
 
@@ -72,8 +72,8 @@ impl Dispatcher {
         let mut changes = self.state().changes();
         let view = self.state().snapshot()?;
         let caller = caller.map(|token| view.run_of(token)).transpose()?.filter(|run| !run.dead);
-        let own_line = line_of(&view, caller.as_ref().map(|run| run.task))?;
-        let mut tasks = select(&view, &selection, &own_line)?;
+        let own_ancestry = with_ancestors(&view, caller.as_ref().map(|run| run.task))?;
+        let mut tasks = select(&view, &selection, &own_ancestry)?;
         let mut waits_for_descendant = false;
         for task in &tasks {
             view.task(*task)?;
@@ -89,7 +89,7 @@ impl Dispatcher {
         let mut resting = 0;
         loop {
             changes.mark_unchanged();
-            match self.look(&selection, &own_line, &mut tasks, &mut resting) {
+            match self.look(&selection, &own_ancestry, &mut tasks, &mut resting) {
                 Ok(Some(rests)) => return Ok(rests),
                 // The ledger reopens by itself after these, and says so.
                 Ok(None)
@@ -103,7 +103,7 @@ impl Dispatcher {
     fn look(
         &self,
         selection: &Selection,
-        own_line: &BTreeSet<TaskId>,
+        own_ancestry: &BTreeSet<TaskId>,
         tasks: &mut Vec<TaskId>,
         resting: &mut usize,
     ) -> Result<Option<Vec<Rest>>, DispatchError> {
@@ -112,18 +112,18 @@ impl Dispatcher {
         if view.has_joins()? {
             return Ok(None);
         }
-        let mut standstill = Standstill::new(&view, self.engine.recovery.policy())?;
-        *resting += standstill.count_resting(&tasks[*resting..])?;
+        let mut needs_person = NeedsPerson::new(&view, self.engine.recovery.policy())?;
+        *resting += needs_person.count_resting(&tasks[*resting..])?;
         if *resting < tasks.len() {
             return Ok(None);
         }
         // Those passed earlier may have been retried since, and others added.
         if matches!(selection, Selection::Matching { statuses, .. } if statuses.is_empty()) {
-            tasks.extend(select(&view, selection, own_line)?);
+            tasks.extend(select(&view, selection, own_ancestry)?);
             tasks.sort();
             tasks.dedup();
         }
-        *resting = standstill.count_resting(tasks)?;
+        *resting = needs_person.count_resting(tasks)?;
         if *resting < tasks.len() {
             return Ok(None);
         }
@@ -136,7 +136,7 @@ impl Dispatcher {
         let rests = kept.map(|task| {
             let task = task?;
             let held_by =
-                if task.status.has_ended() { None } else { standstill.held_by(task.id)? };
+                if task.status.has_ended() { None } else { needs_person.held_by(task.id)? };
             Ok(Rest {
                 task: task.id,
                 status: task.status,
@@ -152,7 +152,7 @@ impl Dispatcher {
 fn select(
     view: &impl View,
     selection: &Selection,
-    own_line: &BTreeSet<TaskId>,
+    own_ancestry: &BTreeSet<TaskId>,
 ) -> Result<Vec<TaskId>, DispatchError> {
     let is_everything = *selection == Selection::all();
     let mut tasks = selection.ids(view, if is_everything { Status::OPEN } else { Status::ALL })?;
@@ -162,10 +162,10 @@ fn select(
         }
     }
     if let (Selection::Tasks(_), Some(own)) =
-        (selection, tasks.iter().find(|task| own_line.contains(task)))
+        (selection, tasks.iter().find(|task| own_ancestry.contains(task)))
     {
         return Err(DispatchError::WaitsForItself(*own));
     }
-    tasks.retain(|task| !own_line.contains(task));
+    tasks.retain(|task| !own_ancestry.contains(task));
     Ok(tasks)
 }

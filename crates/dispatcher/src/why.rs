@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use dispatch_state::{
-    Assignee, Filter, Kind, Lane, Refusal, StateError, Status, Task, TaskId, View,
-};
+use dispatch_state::{Filter, Kind, StateError, Status, Task, TaskId, View};
+use recovery::ask_runtime;
 use runtime::{Probe, Supervisor};
-use team_routing::{Load, Router};
 
+use crate::decision::Decision;
 use crate::plan::Planner;
 use crate::{Cause, DispatchError, Dispatcher};
 
@@ -15,7 +14,7 @@ use crate::{Cause, DispatchError, Dispatcher};
 const MAX_PROBE: Duration = Duration::from_secs(5);
 
 impl Dispatcher {
-    /// What a task is doing, or waiting for.
+    /// Says what a task is doing, or waiting for.
     ///
     /// # Errors
     /// [`Refusal::NoSuchTask`], or a failure of the ledger.
@@ -27,22 +26,21 @@ impl Dispatcher {
         let run = task.live_run.map(|run| view.run(run)).transpose()?;
         drop(view);
         let Some(run) = run.filter(|run| run.kind != Kind::External) else { return Ok(cause) };
-        let probing = tokio::time::timeout(MAX_PROBE, self.engine.runtimes.probe(&run));
-        let silence = |_| Probe::CannotTell("its runtime does not answer".into());
-        Ok(match probing.await.unwrap_or_else(silence) {
+        let probe = ask_runtime(MAX_PROBE, self.engine.runtimes.probe(&run)).await;
+        Ok(match probe.unwrap_or_else(Probe::CannotTell) {
             Probe::CannotTell(why) => Cause::CannotTell { run: run.id, why },
             Probe::Delayed(delay) if run.end.is_none() => Cause::Delayed { run: run.id, delay },
             _ => cause,
         })
     }
 
-    /// Why an agent takes no task now, however few it has: a pause, a parked account or a budget.
+    /// Says why an agent takes no task now, however few it has: a pause, a parked account or a budget.
     ///
     /// # Errors
     /// When the ledger fails.
     pub fn why_held_back(&self, agent: &str) -> Result<Option<Cause>, DispatchError> {
         let planner = self.engine.planner.borrow().clone();
-        Ok(planner.standstill_of(&self.state().snapshot()?, agent)?)
+        Ok(planner.held_back(&self.state().snapshot()?, agent)?)
     }
 }
 
@@ -57,67 +55,18 @@ pub(crate) fn cause(view: &impl View, task: &Task, planner: &Planner) -> Result<
 }
 
 fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {
-    Ok(match view.obstacle(task)? {
-        Some(Refusal::StillLive { run, .. }) => Cause::Stopping(run),
-        Some(Refusal::DependencyUnmet { dependency, .. }) => {
-            Cause::Dependency { task: dependency, status: view.task(dependency)?.status }
-        }
-        Some(Refusal::AwaitsTurn { workflow, .. }) => Cause::Turn(workflow),
-        Some(Refusal::Paused(pause)) => Cause::Paused(pause),
-        Some(Refusal::BackingOff(_)) => {
-            Cause::BackOff(task.timer.unwrap_or_default().since(view.now().watched))
-        }
-        _ if task.kind == Kind::External => Cause::AwaitingWorker,
-        _ if planner.draining => Cause::Draining,
-        _ => match why_nobody_takes(view, task, planner)? {
-            Some(cause) => cause,
-            None => why_queued(view, task, planner)?,
-        },
-    })
-}
-
-/// For a team whose members are all held back, the cause that will pass by itself first.
-fn why_nobody_takes(
-    view: &impl View,
-    task: &Task,
-    planner: &Planner,
-) -> Result<Option<Cause>, StateError> {
-    let agents = match task.lane() {
-        Lane::Pool { assignee: Some(Assignee::Agent(agent)), .. } => vec![agent],
-        Lane::Pool { assignee: Some(Assignee::Team(team)), .. } => {
-            planner.settings.teams.get(&team).map(|team| team.members.clone()).unwrap_or_default()
-        }
-        _ => return Ok(None),
-    };
-    let causes = agents.iter().map(|agent| planner.standstill_of(view, agent));
-    let causes: Option<Vec<Cause>> = causes.collect::<Result<_, _>>()?;
-    Ok(causes.into_iter().flatten().min_by_key(|cause| match cause {
-        Cause::Parked { park, now } => park.wait(*now),
-        Cause::OverBudget(overspent) => overspent.wait,
-        _ => Duration::MAX,
-    }))
-}
-
-fn why_queued(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {
+    if let Some(cause) = Cause::of_obstacle(view, task)? {
+        return Ok(cause);
+    }
+    if task.kind == Kind::External {
+        return Ok(Cause::AwaitingWorker);
+    }
     let pool = task.pool.as_deref();
-    let (busy, slots) = (view.busy_slots(pool)?, planner.settings.pool_size(pool).unwrap_or(0));
-    Ok(match task.lane() {
-        Lane::Pool { assignee: Some(Assignee::Team(name)), .. } if busy < slots => {
-            let asks = planner
-                .settings
-                .teams
-                .get(&name)
-                .filter(|team| matches!(team.router, Router::Slow(_)));
-            let is_free = |member: &String| matches!(planner.load(view, member), Ok(Load::Free(_)));
-            if asks.is_some_and(|team| team.members.iter().any(is_free)) {
-                Cause::Routing(name)
-            } else {
-                Cause::AgentBusy(Assignee::Team(name))
-            }
-        }
-        Lane::Pool { assignee: Some(agent), .. } if busy < slots => Cause::AgentBusy(agent),
-        _ => Cause::Queued { pool: task.pool.clone(), busy, slots },
-    })
+    match planner.decide(view, task, planner.room(view, pool)?.err())? {
+        Decision::Wait(cause) => Ok(cause),
+        // The planner is about to start or block it.
+        _ => Ok(planner.free_slots(view, pool)?.1),
+    }
 }
 
 fn why_not_finished(view: &impl View, task: &Task, planner: &Planner) -> Result<Cause, StateError> {

@@ -55,6 +55,7 @@ pub fn record(
 ) -> Result<Option<Verdict>, StateError> {
     match observation {
         Observation::Exited(exit) => txn.settle(run.id, exit)?,
+        Observation::Finishing => return txn.begin_finishing(run.id).map(|_| None),
         Observation::Gone => _ = txn.lose(run.id)?,
         Observation::Dead => txn.confirm_dead(run.id)?,
         _ => return Ok(None),

@@ -43,7 +43,7 @@ pub mod testing;
 mod verdict;
 
 pub use decide::{decide, record};
-pub use observe::Observation;
+pub use observe::{Observation, ask_runtime, catch_panic};
 pub use pass::{Recovery, Report};
 pub use policy::{Policy, QuietCommands};
 #[doc(no_inline)]

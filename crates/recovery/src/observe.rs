@@ -1,8 +1,12 @@
 //! Looking at one run, outside the lock.
 
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Kind, Run, RunEnd, View};
+use dispatch_state::{Exit, Kind, Run, RunEnd, View, panic_message};
 use runtime::{Probe, Stop};
 
 use crate::Recovery;
@@ -22,6 +26,8 @@ pub enum Observation {
     Alive,
     /// It is wholly dead, and left this.
     Exited(Exit),
+    /// It is wholly dead, and its runtime waits for the stored intent to commit or merge its work.
+    Finishing,
     /// It will never report, and parts of it may still be running.
     Gone,
     /// It has ended, and is not dead yet.
@@ -36,7 +42,7 @@ impl Observation {
     /// Whether the ledger must be told, through [`record`](crate::record).
     #[doc(hidden)]
     pub fn is_news(&self) -> bool {
-        matches!(self, Self::Exited(_) | Self::Gone | Self::Dead)
+        matches!(self, Self::Exited(_) | Self::Finishing | Self::Gone | Self::Dead)
     }
 }
 
@@ -52,8 +58,7 @@ impl Recovery {
                 Some(_) => self.stop(run).await,
             }
         };
-        let silence = |_| Observation::CannotTell("its runtime does not answer".into());
-        tokio::time::timeout(ANSWER_WITHIN, looking).await.unwrap_or_else(silence)
+        ask_runtime(ANSWER_WITHIN, looking).await.unwrap_or_else(Observation::CannotTell)
     }
 
     async fn probe(&self, run: &Run) -> Observation {
@@ -70,6 +75,12 @@ impl Recovery {
                 Observation::Alive
             }
             Probe::Exited(exit) => Observation::Exited(exit),
+            Probe::Finishing if !run.finishing => Observation::Finishing,
+            Probe::Finishing => match self.stop(run).await {
+                // Its exit record has vanished since the probe.
+                Observation::Dead => Observation::Gone,
+                finished => finished,
+            },
             Probe::Gone => Observation::Gone,
             Probe::CannotTell(why) => Observation::CannotTell(why),
             other => Observation::CannotTell(format!("{other:?}")),
@@ -99,4 +110,23 @@ impl Recovery {
         matches!(run.end, Some(RunEnd::Succeeded | RunEnd::Failed))
             && reported_lately() == Some(true)
     }
+}
+
+/// Awaits a runtime's answer. If the runtime hangs or panics, the error says so, and the caller goes on.
+#[doc(hidden)]
+pub async fn ask_runtime<T>(limit: Duration, call: impl Future<Output = T>) -> Result<T, String> {
+    let answer = tokio::time::timeout(limit, catch_panic(call)).await;
+    let answer = answer.map_err(|_| "its runtime does not answer")?;
+    answer.map_err(|message| format!("its runtime panicked: {message}"))
+}
+
+/// Awaits a future, and turns its panic into an error that holds the panic's message.
+#[doc(hidden)]
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    let mut work = pin!(work);
+    poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context))) {
+        Ok(polled) => polled.map(Ok),
+        Err(panic) => Poll::Ready(Err(panic_message(&*panic).into())),
+    })
+    .await
 }

@@ -136,7 +136,7 @@ impl Recovery {
             if now.dead {
                 return report;
             }
-            // It was gone and is now fenced, so the next look stops what is left of it.
+            // It is now fenced or finishing, so the next look stops or finishes it.
             run = now;
         }
     }

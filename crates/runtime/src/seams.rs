@@ -1,4 +1,4 @@
-//! The two traits: what recovery needs of running work, and what a dispatcher needs besides.
+//! The two traits: [`Supervisor`], which recovery needs, and [`Runtime`], which a dispatcher needs.
 
 use std::time::Duration;
 
@@ -52,10 +52,13 @@ use crate::Command;
 /// ```
 #[async_trait]
 pub trait Supervisor: Send + Sync {
-    /// What has become of the run. Starts and stops nothing.
+    /// Reports what has become of the run. It has no effects: it starts, stops and writes nothing.
     async fn probe(&self, run: &Run) -> Probe;
 
     /// Starts to end the run's whole tree, and forbids any later launch of it.
+    ///
+    /// For a run that probed as [`Probe::Finishing`], it also does the work that was left, and
+    /// answers with the exit that counts.
     async fn stop(&self, run: &Run) -> Stop;
 }
 
@@ -110,6 +113,9 @@ pub enum Probe {
     },
     /// It has ended, and its whole tree is dead.
     Exited(Exit),
+    /// Its whole tree is dead, but its runtime has work to do before the exit counts, such as a
+    /// commit. Recovery stores the intent to do that work, and then calls [`Supervisor::stop`].
+    Finishing,
     /// It will never report. Parts of it may still run until [`Supervisor::stop`] says otherwise.
     Gone,
     /// There is no telling, for this reason. Unreachable is not dead.

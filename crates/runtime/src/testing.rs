@@ -116,7 +116,7 @@ impl Supervisor for FakeRuntime {
             Probe::Alive { .. } | Probe::Delayed(_) => Stop::Dying,
             Probe::Exited(exit) => Stop::Dead(Some(exit)),
             Probe::CannotTell(why) => Stop::CannotTell(why),
-            Probe::NotStarted | Probe::Gone => Stop::Dead(None),
+            Probe::NotStarted | Probe::Finishing | Probe::Gone => Stop::Dead(None),
         }
     }
 }

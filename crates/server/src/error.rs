@@ -74,12 +74,7 @@ impl From<Refusal> for ApiError {
             Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
             Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),
             Refusal::NoWorkspace(_) => (StatusCode::CONFLICT, "no_worktree"),
-            Refusal::StillLive { .. }
-            | Refusal::AwaitsTurn { .. }
-            | Refusal::DependencyUnmet { .. }
-            | Refusal::BackingOff(_)
-            | Refusal::Parked(_)
-            | Refusal::Paused(_) => (StatusCode::CONFLICT, "not_ready"),
+            _ if refusal.is_a_wait() => (StatusCode::CONFLICT, "not_ready"),
             _ => (StatusCode::CONFLICT, "refused"),
         };
         Self::new(status, code, refusal)

@@ -38,6 +38,6 @@ pub use async_trait::async_trait;
 pub use calls::{Call, Calls};
 #[cfg(feature = "process")]
 pub use process::ProcessRouter;
-pub use resolve::{Resolution, resolve};
+pub use resolve::{Choice, Resolution, resolve};
 pub use slow::{Answer, Inquiry, Pick, Question, Recorded, RouterError, SlowRouter, record};
 pub use team::{Load, Router, Team};

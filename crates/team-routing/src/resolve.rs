@@ -47,22 +47,41 @@ pub fn resolve(
         _ => return block(txn, task.id, "it is addressed to no agent or team".into()),
     };
 
-    let loads = team.members.iter().map(|member| Ok((member, load(txn, member)?)));
-    let loads: Vec<_> = loads.collect::<Result<_, StateError>>()?;
-    let pick = match &team.router {
-        Router::LeastBusy => least_busy(&loads)
-            .map(|(member, runs)| (member, format!("least busy, with {runs} running"))),
-        Router::Ordered => {
-            first_unparked(&loads).map(|member| (member, "first that is not parked".to_owned()))
+    let loads = team.members.iter().map(|member| load(txn, member));
+    match team.choose(&loads.collect::<Result<Vec<_>, _>>()?) {
+        Choice::Member { name, reason } => {
+            txn.assign(task.id, name, reason)?;
+            Ok(Resolution::Agent(name.to_owned()))
         }
-        Router::Slow(_) if least_busy(&loads).is_some() => {
-            return Ok(Resolution::Ask(Inquiry::about(&task, name)));
-        }
-        Router::Slow(_) => None,
-    };
-    let Some((member, reason)) = pick else { return Ok(Resolution::Wait) };
-    txn.assign(task.id, member, reason)?;
-    Ok(Resolution::Agent(member.clone()))
+        Choice::AskRouter => Ok(Resolution::Ask(Inquiry::about(&task, name))),
+        Choice::Nobody => Ok(Resolution::Wait),
+    }
+}
+
+/// What a team's router does with a task, given how busy the members are.
+#[doc(hidden)]
+pub enum Choice<'a> {
+    Member { name: &'a str, reason: String },
+    AskRouter,
+    Nobody,
+}
+
+impl Team {
+    /// Chooses among the members, whose loads are given in their order. It writes nothing.
+    #[doc(hidden)]
+    pub fn choose(&self, loads: &[Load]) -> Choice<'_> {
+        let loads: Vec<_> = self.members.iter().zip(loads.iter().copied()).collect();
+        let member = |name, reason| Choice::Member { name: String::as_str(name), reason };
+        let choice = match &self.router {
+            Router::LeastBusy => least_busy(&loads)
+                .map(|(name, runs)| member(name, format!("least busy, with {runs} running"))),
+            Router::Ordered => {
+                first_unparked(&loads).map(|name| member(name, "first that is not parked".into()))
+            }
+            Router::Slow(_) => least_busy(&loads).map(|_| Choice::AskRouter),
+        };
+        choice.unwrap_or(Choice::Nobody)
+    }
 }
 
 fn least_busy<'a>(loads: &[(&'a String, Load)]) -> Option<(&'a String, usize)> {

@@ -12,11 +12,14 @@ use crate::Worktrees;
 
 type Turn = tokio::sync::Mutex<()>;
 
-/// Runs each command that has a workspace in its worktree, on another runtime, and commits what
-/// succeeds before it reports the exit. Other runs pass straight through.
+/// Runs each command that has a workspace in its worktree, on another runtime, and commits the work
+/// of those that succeed. Other runs pass straight through.
 ///
 /// A run that [merges](Run::merges) gets the work rebased first, and its success moves the base
 /// branch to the commit that it ran on.
+///
+/// A probe never commits or merges. It answers [`Probe::Finishing`], and the work is done by the
+/// [`stop`](Supervisor::stop) that recovery calls once the ledger holds the intent.
 pub struct WorktreeRuntime {
     commands: Arc<dyn Runtime>,
     worktrees: Worktrees,
@@ -52,7 +55,8 @@ impl WorktreeRuntime {
         turn
     }
 
-    /// For a run that is dead. It comes before the ledger hears so, and with it anyone who might edit.
+    /// Notes what a dead merge's check left. This comes before the ledger records the death, so
+    /// before anyone is told to edit the worktree.
     async fn survey(&self, run: &Run) {
         let Some(owner) = run.workspace.filter(|_| run.merges) else { return };
         let dead = run.clone();
@@ -62,7 +66,7 @@ impl WorktreeRuntime {
         }
     }
 
-    /// The error says why there is no telling yet.
+    /// Commits or merges the run's work. The outer error says why the outcome is not known yet.
     async fn conclude(&self, owner: TaskId, run: &Run) -> Result<Result<(), Failure>, String> {
         let run = run.clone();
         let concluded = self.in_turn(owner, move |worktrees| worktrees.conclude(owner, &run)).await;
@@ -73,35 +77,37 @@ impl WorktreeRuntime {
 #[async_trait]
 impl Supervisor for WorktreeRuntime {
     async fn probe(&self, run: &Run) -> Probe {
-        let probe = self.commands.probe(run).await;
-        if matches!(probe, Probe::Exited(_)) {
-            self.survey(run).await;
-        }
-        match (probe, run.workspace) {
-            // The exit of a run that has ended does not count, so it must not commit or merge.
-            (Probe::Exited(exit), Some(owner)) if exit.result.is_ok() && run.end.is_none() => {
-                let exited = |outcome| Probe::Exited(amended(exit, outcome));
-                self.conclude(owner, run).await.map_or_else(Probe::CannotTell, exited)
+        let holds_worktree = run.workspace.is_some() && run.end.is_none();
+        match self.commands.probe(run).await {
+            // Even a merge that failed has work left: noting the files that its check made.
+            Probe::Exited(exit) if holds_worktree && (exit.result.is_ok() || run.merges) => {
+                Probe::Finishing
             }
-            (probe, _) => probe,
+            probe => probe,
         }
     }
 
     async fn stop(&self, run: &Run) -> Stop {
         let stop = self.commands.stop(run).await;
-        if matches!(stop, Stop::Dead(_)) {
-            self.survey(run).await;
-        }
-        let reported_success = run.end == Some(RunEnd::Succeeded) && !run.merges;
-        if let (Stop::Dead(_), Some(owner), true) = (&stop, run.workspace, reported_success) {
-            match self.conclude(owner, run).await {
-                Ok(Ok(())) => {}
-                // Its success is recorded already. The files stay, and a merge meets the same fault.
-                Ok(Err(failure)) => logger::warn!(run = %run.id, "{failure}"),
-                Err(why) => return Stop::CannotTell(why),
+        let (Stop::Dead(exit), Some(owner)) = (&stop, run.workspace) else { return stop };
+        self.survey(run).await;
+        match (run.end, exit) {
+            (None, Some(exit)) if run.finishing && exit.result.is_ok() => {
+                let dead = |outcome| Stop::Dead(Some(amended(exit.clone(), outcome)));
+                self.conclude(owner, run).await.map_or_else(Stop::CannotTell, dead)
             }
+            // It reported its own success, which is recorded already.
+            (Some(RunEnd::Succeeded), _) if !run.merges => match self.conclude(owner, run).await {
+                Ok(outcome) => {
+                    // The files stay, and a merge meets the same fault.
+                    outcome.unwrap_or_else(|failure| logger::warn!(run = %run.id, "{failure}"));
+                    stop
+                }
+                Err(why) => Stop::CannotTell(why),
+            },
+            // The exit of a run that was fenced does not count, so it must not commit or merge.
+            _ => stop,
         }
-        stop
     }
 }
 

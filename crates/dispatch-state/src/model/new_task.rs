@@ -312,7 +312,8 @@ pub(crate) fn check_payload(payload: &Json) -> Result<(), Refusal> {
 }
 
 /// Checks a name's length and characters. Names become parts of keys, where a NUL ends them.
-pub(crate) fn check_name(field: &'static str, name: &str) -> Result<(), Refusal> {
+#[doc(hidden)]
+pub fn check_name(field: &'static str, name: &str) -> Result<(), Refusal> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(Refusal::BadName { field, limit: MAX_NAME_BYTES });
     }

@@ -91,7 +91,7 @@ impl Registry {
             serde_json::from_str::<Payload<'_, &RawValue>>(payload.as_str())
                 .map_err(|error| structural("the payload is not a call to a handler", error))?;
         let function = self.0.get(&*handler).ok_or_else(|| {
-            DispatchError::unknown("handler", &handler, self.0.keys()).as_failure()
+            Failure::structural(DispatchError::unknown("handler", &handler, self.0.keys()))
         })?;
         function(job, input)
             .map_err(|error| structural("the input does not fit the handler", error))?

@@ -3,18 +3,17 @@
 //! The outbox passes an event only after its delivery, so a crash in between sends it again.
 
 use std::collections::VecDeque;
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dispatch_state::{DispatchState, Event, EventId, Outbox, StateError, View, Watched};
-use futures_util::FutureExt;
+use recovery::catch_panic;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::topic::{Worth, task_if_kept};
-use super::{Notice, Notices, Orders, Queue, Topic};
+use super::{Notice, Notices, Queue, Subscription, Topic};
 use crate::engine::RETRY_AFTER;
 
 /// How often a notice is tried before it is given up. That takes about an hour.
@@ -48,23 +47,23 @@ struct Courier<'a> {
     given_up: Option<(EventId, u64)>,
 }
 
-/// Follows each new set of orders in turn, until the ledger closes.
+/// Serves each new subscription in turn, until the ledger closes.
 pub(super) async fn serve(
     state: &DispatchState,
     queue: &Queue,
-    mut orders: watch::Receiver<Orders>,
+    mut subscription: watch::Receiver<Subscription>,
 ) {
     loop {
-        let Orders { mut notices, since } = orders.borrow_and_update().clone();
+        let Subscription { mut notices, since } = subscription.borrow_and_update().clone();
         if let Some(notices) = &mut notices {
             notices.topics.retain(|topic| queue.topics.contains(topic));
         }
         let served = match notices.filter(|notices| !notices.topics.is_empty()) {
             Some(notices) => match Courier::new(state, queue, notices, since) {
-                Ok(courier) => courier.work(&mut orders).await,
+                Ok(courier) => courier.work(&mut subscription).await,
                 Err(error) => Err(error),
             },
-            None => stand_down(state, queue, &mut orders).await,
+            None => remove_outbox(state, queue, &mut subscription).await,
         };
         match served {
             Ok(()) => {}
@@ -75,16 +74,16 @@ pub(super) async fn serve(
 }
 
 /// Without its outbox the queue keeps no history from being removed, and later replays none.
-async fn stand_down(
+async fn remove_outbox(
     state: &DispatchState,
     queue: &Queue,
-    orders: &mut watch::Receiver<Orders>,
+    subscription: &mut watch::Receiver<Subscription>,
 ) -> Result<(), StateError> {
     let name = queue.outbox;
     if state.snapshot()?.outbox(name)?.is_some() {
         state.with_lock(move |txn| txn.remove_outbox(name)).await?;
     }
-    orders.changed().await.map_err(|_| StateError::Closed)
+    subscription.changed().await.map_err(|_| StateError::Closed)
 }
 
 impl<'a> Courier<'a> {
@@ -110,8 +109,11 @@ impl<'a> Courier<'a> {
         })
     }
 
-    /// Returns when there are new orders, but never in the middle of a delivery.
-    async fn work(mut self, orders: &mut watch::Receiver<Orders>) -> Result<(), StateError> {
+    /// Returns when the subscription changes, but never in the middle of a delivery.
+    async fn work(
+        mut self,
+        subscription: &mut watch::Receiver<Subscription>,
+    ) -> Result<(), StateError> {
         let mut changes = self.state.changes();
         loop {
             changes.mark_unchanged();
@@ -133,7 +135,7 @@ impl<'a> Courier<'a> {
             };
             tokio::select! {
                 biased;
-                changed = orders.changed() => return changed.map_err(|_| StateError::Closed),
+                changed = subscription.changed() => return changed.map_err(|_| StateError::Closed),
                 () = next_round => {}
             }
         }
@@ -225,8 +227,8 @@ impl<'a> Courier<'a> {
 
     async fn try_once(&self, notice: &Notice) -> Result<(), String> {
         let limit = self.notices.timeout;
-        let call = AssertUnwindSafe(async { self.notices.notifier.notify(notice).await });
-        match timeout(limit, call.catch_unwind()).await {
+        let call = async { self.notices.notifier.notify(notice).await };
+        match timeout(limit, catch_panic(call)).await {
             Ok(Ok(delivered)) => delivered.map_err(|error| error.to_string()),
             Ok(Err(_)) => Err("the notifier panicked".into()),
             Err(_) => Err(format!("it took longer than {}", humantime::format_duration(limit))),

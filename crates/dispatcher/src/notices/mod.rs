@@ -74,15 +74,15 @@ pub struct Backlog {
 }
 
 /// What the couriers share with the dispatcher's handle.
-pub(crate) struct Post {
-    orders: watch::Sender<Orders>,
+pub(crate) struct NoticeQueues {
+    subscription: watch::Sender<Subscription>,
     queues: [Queue; 2],
 }
 
 #[derive(Clone)]
-struct Orders {
+struct Subscription {
     notices: Option<Notices>,
-    /// Where a queue that is only now turned on starts. It is read as the orders are given, so
+    /// Where a queue that is only now turned on starts. It is read when the settings are given, so
     /// nothing that happens afterwards is missed, however late a courier sees them.
     since: Option<EventId>,
 }
@@ -132,12 +132,12 @@ impl Dispatcher {
     /// # Errors
     /// When the ledger fails.
     pub fn notice_backlog(&self) -> Result<Option<Backlog>, DispatchError> {
-        let post = &self.engine.post;
-        if post.orders.borrow().notices.is_none() {
+        let notices = &self.engine.notices;
+        if notices.subscription.borrow().notices.is_none() {
             return Ok(None);
         }
         let (view, mut backlog) = (self.state().snapshot()?, Backlog::default());
-        for queue in &post.queues {
+        for queue in &notices.queues {
             let Some(outbox) = view.outbox(queue.outbox)? else { continue };
             backlog.waiting += queue.waiting.load(Relaxed);
             backlog.failures = backlog.failures.max(outbox.failures);
@@ -150,17 +150,17 @@ impl Dispatcher {
 
 impl Engine {
     pub(crate) async fn send_notices(self: Arc<Self>) {
-        let Post { orders, queues: [urgent, routine] } = &self.post;
-        let serve = |queue| courier::serve(&self.state, queue, orders.subscribe());
+        let NoticeQueues { subscription, queues: [urgent, routine] } = &self.notices;
+        let serve = |queue| courier::serve(&self.state, queue, subscription.subscribe());
         tokio::join!(biased; serve(urgent), serve(routine));
     }
 }
 
-impl Post {
+impl NoticeQueues {
     pub(crate) fn new(state: &DispatchState, settings: &Settings) -> Self {
         let queue = |outbox, topics| Queue { outbox, topics, waiting: AtomicUsize::new(0) };
         Self {
-            orders: watch::Sender::new(Orders::new(state, settings)),
+            subscription: watch::Sender::new(Subscription::new(state, settings)),
             queues: [
                 queue("urgent notices", [Topic::Blocked, Topic::Review, Topic::Stuck].as_slice()),
                 queue("routine notices", [Topic::Finished].as_slice()),
@@ -169,11 +169,11 @@ impl Post {
     }
 
     pub(crate) fn reconfigure(&self, state: &DispatchState, settings: &Settings) {
-        self.orders.send_replace(Orders::new(state, settings));
+        self.subscription.send_replace(Subscription::new(state, settings));
     }
 }
 
-impl Orders {
+impl Subscription {
     fn new(state: &DispatchState, settings: &Settings) -> Self {
         let since = state.snapshot().ok().map(|view| view.last_event());
         Self { notices: settings.notices.clone(), since }

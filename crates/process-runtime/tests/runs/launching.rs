@@ -181,3 +181,16 @@ fn a_keeper_that_cannot_work_is_refused_at_set_up() {
     assert!(matches!(build(Keeper::this_program()), Err(SetupError::NotAKeeper)));
     assert!(matches!(build(Keeper::at(rig.path("none"))), Err(SetupError::Keeper { .. })));
 }
+
+#[tokio::test]
+async fn run_whose_worktree_nothing_has_prepared_is_refused() {
+    let rig = Rig::new();
+    let mut launch = rig.launch_of(&rig.shell("echo overwritten > edit"));
+    launch.workspace = Some(dispatch_state::Workspace::new(rig.run.task, Default::default()));
+
+    let failure = rig.runtime.launch(launch).await.unwrap_err();
+
+    assert_eq!(failure.kind, FailureKind::Structural);
+    assert!(failure.message.contains("WorktreeRuntime"), "{failure}");
+    assert_eq!(rig.runtime.probe(&rig.run).await, Probe::NotStarted);
+}

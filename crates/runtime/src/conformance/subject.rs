@@ -74,7 +74,20 @@ impl<'a, F: Fixture> Subject<'a, F> {
     }
 
     pub(super) async fn probe(&self) -> Probe {
-        within(self.fixture, "a probe", self.runtime.probe(self.run())).await
+        let probing = async {
+            let probe = self.runtime.probe(self.run()).await;
+            if probe != Probe::Finishing {
+                return probe;
+            }
+            // As recovery does, once it has stored the intent.
+            let mut run = self.run().clone();
+            run.finishing = true;
+            match self.runtime.stop(&run).await {
+                Stop::Dead(Some(exit)) => Probe::Exited(exit),
+                other => panic!("the stop of a finishing run answers {other:?}"),
+            }
+        };
+        within(self.fixture, "a probe", probing).await
     }
 
     pub(super) async fn progress(&self) -> u64 {

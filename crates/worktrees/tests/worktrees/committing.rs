@@ -3,7 +3,7 @@
 use dispatch_state::{Failure, FailureKind, RunEnd};
 use runtime::{Probe, Stop, Supervisor};
 
-use crate::rig::{Rig, assert_fails};
+use crate::rig::{Rig, assert_fails, finishing};
 
 const LOG: &str = "git log --format=%s dogwatch/1";
 
@@ -13,15 +13,33 @@ async fn success_commits_everything_once_however_many_ask() {
     let launch = rig.start(rig.claim(1)).await;
     rig.inside(1, "echo two > a; rm b; echo new > ./-n; echo noise > x.log");
     rig.commands.exit(launch.run.id, Ok(None));
-    let (run, rival) = (&launch.run, rig.rival());
-    let answers = tokio::join!(rig.runtime.probe(run), rig.runtime.probe(run), rival.probe(run));
-    assert!(matches!(&answers.0, Probe::Exited(exit) if exit.result.is_ok()));
+    let (run, rival) = (&finishing(&launch.run), rig.rival());
+    let answers = tokio::join!(rig.runtime.stop(run), rig.runtime.stop(run), rival.stop(run));
+    assert!(matches!(&answers.0, Stop::Dead(Some(exit)) if exit.result.is_ok()));
     assert!(answers.0 == answers.1 && answers.1 == answers.2);
     assert_eq!(rig.inside(1, everything), "Tester\n\nA\t-n\nM\ta\nD\tb");
 
     rig.inside(1, "echo later > a");
-    rig.runtime.probe(run).await;
+    rig.runtime.stop(run).await;
     assert_eq!(rig.user(LOG), "Work 1\nFirst");
+}
+
+#[tokio::test]
+async fn nothing_is_committed_or_merged_before_the_ledger_holds_the_intent() {
+    let rig = Rig::new();
+    rig.work(2, "echo other > b").await;
+    for launch in [rig.claim(1), rig.claim_merge(2)] {
+        let run = rig.start(launch).await.run;
+        rig.inside(1, "echo two > a");
+        rig.commands.exit(run.id, Ok(None));
+        let branches = rig.user("git for-each-ref refs/heads");
+
+        assert_eq!(rig.runtime.probe(&run).await, Probe::Finishing);
+        assert_eq!(rig.runtime.probe(&finishing(&run)).await, Probe::Finishing);
+        rig.runtime.stop(&run).await;
+
+        assert_eq!(rig.user("git for-each-ref refs/heads"), branches);
+    }
 }
 
 #[tokio::test]
@@ -30,11 +48,11 @@ async fn failed_or_cancelled_run_commits_nothing_and_its_retry_finds_its_files()
     let failed = rig.start(rig.claim(1)).await;
     rig.inside(1, "echo half > a");
     rig.commands.exit(failed.run.id, Err(Failure::new(FailureKind::Failed, "no")));
-    rig.runtime.probe(&failed.run).await;
+    assert!(matches!(rig.runtime.probe(&failed.run).await, Probe::Exited(_)));
 
     let mut cancelled = rig.start(rig.claim(1)).await.run;
     rig.commands.exit(cancelled.id, Ok(None));
-    cancelled.end = Some(RunEnd::Cancelled);
+    (cancelled.finishing, cancelled.end) = (true, Some(RunEnd::Cancelled));
     rig.runtime.probe(&cancelled).await;
     rig.runtime.stop(&cancelled).await;
     assert_eq!((&*rig.user(LOG), &*rig.inside(1, "cat a")), ("First", "half"));

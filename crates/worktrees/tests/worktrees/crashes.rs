@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use dispatch_state::FailureKind;
-use runtime::{Probe, Runtime, Supervisor};
+use runtime::{Runtime, Stop, Supervisor};
 use tokio::time::{sleep, timeout};
 
 use crate::rig::{Rig, assert_fails, sh};
@@ -77,20 +77,20 @@ async fn rebase_that_a_dead_daemon_left_is_undone_and_edits_made_since_are_saved
 #[tokio::test]
 async fn commit_goes_on_when_its_caller_gives_up_and_nobody_hears_of_the_exit_before_it() {
     let rig = Rig::new();
-    let run = rig.start(rig.claim(1)).await.run;
+    let run = crate::rig::finishing(&rig.start(rig.claim(1)).await.run);
     rig.inside(1, "echo task > b");
     intercept(&rig, "clean", WAIT_FOR_GO);
     rig.commands.exit(run.id, Ok(None));
     tokio::select! {
-        early = rig.runtime.probe(&run) => panic!("it answered {early:?} before the commit"),
+        early = rig.runtime.stop(&run) => panic!("it answered {early:?} before the commit"),
         () = until_git_waits(&rig) => {}
     }
     let rival = rig.rival();
     for runtime in [&rig.runtime, &rival] {
-        assert!(timeout(Duration::from_millis(200), runtime.probe(&run)).await.is_err());
+        assert!(timeout(Duration::from_millis(200), runtime.stop(&run)).await.is_err());
     }
     sh(&rig.root, "touch go");
-    assert!(matches!(rival.probe(&run).await, Probe::Exited(exit) if exit.result.is_ok()));
+    assert!(matches!(rival.stop(&run).await, Stop::Dead(Some(exit)) if exit.result.is_ok()));
     assert_eq!(rig.user("git log --format=%s dogwatch/1"), "Work 1\nFirst");
 }
 

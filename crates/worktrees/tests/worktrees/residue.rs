@@ -15,7 +15,7 @@ async fn after_a_failed_check(check: &str) -> Rig {
     let merge = rig.start(rig.claim_merge(1)).await;
     rig.inside(1, check);
     rig.commands.exit(merge.run.id, Err(Failure::new(FailureKind::CheckFailed, "no")));
-    rig.runtime.probe(&merge.run).await;
+    rig.runtime.stop(&crate::rig::finishing(&merge.run)).await;
     rig.runtime.forget(&merge.run).await;
     rig
 }

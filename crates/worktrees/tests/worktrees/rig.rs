@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dispatch_state::{Failure, FailureKind, Reason, TaskId, Workspace};
+use dispatch_state::{Failure, FailureKind, Reason, Run, TaskId, Workspace};
 use runtime::testing::FakeRuntime;
-use runtime::{Command, Launch, Probe, Runtime, Supervisor};
+use runtime::{Command, Launch, Probe, Runtime, Stop, Supervisor};
 use tempfile::TempDir;
 use worktrees::{Origin, Worktree, WorktreeRuntime, Worktrees};
 
@@ -103,8 +103,9 @@ impl Rig {
     /// The command exits with 0. Gives what the run counts as.
     pub(crate) async fn finish(&self, launch: &Launch) -> Result<(), Failure> {
         self.commands.exit(launch.run.id, Ok(None));
-        let probe = self.runtime.probe(&launch.run).await;
-        let Probe::Exited(exit) = probe else { panic!("an exited run probes as {probe:?}") };
+        assert_eq!(self.runtime.probe(&launch.run).await, Probe::Finishing);
+        let stop = self.runtime.stop(&finishing(&launch.run)).await;
+        let Stop::Dead(Some(exit)) = stop else { panic!("an exited run stops as {stop:?}") };
         self.runtime.forget(&launch.run).await;
         exit.result.map(drop)
     }
@@ -132,6 +133,13 @@ impl Rig {
         rig.user("echo user > a; git commit -qam Second");
         rig
     }
+}
+
+/// The run's row once the ledger holds the intent to finish it.
+pub(crate) fn finishing(run: &Run) -> Run {
+    let mut run = run.clone();
+    run.finishing = true;
+    run
 }
 
 #[track_caller]

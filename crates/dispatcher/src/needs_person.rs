@@ -7,7 +7,7 @@ use dispatch_state::{Filter, Refusal, StateError, Status, Task, TaskId, View};
 use recovery::Policy;
 
 /// Finds out, for one view, which tasks only a person can advance.
-pub(crate) struct Standstill<'v, V> {
+pub(crate) struct NeedsPerson<'v, V> {
     view: &'v V,
     policy: Policy,
     known: BTreeMap<TaskId, Holder>,
@@ -15,11 +15,11 @@ pub(crate) struct Standstill<'v, V> {
     stopping: BTreeSet<TaskId>,
 }
 
-impl<'v, V: View> Standstill<'v, V> {
+impl<'v, V: View> NeedsPerson<'v, V> {
     pub(crate) fn new(view: &'v V, policy: Policy) -> Result<Self, StateError> {
         let mut stopping = BTreeSet::new();
         for run in view.fenced_runs()? {
-            stopping.extend(line_of(view, Some(view.run(run)?.task))?);
+            stopping.extend(with_ancestors(view, Some(view.run(run)?.task))?);
         }
         Ok(Self { view, policy, known: BTreeMap::new(), stopping })
     }
@@ -147,7 +147,7 @@ enum Judged {
 }
 
 /// A task and its ancestors.
-pub(crate) fn line_of(
+pub(crate) fn with_ancestors(
     view: &impl View,
     mut task: Option<TaskId>,
 ) -> Result<BTreeSet<TaskId>, StateError> {

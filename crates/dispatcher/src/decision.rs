@@ -1,0 +1,179 @@
+//! Deciding whether a queued task can start, and what it waits for if not.
+//!
+//! The planner acts on this decision and `why` prints it, so the two cannot disagree. The ledger's own
+//! obstacles, such as a dependency, come before it: the planner is never offered a task that has one.
+
+use std::time::Duration;
+
+use dispatch_state::{Assignee, Kind, Pause, StateError, Task, View};
+use team_routing::{Choice, Load};
+
+use crate::plan::{MAX_STARTS, Planner};
+use crate::{Cause, DispatchError};
+
+/// What the planner does with a queued task.
+pub(crate) enum Decision {
+    /// Claims it.
+    Start,
+    /// Has this team's router pick its agent, and then claims it.
+    Route(String),
+    /// Leaves it queued.
+    Wait(Cause),
+    /// Blocks it, since it cannot start under these settings.
+    Never(DispatchError),
+}
+
+impl Planner {
+    /// Decides on a task that has no obstacle in the ledger. `no_room` says why it has no slot, if
+    /// it has none.
+    pub(crate) fn decide(
+        &self,
+        view: &impl View,
+        task: &Task,
+        no_room: Option<Cause>,
+    ) -> Result<Decision, StateError> {
+        let decision = match (self.check_task(task), &task.agent, &task.assignee) {
+            (Err(never), ..) => Decision::Never(never),
+            (_, Some(agent), _) => self.decide_for_agent(view, agent)?,
+            (_, None, Some(Assignee::Team(team))) => self.decide_for_team(view, team)?,
+            _ => Decision::Start,
+        };
+        // Of two causes, name the one that is likely to last longer.
+        Ok(match (decision, no_room) {
+            (_, Some(Cause::Draining)) => Decision::Wait(Cause::Draining),
+            (Decision::Wait(cause), _) if cause.holds_agent_back() => Decision::Wait(cause),
+            (_, Some(cause)) => Decision::Wait(cause),
+            (decision, None) => decision,
+        })
+    }
+
+    /// Lists the slots that a pool can fill now, or says why there are none.
+    pub(crate) fn room(
+        &self,
+        view: &impl View,
+        pool: Option<&str>,
+    ) -> Result<Result<Vec<u32>, Cause>, StateError> {
+        if self.draining {
+            return Ok(Err(Cause::Draining));
+        }
+        let (free, queued) = self.free_slots(view, pool)?;
+        Ok(if free.is_empty() { Err(queued) } else { Ok(free) })
+    }
+
+    /// Lists a pool's first free slots, as many as one section may fill. With them comes the cause
+    /// of a task that waits for a slot there.
+    pub(crate) fn free_slots(
+        &self,
+        view: &impl View,
+        pool: Option<&str>,
+    ) -> Result<(Vec<u32>, Cause), StateError> {
+        let mut taken: Vec<u32> = view.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
+        taken.dedup();
+        let (busy, slots) = (taken.len() as u32, self.settings.pool_size(pool).ok());
+        // A pool that is no longer configured gets slots, so that its tasks are reached and blocked.
+        let size = slots.unwrap_or(u32::MAX);
+        // After a pool has shrunk, runs in slots that it no longer has still count against it.
+        let room = (size.saturating_sub(busy) as usize).min(MAX_STARTS);
+        let free = (0..size).filter(|slot| taken.binary_search(slot).is_err()).take(room).collect();
+        Ok((free, Cause::Queued { pool: pool.map(Into::into), busy, slots: slots.unwrap_or(0) }))
+    }
+
+    /// Refuses a task of this shape if it can never start under these settings.
+    pub(crate) fn check(
+        &self,
+        kind: Kind,
+        pool: Option<&str>,
+        assignee: Option<&Assignee>,
+    ) -> Result<(), DispatchError> {
+        self.settings.pool_size(pool)?;
+        if kind.has_runs() && kind != Kind::External {
+            self.runtimes.for_kind(kind, self.settings.is_remote(pool))?;
+            assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
+        }
+        Ok(())
+    }
+
+    /// Says whether an agent can take a task.
+    pub(crate) fn load(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
+        match self.held_back(view, agent)? {
+            Some(_) => Ok(Load::Parked),
+            None => self.load_unless_held_back(view, agent),
+        }
+    }
+
+    /// Says why an agent takes no task now, however few it has.
+    pub(crate) fn held_back(
+        &self,
+        view: &impl View,
+        agent: &str,
+    ) -> Result<Option<Cause>, StateError> {
+        let pause = Pause::Agent(agent.to_owned());
+        if view.is_paused(&pause)? {
+            return Ok(Some(Cause::Paused(pause)));
+        }
+        let park = view.park(self.settings.account_of(agent))?;
+        if let Some(park) = park.filter(|park| !park.wants_probe(view.now())) {
+            return Ok(Some(Cause::Parked { park, now: view.now() }));
+        }
+        let Some(limits) = self.settings.agents.get(agent) else { return Ok(None) };
+        Ok(limits.budget.overspent(view, agent)?.map(Cause::OverBudget))
+    }
+
+    fn check_task(&self, task: &Task) -> Result<(), DispatchError> {
+        let (pool, picked) = (task.pool.as_deref(), task.agent.clone().map(Assignee::Agent));
+        self.check(task.kind, pool, picked.as_ref().or(task.assignee.as_ref()))?;
+        task.workspace().map_or(Ok(()), |_| self.settings.must_be_local(pool))
+    }
+
+    fn decide_for_agent(&self, view: &impl View, agent: &str) -> Result<Decision, StateError> {
+        if let Some(cause) = self.held_back(view, agent)? {
+            return Ok(Decision::Wait(cause));
+        }
+        Ok(match self.load_unless_held_back(view, agent)? {
+            Load::Free(_) => Decision::Start,
+            _ => Decision::Wait(Cause::AgentBusy(Assignee::Agent(agent.into()))),
+        })
+    }
+
+    fn decide_for_team(&self, view: &impl View, name: &str) -> Result<Decision, StateError> {
+        // Routing blocks the task of a team with no members, and says why.
+        let Some(team) = self.settings.teams.get(name).filter(|team| !team.members.is_empty())
+        else {
+            return Ok(Decision::Route(name.into()));
+        };
+        let (mut loads, mut holds) = (Vec::new(), Vec::new());
+        for member in &team.members {
+            let hold = self.held_back(view, member)?;
+            loads.push(match hold {
+                Some(_) => Load::Parked,
+                None => self.load_unless_held_back(view, member)?,
+            });
+            holds.extend(hold);
+        }
+        let all_held_back = holds.len() == loads.len();
+        let soonest_over = holds.into_iter().filter(|_| all_held_back).min_by_key(time_left);
+        Ok(match (soonest_over, team.choose(&loads)) {
+            (Some(cause), _) => Decision::Wait(cause),
+            (_, Choice::Member { .. }) => Decision::Route(name.into()),
+            (_, Choice::AskRouter) => Decision::Wait(Cause::Routing(name.into())),
+            (_, Choice::Nobody) => Decision::Wait(Cause::AgentBusy(Assignee::Team(name.into()))),
+        })
+    }
+
+    /// A run that waits for its descendants lends them its place under the cap, as it does its slot.
+    fn load_unless_held_back(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
+        let waiting = view.waiting_runs();
+        let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();
+        let cap = self.settings.agents.get(agent).and_then(|limits| limits.max_concurrent);
+        Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
+    }
+}
+
+/// How long it is until a cause that holds an agent back passes by itself.
+fn time_left(cause: &Cause) -> Duration {
+    match cause {
+        Cause::Parked { park, now } => park.wait(*now),
+        Cause::OverBudget(overspent) => overspent.wait,
+        _ => Duration::MAX,
+    }
+}
