@@ -24,7 +24,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("nomad-runtime", &["process-runtime", "http-client"]),
     ("agents", &["runtime"]),
     ("worktrees", &["runtime", "process-group"]),
-    ("server", &["dispatcher", "agents", "worktrees"]),
+    ("service", &["dispatcher", "agents", "worktrees", "nomad-runtime"]),
+    ("server", &["service"]),
     ("simulation", &["dispatcher"]),
     ("dogwatch", &[ANY]),
     ("xtask", &[ANY]),
@@ -36,6 +37,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("example-own-workers", &["dispatch-state"]),
     ("example-own-service", &["dispatch-state", "recovery", "watchdog"]),
     ("example-handlers", &["dispatcher"]),
+    ("example-merge", &["service"]),
 ];
 
 /// The programs. No crate that an embedder builds may bring along their argument parser.

@@ -5,6 +5,7 @@ use std::io;
 use std::process::ExitCode;
 
 use server::api::{Outcome, Problem};
+use service::ServiceError;
 use topology::definition::Problems;
 
 pub(crate) type Result<T = Exit, E = Error> = std::result::Result<T, E>;
@@ -83,6 +84,15 @@ impl Error {
                 Exit::Failed
             }
             Self::ReaderLeft => Exit::Fine,
+        }
+    }
+}
+
+impl From<ServiceError> for Error {
+    fn from(error: ServiceError) -> Self {
+        match error {
+            ServiceError::Invalid(_) => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
         }
     }
 }

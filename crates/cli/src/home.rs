@@ -57,7 +57,7 @@ impl Home {
     }
 
     pub(crate) fn ledger(&self) -> PathBuf {
-        self.folder.join("ledger.redb")
+        service::Folder::new(&self.folder).ledger()
     }
 
     /// For a command that must not make a ledger by asking a daemon about it.
@@ -77,11 +77,7 @@ impl Home {
     }
 
     pub(crate) fn runs(&self) -> PathBuf {
-        self.folder.join("runs")
-    }
-
-    pub(crate) fn worktrees(&self) -> PathBuf {
-        self.folder.join("worktrees")
+        service::Folder::new(&self.folder).runs()
     }
 
     pub(crate) fn socket(&self) -> PathBuf {

@@ -53,9 +53,7 @@ Exit codes: 0 fine; 1 blocked, cancelled or refused; 2 bad usage or a bad file;
 3 waits in review; 124 timed out.";
 
 fn main() -> ExitCode {
-    process_runtime::keep_if_asked_with(agents::listener);
-    #[cfg(feature = "nomad")]
-    nomad_runtime::relay_if_asked();
+    service::keep_if_asked();
 
     let Arguments { home, config, json, command } = Arguments::parse();
     let output = Output::new(json);

@@ -1,9 +1,11 @@
-//! Who asks, and how far they reach.
+//! Establishing who makes a request. How far they reach is the service's rule.
+
+use std::ops::Deref;
 
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
-use dispatch_state::{Refusal, Run, StateError, TaskId, Token, View};
+use dispatch_state::{Run, StateError, Token, View};
 
 use crate::context::Api;
 use crate::error::ApiError;
@@ -18,7 +20,7 @@ const WRONG_TOKEN: &str = "that token is neither the operator's nor any run's";
 pub(crate) struct Identity(Option<Run>);
 
 /// An operator, or a run that holds its claim.
-pub(crate) struct Caller(Option<Run>);
+pub(crate) struct Caller(service::Caller);
 
 /// A caller that bears no run's token.
 pub(crate) struct Operator;
@@ -26,30 +28,11 @@ pub(crate) struct Operator;
 /// A caller that bears a run's token. The run may have ended: a late report must be recorded.
 pub(crate) struct Worker(pub(crate) Run);
 
-impl Caller {
-    pub(crate) fn token(&self) -> Option<Token> {
-        self.0.as_ref().map(|run| run.token)
-    }
+impl Deref for Caller {
+    type Target = service::Caller;
 
-    pub(crate) fn remote_run(&self) -> Option<&Run> {
-        self.0.as_ref().filter(|run| run.is_remote())
-    }
-
-    /// A run reaches its own task and that task's descendants, for as long as it holds its claim.
-    /// `None` stands for a request that is not confined to any task.
-    pub(crate) fn must_reach(&self, task: Option<TaskId>, api: &Api) -> Result<(), ApiError> {
-        let Some(run) = &self.0 else { return Ok(()) };
-        let view = api.snapshot()?;
-        must_hold_its_claim(&view.run(run.id)?)?;
-        if let Some(task) = task
-            && (task == run.task || view.descends_from(task, run.task)?)
-        {
-            return Ok(());
-        }
-        let note = if task.is_none() { "; this request needs the operator's" } else { "" };
-        let message =
-            format!("this token reaches only task {} and its descendants{note}", run.task);
-        Err(ApiError::new(StatusCode::FORBIDDEN, "out_of_reach", message))
+    fn deref(&self) -> &service::Caller {
+        &self.0
     }
 }
 
@@ -88,8 +71,7 @@ impl FromRequestParts<Api> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
         let run = Identity::established(parts)?;
-        run.iter().try_for_each(must_hold_its_claim)?;
-        Ok(Self(run))
+        Ok(Self(run.map_or(Ok(service::Caller::OPERATOR), service::Caller::run)?))
     }
 }
 
@@ -97,7 +79,8 @@ impl FromRequestParts<Api> for Operator {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
-        Caller::from_request_parts(parts, api).await?.must_reach(None, api).map(|()| Self)
+        api.service.must_reach(&Caller::from_request_parts(parts, api).await?.0, None)?;
+        Ok(Self)
     }
 }
 
@@ -126,10 +109,6 @@ impl Describe for Worker {
     fn describe(operation: &mut Operation<'_>) {
         operation.needs(Bearer::Run);
     }
-}
-
-fn must_hold_its_claim(run: &Run) -> Result<(), Refusal> {
-    run.end.map_or(Ok(()), |end| Err(Refusal::run_ended(run.id, end)))
 }
 
 fn bearer(value: &HeaderValue) -> Option<&str> {

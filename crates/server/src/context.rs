@@ -3,18 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::http::StatusCode;
-use dispatch_state::{Snapshot, Task, View};
+use dispatch_state::Snapshot;
 use dispatcher::Dispatcher;
-use runtime::{Archive, OsText};
+use runtime::OsText;
+use service::Service;
 use tokio::sync::watch;
 use topology::Outlines;
-use worktrees::{Worktree, Worktrees};
 
-use crate::api::Problem;
 use crate::error::ApiError;
 use crate::metrics::Metrics;
-use crate::retention::Retention;
 use crate::tcp::Tcp;
 use crate::transcripts::Transcripts;
 
@@ -24,11 +21,8 @@ pub(crate) type Api = Arc<Context>;
 
 #[derive(Clone)]
 pub(crate) struct Context {
-    pub(crate) dispatcher: Dispatcher,
+    pub(crate) service: Service,
     pub(crate) config: Option<OsText>,
-    pub(crate) worktrees: Option<Worktrees>,
-    pub(crate) logs: Option<Arc<dyn Archive>>,
-    pub(crate) retention: watch::Sender<Retention>,
     pub(crate) tcp: Option<Tcp>,
     pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
@@ -55,14 +49,11 @@ struct Usage {
 }
 
 impl Context {
-    pub(crate) fn new(dispatcher: Dispatcher) -> Self {
+    pub(crate) fn new(service: Service) -> Self {
         Self {
-            metrics: Metrics::observe(dispatcher.state()),
-            dispatcher,
+            metrics: Metrics::observe(service.dispatcher().state()),
+            service,
             config: None,
-            worktrees: None,
-            logs: None,
-            retention: watch::Sender::new(Retention::OFF),
             tcp: None,
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),
@@ -72,9 +63,13 @@ impl Context {
         }
     }
 
+    pub(crate) fn dispatcher(&self) -> &Dispatcher {
+        self.service.dispatcher()
+    }
+
     /// For a read of a few rows.
     pub(crate) fn snapshot(&self) -> Result<Snapshot, ApiError> {
-        Ok(self.dispatcher.state().snapshot()?)
+        Ok(self.dispatcher().state().snapshot()?)
     }
 
     /// For a read of many rows, which must not hold up the threads that dispatch.
@@ -84,22 +79,6 @@ impl Context {
     ) -> Result<T, ApiError> {
         let view = self.snapshot()?;
         aside(move || read(&view)).await
-    }
-
-    pub(crate) fn worktrees(&self) -> Result<&Worktrees, ApiError> {
-        self.worktrees.as_ref().ok_or_else(|| {
-            let message = "this server was given no folder for worktrees";
-            ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, Problem::NOT_CONFIGURED, message)
-        })
-    }
-
-    pub(crate) fn worktree_of(
-        &self,
-        view: &impl View,
-        task: &Task,
-    ) -> Result<Option<Worktree>, ApiError> {
-        let Some(workspace) = view.workspace(task)? else { return Ok(None) };
-        Ok(Some(self.worktrees()?.of(&workspace)?))
     }
 
     pub(crate) async fn closed(&self) {
@@ -117,7 +96,7 @@ impl Context {
 
     /// A full disk only delays a drain.
     pub(crate) async fn drain(&self) {
-        while let Err(error) = self.dispatcher.drain().await {
+        while let Err(error) = self.dispatcher().drain().await {
             logger::warn!("cannot drain yet: {error}");
             tokio::time::sleep(DRAIN_RETRY).await;
         }

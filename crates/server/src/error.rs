@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{Refusal, StateError};
 use dispatcher::DispatchError;
+use service::ServiceError;
 use topology::WorkflowError;
 use worktrees::WorktreeError;
 
@@ -123,6 +124,27 @@ impl From<DispatchError> for ApiError {
             DispatchError::Unchecked(_) => (StatusCode::CONFLICT, "unchecked"),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl From<ServiceError> for ApiError {
+    fn from(error: ServiceError) -> Self {
+        let (status, code) = match error {
+            ServiceError::Dispatch(error) => return error.into(),
+            ServiceError::Worktree(error) => return error.into(),
+            ServiceError::Invalid(_) => return Self::bad_request(error),
+            ServiceError::TooLarge(_) => (StatusCode::BAD_REQUEST, "over_limit"),
+            ServiceError::OutOfReach(_) => (StatusCode::FORBIDDEN, "out_of_reach"),
+            ServiceError::WorktreesOff => {
+                (StatusCode::UNPROCESSABLE_ENTITY, Problem::NOT_CONFIGURED)
+            }
+            ServiceError::NoWorktree(_) => (StatusCode::CONFLICT, "no_worktree"),
+            ServiceError::NoGate { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
+            ServiceError::SeveralGates { .. } => (StatusCode::CONFLICT, "several_gates"),
+            ServiceError::NotWritten(_) => (StatusCode::CONFLICT, "not_written"),
+            _ => return Self::internal(error),
         };
         Self::new(status, code, error)
     }

@@ -9,11 +9,12 @@ use dispatch_state::TaskId;
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use service::json::stand_in;
 
 use crate::caller::{Caller, Identity};
 use crate::context::{Api, aside};
 use crate::error::ApiError;
-use crate::openapi::{Describe, Operation, stand_in};
+use crate::openapi::{Describe, Operation};
 use crate::tcp::Remote;
 
 /// Up to here, parsing costs less than handing over to another thread.
@@ -79,7 +80,7 @@ impl FromRequestParts<Api> for Addressed {
         let path = extract::Path::from_request_parts(parts, api).await;
         let extract::Path(task) =
             path.map_err(|_| ApiError::bad_request("a task's id is a whole number"))?;
-        Caller::from_request_parts(parts, api).await?.must_reach(Some(task), api)?;
+        api.service.must_reach(&*Caller::from_request_parts(parts, api).await?, Some(task))?;
         Ok(Self(task))
     }
 }

@@ -1,12 +1,12 @@
-//! The HTTP API of a [`Dispatcher`](dispatcher::Dispatcher): JSON under `/v1`, on a unix socket
-//! and on TCP.
+//! The HTTP API of a [`Service`](service::Service), or of a bare [`Dispatcher`](dispatcher::Dispatcher):
+//! JSON under `/v1`, on a unix socket and on TCP.
 //!
 //! Whoever can open the socket may do anything, so it belongs in a private folder. A request that
 //! carries a run's token gives that up, and reaches only that run's task and its descendants.
 //! On [`Tcp`] every request for data needs a token: a run's, or the operator's.
 //!
 //! This crate must never know of homes, config files or terminals, or how work is really run. It
-//! holds no rule about tasks: a handler checks its input, makes one call, and shows the result.
+//! holds no rule about tasks: a handler checks its caller, makes one call, and shows the result.
 //!
 //! ```
 //! use dispatch_state::DispatchState;
@@ -35,14 +35,12 @@ mod error;
 mod extract;
 mod guard;
 mod metrics;
-mod new_task;
 mod openapi;
-mod retention;
 mod routes;
 mod serve;
 mod tcp;
 mod transcripts;
 
-pub use retention::Retention;
 pub use serve::Server;
+pub use service::Retention;
 pub use tcp::{BadHostName, HostName, OperatorToken, Tcp, TcpError, TcpSettings};

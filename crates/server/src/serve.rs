@@ -7,24 +7,30 @@ use std::time::Duration;
 use dispatch_state::EventId;
 use dispatcher::Dispatcher;
 use runtime::Archive;
+use service::{Retention, Service};
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
 use crate::context::{Api, Context, Leave};
-use crate::retention::{self, Retention};
 use crate::routes;
 use crate::tcp::{self, Tcp};
 
 /// How long requests in hand may take to finish, so that a stalled reader cannot hold up the end.
 const CLOSING_GRACE: Duration = Duration::from_secs(5);
 
-/// Serves one dispatcher's API.
+/// Serves the HTTP API and the board.
 pub struct Server(Api);
 
 impl Server {
-    /// A server that is not listening yet. It becomes the ledger's observer, for `/metrics`.
+    /// Makes a server for a service. It is not listening yet. It becomes the ledger's observer, for
+    /// `/metrics`.
+    pub fn for_service(service: Service) -> Self {
+        Self(Arc::new(Context::new(service)))
+    }
+
+    /// Makes a server for a dispatcher whose runtimes you have stacked yourself.
     pub fn new(dispatcher: Dispatcher) -> Self {
-        Self(Arc::new(Context::new(dispatcher)))
+        Self::for_service(dispatcher.into())
     }
 
     /// Tells clients that the settings come from this file.
@@ -39,14 +45,14 @@ impl Server {
     /// [`WorktreeRuntime`](worktrees::WorktreeRuntime) with these same worktrees.
     #[must_use]
     pub fn worktrees(mut self, worktrees: Worktrees) -> Self {
-        Arc::make_mut(&mut self.0).worktrees = Some(worktrees);
+        Arc::make_mut(&mut self.0).service = self.0.service.clone().with_worktrees(worktrees);
         self
     }
 
     /// Lets clean-ups remove logs from here.
     #[must_use]
     pub fn logs(mut self, archive: impl Archive + 'static) -> Self {
-        Arc::make_mut(&mut self.0).logs = Some(Arc::new(archive));
+        Arc::make_mut(&mut self.0).service = self.0.service.clone().with_logs(archive);
         self
     }
 
@@ -66,9 +72,10 @@ impl Server {
         self
     }
 
-    /// From now on, removes what is past these ages while it serves. At first it removes nothing.
+    /// From now on, removes what is past these ages while it serves. A server made by
+    /// [`new`](Self::new) removes nothing until then.
     pub fn set_retention(&self, retention: Retention) {
-        self.0.retention.send_replace(retention);
+        self.0.service.set_retention(retention);
     }
 
     /// Answers requests until `until` resolves. It then breaks off waits and streams, which their
@@ -89,7 +96,7 @@ impl Server {
         tokio::select! {
             // axum handles every error of its own, and always ends with `Ok`.
             _ = serving => {}
-            () = retention::enforce(&api) => {}
+            () = api.service.enforce_retention() => {}
             () = deadline => logger::warn!("some requests were still unfinished at the end"),
         }
     }

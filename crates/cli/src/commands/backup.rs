@@ -4,12 +4,10 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::Args;
-use dispatch_state::{Refusal, Restored, StateError};
-use process_runtime::RunFolders;
-use runtime::Archive;
+use dispatch_state::Restored;
 use serde_json::json;
 use server::api::{self, BackedUp};
-use worktrees::Worktrees;
+use service::ServiceError;
 
 use crate::client::{Call, Client};
 use crate::daemon;
@@ -54,22 +52,9 @@ pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Re
                 .into(),
         ));
     };
-    let (runs, unreadable) = (RunFolders::at(home.runs()), Error::cannot("read the runs' folders"));
-    if let Some(run) = runs.first_alive().map_err(unreadable)? {
-        return Err(Error::Failed(format!("run {run} is still going; {UNTIL_NONE_RUNS}")));
-    }
-    let last_run = runs.runs().await.map_err(Error::cannot("list the runs' folders"))?.pop();
-    let worktrees = Worktrees::new(home.worktrees()).owners();
-    let last_task = worktrees.map_err(Error::cannot("list the worktrees"))?.pop();
-
-    let restore = dispatch_state::Restore::from_file(backup);
-    let restore = restore.beyond(last_task, last_run.map(|(run, _)| run));
-    let restored = restore.to(home.ledger()).await.map_err(|error| match error {
-        StateError::Refused(Refusal::StillLive { task, run, .. }) => Error::Failed(format!(
-            "run {run} of task {task} is not known to have ended; {UNTIL_NONE_RUNS}"
-        )),
-        StateError::Damaged(detail) => Error::Usage(format!("not a sound backup: {detail}")),
-        other => Error::cannot("restore")(other),
+    let restored = service::restore(home.folder(), &backup).await.map_err(|error| match error {
+        ServiceError::StillRunning(_) => Error::Failed(format!("{error}; {UNTIL_NONE_RUNS}")),
+        other => other.into(),
     })?;
     let shown = json!({
         "tasks": restored.tasks,

@@ -25,14 +25,15 @@ pub(super) fn check(options: Options, home: &Home, output: Output) -> Result {
     let Some(file) = options.file else {
         return Exit::Fine.after(output.show(&json_schema(), |schema| format!("{schema:#}")));
     };
-    let compiled = match load(&file, &Config::load(&home.as_last_served()?)?.settings().names()) {
-        Ok((_, compiled)) => compiled,
-        Err(problems) if output.json => {
-            let report = json!({ "ok": false, "problems": Vec::from_iter(problems.iter()) });
-            return Exit::BadUsage.after(output.show(&report, |_| String::new()));
-        }
-        Err(problems) => return Err(Error::Workflow(problems)),
-    };
+    let compiled =
+        match load(&file, &Config::load(&home.as_last_served()?)?.dispatch_settings().names()) {
+            Ok((_, compiled)) => compiled,
+            Err(problems) if output.json => {
+                let report = json!({ "ok": false, "problems": Vec::from_iter(problems.iter()) });
+                return Exit::BadUsage.after(output.show(&report, |_| String::new()));
+            }
+            Err(problems) => return Err(Error::Workflow(problems)),
+        };
     warn(&compiled, output);
     Exit::Fine.after(output.show(&json!({ "ok": true, "problems": compiled.warnings() }), |_| {
         let (name, steps) = (compiled.name(), compiled.step_count() as u64);

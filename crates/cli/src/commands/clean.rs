@@ -23,7 +23,8 @@ pub(crate) struct Options {
 
 pub(super) async fn clean(options: Options, client: &Client, output: Output) -> Result {
     let Options { older_than, dry_run, ignored } = options;
-    let terms = Clean { older_than, dry_run, ignored_files: ignored };
+    let mut terms = Clean::default();
+    (terms.older_than, terms.dry_run, terms.ignored_files) = (older_than, dry_run, ignored);
     let cleaned: Cleaned = client.ask(Call::post("/clean", &terms)?.repeatable()).await?;
     let shown = output.show(&cleaned, describe);
 

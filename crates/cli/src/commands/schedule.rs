@@ -88,7 +88,9 @@ impl Add {
         })?;
         let Self { name, cron, overlap, catch_up, replace, .. } = self;
         let task = self.task.into_submission(client, output).await?;
-        Ok(NewSchedule { name, cron, tz, overlap, catch_up, replace, task })
+        let mut new = NewSchedule::new(&name, &cron, &tz, task);
+        (new.overlap, new.catch_up, new.replace) = (overlap, catch_up, replace);
+        Ok(new)
     }
 }
 

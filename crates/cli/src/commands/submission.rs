@@ -214,35 +214,40 @@ impl Options {
             Err(missing) => self.folder_on_a_node(client).await.ok_or(missing)?,
             found => found?,
         };
-        let mut new = Submission::new(self.work(output)?);
+        let work = self.work(output)?;
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
         let inherited =
             std::env::vars_os().chain([own_umask()]).chain(moved).map(|(mut name, value)| {
                 name.extend(["=".as_ref(), value.as_os_str()]);
                 name
             });
-        new.pass_env =
-            self.env.iter().filter_map(|entry| name_in(entry)).map(OsText::from).collect();
-        new.cwd_is_implied = self.cwd.is_none();
-        new.env = Some(inherited.chain(self.env).map(OsText::from).collect());
-        new.cwd = Some(cwd.into());
-        new.request_id = Some(request_id());
-        new.title = self.title;
-        new.group = self.group;
-        new.after = self.after;
-        new.parent = self.parent;
-        new.key = self.key;
-        new.priority = self.priority;
-        new.pool = self.pool;
-        new.retries = self.retries;
-        new.timeout = self.timeout;
-        new.stuck_after = self.stuck_after;
-        new.on_lost = self.on_lost;
-        new.check = self.check;
-        new.review = self.review;
-        new.worktree = self.worktree;
-        new.split = self.split;
-        Ok(new)
+        let pass_env = self.env.iter().filter_map(|entry| name_in(entry));
+        // Every field is named, so that a new option does not compile until it has its flag.
+        Ok(Submission {
+            work,
+            pass_env: pass_env.map(OsText::from).collect(),
+            env: Some(inherited.chain(self.env).map(OsText::from).collect()),
+            cwd: Some(cwd.into()),
+            cwd_is_implied: self.cwd.is_none(),
+            request_id: Some(request_id()),
+            title: self.title,
+            group: self.group,
+            after: self.after,
+            parent: self.parent,
+            key: self.key,
+            priority: self.priority,
+            pool: self.pool,
+            retries: self.retries,
+            timeout: self.timeout,
+            stuck_after: self.stuck_after,
+            on_lost: self.on_lost,
+            check: self.check,
+            review: self.review,
+            worktree: self.worktree,
+            split: self.split,
+            inherits: false,
+            inherited_env: BTreeMap::new(),
+        })
     }
 }
 

@@ -15,6 +15,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,7 +23,8 @@ use agents::Agent;
 use dispatcher::{QuietCommands, Settings};
 use serde::Deserialize;
 use server::api::Patience;
-use server::{HostName, Retention, TcpSettings};
+use server::{HostName, TcpSettings};
+use service::Retention;
 use toml::Spanned;
 
 use crate::error::{Error, Result};
@@ -120,7 +122,24 @@ impl Config {
         Ok(config)
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    /// Builds the service's settings. `listening` is where the daemon is to listen on TCP.
+    #[cfg_attr(not(feature = "nomad"), expect(unused_variables))]
+    pub(crate) fn settings(&self, listening: Option<SocketAddr>) -> Result<service::Settings> {
+        let (mut settings, section) = (service::Settings::default(), &self.dispatch);
+        settings.dispatch = self.dispatch_settings();
+        settings.agents = self.agents(Place::Here).collect();
+        settings.stop_grace = section.stop_grace.map_or(settings.stop_grace, |grace| grace.get());
+        settings.max_log_size = section.max_log_size.map_or(settings.max_log_size, |size| size.0);
+        settings.retention = self.retention();
+        #[cfg(feature = "nomad")]
+        {
+            settings.clusters.extend(self.clusters(listening).map_err(Error::Usage)?);
+            settings.agents_on_nodes = self.agents(Place::Node).collect();
+        }
+        Ok(settings)
+    }
+
+    pub(crate) fn dispatch_settings(&self) -> Settings {
         let (mut settings, watchdog) = (Settings::default(), &self.watchdog);
         settings.max_concurrent =
             self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
@@ -170,21 +189,13 @@ impl Config {
         settings
     }
 
-    pub(crate) fn retention(&self) -> Retention {
+    fn retention(&self) -> Retention {
         let (mut retention, section) = (Retention::default(), &self.retention);
         retention.logs = section.logs.map_or(retention.logs, Patience::get);
         retention.history = section.history.map_or(retention.history, Patience::get);
         retention.worktrees = section.worktrees.map_or(retention.worktrees, Patience::get);
         retention.ignored_files = section.ignored_files;
         retention
-    }
-
-    pub(crate) fn stop_grace(&self) -> Duration {
-        self.dispatch.stop_grace.map_or(process_runtime::DEFAULT_STOP_GRACE, |grace| grace.get())
-    }
-
-    pub(crate) fn max_log_size(&self) -> u64 {
-        self.dispatch.max_log_size.map_or(process_runtime::DEFAULT_MAX_LOG_SIZE, |size| size.0)
     }
 
     /// How long a daemon that a client started stays with nothing to do; for ever if `None`.

@@ -1,10 +1,8 @@
-//! `serve`: wiring the crates together, and the daemon's life from its lock to its last request.
+//! `serve`: the daemon's life, from taking its home's lock to its last request.
 
-#[cfg_attr(not(feature = "nomad"), path = "no_cluster.rs")]
-mod cluster;
 mod detach;
 mod log_file;
-mod service;
+mod running;
 mod web;
 
 use std::time::{Duration, Instant};
@@ -13,7 +11,7 @@ use clap::Args;
 use dispatch_state::{DispatchState, StateError};
 
 pub(crate) use detach::STARTED;
-use service::Service;
+use running::Daemon;
 use web::Web;
 
 use crate::config::Config;
@@ -61,8 +59,7 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     let state = open_ledger(home)?;
     let web = Web::open(home, &config, options.listen, &state)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
-    let served =
-        tokio.block_on(Service::run(home, &tenancy, &config, state, web, options.detached));
+    let served = tokio.block_on(Daemon::run(home, &tenancy, &config, state, web, options.detached));
     tokio.shutdown_timeout(HANDOVER);
     served.map(|()| Exit::Fine)
 }

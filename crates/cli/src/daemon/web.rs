@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use dispatch_state::{DispatchState, EventId, View};
-use dispatcher::Dispatcher;
 use server::{Server, Tcp, TcpError};
+use service::Service;
 
 use super::{HANDOVER, retry_while};
 use crate::config::Config;
@@ -54,8 +54,8 @@ impl Web {
         }
     }
 
-    pub(super) fn server(&self, dispatcher: Dispatcher) -> Server {
-        Server::new(dispatcher)
+    pub(super) fn server(&self, service: Service) -> Server {
+        Server::for_service(service)
             .tcp(self.tcp.clone())
             .count_events_after(self.last_event_before_start)
     }

@@ -4,7 +4,7 @@ use runtime::OsText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// Where the daemon is to write a backup.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

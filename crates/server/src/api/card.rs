@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Explanation, Standing, StatusList, Summary, Usage};
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// The most cards on a page.
 pub const MAX_CARDS: usize = 200;

@@ -8,8 +8,8 @@ use runtime::OsText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Daily, Evidence, Explanation, NoticeBacklog, PauseTarget, time};
-use crate::openapi::stand_in;
+use super::{Daily, Evidence, Explanation, PauseTarget, time};
+use service::json::stand_in;
 
 /// How many tasks have each status.
 pub type Counts = BTreeMap<Status, u64>;
@@ -123,5 +123,25 @@ impl Alert {
             message: row.evidence.to_string(),
             evidence: Evidence::from_row(row.evidence),
         }
+    }
+}
+
+/// The notices that have not been delivered.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NoticeBacklog {
+    /// How many events wait. Each of the two queues counts up to 1,000.
+    pub waiting: usize,
+    /// How often the first of them has failed.
+    pub failed_attempts: u32,
+    /// How many were given up since their queue last delivered one.
+    pub given_up: u64,
+    /// The latest failure, unless its queue has delivered since.
+    pub error: Option<String>,
+}
+
+impl NoticeBacklog {
+    pub(crate) fn of(backlog: dispatcher::Backlog) -> Self {
+        let dispatcher::Backlog { waiting, failures, given_up, error, .. } = backlog;
+        Self { waiting, failed_attempts: failures, given_up, error }
     }
 }

@@ -6,7 +6,7 @@ use dispatch_state::{EventId, Status, TaskId, UnknownStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// The most items on a page.
 pub const MAX_PAGE: usize = 1000;
@@ -105,5 +105,19 @@ impl TryFrom<String> for StatusList {
 impl From<StatusList> for String {
     fn from(list: StatusList) -> Self {
         list.0.iter().map(|status| status.name()).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl JsonSchema for StatusList {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "StatusList".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let statuses = stand_in::variants::<Status>().join("|");
+        schemars::json_schema!({
+            "type": "string",
+            "pattern": format!("^(({statuses})(,({statuses}))*)?$"),
+        })
     }
 }

@@ -1,39 +1,12 @@
-//! Schedules as they are added and shown.
+//! Schedules as they are shown.
 
 use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, StateError, TaskId, View};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Submission, Summary, time};
-use crate::openapi::stand_in;
-
-/// A schedule to add.
-// It has no `Debug`, because environments hold secrets.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewSchedule {
-    /// Its name: ASCII letters, digits, `_`, `-` and `.`.
-    pub name: String,
-    /// When it is due, as in `30 2 * * mon-fri`.
-    pub cron: String,
-    /// The zone of those times, as in `America/New_York`.
-    pub tz: String,
-    /// What happens when its last task is still going; `skip` if absent.
-    #[serde(default)]
-    #[schemars(with = "stand_in::Overlap")]
-    pub overlap: Overlap,
-    /// Which missed occurrences are made up for; `latest` if absent.
-    #[serde(default)]
-    #[schemars(with = "stand_in::CatchUp")]
-    pub catch_up: CatchUp,
-    /// Whether it may take the place of a schedule of its name.
-    #[serde(default)]
-    pub replace: bool,
-    /// What each fire submits: no batch, and with no `key`, `parent` or `after`. Its `request_id`
-    /// stands for the adding of the schedule.
-    pub task: Submission,
-}
+use super::{Summary, time};
+use service::json::stand_in;
 
 /// All that is shown of a schedule. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Explanation, Problem, Span};
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// Picks tasks: by `ids`, or by `group` and `statuses`, or `all`. Picking nothing is an error, so
 /// that an empty request never means every task.

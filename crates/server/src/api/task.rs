@@ -7,13 +7,13 @@ use dispatch_state::{
     View,
 };
 use jiff::Timestamp;
-use runtime::{OsText, Payload};
+use runtime::{OsText, Payload, RunSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Patience, Span, Usage, Worktree, time};
-use crate::openapi::stand_in;
+use super::{Explanation, Patience, Span, Usage, Worktree, time};
+use service::json::stand_in;
 
 /// All that is shown of a task. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -177,21 +177,12 @@ pub struct Run {
     pub ended_at: Option<Timestamp>,
 }
 
-/// A reason, a failure or a cause of waiting.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Explanation {
-    /// For programs.
-    pub kind: String,
-    /// For people.
-    pub message: String,
-}
-
 impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
         let work = Payload::of(view, &row)?;
-        let cwd = work.as_ref().and_then(Payload::cwd).cloned();
-        let cwd_is_implied = work.as_ref().is_some_and(Payload::cwd_is_implied);
-        let check = work.as_ref().and_then(Payload::check).map(str::to_owned);
+        // A run's variables are never shown, since they may hold secrets.
+        let RunSpec { cwd, cwd_is_implied, check, env: _, non_exhaustive: () } =
+            work.as_ref().map(Payload::spec).unwrap_or_default();
         let (command, prompt) = match work {
             Some(Payload::Command(command)) => (Some(command.argv), None),
             Some(Payload::Prompt(prompt)) => (None, Some(prompt.text)),
@@ -296,16 +287,6 @@ impl Run {
             started_at: time(row.claimed.wall),
             ended_at: row.ended_at.map(time),
         }
-    }
-}
-
-impl Explanation {
-    pub(crate) fn new(kind: &str, message: &impl ToString) -> Self {
-        Self { kind: kind.into(), message: message.to_string() }
-    }
-
-    fn of_reason(row: &ledger::Task) -> Option<Self> {
-        row.reason.as_ref().map(|reason| Self::new(reason.name(), reason))
     }
 }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Summary};
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// A workflow's steps. Of a map's items, only a few that run or have failed are in it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// Asks for an external task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

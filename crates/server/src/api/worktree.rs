@@ -5,7 +5,7 @@ use runtime::OsText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::openapi::stand_in;
+use service::json::stand_in;
 
 /// Where a task works. The folder and branch exist from its first run until they are cleaned away.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,6 @@
 //! arguments, and its answer, can [`Describe`] itself. So the document cannot fall behind.
 
 mod operation;
-pub(crate) mod stand_in;
 
 use axum::Router;
 use axum::handler::Handler;

@@ -36,7 +36,7 @@ pub(super) async fn overview(
     Query(query): Query<OverviewQuery>,
 ) -> Answer<Overview> {
     let daemon = daemon(&api);
-    let dispatcher = api.dispatcher.clone();
+    let dispatcher = api.dispatcher().clone();
     api.read(move |view| {
         let counts = query.group.map_or(Ok(view.counts()), |group| view.group_counts(&group))?;
         Ok(Json(Overview {
@@ -55,7 +55,7 @@ pub(super) async fn overview(
 }
 
 pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagnosis> {
-    let state = api.dispatcher.state().clone();
+    let state = api.dispatcher().state().clone();
     aside(move || {
         let (mut violations, mut tasks) = (Vec::new(), None);
         let file = state.verify_file();

@@ -10,6 +10,7 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{EventId, TaskId, View};
 use futures_util::{StreamExt, stream};
+use service::json::stand_in;
 
 use super::{page, page_size};
 use crate::api::{Event, EventQuery, Page};
@@ -17,7 +18,7 @@ use crate::caller::Caller;
 use crate::context::{Api, InHand};
 use crate::error::{Answer, ApiError};
 use crate::extract::Query;
-use crate::openapi::{Describe, Operation, stand_in};
+use crate::openapi::{Describe, Operation};
 
 /// How many events a stream holds in memory for a reader that has stalled.
 const READ_AHEAD: usize = 256;
@@ -60,9 +61,9 @@ pub(super) struct Cursor {
 impl Cursor {
     /// Any failure ends the stream; its client resumes, and then gets the error itself.
     async fn next(mut self) -> Option<(Vec<Event>, Self)> {
-        let mut changes = self.api.dispatcher.state().changes();
+        let mut changes = self.api.dispatcher().state().changes();
         loop {
-            self.caller.must_reach(self.task, &self.api).ok()?;
+            self.api.service.must_reach(&self.caller, self.task).ok()?;
             let events = read(&self.api, self.task, self.after, READ_AHEAD).await.ok()?;
             if let Some(last) = events.last() {
                 self.after = last.id;
@@ -111,7 +112,7 @@ impl Describe for LastEventId {
 }
 
 fn check(api: &Api, caller: &Caller, task: Option<TaskId>) -> Result<(), ApiError> {
-    caller.must_reach(task, api)?;
+    api.service.must_reach(caller, task)?;
     let view = api.snapshot()?;
     task.map(|task| view.task(task)).transpose()?;
     Ok(())

@@ -40,10 +40,10 @@ pub(super) async fn read(
         wanted = Some(attempt);
         let (chunk, is_at_end) = match &run {
             Some(run) if query.transcript => {
-                api.transcripts.read(&api.dispatcher, run, offset).await?
+                api.transcripts.read(api.dispatcher(), run, offset).await?
             }
             Some(run) => {
-                let chunk = api.dispatcher.log(run, offset, MAX_LOG_PIECE).await?;
+                let chunk = api.dispatcher().log(run, offset, MAX_LOG_PIECE).await?;
                 let is_at_end = chunk.bytes.is_empty();
                 (chunk, is_at_end)
             }

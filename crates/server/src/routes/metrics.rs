@@ -19,7 +19,7 @@ pub(super) struct Exposition(String);
 pub(super) async fn scrape(State(api): State<Api>, _: Operator) -> Result<Exposition, ApiError> {
     let context = Arc::clone(&api);
     api.read(move |view| {
-        let dispatcher = &context.dispatcher;
+        let dispatcher = context.dispatcher();
         let pools = pools(view, dispatcher)?;
         context.metrics.render(view, &pools, dispatcher.state().queued()).map(Exposition)
     })

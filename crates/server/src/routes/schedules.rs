@@ -6,15 +6,12 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{self as ledger, Refusal, View};
-use dispatcher::Timetable;
 
-use super::worktrees::origin_for;
-use crate::api::{NewSchedule, Page, Schedule, Work};
+use crate::api::{NewSchedule, Page, Schedule};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
 use crate::extract::Body;
-use crate::new_task::{check_setting, checked_workflow, task_of, workflow_of};
 use crate::openapi::{Describe, Operation};
 
 /// Room for the largest workflow or prompt, and an environment.
@@ -30,22 +27,7 @@ pub(super) async fn add(
     _: Operator,
     Body(new): Body<NewSchedule, MAX_SCHEDULE_MIB>,
 ) -> Result<Added, ApiError> {
-    let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: submission } = new;
-    if matches!(submission.work, Work::Batch(_)) {
-        let message = "a schedule adds one task, not a batch; use a workflow with a map";
-        return Err(ApiError::bad_request(message));
-    }
-    let timetable = Timetable::new(&cron, &tz).map_err(ApiError::bad_request)?;
-    check_setting(&submission)?;
-    let origin = origin_for(&submission, &api).await?;
-    let task = task_of(&submission, origin, checked_workflow(&submission, &api).await?.as_ref())?;
-
-    let new = ledger::NewSchedule::new(name, task).overlap(overlap).catch_up(catch_up);
-    let new = new.replace(replace);
-    let row = match workflow_of(&submission) {
-        Some(workflow) => api.dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
-        None => api.dispatcher.add_schedule(new, timetable).await?,
-    };
+    let row = api.service.add_schedule(new).await?;
     Ok(Added(Schedule::read(&api.snapshot()?, row)?))
 }
 
@@ -73,7 +55,7 @@ pub(super) async fn remove(
     _: Operator,
     Named(name): Named,
 ) -> Answer<Schedule> {
-    let row = api.dispatcher.remove_schedule(&name).await?;
+    let row = api.dispatcher().remove_schedule(&name).await?;
     Ok(Json(Schedule::read(&api.snapshot()?, row)?))
 }
 

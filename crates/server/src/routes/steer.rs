@@ -2,16 +2,12 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
-use dispatch_state::{Kind, Pause, Status, TaskId, View};
+use dispatch_state::{Pause, View};
 use dispatcher::Steered;
 
 use super::tasks::current;
-use super::tree::gates_below;
-use super::worktrees::merge;
 use crate::api::{
-    Affected, Approval, Change, Move, PauseState, PauseTarget, Problem, Refused, Rejection,
-    Selection, Task,
+    Affected, Approval, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
 };
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
@@ -28,7 +24,7 @@ pub(super) async fn cancel(
     caller: Caller,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    Ok(affected(api.dispatcher.cancel(selection(tasks, &caller, &api)?).await?))
+    Ok(affected(api.dispatcher().cancel(selection(tasks, &caller, &api)?).await?))
 }
 
 pub(super) async fn retry(
@@ -36,7 +32,7 @@ pub(super) async fn retry(
     caller: Caller,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    Ok(affected(api.dispatcher.retry(selection(tasks, &caller, &api)?).await?))
+    Ok(affected(api.dispatcher().retry(selection(tasks, &caller, &api)?).await?))
 }
 
 pub(super) async fn change(
@@ -45,7 +41,7 @@ pub(super) async fn change(
     Body(change): Body<Change>,
 ) -> Answer<Task> {
     if let Some(priority) = change.priority {
-        api.dispatcher.set_priority(id, priority).await?;
+        api.dispatcher().set_priority(id, priority).await?;
     }
     current(&api, id).await
 }
@@ -57,7 +53,7 @@ pub(super) async fn move_to(
     Addressed(id): Addressed,
     Body(request): Body<Move>,
 ) -> Answer<Task> {
-    api.dispatcher.move_to(id, request.status).await?;
+    api.dispatcher().move_to(id, request.status).await?;
     current(&api, id).await
 }
 
@@ -68,12 +64,10 @@ pub(super) async fn approve(
     Body(approval): Body<Approval>,
 ) -> Answer<Task> {
     if approval.merge {
-        merge(&api, id).await?;
+        api.service.merge(id).await?;
         return current(&api, id).await;
     }
-    let id = reviewed(&api, id).await?;
-    api.dispatcher.approve(id).await?;
-    current(&api, id).await
+    current(&api, api.service.approve(id).await?.id).await
 }
 
 pub(super) async fn reject(
@@ -82,12 +76,11 @@ pub(super) async fn reject(
     Addressed(id): Addressed,
     Body(rejection): Body<Rejection>,
 ) -> Answer<Task> {
-    let id = reviewed(&api, id).await?;
-    match rejection.retry {
-        true => api.dispatcher.send_back(id, rejection.reason).await?,
-        false => api.dispatcher.reject(id, rejection.reason).await?,
+    let rejected = match rejection.retry {
+        true => api.service.send_back(id, &rejection.reason).await?,
+        false => api.service.reject(id, &rejection.reason).await?,
     };
-    current(&api, id).await
+    current(&api, rejected.id).await
 }
 
 pub(super) async fn pause(
@@ -95,7 +88,7 @@ pub(super) async fn pause(
     _: Operator,
     Body(target): Body<PauseTarget>,
 ) -> Answer<PauseState> {
-    let changed = api.dispatcher.pause(pause_of(target)?).await?;
+    let changed = api.dispatcher().pause(pause_of(target)?).await?;
     Ok(Json(PauseState { changed, pauses: pauses(&api.snapshot()?)? }))
 }
 
@@ -104,7 +97,7 @@ pub(super) async fn resume(
     _: Operator,
     Body(target): Body<PauseTarget>,
 ) -> Answer<PauseState> {
-    let changed = api.dispatcher.resume(pause_of(target)?).await?;
+    let changed = api.dispatcher().resume(pause_of(target)?).await?;
     Ok(Json(PauseState { changed, pauses: pauses(&api.snapshot()?)? }))
 }
 
@@ -125,44 +118,15 @@ pub(super) fn selection(
     let Selection { ids, group, statuses, all } = tasks;
     match (!ids.is_empty(), group.is_some() || !statuses.is_empty(), all) {
         (true, false, false) => {
-            ids.iter().try_for_each(|id| caller.must_reach(Some(*id), api))?;
+            ids.iter().try_for_each(|id| api.service.must_reach(caller, Some(*id)))?;
             Ok(dispatcher::Selection::Tasks(ids))
         }
         (false, true, false) | (false, false, true) => {
-            caller.must_reach(None, api)?;
+            api.service.must_reach(caller, None)?;
             Ok(dispatcher::Selection::matching(group, &statuses))
         }
         _ => Err(ApiError::bad_request("select by `ids`, or by `group` and `statuses`, or `all`")),
     }
-}
-
-/// The task that a review of this one is meant for: a workflow stands for its one waiting gate.
-async fn reviewed(api: &Api, id: TaskId) -> Result<TaskId, ApiError> {
-    api.read(move |view| {
-        let task = view.task(id)?;
-        if task.kind != Kind::Workflow || task.status == Status::Review {
-            return Ok(id);
-        }
-        let (code, message) = match gates_below(view, id)?.as_slice() {
-            [gate] => return Ok(*gate),
-            [] => (
-                Problem::WRONG_STATUS,
-                format!("task {id} is {}, and has no gate waiting", task.status),
-            ),
-            gates => {
-                let gates: Vec<_> = gates.iter().map(ToString::to_string).collect();
-                (
-                    "several_gates",
-                    format!(
-                        "task {id} has several gates waiting; name one of {}",
-                        gates.join(", ")
-                    ),
-                )
-            }
-        };
-        Err(ApiError::new(StatusCode::CONFLICT, code, message))
-    })
-    .await
 }
 
 fn pause_of(target: PauseTarget) -> Result<Pause, ApiError> {

@@ -23,7 +23,7 @@ pub(super) async fn list(
     caller: Caller,
     Query(query): Query<TaskQuery>,
 ) -> Answer<Page<Task>> {
-    caller.must_reach(query.parent, &api)?;
+    api.service.must_reach(&caller, query.parent)?;
     Arc::clone(&api)
         .read(move |view| {
             let ids = select(view, query)?;
@@ -46,7 +46,7 @@ pub(super) async fn summaries(
     caller: Caller,
     Query(query): Query<TaskQuery>,
 ) -> Answer<Page<Summary>> {
-    caller.must_reach(query.parent, &api)?;
+    api.service.must_reach(&caller, query.parent)?;
     api.read(move |view| {
         let Page { items, more } = select(view, query)?;
         let rows = items.into_iter().map(|id| Summary::read(view, view.task(id)?));
@@ -71,7 +71,7 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 /// An embedder's workspace may be of another kind than a worktree, and is then not shown.
 fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let row = view.task(id)?;
-    let worktree = api.worktree_of(view, &row).ok().flatten().as_ref().map(Worktree::of);
+    let worktree = api.service.worktree_of(view, &row).ok().flatten().as_ref().map(Worktree::of);
     Ok(Task { worktree, ..Task::read(view, row)? })
 }
 
@@ -121,7 +121,7 @@ async fn look(api: &Api, id: TaskId) -> Result<(ledger::Task, Cause), ApiError> 
     let mut looks = 0;
     loop {
         let before = api.snapshot()?.task(id)?;
-        let cause = api.dispatcher.why(id).await?;
+        let cause = api.dispatcher().why(id).await?;
         looks += 1;
         if looks == MAX_LOOKS || api.snapshot()?.task(id)?.version == before.version {
             return Ok((before, cause));

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{
-    Counts, Filter, Kind, Reason, Snapshot, StateError, Status, Task, TaskId, View,
-};
+use dispatch_state::{Counts, Filter, Reason, Snapshot, StateError, Status, Task, TaskId, View};
+use service::gates_below;
 use topology::{Outline, Outlines};
 
 use crate::api::{self, Summary, Tree, TreeRow};
@@ -21,7 +20,6 @@ const MAX_ROWS: usize = 500;
 const MAX_STEPS: usize = 200;
 /// How many children with one status a summary names.
 const MAX_SAMPLED: usize = 5;
-const MAX_GATES: usize = 20;
 
 pub(super) async fn tree(State(api): State<Api>, Addressed(id): Addressed) -> Answer<Tree> {
     let context = Arc::clone(&api);
@@ -31,20 +29,6 @@ pub(super) async fn tree(State(api): State<Api>, Addressed(id): Addressed) -> An
         Ok(Json(Tree { rows: walk.rows, gates: gates_below(view, id)? }))
     })
     .await
-}
-
-/// The oldest gates under a task that wait for an answer.
-pub(super) fn gates_below(view: &Snapshot, top: TaskId) -> Result<Vec<TaskId>, StateError> {
-    let mut gates = Vec::new();
-    for id in view.task_ids(&Filter::new().statuses(&[Status::Review]).beyond(top))? {
-        if view.descends_from(id, top)? && view.task(id)?.kind == Kind::Gate {
-            gates.push(id);
-        }
-        if gates.len() == MAX_GATES {
-            break;
-        }
-    }
-    Ok(gates)
 }
 
 pub(super) fn name_of(task: &Task) -> String {

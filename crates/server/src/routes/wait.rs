@@ -40,11 +40,12 @@ pub(super) async fn wait(
         let message = format!("no task is in group `{group}`");
         return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_group", message));
     }
-    let lender = caller.token().or_else(|| known_token(&api, wait.run_token.as_deref()?));
+    let lender = caller.as_run().map(|run| run.token);
+    let lender = lender.or_else(|| known_token(&api, wait.run_token.as_deref()?));
     let waiting = api.while_open(async {
         match lender {
-            Some(token) => api.dispatcher.wait_as(token, tasks.clone()).await,
-            None => api.dispatcher.wait(tasks.clone()).await,
+            Some(token) => api.dispatcher().wait_as(token, tasks.clone()).await,
+            None => api.dispatcher().wait(tasks.clone()).await,
         }
     });
     let rests = match wait.timeout {

@@ -3,13 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{
-    Claim as Terms, Failure, Reason, Refusal, Run, RunEnd, Snapshot, StateError, View,
-};
-use dispatcher::DispatchError;
-use serde_json::Value;
+use dispatch_state::{Claim as Terms, Failure, Reason, Run, View};
 
-use super::remote::must_not_be_remote;
 use crate::api::{Claim, Claimed, Completion, FailureReport, Reported};
 use crate::caller::{Caller, Worker};
 use crate::context::Api;
@@ -21,15 +16,10 @@ pub(super) async fn claim(
     caller: Caller,
     Body(claim): Body<Claim>,
 ) -> Answer<Claimed> {
-    caller.must_reach(claim.task, &api)?;
-    must_not_be_remote(&caller)?;
     let none =
         || ApiError::new(StatusCode::CONFLICT, "nothing_to_claim", "no external task is ready");
-    let terms = claim.worker.into_iter().fold(Terms::new(), Terms::agent);
-    let run = match claim.task {
-        Some(task) => api.dispatcher.claim(task, terms).await?,
-        None => api.dispatcher.claim_next(terms).await?.ok_or_else(none)?,
-    };
+    let terms = claim.worker.map_or_else(Terms::new, |worker| Terms::new().agent(worker));
+    let run = api.service.claim_as(&caller, claim.task, terms).await?.ok_or_else(none)?;
     let task = api.snapshot()?.task(run.task)?;
     Ok(Json(Claimed {
         task: run.task,
@@ -45,7 +35,7 @@ pub(super) async fn claim(
 }
 
 pub(super) async fn heartbeat(State(api): State<Api>, Worker(run): Worker) -> Answer<Reported> {
-    api.dispatcher.heartbeat(run.token).await?;
+    api.dispatcher().heartbeat(run.token).await?;
     Ok(reported(&run))
 }
 
@@ -56,16 +46,8 @@ pub(super) async fn complete(
     Body(completion): Body<Completion>,
 ) -> Answer<Reported> {
     let output = completion.output.map(|json| dispatch_state::Json::from_text(json.get()));
-    let answer = api.dispatcher.complete(run.token, output.clone()).await;
-    unless_resent(answer, &api, &run, |view, ended| {
-        // Under a schema it is stored in another spelling.
-        let value = |json: Option<dispatch_state::Json>| {
-            serde_json::from_str::<Value>(json.unwrap_or_default().as_str()).ok()
-        };
-        Ok(ended.end == Some(RunEnd::Succeeded)
-            && view.task(ended.task)?.last_run == Some(ended.id)
-            && value(view.output(ended.task)?) == value(output))
-    })
+    api.service.complete(&run, output).await?;
+    Ok(reported(&run))
 }
 
 pub(super) async fn fail(
@@ -73,26 +55,8 @@ pub(super) async fn fail(
     Worker(run): Worker,
     Body(report): Body<FailureReport>,
 ) -> Answer<Reported> {
-    let failure = Failure::failed(report.reason);
-    let answer = api.dispatcher.fail(run.token, failure.clone()).await;
-    unless_resent(answer, &api, &run, |_, ended| Ok(ended.failure == Some(failure)))
-}
-
-/// A worker whose answer was lost reports again. That is late, but it must not be told that it
-/// failed if the run has ended just as it says.
-fn unless_resent(
-    answer: Result<(), DispatchError>,
-    api: &Api,
-    run: &Run,
-    has_ended_so: impl FnOnce(&Snapshot, Run) -> Result<bool, StateError>,
-) -> Answer<Reported> {
-    if let Err(DispatchError::State(StateError::Refused(Refusal::RunEnded { .. }))) = answer {
-        let view = api.snapshot()?;
-        if has_ended_so(&view, view.run(run.id)?)? {
-            return Ok(reported(run));
-        }
-    }
-    Ok(answer.map(|()| reported(run))?)
+    api.service.fail(&run, Failure::failed(report.reason)).await?;
+    Ok(reported(&run))
 }
 
 fn reported(run: &Run) -> Json<Reported> {

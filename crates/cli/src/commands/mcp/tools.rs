@@ -67,11 +67,8 @@ impl Tools {
         });
         (new.title, new.check) = (subtask.title, subtask.check);
         new.after = subtask.after.into_iter().map(TaskId::new).collect();
-        // In its parent's pool, where a parent that waits can lend it a slot.
-        (new.parent, new.cwd, new.pool) = (Some(own.id), own.cwd, own.pool);
-        new.cwd_is_implied = own.cwd_is_implied;
-        (new.priority, new.timeout, new.stuck_after) = (own.priority, own.timeout, own.stuck_after);
-        (new.on_lost, new.request_id) = (own.on_lost, Some(request_id()));
+        // It inherits its parent's pool too, where a parent that waits can lend it a slot.
+        (new.parent, new.inherits, new.request_id) = (Some(own.id), true, Some(request_id()));
         Ok(self.ask::<Receipt>(Call::post("/tasks", &new)?).await?.id)
     }
 

@@ -1,16 +1,17 @@
-//! Removing what ended tasks have left behind.
+//! The terms of a clean-up, and its report. The API uses these same types as JSON.
 
 use dispatch_state::TaskId;
 use runtime::OsText;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Explanation, Span};
-use crate::openapi::stand_in;
+use crate::json::stand_in;
+use crate::{Explanation, Span};
 
 /// The terms of a clean-up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Clean {
     /// Only for tasks that ended at least this long ago. If absent: every merged worktree, and the
     /// logs and history that are past their retention.
@@ -23,6 +24,7 @@ pub struct Clean {
 
 /// The answer to a [`Clean`], with a part for each kind of thing.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Cleaned {
     /// Whether all that is listed as removed is still there.
     pub dry_run: bool,
@@ -36,6 +38,7 @@ pub struct Cleaned {
 
 /// The logs that were removed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct LogsCleaned {
     /// How many.
     pub removed: u64,
@@ -45,6 +48,7 @@ pub struct LogsCleaned {
 
 /// The history that was removed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct HistoryCleaned {
     /// How many top-level tasks.
     pub removed: u64,
@@ -52,6 +56,7 @@ pub struct HistoryCleaned {
 
 /// What became of each worktree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct WorktreesCleaned {
     /// The tasks whose worktree and branch were removed.
     #[schemars(with = "Vec<stand_in::TaskId>")]
@@ -62,6 +67,7 @@ pub struct WorktreesCleaned {
 
 /// A worktree that stays.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct KeptWorktree {
     /// Its task.
     #[schemars(with = "stand_in::TaskId")]

@@ -22,6 +22,7 @@ pub struct Patience(Option<Span>);
 
 /// Text that is not a fitting duration.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum BadSpan {
     /// It is no duration at all.
     #[error("{0:?} is not a duration; write a number and a unit, as in 500ms, 1.5s, 30m or 2h")]

@@ -7,19 +7,16 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
-use crate::api;
-
-pub(crate) type TaskId = u64;
-pub(crate) type RunId = u64;
-pub(crate) type EventId = u64;
-pub(crate) type Version = u64;
-pub(crate) type Counts = BTreeMap<Status, u64>;
+pub type TaskId = u64;
+pub type RunId = u64;
+pub type EventId = u64;
+pub type Version = u64;
+pub type Counts = BTreeMap<Status, u64>;
 
 /// An argument, path or variable: a string, or an array of bytes if it is not UTF-8.
 #[derive(JsonSchema)]
 #[schemars(untagged)]
-#[expect(dead_code, reason = "only its schema is used")]
-pub(crate) enum OsText {
+pub enum OsText {
     Text(String),
     Bytes(Vec<u8>),
 }
@@ -28,7 +25,7 @@ pub(crate) enum OsText {
 #[derive(JsonSchema)]
 #[schemars(example = serde_json::json!({"files": [{"name": "ask.yaml", "source": "steps: [{id: ask, gate: Go on?}]"}]}))]
 #[expect(dead_code, reason = "only its schema is used")]
-pub(crate) struct Bundle {
+pub struct Bundle {
     files: Vec<WorkflowFile>,
 }
 
@@ -62,7 +59,7 @@ macro_rules! schema {
 /// The ledger's enums that are one word in JSON.
 macro_rules! words {
     ($($name:ident: $about:literal,)*) => {$(
-        pub(crate) struct $name;
+        pub struct $name;
         schema!($name as $name, {
             "description": $about,
             "type": "string",
@@ -80,34 +77,30 @@ words! {
     CatchUp: "Which of a schedule's missed occurrences are made up for.",
 }
 
-pub(crate) struct Timestamp;
+pub struct Timestamp;
 
 schema!(Timestamp as Time, {"type": "string", "format": "date-time"});
-schema!(api::Span as Span, {
+schema!(crate::Span as Span, {
     "description": "A duration: a number and a unit, up to 3650d.",
     "type": "string",
     "examples": ["500ms", "1.5s", "30m", "2h"],
 });
-schema!(api::Patience as Patience, {
+schema!(crate::Patience as Patience, {
     "description": "A duration longer than zero, or `off`.",
     "type": "string",
     "examples": ["30m", "off"],
 });
-schema!(api::StatusList as StatusList, {
-    "type": "string",
-    "pattern": format!("^(({0})(,({0}))*)?$", variants::<dispatch_state::Status>().join("|")),
-});
 
-/// An enum's words, which its `Deserialize` lists to whoever reads for it.
-fn variants<T: Deserialize<'static>>() -> &'static [&'static str] {
+/// Lists an enum's variants as JSON spells them, by asking its `Deserialize`.
+pub fn variants<T: Deserialize<'static>>() -> &'static [&'static str] {
     let mut found = [].as_slice();
-    let _ = T::deserialize(Listener(&mut found));
+    let _ = T::deserialize(VariantNames(&mut found));
     found
 }
 
-struct Listener<'a>(&'a mut &'static [&'static str]);
+struct VariantNames<'a>(&'a mut &'static [&'static str]);
 
-impl<'de> Deserializer<'de> for Listener<'_> {
+impl<'de> Deserializer<'de> for VariantNames<'_> {
     type Error = de::value::Error;
 
     fn deserialize_enum<V: Visitor<'de>>(

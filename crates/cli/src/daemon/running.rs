@@ -1,37 +1,30 @@
 //! A daemon that has its home and its ledger.
 
 use std::fs;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use agents::AgentRuntime;
-use dispatch_state::{DispatchState, Kind};
-use dispatcher::Dispatcher;
-use process_runtime::{Keeper, ProcessRuntime, RunFolders};
+use dispatch_state::DispatchState;
+use dispatcher::DispatchError;
 use server::Server;
+use service::Service;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
-use worktrees::{WorktreeRuntime, Worktrees};
 
-use super::cluster::Clusters;
 use super::web::Web;
 use super::{detach, log_file};
-use crate::config::{Config, Place};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::home::{Home, Tenancy};
 
 const LOOK_AROUND_EVERY: Duration = Duration::from_millis(500);
 
-pub(super) struct Service<'a> {
+pub(super) struct Daemon<'a> {
     home: &'a Home,
     tenancy: &'a Tenancy,
     detached: bool,
     idle_exit: Option<Duration>,
-    processes: ProcessRuntime,
-    agents: Arc<AgentRuntime>,
-    clusters: Clusters,
-    dispatcher: Dispatcher,
+    service: Service,
     signals: Signals,
     web: Web,
 }
@@ -47,12 +40,13 @@ enum Ending {
     Asked,
     Idle,
     /// Something has removed the socket, as a cleaner of old files might.
-    Unreachable,
-    /// Something has removed the home.
-    Homeless,
+    SocketRemoved,
+    HomeRemoved,
+    /// The dispatcher has ended by itself, so nothing would run what the daemon accepted.
+    DispatcherStopped(Option<DispatchError>),
 }
 
-impl<'a> Service<'a> {
+impl<'a> Daemon<'a> {
     pub(super) async fn run(
         home: &'a Home,
         tenancy: &'a Tenancy,
@@ -69,17 +63,12 @@ impl<'a> Service<'a> {
         };
         // Past a limit on file size, a write is to fail as on a full disk, and not to kill.
         drop(catch(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let processes = ProcessRuntime::builder(home.runs(), Keeper::this_program())
-            .stop_grace(config.stop_grace())
-            .max_log_size(config.max_log_size())
-            .build()
-            .map_err(|error| Error::Failed(error.to_string()))?;
-        let worktrees = Worktrees::new(home.worktrees());
-        let commands =
-            Arc::new(WorktreeRuntime::new(Arc::new(processes.clone()), worktrees.clone()));
-        let agents = Arc::new(AgentRuntime::new(commands.clone(), config.agents(Place::Here)));
-        let clusters = Clusters::new(&state, home);
-        clusters.configure(config, web.wanted(config))?;
+        let folder = home.folder().to_owned();
+        let prepared = Service::builder(&folder)
+            .state(state)
+            .settings(config.settings(web.wanted(config))?)
+            .dispatcher(|dispatcher| dispatcher.variable("DOGWATCH_HOME", folder))
+            .prepare()?;
         let listener = listen(home)?;
         if detached {
             detach::tell_client();
@@ -89,32 +78,14 @@ impl<'a> Service<'a> {
         logger::info!(pid = std::process::id(), "listening on {}", home.socket().display());
 
         // Last, so that a daemon that cannot start has launched nothing.
-        let dispatcher = clusters
-            .attach(Dispatcher::builder(state))
-            .runtime(Kind::Command, commands)
-            .runtime(Kind::Prompt, agents.clone())
-            .settings(config.settings())
-            .variable("DOGWATCH_HOME", home.folder())
-            .start();
-        let idle_exit = config.idle_exit();
-        let mut service = Self {
-            home,
-            tenancy,
-            detached,
-            idle_exit,
-            processes,
-            agents,
-            clusters,
-            dispatcher,
-            signals,
-            web,
-        };
-        let server = service.web.server(service.dispatcher.clone()).worktrees(worktrees);
-        let server = home.config().into_iter().fold(server, Server::config_file);
-        let server = server.logs(RunFolders::at(home.runs()));
-        server.set_retention(config.retention());
-        let served = service.serve(listener, server).await;
-        service.dispatcher.shutdown().await;
+        let (service, idle_exit) = (prepared.start(), config.idle_exit());
+        let mut server = web.server(service.clone());
+        if let Some(file) = home.config() {
+            server = server.config_file(file);
+        }
+        let mut daemon = Self { home, tenancy, detached, idle_exit, service, signals, web };
+        let served = daemon.serve(listener, server).await;
+        daemon.service.shutdown().await;
         served
     }
 
@@ -130,11 +101,14 @@ impl<'a> Service<'a> {
             };
             server.serve(listener, until).await;
             match ending {
-                Ending::Unreachable => logger::warn!("the socket was removed; making it again"),
+                Ending::SocketRemoved => logger::warn!("the socket was removed; making it again"),
                 // A submission slipped in while it closed, and must not be left unrun.
-                Ending::Idle if !self.dispatcher.is_idle() => {}
-                Ending::Homeless => return Err(Error::Failed("the home was removed".into())),
-                Ending::Idle | Ending::Asked => break,
+                Ending::Idle if !self.service.dispatcher().is_idle() => {}
+                Ending::HomeRemoved => return Err(Error::Failed("the home was removed".into())),
+                Ending::DispatcherStopped(Some(error)) => {
+                    return Err(Error::Failed(error.to_string()));
+                }
+                Ending::Idle | Ending::Asked | Ending::DispatcherStopped(None) => break,
             }
             listener = listen(self.home)?;
         }
@@ -151,9 +125,12 @@ impl<'a> Service<'a> {
         loop {
             tokio::select! {
                 () = &mut requested => return Ending::Asked,
+                stopped = self.service.dispatcher().stopped() => {
+                    return Ending::DispatcherStopped(stopped.err());
+                }
                 _ = self.signals.terminate.recv() => return Ending::Asked,
                 _ = self.signals.interrupt.recv() => return Ending::Asked,
-                _ = self.signals.reload.recv() => self.reload(server),
+                _ = self.signals.reload.recv() => self.reload(),
                 _ = checks.tick() => {
                     if let Some(ending) = self.reason_to_close(server, &mut last_busy) {
                         return ending;
@@ -165,31 +142,26 @@ impl<'a> Service<'a> {
 
     fn reason_to_close(&self, server: &Server, last_busy: &mut Instant) -> Option<Ending> {
         if !self.tenancy.lasts() {
-            return Some(Ending::Homeless);
+            return Some(Ending::HomeRemoved);
         }
         if self.home.socket().try_exists().is_ok_and(|exists| !exists) {
-            return Some(Ending::Unreachable);
+            return Some(Ending::SocketRemoved);
         }
-        if !self.dispatcher.is_idle() {
+        if !self.service.dispatcher().is_idle() {
             *last_busy = Instant::now();
         }
         let limit = self.idle_exit.filter(|_| self.detached)?;
         (last_busy.elapsed().min(server.unused_for()) >= limit).then_some(Ending::Idle)
     }
 
-    fn reload(&mut self, server: &Server) {
+    fn reload(&mut self) {
         let loaded = Config::load(self.home).and_then(|config| {
-            self.clusters.configure(&config, self.web.wanted(&config)).map(|()| config)
+            self.service.reconfigure(config.settings(self.web.wanted(&config))?)?;
+            Ok(config)
         });
         match loaded {
             Ok(config) => {
-                // First, or a task could be claimed for a new agent that cannot be launched yet.
-                self.agents.reconfigure(config.agents(Place::Here));
-                self.dispatcher.reconfigure(config.settings());
-                self.processes.set_stop_grace(config.stop_grace());
-                self.processes.set_max_log_size(config.max_log_size());
                 self.web.reload(&config);
-                server.set_retention(config.retention());
                 self.idle_exit = config.idle_exit();
                 logger::info!("reloaded the config");
             }

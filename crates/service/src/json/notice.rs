@@ -1,9 +1,8 @@
-//! Notices as they are sent, and their backlog as it is shown.
+//! Notices as they are sent.
 
 use dispatch_state::{self as ledger, EventId, Kind, Status, TaskId};
 use dispatcher::Topic;
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Explanation, time};
@@ -66,19 +65,6 @@ pub struct Mention {
     pub kind: String,
 }
 
-/// The notices that have not been delivered.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct NoticeBacklog {
-    /// How many events wait. Each of the two queues counts up to 1,000.
-    pub waiting: usize,
-    /// How often the first of them has failed.
-    pub failed_attempts: u32,
-    /// How many were given up since their queue last delivered one.
-    pub given_up: u64,
-    /// The latest failure, unless its queue has delivered since.
-    pub error: Option<String>,
-}
-
 impl From<&dispatcher::Notice> for Notice {
     fn from(notice: &dispatcher::Notice) -> Self {
         let mention = |event: &ledger::Event| Mention {
@@ -100,11 +86,11 @@ impl From<&dispatcher::Notice> for Notice {
 impl Subject {
     fn from_row(row: ledger::Task) -> Self {
         Self {
+            reason: Explanation::of_reason(&row),
             id: row.id,
             title: row.title,
             kind: row.kind,
             status: row.status,
-            reason: row.reason.map(|reason| Explanation::new(reason.name(), &reason)),
             parent: row.parent,
             step: row.step.map(|step| step.to_string()),
             group: row.group,
@@ -113,13 +99,6 @@ impl Subject {
             started_at: row.started_at.map(time),
             ended_at: row.ended_at.map(time),
         }
-    }
-}
-
-impl NoticeBacklog {
-    pub(crate) fn of(backlog: dispatcher::Backlog) -> Self {
-        let dispatcher::Backlog { waiting, failures, given_up, error, .. } = backlog;
-        Self { waiting, failed_attempts: failures, given_up, error }
     }
 }
 

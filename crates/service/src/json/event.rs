@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Span, time};
-use crate::openapi::stand_in;
+use super::{stand_in, time};
+use crate::Span;
 
 /// Something that happened.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +49,7 @@ pub struct Evidence {
 }
 
 impl Event {
-    pub(crate) fn from_row(row: ledger::Event) -> Self {
+    pub fn from_row(row: ledger::Event) -> Self {
         Self {
             id: row.id,
             at: time(row.at),
@@ -63,7 +63,7 @@ impl Event {
 }
 
 impl Evidence {
-    pub(super) fn from_row(row: ledger::Evidence) -> Self {
+    pub fn from_row(row: ledger::Evidence) -> Self {
         let (run, quiet) = match row.finding {
             Finding::Stale { run, quiet } | Finding::Unreachable { run, quiet } => {
                 (Some(run), Some(quiet))

@@ -1,19 +1,21 @@
-//! Adding tasks.
+//! What is asked for when tasks and schedules are added. The API reads these same types as JSON.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use dispatch_state::{EventId, OnLost, TaskId};
-use runtime::OsText;
+use dispatch_state::{CatchUp, EventId, OnLost, Overlap, TaskId};
+use runtime::{OsText, RunSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use topology::definition::Bundle;
 
-use super::{Patience, Span};
-use crate::openapi::stand_in;
+use crate::json::stand_in;
+use crate::{Patience, ServiceError, Span};
 
 /// Variables that belong to one run. They are dropped from a submitted environment, so that a task
 /// added from inside a run does not pass for that run.
+#[doc(hidden)]
 pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_ATTEMPT",
     "DOGWATCH_BRANCH",
@@ -92,11 +94,22 @@ pub struct Submission {
     /// For a prompt: whether an agent whose session fails twice is asked for a split into subtasks.
     #[serde(default)]
     pub split: bool,
+    /// True if it takes its parent's options where it is silent, as a workflow's step does.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub inherits: bool,
+    /// The variables among the run options that it has inherited.
+    // It also stands in for `#[non_exhaustive]`, which would stop the binary from naming every field.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub inherited_env: BTreeMap<String, String>,
 }
 
 /// What a task is to do.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Work {
     /// A program and its arguments, passed as they are.
     #[schemars(with = "Vec<stand_in::OsText>")]
@@ -129,6 +142,7 @@ pub enum Work {
 
 /// The answer to a [`Submission`]. A batch's ids are consecutive.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Receipt {
     /// The task; for a batch, the first.
     #[schemars(with = "stand_in::TaskId")]
@@ -142,8 +156,47 @@ pub struct Receipt {
     pub last_event: EventId,
 }
 
+/// A schedule to add.
+// It has no `Debug`, because environments hold secrets.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewSchedule {
+    /// Its name: ASCII letters, digits, `_`, `-` and `.`.
+    pub name: String,
+    /// When it is due, as in `30 2 * * mon-fri`.
+    pub cron: String,
+    /// The zone of those times, as in `America/New_York`.
+    pub tz: String,
+    /// What happens when its last task is still going; `skip` if absent.
+    #[serde(default)]
+    #[schemars(with = "stand_in::Overlap")]
+    pub overlap: Overlap,
+    /// Which missed occurrences are made up for; `latest` if absent.
+    #[serde(default)]
+    #[schemars(with = "stand_in::CatchUp")]
+    pub catch_up: CatchUp,
+    /// Whether it may take the place of a schedule of its name.
+    #[serde(default)]
+    pub replace: bool,
+    /// What each fire submits: no batch, and with no `key`, `parent` or `after`. Its `request_id`
+    /// stands for the adding of the schedule.
+    pub task: Submission,
+}
+
+impl NewSchedule {
+    /// Makes a schedule that submits `task` at the times that `cron` gives in the zone `tz`. Set
+    /// fields for the rest.
+    pub fn new(name: &str, cron: &str, tz: &str, task: Submission) -> Self {
+        let (overlap, catch_up) = (Overlap::default(), CatchUp::default());
+        let (name, cron, tz) = (name.into(), cron.into(), tz.into());
+        Self { name, cron, tz, overlap, catch_up, replace: false, task }
+    }
+}
+
 impl Submission {
-    /// This work, with every default.
+    /// Makes a submission of this work, with every default. Set fields for the rest: a later
+    /// release may add more.
     pub fn new(work: Work) -> Self {
         Self {
             work,
@@ -167,23 +220,70 @@ impl Submission {
             check: None,
             worktree: false,
             split: false,
+            inherits: false,
+            inherited_env: BTreeMap::new(),
         }
+    }
+
+    /// Collects its run options.
+    pub(crate) fn spec(&self) -> RunSpec {
+        RunSpec {
+            cwd: self.cwd.clone(),
+            cwd_is_implied: self.cwd_is_implied,
+            env: self.inherited_env.clone(),
+            check: self.check.clone(),
+            non_exhaustive: (),
+        }
+    }
+
+    pub(crate) fn set_spec(&mut self, spec: RunSpec) {
+        RunSpec {
+            cwd: self.cwd,
+            cwd_is_implied: self.cwd_is_implied,
+            env: self.inherited_env,
+            check: self.check,
+            non_exhaustive: (),
+        } = spec;
+    }
+
+    /// Refuses options that are malformed, or do not go with its kind of work.
+    pub(crate) fn validate(&self) -> Result<(), ServiceError> {
+        let is_external = matches!(self.work, Work::External(_));
+        let fault = if self.cwd.as_ref().is_some_and(|cwd| cwd.as_bytes().contains(&0)) {
+            "the folder holds a NUL byte"
+        } else if self.cwd.as_ref().is_some_and(|cwd| Path::new(cwd.as_os_str()).is_relative()) {
+            "cwd must be an absolute path"
+        } else if self.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
+            "the check is empty"
+        } else if self.env.is_none() && !self.pass_env.is_empty() {
+            "`pass_env` names variables of `env`, and there is none"
+        } else if self.split && !matches!(self.work, Work::Prompt { .. }) {
+            "only a prompt can be split"
+        } else if self.worktree && is_external {
+            "an external task runs nothing here, so it takes no worktree"
+        } else if self.check.is_some() && is_external {
+            "an external task runs nothing here, so it takes no check"
+        } else {
+            return Ok(());
+        };
+        Err(ServiceError::invalid(fault))
     }
 }
 
 impl Receipt {
-    /// Every task's id, in order.
+    /// Lists the id of every task that was added, in order.
     pub fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
         (self.id.get()..self.id.get() + self.count).map(TaskId::new)
     }
 
-    /// Whether this is one of its tasks.
+    /// True if this task is one of those that were added.
     pub fn holds(&self, task: TaskId) -> bool {
         task.get().checked_sub(self.id.get()).is_some_and(|place| place < self.count)
     }
 }
 
-/// A command as one would type it, for showing and never for running.
+/// Quotes a command as one would type it. The result is for showing, never for running.
+#[doc(hidden)]
 pub fn command_line(argv: &[OsText]) -> String {
     let quoted = |word: &OsText| {
         let word = word.as_os_str().to_string_lossy();

@@ -4,27 +4,24 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 
-use dispatch_state::{Filter, Kind, StateError, Status, Task, TaskId, View};
-use runtime::Payload;
+use dispatch_state::{Filter, StateError, Status, TaskId, View};
 use worktrees::{Removal, Worktrees};
 
-use crate::api::{Clean, Explanation, KeptWorktree, WorktreesCleaned};
-use crate::context::Api;
-use crate::error::ApiError;
+use super::{Clean, KeptWorktree, WorktreesCleaned};
+use crate::new_task::spec_of;
+use crate::{Explanation, Service, ServiceError};
 
 /// A fault with one worktree keeps that one, and stops no other.
 pub(super) fn clean_worktrees(
-    api: &Api,
+    service: &Service,
     worktrees: &Worktrees,
     terms: &Clean,
-) -> Result<WorktreesCleaned, ApiError> {
+    is_wanted: impl Fn() -> bool,
+) -> Result<WorktreesCleaned, ServiceError> {
     let (mut cleaned, mut open) = (WorktreesCleaned::default(), OpenFolders::default());
-    for task in worktrees.owners()? {
-        if *api.closing.borrow() {
-            return Err(ApiError::shutting_down());
-        }
-        let reasons = remove_worktree(api, task, terms, &mut open)
-            .unwrap_or_else(|fault| vec![Explanation::new("error", &fault.body.error.message)]);
+    for task in worktrees.owners()?.into_iter().take_while(|_| is_wanted()) {
+        let reasons = remove_worktree(service, task, terms, &mut open)
+            .unwrap_or_else(|fault| vec![Explanation::new("error", &fault)]);
         if reasons.is_empty() {
             cleaned.removed.push(task);
         } else {
@@ -37,23 +34,23 @@ pub(super) fn clean_worktrees(
 
 /// Gives the reasons why it was not removed.
 fn remove_worktree(
-    api: &Api,
+    service: &Service,
     id: TaskId,
     terms: &Clean,
     open: &mut OpenFolders,
-) -> Result<Vec<Explanation>, ApiError> {
+) -> Result<Vec<Explanation>, ServiceError> {
     let tree = {
-        let view = api.snapshot()?;
-        let tree = view.task_if_kept(id)?.map(|task| api.worktree_of(&view, &task));
+        let view = service.snapshot()?;
+        let tree = view.task_if_kept(id)?.map(|task| service.worktree_of(&view, &task));
         tree.transpose()?.flatten().filter(|tree| tree.owner() == id)
     };
     let Some(tree) = tree else {
         return Ok(vec![Explanation::new("foreign", &"it was made for another ledger's task")]);
     };
-    if let Some(reason) = still_needed(api, id, terms)? {
+    if let Some(reason) = still_needed(service, id, terms)? {
         return Ok(vec![reason]);
     }
-    if let Some(task) = open.task_in(&api.snapshot()?, &tree.folder())? {
+    if let Some(task) = open.task_in(&service.snapshot()?, &tree.folder())? {
         return Ok(vec![Explanation::new(
             "in_use",
             &format!("task {task} is open, and works in it"),
@@ -61,7 +58,7 @@ fn remove_worktree(
     }
     let removal = Removal::new().dry_run(terms.dry_run).ignored_files(terms.ignored_files);
     // Asked again under the worktree's lock, since the task may be retried at any moment.
-    let kept = tree.remove(removal, || matches!(still_needed(api, id, terms), Ok(None)))?;
+    let kept = tree.remove(removal, || matches!(still_needed(service, id, terms), Ok(None)))?;
     Ok(kept.iter().map(|reason| Explanation::new(reason.name(), reason)).collect())
 }
 
@@ -75,7 +72,10 @@ impl OpenFolders {
         for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
             let folder = match self.0.entry(id) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(folder_of(view, &view.task(id)?)?),
+                Entry::Vacant(new) => {
+                    let cwd = spec_of(view, &view.task(id)?)?.cwd;
+                    new.insert(cwd.map(|cwd| cwd.as_os_str().into()))
+                }
             };
             if folder.as_ref().is_some_and(|folder| folder.starts_with(top)) {
                 return Ok(Some(id));
@@ -85,17 +85,12 @@ impl OpenFolders {
     }
 }
 
-fn folder_of(view: &impl View, task: &Task) -> Result<Option<PathBuf>, StateError> {
-    Ok(match task.kind {
-        Kind::Workflow => {
-            topology::spec_of(view, task.id)?.and_then(|spec| Some(spec.cwd?.as_os_str().into()))
-        }
-        _ => Payload::of(view, task)?.and_then(|work| Some(work.cwd()?.as_os_str().into())),
-    })
-}
-
-fn still_needed(api: &Api, id: TaskId, terms: &Clean) -> Result<Option<Explanation>, ApiError> {
-    let view = api.snapshot()?;
+fn still_needed(
+    service: &Service,
+    id: TaskId,
+    terms: &Clean,
+) -> Result<Option<Explanation>, ServiceError> {
+    let view = service.snapshot()?;
     let task = view.root_of(id)?;
     if !task.status.has_ended() {
         return Ok(Some(Explanation::new(

@@ -1,0 +1,89 @@
+//! Who makes a request, and how far they reach.
+
+use dispatch_state::{Refusal, Run, TaskId, View};
+use topology::CheckedWorkflow;
+
+use crate::error::Result;
+use crate::{Service, ServiceError, Submission, Work};
+
+/// Who makes a request: an operator, who may do anything, or a run.
+#[derive(Clone, Debug)]
+#[doc(hidden)]
+pub struct Caller(Option<Run>);
+
+impl Caller {
+    pub const OPERATOR: Self = Self(None);
+
+    /// Makes a caller of the run whose token a request bears, if that run still holds its claim.
+    pub fn run(run: Run) -> Result<Self> {
+        must_hold_its_claim(&run)?;
+        Ok(Self(Some(run)))
+    }
+
+    pub fn as_run(&self) -> Option<&Run> {
+        self.0.as_ref()
+    }
+
+    pub(crate) fn remote_run(&self) -> Option<&Run> {
+        self.0.as_ref().filter(|run| run.is_remote())
+    }
+}
+
+impl Service {
+    /// Refuses a request about a task that the caller does not reach. A run reaches its own task
+    /// and that task's descendants, for as long as it holds its claim. `None` stands for a request
+    /// that is not confined to any task.
+    #[doc(hidden)]
+    pub fn must_reach(&self, caller: &Caller, task: Option<TaskId>) -> Result<()> {
+        let Some(run) = caller.as_run() else { return Ok(()) };
+        let view = self.snapshot()?;
+        must_hold_its_claim(&view.run(run.id)?)?;
+        if let Some(task) = task
+            && (task == run.task || view.descends_from(task, run.task)?)
+        {
+            return Ok(());
+        }
+        let note = if task.is_none() { "; this request needs the operator's" } else { "" };
+        Err(ServiceError::OutOfReach(format!(
+            "this token reaches only task {} and its descendants{note}",
+            run.task
+        )))
+    }
+
+    /// Keeps what a remote run adds on the cluster. Whoever can read the cluster's jobs has that run's
+    /// token, and must not gain a way to run commands on this machine, or to read more variables.
+    pub(crate) fn confine(
+        &self,
+        new: &mut Submission,
+        workflow: Option<&CheckedWorkflow>,
+        run: &Run,
+    ) -> Result<()> {
+        if new.worktree {
+            return Err(not_on_a_cluster("ask for a worktree"));
+        }
+        if !matches!(new.work, Work::External(_)) && new.pool.is_none() {
+            new.pool.clone_from(&run.pool);
+        }
+        let settings = self.dispatcher.settings();
+        let of_steps = workflow.iter().flat_map(|workflow| workflow.pools());
+        let pools: Vec<_> = of_steps.chain(new.pool.as_deref()).collect();
+        if let Some(pool) = pools.iter().find(|pool| !settings.is_remote(Some(pool))) {
+            return Err(not_on_a_cluster(&format!(
+                "add tasks to pool `{pool}`, which is not on one"
+            )));
+        }
+        // Another pool may pass on more of the inherited environment than the run itself was given.
+        if pools.iter().any(|pool| Some(*pool) != run.pool.as_deref()) {
+            new.env.get_or_insert_default();
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn not_on_a_cluster(action: &str) -> ServiceError {
+    ServiceError::OutOfReach(format!("a run on a cluster cannot {action}"))
+}
+
+fn must_hold_its_claim(run: &Run) -> Result<(), Refusal> {
+    run.end.map_or(Ok(()), |end| Err(Refusal::run_ended(run.id, end)))
+}

@@ -1,0 +1,171 @@
+//! Turning a submission into the ledger's new tasks, with its defaults.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use dispatch_state::{
+    Assignee, BatchItem, Environment, Json, Kind, MAX_TEXT_BYTES, NewTask, OnLost, StateError,
+    StuckAfter, Task, View,
+};
+use runtime::{Command, OsText, Payload, Prompt, RunSpec};
+use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
+use worktrees::Origin;
+
+use crate::error::Result;
+use crate::{RUN_VARIABLES, ServiceError, Submission, Work, command_line};
+
+/// Reads the run options of a stored task. They are the defaults for a kind that has none.
+pub(crate) fn spec_of(view: &impl View, task: &Task) -> Result<RunSpec, StateError> {
+    let spec = match task.kind {
+        Kind::Workflow => topology::spec_of(view, task.id)?,
+        _ => Payload::of(view, task)?.map(|work| work.spec()),
+    };
+    Ok(spec.unwrap_or_default())
+}
+
+pub(crate) fn workflow_of(new: &Submission) -> Option<NewWorkflow> {
+    let Work::Workflow { bundle, inputs } = &new.work else { return None };
+    let mut workflow = NewWorkflow::new(bundle.clone()).with_spec(new.spec());
+    for (name, value) in inputs {
+        workflow = workflow.input(name, value.clone());
+    }
+    Some(workflow)
+}
+
+/// Builds the task or, for a batch, what its tasks have in common. Where the submission is silent,
+/// the task takes the options of `inherited`.
+pub(crate) fn task_of(
+    new: &Submission,
+    inherited: Option<&Task>,
+    origin: Option<Origin>,
+    workflow: Option<&CheckedWorkflow>,
+) -> Result<NewTask> {
+    let mut task = of_its_kind(new, workflow)?.review(new.review).split(new.split);
+    if let Some(parent) = inherited {
+        task = task.inheriting(parent);
+    }
+    if new.priority != 0 {
+        task = task.priority(new.priority);
+    }
+    if new.on_lost != OnLost::default() {
+        task = task.on_lost(new.on_lost);
+    }
+    let checks_a_run = new.check.is_some() && !matches!(new.work, Work::Workflow { .. });
+    if let Some(retries) = new.retries.or(checks_a_run.then_some(RETRIES_WITH_CHECK)) {
+        task = task.retries(retries);
+    }
+    if let Some(timeout) = new.timeout {
+        let bad = |error| ServiceError::Invalid(format!("timeout: {error}"));
+        task = task.timeout(timeout.positive().map_err(bad)?.get());
+    }
+    if let Some(limit) = new.stuck_after {
+        task = task.stuck_after(limit.get().map_or(StuckAfter::Off, StuckAfter::After));
+    }
+    if let Some(origin) = origin {
+        task = task.workspace(origin.to_description());
+    }
+    for dependency in &new.after {
+        task = task.after(*dependency);
+    }
+    if let Some(parent) = new.parent {
+        task = task.parent(parent);
+    }
+    if let Some(group) = &new.group {
+        task = task.group(group);
+    }
+    if let Some(key) = &new.key {
+        task = task.key(key);
+    }
+    if let Some(id) = &new.request_id {
+        task = task.request_id(id);
+    }
+    if let Some(pool) = &new.pool {
+        task = task.pool(pool);
+    }
+    // Without one of its own, a task with no parent would get the daemon's, secrets and all.
+    if let Some(entries) = new.env.as_deref().or(new.parent.is_none().then_some(&[])) {
+        task = task.environment(environment(entries, &new.pass_env)?);
+    }
+    Ok(task)
+}
+
+pub(crate) fn batch_items(new: &Submission) -> Result<Vec<BatchItem>> {
+    let lines = if let Work::Batch(lines) = &new.work { lines.as_slice() } else { &[] };
+    let item = |line| Ok(BatchItem::new(title(new, lossy(line)), payload(new, shell(line)?)?));
+    lines.iter().map(item).collect()
+}
+
+fn of_its_kind(new: &Submission, workflow: Option<&CheckedWorkflow>) -> Result<NewTask> {
+    let command_task = |command, line| {
+        Ok(NewTask::new(Kind::Command, title(new, line)).payload(payload(new, command)?))
+    };
+    match &new.work {
+        Work::Command(argv) => command_task(Command::new(argv.clone()), command_line(argv)),
+        Work::Shell(line) => command_task(shell(line)?, lossy(line)),
+        Work::Batch(_) => Ok(NewTask::new(Kind::Command, "")),
+        Work::External(name) => Ok(NewTask::new(Kind::External, title(new, name.clone()))),
+        Work::Prompt { text, agent } => {
+            let payload = prompt(text)?.with_spec(new.spec()).to_payload();
+            let first_line = text.trim().lines().next().unwrap_or_default();
+            let task = NewTask::new(Kind::Prompt, title(new, first_line.into()));
+            Ok(task.payload(payload).assignee(Assignee::from_address(agent)))
+        }
+        Work::Workflow { .. } => {
+            let name = workflow.map(CheckedWorkflow::name).unwrap_or_default();
+            Ok(NewTask::new(Kind::Workflow, title(new, name.into())))
+        }
+    }
+}
+
+fn prompt(text: &str) -> Result<Prompt> {
+    if text.trim().is_empty() {
+        return Err(ServiceError::invalid("the prompt is empty"));
+    }
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(ServiceError::TooLarge("the prompt is too large: the limit is 1 MiB".into()));
+    }
+    Ok(Prompt::new(text))
+}
+
+fn shell(line: &OsText) -> Result<Command> {
+    // An unset variable in a script is the usual cause, and `sh -c ''` would pass for success.
+    if line.as_bytes().trim_ascii().is_empty() {
+        return Err(ServiceError::invalid("the shell line is empty"));
+    }
+    Ok(Command::shell(line.clone()))
+}
+
+fn payload(new: &Submission, command: Command) -> Result<Json> {
+    let fault = if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
+        "the command names no program"
+    } else if command.argv.iter().any(|word| word.as_bytes().contains(&0)) {
+        "the command holds a NUL byte"
+    } else {
+        return Ok(command.with_spec(new.spec()).to_payload());
+    };
+    Err(ServiceError::invalid(fault))
+}
+
+/// An error names an entry by its place, because the entry itself may be a secret.
+fn environment(entries: &[OsText], passed: &[OsText]) -> Result<Environment> {
+    let mut environment = Environment::default();
+    for (place, entry) in entries.iter().map(OsText::as_bytes).enumerate() {
+        let equals =
+            entry.iter().skip(1).position(|byte| *byte == b'=').filter(|_| !entry.contains(&0));
+        let malformed = || ServiceError::Invalid(format!("env[{place}] is not NAME=value"));
+        let (name, value) = entry.split_at(equals.ok_or_else(malformed)? + 1);
+        if !RUN_VARIABLES.iter().any(|own| own.as_bytes() == name) {
+            environment.set(OsStr::from_bytes(name), OsStr::from_bytes(&value[1..]));
+        }
+    }
+    passed.iter().for_each(|name| environment.pass(name.as_os_str()));
+    Ok(environment)
+}
+
+fn title(new: &Submission, otherwise: String) -> String {
+    new.title.clone().unwrap_or(otherwise)
+}
+
+fn lossy(text: &OsText) -> String {
+    text.as_os_str().to_string_lossy().into_owned()
+}

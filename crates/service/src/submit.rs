@@ -1,0 +1,131 @@
+//! Adding tasks and schedules.
+
+use std::path::{Path, PathBuf};
+
+use dispatch_state::{self as ledger, NewTask, Schedule, Submitted, View};
+use dispatcher::{DispatchError, Timetable};
+use topology::CheckedWorkflow;
+use worktrees::{Origin, Worktree};
+
+use crate::error::Result;
+use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
+use crate::{Caller, NewSchedule, Receipt, Service, ServiceError, Submission, Work};
+
+impl Service {
+    /// Adds a task, or a batch of them, and resolves once that is durable.
+    ///
+    /// # Errors
+    /// When the submission is malformed, names a pool, agent or task that is unknown, or asks for a
+    /// worktree outside a repository. Nothing is added then.
+    pub async fn submit(&self, new: Submission) -> Result<Receipt, ServiceError> {
+        self.submit_as(&Caller::OPERATOR, new).await
+    }
+
+    /// Adds a task for this caller. A run may add only descendants of its own task.
+    #[doc(hidden)]
+    pub async fn submit_as(&self, caller: &Caller, mut new: Submission) -> Result<Receipt> {
+        self.must_reach(caller, new.parent)?;
+        new.after.iter().try_for_each(|task| self.must_reach(caller, Some(*task)))?;
+        if new.key.as_ref().is_some_and(|key| key.starts_with("schedule:")) {
+            let fault = "keys that begin with `schedule:` are the schedules' own";
+            return Err(ServiceError::invalid(fault));
+        }
+        new.validate()?;
+        let (last_event, mut parent) = (self.snapshot()?.last_event(), None);
+        if let Some(id) = new.parent.filter(|_| new.inherits) {
+            let view = self.snapshot()?;
+            let spec = new.spec().inheriting(&spec_of(&view, parent.insert(view.task(id)?))?);
+            new.set_spec(spec);
+        }
+        let workflow = self.checked_workflow(&new).await?;
+        if let Some(run) = caller.remote_run() {
+            self.confine(&mut new, workflow.as_ref(), run)?;
+        }
+        let task = task_of(&new, parent.as_ref(), self.origin_for(&new).await?, workflow.as_ref())?;
+        let Submitted { id, count, created, .. } = match (workflow, &new.work) {
+            (Some(workflow), _) => self.dispatcher.submit_checked_workflow(task, workflow).await?,
+            (None, Work::Batch(_)) => self.submit_batch(task, new).await?,
+            (None, _) => self.dispatcher.submit(task).await?,
+        };
+        Ok(Receipt { id, count, created, last_event })
+    }
+
+    /// Adds a schedule, and gives its row once that is durable.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit), or when its name is taken or its times cannot be read.
+    pub async fn add_schedule(&self, new: NewSchedule) -> Result<Schedule, ServiceError> {
+        let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: submission } = new;
+        if matches!(submission.work, Work::Batch(_)) {
+            let fault = "a schedule adds one task, not a batch; use a workflow with a map";
+            return Err(ServiceError::invalid(fault));
+        }
+        let timetable = Timetable::new(&cron, &tz).map_err(ServiceError::invalid)?;
+        submission.validate()?;
+        let origin = self.origin_for(&submission).await?;
+        let checked = self.checked_workflow(&submission).await?;
+        let task = task_of(&submission, None, origin, checked.as_ref())?;
+
+        let new = ledger::NewSchedule::new(name, task).overlap(overlap).catch_up(catch_up);
+        let (new, dispatcher) = (new.replace(replace), &self.dispatcher);
+        Ok(match workflow_of(&submission) {
+            Some(workflow) => dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
+            None => dispatcher.add_schedule(new, timetable).await?,
+        })
+    }
+
+    async fn submit_batch(&self, like: NewTask, new: Submission) -> Result<Submitted> {
+        let items = self.blocking(move |_| batch_items(&new)).await?;
+        // On a task of its own: a caller that gives up must not leave a batch half staged.
+        let dispatcher = self.dispatcher.clone();
+        let submitting = tokio::spawn(async move { dispatcher.submit_batch(like, items).await });
+        Ok(submitting.await.map_err(ServiceError::cannot("add the batch"))??)
+    }
+
+    async fn checked_workflow(&self, new: &Submission) -> Result<Option<CheckedWorkflow>> {
+        let Some(workflow) = workflow_of(new) else { return Ok(None) };
+        let names = self.dispatcher.settings().names();
+        self.blocking(move |_| Ok(Some(workflow.validate(&names).map_err(DispatchError::from)?)))
+            .await
+    }
+
+    /// Finds where a submission's own worktree starts from. A child shares its parent's instead.
+    async fn origin_for(&self, new: &Submission) -> Result<Option<Origin>> {
+        if !new.worktree {
+            return Ok(None);
+        }
+        self.worktrees()?;
+        let (parent, check) = (new.parent, new.check.clone());
+        let cwd = new.cwd.as_ref().map(|cwd| PathBuf::from(cwd.as_os_str()));
+        self.blocking(move |service| {
+            let view = service.snapshot()?;
+            let shared = match parent {
+                Some(parent) => service.worktree_of(&view, &view.task(parent)?)?,
+                None => None,
+            };
+            match (shared, cwd, check) {
+                (Some(shared), Some(cwd), _) => must_cover(&shared, &cwd).map(|()| None),
+                (Some(_), None, _) => Ok(None),
+                (None, Some(cwd), Some(check)) => {
+                    Ok(Some(Origin::discover(cwd)?.checked_by(check)))
+                }
+                (None, Some(cwd), None) => Ok(Some(Origin::discover(cwd)?)),
+                (None, None, _) => {
+                    Err(ServiceError::invalid("a worktree needs a `cwd` in its repository"))
+                }
+            }
+        })
+        .await
+    }
+}
+
+/// Outside its parent's repository, a child that asked for a worktree would get none.
+fn must_cover(shared: &Worktree, cwd: &Path) -> Result<()> {
+    shared.place_of(cwd).map(drop).ok_or_else(|| {
+        ServiceError::Invalid(format!(
+            "a child shares the worktree of task {}, and `{}` is not in that repository",
+            shared.owner(),
+            cwd.display()
+        ))
+    })
+}
