@@ -11,7 +11,6 @@ mod daemon;
 mod error;
 mod executable;
 mod home;
-mod notify;
 mod terminal;
 
 use std::path::PathBuf;

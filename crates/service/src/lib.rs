@@ -36,9 +36,11 @@ mod caller;
 mod error;
 mod folder;
 mod handle;
+mod inert;
 #[doc(hidden)]
 pub mod json;
 mod new_task;
+mod notify;
 mod retention;
 mod review;
 mod runtimes;
@@ -54,10 +56,12 @@ pub use caller::Caller;
 pub use error::ServiceError;
 pub use folder::Folder;
 pub use handle::Service;
+pub use inert::inert;
 pub use json::Explanation;
 #[cfg(feature = "nomad")]
 #[doc(no_inline)]
 pub use nomad_runtime;
+pub use notify::{ProgramNotifier, Webhook};
 pub use retention::{
     Clean, Cleaned, HistoryCleaned, KeptWorktree, LogsCleaned, Retention, WorktreesCleaned,
 };

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dispatcher::{Notices, Notifier, Topic};
-use http_client::header::{CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
-use http_client::{HeaderMap, Uri};
 use serde::Deserialize;
+use service::{ProgramNotifier, ServiceError, Webhook};
 use toml::Value;
 
 use super::names::CommandLine;
 use super::values::Interval;
-use crate::notify::{ProgramNotifier, Webhook};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -26,7 +24,7 @@ pub(super) struct NotifySection {
 
 enum Target {
     Command(CommandLine),
-    Webhook(Box<(Uri, HeaderMap)>),
+    Webhook(Webhook),
 }
 
 #[derive(Deserialize)]
@@ -41,44 +39,43 @@ struct Keys {
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Url(Uri);
+struct Url(Webhook);
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Headers(HeaderMap);
+struct Headers(Vec<(String, String)>);
 
 impl NotifySection {
     /// `folder` is the config file's.
     pub(super) fn notices(&self, folder: &Path, home: &Path) -> Option<Notices> {
         let notifier: Arc<dyn Notifier> = match self.target.as_ref()? {
-            Target::Command(program) => Arc::new(ProgramNotifier {
-                argv: program.argv(folder).collect(),
-                cwd: folder.into(),
-                home: home.into(),
-            }),
-            Target::Webhook(hook) => {
-                let (url, headers) = hook.as_ref().clone();
-                Arc::new(Webhook::new(url, headers, self.timeout))
-            }
+            Target::Command(program) => Arc::new(
+                ProgramNotifier::new(program.argv(folder), folder).variable("DOGWATCH_HOME", home),
+            ),
+            Target::Webhook(webhook) => Arc::new(webhook.clone().timeout(self.timeout)),
         };
         Some(Notices::new(notifier).on(self.topics.clone()).timeout(self.timeout))
     }
 }
 
 impl TryFrom<Keys> for NotifySection {
-    type Error = &'static str;
+    type Error = Box<dyn std::error::Error>;
 
     fn try_from(Keys { command, url, headers, on, timeout }: Keys) -> Result<Self, Self::Error> {
         let target = match (command, url, headers) {
-            (Some(_), Some(_), _) => return Err("`[notify]` takes `command` or `url`, not both"),
-            (_, None, Some(_)) => return Err("`headers` needs a `url`"),
+            (Some(_), Some(_), _) => {
+                return Err("`[notify]` takes `command` or `url`, not both".into());
+            }
+            (_, None, Some(_)) => return Err("`headers` needs a `url`".into()),
             (None, None, None) if on.is_some() || timeout.is_some() => {
-                return Err("`[notify]` needs a `command` or a `url`");
+                return Err("`[notify]` needs a `command` or a `url`".into());
             }
             (command, None, None) => command.map(Target::Command),
-            (None, Some(Url(url)), headers) => {
-                let headers = headers.map(|headers| headers.0).unwrap_or_default();
-                Some(Target::Webhook(Box::new((url, headers))))
+            (None, Some(Url(mut webhook)), headers) => {
+                for (name, value) in headers.into_iter().flat_map(|headers| headers.0) {
+                    webhook = webhook.header(&name, &value)?;
+                }
+                Some(Target::Webhook(webhook))
             }
         };
         Ok(Self {
@@ -90,13 +87,10 @@ impl TryFrom<Keys> for NotifySection {
 }
 
 impl TryFrom<Value> for Url {
-    type Error = &'static str;
+    type Error = ServiceError;
 
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let url = value.as_str().and_then(|text| text.trim().parse::<Uri>().ok());
-        let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let url = url.filter(|url| url.host().is_some_and(|host| !host.is_empty()));
-        url.map(Self).ok_or("expected an http or https URL, as in \"https://example.com/hook\"")
+    fn try_from(value: Value) -> Result<Self, ServiceError> {
+        Webhook::new(value.as_str().unwrap_or_default()).map(Self)
     }
 }
 
@@ -108,15 +102,9 @@ impl TryFrom<Value> for Headers {
             return Err("expected a table, as in { Authorization = \"Bearer …\" }".into());
         };
         let header = |(name, value): (String, Value)| {
-            // A whole header line, pasted as a name, holds its secret.
-            let name = HeaderName::try_from(name)
-                .map_err(|_| "a header's name is letters, digits and `-`".to_owned())?;
-            if name == CONTENT_LENGTH || name == TRANSFER_ENCODING {
-                return Err(format!("the header `{name}` cannot be set"));
-            }
-            let value = value.as_str().and_then(|text| HeaderValue::try_from(text.trim()).ok());
-            let value =
-                value.ok_or_else(|| format!("the header `{name}` needs one line of ASCII text"))?;
+            // What is not text is refused as a value of several lines is.
+            let value = value.as_str().unwrap_or("a\nb").to_owned();
+            Webhook::parse_header(&name, &value).map_err(|fault| fault.to_string())?;
             Ok((name, value))
         };
         table.into_iter().map(header).collect::<Result<_, _>>().map(Self)

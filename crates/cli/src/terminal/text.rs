@@ -4,22 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+pub(crate) use service::inert;
 
-/// Users' text on one line, with whatever a terminal would act on spelled out instead.
-pub(crate) fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        let reorders = matches!(letter, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-        if letter.is_control() || reorders {
-            shown.extend(letter.escape_default());
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
-}
-
-/// The same, but it keeps its lines and tabs.
+/// Makes text [`inert`], but keeps its lines and tabs.
 pub(crate) fn inert_lines(text: &str) -> String {
     let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t");
     text.lines().map(line).collect::<Vec<_>>().join("\n")

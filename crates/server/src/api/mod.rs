@@ -27,7 +27,7 @@ pub use query::{
 };
 pub use schedule::{Fire, Schedule};
 pub(crate) use service::json::time;
-pub use service::json::{Event, Evidence, Mention, Notice, Subject};
+pub use service::json::{Event, Evidence};
 pub use service::{
     BadSpan, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree, LogsCleaned, NewSchedule,
     Patience, RUN_VARIABLES, Receipt, Span, Submission, Work, WorktreesCleaned, command_line,
