@@ -76,10 +76,6 @@ impl Home {
         }
     }
 
-    pub(crate) fn runs(&self) -> PathBuf {
-        service::Folder::new(&self.folder).runs()
-    }
-
     pub(crate) fn socket(&self) -> PathBuf {
         self.folder.join(SOCKET)
     }

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::Poll;
 
 /// Runs the futures, at most `limit` at once, and returns their outputs in the order given.
@@ -15,7 +14,7 @@ pub(crate) async fn run_all<F: Future>(
     mut futures: impl Iterator<Item = F>,
 ) -> Vec<F::Output> {
     let mut outputs = Vec::new();
-    let mut window: VecDeque<(Pin<Box<F>>, Option<F::Output>)> = VecDeque::new();
+    let mut window = VecDeque::new();
     loop {
         let room = limit - window.len();
         window.extend(futures.by_ref().take(room).map(|future| (Box::pin(future), None)));

@@ -125,11 +125,11 @@ impl Config {
     /// Builds the service's settings. `listening` is where the daemon is to listen on TCP.
     #[cfg_attr(not(feature = "nomad"), expect(unused_variables))]
     pub(crate) fn settings(&self, listening: Option<SocketAddr>) -> Result<service::Settings> {
-        let (mut settings, section) = (service::Settings::default(), &self.dispatch);
+        let mut settings = service::Settings::default();
         settings.dispatch = self.dispatch_settings();
         settings.agents = self.agents(Place::Here).collect();
-        settings.stop_grace = section.stop_grace.map_or(settings.stop_grace, |grace| grace.get());
-        settings.max_log_size = section.max_log_size.map_or(settings.max_log_size, |size| size.0);
+        settings.stop_grace = self.stop_grace();
+        settings.max_log_size = self.max_log_size();
         settings.retention = self.retention();
         #[cfg(feature = "nomad")]
         {
@@ -187,6 +187,14 @@ impl Config {
         };
         settings.hosts.extend(urls.filter_map(host));
         settings
+    }
+
+    fn stop_grace(&self) -> Duration {
+        self.dispatch.stop_grace.map_or(process_runtime::DEFAULT_STOP_GRACE, |grace| grace.get())
+    }
+
+    fn max_log_size(&self) -> u64 {
+        self.dispatch.max_log_size.map_or(process_runtime::DEFAULT_MAX_LOG_SIZE, |size| size.0)
     }
 
     fn retention(&self) -> Retention {
