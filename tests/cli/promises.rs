@@ -37,6 +37,25 @@ fn the_api_keeps_its_routes_and_types() {
     assert_snapshot("openapi.json", &format!("{document:#}\n"));
 }
 
+/// `cargo xtask semver` cannot follow a re-export, so each item of its `MOVED` is used here in full.
+#[test]
+fn moved_items_keep_their_old_paths() {
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    fn keeps_its_traits<
+        T: Clone + Eq + std::fmt::Debug + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe,
+    >(
+        _: &T,
+    ) {
+    }
+
+    let mut retention = server::Retention::default();
+    let forever = None::<std::time::Duration>;
+    (retention.logs, retention.history, retention.worktrees) = (forever, forever, forever);
+    retention.ignored_files = false;
+    keeps_its_traits(&retention);
+    assert_eq!(retention, server::Retention::OFF);
+}
+
 #[test]
 fn agents_keep_their_tools() {
     let scratch = Scratch::new();

@@ -37,7 +37,7 @@ enum Chore {
     Dist(dist::Options),
     /// Write the samples of the present stored format that are missing
     Samples,
-    /// Check that no crate breaks the API that it had at a revision
+    /// Check that no crate breaks the API that it had at the last release, or at another revision
     Semver(semver::Options),
     /// Run the dispatcher under seeded faults, or replay one seed
     Sim(sim::Options),
