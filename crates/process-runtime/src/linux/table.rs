@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::time::Duration;
 
-use procfs::FromRead;
-use procfs::process::{Io, Stat};
+use procfs_core::FromRead;
+use procfs_core::process::{Io, Stat};
 
 use super::Identity;
 
@@ -45,7 +45,9 @@ impl Process {
         };
         let stat = Stat::from_read(bytes.as_slice()).map_err(io::Error::other)?;
         let time = |ticks: u64| {
-            Duration::from_millis(ticks.saturating_mul(1000) / procfs::ticks_per_second())
+            Duration::from_millis(
+                ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second(),
+            )
         };
         Ok(Some(Self {
             identity: Identity { pid, born: stat.starttime },
