@@ -13,7 +13,8 @@ use crate::child::{confined, finish, read};
 use crate::{Result, cargo, git};
 
 /// Of these, whatever git tracks is packed.
-const DOCUMENTS: [&str; 5] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "examples"];
+const DOCUMENTS: [&str; 6] =
+    ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT", "docs", "examples"];
 /// Each shell, and the name that it looks for.
 const COMPLETIONS: [(&str, &str); 5] = [
     ("bash", "dogwatch.bash"),
