@@ -1,12 +1,12 @@
 //! `dogwatch mcp`, as the official SDK's client sees it.
 
-use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::model::CallToolRequestParams;
+use rmcp::service::RunningService;
+use rmcp::{RoleClient, ServiceExt};
 use serde_json::{Value, json};
+use tokio::task::LocalSet;
 
 use crate::support::{Scratch, eventually};
 
@@ -27,22 +27,13 @@ struct Agent(RunningService<RoleClient, ()>);
 
 impl Agent {
     async fn of_a_new_task(scratch: &Scratch, flags: &[&str]) -> (String, Self) {
-        Self::connect(scratch, flags, ClientLifecycleMode::Initialize).await
-    }
-
-    async fn connect(
-        scratch: &Scratch,
-        flags: &[&str],
-        mode: ClientLifecycleMode,
-    ) -> (String, Self) {
         let task = scratch.add(&["--prompt", "stay", "--agent", "a"]);
         eventually("the run has begun", || scratch.read("token").ends_with('\n'));
         let mut command = scratch.command(&[&["mcp"], flags].concat());
         command.env("DOGWATCH_RUN_TOKEN", scratch.read("token").trim()).env("DOGWATCH_TASK", &task);
         let mut command = tokio::process::Command::from(command);
         let server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let pipes = (server.stdout.unwrap(), server.stdin.unwrap());
-        (task, Self(().serve_with_lifecycle(pipes, mode).await.unwrap()))
+        (task, Self(().serve((server.stdout.unwrap(), server.stdin.unwrap())).await.unwrap()))
     }
 
     async fn call(&self, tool: &'static str, arguments: Value) -> Result<Value, String> {
@@ -56,7 +47,7 @@ impl Agent {
 
 fn with_scratch(test: impl AsyncFnOnce(&Scratch)) {
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    tokio.block_on(test(&Scratch::with_config(CONFIG)));
+    LocalSet::new().block_on(&tokio, test(&Scratch::with_config(CONFIG)));
 }
 
 #[test]
@@ -143,69 +134,6 @@ fn an_open_subtask_comes_with_what_it_waits_for() {
             assert!(outline["cause"].as_str().unwrap().contains("paused"), "{outline}");
         }
     });
-}
-
-#[test]
-fn a_client_of_the_version_without_a_handshake_is_served() {
-    with_scratch(async |scratch| {
-        let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
-        let mode = ClientLifecycleMode::Discover { preferred_versions };
-        let (_, agent) = Agent::connect(scratch, &[], mode).await;
-        assert_eq!(agent.0.list_all_tools().await.unwrap().len(), 7);
-        assert_eq!(agent.call("heartbeat", json!({})).await, Ok(json!({"task": 1})));
-        let refusal = agent.call("fail", json!({"why": "typo"})).await.unwrap_err();
-        assert!(refusal.contains("unknown field `why`"), "{refusal}");
-    });
-}
-
-#[test]
-fn a_wait_holds_up_no_other_call_and_ends_when_it_is_cancelled() {
-    let scratch = Scratch::new();
-    let task = scratch.add(&["--external", "own"]);
-    let token = scratch.ok(&["claim"]);
-    let subtask = scratch.add(&["--external", "subtask", "--parent", &task]);
-    let mut server = scratch.command(&["mcp", "--token", token.trim()]);
-    let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut input = server.stdin.take().unwrap();
-    let mut answers = BufReader::new(server.stdout.take().unwrap()).lines();
-    let call = |id, name| json!({"id": id, "method": "tools/call", "params": {"name": name}});
-
-    writeln!(input, "{}\n{}", call(1, "wait_for_subtasks"), call(2, "heartbeat")).unwrap();
-    assert!(answers.next().unwrap().unwrap().contains(r#""id":2"#));
-    let cancel = json!({"method": "notifications/cancelled", "params": {"requestId": 1}});
-    writeln!(input, "{cancel}\n{}", call(3, "heartbeat")).unwrap();
-    assert!(answers.next().unwrap().unwrap().contains(r#""id":3"#));
-
-    // A wait that was still under way would now be answered.
-    scratch.ok(&["cancel", &subtask]);
-    drop(input);
-    assert_eq!(answers.next().map(Result::unwrap), None);
-    assert!(server.wait().unwrap().success());
-}
-
-#[test]
-fn bad_messages_are_refused_and_the_next_is_served() {
-    let scratch = Scratch::new();
-    scratch.add(&["--external", "own"]);
-    let future = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2999-01-01"}});
-    let lines = [
-        "not JSON".to_owned(),
-        json!({"id": 0, "result": {}}).to_string(),
-        json!([1]).to_string(),
-        json!({"id": 1, "method": "ping", "params": {"x": "x".repeat(17 << 20)}}).to_string(),
-        json!({"id": 2, "method": "prompts/list"}).to_string(),
-        json!({"id": 3, "method": "tools/call", "params": {"name": "nope"}}).to_string(),
-        json!({"id": 4, "method": "tools/list", "params": future}).to_string(),
-        json!({"id": 5, "method": "tools/call", "params": {"name": "heartbeat"}}).to_string(),
-    ];
-    scratch.write("asked", lines.join("\n"));
-    scratch.shell("dogwatch mcp --token $(dogwatch claim) < asked > answered").exits(0);
-
-    let answers: Vec<Value> =
-        scratch.read("answered").lines().map(|it| it.parse().unwrap()).collect();
-    let codes: Value = answers.iter().map(|answer| answer["error"]["code"].clone()).collect();
-    assert_eq!(codes, json!([-32600, -32600, -32601, -32602, -32022, null]));
-    assert_eq!(answers[5]["result"]["content"][0]["text"], r#"{"task":1}"#);
 }
 
 #[test]

@@ -3,16 +3,16 @@
 //! Every request bears the run's token, so the daemon confines it to that run's task.
 
 mod arguments;
-mod protocol;
 mod tools;
 
 use clap::Args;
+use rmcp::ServiceExt;
 use tokio::task::LocalSet;
 
 use super::worker::Holder;
 use crate::client::Client;
 use crate::config::mcp_flags::Allowances;
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -29,5 +29,10 @@ pub(super) async fn serve(options: Options, client: &Client) -> Result {
         allows_shell: options.allowances.allow_shell,
         allowed_agents: options.allowances.allow_agent,
     };
-    LocalSet::new().run_until(protocol::serve(tools)).await.map(|()| Exit::Fine)
+    let serving = async {
+        let service = tools.serve(rmcp::transport::stdio()).await;
+        let service = service.map_err(Error::cannot("greet the MCP client"))?;
+        service.waiting().await.map_err(Error::cannot("serve the MCP client"))
+    };
+    LocalSet::new().run_until(serving).await.map(|_| Exit::Fine)
 }

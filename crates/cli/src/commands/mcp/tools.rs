@@ -1,8 +1,12 @@
-//! Carries out each tool, by requests to the daemon.
+//! The tools. A refusal is a tool's result and not a protocol error, so that the model can read it.
 
 use std::time::Duration;
 
 use dispatch_state::{Assignee, Status, TaskId, Token};
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use server::api::{
@@ -10,7 +14,7 @@ use server::api::{
     Submission, Task, Wait, Waited, Work,
 };
 
-use super::arguments::{Subtask, ToolCall};
+use super::arguments::{Defeat, Patience, Subtask, Success, Unwanted, Which};
 use crate::client::{Call, Client};
 use crate::commands::submission::request_id;
 use crate::error::{Error, Result};
@@ -18,8 +22,10 @@ use crate::error::{Error, Result};
 /// Agents' programs commonly give up on a tool after a minute.
 const DEFAULT_WAIT_SECONDS: u32 = 50;
 
-pub(super) const INSTRUCTIONS: &str = "You are running as a Dogwatch task. These tools reach that task and its \
+const INSTRUCTIONS: &str = "You are running as a Dogwatch task. These tools reach that task and its \
     subtasks. You need not call `complete`: ending your turn reports your answer.";
+
+type Said = Result<String, String>;
 
 pub(super) struct Tools {
     pub(super) client: Client,
@@ -28,32 +34,72 @@ pub(super) struct Tools {
     pub(super) allowed_agents: Vec<String>,
 }
 
+#[tool_router]
 impl Tools {
-    pub(super) async fn call(&self, call: ToolCall) -> Result<Value> {
-        match call {
-            ToolCall::AddSubtask(subtask) => Ok(json!({ "id": self.submit(subtask).await? })),
-            ToolCall::CancelSubtask { id } => {
-                self.cancel(TaskId::new(id)).await?;
-                Ok(json!({ "cancelled": id }))
-            }
-            ToolCall::Complete { answer } => {
-                let output = serde_json::value::to_raw_value(&answer).ok();
-                self.report(Call::post("/run/complete", &Completion { output })?).await
-            }
-            ToolCall::Fail { reason } => {
-                self.report(Call::post("/run/fail", &FailureReport { reason })?).await
-            }
-            ToolCall::GetTask { id: Some(id) } => {
-                self.summary(self.task(TaskId::new(id)).await?).await
-            }
-            ToolCall::GetTask { id: None } => self.summary(self.own_task().await?).await,
-            ToolCall::Heartbeat(_) => Ok(json!({ "task": self.own_id().await? })),
-            ToolCall::WaitForSubtasks { ids, timeout_seconds } => {
-                self.wait(ids, timeout_seconds).await
-            }
-        }
+    /// Say that you are still working, so that you are not restarted as stuck.
+    #[tool]
+    async fn heartbeat(&self) -> Said {
+        said(self.own_id().await.map(|task| json!({ "task": task })))
     }
 
+    /// Add a subtask, and get its id. It starts when a slot is free, or when you wait for it. Your task is not done until it is.
+    #[tool]
+    async fn add_subtask(&self, Parameters(subtask): Parameters<Subtask>) -> Said {
+        said(self.submit(subtask).await.map(|id| json!({ "id": id })))
+    }
+
+    /// Wait until subtasks have ended or need a person, and get their outputs. If the outcome is `timed_out`, call it again.
+    #[tool]
+    async fn wait_for_subtasks(
+        &self,
+        Parameters(patience): Parameters<Patience>,
+        request: RequestContext<RoleServer>,
+    ) -> Said {
+        // A wait lends the run's slot and keeps it from going stale, so it must end with its call.
+        let waited = request.ct.run_until_cancelled(self.wait(patience)).await;
+        said(waited.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
+    }
+
+    /// Get a task's status, output and subtasks.
+    #[tool]
+    async fn get_task(&self, Parameters(Which { id }): Parameters<Which>) -> Said {
+        let task = match id {
+            Some(id) => self.task(TaskId::new(id)).await,
+            None => self.own_task().await,
+        };
+        said(async { self.outline(task?).await }.await)
+    }
+
+    /// Call off a subtask that is no longer wanted, or that is blocked and would hold up your task.
+    #[tool]
+    async fn cancel_subtask(&self, Parameters(Unwanted { id }): Parameters<Unwanted>) -> Said {
+        said(self.cancel(TaskId::new(id)).await.map(|()| json!({ "cancelled": id })))
+    }
+
+    /// Report that your task is done. You are stopped a few seconds later.
+    #[tool]
+    async fn complete(&self, Parameters(Success { answer }): Parameters<Success>) -> Said {
+        let completion = Completion { output: serde_json::value::to_raw_value(&answer).ok() };
+        self.report(Call::post("/run/complete", &completion)).await
+    }
+
+    /// Report that you cannot do your task. You are stopped a few seconds later.
+    #[tool]
+    async fn fail(&self, Parameters(Defeat { reason }): Parameters<Defeat>) -> Said {
+        self.report(Call::post("/run/fail", &FailureReport { reason })).await
+    }
+}
+
+#[tool_handler]
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("dogwatch", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+}
+
+impl Tools {
     async fn submit(&self, subtask: Subtask) -> Result<TaskId> {
         let own = self.own_task().await?;
         if !self.allows_shell && (subtask.shell.is_some() || subtask.check.is_some()) {
@@ -72,8 +118,7 @@ impl Tools {
         Ok(self.ask::<Receipt>(Call::post("/tasks", &new)?).await?.id)
     }
 
-    /// Picks the agent or team for a subtask, among those that the user allows. Another agent may
-    /// have fewer bounds than this one.
+    /// Another agent may have fewer bounds than this one, so the user chooses which may be asked.
     fn address(&self, asked: Option<String>, own: &Task) -> Result<String> {
         let team = own.team.iter().map(|team| Assignee::Team(team.clone()).to_string());
         let allowed: Vec<_> =
@@ -87,7 +132,7 @@ impl Tools {
         }
     }
 
-    async fn wait(&self, ids: Vec<u64>, timeout_seconds: Option<u32>) -> Result<Value> {
+    async fn wait(&self, Patience { ids, timeout_seconds }: Patience) -> Result<Value> {
         let mut ids: Vec<_> = ids.into_iter().map(TaskId::new).collect();
         if ids.is_empty() {
             ids = self.own_task().await?.children;
@@ -104,7 +149,7 @@ impl Tools {
         }
         let mut subtasks = Vec::new();
         for id in ids {
-            subtasks.push(self.summary(self.task(id).await?).await?);
+            subtasks.push(self.outline(self.task(id).await?).await?);
         }
         Ok(json!({ "outcome": outcome, "subtasks": subtasks }))
     }
@@ -118,8 +163,9 @@ impl Tools {
         affected.refused.pop().map_or(Ok(()), |refused| Err(Error::Failed(refused.error.message)))
     }
 
-    async fn report(&self, call: Call) -> Result<Value> {
-        Ok(json!({ "task": self.ask::<Reported>(call).await?.task }))
+    async fn report(&self, call: Result<Call>) -> Said {
+        let reported = async { self.ask::<Reported>(call?).await }.await;
+        said(reported.map(|reported| json!({ "task": reported.task })))
     }
 
     async fn own_task(&self) -> Result<Task> {
@@ -134,8 +180,8 @@ impl Tools {
         self.ask(Call::get(&format!("/tasks/{id}"))).await
     }
 
-    /// Gives the few fields of a task that a model needs. The rest would only fill its context.
-    async fn summary(&self, task: Task) -> Result<Value> {
+    /// All of a task would only fill the model's context.
+    async fn outline(&self, task: Task) -> Result<Value> {
         let mut cause = None;
         if matches!(task.status, Status::Todo | Status::InProgress | Status::Review) {
             let standing: Standing =
@@ -153,8 +199,12 @@ impl Tools {
         }))
     }
 
-    /// Sends a request with the run's token. Each is safe to send twice, so it waits out a restart of the daemon.
+    /// Each of these calls is safe to send twice, so a restart of the daemon goes unnoticed.
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         self.client.ask(call.bearer(self.token.reveal()).repeatable()).await
     }
+}
+
+fn said(result: Result<Value>) -> Said {
+    result.map(|value| value.to_string()).map_err(|error| error.to_string())
 }
