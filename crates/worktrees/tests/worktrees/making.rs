@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dispatch_state::{FailureKind, Json};
-use runtime::{Command, Launch, Runtime};
+use dispatch_state::{Exit, FailureKind, Json};
+use runtime::{Command, Launch, Probe, Runtime, Supervisor};
 use worktrees::{Origin, WorktreeError, Worktrees};
 
 use crate::rig::{Rig, assert_fails, sh};
@@ -27,7 +27,8 @@ fn origin_needs_a_checkout_a_commit_and_a_branch() {
 async fn run_with_no_workspace_passes_through_and_touches_no_file() {
     let rig = Rig::new();
     let launch = rig.start(Launch::new(dispatch_state::testing::run(1), Json::default())).await;
-    assert_eq!(rig.finish(&launch).await, Ok(()));
+    rig.commands.exit(launch.run.id, Ok(None));
+    assert_eq!(rig.runtime.probe(&launch.run).await, Probe::Exited(Exit::new(Ok(None))));
     assert_eq!(rig.commands.launches()[0].payload, Json::default());
     assert!(!rig.root.join("trees").exists());
 }
