@@ -13,6 +13,7 @@ mod board;
 mod config;
 mod daemon;
 mod doctor;
+mod done;
 mod durations;
 mod escapes;
 mod examples;

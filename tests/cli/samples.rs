@@ -109,6 +109,19 @@ fn stored_backup_of_every_format_is_restored() {
     }
 }
 
+#[test]
+fn work_of_format_1_keeps_its_shell() {
+    let scratch = unpack(&fs::read(sample(1)).unwrap());
+    scratch.ok(&["resume"]);
+    scratch.ok(&["wait", "9"]);
+    let fired = || column(&scratch.json(&["list", "--group", "tick"]), "output");
+    eventually("the schedule's workflow has run", || fired().contains(&json!(8)));
+    let tasks = scratch.json(&["list", "--all"]);
+    let steps = tasks.as_array().unwrap().iter().filter(|task| task["step"] == "double");
+    let shells: Vec<_> = steps.map(|step| (&step["command"][0], &step["shell"])).collect();
+    assert!(shells.len() > 3 && shells.iter().all(|it| *it == (&json!("sh"), &Value::Null)));
+}
+
 /// The link is absolute, so no sample can hold one.
 #[test]
 fn a_link_to_the_last_config_is_followed() {
@@ -183,7 +196,10 @@ fn take_over(archive: &[u8]) {
     scratch.ok(&["wait", "6", "7", "9"]);
     scratch.shell(r#"[ "$(dogwatch logs 6)" = "$(printf 'caf\351')" ]"#).exits(0);
     assert_eq!(scratch.task("7")["output"], "later");
-    assert_eq!(scratch.task("9")["output"], json!([[2, 4, 6], "hi: again", "kept"]));
+    let output = &scratch.task("9")["output"];
+    assert_eq!([&output[0], &output[2]], [&json!([2, 4, 6]), &json!("kept")]);
+    // The agent repeats what it is told, which has held its draft since format 2.
+    assert_eq!(output[1].as_str().unwrap().lines().next(), Some("hi: again"));
     assert_eq!(read("started").replace("4\n", ""), "1\n2\n3\n", "no item may run twice");
 
     let fired = || column(&scratch.json(&["list", "--group", "tick"]), "output");

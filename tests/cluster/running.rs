@@ -119,3 +119,14 @@ fn agents_get_their_prompts_and_give_their_answers_on_a_node() {
     assert_eq!(task["usage"]["input_tokens"], 100);
     site.await_tidiness();
 }
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn a_node_runs_a_script_with_its_stored_input_and_keeps_its_streams_apart() {
+    let site = Site::new("");
+    let script = "wc -l; echo warning >&2\n(sleep 1; echo late) &\nfalse | cat\necho never";
+    let ran =
+        site.shell(&format!("seq 5 | dogwatch run --pool cluster --stdin --shell '{script}'"));
+    assert_eq!(ran.exits(1).notes("warning\n").notes("at line 3").stdout, "5\nlate\n");
+    site.await_tidiness();
+}

@@ -76,6 +76,27 @@ fn a_run_that_has_no_room_to_start_waits_for_it_and_spends_no_attempt() {
 }
 
 #[test]
+#[ignore = "mounts a tmpfs, so needs `unshare --user --mount` to be permitted"]
+fn output_that_a_full_disk_would_not_take_fails_the_run() {
+    let scratch = Scratch::new().without_autostart();
+    let _disk = put_home_on_a_small_disk(&scratch);
+    let _daemon = scratch.serve();
+    let line = format!("echo $PPID > keeper; {}; seq 100000", until_exists("full"));
+    let task = scratch.add(&["--shell", &line]);
+    let keeper = pid_in(&scratch, "keeper");
+    scratch.kill_daemon();
+
+    fill(&scratch);
+    scratch.write("full", "");
+    eventually("the run ends", || !is_alive(keeper));
+    fs::remove_file(scratch.home().join("ballast")).unwrap();
+
+    let _daemon = scratch.serve();
+    scratch.run(&["wait", &task]).exits(1).prints("bytes of its log were lost");
+    scratch.run(&["logs", &task, "--stdout"]).exits(1).notes("a full disk");
+}
+
+#[test]
 fn a_ledger_damaged_after_a_shutdown_is_reported_and_left_as_it_is() {
     damage_is_reported(|scratch| _ = scratch.ok(&["shutdown"]));
 }

@@ -32,13 +32,14 @@ pub(crate) fn compose(
     hung_check: Option<RunId>,
 ) -> String {
     let briefing = &launch.briefing;
-    let tells_the_task = session.is_none_or(|session| !session.knows_the_task());
+    let tells_the_task = session.is_none_or(|session| !session.knows_the_task(launch.run.task));
     let mut parts = Vec::new();
     parts.extend(tells_the_task.then(|| prompt.text.clone()));
     parts.extend(handover(&launch.run, briefing, session));
+    parts.extend(earlier_rejections(briefing));
     parts.extend(briefing.feedback.as_ref().map(feedback));
     parts.extend(setbacks(briefing, hung_check.zip(prompt.check.as_deref())));
-    parts.extend(last_words_section(briefing, session));
+    parts.extend(draft(briefing, session).or_else(|| last_words_section(briefing, session)));
     match session {
         Some(_) => parts.push(GO_ON.into()),
         None if history(briefing).next().is_some() => parts.push(LOOK_FIRST.into()),
@@ -68,6 +69,22 @@ fn handover(run: &Run, briefing: &Briefing, session: Option<&Session<'_>>) -> Op
     Some(format!(
         "You are taking over this task from another agent, `{other}`, which may have changed files."
     ))
+}
+
+/// The rejections before the one that `feedback` tells of, so that mending one undoes no other.
+fn earlier_rejections(briefing: &Briefing) -> Option<String> {
+    let told = usize::from(matches!(briefing.feedback, Some(Reason::Rejected { .. })));
+    let earlier = &briefing.rejections[..briefing.rejections.len().saturating_sub(told)];
+    let quotes: Vec<_> = earlier.iter().map(|reason| quoted(reason)).collect();
+    let heading = "Earlier reviews said this, oldest first, and it still holds:";
+    (!quotes.is_empty()).then(|| format!("{heading}\n{}", quotes.join("\n\n")))
+}
+
+/// The rejected answer, unless this session gave it.
+fn draft(briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
+    let is_unseen = unseen(briefing, session).any(|run| run.end == Some(RunEnd::Succeeded));
+    let draft = briefing.draft.as_ref().filter(|_| is_unseen)?;
+    Some(format!("The answer that was sent back was:\n{}", quoted(draft)))
 }
 
 fn feedback(reason: &Reason) -> String {

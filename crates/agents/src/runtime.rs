@@ -69,11 +69,13 @@ impl Supervisor for AgentRuntime {
 
     async fn stop(&self, run: &Run) -> Stop {
         match self.commands.stop(run).await {
-            // Only a fenced run is stopped, so of this exit the ledger takes the recap alone.
-            Stop::Dead(None) => Stop::Dead(self.read_log(run).await.recap().map(|recap| {
-                let lost = Failure::new(FailureKind::SessionDied, "it left no exit record");
-                Exit::new(Err(lost)).recap(recap)
-            })),
+            // The run is fenced, so of this exit the ledger takes the recap alone.
+            Stop::Dead(None) if run.end.is_some() => {
+                Stop::Dead(self.read_log(run).await.recap().map(|recap| {
+                    let lost = Failure::new(FailureKind::SessionDied, "it left no exit record");
+                    Exit::new(Err(lost)).recap(recap)
+                }))
+            }
             other => other,
         }
     }

@@ -1,6 +1,6 @@
 //! Whether a run goes on in an earlier session, and in which.
 
-use dispatch_state::{FailureKind, Run, RunEnd, Usage};
+use dispatch_state::{FailureKind, Run, RunEnd, TaskId, Usage};
 use runtime::Briefing;
 
 pub(crate) struct Session<'a> {
@@ -30,17 +30,18 @@ impl<'a> Session<'a> {
         (!is_spoilt).then(|| Self { id, spent: runs.iter().map(|run| run.usage()).sum(), runs })
     }
 
-    /// Whether the session holds the prompt. A program may not save one that its model never
-    /// answered.
-    pub(crate) fn knows_the_task(&self) -> bool {
-        self.runs.iter().any(|run| has_spoken(run))
+    /// Whether the session holds this task's prompt. A program may not save one that its model never
+    /// answered, and the prompt of a rewound step may have changed.
+    pub(crate) fn knows_the_task(&self, task: TaskId) -> bool {
+        self.runs.iter().any(|run| run.task == task && has_spoken(run))
     }
 }
 
 /// The agents' runs that lead up to this one. A success that nobody sent back closes the matter: if
 /// the task runs again, it starts over.
 pub(crate) fn history(briefing: &Briefing) -> impl DoubleEndedIterator<Item = &Run> {
-    let closes = |run: &Run| run.end == Some(RunEnd::Succeeded) && briefing.feedback.is_none();
+    let was_sent_back = briefing.feedback.is_some() || briefing.was_rewound;
+    let closes = |run: &Run| run.end == Some(RunEnd::Succeeded) && !was_sent_back;
     let start = briefing.earlier.iter().rposition(closes).map_or(0, |last| last + 1);
     briefing.earlier[start..].iter().filter(|run| run.agent.is_some())
 }

@@ -11,7 +11,7 @@ use runtime::OsText;
 
 use crate::error::{Error, Result};
 
-/// The longest argument that Linux passes to a program, here to `sh -c`.
+/// The longest argument that Linux passes to a program, here to the shell.
 const MAX_LINE_BYTES: usize = (128 << 10) - 1;
 const MAX_FILE_MIB: u64 = 256;
 
@@ -96,5 +96,26 @@ fn command(line: &[u8]) -> Result<Option<OsText>, &'static str> {
         // The space at its end is escaped, and so part of a word.
         _ => line.trim_ascii_start(),
     };
+    if only_changes_its_shell(text) {
+        return Err(
+            "would change only its own shell, since each line is a task; use `--cwd` or `--env`, or join it to its command with `&&`",
+        );
+    }
     Ok(Some(OsStr::from_bytes(text).into()))
+}
+
+/// True for a lone `cd`, `export` or assignment, as a script or a crontab has above its commands.
+fn only_changes_its_shell(line: &[u8]) -> bool {
+    let is_assignment = |word: &str| {
+        let name = word.split_once('=').map_or("", |(name, _)| name);
+        !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+    };
+    let first = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    let is_a_candidate = matches!(first, b"cd" | b"export") || first.contains(&b'=');
+    if !is_a_candidate || line.iter().any(|byte| b";&|(`<>".contains(byte)) {
+        return false;
+    }
+    let words = shlex::split(&String::from_utf8_lossy(line)).unwrap_or_default();
+    matches!(first, b"cd" | b"export")
+        || (!words.is_empty() && words.iter().all(|word| is_assignment(word)))
 }

@@ -31,7 +31,7 @@ pub(crate) struct Home {
 }
 
 /// The right to be a home's daemon. It ends with the process, however that ends.
-pub(crate) struct Tenancy {
+pub(crate) struct HomeLock {
     locked: File,
     path: PathBuf,
 }
@@ -181,10 +181,10 @@ impl Home {
     ///
     /// This is a POSIX record lock: no child inherits it, and a client can ask who holds it without
     /// taking it. Nothing is written, so it works on a full disk.
-    pub(crate) fn occupy(&self) -> io::Result<Option<Tenancy>> {
+    pub(crate) fn occupy(&self) -> io::Result<Option<HomeLock>> {
         let file = File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
         match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => Ok(Some(Tenancy { locked: file, path: self.lock_file() })),
+            Ok(()) => Ok(Some(HomeLock { locked: file, path: self.lock_file() })),
             Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
             Err(errno) => Err(errno.into()),
         }
@@ -193,7 +193,7 @@ impl Home {
     /// The process id of the home's daemon; 0 if it is in another pid namespace.
     ///
     /// The daemon itself must not ask: closing any descriptor of the file would release its lock.
-    pub(crate) fn tenant(&self) -> Option<u32> {
+    pub(crate) fn daemon_pid(&self) -> Option<u32> {
         let file = File::open(self.lock_file()).ok()?;
         let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()??;
         Some(holder.pid.map_or(0, |pid| pid.as_raw_nonzero().get().unsigned_abs()))
@@ -204,7 +204,7 @@ impl Home {
     }
 }
 
-impl Tenancy {
+impl HomeLock {
     /// False once the home has been removed. Whatever is at its path then is another daemon's.
     pub(crate) fn lasts(&self) -> bool {
         match (self.locked.metadata(), self.path.metadata()) {

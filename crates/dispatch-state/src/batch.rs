@@ -190,7 +190,7 @@ impl Txn<'_> {
         like: &NewTask,
         count: u64,
     ) -> Result<(Submitted, Option<Task>), StateError> {
-        if let Some(earlier) = self.submitted_before(like)? {
+        if let Some(earlier) = self.find_again(like)? {
             return Ok((earlier, None));
         }
         let task = self.admit(like)?;

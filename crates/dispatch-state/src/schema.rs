@@ -115,6 +115,10 @@ tables! {
     Condemned = "condemned",
     /// agent, ready task that a router has picked it for
     Picks = "picks",
+    /// run → the output that it has reported, until the run ends
+    Reports = "reports",
+    /// parent, digest of a submission, its first task → the parent's runs that asked for it
+    Calls = "calls",
 }
 
 /// The last ids given out, and totals. Nearly every section changes them, so a group writes them once.

@@ -46,6 +46,9 @@ pub fn run(id: u64) -> Run {
         recap: None,
         nonce: 0,
         finishing: false,
+        reported: false,
+        consumed_input: false,
+        notes: Vec::new(),
     }
 }
 

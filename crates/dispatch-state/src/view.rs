@@ -2,7 +2,7 @@
 
 use crate::index;
 use crate::rows::Sealed;
-use crate::rules::{obstacle, schedule};
+use crate::rules::{holdings, obstacle, schedule};
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
@@ -34,6 +34,12 @@ pub trait View: Sealed {
     /// Reads a task, or returns `None` if it never existed or has been removed.
     fn task_if_kept(&self, task: TaskId) -> Read<Option<Task>> {
         self.rows().get(Table::Tasks, &Key::of(task.get()))
+    }
+
+    /// Finds the first task that was submitted with this key, and how many were.
+    #[doc(hidden)]
+    fn keyed(&self, key: &str) -> Read<Option<(TaskId, u64)>> {
+        self.rows().get(Table::Keys, &holdings::users_key(key))
     }
 
     /// Reads a task's payload, which is `null` if it has none.
@@ -129,6 +135,13 @@ pub trait View: Sealed {
         Ok(self.rows().ids(Table::Steps, &range, TaskId::new)?.pop())
     }
 
+    /// Lists every task that has stood for a step, oldest first. A rewind makes a new one.
+    #[doc(hidden)]
+    fn tasks_of_step(&self, workflow: TaskId, step: &Step) -> Read<Vec<TaskId>> {
+        let range = KeyRange::under(index::step_key(workflow, step));
+        self.rows().ids(Table::Steps, &range, TaskId::new)
+    }
+
     /// True if `ancestor` is above `task` in its tree.
     fn descends_from(&self, task: TaskId, ancestor: TaskId) -> Read<bool> {
         let mut parent = self.task(task)?.parent;
@@ -172,6 +185,12 @@ pub trait View: Sealed {
     fn run_of(&self, token: Token) -> Read<Run> {
         let run: Option<Run> = self.rows().get(Table::Runs, &Key::of(token.run().get()))?;
         Ok(run.filter(|run| run.token == token).ok_or(Refusal::BadToken)?)
+    }
+
+    /// Reads the output that a live run has [reported](Run::reported).
+    #[doc(hidden)]
+    fn reported_output(&self, run: RunId) -> Read<Option<Json>> {
+        self.rows().json(Table::Reports, &Key::of(run.get()))
     }
 
     /// Lists a task's runs, oldest first.

@@ -54,6 +54,7 @@
 //! # Ok(()) }
 //! ```
 
+mod briefing;
 mod budget;
 mod builder;
 mod cause;

@@ -9,12 +9,12 @@ use dispatch_state::{
     Decider, Environment, Failure, Kind, Reason, Refusal, Run, RunId, StateError, View,
 };
 use recovery::{Observation, catch_panic};
-use runtime::{Launch, Runtime};
+use runtime::{Briefing, Launch, Runtime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::engine::{Engine, RETRY_AFTER};
-use crate::{DispatchError, split};
+use crate::{DispatchError, briefing, split};
 
 /// How often a dying run is asked again, since a stop may take several calls to finish.
 const STOP_AGAIN_AFTER: Duration = Duration::from_millis(200);
@@ -57,13 +57,13 @@ impl Engine {
         };
         match observation {
             news if news.is_news() => {
-                let is_death = matches!(news, Observation::Exited(_) | Observation::Dead);
                 let report = Box::new((run.clone(), news, self.recovery.policy()));
-                self.write(move |txn| {
+                let recorded = self.write(move |txn| {
                     let (run, news, policy) = *report;
-                    recovery::record(txn, &run, news, &policy, Decider::Dispatcher).map(drop)
-                })
-                .await?;
+                    recovery::record(txn, &run, news, &policy, Decider::Dispatcher)?;
+                    Ok(txn.run(run.id)?.dead)
+                });
+                let is_death = recorded.await?;
                 if is_death {
                     forget(runtime, &run).await;
                     return Ok(Minding::IsOver);
@@ -98,10 +98,7 @@ impl Engine {
 
         launch.workspace = view.workspace(&task)?;
         launch.title.clone_from(&task.title);
-        if run.kind == Kind::Prompt {
-            launch.briefing.earlier = view.runs(&task)?;
-            launch.briefing.earlier.retain(|earlier| earlier.id < run.id);
-        }
+        briefing::add_history(&view, &task, run, &mut launch)?;
         if let Some(prompt) = split::wanted(&view, &task)? {
             (launch.payload, launch.briefing.split) = (split::request(prompt).to_payload(), true);
         }
@@ -114,17 +111,15 @@ impl Engine {
             environment.set(name, value);
             environment.pass(name);
         };
-        let pool = run.pool.as_ref().and_then(|pool| settings.pools.get(pool));
-        if let Some((name, slot)) =
-            pool.zip(run.slot).and_then(|(pool, slot)| pool.assignment(slot))
-        {
+        if let Some((name, slot)) = settings.slot_variable(run) {
             give(name, slot);
         }
         give("DOGWATCH_TASK", task.id.to_string());
         give("DOGWATCH_ATTEMPT", run.attempt.to_string());
         give("DOGWATCH_RUN_TOKEN", run.token.reveal());
-        if let Some(Reason::Rejected { comment }) = &task.feedback {
-            give("DOGWATCH_REJECTION", comment.replace('\0', ""));
+        if let Some(Reason::Rejected { .. }) = task.feedback {
+            let reasons = launch.briefing.rejections.iter().map(String::as_str);
+            give(Briefing::REJECTION_VARIABLE, Briefing::join_reasons(reasons));
         }
         launch.environment = environment;
         Ok(launch)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dispatch_state::{Assignee, check_name};
+use dispatch_state::{Assignee, Run, check_name};
 use team_routing::Team;
 use topology::definition::Names;
 
@@ -30,6 +30,8 @@ pub struct Settings {
     pub recovery: RecoveryPolicy,
     /// Who is told what needs them. Turning this off drops the notices that still wait.
     pub notices: Option<Notices>,
+    /// The [shell](runtime::RunSpec::shell) of new work that names none: `bash`, if there is one.
+    pub shell: String,
 }
 
 /// A set of slots, each of which runs one task at a time.
@@ -64,6 +66,7 @@ impl Default for Settings {
             watchdog_interval: Duration::from_secs(5),
             recovery: RecoveryPolicy::default(),
             notices: None,
+            shell: runtime::default_shell().into(),
         }
     }
 }
@@ -84,6 +87,12 @@ impl Settings {
         pool.and_then(|name| self.pools.get(name)).is_some_and(|pool| pool.is_remote)
     }
 
+    /// The variable that tells a run which slot it has, and its value.
+    #[doc(hidden)]
+    pub fn slot_variable(&self, run: &Run) -> Option<(&str, String)> {
+        self.pools.get(run.pool.as_ref()?)?.assignment(run.slot?)
+    }
+
     /// Checks that the settings can work.
     ///
     /// # Errors
@@ -95,6 +104,9 @@ impl Settings {
         };
         if self.watchdog_interval.is_zero() {
             return bad("`watchdog_interval` must be longer than zero".into());
+        }
+        if let Some(fault) = runtime::shell_fault(&self.shell) {
+            return bad(format!("`shell`: {fault}"));
         }
         for (key, pool) in &self.pools {
             let owner = format!("pool {key:?}");

@@ -28,12 +28,26 @@ impl Dispatcher {
     /// # Errors
     /// When the ledger fails.
     pub async fn cancel(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
+        self.cancel_as(selection, None).await
+    }
+
+    /// Cancels tasks for a run of the task `caller`, which can then be done without those that are
+    /// its children. After [`cancel`](Self::cancel), a cancelled child blocks its parent.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn cancel_as(
+        &self,
+        selection: impl Into<Selection>,
+        caller: Option<TaskId>,
+    ) -> Result<Steered, DispatchError> {
         let selection = selection.into();
         let tasks = cancelling_order(&self.state().snapshot()?, &selection)?;
         // One that was cancelled along with its parent still counts.
         let statuses =
             selection.statuses(Status::OPEN).map(|it| [it, &[Status::Cancelled]].concat());
-        let mut steered = self.steer(tasks, statuses, |txn, task| txn.cancel(task)).await?;
+        let mut steered =
+            self.steer(tasks, statuses, move |txn, task| txn.cancel_as(task, caller)).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);
         Ok(steered)
@@ -146,7 +160,7 @@ impl Dispatcher {
         &self,
         tasks: Vec<TaskId>,
         statuses: Option<Vec<Status>>,
-        command: Command,
+        command: impl Fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError> + Copy + Send + 'static,
     ) -> Result<Steered, DispatchError> {
         let mut steered = Steered::default();
         for chunk in tasks.chunks(CHUNK_TASKS).map(<[TaskId]>::to_vec) {
@@ -172,9 +186,7 @@ impl Dispatcher {
     }
 }
 
-type Command = fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError>;
-
-/// Parents first, or one that only waits for its children would be done when they were cancelled.
+/// Parents first, or one that only waits for its children would be blocked when they were cancelled.
 /// Then newest first, so that a slot freed by one chunk is not filled from the next.
 fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskId>, StateError> {
     let mut tasks = selection.ids(view, Status::OPEN)?;

@@ -41,14 +41,19 @@ impl Dispatcher {
         accepted(token, self.state().heartbeat(token).await?)
     }
 
-    /// A run reports success. If it is a process, it has a moment to exit before it is stopped.
+    /// A run reports success. If it is a process, that counts once it has exited, or has been stopped
+    /// for making no progress.
     ///
     /// # Errors
     /// As for [`heartbeat`](Self::heartbeat), [`DispatchError::Unchecked`], or
     /// [`DispatchError::BadOutput`].
     pub async fn complete(&self, token: Token, output: Option<Json>) -> Result<(), DispatchError> {
         let output = self.vet_report(token, output)?;
-        accepted(token, self.engine.write(move |txn| txn.complete(token, output)).await?)
+        let reported = self.engine.write(move |txn| match txn.run_of(token)?.kind {
+            Kind::Command | Kind::Prompt => txn.complete_on_exit(token, output),
+            _ => txn.complete(token, output),
+        });
+        accepted(token, reported.await?)
     }
 
     /// A run reports failure.
@@ -68,7 +73,7 @@ impl Dispatcher {
     ) -> Result<Option<Json>, DispatchError> {
         let view = self.state().snapshot()?;
         let run = view.run_of(token)?;
-        if run.end.is_some() {
+        if run.end.is_some() || run.reported {
             return Ok(output);
         }
         if let Some(Err(error)) =

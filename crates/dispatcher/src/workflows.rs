@@ -1,7 +1,7 @@
 //! Where workflows meet the runtimes.
 
 use dispatch_state::{Failure, Json, NewTask, Submitted};
-use runtime::{Command, Prompt};
+use runtime::{Command, Prompt, ShellText};
 use topology::{CheckedWorkflow, Instruction, NewWorkflow, Work};
 
 use crate::{DispatchError, Dispatcher};
@@ -32,7 +32,8 @@ impl Dispatcher {
     ) -> Result<Submitted, DispatchError> {
         self.check(&task)?;
         workflow.pools().try_for_each(|pool| self.check_reach(&task, Some(pool)))?;
-        let runtimes = self.engine.runtimes.clone();
+        let (runtimes, workflow) =
+            (self.engine.runtimes.clone(), workflow.or_shell(&self.settings().shell));
         Ok(self.engine.write(move |txn| runtimes.workflows.submit(txn, task, workflow)).await?)
     }
 }
@@ -41,7 +42,9 @@ impl Dispatcher {
 pub(crate) fn encode(work: Work) -> Result<Json, Failure> {
     let spec = work.spec();
     match work.instruction {
-        Instruction::Shell(line) => Ok(Command::shell(line).with_spec(spec).to_payload()),
+        Instruction::Shell(script) => {
+            Ok(Command::in_shell(script, ShellText::Script, spec).to_payload())
+        }
         Instruction::Prompt(text) => {
             let mut prompt = Prompt::new(text).with_spec(spec);
             prompt.output_schema = work.output_schema;

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use dispatch_state::Exit;
-use runtime::{Command, OsText};
+use runtime::{Command, OsText, Source};
 use serde::{Deserialize, Serialize};
 
 /// Below the daemon's URL.
@@ -47,6 +47,9 @@ pub(crate) struct Report {
     pub(crate) log_from: u64,
     /// Where this piece begins. Whatever lies between the two was cut.
     pub(crate) log_offset: u64,
+    /// Where the source of this piece's bytes changes. See [`runtime::LogChunk::sources`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) log_sources: Vec<(usize, Source)>,
     /// How far the log is known to go.
     pub(crate) log_length: u64,
     /// Set once nothing of the work is left.

@@ -11,6 +11,7 @@ use runtime::Archive;
 use tokio::task::spawn_blocking;
 
 use crate::folder::{FolderState, RunFolder};
+use crate::linux::{Process, open_files};
 
 /// A run that was stopped before it started may still have a launch on its way, which only its
 /// marker refuses. No launch waits longer than this.
@@ -85,6 +86,25 @@ impl Archive for RunFolders {
             _ => Ok(()),
         })
         .await?
+    }
+
+    /// No process can leave its keeper's tree, and a keeper has its run's state file open.
+    fn run_of_process(&self, mut pid: i32) -> Option<(RunId, String)> {
+        loop {
+            let process = Process::read(pid).ok()??;
+            if process.is_named_as_a_keeper {
+                let runs = self.0.canonicalize().ok()?;
+                let run = open_files(pid).find_map(|file| {
+                    let key = file.strip_prefix(&runs).ok()?.iter().next()?.to_str()?;
+                    Some((run_of(key)?, key.to_owned()))
+                });
+                // Else it keeps a run of another home, which may itself be inside one of ours.
+                if run.is_some() {
+                    return run;
+                }
+            }
+            pid = process.parent;
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dispatch_state::{Exit, Failure, FailureKind};
-use runtime::Listeners;
+use runtime::{Listeners, Source};
 
 use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
 use crate::linux::{self, Identity, Signals};
@@ -105,10 +105,19 @@ impl KeeperState {
         }
         self.socket.answer(Ok(Answer::Marked));
 
-        let given = job.command.stdin.as_ref().map_or(0, String::len);
+        let inputs = job.command.stdin.iter().chain(&job.command.stdin_base64);
+        let given: usize = inputs.map(String::len).sum();
         let answers_on_stdout = job.command.answers_on_stdout || job.command.listener.is_some();
         let log = folder.log_writer(job.max_log_size);
-        let mut recorder = Recorder { folder, state, log, answers_on_stdout, progress: 0 };
+        let mut recorder = Recorder {
+            folder,
+            state,
+            log,
+            answers_on_stdout,
+            progress: 0,
+            is_mid_line: false,
+            lost: [0; 2],
+        };
         let tether = tethered_until.map(|until| Tether::new(self.socket.as_fd(), until));
         let stop_sources = StopSources { signals: &self.signals, tether };
         let exit =
@@ -138,19 +147,23 @@ struct Recorder<'a> {
     log: LogWriter<'a>,
     answers_on_stdout: bool,
     progress: u64,
+    is_mid_line: bool,
+    /// How many bytes the disk would not take: of standard output, and of the rest.
+    lost: [u64; 2],
 }
 
 impl Recorder<'_> {
     /// Outlasts a full disk: the run stays alive until its result is stored, or is not wanted.
     /// `None` if nothing was stored.
     fn record(&self, mut exit: Exit, signals: &Signals) -> Option<FinishReport> {
+        self.own_up_to_losses(&mut exit);
         while let Err(error) = self.try_to_record(&exit) {
             let requests = signals.wait(FULL_DISK_RETRY);
             if requests.stop || requests.abandon || !self.folder.path().exists() {
                 // The status alone fits in the room that was reserved for it.
                 if exit.result.is_ok() {
                     let message = format!("its output could not be stored: {error}");
-                    exit.result = Err(Failure::new(FailureKind::Transient, message));
+                    exit.cut_off(Failure::new(FailureKind::Transient, message));
                 }
                 return self.try_to_record(&exit).ok().map(|()| FinishReport::SeeFolder);
             }
@@ -160,6 +173,20 @@ impl Recorder<'_> {
         } else {
             FinishReport::SeeFolder
         })
+    }
+
+    /// A command's standard output is its work, so losing any fails it, as it would in a shell.
+    fn own_up_to_losses(&self, exit: &mut Exit) {
+        let [output, rest] = self.lost;
+        let loss = format!(
+            "{} bytes of its log were lost, since the disk would not take them",
+            output + rest
+        );
+        if output > 0 && !self.answers_on_stdout && exit.result.is_ok() {
+            exit.cut_off(Failure::failed(loss));
+        } else if output + rest > 0 {
+            exit.notes.push(loss);
+        }
     }
 
     fn try_to_record(&self, exit: &Exit) -> io::Result<()> {
@@ -175,8 +202,18 @@ impl Observer for Recorder<'_> {
         let _ = self.state.set_leader(leader);
     }
 
-    fn printed(&mut self, bytes: &[u8]) {
-        self.log.append(bytes);
+    fn printed(&mut self, source: Source, bytes: &[u8]) {
+        let Some(last) = bytes.last() else { return };
+        let mut lost = 0;
+        if source == Source::Note && self.is_mid_line {
+            lost += self.log.append(source, b"\n");
+        }
+        self.lost[usize::from(source != Source::Stdout)] += lost + self.log.append(source, bytes);
+        self.is_mid_line = *last != b'\n';
+    }
+
+    fn logged(&self) -> u64 {
+        self.log.length()
     }
 
     fn worked(&mut self) {

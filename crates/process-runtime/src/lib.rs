@@ -22,6 +22,8 @@
 //! ```
 
 mod archive;
+#[doc(hidden)]
+pub mod attachment;
 mod boot;
 mod builder;
 mod folder;
@@ -41,4 +43,6 @@ pub use builder::{Builder, Keeper, SetupError};
 #[doc(hidden)]
 pub use builder::{DEFAULT_MAX_LOG_SIZE, DEFAULT_STOP_GRACE};
 pub use keeper::{keep_if_asked, keep_if_asked_with};
+#[doc(hidden)]
+pub use linux::ProcessLimits;
 pub use processes::ProcessRuntime;

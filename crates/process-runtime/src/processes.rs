@@ -195,7 +195,7 @@ impl Runtime for ProcessRuntime {
         let is_over = run.dead;
         self.in_folder(run, move |_, folder| {
             match is_over && offset == 0 && !folder.is_marked()? {
-                true => Ok(LogChunk::new(GONE.into(), GONE.len() as u64)),
+                true => Ok(LogChunk::cut(GONE, GONE.len() as u64)),
                 false => folder.read_log(offset, limit),
             }
         })

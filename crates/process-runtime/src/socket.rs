@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use crate::folder::is_disk_full;
 use crate::supervise::{Job, Tether};
 
-const FORMAT: u8 = 4;
+const FORMAT: u8 = 5;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';

@@ -54,6 +54,12 @@ pub fn record(
     by: Decider,
 ) -> Result<Option<Verdict>, StateError> {
     match observation {
+        // The report came after the run was read, so its runtime judged the exit without it.
+        Observation::Exited(exit)
+            if exit.result.is_err() && txn.run(run.id)?.reported != run.reported =>
+        {
+            return Ok(None);
+        }
         Observation::Exited(exit) => txn.settle(run.id, exit)?,
         Observation::Finishing => return txn.begin_finishing(run.id).map(|_| None),
         Observation::Gone => _ = txn.lose(run.id)?,

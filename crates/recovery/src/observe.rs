@@ -13,7 +13,8 @@ use crate::Recovery;
 
 /// A supervisor that takes longer than this to answer cannot tell.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-/// How long a run that has reported its own result may take to exit before it is stopped.
+/// How long a run that has reported a failure may take to exit, and one that has reported success
+/// may go without progress, before it is stopped.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
 /// What has become of a live run.
@@ -30,7 +31,7 @@ pub enum Observation {
     Finishing,
     /// It will never report, and parts of it may still be running.
     Gone,
-    /// It has ended, and is not dead yet.
+    /// It is being stopped, and is not dead yet.
     Dying,
     /// It has ended, is wholly dead, and left nothing.
     Dead,
@@ -66,7 +67,11 @@ impl Recovery {
             Probe::NotStarted => Observation::NotStarted,
             Probe::Alive { progress } => {
                 self.state.note_progress(run.id, progress);
-                Observation::Alive
+                if self.has_outstayed_its_report(run) {
+                    self.stop_reported(run).await
+                } else {
+                    Observation::Alive
+                }
             }
             Probe::Delayed(_) => {
                 // A mark that moves with the clock, so that `stuck_after` counts from the start.
@@ -99,6 +104,23 @@ impl Recovery {
             Stop::CannotTell(why) => Observation::CannotTell(why),
             other => Observation::CannotTell(format!("{other:?}")),
         }
+    }
+
+    /// The stored report is the intent to stop. The run keeps its claim, so its exit will count.
+    async fn stop_reported(&self, run: &Run) -> Observation {
+        match self.supervisor.stop(run).await {
+            Stop::CannotTell(why) => Observation::CannotTell(why),
+            // The next probe finds how it has ended, and whether it has work to save.
+            _ => Observation::Dying,
+        }
+    }
+
+    fn has_outstayed_its_report(&self, run: &Run) -> bool {
+        run.reported
+            && self
+                .state
+                .snapshot()
+                .is_ok_and(|view| view.now().watched.since(view.last_progress(run.id)) >= WIND_DOWN)
     }
 
     /// A run's report writes its task's row, so that row's age is the report's.

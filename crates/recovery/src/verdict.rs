@@ -57,6 +57,8 @@ pub(crate) fn finding(
     let last_run = task.last_run.filter(|_| task.live_run.is_some() || task.interrupted);
     Ok(match last_run.map(|run| view.run(run)).transpose()? {
         _ if task.status != Status::InProgress => None,
+        // Once it is quiet it is stopped, and its report stands.
+        Some(run) if run.end.is_none() && run.reported => None,
         Some(run) if run.end.is_none() => {
             let quiet = now.since(view.last_progress(run.id));
             threshold.filter(|limit| quiet >= *limit).map(|_| Finding::Stale { run: run.id, quiet })

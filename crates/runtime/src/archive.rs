@@ -26,4 +26,10 @@ pub trait Archive: Send + Sync {
     /// # Errors
     /// When it cannot be removed.
     async fn discard(&self, key: &str) -> io::Result<()>;
+
+    /// Finds the run that a process of this machine belongs to, and gives its id and key.
+    #[doc(hidden)]
+    fn run_of_process(&self, _pid: i32) -> Option<(RunId, String)> {
+        None
+    }
 }

@@ -18,9 +18,11 @@ mod command;
 #[cfg(feature = "testing")]
 pub mod conformance;
 mod listener;
+mod log;
 mod payload;
 mod prompt;
 mod seams;
+mod shell;
 mod spec;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -28,11 +30,13 @@ pub mod testing;
 pub use archive::Archive;
 #[doc(no_inline)]
 pub use async_trait::async_trait;
-pub use command::Command;
+pub use command::{Attachment, Command};
 #[doc(no_inline)]
 pub use dispatch_state::OsText;
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
+pub use log::{LogChunk, Source};
 pub use payload::Payload;
 pub use prompt::Prompt;
-pub use seams::{Briefing, Delay, Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
+pub use seams::{Briefing, Delay, Launch, Probe, Runtime, Stop, Supervisor};
+pub use shell::{FALLBACK_SHELL, ShellText, default_shell, shell_fault};
 pub use spec::RunSpec;

@@ -8,7 +8,6 @@ use crate::spec::with_run_options;
 with_run_options! {
     /// What an agent is asked, with the options of a [`RunSpec`](crate::RunSpec).
     #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-    #[serde(deny_unknown_fields)]
     #[non_exhaustive]
     pub struct Prompt {
         /// The text that the agent is given.
@@ -34,7 +33,7 @@ impl Prompt {
     /// Decodes a task's payload.
     ///
     /// # Errors
-    /// When the payload is not a prompt, or has an option that this release does not know.
+    /// When the payload is not a prompt.
     pub fn from_payload(payload: &Json) -> Result<Self, serde_json::Error> {
         serde_json::from_str(payload.as_str())
     }

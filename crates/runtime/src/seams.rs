@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use dispatch_state::{Environment, Exit, Failure, Json, Reason, Run, Workspace};
 
-use crate::Command;
+use crate::{Command, LogChunk};
 
 /// Looks at runs and ends them. This is all that recovery and the watchdog need.
 ///
@@ -171,12 +171,38 @@ pub struct Launch {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Briefing {
-    /// For a prompt, its task's earlier runs, oldest first.
+    /// For a prompt, its task's earlier runs, oldest first. Those of a rewound step's earlier tasks
+    /// come before them.
     pub earlier: Vec<Run>,
     /// Why the task's work was sent back, by a reviewer or a failed merge.
     pub feedback: Option<Reason>,
+    /// What reviewers said each time that they rejected the task, oldest first.
+    pub rejections: Vec<String>,
+    /// True for a step that replaces one which was sent back.
+    pub was_rewound: bool,
+    /// The latest answer that the task, or the step that it replaces, has given.
+    pub draft: Option<String>,
     /// Whether the prompt asks only for a split into subtasks.
     pub split: bool,
+}
+
+impl Briefing {
+    /// The variable that tells a run why its work was sent back.
+    #[doc(hidden)]
+    pub const REJECTION_VARIABLE: &str = "DOGWATCH_REJECTION";
+
+    /// Joins reviewers' reasons, oldest first, with a blank line between them. The oldest are left
+    /// out if a variable could not hold them all.
+    #[doc(hidden)]
+    pub fn join_reasons<'a>(reasons: impl IntoIterator<Item = &'a str>) -> String {
+        const MAX_BYTES: usize = 120 << 10;
+        let reasons: Vec<_> = reasons.into_iter().filter(|reason| !reason.is_empty()).collect();
+        let joined = reasons.join("\n\n").replace('\0', "");
+        match joined.ceil_char_boundary(joined.len().saturating_sub(MAX_BYTES)) {
+            0 => joined,
+            cut => format!("[older reasons are left out]\n{}", &joined[cut..]),
+        }
+    }
 }
 
 impl Launch {
@@ -208,22 +234,5 @@ impl Launch {
             timeout: None,
             stuck_after: None,
         }
-    }
-}
-
-/// A piece of a run's log.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LogChunk {
-    /// The bytes, which need not be text. A cut in a capped log is marked among them.
-    pub bytes: Vec<u8>,
-    /// The offset to ask for next.
-    pub next: u64,
-}
-
-impl LogChunk {
-    /// These bytes, followed by whatever is at `next`.
-    pub fn new(bytes: Vec<u8>, next: u64) -> Self {
-        Self { bytes, next }
     }
 }

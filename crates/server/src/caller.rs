@@ -2,10 +2,13 @@
 
 use std::ops::Deref;
 
-use axum::extract::{FromRequestParts, Request};
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
+use axum::serve::IncomingStream;
 use dispatch_state::{Run, StateError, Token, View};
+use tokio::net::UnixListener;
 
 use crate::context::Api;
 use crate::error::ApiError;
@@ -23,7 +26,17 @@ pub(crate) struct Identity(Option<Run>);
 pub(crate) struct Caller(service::Caller);
 
 /// A caller that bears no run's token.
-pub(crate) struct Operator;
+pub(crate) struct Operator(pub(crate) service::Caller);
+
+/// The process at the other end of the socket.
+#[derive(Clone)]
+pub(crate) struct Peer(Option<i32>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().and_then(|peer| peer.pid()))
+    }
+}
 
 /// A caller that bears a run's token. The run may have ended: a late report must be recorded.
 pub(crate) struct Worker(pub(crate) Run);
@@ -71,7 +84,8 @@ impl FromRequestParts<Api> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
         let run = Identity::established(parts)?;
-        Ok(Self(run.map_or(Ok(service::Caller::OPERATOR), service::Caller::run)?))
+        let process = parts.extensions.get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0);
+        Ok(Self(service::Caller::new(run, process)?))
     }
 }
 
@@ -79,8 +93,9 @@ impl FromRequestParts<Api> for Operator {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
-        api.service.must_reach(&Caller::from_request_parts(parts, api).await?.0, None)?;
-        Ok(Self)
+        let Caller(caller) = Caller::from_request_parts(parts, api).await?;
+        api.service.must_reach(&caller, None)?;
+        Ok(Self(caller))
     }
 }
 

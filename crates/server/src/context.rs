@@ -27,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
     pub(crate) leave: watch::Sender<Leave>,
+    pub(crate) is_replaceable: bool,
     pub(crate) closing: watch::Sender<bool>,
     pub(crate) transcripts: Arc<Transcripts>,
     usage: watch::Sender<Usage>,
@@ -37,6 +38,7 @@ pub(crate) struct Context {
 pub(crate) enum Leave {
     No,
     OnceDrained,
+    ForASuccessor,
     Now,
 }
 
@@ -57,6 +59,7 @@ impl Context {
             tcp: None,
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),
+            is_replaceable: false,
             closing: watch::Sender::new(false),
             transcripts: Arc::default(),
             usage: watch::Sender::new(Usage { in_hand: 0, last_finished: Instant::now() }),

@@ -140,6 +140,7 @@ impl From<ServiceError> for ApiError {
             ServiceError::WorktreesOff => {
                 (StatusCode::UNPROCESSABLE_ENTITY, Problem::NOT_CONFIGURED)
             }
+            ServiceError::NoSuchGroup(_) => (StatusCode::NOT_FOUND, "no_such_group"),
             ServiceError::NoWorktree(_) => (StatusCode::CONFLICT, "no_worktree"),
             ServiceError::NoGate { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
             ServiceError::SeveralGates { .. } => (StatusCode::CONFLICT, "several_gates"),

@@ -11,6 +11,7 @@ use service::{Retention, Service};
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
+use crate::caller::Peer;
 use crate::context::{Api, Context, Leave};
 use crate::routes;
 use crate::tcp::{self, Tcp};
@@ -39,6 +40,20 @@ impl Server {
     pub fn config_file(mut self, path: PathBuf) -> Self {
         Arc::make_mut(&mut self.0).config = Some(path.into());
         self
+    }
+
+    /// Lets a client ask it to leave, so as to start another in its place.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn replaceable(mut self, is_replaceable: bool) -> Self {
+        Arc::make_mut(&mut self.0).is_replaceable = is_replaceable;
+        self
+    }
+
+    /// True if it was asked to leave only so that another could take its place.
+    #[doc(hidden)]
+    pub fn is_being_replaced(&self) -> bool {
+        *self.0.leave.borrow() == Leave::ForASuccessor
     }
 
     /// Lets tasks ask for a worktree. The dispatcher must run its commands on a
@@ -85,8 +100,9 @@ impl Server {
         api.closing.send_replace(false);
         let router = routes::router(&api);
         let closing = api.clone();
-        let on_socket = axum::serve(listener, router.clone())
-            .with_graceful_shutdown(async move { closing.closed().await });
+        let on_socket =
+            axum::serve(listener, router.clone().into_make_service_with_connect_info::<Peer>())
+                .with_graceful_shutdown(async move { closing.closed().await });
         let serving = async { tokio::join!(on_socket.into_future(), tcp::serve(&api, router)) };
         let deadline = async {
             until.await;
@@ -107,7 +123,7 @@ impl Server {
         let _ = leave.wait_for(|leave| *leave != Leave::No).await;
         tokio::select! {
             biased;
-            _ = leave.wait_for(|leave| *leave == Leave::Now) => {}
+            _ = leave.wait_for(|leave| *leave >= Leave::ForASuccessor) => {}
             () = self.0.drain() => {}
         }
     }

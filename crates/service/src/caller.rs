@@ -9,23 +9,28 @@ use crate::{Service, ServiceError, Submission, Work};
 /// Who makes a request: an operator, who may do anything, or a run.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
-pub struct Caller(Option<Run>);
+pub struct Caller {
+    /// The run whose token the request bears. It confines the request to that run's task.
+    run: Option<Run>,
+    /// The process at the other end of the socket, which may be inside a run.
+    process: Option<i32>,
+}
 
 impl Caller {
-    pub const OPERATOR: Self = Self(None);
+    pub const OPERATOR: Self = Self { run: None, process: None };
 
     /// Makes a caller of the run whose token a request bears, if that run still holds its claim.
-    pub fn run(run: Run) -> Result<Self> {
-        must_hold_its_claim(&run)?;
-        Ok(Self(Some(run)))
+    pub fn new(run: Option<Run>, process: Option<i32>) -> Result<Self> {
+        run.iter().try_for_each(must_hold_its_claim)?;
+        Ok(Self { run, process })
     }
 
     pub fn as_run(&self) -> Option<&Run> {
-        self.0.as_ref()
+        self.run.as_ref()
     }
 
     pub(crate) fn remote_run(&self) -> Option<&Run> {
-        self.0.as_ref().filter(|run| run.is_remote())
+        self.run.as_ref().filter(|run| run.is_remote())
     }
 }
 
@@ -48,6 +53,18 @@ impl Service {
             "this token reaches only task {} and its descendants{note}",
             run.task
         )))
+    }
+
+    /// Finds the run that a request comes from, by its token or else by its process.
+    pub(crate) fn acting_run(&self, caller: &Caller) -> Result<Option<Run>> {
+        if caller.run.is_some() {
+            return Ok(caller.run.clone());
+        }
+        let found =
+            self.logs.as_ref().zip(caller.process).and_then(|(runs, pid)| runs.run_of_process(pid));
+        let Some((run, key)) = found else { return Ok(None) };
+        // The folder may be that of a ledger which was replaced.
+        Ok(self.snapshot()?.run(run).ok().filter(|run| run.key() == key))
     }
 
     /// Keeps what a remote run adds on the cluster. Whoever can read the cluster's jobs has that run's

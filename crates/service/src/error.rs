@@ -27,6 +27,9 @@ pub enum ServiceError {
     /// The request is beyond what the calling run may do.
     #[error("{0}")]
     OutOfReach(String),
+    /// A wait names a group that has no task, as a typing mistake would.
+    #[error("no task is in group `{0}`")]
+    NoSuchGroup(String),
     /// A task needs a worktree, and the service has no folder for them.
     #[error("this server was given no folder for worktrees")]
     WorktreesOff,

@@ -44,8 +44,10 @@ mod notify;
 mod retention;
 mod review;
 mod runtimes;
+mod sameness;
 mod settings;
 mod span;
+mod steer;
 mod submission;
 mod submit;
 mod workers;
@@ -69,6 +71,8 @@ pub use review::gates_below;
 pub use runtimes::keep_if_asked;
 pub use settings::Settings;
 pub use span::{BadSpan, Patience, Span};
-pub use submission::{NewSchedule, RUN_VARIABLES, Receipt, Submission, Work, command_line};
+pub use submission::{
+    MAX_INPUT_BYTES, NewSchedule, RUN_VARIABLES, Receipt, Submission, Work, command_line,
+};
 #[doc(no_inline)]
 pub use {agents, dispatcher, process_runtime, worktrees};

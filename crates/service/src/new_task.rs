@@ -7,7 +7,7 @@ use dispatch_state::{
     Assignee, BatchItem, Environment, Json, Kind, MAX_TEXT_BYTES, NewTask, OnLost, StateError,
     StuckAfter, Task, View,
 };
-use runtime::{Command, OsText, Payload, Prompt, RunSpec};
+use runtime::{Command, OsText, Payload, Prompt, RunSpec, ShellText};
 use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
 use worktrees::Origin;
 
@@ -91,7 +91,7 @@ pub(crate) fn task_of(
 
 pub(crate) fn batch_items(new: &Submission) -> Result<Vec<BatchItem>> {
     let lines = if let Work::Batch(lines) = &new.work { lines.as_slice() } else { &[] };
-    let item = |line| Ok(BatchItem::new(title(new, lossy(line)), payload(new, shell(line)?)?));
+    let item = |line| Ok(BatchItem::new(title(new, lossy(line)), payload(new, shell(new, line)?)?));
     lines.iter().map(item).collect()
 }
 
@@ -101,7 +101,7 @@ fn of_its_kind(new: &Submission, workflow: Option<&CheckedWorkflow>) -> Result<N
     };
     match &new.work {
         Work::Command(argv) => command_task(Command::new(argv.clone()), command_line(argv)),
-        Work::Shell(line) => command_task(shell(line)?, lossy(line)),
+        Work::Shell(line) => command_task(shell(new, line)?, lossy(line)),
         Work::Batch(_) => Ok(NewTask::new(Kind::Command, "")),
         Work::External(name) => Ok(NewTask::new(Kind::External, title(new, name.clone()))),
         Work::Prompt { text, agent } => {
@@ -127,27 +127,29 @@ fn prompt(text: &str) -> Result<Prompt> {
     Ok(Prompt::new(text))
 }
 
-fn shell(line: &OsText) -> Result<Command> {
+fn shell(new: &Submission, line: &OsText) -> Result<Command> {
     // An unset variable in a script is the usual cause, and `sh -c ''` would pass for success.
     if line.as_bytes().trim_ascii().is_empty() {
         return Err(ServiceError::invalid("the shell line is empty"));
     }
-    Ok(Command::shell(line.clone()))
+    Ok(Command::in_shell(line.clone(), ShellText::of(line.as_bytes()), new.spec()))
 }
 
-fn payload(new: &Submission, command: Command) -> Result<Json> {
+fn payload(new: &Submission, mut command: Command) -> Result<Json> {
     let fault = if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
         "the command names no program"
     } else if command.argv.iter().any(|word| word.as_bytes().contains(&0)) {
         "the command holds a NUL byte"
     } else {
+        (command.stdin_base64, command.attachment) =
+            (new.stdin_base64.clone(), new.attachment.clone());
         return Ok(command.with_spec(new.spec()).to_payload());
     };
     Err(ServiceError::invalid(fault))
 }
 
 /// An error names an entry by its place, because the entry itself may be a secret.
-fn environment(entries: &[OsText], passed: &[OsText]) -> Result<Environment> {
+pub(crate) fn environment(entries: &[OsText], passed: &[OsText]) -> Result<Environment> {
     let mut environment = Environment::default();
     for (place, entry) in entries.iter().map(OsText::as_bytes).enumerate() {
         let equals =

@@ -34,7 +34,7 @@ pub enum BadSpan {
     #[error("{0:?} is too long: the limit is 3650d")]
     TooLong(String),
     /// It is zero where that makes no sense.
-    #[error("the duration must be at least 1ms")]
+    #[error("the duration must be longer than zero")]
     Zero,
 }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{CatchUp, EventId, OnLost, Overlap, TaskId};
-use runtime::{OsText, RunSpec};
+use runtime::{Attachment, OsText, RunSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
-use topology::definition::Bundle;
+use serde_json::value::RawValue;
+use topology::definition::{Bundle, rounded_integer};
 
 use crate::json::stand_in;
 use crate::{Patience, ServiceError, Span};
@@ -30,6 +32,9 @@ pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_TASK",
     "DOGWATCH_URL",
 ];
+
+/// The most standard input that is stored with a task.
+pub const MAX_INPUT_BYTES: usize = 4 << 20;
 
 /// A task, or a batch of them, to add.
 // It has no `Debug`, because environments hold secrets.
@@ -86,18 +91,29 @@ pub struct Submission {
     #[serde(default)]
     #[schemars(with = "Vec<stand_in::OsText>")]
     pub pass_env: Vec<OsText>,
-    /// A shell line that must exit 0 for a run to count.
+    /// A shell script that must exit 0 for a run to count.
     pub check: Option<String>,
+    /// The shell for its text and its check: a program that takes `-c`, and any options. If absent,
+    /// the configured one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<String>,
+    /// For a command or a shell line: its standard input, in base64. At most 4 MiB once decoded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin_base64: Option<String>,
+    /// How the command's keeper finds the `dogwatch run` that waits for it.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub attachment: Option<Attachment>,
     /// Whether it works in a git worktree of the repository that holds `cwd`.
     #[serde(default)]
     pub worktree: bool,
     /// For a prompt: whether an agent whose session fails twice is asked for a split into subtasks.
     #[serde(default)]
     pub split: bool,
-    /// True if it takes its parent's options where it is silent, as a workflow's step does.
-    #[doc(hidden)]
+    /// Whether it takes its parent's folder, variables, shell, pool, priority and limits wherever it
+    /// has the default, as a workflow's step does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    #[schemars(skip)]
     pub inherits: bool,
     /// The variables among the run options that it has inherited.
     // It also stands in for `#[non_exhaustive]`, which would stop the binary from naming every field.
@@ -114,10 +130,10 @@ pub enum Work {
     /// A program and its arguments, passed as they are.
     #[schemars(with = "Vec<stand_in::OsText>")]
     Command(Vec<OsText>),
-    /// A line for `sh -c`.
+    /// Text for the shell. If it has several lines, it stops at a command that fails.
     #[schemars(with = "stand_in::OsText")]
     Shell(OsText),
-    /// One task for each of these lines for `sh -c`, all or none.
+    /// One task for each of these lines for the shell, all or none.
     #[schemars(with = "Vec<stand_in::OsText>")]
     Batch(Vec<OsText>),
     /// Work with this title, for a worker to claim.
@@ -135,7 +151,7 @@ pub enum Work {
         #[schemars(with = "stand_in::Bundle")]
         bundle: Bundle,
         /// Its inputs, by name.
-        #[serde(default)]
+        #[serde(default, deserialize_with = "without_rounding")]
         inputs: BTreeMap<String, Value>,
     },
 }
@@ -151,6 +167,12 @@ pub struct Receipt {
     pub count: u64,
     /// False if the key or request id was known, so that nothing was added.
     pub created: bool,
+    /// True if the key was known for other work than this.
+    #[serde(default)]
+    pub differs: bool,
+    /// True if an earlier attempt of the parent added it. If it had failed, it is tried again.
+    #[serde(default)]
+    pub reused: bool,
     /// The latest event before the submission: where to follow events from.
     #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
@@ -218,6 +240,9 @@ impl Submission {
             pass_env: Vec::new(),
             env: None,
             check: None,
+            shell: None,
+            stdin_base64: None,
+            attachment: None,
             worktree: false,
             split: false,
             inherits: false,
@@ -232,6 +257,7 @@ impl Submission {
             cwd_is_implied: self.cwd_is_implied,
             env: self.inherited_env.clone(),
             check: self.check.clone(),
+            shell: self.shell.clone(),
             non_exhaustive: (),
         }
     }
@@ -242,8 +268,10 @@ impl Submission {
             cwd_is_implied: self.cwd_is_implied,
             env: self.inherited_env,
             check: self.check,
+            shell: self.shell,
             non_exhaustive: (),
         } = spec;
+        self.inherited_env.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
     }
 
     /// Refuses options that are malformed, or do not go with its kind of work.
@@ -255,6 +283,12 @@ impl Submission {
             "cwd must be an absolute path"
         } else if self.check.as_ref().is_some_and(|check| check.trim().is_empty()) {
             "the check is empty"
+        } else if let Some(fault) = self.shell.as_deref().and_then(runtime::shell_fault) {
+            fault
+        } else if (self.stdin_base64.is_some() || self.attachment.is_some())
+            && !matches!(self.work, Work::Command(_) | Work::Shell(_))
+        {
+            "only a command or a shell line takes standard input"
         } else if self.env.is_none() && !self.pass_env.is_empty() {
             "`pass_env` names variables of `env`, and there is none"
         } else if self.split && !matches!(self.work, Work::Prompt { .. }) {
@@ -264,7 +298,7 @@ impl Submission {
         } else if self.check.is_some() && is_external {
             "an external task runs nothing here, so it takes no check"
         } else {
-            return Ok(());
+            return self.stdin_base64.as_deref().map_or(Ok(()), check_input);
         };
         Err(ServiceError::invalid(fault))
     }
@@ -290,6 +324,30 @@ pub fn command_line(argv: &[OsText]) -> String {
         shlex::try_quote(&word).map_or_else(|_| word.to_string(), String::from)
     };
     argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+fn check_input(base64: &str) -> Result<(), ServiceError> {
+    let bad = |error| ServiceError::Invalid(format!("stdin_base64: {error}"));
+    if base64.len() > 2 * MAX_INPUT_BYTES
+        || BASE64_STANDARD.decode(base64).map_err(bad)?.len() > MAX_INPUT_BYTES
+    {
+        return Err(ServiceError::TooLarge(
+            "standard input is too large: the limit is 4 MiB".into(),
+        ));
+    }
+    Ok(())
+}
+
+fn without_rounding<'de, D: Deserializer<'de>>(
+    json: D,
+) -> Result<BTreeMap<String, Value>, D::Error> {
+    let text = Box::<RawValue>::deserialize(json)?;
+    if let Some(number) = rounded_integer(text.get()) {
+        return Err(de::Error::custom(format!(
+            "the input {number} does not fit in 64 bits; write it as a string"
+        )));
+    }
+    serde_json::from_str(text.get()).map_err(de::Error::custom)
 }
 
 /// A parser's own message would quote what it found, which may be a secret.

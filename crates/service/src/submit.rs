@@ -1,14 +1,17 @@
 //! Adding tasks and schedules.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use dispatch_state::{self as ledger, NewTask, Schedule, Submitted, View};
+use dispatch_state::{self as ledger, NewTask, Run, Schedule, Submitted, View};
 use dispatcher::{DispatchError, Timetable};
+use runtime::OsText;
 use topology::CheckedWorkflow;
 use worktrees::{Origin, Worktree};
 
 use crate::error::Result;
 use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
+use crate::sameness::{digest, is_same_work};
 use crate::{Caller, NewSchedule, Receipt, Service, ServiceError, Submission, Work};
 
 impl Service {
@@ -37,17 +40,37 @@ impl Service {
             let spec = new.spec().inheriting(&spec_of(&view, parent.insert(view.task(id)?))?);
             new.set_spec(spec);
         }
+        let acting = self.acting_run(caller)?;
+        self.fill_in(&mut new, acting.as_ref())?;
         let workflow = self.checked_workflow(&new).await?;
         if let Some(run) = caller.remote_run() {
             self.confine(&mut new, workflow.as_ref(), run)?;
         }
-        let task = task_of(&new, parent.as_ref(), self.origin_for(&new).await?, workflow.as_ref())?;
-        let Submitted { id, count, created, .. } = match (workflow, &new.work) {
+        let origin = self.origin_for(&new).await?;
+        let mut task = task_of(&new, parent.as_ref(), origin, workflow.as_ref())?;
+        if let Some(key) = &new.key
+            && let view = self.snapshot()?
+            && let Some((id, count)) = view.keyed(key)?
+            && !is_same_work(&view, (id, count), &new, workflow.as_ref())?
+        {
+            return Ok(Receipt {
+                id,
+                count,
+                created: false,
+                differs: true,
+                reused: false,
+                last_event,
+            });
+        }
+        if let Some(run) = acting.filter(|run| Some(run.task) == new.parent) {
+            task = task.called_by(run.id, digest(&mut new, &run)?);
+        }
+        let Submitted { id, count, created, reused, .. } = match (workflow, &new.work) {
             (Some(workflow), _) => self.dispatcher.submit_checked_workflow(task, workflow).await?,
             (None, Work::Batch(_)) => self.submit_batch(task, new).await?,
             (None, _) => self.dispatcher.submit(task).await?,
         };
-        Ok(Receipt { id, count, created, last_event })
+        Ok(Receipt { id, count, created, differs: false, reused, last_event })
     }
 
     /// Adds a schedule, and gives its row once that is durable.
@@ -55,13 +78,22 @@ impl Service {
     /// # Errors
     /// As for [`submit`](Self::submit), or when its name is taken or its times cannot be read.
     pub async fn add_schedule(&self, new: NewSchedule) -> Result<Schedule, ServiceError> {
-        let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: submission } = new;
+        self.add_schedule_as(&Caller::OPERATOR, new).await
+    }
+
+    /// Adds a schedule for this caller, who must bear no run's token.
+    #[doc(hidden)]
+    pub async fn add_schedule_as(&self, caller: &Caller, new: NewSchedule) -> Result<Schedule> {
+        self.must_reach(caller, None)?;
+        let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: mut submission } = new;
         if matches!(submission.work, Work::Batch(_)) {
             let fault = "a schedule adds one task, not a batch; use a workflow with a map";
             return Err(ServiceError::invalid(fault));
         }
         let timetable = Timetable::new(&cron, &tz).map_err(ServiceError::invalid)?;
         submission.validate()?;
+        submission.attachment = None;
+        self.fill_in(&mut submission, self.acting_run(caller)?.as_ref())?;
         let origin = self.origin_for(&submission).await?;
         let checked = self.checked_workflow(&submission).await?;
         let task = task_of(&submission, None, origin, checked.as_ref())?;
@@ -72,6 +104,26 @@ impl Service {
             Some(workflow) => dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
             None => dispatcher.add_schedule(new, timetable).await?,
         })
+    }
+
+    /// Gives a submission the configured shell, and takes from it the variable of its caller's slot,
+    /// which the new task will not hold.
+    fn fill_in(&self, new: &mut Submission, caller: Option<&Run>) -> Result<()> {
+        let settings = self.dispatcher.settings();
+        new.shell.get_or_insert_with(|| settings.shell.clone());
+        let Some((run, entries)) = caller.zip(new.env.as_mut()) else { return Ok(()) };
+        let Some((name, slot)) = settings.slot_variable(run) else { return Ok(()) };
+        let of_the_slot = format!("{name}={slot}");
+        let place = entries.iter().position(|entry| entry.as_bytes() == of_the_slot.as_bytes());
+        if let Some(place) = place.filter(|_| !new.pass_env.contains(&name.into())) {
+            let view = self.snapshot()?;
+            let submitted = view.environment(&view.task(run.task)?)?.unwrap_or_default();
+            let own = submitted
+                .get(name)
+                .map(|value| OsString::from_iter([name.as_ref(), "=".as_ref(), value]));
+            entries.splice(place..=place, own.map(OsText::from));
+        }
+        Ok(())
     }
 
     async fn submit_batch(&self, like: NewTask, new: Submission) -> Result<Submitted> {

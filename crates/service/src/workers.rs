@@ -38,6 +38,9 @@ impl Service {
             let value = |json: Option<Json>| {
                 serde_json::from_str::<Value>(json.unwrap_or_default().as_str()).ok()
             };
+            if ended.reported && ended.end.is_none() {
+                return Ok(value(view.reported_output(ended.id)?) == value(output));
+            }
             Ok(ended.end == Some(RunEnd::Succeeded)
                 && view.task(ended.task)?.last_run == Some(ended.id)
                 && value(view.output(ended.task)?) == value(output))

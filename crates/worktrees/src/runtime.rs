@@ -80,7 +80,7 @@ impl Supervisor for WorktreeRuntime {
         let holds_worktree = run.workspace.is_some() && run.end.is_none();
         match self.commands.probe(run).await {
             // Even a merge that failed has work left: noting the files that its check made.
-            Probe::Exited(exit) if holds_worktree && (exit.result.is_ok() || run.merges) => {
+            Probe::Exited(exit) if holds_worktree && (exit.is_success_of(run) || run.merges) => {
                 Probe::Finishing
             }
             probe => probe,
@@ -92,11 +92,11 @@ impl Supervisor for WorktreeRuntime {
         let (Stop::Dead(exit), Some(owner)) = (&stop, run.workspace) else { return stop };
         self.survey(run).await;
         match (run.end, exit) {
-            (None, Some(exit)) if run.finishing && exit.result.is_ok() => {
+            (None, Some(exit)) if run.finishing && exit.is_success_of(run) => {
                 let dead = |outcome| Stop::Dead(Some(amended(exit.clone(), outcome)));
                 self.conclude(owner, run).await.map_or_else(Stop::CannotTell, dead)
             }
-            // It reported its own success, which is recorded already.
+            // Its success is recorded already, by `Txn::complete`.
             (Some(RunEnd::Succeeded), _) if !run.merges => match self.conclude(owner, run).await {
                 Ok(outcome) => {
                     // The files stay, and a merge meets the same fault.
@@ -147,6 +147,6 @@ impl Runtime for WorktreeRuntime {
 }
 
 fn amended(mut exit: Exit, outcome: Result<(), Failure>) -> Exit {
-    exit.result = outcome.and(exit.result);
+    outcome.unwrap_or_else(|failure| exit.cut_off(failure));
     exit
 }

@@ -82,7 +82,8 @@ impl Dialer {
             // A daemon that leaves on purpose removes its socket; one that crashes cannot.
             let crashed =
                 refusal == ErrorKind::ConnectionRefused && began.elapsed() > RESTART_GRACE;
-            if !in_run && (crashed || stage != Stage::Following) && self.home.tenant().is_none() {
+            if !in_run && (crashed || stage != Stage::Following) && self.home.daemon_pid().is_none()
+            {
                 if autostart::is_allowed() {
                     autostart::start(&self.home).await?;
                 } else if stage == Stage::Fresh {

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use dispatch_state::TaskId;
 use http_client::{Bytes, Connection, Incoming, Method, Request, Response, header};
+use process_runtime::ProcessLimits;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use server::api::{Daemon, ErrorBody, Problem, Task};
+use server::api::{Daemon, ErrorBody, Problem, Shutdown, Task};
 
 pub(crate) use crate::home::{enclosing_run_token, is_inside_a_run_of};
 use dialer::{Dialer, NOTE_AFTER, Stage};
@@ -30,6 +31,8 @@ const MAX_RESENDS: u32 = 20;
 const RESEND_DELAY: Duration = Duration::from_millis(50);
 /// A request that was held this long had a working daemon, so its loss starts a new count.
 const HEALTHY_AFTER: Duration = Duration::from_secs(2);
+/// How long a daemon may take to make way for another.
+const MAX_REPLACEMENT: Duration = Duration::from_secs(30);
 
 /// Talks to one home's daemon, over a new connection for each request.
 pub(crate) struct Client {
@@ -126,6 +129,27 @@ impl Client {
         decode(&whole(response.into_body()).await.ok()?).ok()
     }
 
+    /// Has an autostarted daemon leave if it inherited limits that would hold this caller's task back.
+    /// The next request starts another, which adopts its runs.
+    pub(crate) async fn replace_a_limited_daemon(&self, own: &ProcessLimits) -> Result<()> {
+        let daemon = self.home().daemon_pid().filter(|pid| *pid > 0);
+        let limits = daemon.and_then(|pid| ProcessLimits::of(pid.try_into().ok()?).ok());
+        // Two callers that are each limited in a way of their own must not take turns.
+        let is_limited =
+            limits.is_some_and(|theirs| own.beyond(&theirs).is_some() && own.covers(&theirs));
+        if !is_limited || !autostart::is_allowed() || enclosing_run_token().is_some() {
+            return Ok(());
+        }
+        let request = Call::post("/shutdown", &Shutdown { drain: false, replace: true })?;
+        if self.ask_if_running::<Daemon>(request).await.is_some() {
+            let began = std::time::Instant::now();
+            while self.home().daemon_pid() == daemon && began.elapsed() < MAX_REPLACEMENT {
+                tokio::time::sleep(RESEND_DELAY / 10).await;
+            }
+        }
+        Ok(())
+    }
+
     /// Says so if `--config` names another file than the running daemon reads.
     pub(crate) async fn warn_of_an_ignored_config(&self) {
         let Some(named) = self.dialer.home.named_config() else { return };
@@ -211,7 +235,7 @@ async fn exchange(
         return Ok(response);
     }
     let body = whole(response.into_body()).await?;
-    let ErrorBody { error: problem } = decode(&body).map_err(|error| match remote {
+    let ErrorBody { error: mut problem } = decode(&body).map_err(|error| match remote {
         Some(_) if status.is_server_error() => {
             SendError::Unknown(format!("its proxy answers {status}"))
         }
@@ -220,7 +244,14 @@ async fn exchange(
     Err(match problem.code.as_str() {
         Problem::SHUTTING_DOWN => SendError::ShuttingDown,
         Problem::OUTCOME_UNKNOWN => SendError::Unknown(problem.message),
-        _ => SendError::Final(Error::Refused { status, problem }),
+        _ => {
+            // This program sends no field that its own release does not know.
+            if problem.message.contains("unknown field `") {
+                problem.message +=
+                    "; the daemon is of an older release, and `dogwatch shutdown` ends it";
+            }
+            SendError::Final(Error::Refused { status, problem })
+        }
     })
 }
 

@@ -2,6 +2,7 @@
 
 use agents::Transcript;
 use dispatch_state::TaskId;
+use runtime::LogChunk;
 use server::api::{MAX_LOG_PIECE, Waited};
 
 use super::wait::at_rest;
@@ -11,6 +12,7 @@ use crate::error::Result;
 /// A run that never stops printing always has more. A piece is short only at a seam of the log,
 /// of which there are far fewer than this, or once the reader has caught up with the run.
 const MAX_SHORT_PIECES: u32 = 256;
+pub(super) const CUT: &str = "is not kept, because of `max_log_size`, retention or a full disk";
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 4096;
 
@@ -18,7 +20,7 @@ const TAIL_BYTES: usize = 4096;
 pub(super) async fn tail(id: TaskId, client: &Client) -> Result<String> {
     let (mut kept, mut reader) = (Vec::new(), Reader::of(id));
     let mut keep = |piece: &Piece| {
-        kept.extend_from_slice(&reader.read(piece).bytes);
+        kept.extend_from_slice(&reader.read(piece).chunk.bytes);
         kept.drain(..kept.len().saturating_sub(TAIL_BYTES));
         Ok(())
     };
@@ -30,16 +32,6 @@ pub(super) async fn tail(id: TaskId, client: &Client) -> Result<String> {
 
 /// Prints attempt after attempt, until the task has ended or needs a person.
 pub(super) async fn until_at_rest(
-    id: TaskId,
-    cursor: LogCursor,
-    client: &Client,
-    mut print: impl FnMut(&Piece) -> Result<()>,
-) -> Result<Waited> {
-    let mut reader = Reader::of(id);
-    raw_until_at_rest(id, cursor, client, |piece| print(&reader.read(piece))).await
-}
-
-pub(super) async fn raw_until_at_rest(
     id: TaskId,
     mut cursor: LogCursor,
     client: &Client,
@@ -63,7 +55,7 @@ pub(super) async fn rest_of_attempt(
 ) -> Result<()> {
     loop {
         let piece = cursor.await_more(client).await?;
-        if piece.complete || !piece.bytes.is_empty() {
+        if piece.complete || !piece.chunk.bytes.is_empty() {
             print(&piece)?;
         }
         if piece.complete {
@@ -81,8 +73,8 @@ pub(super) async fn so_far(
     let mut short_pieces = 0;
     while let Some(piece) = cursor.read(client).await? {
         print(&piece)?;
-        short_pieces += u32::from(piece.bytes.len() < MAX_LOG_PIECE);
-        if piece.bytes.is_empty() || short_pieces == MAX_SHORT_PIECES {
+        short_pieces += u32::from(piece.chunk.bytes.len() < MAX_LOG_PIECE);
+        if piece.chunk.bytes.is_empty() || short_pieces == MAX_SHORT_PIECES {
             return Ok(piece.complete);
         }
     }
@@ -101,10 +93,10 @@ impl Reader {
     }
 
     pub(super) fn read(&mut self, piece: &Piece) -> Piece {
-        let mut bytes = self.transcript.feed(&piece.bytes);
+        let mut bytes = self.transcript.feed(&piece.chunk.bytes);
         if piece.complete {
             bytes.extend(std::mem::replace(self, Self::of(self.task)).transcript.finish());
         }
-        Piece { bytes: bytes.into(), ..*piece }
+        Piece { chunk: LogChunk::new(bytes, piece.chunk.next), ..*piece }
     }
 }

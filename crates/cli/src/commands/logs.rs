@@ -2,10 +2,11 @@
 
 use clap::Args;
 use dispatch_state::{Kind, TaskId};
+use runtime::{LogChunk, Source};
 use serde_json::json;
 use server::api::{Run, Task, TreeRow};
 
-use super::log_reading::{Reader, raw_until_at_rest, rest_of_attempt, so_far};
+use super::log_reading::{CUT, Reader, rest_of_attempt, so_far, until_at_rest};
 use super::selection::task_id;
 use super::tree;
 use super::wait::at_rest;
@@ -27,27 +28,40 @@ pub(crate) struct Options {
     /// Print an agent's stream of events as it came, not a transcript
     #[arg(long)]
     raw: bool,
+    /// Only standard output, exactly; it is an error if part of the log was cut
+    #[arg(long, conflicts_with = "stderr")]
+    stdout: bool,
+    /// Only standard error, and what the check printed
+    #[arg(long)]
+    stderr: bool,
 }
 
 pub(super) async fn logs(options: Options, client: &Client, output: Output) -> Result {
-    let Options { id, follow, run, raw } = options;
+    let Options { id, follow, run, raw, stdout, stderr } = options;
+    let only = stdout.then_some(Source::Stdout).or(stderr.then_some(Source::Stderr));
     let rows = tree::fetch(id, client).await?.rows;
     if rows.first().is_some_and(|top| top.kind == Some(Kind::Workflow)) {
-        return Exit::Fine.after(list_steps(id, &rows, output));
+        let exit = if only.is_some() { Exit::Failed } else { Exit::Fine };
+        return exit.after(list_steps(id, &rows, output));
     }
-    let mut cursor = LogCursor::new(id, run);
+    let mut cursor = LogCursor::new(id, run).with_sources(only.is_some());
     let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
     let mut reader = Reader::of(id);
-    let mut is_empty = true;
+    let (mut is_empty, mut was_cut) = (true, false);
     let mut print = |piece: &Piece| {
-        is_empty &= piece.bytes.is_empty();
-        if raw { printer.print(piece) } else { printer.print(&reader.read(piece)) }
+        is_empty &= piece.chunk.bytes.is_empty();
+        was_cut |= piece.chunk.parts().any(|(source, _)| source == Source::Cut);
+        match only {
+            Some(only) => printer.print(&part_of(piece, only)),
+            None if raw => printer.print(piece),
+            None => printer.print(&reader.read(piece)),
+        }
     };
     if follow {
         client.follow().await?;
     }
     match (follow, run) {
-        (true, None) => drop(raw_until_at_rest(id, cursor, client, print).await?),
+        (true, None) => drop(until_at_rest(id, cursor, client, print).await?),
         (true, Some(_)) => {
             let ended = tokio::select! {
                 ended = rest_of_attempt(&mut cursor, client, &mut print) => ended.map(|()| true)?,
@@ -67,7 +81,17 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
             _ => {}
         }
     }
-    Exit::Fine.after(printer.finish())
+    printer.finish()?;
+    if was_cut {
+        return Err(Error::Failed(format!("that may not be all: part of task {id}'s log {CUT}")));
+    }
+    Ok(Exit::Fine)
+}
+
+fn part_of(piece: &Piece, only: Source) -> Piece {
+    let parts = piece.chunk.parts().filter(|(source, _)| *source == only);
+    let bytes = parts.flat_map(|(_, bytes)| bytes).copied().collect();
+    Piece { chunk: LogChunk::new(bytes, piece.chunk.next), ..*piece }
 }
 
 fn no_such_attempt(task: &Task, asked: u32) -> Error {
@@ -126,9 +150,9 @@ impl Printer {
     fn print(&mut self, piece: &Piece) -> Result<()> {
         self.attempt = Some(piece.attempt);
         if !self.output.json {
-            return terminal::write(&piece.bytes);
+            return terminal::write(&piece.chunk.bytes);
         }
-        self.held.extend_from_slice(&piece.bytes);
+        self.held.extend_from_slice(&piece.chunk.bytes);
         if self.whole {
             return Ok(());
         }

@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use dispatch_state::{Status, TaskId};
+use process_runtime::attachment::Offer;
 use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Waited};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::run_output::{self, RunOutput};
 use super::submission::Options;
 use super::{log_reading, standing, wait, workflow};
-use crate::client::{Call, Client, LogCursor, is_inside_a_run_of};
+use crate::client::{Call, Client, LogCursor, Piece, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{LiveLine, Output, counted, folded, took};
 
@@ -36,7 +39,15 @@ const FINAL: &[&str] =
 pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
     let (is_batch, is_workflow) = (options.is_batch(), options.is_workflow());
     let may_starve = !options.has_parent() && is_inside_a_run_of(client.home());
-    let receipt = options.submit(client, output).await?;
+    let (is_command, may_repeat) = (options.is_command(), options.may_repeat());
+    let offer = offer(&options, client, output)?;
+    let receipt = options.submit(offer.as_ref().map(Offer::attachment), client, output).await?;
+    if receipt.differs {
+        return Err(Error::Failed(format!(
+            "task {} has that key, and its work differs from this; nothing was run. Use another key",
+            receipt.id
+        )));
+    }
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::cannot("catch Ctrl-C"))?;
     client.follow().await?;
 
@@ -50,11 +61,23 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
         }
         match is_workflow {
             true => workflow::follow(receipt.id, client, output, &line).await,
-            false => follow_task(receipt, client, output, &line).await,
+            false => {
+                let streams = is_command.then(|| RunOutput::new(&line, may_repeat)).transpose()?;
+                follow_task(receipt, streams, offer.as_ref(), client, output, &line).await
+            }
+        }
+    };
+    let serving = async {
+        match &offer {
+            Some(offer) => offer.serve().await.map_err(Error::cannot("attach to the command")),
+            None => std::future::pending().await,
         }
     };
     let exit = tokio::select! {
+        // Ctrl-C ends the writer of our input too, and that must not pass for the input's end.
+        biased;
         _ = interrupt.recv() => Exit::Interrupted,
+        Err(error) = serving => return Err(error),
         Err(error) = warn_once_queued(receipt.id, client, &line), if may_starve => return Err(error),
         result = following => match result {
             Err(Error::ReaderLeft) => Exit::ReaderLeft,
@@ -71,6 +94,20 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
     Ok(exit)
 }
 
+/// Offers the command this process's input, and asks it to keep to the pace of a file or pipe.
+fn offer(options: &Options, client: &Client, output: Output) -> Result<Option<Offer>> {
+    let lends_input = options.lends_input();
+    let reads_log = options.is_command() && !output.json && run_output::is_data();
+    // A home that is not there yet will be ours.
+    let user = client
+        .home()
+        .folder()
+        .metadata()
+        .map_or(rustix::process::geteuid().as_raw(), |home| home.uid());
+    let offer = (lends_input || reads_log).then(|| Offer::new(lends_input, reads_log, user));
+    offer.transpose().map_err(Error::cannot("listen for the command"))
+}
+
 /// A run lends its slot only to its descendants, so any other task may wait for that slot for ever.
 async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Result<Infallible> {
     loop {
@@ -85,16 +122,32 @@ async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Resul
     }
 }
 
-async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &LiveLine) -> Result {
+/// `streams` is for a command. An agent's log is printed as a transcript.
+async fn follow_task(
+    receipt: Receipt,
+    mut streams: Option<RunOutput<'_>>,
+    offer: Option<&Offer>,
+    client: &Client,
+    output: Output,
+    line: &LiveLine,
+) -> Result {
     let id = receipt.id;
     let mut news = News::since(receipt, client);
     let waited = if output.json {
         wait_for(receipt, client).await?
     } else {
-        // A known key stands for an old task, whose earlier attempts are history.
-        let cursor = LogCursor::new(id, receipt.created.then_some(1));
+        let cursor = LogCursor::new(id, Some(first_attempt(receipt, client).await?))
+            .with_sources(streams.is_some());
+        let mut transcript = log_reading::Reader::of(id);
+        let print = |piece: &Piece| match &mut streams {
+            Some(streams) => {
+                offer.inspect(|offer| offer.has_read(piece.attempt, piece.chunk.next));
+                streams.print(piece)
+            }
+            None => line.log(&transcript.read(piece).chunk.bytes),
+        };
         tokio::select! {
-            waited = log_reading::until_at_rest(id, cursor, client, |piece| line.log(&piece.bytes)) => waited?,
+            waited = log_reading::until_at_rest(id, cursor, client, print) => waited?,
             Err(error) = narrate_task(id, &mut news, line) => return Err(error),
         }
     };
@@ -103,7 +156,13 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
     if output.json {
         return exit.after(output.show(&task, |_| String::new()));
     }
+    let is_exact = streams.as_mut().map_or(Ok(Ok(())), |streams| streams.finish(id))?;
     news.tell(line).await?;
+    for note in task.runs.last().into_iter().flat_map(|run| &run.notes) {
+        if !streams.as_ref().is_some_and(|streams| streams.has_said(note)) {
+            line.note(format_args!("task {id}: {note}"));
+        }
+    }
     // An agent's answer is in its log.
     if let Some(result) = task.output.as_ref().filter(|_| task.prompt.is_none()) {
         line.note(format_args!("output: {}", result.get().trim()));
@@ -117,7 +176,16 @@ async fn follow_task(receipt: Receipt, client: &Client, output: Output, line: &L
             waited.tasks.iter().for_each(standing::note);
         }
     }
-    Ok(exit)
+    is_exact.map(|()| exit).map_err(Error::Failed)
+}
+
+/// A task that was added before has earlier attempts, which are history.
+async fn first_attempt(receipt: Receipt, client: &Client) -> Result<u32> {
+    if receipt.created {
+        return Ok(1);
+    }
+    let task = client.task(receipt.id).await?;
+    Ok((task.runs.len() as u32 + u32::from(task.status == Status::Todo)).max(1))
 }
 
 async fn follow_batch(

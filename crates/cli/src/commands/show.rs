@@ -9,7 +9,7 @@ use super::{standing, status, tree};
 use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{
-    self, Output, Table, fields, folded, inert_lines, local_time, took, unfolded,
+    self, Output, Table, fields, folded, inert, inert_lines, local_time, took, unfolded,
 };
 
 /// Past this many, children are only counted.
@@ -39,6 +39,10 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
     if !task.runs.is_empty() {
         parts.push(attempts(&task.runs).to_string());
     }
+    let notes = task.runs.iter().flat_map(|run| {
+        run.notes.iter().map(|note| format!("attempt {}: {}", run.attempt, inert(&folded(note))))
+    });
+    parts.extend(notes.reduce(|above, note| format!("{above}\n{note}")));
     if task.kind == Kind::Workflow {
         parts.push(tree::lines(&tree::fetch(task.id, client).await?.rows).join("\n"));
     }

@@ -25,10 +25,10 @@ pub(crate) struct Options {
 
 /// Returns once the daemon has gone, so that the next command cannot meet it. It never starts one.
 pub(super) async fn shutdown(options: Options, client: &Client, output: Output) -> Result {
-    let request = Shutdown { drain: options.drain };
-    let daemon = client.home().tenant();
+    let request = Shutdown { drain: options.drain, replace: false };
+    let daemon = client.home().daemon_pid();
     let (line, began, mut heard) = (LiveLine::new(), Instant::now(), false);
-    while daemon.is_some() && client.home().tenant() == daemon {
+    while daemon.is_some() && client.home().daemon_pid() == daemon {
         if !heard {
             let asking = client.ask_if_running::<Daemon>(Call::post("/shutdown", &request)?);
             heard = matches!(tokio::time::timeout(MAX_WAIT, asking).await, Ok(Some(_)));

@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use dispatch_state::{Assignee, MAX_TEXT_BYTES, OnLost, TaskId};
-use runtime::{Command, OsText};
+use process_runtime::ProcessLimits;
+use runtime::{Attachment, Command, OsText};
 use rustix::fs::Mode;
 use rustix::process::umask;
 use server::api::{BadSpan, Patience, PoolUse, Problem, Receipt, Span, Submission, Work};
+use service::MAX_INPUT_BYTES;
 use topology::definition::Names;
 
 use super::selection::task_id;
-use super::{check, status};
+use super::{check, input, status};
 use crate::batch;
 use crate::client::{Call, Client};
 use crate::error::{Error, Result};
@@ -42,7 +44,7 @@ pub(crate) struct Options {
     /// The program and its arguments, passed as they are
     #[arg(last = true, value_name = "CMD", group = "work")]
     command: Vec<OsString>,
-    /// A line for `sh -c`
+    /// A line for bash; several lines stop at a command that fails
     #[arg(long, value_name = "LINE", group = "work")]
     shell: Option<OsString>,
     /// One task for each shell line of this file (`-`: standard input); all or none
@@ -115,6 +117,15 @@ pub(crate) struct Options {
     /// A shell line that must exit 0 for a run to count
     #[arg(long, value_name = "LINE", conflicts_with = "external")]
     check: Option<String>,
+    /// The shell for --shell, --batch, --check and steps [default: the config's, or bash]
+    #[arg(long, value_name = "SHELL", conflicts_with = "external")]
+    with_shell: Option<String>,
+    /// Read standard input to its end, and store it for the task; for a prompt, add it to the text
+    #[arg(long, conflicts_with_all = ["file", "workflow", "batch", "external"])]
+    stdin: bool,
+    /// Give the task no standard input
+    #[arg(long, conflicts_with = "stdin")]
+    no_stdin: bool,
     /// End in review, not done
     #[arg(long)]
     review: bool,
@@ -139,10 +150,33 @@ impl Options {
         self.parent.is_some()
     }
 
+    pub(super) fn is_command(&self) -> bool {
+        self.shell.is_some() || !self.command.is_empty()
+    }
+
+    /// True if the command is to read this process's own standard input.
+    pub(super) fn lends_input(&self) -> bool {
+        self.is_command() && !self.stdin && !self.no_stdin && input::may_have_data()
+    }
+
+    /// True if it asks for a run that fails or hangs to be repeated.
+    pub(super) fn may_repeat(&self) -> bool {
+        self.retries.map_or(self.check.is_some(), |retries| retries > 0)
+            || self.stuck_after.is_some_and(|limit| limit.get().is_some())
+    }
+
     /// Adds the task or batch exactly once, even if the daemon dies on the way.
-    pub(super) async fn submit(self, client: &Client, output: Output) -> Result<Receipt> {
+    pub(super) async fn submit(
+        self,
+        attachment: Option<Attachment>,
+        client: &Client,
+        output: Output,
+    ) -> Result<Receipt> {
         let (has_key, agent) = (self.key.is_some(), self.agent.clone());
-        let call = Call::post("/tasks", &self.into_submission(client, output).await?)?;
+        let leaves_input = !self.no_stdin && !attachment.as_ref().is_some_and(|it| it.lends_input);
+        let submission = Submission { attachment, ..self.into_submission(client, output).await? };
+        let call = Call::post("/tasks", &submission)?;
+        client.replace_a_limited_daemon(&own_limits()?).await?;
         let receipt: Receipt = match client.ask(call.repeatable()).await {
             Err(Error::Refused { status, mut problem })
                 if problem.code == Problem::NOT_CONFIGURED =>
@@ -153,10 +187,18 @@ impl Options {
             }
             answer => answer?,
         };
-        if has_key && !receipt.created && !output.json {
+        let id = receipt.id;
+        if output.json || receipt.differs {
+            return Ok(receipt);
+        } else if receipt.reused {
+            terminal::note(format_args!("task {id} is reused: an earlier attempt added it"));
+        } else if has_key && !receipt.created {
             terminal::note(format_args!(
-                "task {} already exists with that key; nothing was added",
-                receipt.id
+                "task {id} already exists with that key; nothing was added"
+            ));
+        } else if leaves_input && input::has_data_for_us() {
+            terminal::note(format_args!(
+                "task {id} does not get this standard input; `--stdin` stores it for a command or prompt"
             ));
         }
         Ok(receipt)
@@ -178,7 +220,12 @@ impl Options {
         } else if let Some(text) = &self.prompt {
             let team = self.team.as_ref().map(|team| Assignee::Team(team.clone()).to_string());
             let agent = team.or_else(|| self.agent.clone()).unwrap_or_default();
-            Work::Prompt { text: if text == "-" { piped_prompt()? } else { text.clone() }, agent }
+            let text = match (text.as_str(), self.stdin) {
+                ("-", _) => piped_prompt()?,
+                (_, true) => format!("{text}\n\n{}", piped_prompt()?),
+                _ => text.clone(),
+            };
+            Work::Prompt { text, agent }
         } else if let Some(file) = self.file.as_ref().or(self.workflow.as_ref()) {
             if self.file.is_some() && !file.exists() && file.extension().is_none() {
                 let file = file.display();
@@ -216,11 +263,15 @@ impl Options {
         };
         let work = self.work(output)?;
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
-        let inherited =
-            std::env::vars_os().chain([own_umask()]).chain(moved).map(|(mut name, value)| {
+        let stdin = (self.stdin && self.is_command())
+            .then(|| input::read("standard input", MAX_INPUT_BYTES));
+        let limits = (Command::LIMITS_VARIABLE.into(), terminal::json(&own_limits()?)?.into());
+        let inherited = std::env::vars_os().chain([own_umask(), limits]).chain(moved).map(
+            |(mut name, value)| {
                 name.extend(["=".as_ref(), value.as_os_str()]);
                 name
-            });
+            },
+        );
         let pass_env = self.env.iter().filter_map(|entry| name_in(entry));
         // Every field is named, so that a new option does not compile until it has its flag.
         Ok(Submission {
@@ -242,6 +293,9 @@ impl Options {
             stuck_after: self.stuck_after,
             on_lost: self.on_lost,
             check: self.check,
+            shell: self.with_shell,
+            stdin_base64: stdin.transpose()?.map(|bytes| BASE64_STANDARD.encode(bytes)),
+            attachment: None,
             review: self.review,
             worktree: self.worktree,
             split: self.split,
@@ -272,26 +326,35 @@ async fn how_to_configure(agent: Option<String>, client: &Client) -> Option<Stri
 }
 
 fn piped_prompt() -> Result<String> {
-    let bad = |fault: String| Error::Usage(format!("the prompt on standard input {fault}"));
-    let mut bytes = Vec::new();
-    let read = std::io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| bad(format!("cannot be read: {error}")))? > MAX_TEXT_BYTES {
-        return Err(bad("is too large: the limit is 1 MiB".into()));
-    }
-    String::from_utf8(bytes).map_err(|_| bad("is not UTF-8".into()))
+    const WHAT: &str = "the prompt on standard input";
+    String::from_utf8(input::read(WHAT, MAX_TEXT_BYTES)?)
+        .map_err(|_| Error::Usage(format!("{WHAT} is not UTF-8")))
 }
 
 fn folder(named: Option<&Path>) -> Result<PathBuf> {
     let Some(named) = named else {
-        return std::env::current_dir().map_err(|error| {
+        return current_folder().map_err(|error| {
             Error::Usage(format!("cannot run in the current folder: {error}; pass --cwd DIR"))
         });
     };
     let checked = named.metadata().and_then(|found| match found.is_dir() {
-        true => path::absolute(named),
+        true if named.is_absolute() => path::absolute(named),
+        true => path::absolute(current_folder()?.join(named)),
         false => Err(std::io::Error::other("it is not a folder")),
     });
     checked.map_err(|error| Error::Usage(format!("cannot run in `{}`: {error}", named.display())))
+}
+
+/// The path by which the user came here, as `pwd` prints it, so that a link in it can move later.
+fn current_folder() -> std::io::Result<PathBuf> {
+    let real = std::env::current_dir()?;
+    let leads_here =
+        |path: &PathBuf| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == real);
+    Ok(std::env::var_os("PWD").map(PathBuf::from).filter(leads_here).unwrap_or(real))
+}
+
+fn own_limits() -> Result<ProcessLimits> {
+    ProcessLimits::of(0).map_err(Error::cannot("read this process's limits"))
 }
 
 /// As a variable, so that steps and children inherit it. A umask can be read only by setting it.

@@ -35,7 +35,7 @@ use names::Name;
 use notify::NotifySection;
 use pool::PoolSection;
 use team::TeamSection;
-use values::{Count, Interval, LogSize};
+use values::{Count, Interval, LogSize, Shell};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const IDLE_EXIT: Duration = Duration::from_secs(10 * 60);
@@ -66,6 +66,7 @@ struct Dispatch {
     stop_grace: Option<server::api::Span>,
     max_log_size: Option<LogSize>,
     idle_exit: Option<Patience>,
+    shell: Option<Shell>,
 }
 
 #[derive(Default, Deserialize)]
@@ -143,6 +144,7 @@ impl Config {
         let (mut settings, watchdog) = (Settings::default(), &self.watchdog);
         settings.max_concurrent =
             self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
+        settings.shell = self.dispatch.shell.clone().map_or(settings.shell, |shell| shell.0);
         settings.pools =
             self.pools.iter().map(|(name, pool)| (name.clone(), pool.pool())).collect();
         settings.agents = self

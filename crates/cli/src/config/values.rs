@@ -137,3 +137,16 @@ impl TryFrom<String> for VariableName {
         Ok(Self(name))
     }
 }
+
+/// A program that takes `-c`, and any options.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Shell(pub(super) String);
+
+impl TryFrom<String> for Shell {
+    type Error = &'static str;
+
+    fn try_from(shell: String) -> Result<Self, Self::Error> {
+        runtime::shell_fault(&shell).map_or(Ok(Self(shell)), Err)
+    }
+}

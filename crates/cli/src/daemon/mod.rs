@@ -17,7 +17,7 @@ use web::Web;
 use crate::config::Config;
 use crate::config::http::Address;
 use crate::error::{Error, Exit, Result};
-use crate::home::{Home, Tenancy};
+use crate::home::{Home, HomeLock};
 
 /// A daemon that was just killed holds its locks until the kernel has cleared it away.
 pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
@@ -37,16 +37,17 @@ pub(crate) struct Options {
 pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     if options.detached {
         detach::from_client().map_err(Error::cannot("detach from the terminal"))?;
+        process_runtime::ProcessLimits::loosen();
     }
     home.prepare()?;
     let config = Config::load(home)?;
-    let Some(tenancy) = occupy(home, if options.detached { Duration::ZERO } else { HANDOVER })?
+    let Some(home_lock) = occupy(home, if options.detached { Duration::ZERO } else { HANDOVER })?
     else {
         if options.detached {
             detach::tell_client();
             return Ok(Exit::Fine);
         }
-        let pid = home.tenant().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+        let pid = home.daemon_pid().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
         return Err(Error::Failed(format!(
             "a daemon{pid} is already running on `{}`; `dogwatch shutdown` ends it",
             home.folder().display()
@@ -59,13 +60,15 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     let state = open_ledger(home)?;
     let web = Web::open(home, &config, options.listen, &state)?;
     let tokio = tokio::runtime::Runtime::new().map_err(Error::cannot("start"))?;
-    let served = tokio.block_on(Daemon::run(home, &tenancy, &config, state, web, options.detached));
+    let served =
+        tokio.block_on(Daemon::run(home, &home_lock, &config, state, web, options.detached));
     tokio.shutdown_timeout(HANDOVER);
     served.map(|()| Exit::Fine)
 }
 
-pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<Tenancy>> {
-    let occupied = retry_while(patience, || home.occupy(), |tenancy| matches!(tenancy, Ok(None)));
+pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<HomeLock>> {
+    let occupied =
+        retry_while(patience, || home.occupy(), |home_lock| matches!(home_lock, Ok(None)));
     occupied.map_err(Error::cannot(format!("lock the home `{}`", home.folder().display())))
 }
 

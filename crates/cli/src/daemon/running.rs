@@ -15,13 +15,13 @@ use super::web::Web;
 use super::{detach, log_file};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::home::{Home, Tenancy};
+use crate::home::{Home, HomeLock};
 
 const LOOK_AROUND_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Daemon<'a> {
     home: &'a Home,
-    tenancy: &'a Tenancy,
+    home_lock: &'a HomeLock,
     detached: bool,
     idle_exit: Option<Duration>,
     service: Service,
@@ -49,7 +49,7 @@ enum Ending {
 impl<'a> Daemon<'a> {
     pub(super) async fn run(
         home: &'a Home,
-        tenancy: &'a Tenancy,
+        home_lock: &'a HomeLock,
         config: &Config,
         state: DispatchState,
         web: Web,
@@ -79,11 +79,11 @@ impl<'a> Daemon<'a> {
 
         // Last, so that a daemon that cannot start has launched nothing.
         let (service, idle_exit) = (prepared.start(), config.idle_exit());
-        let mut server = web.server(service.clone());
+        let mut server = web.server(service.clone()).replaceable(detached);
         if let Some(file) = home.config() {
             server = server.config_file(file);
         }
-        let mut daemon = Self { home, tenancy, detached, idle_exit, service, signals, web };
+        let mut daemon = Self { home, home_lock, detached, idle_exit, service, signals, web };
         let served = daemon.serve(listener, server).await;
         daemon.service.shutdown().await;
         served
@@ -94,8 +94,9 @@ impl<'a> Daemon<'a> {
             let mut ending = Ending::Asked;
             let until = async {
                 ending = self.attend(&server).await;
-                // Clients tell a shutdown from a crash by the socket being gone.
-                if self.tenancy.lasts() {
+                // Clients tell a shutdown from a crash by the socket being gone. After a crash they
+                // wait for the next daemon, as they should for a successor.
+                if self.home_lock.lasts() && !server.is_being_replaced() {
                     let _ = fs::remove_file(self.home.socket());
                 }
             };
@@ -141,7 +142,7 @@ impl<'a> Daemon<'a> {
     }
 
     fn reason_to_close(&self, server: &Server, last_busy: &mut Instant) -> Option<Ending> {
-        if !self.tenancy.lasts() {
+        if !self.home_lock.lasts() {
             return Some(Ending::HomeRemoved);
         }
         if self.home.socket().try_exists().is_ok_and(|exists| !exists) {

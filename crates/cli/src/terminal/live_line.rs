@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+use std::io::{IsTerminal, Write};
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -77,18 +78,27 @@ impl LiveLine {
     pub(crate) fn end(&self) {
         self.clear();
         if self.mid_line.replace(false) && self.is_visible() {
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), b"\n");
+            let _ = std::io::stderr().write_all(b"\n");
         }
     }
 
     /// Prints a task's own output, as it is.
     pub(crate) fn log(&self, bytes: &[u8]) -> Result<()> {
+        self.make_way_for(bytes, std::io::stdout().is_terminal());
+        super::write(bytes)
+    }
+
+    /// Prints a task's own output on standard error, as it is.
+    pub(crate) fn log_error(&self, bytes: &[u8]) {
+        self.make_way_for(bytes, true);
+        let _ = std::io::stderr().write_all(bytes);
+    }
+
+    fn make_way_for(&self, bytes: &[u8], is_shown: bool) {
         if let Some(last) = bytes.last() {
             self.clear();
-            self.mid_line
-                .set(*last != b'\n' && std::io::IsTerminal::is_terminal(&std::io::stdout()));
+            self.mid_line.set(*last != b'\n' && is_shown);
         }
-        super::write(bytes)
     }
 
     pub(crate) fn clear(&self) {

@@ -167,6 +167,12 @@ pub enum EventKind {
     },
     /// An operator declared that a run is dead.
     RunDeclaredDead,
+    /// A run reported success, which counts once its processes have ended.
+    RunReported,
+    /// Something of a run was stopped, cut or dropped, without failing it.
+    RunNoted(String),
+    /// A later run of a task's parent asked for the same work, and was given this task.
+    TaskReused,
 }
 
 impl EventKind {
@@ -215,6 +221,9 @@ impl EventKind {
             Self::RunPlaced { .. } => "run_placed",
             Self::StartRefused { .. } => "start_refused",
             Self::RunDeclaredDead => "run_declared_dead",
+            Self::RunReported => "run_reported",
+            Self::RunNoted(_) => "run_noted",
+            Self::TaskReused => "task_reused",
         }
     }
 }
@@ -276,6 +285,9 @@ impl fmt::Display for EventKind {
             Self::RunPlaced { node } => write!(f, "run started on node `{node}`"),
             Self::StartRefused { node } => write!(f, "a copy on node `{node}` was not let start"),
             Self::RunDeclaredDead => f.write_str("run declared dead by an operator"),
+            Self::RunReported => f.write_str("run reported success, and has yet to exit"),
+            Self::RunNoted(note) => f.write_str(note),
+            Self::TaskReused => f.write_str("reused by a later attempt of its parent"),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Assignee, Environment, Json, Kind, MAX_TEXT_BYTES, OnLost, Policy, Refusal, Step, StuckAfter,
-    Task, TaskId,
+    Assignee, Environment, Json, Kind, MAX_TEXT_BYTES, OnLost, Policy, Refusal, RunId, Step,
+    StuckAfter, Task, TaskId,
 };
 
 /// The most ancestors that a task may have: 32 nested workflows with a map in each, and room for subtasks.
@@ -42,6 +42,9 @@ pub struct NewTask {
     pub(crate) pool: Option<String>,
     pub(crate) assignee: Option<Assignee>,
     pub(crate) policy: Policy,
+    /// The parent's run that asks for it, and a digest of all that is asked.
+    #[serde(skip)]
+    pub(crate) call: Option<(RunId, u128)>,
 }
 
 /// The tasks that a submission added, or had added before. Their ids are consecutive.
@@ -54,6 +57,8 @@ pub struct Submitted {
     pub count: u64,
     /// False if the key was known, so that these are the tasks submitted with it before.
     pub created: bool,
+    /// True if an earlier run of their parent added these tasks. See [`NewTask::called_by`].
+    pub reused: bool,
 }
 
 impl NewTask {
@@ -76,6 +81,7 @@ impl NewTask {
             pool: None,
             assignee: None,
             policy: Policy::default(),
+            call: None,
         }
     }
 
@@ -109,6 +115,15 @@ impl NewTask {
     /// Makes the task a child of an open task, which then waits for it.
     pub fn parent(mut self, parent: TaskId) -> Self {
         self.parent = Some(parent);
+        self
+    }
+
+    /// Says that this run of its parent asks for the task. `content` is a digest of all that decides
+    /// its work. A later run of the parent that asks for the same gets this task again, and a failed
+    /// one is retried.
+    #[doc(hidden)]
+    pub fn called_by(mut self, run: RunId, content: u128) -> Self {
+        self.call = Some((run, content));
         self
     }
 
@@ -231,6 +246,7 @@ impl NewTask {
             request: _,
             after: _,
             assignee: _,
+            call: _,
         } = &mut self;
         let Policy {
             timeout,

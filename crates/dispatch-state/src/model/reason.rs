@@ -86,6 +86,16 @@ pub enum Reason {
     },
     /// The task was approved, and its merge failed.
     MergeFailed(Failure),
+    /// Its parent's own run cancelled it, so the parent can be done without it.
+    Withdrawn {
+        /// The parent.
+        by: TaskId,
+    },
+    /// The task's own work succeeded, but a child that it needed was cancelled.
+    ChildCancelled {
+        /// The child.
+        task: TaskId,
+    },
 }
 
 impl Failure {
@@ -160,6 +170,8 @@ impl Reason {
             Self::Operator => "operator",
             Self::Abandoned { .. } => "abandoned",
             Self::MergeFailed(_) => "merge_failed",
+            Self::Withdrawn { .. } => "withdrawn",
+            Self::ChildCancelled { .. } => "child_cancelled",
         }
     }
 }
@@ -181,6 +193,11 @@ impl fmt::Display for Reason {
             Self::Operator => f.write_str("an operator said so"),
             Self::Abandoned { by } => write!(f, "task {by} no longer needs it"),
             Self::MergeFailed(why) => write!(f, "not merged: {why}"),
+            Self::Withdrawn { by } => write!(f, "its parent, task {by}, called it off"),
+            Self::ChildCancelled { task } => write!(
+                f,
+                "its child, task {task}, was cancelled; retry that, or move it to `skipped` to go on without it"
+            ),
         }
     }
 }

@@ -66,6 +66,16 @@ pub struct Run {
     #[doc(hidden)]
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub finishing: bool,
+    /// True once the run has reported success, which counts when its processes have ended. See
+    /// [`Txn::complete_on_exit`](crate::Txn::complete_on_exit).
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub reported: bool,
+    /// See [`Exit::consumed_input`].
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub consumed_input: bool,
+    /// See [`Exit::notes`].
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub notes: Vec<String>,
 }
 
 /// The ways that a run ends.
@@ -109,6 +119,16 @@ pub struct Exit {
     /// Its agent's session, usage and last message. This is stored even if the result no longer
     /// counts.
     pub recap: Option<Box<Recap>>,
+    /// What was stopped, cut or dropped without failing the run, for people. Each becomes an event.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// True if the failure means that work was cut off or not saved, so that it overrules a success
+    /// which the run has reported.
+    #[serde(default)]
+    pub is_unfinished: bool,
+    /// True if the run read input that cannot be given again. Its failure is then not retried.
+    #[serde(default)]
+    pub consumed_input: bool,
     /// If it succeeded, these become its task's children, each to start after the one before.
     #[serde(skip)]
     pub subtasks: Vec<NewTask>,
@@ -199,7 +219,27 @@ impl Claim {
 impl Exit {
     /// Creates an exit with no code or signal.
     pub fn new(result: Result<Option<Json>, Failure>) -> Self {
-        Self { code: None, signal: None, result, recap: None, subtasks: Vec::new() }
+        Self {
+            code: None,
+            signal: None,
+            result,
+            recap: None,
+            notes: Vec::new(),
+            is_unfinished: false,
+            consumed_input: false,
+            subtasks: Vec::new(),
+        }
+    }
+
+    /// True if this exit makes the run a success: it is one, or the run has reported one and its
+    /// work was not cut off.
+    pub fn is_success_of(&self, run: &Run) -> bool {
+        self.result.is_ok() || (run.reported && !self.is_unfinished)
+    }
+
+    /// Makes it a failure that no reported success overrules.
+    pub fn cut_off(&mut self, failure: Failure) {
+        (self.result, self.is_unfinished) = (Err(failure), true);
     }
 
     /// Sets the exit code.

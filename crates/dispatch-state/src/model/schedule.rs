@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::{EventId, Json, Kind, NewTask, Refusal, TaskId, Timestamp};
 
 const MAX_NAME_BYTES: usize = 100;
@@ -41,6 +42,10 @@ pub struct Schedule {
     /// The event that added it, which distinguishes it from an earlier schedule of the same name.
     pub(crate) added: EventId,
     pub(crate) request: Option<String>,
+    /// See [`Calendar::dialect`].
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub dialect: u8,
 }
 
 /// A schedule to add.
@@ -60,6 +65,11 @@ pub struct NewSchedule {
 pub trait Calendar {
     /// Returns the rule, as a person wrote it.
     fn expression(&self) -> &str;
+
+    /// Says how the rule is to be read, so that a stored one keeps its meaning. Format 1 had only 0.
+    fn dialect(&self) -> u8 {
+        0
+    }
 
     /// Returns the rule's time zone.
     fn zone(&self) -> &str;

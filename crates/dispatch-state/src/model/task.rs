@@ -79,7 +79,7 @@ pub struct Task {
     pub feedback: Option<Reason>,
     /// True if this task merges its approved parent's work. See [`Txn::merge`](crate::Txn::merge).
     pub merges: bool,
-    /// In `todo`, when its back-off ends. In progress, when its external run times out.
+    /// In `todo`, when its back-off ends. In progress, when its external run or its workflow times out.
     #[doc(hidden)]
     pub timer: Option<Watched>,
     /// When it was submitted.
@@ -233,6 +233,15 @@ impl Task {
                 assignee: self.agent.clone().map(Assignee::Agent).or_else(|| self.assignee.clone()),
             },
         }
+    }
+
+    /// True if it was cancelled while its parent still needed its work. A workflow and a merge have
+    /// rules of their own for that.
+    pub(crate) fn is_missed_by_its_parent(&self) -> bool {
+        self.status == Status::Cancelled
+            && self.step.is_none()
+            && !self.merges
+            && !matches!(self.reason, Some(Reason::Withdrawn { .. } | Reason::Abandoned { .. }))
     }
 
     /// Gives the task back to its team, if a router picked its agent.

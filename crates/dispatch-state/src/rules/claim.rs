@@ -67,6 +67,9 @@ impl Txn<'_> {
             recap: None,
             nonce: u32::from_le_bytes(self.random()?),
             finishing: false,
+            reported: false,
+            consumed_input: false,
+            notes: Vec::new(),
         };
         self.admit_to_account(&run)?;
         self.count_start(&run)?;

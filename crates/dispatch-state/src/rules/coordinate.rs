@@ -1,5 +1,7 @@
 //! The writes that drive workflows and gates, which have no runs of their own.
 
+use std::time::Duration;
+
 use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
@@ -72,6 +74,17 @@ impl Txn<'_> {
     /// [`Refusal::WrongStatus`] if it has ended.
     pub fn call_off(&mut self, task: TaskId, reason: Reason) -> Result<Task, StateError> {
         self.transition(self.draft(task)?, EventKind::TaskCancelled(reason))
+    }
+
+    /// Gives a workflow in progress this much longer. It then gets news of itself, as it would of a
+    /// child. Any change of its status removes the deadline.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongKind`] for a task that has runs.
+    pub fn set_deadline(&mut self, workflow: TaskId, limit: Duration) -> Result<(), StateError> {
+        let mut task = self.draft_coordinator(workflow, "given a deadline")?;
+        task.timer = Some(self.now().watched + limit);
+        self.save(task).map(drop)
     }
 
     /// Stores a coordinator's own state beside a task, without writing the task's row.

@@ -176,8 +176,10 @@ impl Txn<'_> {
                 (Table::EventsByTask, entry),
             ]);
         }
-        let news = self.rows().keys(Table::Joins, &KeyRange::under(key))?;
-        rows.extend(news.into_iter().map(|key| (Table::Joins, key)));
+        for table in [Table::Joins, Table::Calls] {
+            let keys = self.rows().keys(table, &KeyRange::under(key.clone()))?;
+            rows.extend(keys.into_iter().map(|key| (table, key)));
+        }
         rows.into_iter().try_for_each(|(table, key)| self.remove(table, key))?;
 
         self.counters.counts.drop_one(task.status);

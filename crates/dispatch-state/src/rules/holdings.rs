@@ -107,6 +107,10 @@ impl Txn<'_> {
 }
 
 pub(crate) fn idempotency_key(new: &NewTask) -> Option<Key> {
-    let key = new.key.as_ref().map(|key| Key::new().tag(0).name(key));
+    let key = new.key.as_deref().map(users_key);
     key.or_else(|| new.request.as_ref().map(|request| Key::new().tag(1).name(request)))
+}
+
+pub(crate) fn users_key(key: &str) -> Key {
+    Key::new().tag(0).name(key)
 }

@@ -1,6 +1,7 @@
 //! The life cycle of tasks and runs, as methods of [`Txn`](crate::Txn). Plain synchronous
 //! functions over the rows: no I/O, and no clock but the section's.
 
+pub(crate) mod calls;
 mod claim;
 mod coordinate;
 pub(crate) mod forget;

@@ -12,7 +12,7 @@ use crate::{
 const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
-    /// Does a bounded part of the ledger's deferred work: back-offs and external timeouts that are
+    /// Does a bounded part of the ledger's deferred work: back-offs and timeouts that are
     /// due, trial runs that have lasted, and the rest of a large release, batch or removal. Whoever
     /// drives the ledger calls it until it returns false, and again at [`View::next_timer`].
     ///
@@ -132,6 +132,10 @@ impl Txn<'_> {
                         "its worker did not finish within the timeout",
                     );
                     self.end_by_result(task, self.run(run)?, Err(failure))?;
+                }
+                None if task.status == Status::InProgress => {
+                    let id = self.save(task)?.id.get();
+                    self.put_bytes(Table::Joins, Key::of(id).number(id), &[])?;
                 }
                 None => self.refile(task)?,
             }

@@ -36,6 +36,7 @@ impl Txn<'_> {
             Some(Reason::StepFailed { task, .. }) => Some(task),
             _ => None,
         };
+        let misses_children = matches!(task.reason, Some(Reason::ChildCancelled { .. }));
         let goes_down =
             (succeeded || task.kind == Kind::Workflow) && !task.status.satisfies_dependents();
         let reopens = matches!(task.status, Status::Blocked | Status::Cancelled)
@@ -53,9 +54,10 @@ impl Txn<'_> {
         if goes_down {
             let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
             for child in self.tasks(&Filter::new().parent(id).statuses(&unfinished))? {
-                // What an operator cancelled stays cancelled, unless it is what stopped the workflow.
+                // What an operator cancelled stays cancelled, unless it is what stopped its parent.
                 let is_wanted = match child.reason {
                     _ if child.status != Status::Cancelled || failed_step == Some(child.id) => true,
+                    _ if misses_children && child.is_missed_by_its_parent() => true,
                     Some(Reason::StepFailed { .. }) => {
                         failed_step.is_some()
                             && child.step.as_ref().is_some_and(|step| step.item.is_some())

@@ -58,12 +58,14 @@ impl Txn<'_> {
         let overdue = old
             .as_ref()
             .filter(|old| old.expression == calendar.expression() && old.zone == calendar.zone())
+            .filter(|old| old.dialect == calendar.dialect())
             .and_then(|old| old.next.clone().filter(|next| next.at <= now));
         let (waiting, last, task) =
             old.map(|old| (old.waiting, old.last, old.task)).unwrap_or_default();
         self.record(None, EventKind::ScheduleAdded(name.clone()))?;
         let row = Schedule {
             expression: calendar.expression().into(),
+            dialect: calendar.dialect(),
             zone: calendar.zone().into(),
             overlap,
             catch_up,

@@ -2,13 +2,19 @@
 //! counts, and its death, after which its task and slot are free.
 
 use crate::index;
+use crate::model::reason::clipped;
 use crate::schema::Table;
 use crate::store::key::Key;
 use crate::txn::{NewEvent, TaskDraft};
 use crate::{
-    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Refusal, Run,
-    RunEnd, RunId, StateError, TaskId, Token, Txn, View,
+    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Reason, Refusal,
+    Run, RunEnd, RunId, StateError, TaskId, Token, Txn, View,
 };
+
+/// The most notes that are kept of one run.
+const MAX_NOTES: usize = 8;
+const INPUT_IS_GONE: &str =
+    "It is not retried, since the input that it read is gone. `--stdin` stores input for retries.";
 
 /// The outcome of a worker's report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +37,28 @@ impl Txn<'_> {
         self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Ok(output)))
     }
 
+    /// Stores a success that a run reports while its processes still live. The run keeps its
+    /// claim, and [`settle`](Self::settle) applies the report, so that no dependent starts on work
+    /// that is half written. The run can make no other report.
+    ///
+    /// # Errors
+    /// As for [`complete`](Self::complete).
+    pub fn complete_on_exit(
+        &mut self,
+        token: Token,
+        output: Option<Json>,
+    ) -> Result<Report, StateError> {
+        check_output(output.as_ref())?;
+        self.report(token, |txn, run| {
+            if let Some(output) = output {
+                txn.put_bytes(Table::Reports, Key::of(run.id.get()), output.as_str().as_bytes())?;
+            }
+            txn.shared.progress.beat(run.id, txn.now().watched);
+            txn.record(Some(run.task), EventKind::RunReported.of_run(run.id))?;
+            txn.write_run(index::of_run(&run), &Run { reported: true, ..run })
+        })
+    }
+
     /// Reports that the run with this `token` failed. Its task is retried or blocked.
     ///
     /// # Errors
@@ -46,7 +74,6 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
-    #[doc(hidden)]
     pub fn begin_finishing(&mut self, run: RunId) -> Result<bool, StateError> {
         let run = self.run(run)?;
         let holds_claim = run.end.is_none();
@@ -67,14 +94,25 @@ impl Txn<'_> {
             return Ok(());
         }
         let task = self.draft(stored.task)?;
-        let recap = exit.recap.map(|recap| Box::new(recap.clipped()));
-        let mut run = Run { exit_code: exit.code, signal: exit.signal, recap, ..stored };
+        let is_as_reported = stored.reported && stored.end.is_none() && exit.is_success_of(&stored);
+        let Exit { code, signal, mut result, recap, mut notes, consumed_input, subtasks, .. } =
+            exit;
+        if is_as_reported {
+            let overruled = std::mem::replace(&mut result, Ok(self.reported_output(run)?)).err();
+            notes.extend(overruled.map(|it| format!("after it had reported success: {it}")));
+        }
+        let notes: Vec<_> = notes.into_iter().take(MAX_NOTES).map(clipped).collect();
+        for note in &notes {
+            self.record(Some(task.id), EventKind::RunNoted(note.clone()).of_run(run))?;
+        }
+        let recap = recap.map(|recap| Box::new(recap.clipped()));
+        let mut run = Run { exit_code: code, signal, recap, notes, consumed_input, ..stored };
         self.count_usage(&run)?;
         if run.end.is_some() {
             return self.record_death(task, run);
         }
-        let result = match exit.result {
-            Ok(output) => match self.accept(task.id, output.as_ref(), exit.subtasks) {
+        let result = match result {
+            Ok(output) => match self.accept(task.id, output.as_ref(), subtasks) {
                 Err(StateError::Refused(refusal)) => {
                     Err(Failure::new(FailureKind::BadOutput, refusal.to_string()))
                 }
@@ -100,10 +138,12 @@ impl Txn<'_> {
     }
 
     pub(crate) fn heartbeat(&mut self, token: Token) -> Result<Report, StateError> {
-        self.report(token, |txn, run| {
-            txn.shared.progress.beat(run.id, txn.now().watched);
-            Ok(())
-        })
+        let run = self.run_of(token)?;
+        if let Some(end) = run.end {
+            return self.refuse_late(&run, end);
+        }
+        self.shared.progress.beat(run.id, self.now().watched);
+        Ok(Report::Accepted)
     }
 
     pub(crate) fn end_by_result(
@@ -119,6 +159,9 @@ impl Txn<'_> {
             }
             Err(failure) => {
                 let is_parked = failure.kind == FailureKind::RateLimited && run.account.is_some();
+                let would_repeat =
+                    task.policy.retries > Some(0) || failure.kind == FailureKind::Transient;
+                let cannot_repeat = run.consumed_input && would_repeat;
                 run.failure = Some(failure.clone());
                 self.fence(
                     &mut task,
@@ -128,6 +171,10 @@ impl Txn<'_> {
                 )?;
                 if is_parked {
                     return self.requeue(task, failure);
+                }
+                if cannot_repeat {
+                    let reason = Reason::Failed(failure.advising(INPUT_IS_GONE));
+                    return self.transition(task, EventKind::TaskBlocked(reason)).map(drop);
                 }
                 self.retry_or_block(task, failure).map(drop)
             }
@@ -163,6 +210,9 @@ impl Txn<'_> {
         run.dead |= run.kind == Kind::External;
         task.live_run = task.live_run.filter(|_| !run.dead);
         task.timer = None;
+        if run.reported {
+            self.remove(Table::Reports, Key::of(run.id.get()))?;
+        }
         self.write_run(entries, &run)?;
         self.record(Some(task.id), NewEvent { run: Some(run.id), ..event })?;
         self.update_park(task, &run)
@@ -186,18 +236,22 @@ impl Txn<'_> {
         })
     }
 
+    /// A run gives one result: after a reported success, any other is late.
     fn report(
         &mut self,
         token: Token,
         apply: impl FnOnce(&mut Self, Run) -> Result<(), StateError>,
     ) -> Result<Report, StateError> {
         let run = self.run_of(token)?;
-        match run.end {
-            Some(end) => self
-                .record(Some(run.task), EventKind::ReportRefused(end).of_run(run.id))
-                .map(|()| Report::Late(end)),
+        match run.end.or(run.reported.then_some(RunEnd::Succeeded)) {
+            Some(end) => self.refuse_late(&run, end),
             None => apply(self, run).map(|()| Report::Accepted),
         }
+    }
+
+    fn refuse_late(&mut self, run: &Run, end: RunEnd) -> Result<Report, StateError> {
+        self.record(Some(run.task), EventKind::ReportRefused(end).of_run(run.id))?;
+        Ok(Report::Late(end))
     }
 
     /// Marks a fenced run as dead, which frees its task and slot.

@@ -13,10 +13,22 @@ impl Txn<'_> {
     /// # Errors
     /// [`Refusal::NoSuchTask`], or [`Refusal::WrongStatus`] for a task that is done or skipped.
     pub fn cancel(&mut self, task: TaskId) -> Result<Task, StateError> {
-        match self.task(task)? {
-            task if task.status == Status::Cancelled => Ok(task),
-            task => self.transition(task.into(), EventKind::TaskCancelled(Reason::Operator)),
+        self.cancel_as(task, None)
+    }
+
+    /// Cancels as [`cancel`](Self::cancel) does, for a run of the task `caller`. A task can be done
+    /// without a child that its own run has cancelled. Any other cancelled child blocks it.
+    ///
+    /// # Errors
+    /// As for [`cancel`](Self::cancel).
+    pub fn cancel_as(&mut self, task: TaskId, caller: Option<TaskId>) -> Result<Task, StateError> {
+        let task = self.task(task)?;
+        if task.status == Status::Cancelled {
+            return Ok(task);
         }
+        let by_parent = caller.filter(|_| caller == task.parent);
+        let reason = by_parent.map_or(Reason::Operator, |by| Reason::Withdrawn { by });
+        self.transition(task.into(), EventKind::TaskCancelled(reason))
     }
 
     /// Overrides a task's status. A run that holds its claim is fenced, and nothing is started:

@@ -18,7 +18,7 @@ impl Txn<'_> {
     /// # Errors
     /// A [`Refusal`] for an unknown dependency, an unknown or ended parent, a cycle, or a limit.
     pub fn submit(&mut self, new: NewTask) -> Result<Submitted, StateError> {
-        if let Some(earlier) = self.submitted_before(&new)? {
+        if let Some(earlier) = self.find_again(&new)? {
             return self.drop_unheld_documents(&new).map(|()| earlier);
         }
         let task = self.admit(&new)?;
@@ -41,7 +41,12 @@ impl Txn<'_> {
         new.check_limits()?;
         let earlier =
             idempotency_key(new).map(|key| self.rows().get(Table::Keys, &key)).transpose()?;
-        Ok(earlier.flatten().map(|(id, count)| Submitted { id, count, created: false }))
+        Ok(earlier.flatten().map(|(id, count)| Submitted {
+            id,
+            count,
+            created: false,
+            reused: false,
+        }))
     }
 
     /// Checks a submission's parent, depth and dependencies, and returns its parent.
@@ -120,7 +125,8 @@ impl Txn<'_> {
         let id = TaskId::new(self.counters.tasks + 1);
         self.counters.tasks += count;
         self.tally(like, None, count)?;
-        let submitted = Submitted { id, count, created: true };
+        let submitted = Submitted { id, count, created: true, reused: false };
+        self.note_call(new, submitted)?;
         self.note_holdings(new, like, submitted).map(|()| submitted)
     }
 

@@ -44,19 +44,30 @@ impl Txn<'_> {
             self.release(task_key(task.id))?;
         }
         self.pass_turn(&task, from)?;
-        let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
         if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
             match self.awaiting_merge(&task)?.filter(|_| is_at_rest(to)) {
                 Some(parent) => self.conclude_merge(parent, &task)?,
-                None => self.join(parent, task.id)?,
+                None => self.join(parent, &task)?,
             }
         }
         Ok(task)
     }
 
-    /// Ends a task whose own work succeeded, unless children are still open.
+    /// Ends a task whose own work succeeded, unless children are still open. A child whose work
+    /// was cancelled blocks it instead.
     pub(crate) fn conclude(&mut self, task: TaskDraft) -> Result<Task, StateError> {
-        if self.child_counts(task.id)?.open() > 0 {
+        let children = self.child_counts(task.id)?;
+        if children.of(Status::Cancelled) > 0 {
+            for child in
+                self.task_ids(&Filter::new().parent(task.id).statuses(&[Status::Cancelled]))?
+            {
+                if self.task(child)?.is_missed_by_its_parent() {
+                    let reason = Reason::ChildCancelled { task: child };
+                    return self.transition(task, EventKind::TaskBlocked(reason));
+                }
+            }
+        }
+        if children.open() > 0 {
             return self.save(task);
         }
         let event =
@@ -81,14 +92,14 @@ impl Txn<'_> {
         Ok(self.step(parent, step)?.filter(|latest| *latest != task.id))
     }
 
-    /// Tells the workflow above an ended task that its last run is dead, so that a rewound step,
-    /// which waits for that, can start again.
+    /// Tells the workflow above an ended or blocked task that its last run is dead. A rewound step
+    /// and a tear-down step wait for that.
     pub(crate) fn announce_death(&mut self, task: &Task) -> Result<(), StateError> {
         let mut ended = task.clone();
-        while let Some(parent) = ended.parent.filter(|_| ended.status.has_ended()) {
+        while let Some(parent) = ended.parent.filter(|_| is_at_rest(ended.status)) {
             let parent = self.task(parent)?;
             if parent.kind == Kind::Workflow && parent.status == Status::InProgress {
-                return self.join(parent.id, ended.id);
+                return self.join(parent.id, &ended);
             }
             ended = parent;
         }
@@ -150,19 +161,27 @@ impl Txn<'_> {
     }
 
     /// Tells a parent that a child has ended, blocked or reopened. The parent's row is written only
-    /// if it ends.
-    fn join(&mut self, parent: TaskId, child: TaskId) -> Result<(), StateError> {
+    /// if its status changes.
+    fn join(&mut self, parent: TaskId, child: &Task) -> Result<(), StateError> {
         let parent = self.task(parent)?;
-        if parent.succeeded
+        let blocked_by_it = Some(Reason::ChildCancelled { task: child.id });
+        if parent.status == Status::Blocked && parent.reason == blocked_by_it {
+            let resumed = self.transition(parent.into(), EventKind::TaskStarted)?;
+            self.conclude(resumed.into())?;
+        } else if parent.succeeded
             && parent.status == Status::InProgress
-            && self.child_counts(parent.id)?.open() == 0
+            && (child.is_missed_by_its_parent() || self.child_counts(parent.id)?.open() == 0)
         {
             self.conclude(parent.into())?;
         } else if parent.kind == Kind::Workflow && !parent.status.has_ended() {
-            self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.get()), &[])?;
+            self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.id.get()), &[])?;
         }
         Ok(())
     }
+}
+
+fn is_at_rest(status: Status) -> bool {
+    status.has_ended() || status == Status::Blocked
 }
 
 /// Returns the status that an event moves a task to, or refuses an illegal move.

@@ -10,6 +10,7 @@ use serde_reflection::{ContainerFormat, Format, FormatHolder, Samples, Tracer, T
 use crate::batch::Batch;
 use crate::model::schedule::Template;
 use crate::model::task::Hold;
+use crate::rules::calls::Call;
 use crate::rules::holdings::Holdings;
 use crate::schema::{COUNTERS_KEY, Counters, Table, decode};
 use crate::store::key::KeyRange;
@@ -98,7 +99,8 @@ impl Reading {
             Table::Templates => Self::typed::<Template>,
             Table::Outboxes => Self::typed::<Outbox>,
             Table::Holdings => Self::typed::<Holdings>,
-            Table::Payloads | Table::Outputs | Table::Memos | Table::Blobs => {
+            Table::Calls => Self::typed::<Call>,
+            Table::Payloads | Table::Outputs | Table::Reports | Table::Memos | Table::Blobs => {
                 return bytes.escape_ascii().to_string();
             }
             _ if bytes.is_empty() => return String::new(),

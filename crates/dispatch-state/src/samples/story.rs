@@ -26,6 +26,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     reviews,
     remote_runs,
     workflows,
+    children,
     leftovers,
 ];
 
@@ -183,6 +184,30 @@ fn workflows(txn: &mut Txn<'_>) -> Done {
     step(txn, workflow, Kind::External, "item 1", Step::item("each", 1)).map(drop)
 }
 
+fn children(txn: &mut Txn<'_>) -> Done {
+    let parent = txn.submit(NewTask::new(Kind::Command, "parent"))?.id;
+    let child = |title, run: &Run, content| {
+        NewTask::new(Kind::Command, title).parent(parent).called_by(run.id, content)
+    };
+    let first = txn.claim(parent, Claim::new())?;
+    let missed = txn.submit(child("missed", &first, 1))?.id;
+    let withdrawn = txn.submit(child("withdrawn", &first, 2))?.id;
+    txn.cancel_as(withdrawn, Some(parent))?;
+    txn.settle(first.id, Exit::new(Err(Failure::structural("it went wrong"))))?;
+    txn.retry(parent)?;
+
+    let second = txn.claim(parent, Claim::new())?;
+    txn.submit(child("missed", &second, 1).request_id("request-3"))?;
+    txn.cancel(missed)?;
+    let mut exit = Exit::new(Ok(None));
+    (exit.notes, exit.consumed_input) = (vec!["stopped `tmux`".into()], true);
+    txn.settle(second.id, exit)?;
+
+    let reporter = txn.submit(NewTask::new(Kind::Command, "has reported"))?.id;
+    let run = txn.claim(reporter, Claim::new())?;
+    txn.complete_on_exit(run.token, Some(Json::from_text("7"))).map(drop)
+}
+
 fn leftovers(txn: &mut Txn<'_>) -> Done {
     let mut outbox = Outbox::new(EventId::new(5));
     outbox.fail("refused".into());
@@ -285,6 +310,10 @@ impl FiveMinutes {
 impl Calendar for FiveMinutes {
     fn expression(&self) -> &str {
         "*/5 * * * *"
+    }
+
+    fn dialect(&self) -> u8 {
+        1
     }
 
     fn zone(&self) -> &str {

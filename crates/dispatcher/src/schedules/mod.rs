@@ -56,8 +56,10 @@ impl Dispatcher {
         timetable: Timetable,
         workflow: NewWorkflow,
     ) -> Result<Schedule, DispatchError> {
+        let (settings, names) = (self.settings(), self.settings().names());
+        let workflow = workflow.or_shell(&settings.shell);
         let document = Json::from_text(serde_json::to_string(&workflow).map_err(abort)?);
-        let checked = self.engine.compile(document.clone()).await?;
+        let checked = spawn_blocking(move || workflow.validate(&names)).await.map_err(abort)??;
         checked.pools().try_for_each(|pool| self.check_reach(new.task(), Some(pool)))?;
         self.add_schedule(new.document(document), timetable).await
     }
@@ -114,7 +116,7 @@ impl Engine {
         }
         let document = view.schedule_document(&seen.name)?;
         drop(view);
-        let timetable = match Timetable::new(&seen.expression, &seen.zone) {
+        let timetable = match Timetable::in_dialect(&seen.expression, &seen.zone, seen.dialect) {
             Ok(timetable) => timetable,
             Err(bad) => {
                 self.state.with_lock(move |txn| txn.stall_schedule(&seen, bad.to_string())).await?;
@@ -146,7 +148,7 @@ impl Engine {
         let names = self.settings().names();
         let compile = move || -> Result<_, DispatchError> {
             let workflow: NewWorkflow = serde_json::from_str(document.as_str()).map_err(abort)?;
-            Ok(workflow.validate(&names)?)
+            Ok(workflow.validate_stored(&names)?)
         };
         spawn_blocking(compile).await.map_err(abort)?
     }

@@ -7,8 +7,12 @@ use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 
 const MAX_TEXT_BYTES: usize = 512;
+/// From this dialect on, a day field that starts with `*` narrows the other one, as in cron.
+const AS_IN_CRON: u8 = 1;
 
 /// A cron expression of five fields, or six with the seconds first, read in one time zone.
+///
+/// A day is due if it fits either day field, or both if one of them starts with `*`.
 ///
 /// When the clocks change, an expression with no `*` or `/` in its time of day is due once: the
 /// first time round in a repeated hour, and right after a skipped one. Any other follows real time.
@@ -17,6 +21,7 @@ pub struct Timetable {
     expression: String,
     cron: Cron,
     zone: TimeZone,
+    dialect: u8,
 }
 
 /// Text that makes no [`Timetable`].
@@ -48,19 +53,36 @@ impl Timetable {
     /// # Errors
     /// When either is wrong.
     pub fn new(expression: &str, zone: &str) -> Result<Self, BadTimetable> {
+        Self::in_dialect(expression, zone, AS_IN_CRON)
+    }
+
+    /// Reads a stored expression as it was meant when it was stored.
+    pub(crate) fn in_dialect(
+        expression: &str,
+        zone: &str,
+        dialect: u8,
+    ) -> Result<Self, BadTimetable> {
         if expression.len().max(zone.len()) > MAX_TEXT_BYTES {
             return Err(BadTimetable::TooLong);
         }
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
         // By the library's default, `30 1,13 * * *` would be due twice in a repeated hour.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
+        // The day fields are the last, and the last but two.
+        let has_star = expression.rsplit(' ').step_by(2).take(2).any(|day| day.starts_with('*'));
+        let parser = parser.dom_and_dow(has_star && dialect >= AS_IN_CRON);
         let cron = parser.year(Year::Disallowed).build().parse(&expression);
         let cron = cron.map_err(|error| BadTimetable::Expression {
             expression: expression.clone(),
             fault: error.to_string(),
         })?;
         let found = TimeZone::get(zone).ok().filter(|found| found.iana_name().is_some());
-        Ok(Self { expression, cron, zone: found.ok_or_else(|| BadTimetable::Zone(zone.into()))? })
+        Ok(Self {
+            expression,
+            cron,
+            dialect,
+            zone: found.ok_or_else(|| BadTimetable::Zone(zone.into()))?,
+        })
     }
 
     /// Cron knows only whole seconds.
@@ -73,6 +95,10 @@ impl Timetable {
 impl Calendar for Timetable {
     fn expression(&self) -> &str {
         &self.expression
+    }
+
+    fn dialect(&self) -> u8 {
+        self.dialect
     }
 
     fn zone(&self) -> &str {
@@ -91,4 +117,19 @@ impl Calendar for Timetable {
 fn occurrence(time: &ZonedDateTime) -> Option<Occurrence> {
     let at = Timestamp::from_millis(time.timestamp().as_millisecond().try_into().ok()?);
     Some(Occurrence::new(at, time.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expression_stored_in_format_1_is_still_due_on_either_of_its_days() {
+        let next = |dialect| {
+            let timetable = Timetable::in_dialect("0 0 */2 * mon", "UTC", dialect).unwrap();
+            timetable.after(Timestamp::from_millis(0)).unwrap().label
+        };
+        assert_eq!(next(0), "1970-01-03T00:00:00+00:00");
+        assert_eq!(next(AS_IN_CRON), "1970-01-05T00:00:00+00:00");
+    }
 }

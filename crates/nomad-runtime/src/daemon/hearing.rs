@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use dispatch_state::{Exit, Failure, Holder, Run, RunEnd, StateError, View};
 use process_runtime::DEFAULT_MAX_LOG_SIZE;
+use runtime::{LogChunk, Source};
 use serde::de::IgnoredAny;
 use tokio::task::spawn_blocking;
 
@@ -93,6 +94,16 @@ impl RemoteRun {
         let (from, offset) = (report.log_from, report.log_offset);
         let reach = offset.checked_add(piece.len() as u64).filter(|_| offset >= from);
         let reach = reach.ok_or_else(|| invalid("its offsets in the log are out of order"))?;
+        let mut piece = LogChunk::new(piece, reach);
+        piece.sources = report.log_sources;
+        let is_within = |(place, source): &(usize, Source)| {
+            *place <= piece.bytes.len() && *source != Source::Cut
+        };
+        if !piece.sources.is_sorted_by_key(|(place, _)| *place)
+            || !piece.sources.iter().all(is_within)
+        {
+            return Err(invalid("the sources of its log are out of order"));
+        }
         let Some(contact) = run_state.stage.contact_in(&report.allocation, run) else {
             self.record_if_late(run).await;
             return Ok(run_state.dismissal(run));
@@ -130,7 +141,7 @@ impl RemoteRun {
         run: &Run,
         from: u64,
         offset: u64,
-        piece: Vec<u8>,
+        piece: LogChunk,
     ) -> io::Result<u64> {
         let mirror = self.shared.mirror(&self.key);
         // Its pool may have been removed.

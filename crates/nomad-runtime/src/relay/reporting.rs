@@ -15,6 +15,8 @@ use crate::wire::{Answer, Message, Outcome, Report};
 /// A piece of log is halved after each report that fails, for a slow link or a strict proxy.
 const MAX_PIECE_BYTES: usize = 1 << 20;
 const MIN_PIECE_BYTES: usize = 4 << 10;
+/// A piece ends early rather than change its source more often than this.
+const MAX_SOURCES: usize = 4096;
 /// A report may take this share of the lease, so that one that stalls leaves time for another.
 const TRIES_A_LEASE: u32 = 4;
 /// Between full pieces of a live run's log, so that a flood takes at most 10 MiB a second.
@@ -105,16 +107,22 @@ impl Reporter {
     /// Gives how long to rest before the next report, or `None` if no more is wanted.
     async fn report(&mut self, outcome: Option<Outcome>) -> io::Result<Option<Duration>> {
         let is_over = outcome.is_some();
-        let (log_offset, piece) = self.run.log(self.log_end, self.piece_bytes)?;
+        let (log_offset, chunk) = self.run.log(self.log_end, self.piece_bytes)?;
+        let (mut piece, mut log_sources) = (chunk.bytes, chunk.sources);
+        if let Some(&(end, _)) = log_sources.get(MAX_SOURCES) {
+            piece.truncate(end);
+            log_sources.truncate(MAX_SOURCES);
+        }
         let reach = log_offset + piece.len() as u64;
         let (next_offset, next_byte) = self.run.log(reach, 1)?;
-        let log_length = next_offset + next_byte.len() as u64;
+        let log_length = next_offset + next_byte.bytes.len() as u64;
         let report = Message::Report(Report {
             allocation: self.allocation.clone(),
             progress: self.progress,
             every: self.every,
             log_from: self.log_end,
             log_offset,
+            log_sources,
             log_length,
             outcome,
         });

@@ -9,9 +9,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use runtime::LogChunk;
+use runtime::{LogChunk, Source};
 
-use super::none_on;
+use super::{none_on, sources};
 
 /// What the log of a dead run reads as, once its folder has been removed.
 pub(crate) const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
@@ -31,11 +31,19 @@ pub(crate) struct LogWriter<'a> {
     segments: VecDeque<Segment>,
     /// The last segment, while it has room and ends at `length`.
     open: Option<File>,
+    sources: sources::Writer,
 }
 
 impl<'a> LogWriter<'a> {
     pub(super) fn new(folder: &'a Path, max_size: u64) -> Self {
-        Self { folder, max_size, length: 0, segments: VecDeque::new(), open: None }
+        Self {
+            folder,
+            max_size,
+            length: 0,
+            segments: VecDeque::new(),
+            open: None,
+            sources: sources::Writer::default(),
+        }
     }
 
     /// Goes on from what an earlier writer has left.
@@ -50,8 +58,9 @@ impl<'a> LogWriter<'a> {
             writer.length = start + length;
         }
         if let Some(last) = writer.segments.back().filter(|last| last.length < last.capacity) {
-            writer.open =
-                Some(File::options().append(true).open(segment_path(folder, last.start))?);
+            let path = segment_path(folder, last.start);
+            writer.sources = sources::Writer::resume(&path)?;
+            writer.open = Some(File::options().append(true).open(path)?);
         }
         Ok(writer)
     }
@@ -70,15 +79,15 @@ impl<'a> LogWriter<'a> {
         self.length
     }
 
-    /// Drops what the disk will not take.
-    pub(crate) fn append(&mut self, bytes: &[u8]) {
+    /// Drops what the disk will not take, and returns how many bytes that is.
+    pub(crate) fn append(&mut self, source: Source, bytes: &[u8]) -> u64 {
         let end = self.length + bytes.len() as u64;
-        let _ = self.try_append(bytes);
-        self.length = end;
+        let _ = self.try_append(source, bytes);
+        end - std::mem::replace(&mut self.length, end)
     }
 
     /// Stops at what the disk will not take.
-    pub(crate) fn try_append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn try_append(&mut self, source: Source, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let taken = if !self.segments.is_empty()
                 && self.open.is_none()
@@ -87,7 +96,7 @@ impl<'a> LogWriter<'a> {
                 // Under a small cap, these would be written only to be dropped again.
                 bytes.len() - at_most(bytes.len(), self.max_size)
             } else {
-                self.write(bytes).inspect_err(|_| self.close_after_error())?
+                self.write(source, bytes).inspect_err(|_| self.close_after_error())?
             };
             self.length += taken as u64;
             bytes = &bytes[taken..];
@@ -95,7 +104,7 @@ impl<'a> LogWriter<'a> {
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    fn write(&mut self, source: Source, bytes: &[u8]) -> io::Result<usize> {
         let mut file = match self.open.take() {
             Some(file) => file,
             None => self.begin_segment()?,
@@ -103,6 +112,9 @@ impl<'a> LogWriter<'a> {
         let room = self.segments.back().map_or(0, |last| last.capacity - last.length);
         let bytes = &bytes[..at_most(bytes.len(), room)];
         self.make_room(bytes.len() as u64)?;
+        if let Some(last) = self.segments.back() {
+            self.sources.switch(|| segment_path(self.folder, last.start), last.length, source)?;
+        }
         let written = file.write(bytes)?;
         match self.segments.back_mut() {
             Some(last) if written > 0 => last.length += written as u64,
@@ -115,6 +127,7 @@ impl<'a> LogWriter<'a> {
     fn begin_segment(&mut self) -> io::Result<File> {
         let capacity = self.next_capacity();
         let file = File::create_new(segment_path(self.folder, self.length))?;
+        self.sources = sources::Writer::default();
         self.segments.push_back(Segment { start: self.length, length: 0, capacity });
         Ok(file)
     }
@@ -131,8 +144,7 @@ impl<'a> LogWriter<'a> {
         while self.segments.len() > 2
             && (kept(&self.segments) + bytes > self.max_size || self.segments.len() > MAX_SEGMENTS)
         {
-            let oldest = segment_path(self.folder, self.segments[1].start);
-            none_on(io::ErrorKind::NotFound, fs::remove_file(oldest))?;
+            remove_segment(self.folder, self.segments[1].start)?;
             self.segments.remove(1);
         }
         Ok(())
@@ -140,7 +152,7 @@ impl<'a> LogWriter<'a> {
 
     fn close_after_error(&mut self) {
         if let Some(empty) = self.segments.back().filter(|last| last.length == 0) {
-            let _ = fs::remove_file(segment_path(self.folder, empty.start));
+            let _ = remove_segment(self.folder, empty.start);
             self.segments.pop_back();
         }
     }
@@ -164,8 +176,14 @@ pub(super) fn read(
             };
             let bytes = read_from(file, offset - start, limit)?;
             if !bytes.is_empty() || limit == 0 {
-                let next = offset + bytes.len() as u64;
-                return Ok(LogChunk::new(bytes, next));
+                let (path, length) = (segment_path(folder, start), bytes.len() as u64);
+                let mut chunk = LogChunk::new(bytes, offset + length);
+                chunk.sources = sources::read(&path, offset - start, length)?;
+                // Its sources go after it, so if it is still there they were too.
+                if !path.try_exists()? {
+                    continue;
+                }
+                return Ok(chunk);
             }
         }
         let next = starts.into_iter().filter(|&start| start > offset).min().unwrap_or(final_length);
@@ -175,7 +193,7 @@ pub(super) fn read(
         // A listing can miss a file that is made meanwhile, so only a second one proves a gap.
         if resumes.replace(next).is_some() {
             let mark = format!("\n[dogwatch: {} bytes cut]\n", next - offset);
-            return Ok(LogChunk::new(mark.into_bytes(), next));
+            return Ok(LogChunk::cut(mark, next));
         }
     }
     Ok(LogChunk::new(Vec::new(), offset))
@@ -184,7 +202,14 @@ pub(super) fn read(
 pub(super) fn sync(folder: &Path) -> io::Result<()> {
     segment_starts(folder)?
         .into_iter()
-        .try_for_each(|start| File::open(segment_path(folder, start))?.sync_data())
+        .map(|start| segment_path(folder, start))
+        .try_for_each(|path| sources::sync(&path).and_then(|()| File::open(path)?.sync_data()))
+}
+
+fn remove_segment(folder: &Path, start: u64) -> io::Result<()> {
+    let path = segment_path(folder, start);
+    none_on(io::ErrorKind::NotFound, fs::remove_file(&path))?;
+    sources::remove(&path)
 }
 
 struct Segment {

@@ -5,6 +5,7 @@
 //! A stop creates an empty one. Whoever comes second finds the name taken.
 
 mod log;
+mod sources;
 mod state;
 
 use std::fs::{self, DirBuilder, File};

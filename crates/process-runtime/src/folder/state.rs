@@ -168,6 +168,12 @@ pub(crate) struct ExitRecord {
     log_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     recap: Option<Box<Recap>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_unfinished: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    consumed_input: bool,
 }
 
 impl ExitRecord {
@@ -180,6 +186,9 @@ impl ExitRecord {
             output_bytes: output.map(|json| json.as_str().len()),
             log_bytes,
             recap: exit.recap.clone(),
+            notes: exit.notes.clone(),
+            is_unfinished: exit.is_unfinished,
+            consumed_input: exit.consumed_input,
         }
     }
 
@@ -196,6 +205,9 @@ impl ExitRecord {
         exit.code = self.code;
         exit.signal = self.signal;
         exit.recap = self.recap;
+        exit.notes = self.notes;
+        exit.is_unfinished = self.is_unfinished;
+        exit.consumed_input = self.consumed_input;
         exit
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "process control that no safe wrapper offers")]
 
 mod handle;
+mod limits;
 pub(crate) mod locks;
 mod signals;
 mod spawn;
@@ -16,14 +17,19 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub(crate) use handle::{Handle, Identity};
+pub use limits::ProcessLimits;
 pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{
-    Process, add_members, has_variable, newest_pid, processes, session_serial, traffic,
+    Process, add_members, has_variable, is_blocked_reading, name, newest_pid, open_files,
+    processes, session_serial, traffic,
 };
 
 /// The running program, even after its file was replaced or removed.
 pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
+
+/// Not "dogwatch": `pkill dogwatch` is meant for the daemon, and must leave runs going.
+const KEEPER_NAME: &std::ffi::CStr = c"run-keeper";
 
 pub(crate) fn boot_id() -> io::Result<String> {
     Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
@@ -44,7 +50,7 @@ pub(crate) fn random() -> io::Result<u128> {
 /// The limits and priorities that this process passes to its children, and that a child can change.
 pub(crate) fn inherited_limits() -> impl PartialEq {
     let files = ["/proc/self/limits", "/proc/self/autogroup"].map(|file| std::fs::read(file).ok());
-    (files, rustix::process::getpriority_process(None))
+    (files, ProcessLimits::of(0).ok())
 }
 
 /// The CPU time that a process has had, to the nanosecond, unless it is gone.
@@ -76,8 +82,7 @@ pub(crate) fn detach() -> io::Result<Signals> {
     rustix::process::setsid()?;
     close_inherited_descriptors()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    // Not "dogwatch": `pkill dogwatch` is meant for the daemon, and must leave runs going.
-    rustix::thread::set_name(c"run-keeper")?;
+    rustix::thread::set_name(KEEPER_NAME)?;
     Signals::take_over()
 }
 

@@ -22,6 +22,7 @@ pub(crate) struct Process {
     /// Nothing is left of it but its exit status.
     pub(crate) is_dead: bool,
     pub(crate) is_frozen: bool,
+    pub(crate) is_named_as_a_keeper: bool,
     pub(crate) own_cpu: Duration,
     /// Used by the children that it has reaped, and by theirs.
     pub(crate) reaped_cpu: Duration,
@@ -57,6 +58,7 @@ impl Process {
             // A process whose first thread has ended shows as a zombie while the others run on.
             is_dead: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
             is_frozen: matches!(stat.state, 'T' | 't'),
+            is_named_as_a_keeper: stat.comm.as_bytes() == super::KEEPER_NAME.to_bytes(),
             own_cpu: time(stat.utime + stat.stime),
             reaped_cpu: time((stat.cutime + stat.cstime).unsigned_abs()),
         }))
@@ -98,6 +100,34 @@ pub(crate) fn newest_pid() -> Option<i32> {
 pub(crate) fn session_serial(pid: i32) -> Option<u64> {
     let line = String::from_utf8(record(&format!("/proc/{pid}/autogroup")).ok()?).ok()?;
     line.strip_prefix("/autogroup-")?.split(' ').next()?.parse().ok()
+}
+
+/// The name of a process's program, as `ps` shows it.
+pub(crate) fn name(pid: i32) -> Option<String> {
+    let name = record(&format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+}
+
+/// The paths under which a process opened its files.
+pub(crate) fn open_files(pid: i32) -> impl Iterator<Item = std::path::PathBuf> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+}
+
+/// True if a thread of the process waits in a read of the pipe with this inode.
+pub(crate) fn is_blocked_reading(pid: i32, pipe: u64) -> bool {
+    let reads_it = |thread: i32| {
+        let call =
+            String::from_utf8(record(&format!("/proc/{pid}/task/{thread}/syscall")).ok()?).ok()?;
+        let mut words = call.split(' ');
+        let number: libc::c_long = words.next()?.parse().ok()?;
+        let descriptor = u32::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
+        let file = fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+        let is_a_read = [libc::SYS_read, libc::SYS_readv, libc::SYS_splice].contains(&number);
+        Some(is_a_read && file.as_os_str() == &*format!("pipe:[{pipe}]"))
+    };
+    let threads = numbered_entries(&format!("/proc/{pid}/task")).unwrap_or_default();
+    threads.into_iter().any(|thread| reads_it(thread) == Some(true))
 }
 
 /// Whether the process was started with this in its environment.

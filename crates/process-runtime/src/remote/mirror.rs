@@ -24,12 +24,12 @@ impl Mirror {
 
     /// Adds the bytes that the run printed from `offset`, if the log now ends at `from`. Whatever
     /// lies between the two was cut. Gives where the log ends afterwards.
-    pub fn extend(&self, from: u64, offset: u64, bytes: &[u8], cap: u64) -> io::Result<u64> {
+    pub fn extend(&self, from: u64, offset: u64, piece: &LogChunk, cap: u64) -> io::Result<u64> {
         self.0.create()?;
         let mut log = self.0.resumed_log_writer(cap)?;
         if log.length() == from {
             log.skip_to(offset)?;
-            log.try_append(bytes)?;
+            piece.parts().try_for_each(|(source, bytes)| log.try_append(source, bytes))?;
         }
         Ok(log.length())
     }
@@ -37,7 +37,7 @@ impl Mirror {
     /// Reads a piece of the log, as [`runtime::Runtime::log`] does.
     pub fn log(&self, offset: u64, limit: usize, is_dead: bool) -> io::Result<LogChunk> {
         if is_dead && offset == 0 && !self.0.path().try_exists()? {
-            return Ok(LogChunk::new(GONE.into(), GONE.len() as u64));
+            return Ok(LogChunk::cut(GONE, GONE.len() as u64));
         }
         self.0.read_log(offset, limit)
     }

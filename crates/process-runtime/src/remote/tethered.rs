@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use dispatch_state::Failure;
-use runtime::{Probe, Stop};
+use runtime::{LogChunk, Probe, Source, Stop};
 
 use crate::folder::RunFolder;
 use crate::keepers::Keepers;
@@ -79,10 +79,10 @@ impl TetheredRun {
 
     /// Reads up to `limit` bytes of the log. Also returns their offset: `from`, or the end of a cut
     /// that is there.
-    pub fn log(&self, from: u64, limit: usize) -> io::Result<(u64, Vec<u8>)> {
+    pub fn log(&self, from: u64, limit: usize) -> io::Result<(u64, LogChunk)> {
         let chunk = self.folder.read_log(from, limit)?;
-        let is_mark = chunk.next - from != chunk.bytes.len() as u64;
-        Ok(if is_mark { (chunk.next, Vec::new()) } else { (from, chunk.bytes) })
+        let is_mark = chunk.sources.contains(&(0, Source::Cut));
+        Ok(if is_mark { (chunk.next, LogChunk::default()) } else { (from, chunk) })
     }
 }
 

@@ -7,7 +7,8 @@ use crate::linux::{self, Process};
 
 const SAMPLES_A_THRESHOLD: u32 = 4;
 const MIN_SAMPLE_GAP: Duration = Duration::from_millis(100);
-const MAX_SAMPLE_GAP: Duration = Duration::from_secs(10);
+/// Well within the time for which a run that has reported success may be quiet.
+const MAX_SAMPLE_GAP: Duration = Duration::from_secs(5);
 /// For a run without `stuck_after`.
 const DEFAULT_CENSUS_GAP: Duration = Duration::from_secs(600);
 
@@ -33,7 +34,45 @@ pub(super) struct Activity {
     newest_pid: i32,
     /// What the keeper's earlier runs used.
     earlier_cpu: Duration,
-    meters: [LeakyBucket; 3],
+    meters: Meters,
+}
+
+/// Measures the use of CPU and of I/O by some processes.
+pub(super) struct Meters([LeakyBucket; 3]);
+
+pub(super) struct Usage {
+    /// True if they have really worked since the last measure.
+    pub(super) is_work: bool,
+    /// The bytes that they have written in all.
+    pub(super) written: u64,
+}
+
+impl Meters {
+    pub(super) fn new() -> Self {
+        Self([CPU, READ, TRANSFERRED])
+    }
+
+    /// `cpu` is what members that are gone have used.
+    pub(super) fn measure(
+        &mut self,
+        members: &[Process],
+        mut cpu: Duration,
+        elapsed: Duration,
+    ) -> Usage {
+        let (mut read, mut written) = (0, 0);
+        for member in members {
+            let traffic = linux::traffic(member.identity.pid);
+            cpu += member.own_cpu + member.reaped_cpu;
+            read += traffic.read;
+            written += traffic.transferred;
+        }
+        let totals = [u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX), read, written];
+        let mut is_work = false;
+        for (meter, total) in self.0.iter_mut().zip(totals) {
+            is_work |= meter.overflows(total, elapsed);
+        }
+        Usage { is_work, written }
+    }
 }
 
 impl Activity {
@@ -50,7 +89,7 @@ impl Activity {
             clocks: Vec::new(),
             newest_pid: linux::newest_pid().unwrap_or(0),
             earlier_cpu: reaped_cpu(),
-            meters: [CPU, READ, TRANSFERRED],
+            meters: Meters::new(),
         }
     }
 
@@ -65,19 +104,9 @@ impl Activity {
         if self.has_slept(now) {
             return false;
         }
-        let mut cpu = reaped_cpu().saturating_sub(self.earlier_cpu);
-        let (mut read, mut transferred) = (0, 0);
-        for member in self.find_members(now) {
-            let traffic = linux::traffic(member.identity.pid);
-            cpu += member.own_cpu + member.reaped_cpu;
-            read += traffic.read;
-            transferred += traffic.transferred;
-        }
-        let totals = [u64::try_from(cpu.as_millis()).unwrap_or(u64::MAX), read, transferred];
-        let mut has_worked = false;
-        for (meter, total) in self.meters.iter_mut().zip(totals) {
-            has_worked |= meter.overflows(total, elapsed);
-        }
+        let gone = reaped_cpu().saturating_sub(self.earlier_cpu);
+        let members = self.find_members(now);
+        let has_worked = self.meters.measure(&members, gone, elapsed).is_work;
         if has_worked {
             self.trusted = now;
         }

@@ -4,6 +4,9 @@
 //! [`Observer`]. It must have its process to itself, since it takes every child for the job's.
 
 mod activity;
+mod bash;
+mod input;
+mod leftovers;
 mod listening;
 pub(crate) mod output;
 mod start;
@@ -13,21 +16,27 @@ mod tree;
 mod watch;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{Environment, Exit, Failure, FailureKind, Json};
-use runtime::{Command, Ending, Listeners, OsText};
+use runtime::{Command, Ending, Listeners, RunSpec, ShellText, Source};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
+use crate::attachment::{Client, LentInput};
 use crate::linux::{self, Identity, Signals};
+use input::Input;
 pub(crate) use listening::no_listeners;
 use streams::Capture;
 pub(crate) use tether::Tether;
-use watch::{Interruption, Watch};
+use watch::{Ended, Interruption, Watch};
 
 const OUTPUT_VARIABLE: &str = "DOGWATCH_OUTPUT";
+const STORE_THE_INPUT: &str =
+    "`--stdin` stores input with the task, and `--no-stdin` gives it none";
 
 /// A command with all that a keeper needs to run it.
 #[derive(Serialize, Deserialize)]
@@ -80,7 +89,9 @@ pub(crate) trait Observer {
     /// The command has started, or its check has.
     fn started(&mut self, leader: Identity);
     /// These bytes belong in the log. They need not be progress.
-    fn printed(&mut self, bytes: &[u8]);
+    fn printed(&mut self, source: Source, bytes: &[u8]);
+    /// How many bytes have been printed so far.
+    fn logged(&self) -> u64;
     /// The job has made progress.
     fn worked(&mut self);
 }
@@ -97,95 +108,178 @@ pub(crate) fn run(
     observer: &mut dyn Observer,
 ) -> Option<Exit> {
     job.set_variable(OUTPUT_VARIABLE, output_file);
-    let mut watch = Watch::new(&job, stop_sources, observer);
+    let attempt = job.environment.get("DOGWATCH_ATTEMPT").and_then(|it| it.to_str()?.parse().ok());
+    let attachment = job.command.attachment.as_ref();
+    let (client, lent) =
+        attachment.map(|it| Client::connect(it, attempt.unwrap_or(1))).unwrap_or_default();
+    let mut watch = Watch::new(&job, stop_sources, observer, client);
     if watch.is_cut_off() {
         return None;
     }
-    let mut exit = Exit::new(Ok(None));
-    exit.result = perform(&mut job, listeners, &mut watch, &mut exit)
-        .and_then(|answer| verify(&job, answer, output_file, &mut watch));
+    let failed_line = output_file.with_file_name("failed-line");
+    let mut work = Work { job, watch, failed_line, exit: Exit::new(Ok(None)) };
+    let result = work.perform(lent, listeners).and_then(|answer| work.verify(answer, output_file));
+    let Work { mut watch, mut exit, .. } = work;
+    (exit.result, exit.notes) = (result, watch.take_notes());
     (exit.result.is_ok() || !watch.was_abandoned()).then_some(exit)
 }
 
-/// Runs the command and gives its answer. Its status and recap go into `exit`.
-fn perform(
-    job: &mut Job,
-    listeners: Listeners,
-    watch: &mut Watch<'_>,
-    exit: &mut Exit,
-) -> Result<Option<Json>, Failure> {
-    let capture = match &job.command.listener {
-        Some(spec) => Capture::Listener(listening::make(listeners, spec)?),
-        None if job.command.answers_on_stdout => Capture::Answer(Vec::new()),
-        None => Capture::Nothing,
-    };
-    let stdin = job.command.stdin.take();
-    let command = watch.until_dead(start::start(job, &job.command.argv, stdin, capture)?);
-    exit.code = command.status.and_then(WaitStatus::exit_status);
-    exit.signal = command.status.and_then(WaitStatus::terminating_signal);
-    let fate = describe(command.status);
-    let result = match command.capture {
-        Capture::Listener(listener) => {
-            let mut rest = Vec::new();
-            let conclusion = listener.conclude(&Ending::new(exit.code, &fate), &mut rest);
-            watch.log(&rest);
-            exit.recap = Some(Box::new(listening::shrink_to_fit(conclusion.recap)));
-            conclusion
-                .result
-                .and_then(|answer| answer.map(|text| output::answer(text.as_bytes())).transpose())
+/// A job under way. All but its result goes into `exit` as it is learnt.
+struct Work<'a> {
+    job: Job,
+    watch: Watch<'a>,
+    failed_line: PathBuf,
+    exit: Exit,
+}
+
+impl Work<'_> {
+    /// Runs the command and gives its answer.
+    fn perform(
+        &mut self,
+        lent: Option<LentInput>,
+        listeners: Listeners,
+    ) -> Result<Option<Json>, Failure> {
+        let capture = match &self.job.command.listener {
+            Some(spec) => Capture::Listener(listening::make(listeners, spec)?),
+            None if self.job.command.answers_on_stdout => Capture::Answer(Vec::new()),
+            None => Capture::Nothing,
+        };
+        let input = self.input(lent)?;
+        let command = self.job.command.clone();
+        let mut ended = self.run_to_its_end(&command, input, capture)?;
+        self.exit.code = ended.status.and_then(WaitStatus::exit_status);
+        self.exit.signal = ended.status.and_then(WaitStatus::terminating_signal);
+        self.exit.consumed_input = ended.consumed_input;
+        let fate = describe(ended.status);
+        let result = match std::mem::replace(&mut ended.capture, Capture::Nothing) {
+            Capture::Listener(listener) => {
+                let mut rest = Vec::new();
+                let conclusion = listener.conclude(&Ending::new(self.exit.code, &fate), &mut rest);
+                self.watch.log(Source::Stdout, &rest);
+                self.exit.recap = Some(Box::new(listening::shrink_to_fit(conclusion.recap)));
+                let answer = |text: String| output::answer(text.as_bytes());
+                conclusion.result.and_then(|text| text.map(answer).transpose())
+            }
+            _ if !succeeded(ended.status) => {
+                Err(Failure::failed(self.failure_of(&command, &ended)))
+            }
+            Capture::Answer(stdout) => output::answer(&stdout).map(Some),
+            Capture::Nothing | Capture::Tail(_) => Ok(None),
+        };
+        self.exit.is_unfinished = ended.left_at_work.is_some();
+        match (ended.cut_short_by, ended.left_at_work) {
+            (None | Some(Interruption::Lingering), None) => result,
+            (None | Some(Interruption::Lingering), Some(left)) => {
+                result.and(Err(Failure::failed(left)))
+            }
+            (Some(interruption), _) => Err(self.interrupted(interruption, &fate)),
         }
-        _ if !succeeded(command.status) => Err(Failure::new(FailureKind::Failed, &fate)),
-        Capture::Answer(stdout) => output::answer(&stdout).map(Some),
-        Capture::Nothing | Capture::Tail(_) => Ok(None),
-    };
-    match command.cut_short_by {
-        None | Some(Interruption::Lingering) => result,
-        Some(interruption) => Err(interrupted(interruption, job, &fate)),
     }
-}
 
-/// Runs the check, and gives the job's output.
-fn verify(
-    job: &Job,
-    answer: Option<Json>,
-    output_file: &Path,
-    watch: &mut Watch<'_>,
-) -> Result<Option<Json>, Failure> {
-    if let Some(line) = &job.command.check {
-        check(job, line, watch)?;
-    }
-    // Last, since the check could have changed the file.
-    let written = output::read(output_file).map_err(|error| output::unreadable(&error))??;
-    Ok(answer.or(written))
-}
-
-fn check(job: &Job, line: &str, watch: &mut Watch<'_>) -> Result<(), Failure> {
-    if let Some(interruption) = watch.interruption() {
-        return Err(interrupted(interruption, job, "had yet to be checked"));
-    }
-    let argv = [start::SHELL, "-c", line].map(OsText::from);
-    let check = watch.until_dead(start::start(job, &argv, None, Capture::Tail(Vec::new()))?);
-    if let Some(interruption) = check.cut_short_by {
-        return Err(interrupted(interruption, job, "was being checked"));
-    }
-    if succeeded(check.status) {
-        return Ok(());
-    }
-    let mut message = format!("the check {}", describe(check.status));
-    if let Capture::Tail(tail) = &check.capture
-        && !tail.trim_ascii().is_empty()
-    {
-        message = format!("{message}:\n{}", String::from_utf8_lossy(tail).trim_end());
-    }
-    Err(Failure::new(FailureKind::CheckFailed, message))
-}
-
-fn interrupted(interruption: Interruption, job: &Job, fate: &str) -> Failure {
-    match (interruption, job.timeout) {
-        (Interruption::Timeout, Some(limit)) => {
-            Failure::new(FailureKind::TimedOut, format!("timed out after {limit:?}, and {fate}"))
+    fn input(&mut self, lent: Option<LentInput>) -> Result<(Input, OwnedFd), Failure> {
+        let command = &mut self.job.command;
+        let decoded =
+            command.stdin_base64.take().map(|text| BASE64_STANDARD.decode(text)).transpose();
+        let decoded =
+            decoded.map_err(|error| Failure::structural(format!("bad `stdin_base64`: {error}")))?;
+        match (decoded.or(command.stdin.take().map(String::into_bytes)), lent) {
+            (Some(bytes), _) => Input::stored(bytes),
+            (None, None) => Input::empty(),
+            (None, Some(LentInput::Descriptor(source))) => Input::lent(Some(source)),
+            (None, Some(LentInput::Gone)) => {
+                self.watch.remark("the input of `dogwatch run` does not reach this run, which fails if it reads any");
+                Input::lent(None)
+            }
+            (None, Some(LentInput::Spent)) => {
+                let message = "an earlier attempt has read from the input of `dogwatch run`";
+                return Err(Failure::structural(message).advising(STORE_THE_INPUT));
+            }
         }
-        _ => Failure::new(FailureKind::Failed, format!("was stopped, and {fate}")),
+        .map_err(start::cannot_open)
+    }
+
+    /// Runs the check, and gives the job's output.
+    fn verify(
+        &mut self,
+        answer: Option<Json>,
+        output_file: &Path,
+    ) -> Result<Option<Json>, Failure> {
+        let spec = self.job.command.spec();
+        if let Some(script) = spec.check.clone() {
+            self.check(&Command::in_shell(
+                script,
+                ShellText::Script,
+                RunSpec { check: None, ..spec },
+            ))?;
+        }
+        // Last, since the check could have changed the file.
+        let written = output::read(output_file).map_err(|error| output::unreadable(&error))??;
+        Ok(answer.or(written))
+    }
+
+    fn check(&mut self, check: &Command) -> Result<(), Failure> {
+        if let Some(interruption) = self.watch.interruption() {
+            return Err(self.interrupted(interruption, "had yet to be checked"));
+        }
+        let input = Input::empty().map_err(start::cannot_open)?;
+        let ended = self.run_to_its_end(check, input, Capture::Tail(Vec::new()))?;
+        if let Some(interruption) = ended.cut_short_by {
+            return Err(self.interrupted(interruption, "was being checked"));
+        }
+        let mut message = match &ended.left_at_work {
+            _ if !succeeded(ended.status) => {
+                format!("the check {}", self.failure_of(check, &ended))
+            }
+            Some(left) => format!("the check {left}"),
+            None => return Ok(()),
+        };
+        if let Capture::Tail(tail) = &ended.capture
+            && !tail.trim_ascii().is_empty()
+        {
+            message = format!("{message}:\n{}", String::from_utf8_lossy(tail).trim_end());
+        }
+        Err(Failure::new(FailureKind::CheckFailed, message))
+    }
+
+    fn run_to_its_end(
+        &mut self,
+        command: &Command,
+        (input, their_input): (Input, OwnedFd),
+        capture: Capture,
+    ) -> Result<Ended, Failure> {
+        let environment = &self.job.environment;
+        let mut started =
+            start::start(command, environment, their_input.as_fd(), capture, &self.failed_line)?;
+        drop(their_input);
+        if let Some(shortfall) = started.shortfall.take().filter(|_| self.exit.code.is_none()) {
+            self.watch.note(shortfall);
+        }
+        Ok(self.watch.until_dead(started, input))
+    }
+
+    /// Says how a command failed and, for a script of several lines, where.
+    fn failure_of(&self, command: &Command, ended: &Ended) -> String {
+        let script = command.argv.last().map(|text| text.as_bytes());
+        let script = script.filter(|text| ShellText::of(text) == ShellText::Script);
+        match script.and_then(|script| bash::failed_line(&self.failed_line, script)) {
+            Some(place) => format!("{} {place}", describe(ended.status)),
+            None => describe(ended.status),
+        }
+    }
+
+    fn interrupted(&mut self, interruption: Interruption, fate: &str) -> Failure {
+        // A stop is the one interruption that a run which has reported its success expects.
+        self.exit.is_unfinished |= interruption != Interruption::Stop;
+        match (interruption, self.job.timeout) {
+            (Interruption::Timeout, Some(limit)) => {
+                Failure::new(FailureKind::TimedOut, format!("timed out after {limit:?}, and {fate}"))
+            }
+            (Interruption::InputCut, _) => Failure::structural(
+                "its input was cut short: the `dogwatch run` that had it has left, or is on another machine",
+            )
+            .advising(STORE_THE_INPUT),
+            _ => Failure::new(FailureKind::Failed, format!("was stopped, and {fate}")),
+        }
     }
 }
 

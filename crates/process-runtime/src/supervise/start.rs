@@ -1,42 +1,55 @@
 //! Finds a program and starts it, or says what to change.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use dispatch_state::{Failure, FailureKind};
-use runtime::{Command, OsText, RunSpec};
+use dispatch_state::{Environment, Failure, FailureKind};
+use runtime::{Command, FALLBACK_SHELL, OsText, RunSpec, ShellText};
 use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 use rustix::process::{Pid, umask};
 
-use super::Job;
+use super::bash;
 use super::streams::{Capture, Streams};
-use crate::linux;
+use crate::linux::{self, ProcessLimits};
 
-pub(super) const SHELL: &str = "/bin/sh";
-/// Searched for a task that has no PATH.
+/// Searched for a task that has no PATH, and for a shell that is not on the task's.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const NEEDS_A_SHELL: &str = "a command line needs a shell, as with `--shell` or `sh -c`";
+/// Python holds its output back when that goes to a pipe, and would look stuck with an empty log.
+const UNBUFFERED: (&str, &str) = ("PYTHONUNBUFFERED", "1");
 
 pub(super) struct Started {
     pub(super) leader: Pid,
     pub(super) streams: Streams,
+    /// Which of its submitter's limits it could not be given.
+    pub(super) shortfall: Option<String>,
 }
 
+/// All that a program is started with, but its arguments.
+struct Spawner<'a> {
+    variables: BTreeMap<&'a OsStr, &'a OsStr>,
+    stdio: [BorrowedFd<'a>; 3],
+    mask: Option<Mode>,
+    /// `None` if they are this process's own.
+    limits: Option<ProcessLimits>,
+}
+
+/// Starts a command or its check. A script writes the line that fails it to `failed_line`.
 pub(super) fn start(
-    job: &Job,
-    argv: &[OsText],
-    stdin: Option<String>,
+    command: &Command,
+    environment: &Environment,
+    input: BorrowedFd<'_>,
     capture: Capture,
+    failed_line: &Path,
 ) -> Result<Started, Failure> {
     // A command and its check both start here, so this is where a run option takes effect.
-    let RunSpec { cwd, env, cwd_is_implied: _, check: _, non_exhaustive: () } = job.command.spec();
-    let name =
-        argv.first().ok_or_else(|| Failure::structural("the command is empty; name a program"))?;
+    let RunSpec { cwd, env, shell, cwd_is_implied: _, check: _, non_exhaustive: () } =
+        command.spec();
     let folder = cwd.unwrap_or_default();
     let folder = folder.as_os_str();
     std::env::set_current_dir(folder).map_err(|error| {
@@ -45,39 +58,132 @@ pub(super) fn start(
             folder.display()
         ))
     })?;
-    let mut variables: BTreeMap<&OsStr, &OsStr> = job.environment.iter().collect();
+    let mut variables = BTreeMap::from([(UNBUFFERED.0.as_ref(), UNBUFFERED.1.as_ref())]);
+    variables.extend(environment.iter());
     // `make` and others believe PWD, which still names the submitter's folder.
     variables.entry("PWD".as_ref()).and_modify(|stale| *stale = folder);
     variables.extend(env.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
-
-    let program = find(name.as_os_str(), variables.get(OsStr::new("PATH")).copied())?;
-    let argv = argv.iter().map(|word| c_string(word.as_os_str(), "an argument"));
-    let mut argv = argv.collect::<Result<Vec<_>, _>>()?;
     let mask = variables.remove(OsStr::new(Command::UMASK_VARIABLE)).map(mask).transpose()?;
-    let environment = variables.into_iter().map(variable).collect::<Result<Vec<_>, _>>()?;
-    let path = c_string(program.as_os_str(), "the program's path")?;
+    let limits = variables.remove(OsStr::new(Command::LIMITS_VARIABLE)).map(limits).transpose()?;
+    let limits = limits.filter(|wanted| wanted != ProcessLimits::at_start());
 
-    let (streams, ends) =
-        Streams::open(stdin, capture).map_err(|error| explain(&program, &error))?;
-    let stdio = ends.each_ref().map(AsFd::as_fd);
-    let spawn = |path: &CString, argv: &[CString]| {
-        // Only for the spawn: the keeper's own files must stay readable.
-        let own = mask.map(umask);
-        let leader = linux::spawn(path, argv, &environment, stdio);
-        if let Some(own) = own {
-            umask(own);
+    let (streams, [output, error]) = Streams::open(capture).map_err(cannot_open)?;
+    let mut spawner =
+        Spawner { variables, stdio: [input, output.as_fd(), error.as_fd()], mask, limits };
+    let argv: Vec<_> = command.argv.iter().map(OsText::as_os_str).collect();
+    let leader = match (command.shell_text, argv.as_slice()) {
+        (Some(form), [program, options @ .., text]) => {
+            refuse_bash_in_sh(shell.as_deref(), text)?;
+            spawner.run_text(program, options, text, form, failed_line)?
         }
-        leader
+        _ => spawner.run_program(&argv, shell.as_deref())?,
     };
-    let mut leader = spawn(&path, &argv);
-    // As a shell does: a script without a `#!` line is a shell script.
-    if leader.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::NOEXEC)) {
-        let shell = c_string(SHELL.as_ref(), "the shell's path")?;
-        argv.splice(..1, [shell.clone(), path]);
-        leader = spawn(&shell, &argv);
+    Ok(Started { leader, streams, shortfall: spawner.shortfall(leader) })
+}
+
+pub(super) fn cannot_open(error: io::Error) -> Failure {
+    Failure::transient(format!("cannot open the command's streams: {error}"))
+}
+
+impl<'a> Spawner<'a> {
+    fn run_program(&self, argv: &[&OsStr], shell: Option<&str>) -> Result<Pid, Failure> {
+        let empty = || Failure::structural("the command is empty; name a program");
+        let program = find(argv.first().ok_or_else(empty)?, self.path())?;
+        let leader = match self.spawn(&program, argv)? {
+            // As a shell does: a script without a `#!` line is a shell script.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+                let name = shell.and_then(|shell| shell.split_whitespace().next()).unwrap_or("sh");
+                let argv = [&[name.as_ref(), program.as_os_str()], &argv[1..]].concat();
+                self.spawn(&self.find_shell(name.as_ref())?, &argv)?
+            }
+            leader => leader,
+        };
+        leader.map_err(|error| explain(&program, &error))
     }
-    let leader = leader.map_err(|error| explain(&program, &error))?;
-    Ok(Started { leader, streams })
+
+    /// `options` ends in `-c`.
+    fn run_text(
+        &mut self,
+        shell: &OsStr,
+        options: &[&OsStr],
+        text: &OsStr,
+        form: ShellText,
+        failed_line: &'a Path,
+    ) -> Result<Pid, Failure> {
+        let (mut argv, mut text) = (vec![shell], text.to_owned());
+        if bash::is_bash(shell) {
+            // Whatever goes wrong with a plain line, bash is left to meet it, and say so in its words.
+            if shell == "bash"
+                && options.len() == 1
+                && let Some(words) = bash::plain_words(text.as_bytes(), &self.variables)
+                && let Ok(program) = find(words[0], self.path())
+                && let Ok(leader) = self.spawn(&program, &words)?
+            {
+                return Ok(leader);
+            }
+            // With a socket for input, or under ssh, it would read the user's start-up file.
+            argv.push("--norc".as_ref());
+            if form == ShellText::Script {
+                self.variables.insert(bash::FAILED_LINE_VARIABLE.as_ref(), failed_line.as_os_str());
+                text = OsString::from_vec(bash::strict(text.as_bytes()));
+            }
+        }
+        let program = self.find_shell(shell)?;
+        let leader = self.spawn(&program, &[&argv, options, &[text.as_os_str()]].concat())?;
+        leader.map_err(|error| explain(&program, &error))
+    }
+
+    fn find_shell(&self, name: &OsStr) -> Result<PathBuf, Failure> {
+        let found = find(name, self.path()).or_else(|_| find(name, None)).ok();
+        found.filter(|program| program.exists()).ok_or_else(|| {
+            Failure::structural(format!(
+                "the shell `{}` is not installed here; install it, or name another with `shell`",
+                name.display()
+            ))
+        })
+    }
+
+    fn path(&self) -> Option<&OsStr> {
+        self.variables.get(OsStr::new("PATH")).copied()
+    }
+
+    /// The outer error is in what was asked, and the inner one the system's.
+    fn spawn(&self, program: &Path, argv: &[&OsStr]) -> Result<io::Result<Pid>, Failure> {
+        let argv = argv.iter().map(|word| c_string(word, "an argument"));
+        let argv = argv.collect::<Result<Vec<_>, _>>()?;
+        let environment = self.variables.iter().map(|(name, value)| variable((name, value)));
+        let environment = environment.collect::<Result<Vec<_>, _>>()?;
+        let path = c_string(program.as_os_str(), "the program's path")?;
+        // Only for the spawn: the keeper's own files must stay readable.
+        let own = self.mask.map(umask);
+        let leader = linux::spawn(&path, &argv, &environment, self.stdio, self.limits.as_ref());
+        own.map(umask);
+        Ok(leader)
+    }
+
+    /// Only a privileged keeper can grant more than it has, so the leader is asked as well.
+    fn shortfall(&self, leader: Pid) -> Option<String> {
+        let wanted = self.limits.as_ref()?;
+        wanted.beyond(ProcessLimits::at_start())?;
+        let lacking = wanted.beyond(&ProcessLimits::of(leader.as_raw_pid()).ok()?)?;
+        Some(format!("it has the daemon's {lacking}, which is stricter than its submitter's"))
+    }
+}
+
+/// In sh this is no error: it puts the command in the background, and succeeds.
+fn refuse_bash_in_sh(shell: Option<&str>, text: &OsStr) -> Result<(), Failure> {
+    if shell == Some(FALLBACK_SHELL) && text.as_bytes().windows(2).any(|pair| pair == b"&>") {
+        return Err(Failure::structural(
+            "`&>` needs bash, which is not installed; write `> FILE 2>&1`",
+        ));
+    }
+    Ok(())
+}
+
+fn limits(text: &OsStr) -> Result<ProcessLimits, Failure> {
+    serde_json::from_slice(text.as_bytes()).map_err(|_| {
+        Failure::structural(format!("`{}` is Dogwatch's own; unset it", Command::LIMITS_VARIABLE))
+    })
 }
 
 fn find(name: &OsStr, path: Option<&OsStr>) -> Result<PathBuf, Failure> {

@@ -1,14 +1,14 @@
-//! A command's standard streams. Nothing here waits, so neither side can block the other.
+//! A command's two output streams. Nothing here waits, so neither side can block the other.
 
-use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, PipeReader};
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use dispatch_state::MAX_TEXT_BYTES;
-use runtime::{Heard, Listener, Stream};
+use runtime::{Heard, Listener, Source, Stream};
 use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags};
-use rustix::io::{Errno, ioctl_fionbio};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll};
+use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 
 use super::Observer;
 
@@ -22,53 +22,49 @@ pub(super) enum Capture {
     Nothing,
     /// Standard output, up to one byte past the limit.
     Answer(Vec<u8>),
-    /// The end of both streams.
+    /// The end of both streams of a check. They are logged as standard error, since they are not
+    /// the work's output.
     Tail(Vec<u8>),
     /// What this makes of both streams. It also says what is logged, and what is progress.
     Listener(Box<dyn Listener>),
 }
 
 pub(super) struct Streams {
-    input: Option<Input>,
-    sources: Vec<Source>,
-    buffer: Vec<u8>,
+    pipes: Vec<Pipe>,
+    /// An epoll set that is never waited on. It tells which of two pipes was written first.
+    order: OwnedFd,
     capture: Capture,
 }
 
+struct Pipe {
+    end: PipeReader,
+    stream: Stream,
+    bytes: Vec<u8>,
+    is_closed: bool,
+}
+
 impl Streams {
-    /// Also returns the command's ends: input, output and error.
-    pub(super) fn open(
-        stdin: Option<String>,
-        capture: Capture,
-    ) -> io::Result<(Self, [OwnedFd; 3])> {
-        let (input, their_input) = match stdin {
-            Some(text) => {
-                let (theirs, pipe) = io::pipe()?;
-                ioctl_fionbio(&pipe, true)?;
-                (Some(Input { pipe, text, written: 0 }), theirs.into())
-            }
-            None => (None, File::open("/dev/null")?.into()),
-        };
-        let mut sources = Vec::new();
-        let mut source = |stream| {
-            let (pipe, theirs) = io::pipe()?;
-            ioctl_fionbio(&pipe, true)?;
-            sources.push(Source { pipe, stream });
+    /// Also returns the command's ends: output and error.
+    pub(super) fn open(capture: Capture) -> io::Result<(Self, [OwnedFd; 2])> {
+        let (mut pipes, order) = (Vec::new(), epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        let mut pipe = |stream| {
+            let (end, theirs) = io::pipe()?;
+            ioctl_fionbio(&end, true)?;
+            let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
+            epoll::add(&order, &end, epoll::EventData::new_u64(stream as u64), edges)?;
+            pipes.push(Pipe { end, stream, bytes: Vec::new(), is_closed: false });
             io::Result::Ok(OwnedFd::from(theirs))
         };
-        let their_output = source(Stream::Output)?;
-        // One pipe for both keeps their order. Only an answer needs them apart.
-        let their_error = match capture {
-            Capture::Answer(_) | Capture::Listener(_) => source(Stream::Error)?,
-            _ => their_output.try_clone()?,
+        let ends = match capture {
+            // One pipe for both keeps their exact order.
+            Capture::Tail(_) => pipe(Stream::Error).and_then(|end| Ok([end.try_clone()?, end]))?,
+            _ => [pipe(Stream::Output)?, pipe(Stream::Error)?],
         };
-        let streams = Self { input, sources, buffer: Vec::with_capacity(READ_BYTES), capture };
-        Ok((streams, [their_input, their_output, their_error]))
+        Ok((Self { pipes, order, capture }, ends))
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let input = self.input.iter().map(|input| PollFd::new(&input.pipe, PollFlags::OUT));
-        input.chain(self.sources.iter().map(|source| PollFd::new(&source.pipe, PollFlags::IN)))
+        self.pipes.iter().map(|pipe| PollFd::new(&pipe.end, PollFlags::IN))
     }
 
     pub(super) fn has_final_word(&self) -> bool {
@@ -83,40 +79,61 @@ impl Streams {
         !matches!(&self.capture, Capture::Listener(listener) if !listener.trusts_activity())
     }
 
-    /// Moves one helping each way, so that a flood cannot keep a stop waiting.
-    pub(super) fn pump(&mut self, observer: &mut dyn Observer) {
-        self.input.take_if(|input| !input.feed());
-        self.sources.retain(|source| {
-            self.buffer.clear();
-            match rustix::io::read(&source.pipe, spare_capacity(&mut self.buffer)) {
-                Err(Errno::AGAIN | Errno::INTR) => true,
-                Ok(0) | Err(_) => false,
-                Ok(_) => {
-                    self.capture.take(source.stream, &self.buffer, observer);
-                    true
-                }
-            }
-        });
+    /// Reads each pipe once, so that a flood cannot keep a stop waiting, and at most `room` bytes.
+    pub(super) fn pump(&mut self, observer: &mut dyn Observer, room: usize) {
+        if room == 0 {
+            return;
+        }
+        let mut events = [MaybeUninit::uninit(); 2];
+        if let Ok(([first, ..], _)) =
+            epoll::wait(&self.order, &mut events, Some(&Timespec::default()))
+        {
+            let first = first.data.u64();
+            self.pipes.sort_by_key(|pipe| pipe.stream as u64 != first);
+        }
+        // The later one is read first, so that nothing written before its bytes is left behind.
+        for pipe in self.pipes.iter_mut().rev() {
+            pipe.read(room.min(READ_BYTES));
+        }
+        for pipe in self.pipes.iter().filter(|pipe| !pipe.bytes.is_empty()) {
+            self.capture.take(pipe.stream, &pipe.bytes, observer);
+        }
+        self.pipes.retain(|pipe| !pipe.is_closed);
+    }
+
+    /// How many bytes the fuller pipe holds now.
+    pub(super) fn held(&self) -> u64 {
+        let held = self.pipes.iter().filter_map(|pipe| ioctl_fionread(&pipe.end).ok());
+        held.max().unwrap_or(0)
     }
 
     /// Takes what the pipes hold now. It never waits for their end: a stranger may hold them open.
     pub(super) fn finish(mut self, observer: &mut dyn Observer) -> Capture {
-        let held =
-            self.sources.iter().filter_map(|source| rustix::io::ioctl_fionread(&source.pipe).ok());
-        for _ in 0..held.max().unwrap_or(0).div_ceil(READ_BYTES as u64) {
-            self.pump(observer);
+        for _ in 0..self.held().div_ceil(READ_BYTES as u64) {
+            self.pump(observer, READ_BYTES);
         }
         self.capture
     }
 }
 
+impl Pipe {
+    fn read(&mut self, limit: usize) {
+        self.bytes.clear();
+        self.bytes.reserve_exact(limit);
+        self.bytes.shrink_to(limit);
+        let read = rustix::io::read(&self.end, spare_capacity(&mut self.bytes));
+        self.is_closed = !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
+    }
+}
+
 impl Capture {
     fn take(&mut self, stream: Stream, bytes: &[u8], observer: &mut dyn Observer) {
+        let source = if stream == Stream::Output { Source::Stdout } else { Source::Stderr };
         match self {
             Self::Listener(listener) => {
                 let mut log = Vec::new();
                 let heard = listener.hear(stream, bytes, &mut log);
-                observer.printed(&log);
+                observer.printed(source, &log);
                 if heard == Heard::Progress {
                     observer.worked();
                 }
@@ -131,31 +148,7 @@ impl Capture {
             }
             Self::Nothing | Self::Answer(_) => {}
         }
-        observer.printed(bytes);
+        observer.printed(source, bytes);
         observer.worked();
-    }
-}
-
-struct Source {
-    pipe: PipeReader,
-    stream: Stream,
-}
-
-struct Input {
-    pipe: PipeWriter,
-    text: String,
-    written: usize,
-}
-
-impl Input {
-    /// Whether there is more to write. A command need not read its input.
-    fn feed(&mut self) -> bool {
-        match self.pipe.write(&self.text.as_bytes()[self.written..]) {
-            Ok(count) => {
-                self.written += count;
-                self.written < self.text.len()
-            }
-            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
-        }
     }
 }

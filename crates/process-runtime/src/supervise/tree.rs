@@ -3,9 +3,7 @@
 use std::collections::HashSet;
 
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait,
-};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process_group, wait};
 
 use crate::linux::{self, Process};
 
@@ -16,6 +14,7 @@ pub(super) struct Tree {
     /// `None` once it is reaped. Until then its pid cannot be reused.
     leader: Option<Pid>,
     status: Option<WaitStatus>,
+    outlivers: Vec<WaitStatus>,
 }
 
 /// What reaping has left.
@@ -28,7 +27,7 @@ pub(super) enum Remaining {
 
 impl Tree {
     pub(super) fn new(leader: Pid) -> Self {
-        Self { leader: Some(leader), status: None }
+        Self { leader: Some(leader), status: None, outlivers: Vec::new() }
     }
 
     /// The leader's, once it has ended.
@@ -44,7 +43,7 @@ impl Tree {
                     self.leader = None;
                     self.status = Some(status);
                 }
-                Ok(Some(_orphan)) => {}
+                Ok(Some((_, status))) => self.outlivers.extend(self.status.map(|_| status)),
                 Err(Errno::CHILD) => return Remaining::Nothing,
                 Ok(None) | Err(_) => return Remaining::Running,
             }
@@ -52,11 +51,9 @@ impl Tree {
         Remaining::MoreToReap
     }
 
-    pub(super) fn terminate_leader(&self) {
-        if let Some(leader) = self.leader {
-            let _ = kill_process(leader, Signal::TERM);
-            let _ = kill_process(leader, Signal::CONT);
-        }
+    /// Takes the statuses of the processes that have been reaped since the leader, or the last call.
+    pub(super) fn take_outlivers(&mut self) -> Vec<WaitStatus> {
+        std::mem::take(&mut self.outlivers)
     }
 
     /// One sweep. It misses what is forked meanwhile, so a kill is repeated until nothing is left.

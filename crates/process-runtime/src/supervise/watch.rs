@@ -2,14 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use runtime::Source;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, WaitStatus};
 
 use super::activity::Activity;
+use super::input::Input;
+use super::leftovers::{Leftovers, Unwanted};
 use super::start::Started;
 use super::streams::{Capture, Streams};
 use super::tree::{Remaining, Tree};
 use super::{Job, Observer, StopSources, Tether};
+use crate::attachment::Client;
 use crate::linux::{Process, Requests, Signals};
 
 /// A limit is waited out in this many naps, so a freeze uses up at most that share of it.
@@ -28,19 +32,38 @@ pub(super) enum Interruption {
     Shutdown,
     /// It had given its final word, so it is judged by that.
     Lingering,
+    /// It reads input whose rest will never come.
+    InputCut,
 }
 
 pub(super) struct Ended {
     pub(super) status: Option<WaitStatus>,
-    /// Set if the leader was told to end. Then its status says nothing of its work.
+    /// Set if the tree was told to end. Then the leader's status says nothing of its work.
     pub(super) cut_short_by: Option<Interruption>,
+    /// Set if what the leader left had to be stopped at work.
+    pub(super) left_at_work: Option<String>,
+    pub(super) consumed_input: bool,
     pub(super) capture: Capture,
+}
+
+/// How far a tree is on its way to death.
+enum Phase {
+    /// The leader runs. If it has given its final word, it must leave by this time.
+    Led { leave_by: Option<Duration> },
+    /// The leader has exited, and what it left may finish.
+    Left(Box<Leftovers>),
+    /// Whatever is alive at `kill_at` is killed, and again `gap` later.
+    Stopping { kill_at: Duration, gap: Duration, is_done: bool },
 }
 
 pub(super) struct Watch<'a> {
     signals: &'a Signals,
     tether: Option<Tether<'a>>,
     observer: &'a mut dyn Observer,
+    client: Client,
+    /// How far the log may get ahead of a client that reads it. The cap never drops so recent a byte.
+    log_window: u64,
+    notes: Vec<String>,
     timeout: Option<Duration>,
     stop_grace: Duration,
     activity: Activity,
@@ -55,11 +78,15 @@ impl<'a> Watch<'a> {
         job: &Job,
         stop_sources: StopSources<'a>,
         observer: &'a mut dyn Observer,
+        client: Client,
     ) -> Self {
         Self {
             signals: stop_sources.signals,
             tether: stop_sources.tether,
             observer,
+            client,
+            log_window: job.max_log_size / 8 + 1,
+            notes: Vec::new(),
             timeout: job.timeout,
             stop_grace: job.stop_grace,
             activity: Activity::new(job.stuck_after),
@@ -89,27 +116,42 @@ impl<'a> Watch<'a> {
         self.interruption() == Some(Interruption::Shutdown)
     }
 
-    pub(super) fn log(&mut self, bytes: &[u8]) {
-        self.observer.printed(bytes);
+    pub(super) fn log(&mut self, source: Source, bytes: &[u8]) {
+        self.observer.printed(source, bytes);
     }
 
-    pub(super) fn until_dead(&mut self, Started { leader, mut streams }: Started) -> Ended {
+    /// Says something in the log, and keeps it for the run's row.
+    pub(super) fn note(&mut self, note: String) {
+        self.remark(&note);
+        self.notes.push(note);
+    }
+
+    /// Says something in the log alone.
+    pub(super) fn remark(&mut self, remark: &str) {
+        self.log(Source::Note, format!("[dogwatch: {remark}]\n").as_bytes());
+    }
+
+    pub(super) fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    pub(super) fn until_dead(&mut self, started: Started, mut input: Input) -> Ended {
+        let Started { leader, mut streams, .. } = started;
         if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
             self.observer.started(process.identity);
         }
-        let mut tree = Tree::new(leader);
-        let mut cut_short_by = None;
-        let mut sweep_at = Duration::MAX;
-        let mut sweep_gap = FIRST_SWEEP_GAP;
-        let mut leave_by: Option<Duration> = None;
-        let mut nap = self.nap(sweep_at);
+        let (mut tree, mut phase) = (Tree::new(leader), Phase::Led { leave_by: None });
+        let (mut cut_short_by, mut unwanted, mut stray_failure) = (None, None, None);
+        let mut nap = self.nap(&phase);
         loop {
-            self.sleep(&streams, nap);
-            streams.pump(self.observer);
-            self.hear(self.signals.take());
+            self.sleep(&streams, &input, nap);
+            self.exchange(&mut streams, &mut input);
             // Before any deadline: a command that ended while we were frozen has its real status.
-            let was_led = tree.status().is_none();
             let left = tree.reap();
+            let outlivers = tree.take_outlivers();
+            if !matches!(phase, Phase::Stopping { .. }) {
+                stray_failure = stray_failure.or_else(|| outlivers.iter().find_map(failure_code));
+            }
             if left == Remaining::Nothing {
                 break;
             }
@@ -117,47 +159,106 @@ impl<'a> Watch<'a> {
             if self.timeout.is_some_and(|limit| self.now >= limit) {
                 self.interruption.get_or_insert(Interruption::Timeout);
             }
-            leave_by = streams.has_final_word().then(|| leave_by.unwrap_or(self.now + MAX_LINGER));
-            let must_end =
-                self.interruption.is_some() || leave_by.is_some_and(|limit| self.now >= limit);
-            if was_led && tree.status().is_some() {
-                match cut_short_by {
-                    // A shell dies of TERM without passing it on. Its children keep the deadline.
-                    Some(_) => tree.signal_all(Signal::TERM),
-                    None => sweep_at = self.now,
-                }
-            } else if was_led && cut_short_by.is_none() && must_end {
-                cut_short_by = leave_by.map(|_| Interruption::Lingering).or(self.interruption);
-                sweep_at = self.now;
-                if !streams.must_not_be_warned() {
-                    tree.terminate_leader();
-                    sweep_at = self.now.saturating_add(self.stop_grace);
-                }
+            if input.is_cut_short(self.now >= self.activity.due()) {
+                self.interruption.get_or_insert(Interruption::InputCut);
             }
-            if is_cut_off && sweep_gap == FIRST_SWEEP_GAP {
-                sweep_at = self.now;
+            if matches!(phase, Phase::Led { .. }) && tree.status().is_some() {
+                phase = Phase::Left(Box::new(Leftovers::new(self.now, self.stop_grace)));
             }
-            if self.now >= sweep_at {
+            match &mut phase {
+                Phase::Led { leave_by } => {
+                    *leave_by =
+                        streams.has_final_word().then(|| leave_by.unwrap_or(self.now + MAX_LINGER));
+                    if self.interruption.is_some() || leave_by.is_some_and(|it| self.now >= it) {
+                        cut_short_by =
+                            leave_by.map(|_| Interruption::Lingering).or(self.interruption);
+                        let is_done = leave_by.is_some();
+                        phase = self.stop(&tree, !streams.must_not_be_warned(), is_done);
+                    }
+                }
+                Phase::Left(leftovers) => {
+                    if !outlivers.is_empty() || self.room() == 0 {
+                        leftovers.note_work(self.now);
+                    }
+                    cut_short_by = self.interruption;
+                    unwanted =
+                        (self.now >= leftovers.due()).then(|| leftovers.look(self.now)).flatten();
+                    if cut_short_by.is_some() || unwanted.is_some() {
+                        phase = self.stop(&tree, true, cut_short_by.is_none());
+                    }
+                }
+                Phase::Stopping { .. } => {}
+            }
+            if let Phase::Stopping { kill_at, gap, .. } = &mut phase
+                && (self.now >= *kill_at || (is_cut_off && *gap == FIRST_SWEEP_GAP))
+            {
                 tree.signal_all(Signal::KILL);
-                sweep_at = self.now + sweep_gap;
-                sweep_gap = MAX_SWEEP_GAP.min(sweep_gap * 2);
+                (*kill_at, *gap) = (self.now + *gap, MAX_SWEEP_GAP.min(*gap * 2));
             }
             if self.now >= self.activity.due() {
                 let has_worked = self.activity.sample(self.now) && streams.trusts_activity();
-                // Work that is done must not go stale while we wait for it to leave.
-                let is_leaving =
-                    leave_by.is_some_and(|limit| self.now < limit.saturating_add(self.stop_grace));
-                if has_worked || is_leaving {
+                if has_worked || phase.is_leaving() || self.room() == 0 {
                     self.observer.worked();
                 }
             }
-            let wake_at = leave_by.filter(|&limit| limit > self.now).unwrap_or(Duration::MAX);
-            nap = match left {
-                Remaining::MoreToReap => Duration::ZERO,
-                _ => self.nap(sweep_at.min(wake_at)),
-            };
+            nap = if left == Remaining::MoreToReap { Duration::ZERO } else { self.nap(&phase) };
         }
-        Ended { status: tree.status(), cut_short_by, capture: streams.finish(self.observer) }
+        // What the command read last is taken from the client's input, too.
+        input.feed(&self.client);
+        let capture = self.drain(streams);
+        let verdict = unwanted.as_ref().map(Unwanted::verdict).transpose();
+        verdict.iter().flatten().for_each(|note| self.note(note.clone()));
+        if let Some(code) = stray_failure {
+            self.note(format!(
+                "a process that it left in the background exited with status {code}"
+            ));
+        }
+        Ended {
+            status: tree.status(),
+            cut_short_by,
+            left_at_work: verdict.err(),
+            consumed_input: input.has_consumed(),
+            capture,
+        }
+    }
+
+    fn exchange(&mut self, streams: &mut Streams, input: &mut Input) {
+        self.client.listen();
+        let room = self.room();
+        streams.pump(self.observer, room);
+        input.feed(&self.client);
+        self.hear(self.signals.take());
+    }
+
+    /// The whole tree is told at once, since a shell runs its trap only when its child has ended.
+    fn stop(&self, tree: &Tree, with_grace: bool, is_done: bool) -> Phase {
+        let mut kill_at = self.now;
+        if with_grace {
+            tree.signal_all(Signal::TERM);
+            kill_at = self.now.saturating_add(self.stop_grace);
+        }
+        Phase::Stopping { kill_at, gap: FIRST_SWEEP_GAP, is_done }
+    }
+
+    /// Logs what a dead tree's pipes hold, at the pace of a client that wants all of it.
+    fn drain(&mut self, mut streams: Streams) -> Capture {
+        while self.client.read_to().is_some()
+            && streams.held() > self.room() as u64
+            && self.interruption.is_none()
+        {
+            self.sleep(&streams, &Input::Empty, MAX_SWEEP_GAP);
+            self.exchange(&mut streams, &mut Input::Empty);
+            self.observer.worked();
+        }
+        streams.finish(self.observer)
+    }
+
+    /// How many bytes may be read from each stream now.
+    fn room(&self) -> usize {
+        let room = |read_to: u64| {
+            read_to.saturating_add(self.log_window).saturating_sub(self.observer.logged())
+        };
+        usize::try_from(self.client.read_to().map_or(u64::MAX, room)).unwrap_or(usize::MAX)
     }
 
     fn hear(&mut self, requests: Requests) {
@@ -168,7 +269,12 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn nap(&self, wake_at: Duration) -> Duration {
+    fn nap(&self, phase: &Phase) -> Duration {
+        let wake_at = match phase {
+            Phase::Led { leave_by } => leave_by.unwrap_or(Duration::MAX),
+            Phase::Left(leftovers) => leftovers.due(),
+            Phase::Stopping { kill_at, .. } => *kill_at,
+        };
         let nap = wake_at.min(self.activity.due()).saturating_sub(self.now);
         let nap = self
             .tether
@@ -185,8 +291,10 @@ impl<'a> Watch<'a> {
 
     /// The monotonic clock already leaves out suspend and jumps of the wall clock. Oversleeping is
     /// left out here, since it means that this process was frozen.
-    fn sleep(&mut self, streams: &Streams, nap: Duration) {
-        let mut interests: Vec<_> = streams.interests().collect();
+    fn sleep(&mut self, streams: &Streams, input: &Input, nap: Duration) {
+        let mut interests: Vec<_> = streams.interests().filter(|_| self.room() > 0).collect();
+        input.add_interests(&self.client, &mut interests);
+        interests.extend(self.client.interest());
         interests.push(PollFd::new(self.signals, PollFlags::IN));
         interests.extend(self.tether.as_ref().and_then(Tether::interest));
         // Whatever ended the wait, the caller looks at everything.
@@ -194,4 +302,20 @@ impl<'a> Watch<'a> {
         let previous = std::mem::replace(&mut self.last_woken, Instant::now());
         self.now += (self.last_woken - previous).min(nap);
     }
+}
+
+impl Phase {
+    /// True if the work is done, and must not go stale while its processes are waited for.
+    fn is_leaving(&self) -> bool {
+        match self {
+            Self::Led { leave_by } => leave_by.is_some(),
+            Self::Left(_) => true,
+            Self::Stopping { is_done, gap, .. } => *is_done && *gap == FIRST_SWEEP_GAP,
+        }
+    }
+}
+
+/// A shell gives the codes above 128 to a process that was signalled, as by its own script.
+fn failure_code(status: &WaitStatus) -> Option<i32> {
+    status.exit_status().filter(|code| (1..=128).contains(code))
 }

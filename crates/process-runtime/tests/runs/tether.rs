@@ -81,8 +81,13 @@ async fn later_relay_finds_the_result_and_the_log_with_its_cut() {
     let Stop::Dead(Some(exit)) = later.stop().unwrap() else { panic!("no exit") };
     assert_eq!(exit.result.unwrap().unwrap().as_str(), "7");
     let (offset, head) = later.log(0, 4096).unwrap();
-    let (resumes, nothing) = later.log(head.len() as u64, 4096).unwrap();
-    assert!(offset == 0 && head.starts_with(b"1\n2\n") && nothing.is_empty() && resumes > 40_000);
+    let (resumes, nothing) = later.log(head.bytes.len() as u64, 4096).unwrap();
+    assert!(
+        offset == 0
+            && head.bytes.starts_with(b"1\n2\n")
+            && nothing.bytes.is_empty()
+            && resumes > 40_000
+    );
 }
 
 #[tokio::test]

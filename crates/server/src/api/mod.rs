@@ -22,8 +22,8 @@ pub use error::{ErrorBody, Problem};
 pub use listening::{Health, Listen, Listening};
 pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, NoticeBacklog, Overview, PoolUse};
 pub use query::{
-    EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, MAX_PAGE,
-    OverviewQuery, Page, StatusList, TaskQuery,
+    EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, LogStream, MAX_LOG_PIECE,
+    MAX_PAGE, OverviewQuery, Page, StatusList, TaskQuery,
 };
 pub use schedule::{Fire, Schedule};
 pub(crate) use service::json::time;

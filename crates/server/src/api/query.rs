@@ -82,6 +82,30 @@ pub struct LogQuery {
     /// Give an agent's stream of events as readable text. Offsets are still those of the log.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub transcript: bool,
+    /// Give only this stream, with a mark wherever the log was cut. Offsets are still those of the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<LogStream>,
+    /// Put five bytes before each part: its source (0 standard output, 1 standard error, 2 a note of
+    /// Dogwatch's, 3 the mark of a cut), and its length, most significant byte first.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub framed: bool,
+}
+
+/// One of a command's two output streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogStream {
+    /// Its standard output.
+    Stdout,
+    /// Its standard error, and all that its check printed.
+    Stderr,
+}
+
+impl LogStream {
+    /// The source of this stream's bytes.
+    pub fn source(self) -> runtime::Source {
+        if self == Self::Stdout { runtime::Source::Stdout } else { runtime::Source::Stderr }
+    }
 }
 
 /// Narrows an [`Overview`](super::Overview).

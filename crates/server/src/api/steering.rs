@@ -116,6 +116,9 @@ pub struct PauseState {
 pub struct Shutdown {
     /// Start nothing more, and leave only once the runs have ended.
     pub drain: bool,
+    /// Leave only if a client started it, and let other clients wait for the one that takes its place.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
 }
 
 /// Waits until each task has ended, or only a person can advance it.

@@ -71,8 +71,11 @@ pub struct Task {
     pub cwd: Option<OsText>,
     /// Whether that is only where it was submitted from.
     pub cwd_is_implied: bool,
-    /// The line that must exit 0 for a run to count.
+    /// The script that must exit 0 for a run to count.
     pub check: Option<String>,
+    /// The shell of its text and its check; plain `sh` if absent.
+    #[serde(default)]
+    pub shell: Option<String>,
     /// How many failures are retried.
     pub retries: u32,
     /// How long one run may take.
@@ -161,6 +164,9 @@ pub struct Run {
     pub signal: Option<i32>,
     /// Why it failed.
     pub failure: Option<Explanation>,
+    /// What was stopped, cut or dropped without failing it.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// The agent or worker that had it.
     pub agent: Option<String>,
     /// The cluster's node that it started on.
@@ -181,7 +187,7 @@ impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
         let work = Payload::of(view, &row)?;
         // A run's variables are never shown, since they may hold secrets.
-        let RunSpec { cwd, cwd_is_implied, check, env: _, non_exhaustive: () } =
+        let RunSpec { cwd, cwd_is_implied, check, shell, env: _, non_exhaustive: () } =
             work.as_ref().map(Payload::spec).unwrap_or_default();
         let (command, prompt) = match work {
             Some(Payload::Command(command)) => (Some(command.argv), None),
@@ -224,6 +230,7 @@ impl Task {
             cwd,
             cwd_is_implied,
             check,
+            shell,
             retries: row.policy.retries.unwrap_or(0),
             timeout: row.policy.timeout.map(Span::from),
             stuck_after: match row.policy.stuck_after {
@@ -282,6 +289,7 @@ impl Run {
             live: !row.dead,
             exit_code: row.exit_code,
             signal: row.signal,
+            notes: row.notes,
             failure: row.failure.map(|failure| Explanation::new(failure.kind.name(), &failure)),
             agent: row.agent,
             started_at: time(row.claimed.wall),

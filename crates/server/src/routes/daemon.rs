@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::StatusCode;
 use dispatch_state::{StateError, Status, View, audit};
 use dispatcher::{Dispatcher, Settings};
 
@@ -24,10 +25,23 @@ pub(super) async fn shutdown(
     State(api): State<Api>,
     _: Operator,
     Body(request): Body<Shutdown>,
-) -> Json<Daemon> {
-    let asked = if request.drain { Leave::OnceDrained } else { Leave::Now };
+) -> Answer<Daemon> {
+    let asked = match request {
+        Shutdown { replace: true, .. }
+            if !api.is_replaceable || *api.leave.borrow() == Leave::OnceDrained =>
+        {
+            return Err(ApiError::new(
+                StatusCode::CONFLICT,
+                "not_replaceable",
+                "this daemon was not autostarted, or is draining",
+            ));
+        }
+        Shutdown { replace: true, .. } => Leave::ForASuccessor,
+        Shutdown { drain: true, .. } => Leave::OnceDrained,
+        _ => Leave::Now,
+    };
     api.leave.send_modify(|leave| *leave = asked.max(*leave));
-    Json(daemon(&api))
+    Ok(Json(daemon(&api)))
 }
 
 pub(super) async fn overview(

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{Run, TaskId, View};
-use runtime::LogChunk;
+use runtime::{LogChunk, Source};
 use tokio::time::Instant;
 
 use crate::api::{LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, MAX_LOG_PIECE, Problem};
@@ -20,6 +20,8 @@ const MAX_HOLD: Duration = Duration::from_secs(20);
 /// Output makes no commit, so it is polled for: eagerly at first, and less so once a run is quiet.
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
+/// How many pieces that hold only the other stream are passed over in one request.
+const MAX_SKIPPED: u32 = 1024;
 
 pub(super) struct Piece {
     attempt: u32,
@@ -34,6 +36,7 @@ pub(super) async fn read(
 ) -> Result<Piece, ApiError> {
     let deadline = Instant::now() + if query.wait { MAX_HOLD } else { Duration::ZERO };
     let (mut wanted, mut offset, mut delay) = (query.attempt, query.offset, FIRST_POLL);
+    let mut skipped = 0;
     loop {
         // The row is read before the log, so that nothing is missing from a dead run's.
         let (attempt, run) = find(&api, task, wanted)?;
@@ -45,7 +48,7 @@ pub(super) async fn read(
             Some(run) => {
                 let chunk = api.dispatcher().log(run, offset, MAX_LOG_PIECE).await?;
                 let is_at_end = chunk.bytes.is_empty();
-                (chunk, is_at_end)
+                (selected(chunk, &query), is_at_end)
             }
             None if query.wait => (LogChunk::new(Vec::new(), offset), true),
             None => {
@@ -58,6 +61,10 @@ pub(super) async fn read(
             }
         };
         let complete = is_at_end && run.is_some_and(|run| run.dead);
+        if query.stream.is_some() && chunk.bytes.is_empty() && !is_at_end && skipped < MAX_SKIPPED {
+            (offset, skipped) = (chunk.next, skipped + 1);
+            continue;
+        }
         if complete || !chunk.bytes.is_empty() || Instant::now() >= deadline {
             return Ok(Piece { attempt, chunk, complete });
         }
@@ -65,6 +72,23 @@ pub(super) async fn read(
         api.while_open(tokio::time::sleep(delay)).await?;
         delay = LONGEST_POLL.min(delay * 2);
     }
+}
+
+fn selected(chunk: LogChunk, query: &LogQuery) -> LogChunk {
+    if query.stream.is_none() && !query.framed {
+        return chunk;
+    }
+    let is_wanted =
+        |source| source == Source::Cut || query.stream.is_none_or(|it| it.source() == source);
+    let mut body = Vec::new();
+    for (source, bytes) in chunk.parts().filter(|(source, _)| is_wanted(*source)) {
+        if query.framed {
+            body.push(source as u8);
+            body.extend((bytes.len() as u32).to_be_bytes());
+        }
+        body.extend_from_slice(bytes);
+    }
+    LogChunk::new(body, chunk.next)
 }
 
 impl IntoResponse for Piece {

@@ -24,10 +24,10 @@ pub(super) struct Added(Schedule);
 
 pub(super) async fn add(
     State(api): State<Api>,
-    _: Operator,
+    Operator(caller): Operator,
     Body(new): Body<NewSchedule, MAX_SCHEDULE_MIB>,
 ) -> Result<Added, ApiError> {
-    let row = api.service.add_schedule(new).await?;
+    let row = api.service.add_schedule_as(&caller, new).await?;
     Ok(Added(Schedule::read(&api.snapshot()?, row)?))
 }
 

@@ -24,7 +24,7 @@ pub(super) async fn cancel(
     caller: Caller,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    Ok(affected(api.dispatcher().cancel(selection(tasks, &caller, &api)?).await?))
+    Ok(affected(api.service.cancel_as(&caller, selection(tasks)?).await?))
 }
 
 pub(super) async fn retry(
@@ -32,7 +32,7 @@ pub(super) async fn retry(
     caller: Caller,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    Ok(affected(api.dispatcher().retry(selection(tasks, &caller, &api)?).await?))
+    Ok(affected(api.service.retry_as(&caller, selection(tasks)?).await?))
 }
 
 pub(super) async fn change(
@@ -110,19 +110,11 @@ pub(super) fn pauses(view: &impl View) -> Result<Vec<PauseTarget>, ApiError> {
     Ok(view.pauses()?.into_iter().map(target).collect())
 }
 
-pub(super) fn selection(
-    tasks: Selection,
-    caller: &Caller,
-    api: &Api,
-) -> Result<dispatcher::Selection, ApiError> {
+pub(super) fn selection(tasks: Selection) -> Result<dispatcher::Selection, ApiError> {
     let Selection { ids, group, statuses, all } = tasks;
     match (!ids.is_empty(), group.is_some() || !statuses.is_empty(), all) {
-        (true, false, false) => {
-            ids.iter().try_for_each(|id| api.service.must_reach(caller, Some(*id)))?;
-            Ok(dispatcher::Selection::Tasks(ids))
-        }
+        (true, false, false) => Ok(dispatcher::Selection::Tasks(ids)),
         (false, true, false) | (false, false, true) => {
-            api.service.must_reach(caller, None)?;
             Ok(dispatcher::Selection::matching(group, &statuses))
         }
         _ => Err(ApiError::bad_request("select by `ids`, or by `group` and `statuses`, or `all`")),

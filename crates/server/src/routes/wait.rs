@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
-use dispatch_state::{Filter, Snapshot, Status, Task, TaskId, Token, View};
+use dispatch_state::{Filter, Snapshot, Status, Task, TaskId, View};
 use dispatcher::{Cause, Rest, Selection};
 
 use super::steer::{MAX_SELECTION_MIB, selection};
@@ -33,21 +32,9 @@ pub(super) async fn wait(
     caller: Caller,
     Body(wait): Body<Wait, MAX_SELECTION_MIB>,
 ) -> Answer<Waited> {
-    let tasks = selection(wait.select, &caller, &api)?;
-    if let Selection::Matching { group: Some(group), .. } = &tasks
-        && api.snapshot()?.group_counts(group)?.total() == 0
-    {
-        let message = format!("no task is in group `{group}`");
-        return Err(ApiError::new(StatusCode::NOT_FOUND, "no_such_group", message));
-    }
-    let lender = caller.as_run().map(|run| run.token);
-    let lender = lender.or_else(|| known_token(&api, wait.run_token.as_deref()?));
-    let waiting = api.while_open(async {
-        match lender {
-            Some(token) => api.dispatcher().wait_as(token, tasks.clone()).await,
-            None => api.dispatcher().wait(tasks.clone()).await,
-        }
-    });
+    let tasks = selection(wait.select)?;
+    let waiting =
+        api.while_open(api.service.wait_as(&caller, tasks.clone(), wait.run_token.as_deref()));
     let rests = match wait.timeout {
         Some(timeout) => tokio::time::timeout(timeout.get(), waiting).await,
         None => Ok(waiting.await),
@@ -65,11 +52,6 @@ pub(super) async fn wait(
         open.push(standing(&api, id).await?);
     }
     Ok(Json(Waited { outcome: Outcome::TimedOut, tasks: open, reviews: Vec::new() }))
-}
-
-/// A run of one home may wait for tasks of another, where it has nothing to lend.
-fn known_token(api: &Api, text: &str) -> Option<Token> {
-    text.parse().ok().filter(|token| api.snapshot().is_ok_and(|view| view.run_of(*token).is_ok()))
 }
 
 /// Retention may have removed a task since it came to rest. It then counts only for the outcome.

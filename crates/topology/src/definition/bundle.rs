@@ -54,6 +54,20 @@ impl Bundle {
     /// # Errors
     /// When a file is invalid or passes a limit. The error lists the problems with their lines.
     pub fn compile(&self, names: &Names) -> Result<Compiled, Problems> {
+        self.compile_into(Report::default(), names)
+    }
+
+    /// Compiles files that were stored, without the checks that an earlier release did not make.
+    pub(crate) fn compile_stored(&self, names: &Names) -> Result<Compiled, Problems> {
+        self.compile_into(Report::of_stored_files(), names)
+    }
+
+    /// True if the two differ in nothing but their files' names.
+    pub(crate) fn has_sources_of(&self, other: &Self) -> bool {
+        self.files.iter().map(File::text).eq(other.files.iter().map(File::text))
+    }
+
+    fn compile_into(&self, report: Report, names: &Names) -> Result<Compiled, Problems> {
         let Some(root) = self.files.first() else {
             return Err(Problems::whole_file("bundle", "it holds no file"));
         };
@@ -61,7 +75,7 @@ impl Bundle {
             return Err(Problems::whole_file(&file.name, files::TOO_LARGE));
         }
         check_total(&self.files, None).map_err(|cause| Problems::whole_file(&root.name, &cause))?;
-        assemble(&mut self.files.as_slice(), names)
+        assemble(&mut self.files.as_slice(), names, report)
     }
 
     fn load_from(
@@ -74,7 +88,7 @@ impl Bundle {
         loading.add(path, path).map_err(|cause| {
             Problems::whole_file(&path.to_string_lossy(), &format!("cannot read the file: {cause}"))
         })?;
-        assemble(&mut loading, names)?;
+        assemble(&mut loading, names, Report::default())?;
         Ok(Self { files: loading.files })
     }
 }
@@ -165,8 +179,11 @@ fn check_total(files: &[File], another: Option<&File>) -> Result<(), String> {
 }
 
 /// Reads each file once, however many name it, and then checks what lies between the files.
-fn assemble(sources: &mut dyn Sources, names: &Names) -> Result<Compiled, Problems> {
-    let mut report = Report::default();
+fn assemble(
+    sources: &mut dyn Sources,
+    names: &Names,
+    mut report: Report,
+) -> Result<Compiled, Problems> {
     let mut size = ExpandedSize::default();
     let mut drafts = Vec::new();
     while let Some(file) = sources.files().get(drafts.len()) {

@@ -51,6 +51,13 @@ struct Workflow {
     inputs: BTreeMap<String, Option<Input>>,
     /// An expression that gives the workflow's result. Default: the last step's output.
     output: Text,
+    /// Environment variables for every step. Each value is a template that may read `inputs`.
+    #[schemars(extend("propertyNames" = {"pattern": "^[A-Za-z_][A-Za-z0-9_]*$"}))]
+    env: BTreeMap<String, Option<Text>>,
+    /// The shell of every step's `run` and `check`. Default: bash, which stops at a failed command.
+    shell: String,
+    /// The most that the whole workflow may take, such as `30m` or `2h`.
+    timeout: String,
     /// They run in file order unless they say `needs`.
     #[schemars(length(min = 1))]
     steps: Vec<Step>,
@@ -79,10 +86,14 @@ struct Step {
     id: Text,
     /// The steps to wait for. Default: the step before. `[]` starts at once.
     needs: TextOrList<Text>,
-    /// An expression. If it is false, the step is skipped.
+    /// What the step is for. It becomes the title of the step's task.
+    description: Text,
+    /// An expression. If it is false, the step is skipped. With `always()` or `failure()` it is asked after a failure too.
     r#if: Text,
-    /// A shell line. It is never a template: pass data through `env`.
+    /// A shell script. It is never a template: pass data through `env`.
     run: Text,
+    /// The shell of `run` and `check`: a program that takes `-c`, and any options.
+    shell: String,
     /// A template for what `agent` is asked.
     prompt: Text,
     /// An agent's name, or `team:NAME`. A template.
@@ -118,7 +129,7 @@ struct Step {
     cwd: Text,
     /// The pool that the step takes a slot of.
     pool: Text,
-    /// A shell line that must exit 0 for a run to count. It is never a template.
+    /// A shell script that must exit 0 for a run to count. It is never a template.
     check: Text,
     /// A JSON Schema that the step's output must fit.
     output_schema: Schema,
@@ -126,7 +137,14 @@ struct Step {
 
 /// Stops compiling when a run option is added, as a reminder to give [`Step`] its key.
 fn each_run_option_has_a_key(spec: runtime::RunSpec) {
-    let runtime::RunSpec { cwd: _, cwd_is_implied: _, env: _, check: _, non_exhaustive: () } = spec;
+    let runtime::RunSpec {
+        cwd: _,
+        cwd_is_implied: _,
+        env: _,
+        check: _,
+        shell: _,
+        non_exhaustive: (),
+    } = spec;
 }
 
 #[derive(JsonSchema)]

@@ -83,7 +83,8 @@ impl Workflow {
 
 impl Input {
     fn interpret(&self, text: String) -> Result<Value, InputError> {
-        let parsed = || serde_json::from_str::<Value>(&text).ok();
+        let is_exact = |_: &Value| super::rounded_integer(&text).is_none();
+        let parsed = || serde_json::from_str::<Value>(&text).ok().filter(is_exact);
         let typed = match self.default {
             Some(Value::Bool(_)) => match text.trim().to_lowercase().parse() {
                 Ok(switch) => Some(Value::Bool(switch)),

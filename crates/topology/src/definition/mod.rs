@@ -28,6 +28,7 @@ mod inputs;
 pub(crate) mod limits;
 mod links;
 mod names;
+mod numbers;
 mod order;
 mod output_schema;
 mod problems;
@@ -35,6 +36,7 @@ mod read_step;
 mod read_workflow;
 mod reader;
 mod references;
+mod schema_keywords;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -52,6 +54,9 @@ pub use names::Names;
 // Not promised: the dispatcher and the binary word their own "did you mean" with it.
 #[doc(hidden)]
 pub use names::closest_name;
+// Not promised: the API checks inputs with it.
+#[doc(hidden)]
+pub use numbers::rounded_integer;
 pub(crate) use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
 pub(crate) use template::{Bindings, Expression, Template};

@@ -32,6 +32,10 @@ impl StepGraph {
         self.upstream.get(step).is_some_and(|upstream| upstream.contains(earlier))
     }
 
+    pub(super) fn count_upstream(&self, step: usize) -> usize {
+        self.upstream.get(step).map_or(0, |upstream| upstream.count_ones(..))
+    }
+
     /// Takes each step's direct needs, and returns the cycles among them: each step in one needs
     /// the next, and the last needs the first.
     pub(super) fn connect(&mut self, needs: &[Vec<usize>]) -> Vec<Vec<usize>> {

@@ -96,9 +96,22 @@ pub(super) struct Report {
     errors: BTreeSet<(Place, String)>,
     warnings: BTreeSet<(Place, String)>,
     errors_seen: usize,
+    is_of_stored_files: bool,
 }
 
 impl Report {
+    /// A report on files that have been accepted once, perhaps by an earlier release.
+    pub(super) fn of_stored_files() -> Self {
+        Self { is_of_stored_files: true, ..Self::default() }
+    }
+
+    /// An error that an earlier release did not find. Files that are stored must still run.
+    pub(super) fn objection(&mut self, place: Place, message: impl Into<String>) {
+        if !self.is_of_stored_files {
+            self.error(place, message);
+        }
+    }
+
     pub(super) fn error(&mut self, place: Place, message: impl Into<String>) {
         if !self.is_full() {
             self.errors.insert((place, message.into()));

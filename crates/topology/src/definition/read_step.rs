@@ -19,7 +19,7 @@ const BODIES: [&str; 4] = ["run", "prompt", "workflow", "gate"];
 const COMPANIONS: [(&str, &str); 4] =
     [("agent", "prompt"), ("with", "workflow"), ("on_reject", "gate"), ("max_parallel", "map")];
 /// Any step takes these, but they are about its runs, and a gate has none.
-const ABOUT_RUNS: [&str; 9] = [
+const ABOUT_RUNS: [&str; 10] = [
     "check",
     "cwd",
     "env",
@@ -27,6 +27,7 @@ const ABOUT_RUNS: [&str; 9] = [
     "output_schema",
     "pool",
     "retries",
+    "shell",
     "stuck_after",
     "timeout",
 ];
@@ -46,12 +47,14 @@ pub(super) struct StepReader<'a, 'r> {
 
 impl<'a> StepReader<'a, '_> {
     pub(super) fn read(mut self, needs: Vec<usize>) -> Option<Step> {
+        self.visible.sees_status = true;
         let condition =
             self.get("if").and_then(|field| self.reader.expression(field, &mut self.visible));
+        self.visible.sees_status = false;
         let items = self.get("map").map(|field| self.items(field));
         self.visible.sees_item = items.is_some();
         let body = self.body(items);
-        let env = self.get("env").and_then(|field| self.env(field));
+        let env = self.get("env").and_then(|field| self.reader.env(field, &mut self.visible));
         let on_failure =
             self.get("on_failure").and_then(|field| self.reader.choice(field, &ON_FAILURE));
         let on_lost = self.get("on_lost").and_then(|field| self.reader.choice(field, &ON_LOST));
@@ -60,6 +63,11 @@ impl<'a> StepReader<'a, '_> {
             id: self.header.id.clone(),
             needs,
             condition,
+            tears_down: self.visible.reads_status,
+            description: self
+                .get("description")
+                .and_then(|field| self.reader.text(field))
+                .map(|it| it.trim().into()),
             on_failure: on_failure.unwrap_or_default(),
             retries: self.get("retries").and_then(|field| self.reader.count(field, 0)),
             timeout: self.get("timeout").and_then(|field| self.reader.duration(field, "")),
@@ -71,6 +79,7 @@ impl<'a> StepReader<'a, '_> {
                 cwd_is_implied: false,
                 env: BTreeMap::new(),
                 check: self.get("check").and_then(|field| self.shell_line(field)),
+                shell: self.get("shell").and_then(|field| self.reader.shell(field)),
                 non_exhaustive: (),
             },
             pool: self.get("pool").and_then(|field| self.pool(field)),
@@ -235,21 +244,6 @@ impl<'a> StepReader<'a, '_> {
         Some(Rewind { goto, max: max.unwrap_or(DEFAULT_MAX_REWINDS) })
     }
 
-    fn env(&mut self, field: Field) -> Option<BTreeMap<String, Template>> {
-        let mut env = BTreeMap::new();
-        for entry in self.reader.entries(field, "a mapping such as `NAME: value`")? {
-            let starts_well = entry.name.starts_with(|first: char| !first.is_ascii_digit());
-            if !starts_well || !entry.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                let rule = "use ASCII letters, digits and `_`, and no digit first";
-                self.reader
-                    .error(entry.key, format!("bad variable name {}; {rule}", quoted(entry.name)));
-            }
-            let value = self.reader.template(entry, &mut self.visible);
-            env.extend(value.map(|value| (entry.name.to_owned(), value)));
-        }
-        Some(env)
-    }
-
     fn stuck_after(&mut self, field: Field) -> Option<StuckAfter> {
         match field.value.text().map(str::to_lowercase).as_deref() {
             // A YAML 1.1 tool rewrites `off` as `false`.
@@ -277,6 +271,7 @@ impl<'a> StepReader<'a, '_> {
         if !schema.is_object() && !schema.is_boolean() {
             return self.reader.expected(field, "a JSON Schema such as `{ type: object }`");
         }
+        self.reader.check_keywords(field.value);
         match OutputSchema::new(schema) {
             Ok(schema) => Some(schema),
             Err((pointer, cause)) => self

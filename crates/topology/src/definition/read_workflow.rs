@@ -43,6 +43,10 @@ impl Reader<'_> {
         let inputs = draft.inputs.as_deref();
 
         let mut order = StepGraph::default();
+        let mut only_inputs = VisibleNames::new(inputs, &order, None);
+        let env = fields.get("env").and_then(|field| self.env(field, &mut only_inputs));
+        let shell = fields.get("shell").and_then(|field| self.shell(field));
+        let timeout = fields.get("timeout").and_then(|field| self.duration(field, ""));
         let headers = match fields.get("steps") {
             Some(field) => self.headers(field, &mut order)?,
             None if fields.has_unknown => return None,
@@ -69,6 +73,9 @@ impl Reader<'_> {
         Some(Workflow {
             name: name.or(file_stem).unwrap_or("workflow").to_owned(),
             inputs: inputs?.to_vec(),
+            env: env.unwrap_or_default(),
+            shell,
+            timeout,
             steps: steps.into_iter().collect::<Option<_>>()?,
             output,
             output_references: visible.references,

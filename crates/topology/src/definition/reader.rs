@@ -159,6 +159,14 @@ impl<'a> Reader<'a> {
         }
     }
 
+    pub(super) fn shell(&mut self, field: Field) -> Option<String> {
+        let shell = self.text(field)?.trim();
+        match runtime::shell_fault(shell) {
+            Some(fault) => self.refuse(field.value, fault),
+            None => Some(shell.to_owned()),
+        }
+    }
+
     /// Reports a step's id or an input's name that could not follow a dot in an expression.
     pub(super) fn check_name(&mut self, node: &Node, kind: &str, name: &str) {
         let well_formed = name.chars().all(is_name_character) && name.trim_matches('-') == name;
@@ -216,7 +224,7 @@ impl<'a> Reader<'a> {
                         "{} is read as the number {number}; quote it to keep it as written",
                         quoted(text)
                     );
-                    self.report.warning(self.place(node.span.start), message);
+                    self.warning(node, message);
                 }
                 _ => self.warn_if_templated(node, "this is data, not a template"),
             },
@@ -253,7 +261,7 @@ pub(super) fn is_name_character(character: char) -> bool {
 fn unknown_key(name: &str, keys: &[String]) -> String {
     let ours = match name {
         "name" => "id",
-        "cmd" | "command" | "script" | "shell" => "run",
+        "cmd" | "command" | "script" => "run",
         "after" | "depends" | "depends_on" | "dependencies" => "needs",
         "when" | "condition" => "if",
         "foreach" | "for_each" | "matrix" => "map",
@@ -262,6 +270,7 @@ fn unknown_key(name: &str, keys: &[String]) -> String {
         "retry" => "retries",
         "environment" => "env",
         "dir" | "workdir" | "working-directory" => "cwd",
+        "timeout-minutes" => "timeout",
         "jobs" | "tasks" => "steps",
         _ => "",
     };

@@ -1,5 +1,7 @@
 //! Checks what templates and expressions name against what they will be able to see.
 
+use std::collections::BTreeMap;
+
 use super::names::unknown;
 use super::order::StepGraph;
 use super::problems::quoted;
@@ -17,6 +19,9 @@ pub(super) struct VisibleNames<'a> {
     pub(super) order: &'a StepGraph,
     step: Option<usize>,
     pub(super) sees_item: bool,
+    /// Whether `always()` and the like may be called, and whether one has been.
+    pub(super) sees_status: bool,
+    pub(super) reads_status: bool,
     pub(super) references: References,
 }
 
@@ -26,7 +31,15 @@ impl<'a> VisibleNames<'a> {
         order: &'a StepGraph,
         step: Option<usize>,
     ) -> Self {
-        Self { inputs, order, step, sees_item: false, references: References::default() }
+        Self {
+            inputs,
+            order,
+            step,
+            sees_item: false,
+            sees_status: false,
+            reads_status: false,
+            references: References::default(),
+        }
     }
 
     fn check(&mut self, named: &Named) -> Result<(), String> {
@@ -53,6 +66,11 @@ impl<'a> VisibleNames<'a> {
             }
             Named::Variable(Variable::Rejection) if self.step.is_none() => {
                 return Err("`rejection` exists only in a step".to_owned());
+            }
+            Named::Variable(Variable::Status) if self.sees_status => self.reads_status = true,
+            Named::Variable(Variable::Status) => {
+                return Err("`always()`, `failure()` and `success()` exist only in a step's `if`"
+                    .to_owned());
             }
             Named::StepField(_) | Named::Variable(_) => {}
         }
@@ -90,6 +108,24 @@ impl Reader<'_> {
             self.report.warning(self.place_within(field.value, 0..1), message);
         }
         self.resolve(field.value, Template::parse(text), visible)
+    }
+
+    pub(super) fn env(
+        &mut self,
+        field: Field,
+        visible: &mut VisibleNames,
+    ) -> Option<BTreeMap<String, Template>> {
+        let mut env = BTreeMap::new();
+        for entry in self.entries(field, "a mapping such as `NAME: value`")? {
+            let starts_well = entry.name.starts_with(|first: char| !first.is_ascii_digit());
+            if !starts_well || !entry.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                let rule = "use ASCII letters, digits and `_`, and no digit first";
+                self.error(entry.key, format!("bad variable name {}; {rule}", quoted(entry.name)));
+            }
+            let value = self.template(entry, visible);
+            env.extend(value.map(|value| (entry.name.to_owned(), value)));
+        }
+        Some(env)
     }
 
     pub(super) fn expression(

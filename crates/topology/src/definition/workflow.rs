@@ -53,6 +53,12 @@ pub(crate) struct Workflow {
     pub(crate) name: String,
     /// What it takes, in file order.
     pub(crate) inputs: Vec<Input>,
+    /// Variables for all of its steps.
+    pub(crate) env: BTreeMap<String, Template>,
+    /// The shell of all of its steps, if the file says.
+    pub(crate) shell: Option<String>,
+    /// The bound on the time of the whole.
+    pub(crate) timeout: Option<Duration>,
     /// Its steps, in file order. There is at least one.
     pub(crate) steps: Vec<Step>,
     /// Its result. Without one, that is the last step's output.
@@ -66,6 +72,13 @@ impl Workflow {
     /// The index of the step with this id.
     pub(crate) fn step_index(&self, id: &str) -> Option<usize> {
         self.order.index_of(id)
+    }
+
+    /// Lists the steps so that each comes after all that it needs.
+    pub(crate) fn in_order_of_needs(&self) -> Vec<usize> {
+        let mut steps = Vec::from_iter(0..self.steps.len());
+        steps.sort_by_cached_key(|step| self.order.count_upstream(*step));
+        steps
     }
 
     /// Whether `step` needs `earlier`, directly or through other steps.
@@ -85,6 +98,10 @@ pub(crate) struct Step {
     pub(crate) body: Body,
     /// Its `if`. For a map it is asked once, not for each item.
     pub(crate) condition: Option<Expression>,
+    /// Whether its `if` calls `always()` or the like, and so is asked after a failure too.
+    pub(crate) tears_down: bool,
+    /// Its `description`.
+    pub(crate) description: Option<String>,
     /// What its failure, or that of one of its items, does to the rest.
     pub(crate) on_failure: OnFailure,
     /// How often a failed run is repeated, if the file says.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::definition::Bindings;
+use crate::definition::{Bindings, Workflow, rounded_integer};
 
 /// The payload of a task of kind `workflow`.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +54,9 @@ pub(super) struct Setting {
     pub(super) spec: RunSpec,
     /// Why a gate sent the work back.
     pub(super) rejection: Option<String>,
+    /// Whether a file that ends in a gate has the output of an earlier step. In format 1 it had none.
+    #[serde(default)]
+    pub(super) looks_past_gates: bool,
 }
 
 /// All that one step's templates can see, fixed when the step's turn comes.
@@ -73,8 +76,18 @@ impl Frame {
 
 impl StepsFrame {
     /// Makes the frame of a workflow. The check among its options is for the whole, and for no step.
-    pub(super) fn new(place: Place, inputs: Map<String, Value>, mut setting: Setting) -> Self {
-        Self { place, inputs, check: setting.spec.check.take(), setting }
+    pub(super) fn new(
+        place: Place,
+        file: &Workflow,
+        inputs: Map<String, Value>,
+        mut setting: Setting,
+    ) -> Result<Self, StateError> {
+        let bindings = Bindings::new(&inputs);
+        for (name, value) in &file.env {
+            setting.spec.env.insert(name.clone(), value.render(&bindings).map_err(abort)?);
+        }
+        setting.spec.shell = file.shell.clone().or(setting.spec.shell);
+        Ok(Self { place, inputs, check: setting.spec.check.take(), setting })
     }
 }
 
@@ -107,6 +120,16 @@ pub(super) fn to_json(value: &impl Serialize) -> Result<Json, StateError> {
 pub(super) fn from_json<T: DeserializeOwned>(what: &str, json: &Json) -> Result<T, StateError> {
     serde_json::from_str(json.as_str())
         .map_err(|error| abort(format!("cannot read {what}: {error}")))
+}
+
+/// Reads an output for a template, which must not be given a rounded number.
+pub(super) fn exact_value(step: &str, output: &Json) -> Result<Value, StateError> {
+    match rounded_integer(output.as_str()) {
+        Some(number) => Err(abort(format!(
+            "the output of step `{step}` holds the integer {number}, which does not fit in 64 bits; write it as a string"
+        ))),
+        None => from_json("a step's output", output),
+    }
 }
 
 /// An error that blocks the workflow or step in hand, with this message.

@@ -43,7 +43,7 @@ impl Library {
         place: Place,
     ) -> Result<Arc<Compiled>, StateError> {
         self.bundles.get_or_make(place.bundle, || {
-            document::<Bundle>(view, place.bundle)?.compile(&Names::new()).map_err(abort)
+            document::<Bundle>(view, place.bundle)?.compile_stored(&Names::new()).map_err(abort)
         })
     }
 }

@@ -12,6 +12,7 @@ mod rewind;
 mod spawn;
 mod steps;
 mod submit;
+mod tear_down;
 mod vet;
 mod work;
 
@@ -23,6 +24,7 @@ use self::frame::Frame;
 pub use self::frame::spec_of;
 use self::library::Library;
 pub use self::outline::{Outline, Outlines};
+pub use self::rewind::replaced_tasks;
 pub use self::spawn::RETRIES_WITH_CHECK;
 pub use self::submit::{CheckedWorkflow, NewWorkflow, WorkflowError};
 pub use self::vet::unfenced;

@@ -4,11 +4,12 @@
 //! The tasks of that step and of all that follow from it are *voided*: they stay as history, and the
 //! steps get new tasks. This JSON is the workflow's memo, and part of the stored format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dispatch_state::{
     EventId, EventKind, Reason, StateError, Status, Step as Position, Task, TaskId, Txn, View,
 };
+use runtime::Briefing;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{from_json, to_json};
@@ -18,16 +19,44 @@ use crate::definition::{Body, Workflow};
 pub(super) struct Rewinds {
     /// How often each gate has sent the workflow back.
     used: BTreeMap<String, u32>,
-    /// Each rewound step's last void task, and the reviewer's reason.
+    /// Each rewound step's last void task, and every reviewer's reason so far.
     void: BTreeMap<String, (TaskId, String)>,
     /// The last rejection of the workflow itself that has sent it back to its start.
     rejection: Option<EventId>,
+    /// The tear-down steps whose tasks were made after a failure, which they pass on.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) after_failure: BTreeSet<String>,
+    /// Whether the workflow's timeout has passed since it last started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_timed_out: bool,
+}
+
+/// Lists the tasks that a step's task has replaced through rewinds, oldest first. Within a nested
+/// file or a map, those are the children of what its parent has replaced.
+///
+/// # Errors
+/// When the ledger fails.
+pub fn replaced_tasks(view: &impl View, task: &Task) -> Result<Vec<Task>, StateError> {
+    let Some((parent, step)) = task.parent.zip(task.step.as_ref()) else { return Ok(Vec::new()) };
+    let parents = replaced_tasks(view, &view.task(parent)?)?;
+    let mut replaced = Vec::new();
+    for parent in parents.iter().map(|earlier| earlier.id).chain([parent]) {
+        for earlier in view.tasks_of_step(parent, step)?.into_iter().filter(|id| *id < task.id) {
+            // An item's title holds the item, which may be another one this time.
+            replaced.extend(Some(view.task(earlier)?).filter(|it| it.title == task.title));
+        }
+    }
+    Ok(replaced)
 }
 
 impl Rewinds {
     pub(super) fn read(view: &impl View, workflow: TaskId) -> Result<Self, StateError> {
         view.memo(workflow)?
             .map_or_else(|| Ok(Self::default()), |memo| from_json("this workflow's rewinds", &memo))
+    }
+
+    pub(super) fn write(&self, txn: &mut Txn<'_>, workflow: TaskId) -> Result<(), StateError> {
+        txn.set_memo(workflow, &to_json(self)?)
     }
 
     /// Rewinds, if the failed step with this index is a rejected gate that still may. True if it did.
@@ -58,7 +87,7 @@ impl Rewinds {
                 self.void_step(txn, workflow, &step.id, rejected)?;
             }
         }
-        txn.set_memo(workflow, &to_json(self)?).map(|()| true)
+        self.write(txn, workflow).map(|()| true)
     }
 
     /// Voids all these steps, once for each rejection of the workflow itself.
@@ -80,7 +109,7 @@ impl Rewinds {
         for step in steps {
             self.void_step(txn, workflow.id, step, rejected)?;
         }
-        txn.set_memo(workflow.id, &to_json(self)?)
+        self.write(txn, workflow.id)
     }
 
     pub(super) fn has_voided(&self, step: &str) -> bool {
@@ -91,40 +120,52 @@ impl Rewinds {
         self.void.get(step).is_some_and(|(void, _)| task <= *void)
     }
 
-    pub(super) fn reason_for(&self, step: &str) -> Option<String> {
-        self.void.get(step).map(|(_, reason)| reason.clone())
+    /// Every reason for which the step has been sent back, after those of the workflow `around` it.
+    pub(super) fn reasons_for(&self, step: &str, around: Option<&str>) -> Option<String> {
+        let own = self.void.get(step).map(|(_, reasons)| reasons.as_str());
+        Some(Briefing::join_reasons(around.into_iter().chain(own))).filter(|all| !all.is_empty())
     }
 
     /// Whether a run under the step's void task still lives. Its successor must wait, or there
     /// would be two copies of the step at once. That run's death is news to the workflow.
     pub(super) fn is_dying(&self, view: &impl View, step: &str) -> Result<bool, StateError> {
         let Some((void, _)) = self.void.get(step) else { return Ok(false) };
-        for run in view.fenced_runs()? {
-            let task = view.run(run)?.task;
-            if task == *void || view.descends_from(task, *void)? {
-                return Ok(true);
-            }
+        if has_dying_run(view, *void)? {
+            return Ok(true);
         }
         // An operator may have reopened it.
         Ok(!view.task(*void)?.status.has_ended())
     }
 
-    fn void_step(
+    /// Lets a step have a new task. Its present one is cancelled with this reason, if it is open.
+    pub(super) fn void_step(
         &mut self,
         txn: &mut Txn<'_>,
         workflow: TaskId,
         step: &str,
-        rejected: &Reason,
+        reason: &Reason,
     ) -> Result<(), StateError> {
-        let (Some(task), Reason::Rejected { comment }) =
-            (txn.step(workflow, &Position::new(step))?, rejected)
-        else {
-            return Ok(());
-        };
-        self.void.insert(step.into(), (task, comment.clone()));
+        let Some(task) = txn.step(workflow, &Position::new(step))? else { return Ok(()) };
+        let (void, reasons) = self.void.entry(step.into()).or_insert((task, String::new()));
+        *void = task;
+        if let Reason::Rejected { comment } = reason {
+            *reasons = Briefing::join_reasons([reasons.as_str(), comment]);
+        }
+        self.after_failure.remove(step);
         if !txn.task(task)?.status.has_ended() {
-            txn.call_off(task, rejected.clone())?;
+            txn.call_off(task, reason.clone())?;
         }
         Ok(())
     }
+}
+
+/// True if a run of this task or a descendant has ended and is not yet dead.
+pub(super) fn has_dying_run(view: &impl View, top: TaskId) -> Result<bool, StateError> {
+    for run in view.fenced_runs()? {
+        let task = view.run(run)?.task;
+        if task == top || view.descends_from(task, top)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

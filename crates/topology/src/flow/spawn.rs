@@ -3,7 +3,7 @@
 use dispatch_state::{
     Assignee, Json, Kind, NewTask, StateError, Step as Position, StuckAfter, Task, Txn,
 };
-use runtime::RunSpec;
+use runtime::{Briefing, RunSpec};
 use serde_json::{Map, Value};
 
 use super::Workflows;
@@ -29,23 +29,25 @@ impl Spawner<'_> {
         &self,
         txn: &mut Txn<'_>,
         index: usize,
-        context: &Context,
+        follows_a_failure: bool,
+        context: impl FnOnce(&Txn<'_>) -> Result<Context, StateError>,
     ) -> Result<(), StateError> {
         self.or_broken(txn, Position::new(&*self.step.id), |txn, position| {
-            let bindings = context.bindings();
+            let context = &context(txn)?;
+            let bindings = context.bindings().after_a_failure(follows_a_failure);
+            let title = self.step.description.as_ref().unwrap_or(&self.step.id);
             let wanted = self
                 .step
                 .condition
                 .as_ref()
                 .map_or(Ok(true), |condition| condition.is_true(&bindings));
             if !wanted.map_err(abort)? {
-                let skipped =
-                    txn.submit(self.child(kind_of(&self.step.body), &*self.step.id, position))?;
+                let skipped = txn.submit(self.child(kind_of(&self.step.body), title, position))?;
                 return txn.skip(skipped.id).map(drop);
             }
             let task = match &self.step.body {
                 Body::Single(action) => {
-                    self.task_for(action, &self.step.id, position, &bindings, &context.setting)?
+                    self.task_for(action, title, position, &bindings, &context.setting)?
                 }
                 Body::Map { max_parallel, .. } => {
                     let frame = MapFrame {
@@ -53,7 +55,7 @@ impl Spawner<'_> {
                         step: index,
                         context: txn.store_document(&to_json(context)?)?,
                     };
-                    let mut map = self.child(Kind::Workflow, &*self.step.id, position);
+                    let mut map = self.child(Kind::Workflow, title, position);
                     if let Some(most) = max_parallel {
                         map = map.max_parallel(*most);
                     }
@@ -145,8 +147,9 @@ impl Spawner<'_> {
                     .map(|(name, value)| Ok((name.clone(), value.value(bindings).map_err(abort)?)));
                 let given: Map<_, _> = given.collect::<Result<_, StateError>>()?;
                 let place = Place { workflow: *workflow, ..self.place };
-                let inputs = place.within(self.compiled)?.bind_inputs(given).map_err(abort)?;
-                let frame = Frame::Steps(StepsFrame::new(place, inputs, setting));
+                let file = place.within(self.compiled)?;
+                let inputs = file.bind_inputs(given).map_err(abort)?;
+                let frame = Frame::Steps(StepsFrame::new(place, file, inputs, setting)?);
                 self.child(Kind::Workflow, title, position).payload(to_json(&frame)?)
             }
         })
@@ -204,12 +207,12 @@ impl Workflows {
     fn payload_of(
         &self,
         instruction: Instruction,
-        Setting { spec, rejection }: &Setting,
+        Setting { spec, rejection, .. }: &Setting,
         output_schema: Option<Value>,
     ) -> Result<Json, StateError> {
         let mut work = Work::new(instruction, spec.clone(), output_schema);
         if let Some(reason) = rejection {
-            work.env.insert("DOGWATCH_REJECTION".into(), reason.clone());
+            work.env.insert(Briefing::REJECTION_VARIABLE.into(), reason.clone());
         }
         (self.encode)(work).map_err(abort)
     }
@@ -217,7 +220,7 @@ impl Workflows {
 
 impl Setting {
     fn inherited_by(&self, own: RunSpec) -> Self {
-        Self { spec: own.inheriting(&self.spec), rejection: self.rejection.clone() }
+        Self { spec: own.inheriting(&self.spec), rejection: self.rejection.clone(), ..*self }
     }
 }
 

@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{Json, StateError, Status, Step as Position, Task, Txn, View};
+use dispatch_state::{Json, Reason, StateError, Status, Step as Position, Task, Txn, View};
 use serde_json::Value;
 
-use super::frame::{Context, StepsFrame, abort, from_json, to_json};
+use super::frame::{Context, StepsFrame, abort, exact_value, to_json};
 use super::rewind::Rewinds;
 use super::spawn::Spawner;
 use super::{News, Workflows, active_children, failure_of, has_failed, write_off};
-use crate::definition::{Compiled, OnFailure, References, Workflow};
+use crate::definition::{Body, Compiled, OnFailure, References, Workflow};
 
 /// The step that runs a workflow's own check. No id in a file can look like it.
 pub(super) const CHECK_STEP: &str = "(check)";
 
-struct Flow<'a> {
+pub(super) struct Flow<'a> {
     workflows: &'a Workflows,
     compiled: &'a Compiled,
-    definition: &'a Workflow,
-    task: &'a Task,
+    pub(super) definition: &'a Workflow,
+    pub(super) task: &'a Task,
     frame: &'a StepsFrame,
-    rewinds: Rewinds,
+    pub(super) rewinds: Rewinds,
 }
 
 pub(super) fn advance(
@@ -38,6 +38,10 @@ pub(super) fn advance(
         rewinds.start_over_if_rejected(txn, task, every_step)?;
     }
     let mut flow = Flow { workflows, compiled: &compiled, definition, task, frame, rewinds };
+    flow.keep_time(txn, news)?;
+    if flow.rewinds.has_timed_out {
+        return flow.halt_for_timeout(txn);
+    }
 
     // Usually the steps that changed are all that need a look, so a long file costs no more reads a step.
     if let News::Of(children) = news {
@@ -76,29 +80,49 @@ impl Flow<'_> {
                 made_news |= failed.status == Status::Blocked;
                 write_off(txn, &failed)?;
             }
-            if steps[index].on_failure == OnFailure::Cancel {
-                return txn.call_off(self.task.id, failure_of(&failed)).map(|_| true);
+            let was_abandoned = matches!(failed.reason, Some(Reason::Abandoned { .. }));
+            if steps[index].on_failure == OnFailure::Cancel && !was_abandoned {
+                return self.halt_for_failure(txn, &failed).map(|()| true);
             }
         }
+        if let Some(failed) = self.failure_that_cancels(txn)? {
+            return self.halt_for_failure(txn, &failed).map(|()| true);
+        }
+        made_news |= self.tear_down(txn, false)?;
         for (index, step) in steps.iter().enumerate() {
             let is_concerned =
                 changed.contains(&index) || step.needs.iter().any(|need| changed.contains(need));
             if (is_concerned || self.rewinds.has_voided(&step.id)) && self.can_start(txn, index)? {
-                let spawner = Spawner {
-                    workflows: self.workflows,
-                    compiled: self.compiled,
-                    place: self.frame.place,
-                    parent: self.task,
-                    step,
-                };
-                let mut context = self.context(txn, &step.references)?;
-                context.setting.rejection =
-                    self.rewinds.reason_for(&step.id).or(context.setting.rejection);
-                spawner.spawn_step(txn, index, &context)?;
+                self.spawn(txn, index, false)?;
                 made_news = true;
             }
         }
         Ok(made_news || active_children(txn, self.task.id)? > 0)
+    }
+
+    pub(super) fn spawn(
+        &self,
+        txn: &mut Txn<'_>,
+        index: usize,
+        follows_a_failure: bool,
+    ) -> Result<(), StateError> {
+        let step = &self.definition.steps[index];
+        let spawner = Spawner {
+            workflows: self.workflows,
+            compiled: self.compiled,
+            place: self.frame.place,
+            parent: self.task,
+            step,
+        };
+        spawner.spawn_step(txn, index, follows_a_failure, |txn| {
+            let mut context = self.context(txn, &step.references)?;
+            context.setting.rejection = self.reasons_for(&step.id);
+            Ok(context)
+        })
+    }
+
+    fn reasons_for(&self, step: &str) -> Option<String> {
+        self.rewinds.reasons_for(step, self.frame.setting.rejection.as_deref())
     }
 
     /// Nothing is active and nothing can start.
@@ -107,7 +131,7 @@ impl Flow<'_> {
         let mut failed = None;
         for index in 0..self.definition.steps.len() {
             match self.current(txn, index)? {
-                Some(step) if !self.lets_others_go_on(index, &step) => {
+                Some(step) if has_failed(&step) && !self.lets_others_go_on(index, &step) => {
                     failed = failed.or(Some(step))
                 }
                 Some(_) => {}
@@ -125,7 +149,7 @@ impl Flow<'_> {
                 None if self.rewinds.is_dying(txn, CHECK_STEP)? => return Ok(()),
                 None => {
                     let mut setting = self.frame.setting.clone();
-                    setting.rejection = self.rewinds.reason_for(CHECK_STEP).or(setting.rejection);
+                    setting.rejection = self.reasons_for(CHECK_STEP);
                     return self.workflows.spawn_check(txn, self.task, position, line, &setting);
                 }
             }
@@ -139,7 +163,11 @@ impl Flow<'_> {
     }
 
     /// The task that stands for a step, unless a rewind has voided it.
-    fn current(&self, view: &impl View, index: usize) -> Result<Option<Task>, StateError> {
+    pub(super) fn current(
+        &self,
+        view: &impl View,
+        index: usize,
+    ) -> Result<Option<Task>, StateError> {
         let id = &self.definition.steps[index].id;
         let latest = view.step(self.task.id, &Position::new(id))?;
         latest
@@ -148,9 +176,11 @@ impl Flow<'_> {
             .transpose()
     }
 
-    fn lets_others_go_on(&self, index: usize, step: &Task) -> bool {
-        let may_fail = self.definition.steps[index].on_failure == OnFailure::Continue;
-        step.status.satisfies_dependents() || (step.status == Status::Cancelled && may_fail)
+    pub(super) fn lets_others_go_on(&self, index: usize, task: &Task) -> bool {
+        let step = &self.definition.steps[index];
+        let may_fail = step.on_failure == OnFailure::Continue;
+        (task.status.satisfies_dependents() || (task.status == Status::Cancelled && may_fail))
+            && !self.rewinds.after_failure.contains(&step.id)
     }
 
     fn needs_are_met(&self, view: &impl View, index: usize) -> Result<bool, StateError> {
@@ -176,24 +206,38 @@ impl Flow<'_> {
         let mut context =
             Context { inputs, steps: Default::default(), setting: self.frame.setting.clone() };
         for index in references.steps.iter().copied() {
-            let Some(step) = self.current(view, index)? else { continue };
-            let status = if has_failed(&step) { "failed" } else { step.status.name() };
-            let output = output_of(view, &step)?
-                .map_or(Ok(Value::Null), |output| from_json("a step's output", &output))?;
-            context
-                .steps
-                .insert(self.definition.steps[index].id.clone(), (status.to_owned(), output));
+            let id = &self.definition.steps[index].id;
+            // Only a tear-down step can see one that never had its turn.
+            let (mut status, mut output) = ("skipped", Value::Null);
+            if let Some(step) = self.current(view, index)? {
+                status = if has_failed(&step) { "failed" } else { step.status.name() };
+                output =
+                    output_of(view, &step)?.map_or(Ok(Value::Null), |it| exact_value(id, &it))?;
+            }
+            context.steps.insert(id.clone(), (status.to_owned(), output));
         }
         Ok(context)
     }
 
     fn output(&self, view: &impl View) -> Result<Option<Json>, StateError> {
-        let Some(expression) = &self.definition.output else {
-            let last = self.current(view, self.definition.steps.len() - 1)?;
-            return last.map_or(Ok(None), |last| output_of(view, &last));
-        };
+        let Some(expression) = &self.definition.output else { return self.last_output(view) };
         let bindings = self.context(view, &self.definition.output_references)?.bindings();
         to_json(&expression.evaluate(&bindings).map_err(abort)?).map(Some)
+    }
+
+    /// The last step's output. A gate or a tear-down step at the end passes on the latest before it.
+    fn last_output(&self, view: &impl View) -> Result<Option<Json>, StateError> {
+        let mut looks_further = false;
+        for (index, step) in self.definition.steps.iter().enumerate().rev() {
+            let output =
+                self.current(view, index)?.map_or(Ok(None), |task| output_of(view, &task))?;
+            let is_gate = matches!(step.body, Body::Gate { .. });
+            looks_further |= step.tears_down || (is_gate && self.frame.setting.looks_past_gates);
+            if output.is_some() || !looks_further {
+                return Ok(output);
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dispatch_state::{Kind, NewTask, StateError, Submitted, Txn};
+use dispatch_state::{Kind, NewTask, StateError, Submitted, TaskId, Txn, View};
 use runtime::RunSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Workflows;
 use super::frame::{Frame, Place, Setting, StepsFrame, abort, to_json};
+use super::library::document;
 use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
 
 /// A workflow to submit. Its JSON is part of the stored format, since a schedule keeps one.
@@ -21,6 +22,8 @@ pub struct NewWorkflow {
     /// The options that its steps inherit. The check runs once, after every step.
     #[serde(flatten)]
     spec: RunSpec,
+    #[serde(default)]
+    looks_past_gates: bool,
 }
 
 /// A [`NewWorkflow`] whose files and inputs are in order.
@@ -45,13 +48,20 @@ pub enum WorkflowError {
 impl NewWorkflow {
     /// Prepares the root workflow of this bundle, with no inputs given.
     pub fn new(bundle: Bundle) -> Self {
-        Self { bundle, inputs: Map::new(), spec: RunSpec::default() }
+        Self { bundle, inputs: Map::new(), spec: RunSpec::default(), looks_past_gates: true }
     }
 
     /// Sets all run options at once. The steps inherit them, and the check becomes the
     /// [final check](Self::final_check).
     pub fn with_spec(self, spec: RunSpec) -> Self {
         Self { spec, ..self }
+    }
+
+    /// Sets the shell, unless its options name one.
+    #[doc(hidden)]
+    pub fn or_shell(mut self, shell: &str) -> Self {
+        self.spec.shell.get_or_insert_with(|| shell.into());
+        self
     }
 
     /// Gives an input its value.
@@ -82,8 +92,19 @@ impl NewWorkflow {
     ///
     /// # Errors
     /// Every problem in the files, or else the first with the inputs.
-    pub fn validate(mut self, names: &Names) -> Result<CheckedWorkflow, WorkflowError> {
+    pub fn validate(self, names: &Names) -> Result<CheckedWorkflow, WorkflowError> {
         let compiled = self.bundle.compile(names)?;
+        self.checked(compiled)
+    }
+
+    /// Like [`validate`](Self::validate), for one that was stored, perhaps by an earlier release.
+    #[doc(hidden)]
+    pub fn validate_stored(self, names: &Names) -> Result<CheckedWorkflow, WorkflowError> {
+        let compiled = self.bundle.compile_stored(names)?;
+        self.checked(compiled)
+    }
+
+    fn checked(mut self, compiled: Compiled) -> Result<CheckedWorkflow, WorkflowError> {
         self.inputs = compiled.root().bind_inputs(self.inputs)?;
         Ok(CheckedWorkflow { new: self, compiled: Arc::new(compiled) })
     }
@@ -93,6 +114,20 @@ impl CheckedWorkflow {
     /// The workflow's `name`, or else the name of its file.
     pub fn name(&self) -> &str {
         self.compiled.name()
+    }
+
+    /// See [`NewWorkflow::or_shell`].
+    #[doc(hidden)]
+    pub fn or_shell(self, shell: &str) -> Self {
+        Self { new: self.new.or_shell(shell), ..self }
+    }
+
+    /// True if this task was submitted with the same files, inputs and check.
+    #[doc(hidden)]
+    pub fn is_stored_as(&self, view: &impl View, task: TaskId) -> Result<bool, StateError> {
+        let Frame::Steps(frame) = Frame::read(view, task)? else { return Ok(false) };
+        Ok((&frame.inputs, &frame.check) == (&self.new.inputs, &self.new.spec.check)
+            && document::<Bundle>(view, frame.place.bundle)?.has_sources_of(&self.new.bundle))
     }
 
     /// The pool of each step that names one, in every file.
@@ -121,11 +156,12 @@ impl Workflows {
                 task.kind()
             )));
         }
-        let NewWorkflow { bundle, inputs, spec } = workflow.new;
+        let NewWorkflow { bundle, inputs, spec, looks_past_gates } = workflow.new;
         let place =
             Place { bundle: txn.store_document(&to_json(&bundle)?)?, workflow: Compiled::ROOT };
+        let setting = Setting { spec, rejection: None, looks_past_gates };
+        let frame = StepsFrame::new(place, workflow.compiled.root(), inputs, setting)?;
         self.library.bundles.put(place.bundle, workflow.compiled);
-        let frame = StepsFrame::new(place, inputs, Setting { spec, rejection: None });
         txn.submit(task.holding(place.bundle).payload(to_json(&Frame::Steps(frame))?))
     }
 }

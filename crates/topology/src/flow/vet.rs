@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Workflows;
 use super::frame::{Frame, from_json, to_json};
-use crate::definition::OutputSchema;
+use crate::definition::{OutputSchema, rounded_integer};
 
 impl Workflows {
     /// The output to store for a task that has succeeded, or the failure that it counts as instead.
@@ -39,15 +39,26 @@ impl Workflows {
             return Ok(Ok(output));
         };
 
-        let value =
-            from_json("the output", &output.unwrap_or_default()).map_err(|error| error.to_string());
+        let output = output.unwrap_or_default();
+        let value = from_json("the output", &output).map_err(|error| error.to_string());
         Ok(match value.and_then(|value| fit(schema, value, task.kind)) {
-            Ok(value) => Ok(Some(to_json(&value)?)),
+            Ok(value) => Ok(Some(without_rounding(&value, output)?)),
             Err(fault) => Err(Failure::new(
                 FailureKind::BadOutput,
                 format!("the output is off its schema: {fault}"),
             )),
         })
+    }
+}
+
+/// Spells the value that was read from `output`, or keeps its own text if that has more digits.
+fn without_rounding(value: &Value, output: Json) -> Result<Json, StateError> {
+    let answer =
+        serde_json::from_str::<String>(output.as_str()).ok().filter(|_| !value.is_string());
+    let text = answer.as_deref().map_or(output.as_str(), unfenced);
+    match rounded_integer(text) {
+        Some(_) => Ok(Json::from_text(text.trim())),
+        None => to_json(value),
     }
 }
 

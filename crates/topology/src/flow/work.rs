@@ -30,7 +30,7 @@ pub struct Work {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Instruction {
-    /// A line for `sh -c`, exactly as it is in the file.
+    /// A script for the [shell](RunSpec::shell) of [`Work::spec`], exactly as it is in the file.
     Shell(String),
     /// A prompt for the task's agent.
     Prompt(String),

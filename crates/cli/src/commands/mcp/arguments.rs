@@ -54,7 +54,7 @@ pub(super) struct Success {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Defeat {
+pub(super) struct GivingUp {
     /// What went wrong, and what a person could do about it.
     pub(super) reason: String,
 }

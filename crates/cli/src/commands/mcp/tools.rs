@@ -14,7 +14,7 @@ use server::api::{
     Submission, Task, Wait, Waited, Work,
 };
 
-use super::arguments::{Defeat, Patience, Subtask, Success, Unwanted, Which};
+use super::arguments::{GivingUp, Patience, Subtask, Success, Unwanted, Which};
 use crate::client::{Call, Client};
 use crate::commands::submission::request_id;
 use crate::error::{Error, Result};
@@ -45,7 +45,10 @@ impl Tools {
     /// Add a subtask, and get its id. It starts when a slot is free, or when you wait for it. Your task is not done until it is.
     #[tool]
     async fn add_subtask(&self, Parameters(subtask): Parameters<Subtask>) -> Said {
-        said(self.submit(subtask).await.map(|id| json!({ "id": id })))
+        said(self.submit(subtask).await.map(|receipt| match receipt.reused {
+            true => json!({ "id": receipt.id, "note": "an earlier attempt of yours added this subtask, and it is reused" }),
+            false => json!({ "id": receipt.id }),
+        }))
     }
 
     /// Wait until subtasks have ended or need a person, and get their outputs. If the outcome is `timed_out`, call it again.
@@ -85,7 +88,7 @@ impl Tools {
 
     /// Report that you cannot do your task. You are stopped a few seconds later.
     #[tool]
-    async fn fail(&self, Parameters(Defeat { reason }): Parameters<Defeat>) -> Said {
+    async fn fail(&self, Parameters(GivingUp { reason }): Parameters<GivingUp>) -> Said {
         self.report(Call::post("/run/fail", &FailureReport { reason })).await
     }
 }
@@ -100,7 +103,7 @@ impl ServerHandler for Tools {
 }
 
 impl Tools {
-    async fn submit(&self, subtask: Subtask) -> Result<TaskId> {
+    async fn submit(&self, subtask: Subtask) -> Result<Receipt> {
         let own = self.own_task().await?;
         if !self.allows_shell && (subtask.shell.is_some() || subtask.check.is_some()) {
             let advice = "shell lines and checks are not allowed here; give only a prompt";
@@ -115,7 +118,7 @@ impl Tools {
         new.after = subtask.after.into_iter().map(TaskId::new).collect();
         // It inherits its parent's pool too, where a parent that waits can lend it a slot.
         (new.parent, new.inherits, new.request_id) = (Some(own.id), true, Some(request_id()));
-        Ok(self.ask::<Receipt>(Call::post("/tasks", &new)?).await?.id)
+        self.ask(Call::post("/tasks", &new)?).await
     }
 
     /// Another agent may have fewer bounds than this one, so the user chooses which may be asked.

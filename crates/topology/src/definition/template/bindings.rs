@@ -17,6 +17,7 @@ pub(crate) struct Bindings {
     steps: Arc<BTreeMap<Value, Value>>,
     rejection: Value,
     item: Option<(usize, Value)>,
+    follows_a_failure: bool,
 }
 
 impl Bindings {
@@ -33,6 +34,7 @@ impl Bindings {
             steps: Arc::default(),
             rejection: Value::from(()),
             item: None,
+            follows_a_failure: false,
         }
     }
 
@@ -54,6 +56,12 @@ impl Bindings {
         self
     }
 
+    /// Sets what `failure()` gives, and `success()` does not.
+    #[must_use]
+    pub(crate) fn after_a_failure(self, follows_a_failure: bool) -> Self {
+        Self { follows_a_failure, ..self }
+    }
+
     /// Adds `item` and `index`, for one item of a map. `index` counts from 0.
     #[must_use]
     pub(crate) fn for_item(&self, index: usize, item: &serde_json::Value) -> Self {
@@ -70,8 +78,12 @@ struct Root(Bindings);
 
 impl Object for Root {
     fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
-        let Bindings { inputs, steps, rejection, item } = &self.0;
+        let Bindings { inputs, steps, rejection, item, follows_a_failure } = &self.0;
+        let giving = |answer: bool| Some(Value::from_function(move || answer));
         match name.as_str()? {
+            "always" => giving(true),
+            "failure" => giving(*follows_a_failure),
+            "success" => giving(!follows_a_failure),
             "inputs" => Some(inputs.clone()),
             "steps" => Some(Value::from_dyn_object(Arc::clone(steps))),
             "rejection" => Some(rejection.clone()),

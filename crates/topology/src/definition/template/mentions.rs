@@ -62,6 +62,8 @@ pub(in crate::definition) enum Variable {
     Item,
     Index,
     Rejection,
+    /// A call of `always`, `failure` or `success`.
+    Status,
 }
 
 pub(super) struct Masked<'s> {
@@ -146,6 +148,13 @@ impl Scan<'_> {
                     .ok_or_else(|| format!("unknown test `{name}`; to compare, write `==`"))
             }
             _ if !self.free.contains(&range.start) => Ok(()),
+            _ if matches!(name, "always" | "failure" | "success") => {
+                self.mention(Named::Variable(Variable::Status), range);
+                let has_no_arguments = matches!(after, [_, (Token::ParenClose, _), ..]);
+                (is_called && has_no_arguments)
+                    .then_some(())
+                    .ok_or_else(|| format!("write `{name}()`"))
+            }
             _ if name == "steps" => self.step(after),
             _ if name == "inputs" => {
                 if self.member(after, Named::Input).is_none() {

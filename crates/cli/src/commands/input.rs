@@ -1,0 +1,48 @@
+//! What this process's standard input is, and reading it for a task.
+
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::error::{Error, Result};
+
+const OWN: &str = "/proc/self/fd/0";
+
+/// True unless reading it is sure to give nothing, or it is a terminal, which a task cannot have.
+pub(super) fn may_have_data() -> bool {
+    let Ok(own) = std::fs::metadata(OWN) else { return false };
+    if own.file_type().is_char_device() {
+        let is_null = std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == own.rdev());
+        return !is_null && !io::stdin().is_terminal();
+    }
+    // Asked first: a writer that leaves in between has put its data there by the second question.
+    let stdin = io::stdin();
+    let has_ended = own.is_file()
+        || poll(&mut [PollFd::new(&stdin, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1);
+    !has_ended || has_data_now()
+}
+
+/// True if data waits there that was meant for this very command, and not for a loop around it.
+pub(super) fn has_data_for_us() -> bool {
+    let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let parents = identity(&format!("/proc/{}/fd/0", std::os::unix::process::parent_id()));
+    !io::stdin().is_terminal() && has_data_now() && parents.is_some() && parents != identity(OWN)
+}
+
+/// Reads it to its end. `what` names it in errors.
+pub(super) fn read(what: &str, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| Error::Usage(format!("{what} cannot be read: {error}")))? > limit {
+        return Err(Error::Usage(format!("{what} is too large: the limit is {} MiB", limit >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn has_data_now() -> bool {
+    match rustix::fs::tell(io::stdin()) {
+        Ok(offset) => rustix::io::pread(io::stdin(), &mut [0], offset) == Ok(1),
+        Err(_) => rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|count| count > 0),
+    }
+}

@@ -1,0 +1,52 @@
+//! Cancelling, retrying and waiting for a selection of tasks, within the caller's reach.
+
+use dispatch_state::{Token, View};
+use dispatcher::{Rest, Selection, Steered};
+
+use crate::error::Result;
+use crate::{Caller, Service, ServiceError};
+
+#[doc(hidden)]
+impl Service {
+    pub async fn cancel_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
+        self.must_reach_all(caller, &tasks)?;
+        let by = self.acting_run(caller)?.filter(|run| run.end.is_none()).map(|run| run.task);
+        Ok(self.dispatcher.cancel_as(tasks, by).await?)
+    }
+
+    pub async fn retry_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
+        self.must_reach_all(caller, &tasks)?;
+        Ok(self.dispatcher.retry(tasks).await?)
+    }
+
+    /// Waits for tasks. `enclosing` is the token of the run that the caller says it is inside.
+    pub async fn wait_as(
+        &self,
+        caller: &Caller,
+        tasks: Selection,
+        enclosing: Option<&str>,
+    ) -> Result<Vec<Rest>> {
+        self.must_reach_all(caller, &tasks)?;
+        if let Selection::Matching { group: Some(group), .. } = &tasks
+            && self.snapshot()?.group_counts(group)?.total() == 0
+        {
+            return Err(ServiceError::NoSuchGroup(group.clone()));
+        }
+        // A run of one home may wait for tasks of another, where it has nothing to lend.
+        let is_ours = |token: &Token| self.snapshot().is_ok_and(|view| view.run_of(*token).is_ok());
+        let own = caller.as_run().map(|run| run.token);
+        Ok(match own.or_else(|| enclosing?.parse().ok().filter(is_ours)) {
+            Some(token) => self.dispatcher.wait_as(token, tasks).await?,
+            None => self.dispatcher.wait(tasks).await?,
+        })
+    }
+
+    pub fn must_reach_all(&self, caller: &Caller, tasks: &Selection) -> Result<()> {
+        match tasks {
+            Selection::Tasks(ids) => {
+                ids.iter().try_for_each(|id| self.must_reach(caller, Some(*id)))
+            }
+            _ => self.must_reach(caller, None),
+        }
+    }
+}

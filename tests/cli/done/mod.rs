@@ -1,0 +1,23 @@
+//! P7: a task is done only if all of its work ran to its end and succeeded.
+
+mod children;
+mod differential;
+mod input;
+mod leftovers;
+mod output;
+mod shell;
+mod steps;
+mod surroundings;
+
+use crate::support::{Finished, Running, Scratch};
+
+const SHORT_GRACE: &str = "dispatch.stop_grace = '300ms'";
+
+fn bash(scratch: &Scratch, script: &str) -> Finished {
+    Running::start(scratch.program("bash").args(["-c", script])).finish()
+}
+
+#[track_caller]
+fn reason(scratch: &Scratch, id: &str) -> String {
+    scratch.task(id)["reason"]["message"].as_str().unwrap().to_owned()
+}
