@@ -13,7 +13,6 @@ steps:
     env: { UNDER: "{{ inputs.under }}" }
     # The sed script turns each line into a JSON string.
     run: |
-      set -e
       folders=$(ls -d -- "$UNDER"/*/)
       list=$(printf '%s\n' "$folders" | sed 's/["\\]/\\&/g; s/.*/"&"/' | paste -sd,)
       printf '[%s]' "$list" > "$DOGWATCH_OUTPUT"

@@ -12,7 +12,6 @@ steps:
   - id: log
     env: { COMMITS: "{{ inputs.commits }}" }
     run: |
-      set -e
       subjects=$(git log -n "$COMMITS" --format=%s)
       list=$(printf '%s\n' "$subjects" | tr '\t' ' ' | sed 's/["\\]/\\&/g; s/.*/"&"/' | paste -sd,)
       printf '[%s]' "$list" > "$DOGWATCH_OUTPUT"
