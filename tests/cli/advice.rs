@@ -30,7 +30,7 @@ fn a_reused_key_is_noted() {
 fn a_run_that_queues_a_task_behind_itself_is_told_of_parent() {
     let scratch = Scratch::with_config("dispatch.max_concurrent = 1");
     let run = scratch.spawn(&["run", "--shell", "dogwatch run -- true"]);
-    run.await_stdout(r#"--parent "$DOGWATCH_TASK""#);
+    run.await_stderr(r#"--parent "$DOGWATCH_TASK""#);
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn a_bad_flag_duration_or_id_is_bad_usage_and_starts_no_daemon() {
         ("add --shell true -- true", "cannot be used with"),
         ("add --external x --check true", "cannot be used with"),
         ("add --timeout 30 -- true", "write a number and a unit"),
-        ("add --timeout 0s -- true", "at least 1ms"),
+        ("add --timeout 0s -- true", "longer than zero"),
         ("add --timeout 99999999999d -- true", "the limit is 3650d"),
         ("add --stuck-after soon -- true", "is not a duration"),
         ("add --on-lost maybe -- true", "retry, block"),

@@ -19,7 +19,7 @@ kind = 'command'
 command = ['sh', '-c', '''
 read -r prompt
 [ "$prompt" = stay ] || { printf %s "$prompt" | tr a-z A-Z; exit; }
-echo "$DOGWATCH_RUN_TOKEN" > token; sleep 600''']
+echo "$DOGWATCH_RUN_TOKEN" > token; until [ -e leave ]; do sleep 0.05; done''']
 "#;
 
 /// The agent of a run that is under way.
@@ -74,8 +74,10 @@ fn an_agent_adds_subtasks_waits_for_them_on_its_own_slot_and_reports() {
         assert_eq!(crate::support::column(&waited["subtasks"], "output"), ["ONE", "TWO"]);
         assert_eq!(agent.call("get_task", json!({})).await.unwrap()["subtasks"], json!([2, 3, 4]));
         agent.call("complete", json!({"answer": "all done"})).await.unwrap();
-        let done = scratch.task(&task);
-        assert_eq!([&done["status"], &done["output"]], ["done", "all done"]);
+        assert_eq!(scratch.task(&task)["status"], "in_progress");
+        scratch.write("leave", "");
+        scratch.await_status(&task, "done");
+        assert_eq!(scratch.task(&task)["output"], "all done");
     });
 }
 

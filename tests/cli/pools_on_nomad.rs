@@ -155,7 +155,7 @@ fn a_token_read_off_the_cluster_gets_no_variable_that_its_run_was_not_given() {
     let child = format!(r#"{{"work": {{"shell": "env"}}, "pool": "open", "parent": {parent}}}"#);
     assert_eq!(remote.ask_as(&token, "POST /v1/tasks", &child).status, 201);
 
-    let ask = r#"{"ask": {"process": "p", "allocation": "a", "node": "n"}}"#;
+    let ask = r#"{"ask": {"process": "p", "allocation": "a", "node": "n", "options": ["cwd", "cwd_is_implied", "shell"]}}"#;
     for token in [next_token(), token] {
         let orders = remote.ask_as(&token, "POST /v1/run/relay", ask).body;
         assert!(orders.contains("DOGWATCH_TASK") && !orders.contains("hunter2"), "{orders}");

@@ -11,7 +11,7 @@ use crate::support::{Running, Scratch, column, until_exists};
 fn run_streams_the_log_and_exits_with_the_result() {
     let scratch = Scratch::new();
     let done = scratch.run(&["run", "--shell", "echo out; echo err >&2"]).exits(0);
-    assert_eq!(done.notes("task 1 done").stdout, "out\nerr\n");
+    assert_eq!(done.notes("err\n").notes("task 1 done").stdout, "out\n");
     scratch
         .run(&["run", "--shell", "exit 7"])
         .exits(1)
@@ -117,7 +117,7 @@ fn run_shows_every_attempt_and_logs_shows_the_one_asked_for() {
     let scratch = Scratch::new();
     let line = "echo try $DOGWATCH_ATTEMPT; [ $DOGWATCH_ATTEMPT = 2 ]";
     let run = scratch.run(&["run", "--retries", "1", "--shell", line]).exits(0);
-    assert_eq!(run.notes("will be tried again").stdout, "try 1\ntry 2\n");
+    assert_eq!(run.notes("will be tried again").notes("try 1\n").stdout, "try 2\n");
     assert_eq!(scratch.ok(&["logs", "1"]), "try 2\n");
     assert_eq!(scratch.ok(&["logs", "1", "--run", "1", "-f"]), "try 1\n");
     assert_eq!(scratch.json(&["logs", "1"]), json!({"task": 1, "attempt": 2, "text": "try 2\n"}));

@@ -97,7 +97,7 @@ fn a_workflow_that_was_moved_to_review_goes_back_to_work_at_each_rejection() {
         scratch.ok(&["reject", "1", "--reason", reason, "--retry"]);
         scratch.ok(&["wait", "1"]);
     }
-    assert_eq!(scratch.read("ran"), "[]\n[longer]\n[kinder]\n");
+    assert_eq!(scratch.read("ran"), "[]\n[longer]\n[longer\n\nkinder]\n");
 }
 
 #[test]

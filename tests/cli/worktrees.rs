@@ -91,7 +91,7 @@ fn conflict_blocks_one_merge_alone_and_a_retry_resolves_it() {
 fn check_runs_again_on_the_rebased_work_and_cannot_report_for_the_merge() {
     let scratch = project();
     reviewed(&scratch, "rm b", &[]);
-    let check = r#"test -e b || { dogwatch complete; echo "b is $WORD"; false; }"#;
+    let check = r#"test -e b || { dogwatch complete || echo "b is $WORD"; false; }"#;
     reviewed(&scratch, "echo two > a", &["--check", check, "--env", "WORD=missing"]);
     scratch.run(&["approve", "--merge", "1", "2"]).exits(1).prints("b is missing");
     assert_eq!((&*scratch.read("a"), &scratch.task("2")["status"]), ("one\n", &json!("blocked")));

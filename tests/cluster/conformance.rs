@@ -115,7 +115,7 @@ impl Fixture for Nodes {
         self.orders
             .borrow_mut()
             .insert(id, File::options().read(true).write(true).open(fifo).unwrap());
-        let puppet = format!("sleep 120 & echo $$ $! >> starts.{id}; exec sh < orders.{id}");
+        let puppet = format!("setsid sleep 120 & echo $$ $! >> starts.{id}; exec sh < orders.{id}");
         Launch::new(run, Command::shell(puppet).cwd(folder).to_payload())
     }
 

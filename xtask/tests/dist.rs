@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 const REPOSITORY: &str =
-    "mkdir docs examples; touch examples/main.rs README.md LICENSE-MIT LICENSE-APACHE docs/page docs/tool
+    "mkdir docs examples; touch examples/main.rs README.md CHANGELOG.md LICENSE-MIT LICENSE-APACHE docs/page docs/tool
     chmod +x docs/tool; git init -q; git add .; touch docs/untracked
     git -c user.name=Tester -c user.email=tester@example.com commit -qm First";
 
@@ -31,7 +31,7 @@ fn an_archive_is_whole_matches_its_checksum_and_is_the_same_each_time() {
     let unpacked = folder.path().join(unpacked);
     assert_eq!(
         sh(&unpacked, "LC_ALL=C ls; ./dogwatch --version; cat completions/_dogwatch"),
-        "LICENSE-APACHE\nLICENSE-MIT\nREADME.md\ncompletions\ndocs\ndogwatch\nexamples\n\
+        "CHANGELOG.md\nLICENSE-APACHE\nLICENSE-MIT\nREADME.md\ncompletions\ndocs\ndogwatch\nexamples\n\
          dogwatch 9.8.7\ncompletions zsh\n"
     );
     sh(

@@ -19,7 +19,8 @@ pub(crate) fn launch(earlier: impl IntoIterator<Item = Run>) -> Launch {
 
 pub(crate) fn run(attempt: u32, agent: &str) -> Run {
     let mut run = dispatch_state::testing::run(attempt.into());
-    (run.attempt, run.agent) = (attempt, Some(agent.into()));
+    (run.task, run.attempt) = (dispatch_state::TaskId::new(1), attempt);
+    run.agent = Some(agent.into());
     run
 }
 

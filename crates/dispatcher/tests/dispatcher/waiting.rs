@@ -44,7 +44,7 @@ async fn parent_rests_only_when_every_open_child_does() {
     let mut wait = pin!(dispatcher.wait(parent));
     assert!(is_pending(wait.as_mut()));
 
-    dispatcher.cancel(external).await.unwrap();
+    dispatcher.move_to(external, Status::Skipped).await.unwrap();
     assert_eq!(wait.await.unwrap()[0].held_by, Some((reviewed, Status::Review)));
 
     dispatcher.approve(reviewed).await.unwrap();

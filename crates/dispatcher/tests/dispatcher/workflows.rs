@@ -234,11 +234,11 @@ async fn rejection_rewinds_onto_a_nested_step_which_sees_the_reason_up_to_the_li
     let mut flow = Flow::on(dispatching(4), workflow(&[("main.yaml", source), LEAF])).await;
     assert_eq!(flow.succeed().await, ["before", "leaf", "polish"]);
 
-    for reason in ["-shorter", "-kinder"] {
+    for (reason, all) in [("-shorter", "-shorter"), ("-kinder", "-shorter\n\n-kinder")] {
         flow.dispatcher.reject(flow.step("ask").id, reason).await.unwrap();
         let played =
-            flow.play(|step| Ok(json!(assert_eq!(step.env["DOGWATCH_REJECTION"], reason)))).await;
-        assert_eq!(played, [format!("leaf{reason}"), "polish".into()]);
+            flow.play(|step| Ok(json!(assert_eq!(step.env["DOGWATCH_REJECTION"], all)))).await;
+        assert_eq!(played, [format!("leaf{all}"), "polish".into()]);
     }
     flow.dispatcher.reject(flow.step("ask").id, "no").await.unwrap();
 

@@ -83,7 +83,9 @@ impl<'a> LogWriter<'a> {
     pub(crate) fn append(&mut self, source: Source, bytes: &[u8]) -> u64 {
         let end = self.length + bytes.len() as u64;
         let _ = self.try_append(source, bytes);
-        end - std::mem::replace(&mut self.length, end)
+        let dropped = end - std::mem::replace(&mut self.length, end);
+        // Under a cap with no room for a byte, all is cut and nothing is lost.
+        if self.next_capacity() == 0 { 0 } else { dropped }
     }
 
     /// Stops at what the disk will not take.

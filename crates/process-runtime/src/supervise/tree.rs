@@ -15,6 +15,8 @@ pub(super) struct Tree {
     leader: Option<Pid>,
     status: Option<WaitStatus>,
     outlivers: Vec<WaitStatus>,
+    /// The processes that were sent TERM while the leader lived.
+    told: Option<HashSet<i32>>,
 }
 
 /// What reaping has left.
@@ -27,7 +29,7 @@ pub(super) enum Remaining {
 
 impl Tree {
     pub(super) fn new(leader: Pid) -> Self {
-        Self { leader: Some(leader), status: None, outlivers: Vec::new() }
+        Self { leader: Some(leader), status: None, outlivers: Vec::new(), told: None }
     }
 
     /// The leader's, once it has ended.
@@ -56,10 +58,22 @@ impl Tree {
         std::mem::take(&mut self.outlivers)
     }
 
+    /// Once the leader has gone, sends TERM to what was forked too late for the first one. Not
+    /// sooner, since those may be the commands of the leader's trap.
+    pub(super) fn tell_latecomers(&mut self) {
+        let Some(told) = self.told.take_if(|_| self.leader.is_none()) else { return };
+        let members = descendants(linux::processes(|_| true).unwrap_or_default());
+        let is_orphan = |member: &&Process| member.parent == getpid().as_raw_pid();
+        for late in members.iter().filter(is_orphan).filter(|it| !told.contains(&it.identity.pid)) {
+            let _ = late.identity.signal(Signal::TERM);
+        }
+    }
+
     /// One sweep. It misses what is forked meanwhile, so a kill is repeated until nothing is left.
-    pub(super) fn signal_all(&self, signal: Signal) {
+    pub(super) fn signal_all(&mut self, signal: Signal) {
         let this = getpid().as_raw_pid();
         let members = descendants(linux::processes(|_| true).unwrap_or_default());
+        self.told = self.leader.map(|_| members.iter().map(|it| it.identity.pid).collect());
         // A group dies at one stroke, which catches a process that forks and exits faster than we
         // look. An unreaped child keeps its group's id from being reused.
         let groups: HashSet<i32> = members

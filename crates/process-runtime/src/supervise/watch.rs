@@ -173,7 +173,7 @@ impl<'a> Watch<'a> {
                         cut_short_by =
                             leave_by.map(|_| Interruption::Lingering).or(self.interruption);
                         let is_done = leave_by.is_some();
-                        phase = self.stop(&tree, !streams.must_not_be_warned(), is_done);
+                        phase = self.stop(&mut tree, !streams.must_not_be_warned(), is_done);
                     }
                 }
                 Phase::Left(leftovers) => {
@@ -184,10 +184,10 @@ impl<'a> Watch<'a> {
                     unwanted =
                         (self.now >= leftovers.due()).then(|| leftovers.look(self.now)).flatten();
                     if cut_short_by.is_some() || unwanted.is_some() {
-                        phase = self.stop(&tree, true, cut_short_by.is_none());
+                        phase = self.stop(&mut tree, true, cut_short_by.is_none());
                     }
                 }
-                Phase::Stopping { .. } => {}
+                Phase::Stopping { .. } => tree.tell_latecomers(),
             }
             if let Phase::Stopping { kill_at, gap, .. } = &mut phase
                 && (self.now >= *kill_at || (is_cut_off && *gap == FIRST_SWEEP_GAP))
@@ -231,7 +231,7 @@ impl<'a> Watch<'a> {
     }
 
     /// The whole tree is told at once, since a shell runs its trap only when its child has ended.
-    fn stop(&self, tree: &Tree, with_grace: bool, is_done: bool) -> Phase {
+    fn stop(&self, tree: &mut Tree, with_grace: bool, is_done: bool) -> Phase {
         let mut kill_at = self.now;
         if with_grace {
             tree.signal_all(Signal::TERM);

@@ -81,7 +81,7 @@ async fn the_environment_is_the_launchs_under_the_commands() {
     rig.exit().await;
     let log = rig.log().await;
     let theirs: Vec<_> = log.lines().filter(|line| !line.starts_with("DOGWATCH_")).collect();
-    assert_eq!(theirs, ["A=1", "B=over", "PATH=/usr/bin:/bin", "PWD=/usr"]);
+    assert_eq!(theirs, ["A=1", "B=over", "PATH=/usr/bin:/bin", "PWD=/usr", "PYTHONUNBUFFERED=1"]);
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ impl Fixture for Shells {
         let orders = File::options().read(true).write(true).open(fifo).unwrap();
         self.orders.borrow_mut().insert(run.id, orders);
         let id = run.id;
-        let puppet = format!("sleep 120 & echo $$ $! >> starts.{id}; exec sh < orders.{id}");
+        let puppet = format!("setsid sleep 120 & echo $$ $! >> starts.{id}; exec sh < orders.{id}");
         launch_of(&run, &self.rig.shell(&puppet))
     }
 

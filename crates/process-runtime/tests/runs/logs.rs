@@ -38,11 +38,13 @@ async fn follow(rig: &Rig, printed: &[u8]) -> usize {
 }
 
 #[tokio::test]
-async fn both_streams_are_logged_in_order() {
+async fn both_streams_are_logged_whole_and_each_in_order() {
     let mut rig = Rig::new();
     assert_eq!(rig.log().await, "");
     rig.finish_line("for n in $(seq 1 2 200); do echo $n; echo $((n + 1)) >&2; done").await;
-    assert_eq!(rig.log().await, numbers(200));
+    let mut logged: Vec<u32> = rig.log().await.lines().map(|n| n.parse().unwrap()).collect();
+    logged.sort_by_key(|n| n % 2);
+    assert_eq!(logged, Vec::from_iter((2..=200).step_by(2).chain((1..200).step_by(2))));
     assert!(rig.runtime.log(&rig.run, u64::MAX, usize::MAX).await.unwrap().bytes.is_empty());
 }
 

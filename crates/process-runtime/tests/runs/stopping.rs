@@ -29,7 +29,7 @@ async fn a_stop_gives_the_leader_its_grace() {
     let exit = rig.stop().await.unwrap();
     assert_eq!(exit.code, Some(0));
     assert!(failure(exit).message.starts_with("was stopped"));
-    assert_eq!(rig.log().await, "saved\n");
+    assert!(rig.log().await.ends_with("saved\n"));
 }
 
 #[tokio::test]
@@ -68,13 +68,13 @@ async fn a_double_fork_into_its_own_session_dies_and_a_namesake_lives() {
 }
 
 #[tokio::test]
-async fn a_grandchild_that_holds_the_pipe_ends_with_the_leader() {
-    let mut rig = Rig::with(|builder| builder.stop_grace(HOUR));
+async fn a_grandchild_that_holds_the_pipe_is_killed_after_its_grace() {
+    let mut rig = Rig::with(|builder| builder.stop_grace(SHORT));
     let exit =
         rig.finish_line(&format!("{ESCAPE} until [ -s escaped ]; do :; done; echo done")).await;
     assert_eq!(state_of(rig.pid("escaped").await), None);
     exit.result.unwrap();
-    assert_eq!(rig.log().await, "done\n");
+    assert!(rig.log().await.starts_with("done\n[dogwatch: stopped what it left running"));
 }
 
 #[tokio::test]

@@ -162,7 +162,8 @@ impl<'a, F: Fixture> Subject<'a, F> {
             loop {
                 let chunk = self.runtime.log(self.run(), offset, limit).await.expect("no log");
                 assert!(chunk.bytes.len() <= limit, "a chunk is larger than its limit");
-                read.extend(&chunk.bytes);
+                let printed = chunk.parts().filter(|(source, _)| *source != crate::Source::Note);
+                read.extend(printed.flat_map(|(_, bytes)| bytes));
                 offset = chunk.next;
                 assert!(text.starts_with(&read), "the log reads `{}`", read.escape_ascii());
                 if chunk.bytes.is_empty() {
