@@ -116,11 +116,13 @@ impl Recovery {
     }
 
     fn has_outstayed_its_report(&self, run: &Run) -> bool {
-        run.reported
-            && self
-                .state
-                .snapshot()
-                .is_ok_and(|view| view.now().watched.since(view.last_progress(run.id)) >= WIND_DOWN)
+        let is_quiet = || {
+            let view = self.state.snapshot().ok()?;
+            let threshold = self.policy().threshold(&view.task(run.task).ok()?);
+            let limit = threshold.map_or(WIND_DOWN, |threshold| threshold.min(WIND_DOWN));
+            Some(view.now().watched.since(view.last_progress(run.id)) >= limit)
+        };
+        run.reported && is_quiet() == Some(true)
     }
 
     /// A run's report writes its task's row, so that row's age is the report's.

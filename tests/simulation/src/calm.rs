@@ -161,6 +161,9 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
     let status = |task| state.witness.tasks.get(task).map(|task| task.status);
     let threshold = state.threshold(task);
     match cause {
+        Cause::Running { run, .. } if state.witness.has_reported(*run) => Prospect::ChangesWithin(
+            threshold.map_or(WIND_DOWN, |limit| limit.min(WIND_DOWN)) + LONGEST_GRACE + 2 * TICK,
+        ),
         Cause::Running { run, .. } if threshold.is_none() => {
             let quiet = state.now() - state.witness.last_sign(*run, state.now());
             if quiet > TICK { Prospect::Needs(Fault::Cancel) } else { Prospect::Follows }

@@ -10,7 +10,7 @@ use simulation::Coverage;
 
 const PROGRESS_EVERY: u64 = 10_000;
 
-/// Runs the real dispatcher under seeded faults, and checks the six promises.
+/// Runs the real dispatcher under seeded faults, and checks the promises P1 to P6.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask sim")]
 struct Options {

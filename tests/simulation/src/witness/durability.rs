@@ -134,11 +134,8 @@ impl Witness {
                 self.attempts.get(&token.run()).is_some_and(|it| it.run.token == *token)
             }
             Ack::Ended(run, end) => {
-                let is_reported = |event: &dispatch_state::Event| {
-                    event.run == Some(*run) && event.kind == EventKind::RunReported
-                };
                 self.end_of(*run) == Some(*end)
-                    || (*end == RunEnd::Succeeded && self.history.iter().any(is_reported))
+                    || (*end == RunEnd::Succeeded && self.has_reported(*run))
             }
             Ack::LateReport(run) => self.history.iter().any(|event| {
                 event.run == Some(*run) && matches!(event.kind, EventKind::ReportRefused(_))

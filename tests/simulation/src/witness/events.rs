@@ -39,7 +39,7 @@ impl State {
             (EventKind::RunCancelled, Some(run)) => self.see_end(&task, run, RunEnd::Cancelled),
             (EventKind::ReportRefused(_), Some(run)) => {
                 self.took(Path::LateReport);
-                if self.witness.end_of(run).is_none() {
+                if self.witness.end_of(run).is_none() && !self.witness.has_reported(run) {
                     self.breach(
                         Promise::P4,
                         format_args!("run {run} holds its claim, and was refused"),

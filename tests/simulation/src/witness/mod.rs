@@ -121,6 +121,12 @@ impl Witness {
         self.attempts.get(&run)?.end
     }
 
+    /// True if the run has reported a success, which counts once it has exited.
+    pub(crate) fn has_reported(&self, run: RunId) -> bool {
+        let mut events = self.history.iter().filter(|event| event.run == Some(run));
+        events.any(|event| event.kind == dispatch_state::EventKind::RunReported)
+    }
+
     pub(crate) fn last_sign(&self, run: RunId, now: Duration) -> Duration {
         self.conduct.get(&run).filter(|it| !it.is_excused).map_or(now, |it| it.last_sign)
     }
