@@ -111,11 +111,12 @@ fn only_changes_its_shell(line: &[u8]) -> bool {
         !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
     };
     let first = line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
-    let is_a_candidate = matches!(first, b"cd" | b"export") || first.contains(&b'=');
+    let is_a_setting =
+        matches!(first, b"cd" | b"export" | b"set" | b"umask" | b"ulimit" | b"unset");
+    let is_a_candidate = is_a_setting || first.contains(&b'=');
     if !is_a_candidate || line.iter().any(|byte| b";&|(`<>".contains(byte)) {
         return false;
     }
     let words = shlex::split(&String::from_utf8_lossy(line)).unwrap_or_default();
-    matches!(first, b"cd" | b"export")
-        || (!words.is_empty() && words.iter().all(|word| is_assignment(word)))
+    is_a_setting || (!words.is_empty() && words.iter().all(|word| is_assignment(word)))
 }

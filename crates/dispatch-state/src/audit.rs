@@ -122,9 +122,7 @@ impl<V: View> Audit<'_, V> {
         };
         let group = task.group.clone().unwrap_or_default();
         let (key, stands) = match hold {
-            Hold::Dependency(on) => {
-                (index::task_key(on), !self.view.task(on)?.status.satisfies_dependents())
-            }
+            Hold::Dependency(on) => (index::task_key(on), !task.can_follow(&self.view.task(on)?)),
             // Each sibling that moves lets the next one on, so one that is not so held is enough.
             Hold::Turn(workflow) => {
                 let (key, steps) = (index::turn_key(workflow), self.view.child_counts(workflow)?);
@@ -138,6 +136,13 @@ impl<V: View> Audit<'_, V> {
                     self.view.task(workflow)?.status == Status::Todo
                         || may_move > held.len() as u64,
                 )
+            }
+            // One that is ready, with the same limit, passes the room on as it leaves its lane.
+            Hold::Limit(place) => {
+                let key = task.policy.limits.get(place).map_or("", |limit| &limit.key);
+                let holders = KeyRange::under(Key::new().name(key)).limit(1);
+                let is_in_use = self.view.rows().first_key(Table::Holders, holders)?.is_some();
+                (index::limit_key(key), is_in_use || !self.view.ready(&task.lane(), 1)?.is_empty())
             }
             Hold::PausedGroup => {
                 (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)

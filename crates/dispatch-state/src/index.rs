@@ -24,6 +24,7 @@ pub(crate) const DERIVED: &[Table] = &[
     Table::FencedRuns,
     Table::Slots,
     Table::AgentRuns,
+    Table::Holders,
 ];
 
 pub(crate) fn of_task(task: &Task) -> Entries {
@@ -69,6 +70,9 @@ pub(crate) fn of_live_run(run: &Run) -> Entries {
     if let Some(agent) = &run.agent {
         add(Table::AgentRuns, Key::new().name(agent));
     }
+    for key in &run.limits {
+        add(Table::Holders, Key::new().name(key));
+    }
     entries
 }
 
@@ -94,6 +98,15 @@ pub(crate) fn agent_key(agent: &str) -> Key {
 
 pub(crate) fn turn_key(workflow: TaskId) -> Key {
     Key::new().tag(3).number(workflow.get())
+}
+
+pub(crate) fn limit_key(key: &str) -> Key {
+    Key::new().tag(4).name(key)
+}
+
+/// Where the tasks of one lane wait for a limit.
+pub(crate) fn limit_lane_key(key: &str, lane: &Lane) -> Key {
+    Key::from(&[&limit_key(key)[..], &lane_key(lane)[..]].concat()[..])
 }
 
 pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
@@ -157,6 +170,7 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
     if task.status != Status::Todo || task.live_run.is_some() {
         return None;
     }
+    let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32 | u64::from(task.failed_trials);
     Some(match task.hold {
         Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
         Some(Hold::Turn(workflow)) => (Table::Held, turn_key(workflow)),
@@ -166,9 +180,10 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
         Some(Hold::PausedAgent) => {
             (Table::Held, agent_key(task.agent.as_deref().unwrap_or_default()))
         }
-        None => {
-            let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32;
-            (Table::Ready, lane_key(&task.lane()).number(rank | u64::from(task.failed_trials)))
+        Some(Hold::Limit(place)) => {
+            let limit = task.policy.limits.get(place)?;
+            (Table::Held, limit_lane_key(&limit.key, &task.lane()).number(rank))
         }
+        None => (Table::Ready, lane_key(&task.lane()).number(rank)),
     })
 }

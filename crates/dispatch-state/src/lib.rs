@@ -80,7 +80,7 @@ pub use model::schedule::{
     Calendar, CatchUp, Fire, FireOutcome, NewSchedule, Occurrence, Overlap, Schedule,
 };
 pub use model::status::{Counts, Status, UnknownStatus};
-pub use model::task::{Assignee, Kind, OnLost, Policy, Step, StuckAfter, Task, Workspace};
+pub use model::task::{Assignee, Kind, Limit, OnLost, Policy, Step, StuckAfter, Task, Workspace};
 pub use model::time::{Moment, Timestamp, Watched};
 pub use model::token::{MalformedToken, Token};
 pub use model::usage::{Recap, Spending, Usage};

@@ -95,7 +95,7 @@ pub enum Refusal {
     #[error("task {0} has no worktree of its own, so there is nothing to merge")]
     NoWorkspace(TaskId),
     /// The task is a merge that its parent no longer waits for.
-    #[error("task {0} is a merge that was called off; approve its parent again")]
+    #[error("task {0} is a merge that has failed or was called off; approve its parent again")]
     MergeCalledOff(TaskId),
     /// The task has no unreachable run.
     #[error("task {0} has no run that is out of reach; `cancel` stops one that can be reached")]
@@ -171,6 +171,34 @@ pub enum Refusal {
         /// The most allowed.
         limit: usize,
     },
+    /// One of the task's limits is reached.
+    #[error("the limit `{key}` is reached, by run {run}")]
+    #[non_exhaustive]
+    LimitReached {
+        /// The limit's key.
+        key: String,
+        /// A run that counts against it.
+        run: RunId,
+    },
+    /// The work of this task is being landed, which cannot be called off.
+    #[error("task {0} has passed its check and is being merged, which can no longer be called off")]
+    Landing(TaskId),
+    /// The task builds on one that is not approved.
+    #[error(
+        "task {task} builds on task {below}, which is {status}; approve that first, or run `dogwatch move {below} skipped` to go on without its work"
+    )]
+    #[non_exhaustive]
+    BelowNotApproved {
+        /// The task.
+        task: TaskId,
+        /// The task that it builds on.
+        below: TaskId,
+        /// That task's status.
+        status: Status,
+    },
+    /// This task has been written since the version that the request names.
+    #[error("task {0} has changed since it was shown; look at it again")]
+    Changed(TaskId),
 }
 
 impl Task {
@@ -198,6 +226,7 @@ impl Refusal {
                 | Self::Parked(_)
                 | Self::Paused(_)
                 | Self::SlotTaken(_)
+                | Self::LimitReached { .. }
         )
     }
 

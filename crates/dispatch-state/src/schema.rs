@@ -119,6 +119,8 @@ tables! {
     Reports = "reports",
     /// parent, digest of a submission, its first task → the parent's runs that asked for it
     Calls = "calls",
+    /// a limit's key, live run
+    Holders = "holders",
 }
 
 /// The last ids given out, and totals. Nearly every section changes them, so a group writes them once.

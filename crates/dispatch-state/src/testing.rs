@@ -49,6 +49,7 @@ pub fn run(id: u64) -> Run {
         reported: false,
         consumed_input: false,
         notes: Vec::new(),
+        limits: Vec::new(),
     }
 }
 

@@ -167,7 +167,14 @@ impl<'t> Txn<'t> {
         if task.status != stored_status {
             self.tally(&task, Some(stored_status), 1)?;
         }
+        let is_ready = |entries: &Entries| entries.iter().any(|(table, _)| *table == Table::Ready);
+        let leaves_room = !task.policy.limits.is_empty()
+            && is_ready(&stored_entries)
+            && !is_ready(&index::of_task(&task));
         self.write_task(stored_entries, &task)?;
+        for limit in task.policy.limits.iter().filter(|_| leaves_room) {
+            self.pass_room(&limit.key)?;
+        }
         Ok(*task)
     }
 
@@ -183,7 +190,8 @@ impl<'t> Txn<'t> {
     pub(crate) fn write_run(&mut self, old_entries: Entries, run: &Run) -> Result<(), StateError> {
         self.died.extend(run.dead.then_some(run.id));
         self.put(Table::Runs, Key::of(run.id.get()), run)?;
-        self.reindex(old_entries, index::of_run(run))
+        self.reindex(old_entries, index::of_run(run))?;
+        run.limits.iter().filter(|_| run.dead).try_for_each(|key| self.pass_room(key))
     }
 
     /// Counts `count` tasks like this one under its status, and no longer under `from`.

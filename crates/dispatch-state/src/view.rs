@@ -74,8 +74,31 @@ pub trait View: Sealed {
         let Some((owner, (_, number))) = task.workspace().zip(task.workspace) else {
             return Ok(None);
         };
-        let missing = || Table::Blobs.damaged("a workspace is missing");
-        Ok(Some(Workspace { owner, description: self.document(number)?.ok_or_else(missing)? }))
+        let read = |owner, number| {
+            let missing = || Table::Blobs.damaged("a workspace is missing");
+            Read::Ok(Workspace::new(owner, self.document(number)?.ok_or_else(missing)?))
+        };
+        let mut workspace = read(owner, number)?;
+        for lower in self.below(owner)? {
+            let below = lower.workspace.map(|(_, number)| read(lower.id, number));
+            workspace.below.extend(below.transpose()?);
+        }
+        Ok(Some(workspace))
+    }
+
+    /// Lists the tasks that a task [builds on](Task::builds_on), oldest first. One that was skipped
+    /// is replaced by those below it.
+    fn below(&self, task: TaskId) -> Read<Vec<Task>> {
+        let mut pending = std::collections::BTreeSet::from_iter(self.task(task)?.builds_on);
+        let mut below = Vec::new();
+        while let Some(lower) = pending.pop_last() {
+            match self.task_if_kept(lower)? {
+                Some(lower) if lower.status == Status::Skipped => pending.extend(lower.builds_on),
+                lower => below.extend(lower),
+            }
+        }
+        below.reverse();
+        Ok(below)
     }
 
     /// Reads the total usage of the runs of a task and its descendants.

@@ -85,6 +85,14 @@ pub enum Cause {
     },
     /// It is a step of this workflow, which has not started or is at its `max_parallel`.
     Turn(TaskId),
+    /// One of its limits is reached.
+    #[non_exhaustive]
+    Limit {
+        /// The limit's key.
+        key: String,
+        /// A task whose run counts against it.
+        task: TaskId,
+    },
     /// It failed, and is tried again in this long.
     BackOff(Duration),
     /// This pause holds it back.
@@ -131,6 +139,7 @@ impl Cause {
             Self::Routing(_) => "routing",
             Self::Dependency { .. } => "dependency",
             Self::Turn(_) => "turn",
+            Self::Limit { .. } => "limit",
             Self::BackOff(_) => "back_off",
             Self::Paused(_) => "paused",
             Self::Draining => "draining",
@@ -173,6 +182,9 @@ impl Cause {
                 Self::Dependency { task: dependency, status: view.task(dependency)?.status }
             }
             Some(Refusal::AwaitsTurn { workflow, .. }) => Self::Turn(workflow),
+            Some(Refusal::LimitReached { key, run, .. }) => {
+                Self::Limit { key, task: view.run(run)?.task }
+            }
             Some(Refusal::Paused(pause)) => Self::Paused(pause),
             Some(Refusal::BackingOff(_)) => {
                 Self::BackOff(task.timer.unwrap_or_default().since(view.now().watched))
@@ -227,6 +239,7 @@ impl Cause {
                 write!(f, "waits for task {task}, which is {}", told(*status))
             }
             Self::Turn(workflow) => write!(f, "waits for its turn in task {workflow}"),
+            Self::Limit { key, task } => write!(f, "waits for `{key}`, which task {task} holds"),
             Self::BackOff(left) => {
                 write!(f, "backing off after a failure; tried again in {}", seconds(left))
             }

@@ -98,6 +98,7 @@ impl Engine {
 
         launch.workspace = view.workspace(&task)?;
         launch.title.clone_from(&task.title);
+        launch.is_optional = task.policy.optional;
         briefing::add_history(&view, &task, run, &mut launch)?;
         if let Some(prompt) = split::wanted(&view, &task)? {
             (launch.payload, launch.briefing.split) = (split::request(prompt).to_payload(), true);

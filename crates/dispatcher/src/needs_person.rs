@@ -64,7 +64,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             Status::Blocked | Status::Review | Status::Cancelled => itself,
             Status::Todo => match self.view.obstacle(task)? {
                 Some(Refusal::AwaitsTurn { workflow, .. }) => self.judge_turn(workflow)?,
-                _ => self.held_by_any(task.after.clone()),
+                _ => self.held_by_any(self.unmet_dependencies(task)?),
             },
             Status::InProgress if task.live_run.is_some() => Judged::Held(None),
             Status::InProgress
@@ -75,6 +75,16 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             Status::InProgress => self.held_by_all(self.children_that_may_hold(task.id)?),
             _ => Judged::Held(None),
         })
+    }
+
+    fn unmet_dependencies(&self, task: &Task) -> Result<Vec<TaskId>, StateError> {
+        let mut unmet = task.after.clone();
+        if let Some(lower) = task.on.filter(|lower| unmet.contains(lower))
+            && task.can_follow(&self.view.task(lower)?)
+        {
+            unmet.retain(|other| *other != lower);
+        }
+        Ok(unmet)
     }
 
     /// One dependency that will not finish is enough.

@@ -9,7 +9,8 @@ use topology::definition::Names;
 
 use crate::{Budget, DispatchError, Notices, RecoveryPolicy};
 
-/// The pool that [merges](crate::Dispatcher::merge) run in. It has one slot, unless it is configured.
+/// The pool that [merges](crate::Dispatcher::merge) run in. Unless it is configured, it has as many
+/// slots as the default pool.
 pub const MERGE_POOL: &str = "merge";
 
 /// A dispatcher's limits. Start from the default, and set fields.
@@ -158,7 +159,7 @@ impl Settings {
         self.pools
             .get(name)
             .map(Pool::size)
-            .or((name == MERGE_POOL).then_some(1))
+            .or((name == MERGE_POOL).then_some(self.max_concurrent))
             .ok_or_else(|| DispatchError::unknown("pool", name, self.pools.keys()))
     }
 }

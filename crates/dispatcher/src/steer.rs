@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use dispatch_state::{
-    Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    Filter, Kind, Limit, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
 
 use crate::{DispatchError, Dispatcher, MERGE_POOL, Selection};
@@ -89,15 +89,27 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.approve(task)).await?)
     }
 
-    /// Approves a task, on condition that `merge` succeeds. Merges run in the order of these calls,
-    /// in the pool [`MERGE_POOL`]. Gives the id of the merge, which is the task's child.
+    /// Approves a task, on condition that `merge` succeeds. Gives the id of the merge, which is the
+    /// task's child. It runs in the pool [`MERGE_POOL`] unless it names another, and those that name
+    /// no limit run one at a time, in the order of these calls.
     ///
     /// # Errors
     /// As for [`Txn::merge`] and [`submit`](Self::submit).
     pub async fn merge(&self, task: TaskId, merge: NewTask) -> Result<TaskId, DispatchError> {
-        let merge = merge.pool(MERGE_POOL);
-        self.check(&merge)?;
+        let merge = self.admit_merge(merge)?;
         Ok(self.engine.write(move |txn| txn.merge(task, merge)).await?)
+    }
+
+    /// Gives a merge its default pool and limit, and refuses one that could never start.
+    #[doc(hidden)]
+    pub fn admit_merge(&self, mut merge: NewTask) -> Result<NewTask, DispatchError> {
+        if merge.requested_pool().is_none() {
+            merge = merge.pool(MERGE_POOL);
+        }
+        if !merge.requests_a_limit() {
+            merge = merge.limit(Limit::lock(MERGE_POOL));
+        }
+        self.check(&merge).map(|()| merge)
     }
 
     /// Rejects a task in review.

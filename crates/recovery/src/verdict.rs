@@ -59,6 +59,8 @@ pub(crate) fn finding(
         _ if task.status != Status::InProgress => None,
         // Once it is quiet it is stopped, and its report stands.
         Some(run) if run.end.is_none() && run.reported => None,
+        // Its processes have ended, and saving its work has a time limit of its own.
+        Some(run) if run.end.is_none() && run.finishing => None,
         Some(run) if run.end.is_none() => {
             let quiet = now.since(view.last_progress(run.id));
             threshold.filter(|limit| quiet >= *limit).map(|_| Finding::Stale { run: run.id, quiet })

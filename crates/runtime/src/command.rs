@@ -32,7 +32,30 @@ with_run_options! {
         /// The listener that judges the run by its output. Its answer, if any, becomes the task's output.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub listener: Option<ListenerSpec>,
+        /// What must succeed before the program starts. A failure blocks the task.
+        #[doc(hidden)]
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub before: Vec<Stage>,
+        /// A file that says that `before` has been done. Runs that name the same file take turns.
+        #[doc(hidden)]
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub before_is_done: Option<OsText>,
+        /// What must succeed after the program, and before its check. A failure counts as the check's.
+        #[doc(hidden)]
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub after: Vec<Stage>,
     }
+}
+
+/// A command that is part of another's run, such as a worktree's set-up. It prints to standard error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct Stage {
+    /// How a failure names it, as in `the set-up`.
+    pub name: String,
+    pub command: Command,
+    /// It fails after this long without progress.
+    pub quiet_limit: Option<std::time::Duration>,
 }
 
 /// How a command's keeper finds the client that waits for it, and what that client wants.

@@ -30,7 +30,7 @@ pub mod testing;
 pub use archive::Archive;
 #[doc(no_inline)]
 pub use async_trait::async_trait;
-pub use command::{Attachment, Command};
+pub use command::{Attachment, Command, Stage};
 #[doc(no_inline)]
 pub use dispatch_state::OsText;
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};

@@ -163,6 +163,8 @@ pub struct Launch {
     /// The workspace to work in. The runtime that prepares it takes it out of the launch, so that
     /// one which cannot prepare it can refuse the launch.
     pub workspace: Option<Workspace>,
+    /// True if its workflow goes on when it fails, so that a failure must leave no files behind.
+    pub is_optional: bool,
     /// What came before this run.
     pub briefing: Briefing,
 }
@@ -229,6 +231,7 @@ impl Launch {
             title: String::new(),
             payload,
             workspace: None,
+            is_optional: false,
             briefing: Briefing::default(),
             environment: Environment::default(),
             timeout: None,

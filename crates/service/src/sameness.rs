@@ -106,8 +106,9 @@ fn runs_text(command: &Command, text: &OsText) -> bool {
 fn has_same_input(view: &impl View, task: &Task, old: &Command, new: &Submission) -> Result<bool> {
     let lends_anew = new.attachment.as_ref().is_some_and(|it| it.lends_input)
         && new.attachment != old.attachment;
+    let had_none = !old.attachment.as_ref().is_some_and(|it| it.lends_input);
     Ok(old.stdin_base64 == new.stdin_base64
-        && !(lends_anew && view.runs(task)?.iter().any(|run| run.consumed_input)))
+        && !(lends_anew && (had_none || view.runs(task)?.iter().any(|run| run.consumed_input))))
 }
 
 /// Compares the variables that either submission has set by name.

@@ -50,6 +50,63 @@ fn a_reader_that_leaves_early_is_no_failure() {
 }
 
 #[test]
+fn a_reader_may_leave_early_beside_syntax_that_is_hard_to_parse() {
+    let scratch = Scratch::new();
+    for line in [
+        "m=08; : $((10#$m)) $((1<<20))",
+        "exec 3<> f; cat > f <<< a",
+        "cat <<EOF >f; :\n$(( 1 | 2 ))\nEOF",
+        "shopt -s extglob\n: !(x)",
+        "printf 'b\\na\\n' | sort | uniq > /dev/null\necho a | sort | uniq >&2\ntrue",
+        "IFS=_",
+    ] {
+        let script = format!(
+            "{line}\nif seq 1000000 2>&1 | grep -q 1; then echo then; fi\ntime seq 1000000 | head -1"
+        );
+        assert_eq!(scratch.ok(&["run", "--shell", &script]), "then\n1\n", "{line}");
+    }
+    let chunks = "if seq 100000 | xargs -n 1000 echo | grep -q 1; then echo then; fi\n:";
+    assert_eq!(scratch.ok(&["run", "--shell", chunks]), "then\n");
+}
+
+#[test]
+fn a_script_with_pipes_means_what_it_means_in_bash() {
+    let scratch = Scratch::new();
+    for script in [
+        "printf 'b\\na\\n' | sort | uniq\nseq 3 2>/dev/null | sha256sum",
+        "echo a | sort | uniq\necho mid\nseq 1 2>&1 | wc -l",
+        "echo a | sort | uniq\nf() { x=1; }\nf\nseq 1000000 2>&1 | head -1\necho $x",
+        "cat <<EOF\n  \\$(ls | head -1)\nEOF",
+        "cat <<'EOF' | cat\n  EOF\nls | wc -l\nEOF\ncat <<E\"O\"F\nls | wc\nEOF",
+        "time { echo a; } | cat\ntime for i in 1; do echo $i; done | cat",
+        "if ! { echo a; } | grep -q b; then echo no; fi\n:",
+        "seq 2 > f\nif ! while read -r x; do echo $x; done < f | grep -q z; then echo no; fi",
+        "x=`echo \\`echo a | cat\\` | cat`\necho $x",
+        "notify() { echo \"ended $?\"; }\nsh -c 'exit 3' || notify | cat",
+        "mkdir -p zz\nls -d \"$_\" | cat",
+        "sh -c 'echo e >&2' 2>/dev/null |& cat\n:",
+        "sleep 0.2 &\nLC_ALL=C jobs -p | wc -l",
+        "f() { echo a | cat; }\nexport -f f; bash -c f; bash -c \"$(declare -f f); f\"",
+    ] {
+        let direct = crate::support::Running::start(scratch.program("bash").args(["-ec", script]));
+        let direct = direct.finish().exits(0).stdout;
+        assert_eq!(scratch.ok(&["run", "--shell", script]), direct, "{script}");
+    }
+}
+
+#[test]
+fn a_writer_whose_death_cuts_work_short_fails_the_script() {
+    let scratch = Scratch::new();
+    for line in [
+        "seq 1000000 | tee >(gzip > /missing/f) | wc -l",
+        "seq 1000000 | tee copy | head -1",
+        "f() { false; echo on; }; f | cat",
+    ] {
+        scratch.run(&["run", "--shell", &format!("{line}\necho ok")]).exits(1).notes("at line 1");
+    }
+}
+
+#[test]
 fn a_step_and_every_check_are_scripts_even_on_one_line() {
     let scratch = Scratch::with_config("agents.cat = { kind = 'command', command = ['cat'] }");
     scratch.write("flow.yaml", "steps:\n  - run: false | gzip > f\n  - run: touch deployed");

@@ -23,11 +23,15 @@ pub(super) fn may_have_data() -> bool {
     !has_ended || has_data_now()
 }
 
-/// True if data waits there that was meant for this very command, and not for a loop around it.
+/// True if it may hold data that was meant for this very command, and not for a loop around it.
 pub(super) fn has_data_for_us() -> bool {
     let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let parents = identity(&format!("/proc/{}/fd/0", std::os::unix::process::parent_id()));
-    !io::stdin().is_terminal() && has_data_now() && parents.is_some() && parents != identity(OWN)
+    let is_a_pipe = std::fs::metadata(OWN).is_ok_and(|own| own.file_type().is_fifo());
+    may_have_data()
+        && (is_a_pipe || has_data_now())
+        && parents.is_some()
+        && parents != identity(OWN)
 }
 
 /// Reads it to its end. `what` names it in errors.

@@ -173,6 +173,8 @@ pub enum EventKind {
     RunNoted(String),
     /// A later run of a task's parent asked for the same work, and was given this task.
     TaskReused,
+    /// A task is back in review, because this task below it is no longer approved.
+    ApprovalVoided(TaskId),
 }
 
 impl EventKind {
@@ -224,6 +226,7 @@ impl EventKind {
             Self::RunReported => "run_reported",
             Self::RunNoted(_) => "run_noted",
             Self::TaskReused => "task_reused",
+            Self::ApprovalVoided(_) => "approval_voided",
         }
     }
 }
@@ -270,8 +273,8 @@ impl fmt::Display for EventKind {
                 write!(f, "account `{account}` parked for {}", roughly(*wait))
             }
             Self::AccountUnparked(account) => write!(f, "account `{account}` is no longer parked"),
-            Self::MergeRequested(merge) => write!(f, "approved; task {merge} merges it"),
-            Self::TaskMerged => f.write_str("merged"),
+            Self::MergeRequested(merge) => write!(f, "approved; task {merge} lands it"),
+            Self::TaskMerged => f.write_str("landed"),
             Self::ScheduleAdded(name) => write!(f, "schedule `{name}` added"),
             Self::ScheduleRemoved(name) => write!(f, "schedule `{name}` removed"),
             Self::ScheduleFired { schedule: name, fire } => write!(f, "schedule `{name}` {fire}"),
@@ -288,6 +291,9 @@ impl fmt::Display for EventKind {
             Self::RunReported => f.write_str("run reported success, and has yet to exit"),
             Self::RunNoted(note) => f.write_str(note),
             Self::TaskReused => f.write_str("reused by a later attempt of its parent"),
+            Self::ApprovalVoided(below) => {
+                write!(f, "back in review, since task {below} below it is no longer approved")
+            }
         }
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::{
-    Assignee, Environment, Json, Kind, MAX_TEXT_BYTES, OnLost, Policy, Refusal, RunId, Step,
+    Assignee, Environment, Json, Kind, Limit, MAX_TEXT_BYTES, OnLost, Policy, Refusal, RunId, Step,
     StuckAfter, Task, TaskId,
 };
 
@@ -13,6 +14,7 @@ use crate::{
 pub(crate) const MAX_DEPTH: u32 = 128;
 
 const MAX_NAME_BYTES: usize = 512;
+const MAX_LIMITS: usize = 16;
 const MAX_TITLE_CHARS: usize = 200;
 /// The most dependencies that a task may have.
 #[doc(hidden)]
@@ -42,6 +44,10 @@ pub struct NewTask {
     pub(crate) pool: Option<String>,
     pub(crate) assignee: Option<Assignee>,
     pub(crate) policy: Policy,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) builds_on: Vec<TaskId>,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) on: Option<TaskId>,
     /// The parent's run that asks for it, and a digest of all that is asked.
     #[serde(skip)]
     pub(crate) call: Option<(RunId, u128)>,
@@ -81,6 +87,8 @@ impl NewTask {
             pool: None,
             assignee: None,
             policy: Policy::default(),
+            builds_on: Vec::new(),
+            on: None,
             call: None,
         }
     }
@@ -157,6 +165,33 @@ impl NewTask {
     /// Adds a dependency: the task starts only once `task` is done or skipped. May be repeated.
     pub fn after(mut self, task: TaskId) -> Self {
         self.after.push(task);
+        self
+    }
+
+    /// Makes the task's workspace start from that of `task`, which must be among its dependencies or
+    /// an ancestor of one. May be repeated.
+    pub fn building_on(mut self, task: TaskId) -> Self {
+        self.builds_on.push(task);
+        self
+    }
+
+    /// Makes the task [build on](Self::building_on) `task`, and start as soon as that is in review.
+    pub fn on(mut self, task: TaskId) -> Self {
+        self.on = Some(task);
+        self.after(task).building_on(task)
+    }
+
+    /// Adds a limit that the task shares with others. May be repeated.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.policy.limits.retain(|earlier| earlier.key != limit.key);
+        self.policy.limits.push(limit);
+        self
+    }
+
+    /// Says that the task's workflow goes on when it fails. Its own steps are then optional too.
+    #[doc(hidden)]
+    pub fn optional(mut self, optional: bool) -> Self {
+        self.policy.optional = optional;
         self
     }
 
@@ -246,6 +281,8 @@ impl NewTask {
             request: _,
             after: _,
             assignee: _,
+            builds_on: _,
+            on: _,
             call: _,
         } = &mut self;
         let Policy {
@@ -258,6 +295,8 @@ impl NewTask {
             review: _,
             split: _,
             max_parallel: _,
+            limits: _,
+            optional: _,
         } = policy;
         (*priority, *pool) = (parent.priority, parent.pool.clone());
         *timeout = parent.policy.timeout;
@@ -281,6 +320,12 @@ impl NewTask {
     #[doc(hidden)]
     pub fn requested_parent(&self) -> Option<TaskId> {
         self.parent
+    }
+
+    /// True if the task has a limit.
+    #[doc(hidden)]
+    pub fn requests_a_limit(&self) -> bool {
+        !self.policy.limits.is_empty()
     }
 
     /// True if the task asks for a workspace of its own.
@@ -308,6 +353,8 @@ impl NewTask {
         ] {
             name.map_or(Ok(()), |name| check_name(field, name))?;
         }
+        Refusal::check_limit("limits of a task", self.policy.limits.len(), MAX_LIMITS)?;
+        self.policy.limits.iter().try_for_each(|limit| check_name("limit's key", &limit.key))?;
         Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
         let variables = self.environment.iter().flat_map(Environment::iter);
         let bytes = variables.map(|(name, value)| name.len() + value.len()).sum();

@@ -76,6 +76,9 @@ pub struct Run {
     /// See [`Exit::notes`].
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub notes: Vec<String>,
+    /// The keys of the [limits](crate::Limit) that it counts against.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub limits: Vec<String>,
 }
 
 /// The ways that a run ends.
@@ -149,6 +152,11 @@ impl Run {
     /// Returns the process that has taken the run's start permit.
     pub fn holder(&self) -> Option<&Holder> {
         self.permit.as_ref()?.holder()
+    }
+
+    /// True if it is a merge whose landing is decided. Nothing can end it now but its outcome.
+    pub fn is_landing(&self) -> bool {
+        self.merges && self.finishing && self.end.is_none()
     }
 
     /// Returns the usage that the run's agent reported.

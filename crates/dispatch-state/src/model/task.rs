@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::rules::retry::CORRECTIVE_RETRIES;
 use crate::{Json, Lane, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Watched};
 
@@ -94,6 +95,18 @@ pub struct Task {
     /// The workspace's owner, unless that is this task, and the blob with its description.
     pub(crate) workspace: Option<(Option<TaskId>, u64)>,
     pub(crate) hold: Option<Hold>,
+    /// The tasks whose work its own workspace starts from. It cannot land before they do.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub builds_on: Vec<TaskId>,
+    /// The one of its dependencies that need only be in review.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub on: Option<TaskId>,
+    /// True if a merge has landed the work of its latest run.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub landed: bool,
+    /// True while it is approved, and waits for its merge.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub merging: bool,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.
@@ -104,6 +117,8 @@ pub struct Workspace {
     pub owner: TaskId,
     /// What a runtime needs to create it.
     pub description: Json,
+    /// The workspaces that it [builds on](Task::builds_on). Their own are not listed.
+    pub below: Vec<Workspace>,
 }
 
 /// The kinds of task, by what carries the task out.
@@ -165,6 +180,34 @@ pub struct Policy {
     pub split: bool,
     /// How many of its steps may be in progress or in review at once.
     pub max_parallel: Option<u32>,
+    /// The limits that its runs count against, beside their pool's slots.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub limits: Vec<Limit>,
+    /// True if its workflow goes on when it fails.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub optional: bool,
+}
+
+/// A limit that all tasks with the same key share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Limit {
+    /// What is limited, such as a customer or a repository.
+    pub key: String,
+    /// The task starts only while fewer runs than this have the key.
+    pub at_once: u32,
+}
+
+impl Limit {
+    /// Creates a limit of so many runs at once, and at least one.
+    pub fn at_once(key: impl Into<String>, runs: u32) -> Self {
+        Self { key: key.into(), at_once: runs.max(1) }
+    }
+
+    /// Creates a limit of one run at a time.
+    pub fn lock(key: impl Into<String>) -> Self {
+        Self::at_once(key, 1)
+    }
 }
 
 /// How long a task's run may go without progress.
@@ -202,12 +245,14 @@ pub(crate) enum Hold {
     PausedAgent,
     /// Its workflow has not started, or has as many steps going as it may.
     Turn(TaskId),
+    /// The limit at this place in its list is reached.
+    Limit(usize),
 }
 
 impl Workspace {
     /// Creates a workspace that `owner` owns.
     pub fn new(owner: TaskId, description: Json) -> Self {
-        Self { owner, description }
+        Self { owner, description, below: Vec::new() }
     }
 }
 
@@ -215,6 +260,14 @@ impl Task {
     /// Returns the owner of the task's [`Workspace`]: the task itself, or an ancestor.
     pub fn workspace(&self) -> Option<TaskId> {
         self.workspace.map(|(owner, _)| owner.unwrap_or(self.id))
+    }
+
+    /// True if `other`, one of this task's dependencies, is far enough for it to start.
+    #[doc(hidden)]
+    pub fn can_follow(&self, other: &Task) -> bool {
+        let has_work_to_show =
+            other.status == Status::Review || other.merging || other.has_failed_to_merge();
+        other.status.satisfies_dependents() || (self.on == Some(other.id) && has_work_to_show)
     }
 
     /// True if the task's agent is now asked only to split the work into subtasks.

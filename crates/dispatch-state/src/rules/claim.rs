@@ -70,10 +70,11 @@ impl Txn<'_> {
             reported: false,
             consumed_input: false,
             notes: Vec::new(),
+            limits: task.policy.limits.iter().map(|limit| limit.key.clone()).collect(),
         };
         self.admit_to_account(&run)?;
         self.count_start(&run)?;
-        task.live_run = Some(id);
+        (task.live_run, task.landed) = (Some(id), false);
         self.write_run(Vec::new(), &run)?;
         self.transition(task, EventKind::RunClaimed { attempt: run.attempt }.of_run(id))?;
         self.shared.progress.track(id, run.claimed.watched);

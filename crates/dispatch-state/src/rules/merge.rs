@@ -15,15 +15,14 @@ impl Txn<'_> {
     /// review. Returns the child, which has no key: each approval gets a merge of its own.
     ///
     /// # Errors
-    /// A [`Refusal`] unless the task has a workspace of its own, has no live run or open child, and
-    /// is in review or blocked by an earlier merge; or as for [`submit`](Self::submit).
+    /// A [`Refusal`] unless the task has a workspace of its own, has no live run or open child, is in
+    /// review, done or blocked by an earlier merge, and all that it builds on is approved; or as for
+    /// [`submit`](Self::submit).
     pub fn merge(&mut self, task: TaskId, merge: NewTask) -> Result<TaskId, StateError> {
-        let mut task = self.draft(task)?;
-        let (id, status) = (task.id, task.status);
-        if status != Status::Review
-            && !matches!((status, &task.reason), (Status::Blocked, Some(Reason::MergeFailed(_))))
-        {
-            return Err(Refusal::WrongStatus { task: id, status, action: "merged" }.into());
+        let task = self.task(task)?;
+        let id = task.id;
+        if !task.can_be_merged() {
+            return Err(task.wrong_status("merged").into());
         }
         if task.workspace() != Some(id) {
             return Err(Refusal::NoWorkspace(id).into());
@@ -31,15 +30,40 @@ impl Txn<'_> {
         if let Some(run) = task.live_run {
             return Err(Refusal::StillLive { task: id, run }.into());
         }
+        self.call_off_merges(&task)?;
         self.refuse_open_children(id)?;
+        let after = self.merges_below(id)?;
+        if task.status == Status::Done {
+            self.move_to(id, Status::Review)?;
+        }
 
-        let merge = NewTask { key: None, request: None, ..merge.parent(id) };
+        let merge = NewTask { key: None, request: None, after, ..merge.parent(id) };
         merge.check_limits()?;
         let row = self.admit(&merge)?;
         let child = self.reserve(&merge, &row, 1)?.id;
         self.insert(Task { id: child, merges: true, ..row }, merge.payload.as_ref())?;
+        let mut task = self.draft(id)?;
         (task.succeeded, task.feedback) = (true, None);
         self.transition(task, EventKind::MergeRequested(child)).map(|_| child)
+    }
+
+    /// Refuses to reopen a merge that nobody waits for, and to call one done that has not landed.
+    pub(super) fn check_merge_move(
+        &self,
+        merge: &Task,
+        to: Status,
+        event: &EventKind,
+    ) -> Result<(), StateError> {
+        if matches!(event, EventKind::TaskMoved { .. }) && to == Status::Done {
+            return Err(merge
+                .wrong_status("called done, as it is a merge that has not landed")
+                .into());
+        }
+        let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
+        if is_at_rest(merge.status) && !to.has_ended() && self.awaiting_merge(merge)?.is_none() {
+            return Err(Refusal::MergeCalledOff(merge.id).into());
+        }
+        Ok(())
     }
 
     /// The task that waits for this merge, if it still does.
@@ -66,15 +90,32 @@ impl Txn<'_> {
     }
 
     /// Cancels the merges under a task that has stopped waiting for them, since its work may start
-    /// again.
+    /// again. One that failed keeps its reason.
     pub(crate) fn call_off_merges(&mut self, task: &Task) -> Result<(), StateError> {
-        if task.workspace() != Some(task.id) || self.child_counts(task.id)?.open() == 0 {
-            return Ok(());
-        }
-        let open = Filter::new().parent(task.id).statuses(Status::OPEN);
-        for merge in self.tasks(&open)?.into_iter().filter(|child| child.merges) {
-            self.call_off(merge.id, merge.reason.unwrap_or(Reason::Operator))?;
+        for merge in self.open_merges(task)? {
+            self.call_off(merge.id, merge.reason.unwrap_or(Reason::Abandoned { by: task.id }))?;
         }
         Ok(())
+    }
+
+    pub(super) fn open_merges(&self, task: &Task) -> Result<Vec<Task>, StateError> {
+        if task.workspace() != Some(task.id) || self.child_counts(task.id)?.open() == 0 {
+            return Ok(Vec::new());
+        }
+        let mut open = self.tasks(&Filter::new().parent(task.id).statuses(Status::OPEN))?;
+        open.retain(|child| child.merges);
+        Ok(open)
+    }
+}
+
+impl Task {
+    /// True if its status lets it be merged.
+    #[doc(hidden)]
+    pub fn can_be_merged(&self) -> bool {
+        matches!(self.status, Status::Review | Status::Done) || self.has_failed_to_merge()
+    }
+
+    pub(crate) fn has_failed_to_merge(&self) -> bool {
+        self.status == Status::Blocked && matches!(self.reason, Some(Reason::MergeFailed(_)))
     }
 }

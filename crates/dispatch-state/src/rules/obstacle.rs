@@ -3,6 +3,7 @@
 //! A claim is refused for any obstacle. A *hold* is an obstacle that the task is filed under, out of
 //! its lane's way. A back-off or a live run files it elsewhere, and a pause of its whole lane need not.
 
+use super::limits::first_reached;
 use super::turn::awaited_by;
 use crate::model::task::Hold;
 use crate::{Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
@@ -24,7 +25,13 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
             Pause::Group(group) => task.group.as_ref() == Some(group),
             Pause::Agent(agent) => task.agent.as_ref() == Some(agent),
         };
-        view.pauses()?.into_iter().find(holds).map(Refusal::Paused)
+        match view.pauses()?.into_iter().find(holds) {
+            Some(pause) => Some(Refusal::Paused(pause)),
+            None => first_reached(view, task)?.map(|(place, run)| Refusal::LimitReached {
+                key: task.policy.limits[place].key.clone(),
+                run,
+            }),
+        }
     })
 }
 
@@ -45,17 +52,20 @@ impl Txn<'_> {
         {
             return Ok(Some(Hold::PausedAgent));
         }
-        Ok(awaited_by(self, task)?.map(Hold::Turn))
+        if let Some(workflow) = awaited_by(self, task)? {
+            return Ok(Some(Hold::Turn(workflow)));
+        }
+        Ok(first_reached(self, task)?.map(|(place, _)| Hold::Limit(place)))
     }
 }
 
-/// The first of a task's dependencies that is neither done nor skipped.
+/// The first of a task's dependencies that it cannot follow yet.
 pub(crate) fn unmet_dependency(
     view: &(impl View + ?Sized),
     task: &Task,
 ) -> Result<Option<TaskId>, StateError> {
     for dependency in &task.after {
-        if !view.task(*dependency)?.status.satisfies_dependents() {
+        if !task.can_follow(&view.task(*dependency)?) {
             return Ok(Some(*dependency));
         }
     }

@@ -51,6 +51,19 @@ impl Txn<'_> {
         self.transition(task, event)
     }
 
+    /// Refuses a task that has been written since this version. Call it before another rule, to act
+    /// only on what was shown.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchTask`] or [`Refusal::Changed`].
+    pub fn expect_version(&self, task: TaskId, version: crate::Version) -> Result<(), StateError> {
+        if self.task(task)?.version == version {
+            Ok(())
+        } else {
+            Err(Refusal::Changed(task).into())
+        }
+    }
+
     /// Sets a task's priority. Higher starts first.
     ///
     /// # Errors

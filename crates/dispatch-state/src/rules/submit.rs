@@ -112,6 +112,10 @@ impl Txn<'_> {
             changed: self.now(),
             workspace: shared.or(own.map(|description| (None, description))),
             hold: None,
+            builds_on: BTreeSet::from_iter(&new.builds_on).into_iter().copied().collect(),
+            on: new.on,
+            landed: false,
+            merging: false,
         })
     }
 

@@ -24,9 +24,9 @@ impl Txn<'_> {
             if let Some(successor) = self.successor_of(&task)? {
                 return Err(Refusal::Replaced { task: task.id, by: successor }.into());
             }
-            if task.merges && self.awaiting_merge(&task)?.is_none() {
-                return Err(Refusal::MergeCalledOff(task.id).into());
-            }
+        }
+        if task.merges {
+            self.check_merge_move(&task, to, &new_event.kind)?;
         }
         if from == Status::InProgress {
             self.leave_progress(&mut task)?;
@@ -35,14 +35,16 @@ impl Txn<'_> {
         let task = self.save(task)?;
         self.record(Some(task.id), new_event)?;
 
-        if to.has_ended() {
-            self.abandon_children(task.id)?;
-        } else if from == Status::InProgress {
+        if !task.merging && !task.has_failed_to_merge() {
             self.call_off_merges(&task)?;
         }
-        if to.satisfies_dependents() {
+        if to.has_ended() {
+            self.abandon_children(task.id)?;
+        }
+        if to.satisfies_dependents() || to == Status::Review {
             self.release(task_key(task.id))?;
         }
+        self.void_approvals_above(&task)?;
         self.pass_turn(&task, from)?;
         if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
             match self.awaiting_merge(&task)?.filter(|_| is_at_rest(to)) {
@@ -112,6 +114,9 @@ impl Txn<'_> {
         if let Some(run) =
             task.live_run.map(|run| self.run(run)).transpose()?.filter(|run| run.end.is_none())
         {
+            if run.is_landing() {
+                return Err(Refusal::Landing(task.parent.unwrap_or(task.id)).into());
+            }
             self.fence(task, run, RunEnd::Cancelled, EventKind::RunCancelled.into())?;
         }
         self.remove(Table::Alerts, Key::of(task.id.get()))
@@ -121,6 +126,8 @@ impl Txn<'_> {
         let now = self.now();
         task.status = to;
         task.interrupted = false;
+        task.merging = matches!(event, EventKind::MergeRequested(_));
+        task.landed |= *event == EventKind::TaskMerged;
         if to == Status::Todo {
             task.drop_claimant();
         }
@@ -193,6 +200,7 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::TaskDone => (&[InProgress], Done, "finished"),
         EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
         EventKind::ReviewRequested => (&[Todo, InProgress], Review, "put up for review"),
+        EventKind::ApprovalVoided(_) => (&[InProgress, Done], Review, "put up for review"),
         EventKind::TaskApproved => (&[Review], Done, "approved"),
         EventKind::MergeRequested(_) => (&[Review, Blocked], InProgress, "merged"),
         EventKind::TaskMerged => (&[InProgress], Done, "merged"),

@@ -1,7 +1,7 @@
 //! Deciding how long to wait for the processes that a command leaves when it exits.
 //!
 //! One in the run's own session is part of the work, as a background job or a process substitution
-//! is. One that has left the session is a server, and nothing waits for it.
+//! is. One that has left the session is a server: it is waited for only while it works, for one grace.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,6 +17,8 @@ const MIN_GRACE: Duration = Duration::from_millis(100);
 /// Most leftovers end within the first gap, and a server has detached by then.
 const MIN_GAP: Duration = Duration::from_millis(20);
 const MAX_GAP: Duration = Duration::from_secs(1);
+/// A detached process that does nothing for this long is idle.
+const SERVER_IDLE: Duration = Duration::from_millis(300);
 const MAX_NAMES: usize = 5;
 
 pub(super) struct Leftovers {
@@ -25,6 +27,8 @@ pub(super) struct Leftovers {
     worked: Duration,
     looked: Duration,
     meters: Meters,
+    detached_meters: Meters,
+    detached_worked: Duration,
     written: u64,
 }
 
@@ -38,7 +42,9 @@ pub(super) struct Unwanted {
 impl Leftovers {
     pub(super) fn new(now: Duration, grace: Duration) -> Self {
         let grace = grace.max(MIN_GRACE);
-        Self { grace, since: now, worked: now, looked: now, meters: Meters::new(), written: 0 }
+        let (meters, detached_meters) = (Meters::new(), Meters::new());
+        let (since, worked, looked, detached_worked) = (now, now, now, now);
+        Self { grace, since, worked, looked, meters, detached_meters, detached_worked, written: 0 }
     }
 
     pub(super) fn due(&self) -> Duration {
@@ -66,9 +72,16 @@ impl Leftovers {
         }
         self.written = usage.written;
 
+        if self.detached_meters.measure(&all, Duration::ZERO, elapsed).is_work {
+            self.detached_worked = now;
+        }
+        let servers_are_idle = now - self.detached_worked >= SERVER_IDLE;
+
         let limit = self.grace.saturating_mul(GRACES_FOR_WORK);
         // With none in sight, the last has just ended, or is hidden from us and gets the grace.
-        if (own.is_empty() && !all.is_empty()) || now - self.worked >= self.grace {
+        if (own.is_empty() && !all.is_empty() && servers_are_idle)
+            || now - self.worked >= self.grace
+        {
             Some(Unwanted { names: names(&all), at_work_after: None })
         } else if now - self.since >= limit {
             Some(Unwanted { names: names(&own), at_work_after: Some(limit) })

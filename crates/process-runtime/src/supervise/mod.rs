@@ -9,6 +9,8 @@ mod input;
 mod leftovers;
 mod listening;
 pub(crate) mod output;
+mod sigpipe;
+mod stages;
 mod start;
 mod streams;
 mod tether;
@@ -22,7 +24,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{Environment, Exit, Failure, FailureKind, Json};
-use runtime::{Command, Ending, Listeners, RunSpec, ShellText, Source};
+use runtime::{Command, Ending, Listeners, ShellText, Source};
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
@@ -118,7 +120,9 @@ pub(crate) fn run(
     }
     let failed_line = output_file.with_file_name("failed-line");
     let mut work = Work { job, watch, failed_line, exit: Exit::new(Ok(None)) };
-    let result = work.perform(lent, listeners).and_then(|answer| work.verify(answer, output_file));
+    let result = (work.prepare())
+        .and_then(|()| work.perform(lent, listeners))
+        .and_then(|answer| work.verify(answer, output_file));
     let Work { mut watch, mut exit, .. } = work;
     (exit.result, exit.notes) = (result, watch.take_notes());
     (exit.result.is_ok() || !watch.was_abandoned()).then_some(exit)
@@ -198,49 +202,6 @@ impl Work<'_> {
         .map_err(start::cannot_open)
     }
 
-    /// Runs the check, and gives the job's output.
-    fn verify(
-        &mut self,
-        answer: Option<Json>,
-        output_file: &Path,
-    ) -> Result<Option<Json>, Failure> {
-        let spec = self.job.command.spec();
-        if let Some(script) = spec.check.clone() {
-            self.check(&Command::in_shell(
-                script,
-                ShellText::Script,
-                RunSpec { check: None, ..spec },
-            ))?;
-        }
-        // Last, since the check could have changed the file.
-        let written = output::read(output_file).map_err(|error| output::unreadable(&error))??;
-        Ok(answer.or(written))
-    }
-
-    fn check(&mut self, check: &Command) -> Result<(), Failure> {
-        if let Some(interruption) = self.watch.interruption() {
-            return Err(self.interrupted(interruption, "had yet to be checked"));
-        }
-        let input = Input::empty().map_err(start::cannot_open)?;
-        let ended = self.run_to_its_end(check, input, Capture::Tail(Vec::new()))?;
-        if let Some(interruption) = ended.cut_short_by {
-            return Err(self.interrupted(interruption, "was being checked"));
-        }
-        let mut message = match &ended.left_at_work {
-            _ if !succeeded(ended.status) => {
-                format!("the check {}", self.failure_of(check, &ended))
-            }
-            Some(left) => format!("the check {left}"),
-            None => return Ok(()),
-        };
-        if let Capture::Tail(tail) = &ended.capture
-            && !tail.trim_ascii().is_empty()
-        {
-            message = format!("{message}:\n{}", String::from_utf8_lossy(tail).trim_end());
-        }
-        Err(Failure::new(FailureKind::CheckFailed, message))
-    }
-
     fn run_to_its_end(
         &mut self,
         command: &Command,
@@ -253,6 +214,9 @@ impl Work<'_> {
         drop(their_input);
         if let Some(shortfall) = started.shortfall.take().filter(|_| self.exit.code.is_none()) {
             self.watch.note(shortfall);
+        }
+        if let Some(note) = started.note {
+            self.watch.note(note.into());
         }
         Ok(self.watch.until_dead(started, input))
     }

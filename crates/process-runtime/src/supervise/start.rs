@@ -28,6 +28,8 @@ pub(super) struct Started {
     pub(super) streams: Streams,
     /// Which of its submitter's limits it could not be given.
     pub(super) shortfall: Option<String>,
+    /// How its script is run otherwise than usual.
+    pub(super) note: Option<&'static str>,
 }
 
 /// All that a program is started with, but its arguments.
@@ -37,6 +39,7 @@ struct Spawner<'a> {
     mask: Option<Mode>,
     /// `None` if they are this process's own.
     limits: Option<ProcessLimits>,
+    note: Option<&'static str>,
 }
 
 /// Starts a command or its check. A script writes the line that fails it to `failed_line`.
@@ -68,8 +71,13 @@ pub(super) fn start(
     let limits = limits.filter(|wanted| wanted != ProcessLimits::at_start());
 
     let (streams, [output, error]) = Streams::open(capture).map_err(cannot_open)?;
-    let mut spawner =
-        Spawner { variables, stdio: [input, output.as_fd(), error.as_fd()], mask, limits };
+    let mut spawner = Spawner {
+        variables,
+        stdio: [input, output.as_fd(), error.as_fd()],
+        mask,
+        limits,
+        note: None,
+    };
     let argv: Vec<_> = command.argv.iter().map(OsText::as_os_str).collect();
     let leader = match (command.shell_text, argv.as_slice()) {
         (Some(form), [program, options @ .., text]) => {
@@ -78,7 +86,7 @@ pub(super) fn start(
         }
         _ => spawner.run_program(&argv, shell.as_deref())?,
     };
-    Ok(Started { leader, streams, shortfall: spawner.shortfall(leader) })
+    Ok(Started { leader, streams, shortfall: spawner.shortfall(leader), note: spawner.note })
 }
 
 pub(super) fn cannot_open(error: io::Error) -> Failure {
@@ -110,8 +118,8 @@ impl<'a> Spawner<'a> {
         form: ShellText,
         failed_line: &'a Path,
     ) -> Result<Pid, Failure> {
-        let (mut argv, mut text) = (vec![shell], text.to_owned());
-        if bash::is_bash(shell) {
+        let (mut argv, mut text, mut options) = (vec![shell], text.to_owned(), options);
+        if bash::is_bash(shell, options) {
             // Whatever goes wrong with a plain line, bash is left to meet it, and say so in its words.
             if shell == "bash"
                 && options.len() == 1
@@ -121,11 +129,15 @@ impl<'a> Spawner<'a> {
             {
                 return Ok(leader);
             }
+            if !bash::is_bash(shell, &[]) {
+                argv.extend(options.split_off_first());
+            }
             // With a socket for input, or under ssh, it would read the user's start-up file.
             argv.push("--norc".as_ref());
             if form == ShellText::Script {
                 self.variables.insert(bash::FAILED_LINE_VARIABLE.as_ref(), failed_line.as_os_str());
-                text = OsString::from_vec(bash::strict(text.as_bytes()));
+                let (strict, note) = bash::strict(text.as_bytes());
+                (text, self.note) = (OsString::from_vec(strict), note);
             }
         }
         let program = self.find_shell(shell)?;

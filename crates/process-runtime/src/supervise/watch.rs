@@ -34,6 +34,8 @@ pub(super) enum Interruption {
     Lingering,
     /// It reads input whose rest will never come.
     InputCut,
+    /// A stage made no progress for this long.
+    Quiet(Duration),
 }
 
 pub(super) struct Ended {
@@ -67,6 +69,9 @@ pub(super) struct Watch<'a> {
     timeout: Option<Duration>,
     stop_grace: Duration,
     activity: Activity,
+    /// How long the present command may go without progress.
+    quiet_limit: Option<Duration>,
+    last_worked: Duration,
     interruption: Option<Interruption>,
     /// Time awake and watched, which every deadline here is in.
     now: Duration,
@@ -90,6 +95,8 @@ impl<'a> Watch<'a> {
             timeout: job.timeout,
             stop_grace: job.stop_grace,
             activity: Activity::new(job.stuck_after),
+            quiet_limit: None,
+            last_worked: Duration::ZERO,
             interruption: None,
             now: Duration::ZERO,
             last_woken: Instant::now(),
@@ -135,6 +142,17 @@ impl<'a> Watch<'a> {
         std::mem::take(&mut self.notes)
     }
 
+    pub(super) fn limit_quiet(&mut self, limit: Option<Duration>) {
+        (self.quiet_limit, self.last_worked) = (limit, self.now);
+    }
+
+    /// Waits for something outside the job, which is neither silence nor part of its timeout.
+    pub(super) fn pause(&mut self, span: Duration) {
+        std::thread::sleep(span);
+        self.observer.worked();
+        self.last_woken = Instant::now();
+    }
+
     pub(super) fn until_dead(&mut self, started: Started, mut input: Input) -> Ended {
         let Started { leader, mut streams, .. } = started;
         if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
@@ -145,12 +163,16 @@ impl<'a> Watch<'a> {
         let mut nap = self.nap(&phase);
         loop {
             self.sleep(&streams, &input, nap);
+            let logged = self.observer.logged();
             self.exchange(&mut streams, &mut input);
+            if self.observer.logged() > logged {
+                self.last_worked = self.now;
+            }
             // Before any deadline: a command that ended while we were frozen has its real status.
             let left = tree.reap();
             let outlivers = tree.take_outlivers();
             if !matches!(phase, Phase::Stopping { .. }) {
-                stray_failure = stray_failure.or_else(|| outlivers.iter().find_map(failure_code));
+                stray_failure = stray_failure.or_else(|| outlivers.iter().find_map(failure_of));
             }
             if left == Remaining::Nothing {
                 break;
@@ -199,6 +221,13 @@ impl<'a> Watch<'a> {
                 let has_worked = self.activity.sample(self.now) && streams.trusts_activity();
                 if has_worked || phase.is_leaving() || self.room() == 0 {
                     self.observer.worked();
+                    self.last_worked = self.now;
+                } else if let Some(limit) =
+                    self.quiet_limit.filter(|it| self.now - self.last_worked >= *it)
+                    && matches!(phase, Phase::Led { .. })
+                {
+                    cut_short_by = Some(Interruption::Quiet(limit));
+                    phase = self.stop(&mut tree, true, true);
                 }
             }
             nap = if left == Remaining::MoreToReap { Duration::ZERO } else { self.nap(&phase) };
@@ -208,10 +237,8 @@ impl<'a> Watch<'a> {
         let capture = self.drain(streams);
         let verdict = unwanted.as_ref().map(Unwanted::verdict).transpose();
         verdict.iter().flatten().for_each(|note| self.note(note.clone()));
-        if let Some(code) = stray_failure {
-            self.note(format!(
-                "a process that it left in the background exited with status {code}"
-            ));
+        if let Some(fate) = stray_failure {
+            self.note(format!("a process that it left in the background {fate}"));
         }
         Ended {
             status: tree.status(),
@@ -315,7 +342,10 @@ impl Phase {
     }
 }
 
-/// A shell gives the codes above 128 to a process that was signalled, as by its own script.
-fn failure_code(status: &WaitStatus) -> Option<i32> {
-    status.exit_status().filter(|code| (1..=128).contains(code))
+/// Says how a process failed, unless it was only told to end, as by its own script. A shell passes a
+/// signal on as 128 plus its number.
+fn failure_of(status: &WaitStatus) -> Option<String> {
+    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))?;
+    let orders = [Signal::TERM, Signal::INT, Signal::HUP, Signal::PIPE].map(|it| 128 + it.as_raw());
+    (code != 0 && !orders.contains(&code)).then(|| super::describe(Some(*status)))
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
 use super::work::{Instruction, Work};
-use crate::definition::{Action, Bindings, Body, Compiled, Step};
+use crate::definition::{Action, Bindings, Body, Compiled, OnFailure, Step};
 
 /// The default retries of work with a check, which is there to catch what another try may get right.
 pub const RETRIES_WITH_CHECK: u32 = 2;
@@ -169,7 +169,8 @@ impl Spawner<'_> {
         let step = self.step;
         let with_check =
             (step.spec.check.is_some() && kind.has_runs()).then_some(RETRIES_WITH_CHECK);
-        let mut task = child_of(self.parent, kind, title, position);
+        let is_optional = self.parent.policy.optional || step.on_failure == OnFailure::Continue;
+        let mut task = child_of(self.parent, kind, title, position).optional(is_optional);
         if let Some(retries) = step.retries.or(self.parent.policy.retries).or(with_check) {
             task = task.retries(retries);
         }
