@@ -22,6 +22,7 @@ mod fuzzing;
 mod gates;
 mod housekeeping;
 mod http;
+mod landing;
 mod listening;
 mod looking;
 mod mcp;

@@ -7,7 +7,7 @@ use crate::support::{COMMIT, Scratch, column, until_exists};
 const DIRT: &str = "MM dirty\n?? untracked\n";
 
 /// The working folder is a repository on `main`, with staged, unstaged and untracked work in it.
-fn project() -> Scratch {
+pub(crate) fn project() -> Scratch {
     let scratch = Scratch::new();
     let lines = [
         "git init -qb main; mkdir src; echo one | tee a b dirty src/c; echo '*.log' > .gitignore",
@@ -19,20 +19,20 @@ fn project() -> Scratch {
 }
 
 #[track_caller]
-fn sh(scratch: &Scratch, line: &str) -> String {
+pub(crate) fn sh(scratch: &Scratch, line: &str) -> String {
     scratch.shell(&format!("set -e; {line}")).exits(0).stdout
 }
 
 /// Runs a shell line in a worktree until it waits in review, and gives its task.
 #[track_caller]
-fn reviewed(scratch: &Scratch, line: &str, flags: &[&str]) -> String {
+pub(crate) fn reviewed(scratch: &Scratch, line: &str, flags: &[&str]) -> String {
     let id = scratch.add(&[&["--worktree", "--review", "--shell", line], flags].concat());
     scratch.run(&["wait", &id]).exits(3);
     id
 }
 
 #[track_caller]
-fn assert_unharmed(scratch: &Scratch) {
+pub(crate) fn assert_unharmed(scratch: &Scratch) {
     let state = sh(scratch, "git status -s; git show :dirty; cat dirty untracked");
     assert_eq!(state, format!("{DIRT}staged\nedited\nmine\n"));
 }
@@ -49,7 +49,8 @@ fn work_is_shown_merged_and_cleaned_away_beside_a_dirty_checkout() {
     assert!(patch.ends_with("+dogwatch/1 edited\n one\n"), "{patch}");
     scratch.run(&["diff", "2", "--stat"]).prints("1 file: 1 line added, 1 removed");
 
-    assert_eq!(scratch.ok(&["approve", "--merge", "2", "1"]), "task 2 merged\ntask 1 merged\n");
+    let merged = scratch.run(&["approve", "--merge", "2", "1"]).exits(0);
+    merged.prints("task 2 merged into `main` as ").prints("\ntask 1 merged into `main` as ");
     let log = sh(&scratch, "git log --format='%s, by %an'");
     assert_eq!(log, "Change c, by Dogwatch\nChange b, by Me\nFirst, by Tester\n");
     assert_eq!((&*scratch.read("b"), &scratch.task("1")["status"]), ("two\n", &json!("done")));
@@ -212,9 +213,9 @@ fn approval_alone_merges_nothing_and_says_how_to() {
     let scratch = project();
     reviewed(&scratch, "echo two > a", &[]);
     scratch.run(&["wait", "1"]).notes("`dogwatch diff 1`").notes("`dogwatch approve --merge 1`");
-    scratch.run(&["approve", "1"]).exits(0).notes("dogwatch move 1 review");
+    scratch.run(&["approve", "1"]).exits(0).notes("dogwatch approve --merge 1");
     assert_eq!(scratch.read("a"), "one\n");
-    sh(&scratch, "dogwatch move 1 review; dogwatch approve --merge 1");
+    sh(&scratch, "dogwatch approve --merge 1");
     assert_eq!(scratch.read("a"), "two\n");
 }
 
@@ -300,7 +301,7 @@ fn merge_whose_check_hangs_blocks_its_task_and_lets_the_next_merge_through() {
     reviewed(&scratch, "echo two > b", &[]);
     scratch.write("../hang", "");
     let merged = scratch.run(&["approve", "--merge", "1", "2"]).exits(1);
-    merged.prints(&format!("the check `{check}` made no progress")).prints("task 2 merged");
+    merged.prints("the check made no progress for 4s").prints("task 2 merged");
     assert_eq!(scratch.read("../hang"), "once\n");
     sh(&scratch, "rm ../hang; dogwatch approve --merge 1");
 }

@@ -4,6 +4,7 @@
 //! that fails keeps its folder, with the ledger and the daemon's log.
 
 mod family;
+mod merges;
 mod site;
 mod storm;
 mod verdict;
@@ -27,27 +28,42 @@ pub(crate) struct Options {
     /// Submit no workflows
     #[arg(long)]
     plain: bool,
+    /// Storm over merges: two homes and a user in one repository, with git killed too
+    #[arg(long, conflicts_with = "plain")]
+    merges: bool,
     /// The `dogwatch` program [default: a debug build of this workspace]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: Options) -> Result {
-    let home = site::make(&options.binary.map_or_else(|| cargo::build_dogwatch("dev"), Ok)?)?;
-    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-    println!("seed {seed}, in {}", home.path("").display());
-
-    let began = Instant::now();
-    let mut storm = Storm::new(&home, seed, options.plain)?;
-    storm.rage(options.kills)?;
-    let aftermath = storm.subside()?;
-    let faults = verdict::judge(&home, &aftermath)?;
+    let program = options.binary.map_or_else(|| cargo::build_dogwatch("dev"), Ok)?;
+    let (seed, began) = (options.seed.unwrap_or_else(|| fastrand::u64(..)), Instant::now());
+    let (faults, folders, kept) = if options.merges {
+        let (faults, folders) = merges::rage(&program, seed, options.kills)?;
+        (
+            faults,
+            folders,
+            "each merged once or not at all, only checked commits, the user's work intact",
+        )
+    } else {
+        let home = site::make(&program, include_str!("chaos/config.toml"))?;
+        println!("seed {seed}, in {}", home.path("").display());
+        let mut storm = Storm::new(&home, seed, options.plain)?;
+        storm.rage(options.kills)?;
+        let faults = verdict::judge(&home, &storm.subside()?)?;
+        (
+            faults,
+            vec![home.path("")],
+            "no overlap, nothing lost or repeated, every result right, no process left",
+        )
+    };
     println!("took {:.0?}", began.elapsed());
     if !faults.is_empty() {
         return Err(
             format!("{}\n{} faults with seed {seed}", faults.join("\n"), faults.len()).into()
         );
     }
-    println!("no overlap, nothing lost or repeated, every result right, no process left");
-    Ok(std::fs::remove_dir_all(home.path(""))?)
+    println!("{kept}");
+    Ok(folders.iter().try_for_each(std::fs::remove_dir_all)?)
 }

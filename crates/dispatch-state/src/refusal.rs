@@ -202,7 +202,8 @@ pub enum Refusal {
 }
 
 impl Task {
-    pub(crate) fn wrong_status(&self, action: &'static str) -> Refusal {
+    #[doc(hidden)]
+    pub fn wrong_status(&self, action: &'static str) -> Refusal {
         Refusal::WrongStatus { task: self.id, status: self.status, action }
     }
 

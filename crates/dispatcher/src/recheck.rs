@@ -13,6 +13,6 @@ pub(crate) fn after_children(view: &impl View, task: &Task) -> Result<Option<New
     };
     let open = Filter::new().parent(task.id).statuses(Status::OPEN).newest_first();
     let awaited = view.task_ids(&open.limit(MAX_DEPENDENCIES))?;
-    let again = NewTask::new(Kind::Command, format!("check: {}", task.title)).inheriting(task);
+    let again = NewTask::new(Kind::Command, format!("check of task {}", task.id)).inheriting(task);
     Ok(Some(awaited.into_iter().fold(again.payload(check.to_payload()), NewTask::after)))
 }

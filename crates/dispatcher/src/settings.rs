@@ -165,6 +165,11 @@ impl Settings {
 }
 
 impl Pool {
+    /// True if each run is told its slot's name in a variable.
+    pub fn has_a_variable(&self) -> bool {
+        self.variable.is_some()
+    }
+
     /// This many slots, named by their numbers from 0.
     pub fn of_size(size: u32) -> Self {
         Self { size, names: Vec::new(), variable: None, is_remote: false }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use dispatch_state::{
-    Filter, Kind, Limit, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
 
 use crate::{DispatchError, Dispatcher, MERGE_POOL, Selection};
@@ -100,16 +100,22 @@ impl Dispatcher {
         Ok(self.engine.write(move |txn| txn.merge(task, merge)).await?)
     }
 
-    /// Gives a merge its default pool and limit, and refuses one that could never start.
+    /// Gives a merge its default pool, and refuses one that could never start.
     #[doc(hidden)]
     pub fn admit_merge(&self, mut merge: NewTask) -> Result<NewTask, DispatchError> {
         if merge.requested_pool().is_none() {
             merge = merge.pool(MERGE_POOL);
         }
-        if !merge.requests_a_limit() {
-            merge = merge.limit(Limit::lock(MERGE_POOL));
-        }
         self.check(&merge).map(|()| merge)
+    }
+
+    /// Runs a section under the lock, and starts whatever it has made possible.
+    #[doc(hidden)]
+    pub async fn write<T: Send + 'static>(
+        &self,
+        section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
+    ) -> Result<T, DispatchError> {
+        Ok(self.engine.write(section).await?)
     }
 
     /// Rejects a task in review.

@@ -73,6 +73,9 @@ impl From<Refusal> for ApiError {
             Refusal::OpenChildren { .. } => (StatusCode::CONFLICT, "open_children"),
             Refusal::Cycle { .. } => (StatusCode::CONFLICT, "cycle"),
             Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
+            Refusal::Changed(_) => (StatusCode::CONFLICT, "changed"),
+            Refusal::Landing(_) => (StatusCode::CONFLICT, "landing"),
+            Refusal::BelowNotApproved { .. } => (StatusCode::CONFLICT, "below_not_approved"),
             Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),
             Refusal::NoWorkspace(_) => (StatusCode::CONFLICT, "no_worktree"),
             _ if refusal.is_a_wait() => (StatusCode::CONFLICT, "not_ready"),
@@ -142,7 +145,9 @@ impl From<ServiceError> for ApiError {
             }
             ServiceError::NoSuchGroup(_) => (StatusCode::NOT_FOUND, "no_such_group"),
             ServiceError::NoWorktree(_) => (StatusCode::CONFLICT, "no_worktree"),
-            ServiceError::NoGate { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
+            ServiceError::NoGate { .. } | ServiceError::Landed { .. } => {
+                (StatusCode::CONFLICT, Problem::WRONG_STATUS)
+            }
             ServiceError::SeveralGates { .. } => (StatusCode::CONFLICT, "several_gates"),
             ServiceError::NotWritten(_) => (StatusCode::CONFLICT, "not_written"),
             _ => return Self::internal(error),
@@ -157,8 +162,15 @@ impl From<WorktreeError> for ApiError {
             WorktreeError::NoGit
             | WorktreeError::NoRepository { .. }
             | WorktreeError::NoCommit { .. }
+            | WorktreeError::NoSuchBase { .. }
+            | WorktreeError::NoRemote { .. }
             | WorktreeError::DetachedHead { .. } => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "no_repository")
+            }
+            WorktreeError::BadProject { .. } => (StatusCode::BAD_REQUEST, "bad_project"),
+            WorktreeError::NotAsSeen { .. } => (StatusCode::CONFLICT, "changed"),
+            WorktreeError::Appeared { .. } | WorktreeError::Mixed { .. } => {
+                (StatusCode::CONFLICT, "unreviewed")
             }
             _ => (StatusCode::CONFLICT, "git_failed"),
         };

@@ -75,9 +75,6 @@ impl Service {
         workflow: Option<&CheckedWorkflow>,
         run: &Run,
     ) -> Result<()> {
-        if new.worktree {
-            return Err(not_on_a_cluster("ask for a worktree"));
-        }
         if !matches!(new.work, Work::External(_)) && new.pool.is_none() {
             new.pool.clone_from(&run.pool);
         }

@@ -36,6 +36,15 @@ pub enum ServiceError {
     /// The task has no worktree to show or merge.
     #[error("task {0} has no worktree: it was added without --worktree")]
     NoWorktree(TaskId),
+    /// The task's work has landed already.
+    #[error("task {task} is done: {place}")]
+    #[non_exhaustive]
+    Landed {
+        /// The task.
+        task: TaskId,
+        /// Where its work is.
+        place: worktrees::Place,
+    },
     /// A workflow was approved or rejected while none of its gates was waiting.
     #[error("task {task} is {status}, and has no gate waiting")]
     #[non_exhaustive]

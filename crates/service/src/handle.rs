@@ -59,7 +59,11 @@ impl Service {
     #[doc(hidden)]
     pub fn worktree_of(&self, view: &impl View, task: &Task) -> Result<Option<Worktree>> {
         let Some(workspace) = view.workspace(task)? else { return Ok(None) };
-        Ok(Some(self.worktrees()?.of(&workspace)?))
+        let tree = self.worktrees()?.of(&workspace)?;
+        Ok(Some(match view.environment(&view.task(workspace.owner)?)? {
+            Some(submitters) => tree.with_environment(submitters),
+            None => tree,
+        }))
     }
 
     /// Lets tasks ask for a worktree. The dispatcher must run its commands in these same worktrees.

@@ -30,6 +30,7 @@
 //! }
 //! ```
 
+mod approval;
 mod backup;
 mod builder;
 mod caller;
@@ -41,6 +42,7 @@ mod inert;
 pub mod json;
 mod new_task;
 mod notify;
+mod origin;
 mod retention;
 mod review;
 mod runtimes;
@@ -52,6 +54,7 @@ mod submission;
 mod submit;
 mod workers;
 
+pub use approval::Approval;
 pub use backup::restore;
 pub use builder::{Builder, Prepared};
 pub use caller::Caller;

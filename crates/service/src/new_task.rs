@@ -9,9 +9,9 @@ use dispatch_state::{
 };
 use runtime::{Command, OsText, Payload, Prompt, RunSpec, ShellText};
 use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
-use worktrees::Origin;
 
 use crate::error::Result;
+use crate::origin::Start;
 use crate::{RUN_VARIABLES, ServiceError, Submission, Work, command_line};
 
 /// Reads the run options of a stored task. They are the defaults for a kind that has none.
@@ -37,7 +37,7 @@ pub(crate) fn workflow_of(new: &Submission) -> Option<NewWorkflow> {
 pub(crate) fn task_of(
     new: &Submission,
     inherited: Option<&Task>,
-    origin: Option<Origin>,
+    start: Option<Start>,
     workflow: Option<&CheckedWorkflow>,
 ) -> Result<NewTask> {
     let mut task = of_its_kind(new, workflow)?.review(new.review).split(new.split);
@@ -61,8 +61,8 @@ pub(crate) fn task_of(
     if let Some(limit) = new.stuck_after {
         task = task.stuck_after(limit.get().map_or(StuckAfter::Off, StuckAfter::After));
     }
-    if let Some(origin) = origin {
-        task = task.workspace(origin.to_description());
+    if let Some(start) = start {
+        task = start.give_to(task);
     }
     for dependency in &new.after {
         task = task.after(*dependency);

@@ -1,12 +1,9 @@
-//! Reviewing a task: its diff, its approval or rejection, and its merge.
+//! Reviewing a task: its diff, its rejection, and throwing its work away.
 
-use dispatch_state::{
-    Filter, Kind, NewTask, OnLost, StateError, Status, StuckAfter, Task, TaskId, View,
-};
+use dispatch_state::{Filter, Kind, Refusal, StateError, Status, Task, TaskId, View};
 use worktrees::{Detail, Diff, Worktree};
 
 use crate::error::Result;
-use crate::new_task::spec_of;
 use crate::{Service, ServiceError};
 
 /// How many waiting gates are listed for one workflow.
@@ -30,12 +27,20 @@ impl Service {
         self.blocking(move |service| Ok(service.worktree(task)?.diff(detail)?)).await
     }
 
-    /// Approves a task in review, and gives its new row. A workflow stands for its one waiting gate.
+    /// Shows what would turn one task's files into another's.
     ///
     /// # Errors
-    /// When it is not in review, or is a workflow without exactly one gate that waits.
-    pub async fn approve(&self, task: TaskId) -> Result<Task, ServiceError> {
-        Ok(self.dispatcher.approve(self.under_review(task).await?).await?)
+    /// As for [`diff`](Self::diff), or when they are of different repositories.
+    pub async fn diff_between(
+        &self,
+        from: TaskId,
+        to: TaskId,
+        detail: Detail,
+    ) -> Result<Diff, ServiceError> {
+        self.blocking(move |service| {
+            Ok(service.worktree(from)?.diff_to(&service.worktree(to)?, detail)?)
+        })
+        .await
     }
 
     /// Rejects a task in review, which blocks it.
@@ -54,35 +59,41 @@ impl Service {
         Ok(self.dispatcher.send_back(self.under_review(task).await?, reason).await?)
     }
 
-    /// Approves a task on condition that its work merges, and gives the id of the merge, which is
-    /// the task's child. The merge rebases the work, runs the task's check on the result, and moves
-    /// the base branch there. [Wait](dispatcher::Dispatcher::wait) for the task to learn the outcome.
+    /// Cancels a task, and deletes its worktree and branch with all that they hold. Gives the
+    /// branch's last commit.
     ///
     /// # Errors
-    /// As for [`worktree`](Self::worktree), or when the task cannot be merged in its present status.
-    pub async fn merge(&self, task: TaskId) -> Result<TaskId, ServiceError> {
-        Ok(self.dispatcher.merge(task, self.merge_task(task)?).await?)
+    /// When the task has no worktree of its own, is being merged, or git fails.
+    pub async fn discard(&self, id: TaskId) -> Result<Option<String>, ServiceError> {
+        let tree = self.worktree(id)?;
+        let cancelled = self.dispatcher.write(move |txn| match txn.task(id)? {
+            task if task.workspace() != Some(id) => Err(Refusal::NoWorkspace(id).into()),
+            task if task.status == Status::Done && !task.landed => {
+                txn.move_to(id, Status::Cancelled)
+            }
+            task if task.status.has_ended() => Ok(task),
+            _ => txn.cancel(id),
+        });
+        cancelled.await?;
+        self.dispatcher.wait(id).await?;
+        self.blocking(move |service| {
+            let task = || service.snapshot().and_then(|view| view.task(id));
+            Ok(tree.discard(|| {
+                task().is_ok_and(|it| it.status.has_ended() && it.live_run.is_none())
+            })?)
+        })
+        .await
     }
 
-    /// The merge checks the work as the task did: in its folder and environment, and within its limits.
-    fn merge_task(&self, id: TaskId) -> Result<NewTask> {
-        let (tree, view) = (self.worktree(id)?, self.snapshot()?);
-        let (task, check) = (view.task(id)?, tree.origin().merge_command());
-        let spec = check.spec().inheriting(&spec_of(&view, &task)?);
-        let title = format!("merge {} into {}", tree.branch(), tree.origin().base());
-        // Spelled out, since a quiet command with the default would only raise an alert, and keep the slot.
-        let threshold = self.dispatcher.settings().recovery.threshold(&task);
-        Ok(NewTask::new(Kind::Command, title)
-            .payload(check.with_spec(spec).to_payload())
-            .inheriting(&task)
-            .stuck_after(threshold.map_or(StuckAfter::Off, StuckAfter::After))
-            // Merges run in the order of their approval, and one that is lost is safe to repeat.
-            .priority(0)
-            .on_lost(OnLost::Retry))
+    /// Measures the worktrees, for at most this long.
+    #[doc(hidden)]
+    pub fn disk_use(&self, limit: std::time::Duration) -> Result<Option<worktrees::DiskUse>> {
+        let used = self.worktrees.as_ref().map(|all| all.disk_use(limit)).transpose()?;
+        Ok(used.filter(|used| used.worktrees > 0))
     }
 
     /// Finds the task that a review of this one is meant for.
-    async fn under_review(&self, id: TaskId) -> Result<TaskId> {
+    pub(crate) async fn under_review(&self, id: TaskId) -> Result<TaskId> {
         self.blocking(move |service| {
             let view = service.snapshot()?;
             let task = view.task(id)?;

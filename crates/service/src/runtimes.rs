@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use agents::AgentRuntime;
-use dispatch_state::{DispatchState, Kind};
+use dispatch_state::{DispatchState, Kind, View};
 use process_runtime::{Keeper, ProcessRuntime};
 use worktrees::{WorktreeRuntime, Worktrees};
 
@@ -31,12 +31,16 @@ pub(crate) struct Runtimes {
 }
 
 impl Runtimes {
-    #[cfg_attr(not(feature = "nomad"), expect(unused_variables))]
     pub(crate) fn new(folder: &Folder, keeper: Keeper, state: &DispatchState) -> Result<Self> {
         let processes = ProcessRuntime::builder(folder.runs(), keeper).build();
         let processes = processes.map_err(|error| ServiceError::System(error.to_string()))?;
         let worktrees = Worktrees::new(folder.worktrees());
-        let commands = Arc::new(WorktreeRuntime::new(Arc::new(processes.clone()), worktrees));
+        let ledger = state.clone();
+        let commands = WorktreeRuntime::new(Arc::new(processes.clone()), worktrees);
+        let commands = Arc::new(commands.with_environments(move |run| {
+            let view = ledger.snapshot().ok()?;
+            view.environment(&view.task(run.task).ok()?).ok()?
+        }));
         Ok(Self {
             processes,
             prompts: Arc::new(AgentRuntime::new(commands.clone(), [])),

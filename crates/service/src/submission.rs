@@ -108,6 +108,17 @@ pub struct Submission {
     /// Whether it works in a git worktree of the repository that holds `cwd`.
     #[serde(default)]
     pub worktree: bool,
+    /// The branch that its worktree starts from and is merged into; if absent, the one checked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The task whose work its worktree starts from, as soon as that is in review.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<stand_in::TaskId>")]
+    pub on: Option<TaskId>,
+    /// A shell script that prepares its worktree, in place of the one in `.dogwatch.toml`. Like
+    /// `base` and `on`, it implies `worktree`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
     /// For a prompt: whether an agent whose session fails twice is asked for a split into subtasks.
     #[serde(default)]
     pub split: bool,
@@ -244,6 +255,9 @@ impl Submission {
             stdin_base64: None,
             attachment: None,
             worktree: false,
+            base: None,
+            on: None,
+            setup: None,
             split: false,
             inherits: false,
             inherited_env: BTreeMap::new(),
@@ -274,6 +288,10 @@ impl Submission {
         self.inherited_env.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
     }
 
+    pub(crate) fn needs_a_worktree(&self) -> bool {
+        self.worktree || self.base.is_some() || self.on.is_some() || self.setup.is_some()
+    }
+
     /// Refuses options that are malformed, or do not go with its kind of work.
     pub(crate) fn validate(&self) -> Result<(), ServiceError> {
         let is_external = matches!(self.work, Work::External(_));
@@ -293,7 +311,9 @@ impl Submission {
             "`pass_env` names variables of `env`, and there is none"
         } else if self.split && !matches!(self.work, Work::Prompt { .. }) {
             "only a prompt can be split"
-        } else if self.worktree && is_external {
+        } else if self.setup.as_ref().is_some_and(|setup| setup.trim().is_empty()) {
+            "the set-up is empty"
+        } else if self.needs_a_worktree() && is_external {
             "an external task runs nothing here, so it takes no worktree"
         } else if self.check.is_some() && is_external {
             "an external task runs nothing here, so it takes no check"

@@ -1,14 +1,13 @@
 //! Adding tasks and schedules.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
 
 use dispatch_state::{self as ledger, NewTask, Run, Schedule, Submitted, View};
 use dispatcher::{DispatchError, Timetable};
 use runtime::OsText;
 use topology::CheckedWorkflow;
-use worktrees::{Origin, Worktree};
 
+use crate::caller::not_on_a_cluster;
 use crate::error::Result;
 use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
 use crate::sameness::{digest, is_same_work};
@@ -28,7 +27,10 @@ impl Service {
     #[doc(hidden)]
     pub async fn submit_as(&self, caller: &Caller, mut new: Submission) -> Result<Receipt> {
         self.must_reach(caller, new.parent)?;
-        new.after.iter().try_for_each(|task| self.must_reach(caller, Some(*task)))?;
+        new.after
+            .iter()
+            .chain(&new.on)
+            .try_for_each(|task| self.must_reach(caller, Some(*task)))?;
         if new.key.as_ref().is_some_and(|key| key.starts_with("schedule:")) {
             let fault = "keys that begin with `schedule:` are the schedules' own";
             return Err(ServiceError::invalid(fault));
@@ -42,12 +44,15 @@ impl Service {
         }
         let acting = self.acting_run(caller)?;
         self.fill_in(&mut new, acting.as_ref())?;
+        if new.worktree && caller.remote_run().is_some() {
+            return Err(not_on_a_cluster("ask for a worktree"));
+        }
+        let start = self.start_for(&mut new).await?;
         let workflow = self.checked_workflow(&new).await?;
         if let Some(run) = caller.remote_run() {
             self.confine(&mut new, workflow.as_ref(), run)?;
         }
-        let origin = self.origin_for(&new).await?;
-        let mut task = task_of(&new, parent.as_ref(), origin, workflow.as_ref())?;
+        let mut task = task_of(&new, parent.as_ref(), start, workflow.as_ref())?;
         if let Some(key) = &new.key
             && let view = self.snapshot()?
             && let Some((id, count)) = view.keyed(key)?
@@ -94,9 +99,9 @@ impl Service {
         submission.validate()?;
         submission.attachment = None;
         self.fill_in(&mut submission, self.acting_run(caller)?.as_ref())?;
-        let origin = self.origin_for(&submission).await?;
+        let start = self.start_for(&mut submission).await?;
         let checked = self.checked_workflow(&submission).await?;
-        let task = task_of(&submission, None, origin, checked.as_ref())?;
+        let task = task_of(&submission, None, start, checked.as_ref())?;
 
         let new = ledger::NewSchedule::new(name, task).overlap(overlap).catch_up(catch_up);
         let (new, dispatcher) = (new.replace(replace), &self.dispatcher);
@@ -110,6 +115,7 @@ impl Service {
     /// which the new task will not hold.
     fn fill_in(&self, new: &mut Submission, caller: Option<&Run>) -> Result<()> {
         let settings = self.dispatcher.settings();
+        new.worktree |= new.needs_a_worktree();
         new.shell.get_or_insert_with(|| settings.shell.clone());
         let Some((run, entries)) = caller.zip(new.env.as_mut()) else { return Ok(()) };
         let Some((name, slot)) = settings.slot_variable(run) else { return Ok(()) };
@@ -140,44 +146,4 @@ impl Service {
         self.blocking(move |_| Ok(Some(workflow.validate(&names).map_err(DispatchError::from)?)))
             .await
     }
-
-    /// Finds where a submission's own worktree starts from. A child shares its parent's instead.
-    async fn origin_for(&self, new: &Submission) -> Result<Option<Origin>> {
-        if !new.worktree {
-            return Ok(None);
-        }
-        self.worktrees()?;
-        let (parent, check) = (new.parent, new.check.clone());
-        let cwd = new.cwd.as_ref().map(|cwd| PathBuf::from(cwd.as_os_str()));
-        self.blocking(move |service| {
-            let view = service.snapshot()?;
-            let shared = match parent {
-                Some(parent) => service.worktree_of(&view, &view.task(parent)?)?,
-                None => None,
-            };
-            match (shared, cwd, check) {
-                (Some(shared), Some(cwd), _) => must_cover(&shared, &cwd).map(|()| None),
-                (Some(_), None, _) => Ok(None),
-                (None, Some(cwd), Some(check)) => {
-                    Ok(Some(Origin::discover(cwd)?.checked_by(check)))
-                }
-                (None, Some(cwd), None) => Ok(Some(Origin::discover(cwd)?)),
-                (None, None, _) => {
-                    Err(ServiceError::invalid("a worktree needs a `cwd` in its repository"))
-                }
-            }
-        })
-        .await
-    }
-}
-
-/// Outside its parent's repository, a child that asked for a worktree would get none.
-fn must_cover(shared: &Worktree, cwd: &Path) -> Result<()> {
-    shared.place_of(cwd).map(drop).ok_or_else(|| {
-        ServiceError::Invalid(format!(
-            "a child shares the worktree of task {}, and `{}` is not in that repository",
-            shared.owner(),
-            cwd.display()
-        ))
-    })
 }

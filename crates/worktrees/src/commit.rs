@@ -1,42 +1,70 @@
 //! Committing all that is in a worktree, on its own branch and no other.
 
-use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use dispatch_state::Environment;
-use serde::{Deserialize, Serialize};
+use dispatch_state::TaskId;
+use runtime::Command;
 
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::Git;
-use crate::index::Change;
 use crate::locked::LockedWorktree;
 use crate::notes;
 
 /// How long a task's own git command may keep the index locked before it counts as dead.
 const MAX_INDEX_LOCK_AGE: Duration = Duration::from_secs(30);
+/// A key that takes longer waits for a passphrase, and nobody may be there.
+const MAX_SIGNING_TIME: Duration = Duration::from_secs(60);
 const MARKER_LINE: &str = "-G^(<{7,}|>{7,}) ";
-const IDENTITY_VARIABLES: [&str; 4] =
-    ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
 const IDENTITY_OF_LAST_RESORT: [(&str, &str); 2] =
     [("user.name", "Dogwatch"), ("user.email", "dogwatch@localhost")];
 
-/// What the submitter's variables say of who commits. Git's configuration gives the rest.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Identity(BTreeMap<String, String>);
-
-impl Identity {
-    pub(crate) fn of(environment: &Environment) -> Self {
-        let set = |name: &str| {
-            let value = environment.get(name).filter(|value| !value.is_empty())?;
-            Some((name.into(), value.to_string_lossy().into()))
-        };
-        Self(IDENTITY_VARIABLES.into_iter().filter_map(set).collect())
+/// Makes a commit's subject from a task's title. A command's default title is its command line,
+/// whose arguments may be secrets, so then only its program is named.
+#[doc(hidden)]
+pub fn subject(task: TaskId, title: &str, command: Option<&Command>) -> String {
+    /// A title is cut, and quotes its arguments in its own way.
+    fn start(text: &str) -> String {
+        text.chars().filter(|it| it.is_alphanumeric()).take(40).collect()
+    }
+    let words = command.map_or(&[][..], |command| match command.argv.as_slice() {
+        [.., flag, text] if flag.as_bytes() == b"-c" => std::slice::from_ref(text),
+        argv => argv,
+    });
+    let line: Vec<_> = words.iter().map(|word| word.as_os_str().to_string_lossy()).collect();
+    let (line, title) = (line.join(" "), title.replace(char::is_control, " "));
+    let argv = command.iter().flat_map(|command| &command.argv);
+    let whole: String = argv.map(|word| word.as_os_str().to_string_lossy()).collect();
+    let is_the_line = command.is_some() && [start(&line), start(&whole)].contains(&start(&title));
+    let program = line.split_whitespace().next().filter(|word| !word.contains(['=', '#']));
+    match program.and_then(|program| Path::new(program).file_name()) {
+        Some(program) if is_the_line => format!("Run {} (task {task})", program.display()),
+        _ if is_the_line || title.trim().is_empty() => format!("Task {task}"),
+        _ => title.trim().into(),
     }
 }
 
 impl LockedWorktree<'_> {
-    /// Commits all changes in the worktree, if there are any.
-    pub(crate) fn commit_all(&mut self, title: &str, identity: &Identity) -> Result<()> {
+    /// Commits all the work in the worktree, if there is any. Returns why it is not signed, if it
+    /// should have been.
+    pub(crate) fn commit_all(&mut self, message: &str) -> Result<Option<WorktreeError>> {
+        if !self.stage_work()? {
+            return Ok(None);
+        }
+        let commit = |flag| {
+            let commit =
+                self.as_author(self.git())?.args(["commit", "--quiet", "--allow-empty", flag]);
+            Ok::<_, WorktreeError>(commit.args(["--cleanup=whitespace", "--message", message]))
+        };
+        let signing = self.signs()?.then(|| commit("--gpg-sign")?.timeout(MAX_SIGNING_TIME).run());
+        match signing {
+            Some(Ok(())) => Ok(None),
+            unsigned => commit("--no-gpg-sign")?.run().map(|()| unsigned.and_then(Result::err)),
+        }
+    }
+
+    /// Stages all the work, unless some of it could not be committed. True if there is any.
+    pub(crate) fn stage_work(&mut self) -> Result<bool> {
         if self.is_rebasing()? {
             return Err(WorktreeError::UnfinishedRebase { folder: self.tree.folder() });
         }
@@ -44,38 +72,47 @@ impl LockedWorktree<'_> {
         self.remove_stale_index_lock()?;
         self.note_conflicts()?;
         self.must_have_no_stray_repository()?;
-        self.git().args(["add", "--all"]).run()?;
+        self.stage_all()?;
+        self.must_have_nothing_in_submodules()?;
         self.must_have_no_markers()?;
-
-        let staged = self.git().args(["diff-index", "--cached", "--quiet", "HEAD", "--"]);
-        if staged.answer()?.is_some() && !self.git_file("MERGE_HEAD")?.exists() {
-            return Ok(());
-        }
-        let commit = self.git_as(identity)?.args(["commit", "--quiet", "--allow-empty"]);
-        commit.args(["--cleanup=whitespace", "--message", &self.subject(title)]).run()
+        let staged =
+            self.git().args(["diff-index", "--cached", "--quiet", "--ignore-submodules=none"]);
+        Ok(staged.args(["HEAD", "--"]).answer()?.is_none() || self.git_file("MERGE_HEAD")?.exists())
     }
 
-    pub(crate) fn git_as(&self, identity: &Identity) -> Result<Git<'_>> {
-        let mut git = identity.0.iter().fold(self.git(), |git, (name, value)| git.env(name, value));
+    /// Gives git a name and address to commit under, where the user's configuration has none.
+    pub(crate) fn as_author<'g>(&self, mut git: Git<'g>) -> Result<Git<'g>> {
         for (key, otherwise) in IDENTITY_OF_LAST_RESORT {
             if self.git().args(["config", "--get", key]).answer()?.is_none_or(|set| set.is_empty())
             {
-                git = git.setting(&format!("{key}={otherwise}"));
+                git = git.setting(format!("{key}={otherwise}"));
             }
         }
         Ok(git)
     }
 
-    pub(crate) fn conflicted_files(&self) -> Result<Vec<String>> {
+    /// Makes a commit of a tree, on no branch.
+    pub(crate) fn commit_tree(&self, tree: &str, parent: &str, message: &str) -> Result<String> {
+        let commit = self.as_author(self.repository())?.input(format!("{}\n", message.trim()));
+        commit.args(["commit-tree", &format!("{tree}^{{tree}}"), "-p", parent]).line()
+    }
+
+    /// True if the user has `commit.gpgSign`. Ours is the last of its values, so theirs is the one before.
+    pub(crate) fn signs(&self) -> Result<bool> {
+        let values = self.git().args(["config", "--bool", "--get-all", "commit.gpgSign"]).line()?;
+        Ok(values.lines().nth_back(1) == Some("true"))
+    }
+
+    pub(crate) fn conflicted_files(git: Git<'_>) -> Result<Vec<String>> {
         let mut files =
-            self.git().args(["diff-files", "-z", "--name-only", "--diff-filter=U"]).entries()?;
+            git.args(["diff-files", "-z", "--name-only", "--diff-filter=U"]).entries()?;
         files.dedup();
         Ok(files)
     }
 
     /// Records which files have conflicts, since staging a file makes git forget that.
     pub(crate) fn note_conflicts(&mut self) -> Result<()> {
-        let files = self.conflicted_files()?;
+        let files = Self::conflicted_files(self.git())?;
         if files.is_empty() {
             return Ok(());
         }
@@ -123,33 +160,6 @@ impl LockedWorktree<'_> {
         self.git().args(["symbolic-ref", "HEAD", &branch]).run()
     }
 
-    /// Of a repository inside another, git commits only a pointer, which leads nowhere unless
-    /// `.gitmodules` says where to.
-    fn must_have_no_stray_repository(&self) -> Result<()> {
-        let fork_point = self.fork_point(&self.head()?)?;
-        let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", &fork_point])?;
-        staged.retain(|change| change.is_a_repository() && !change.was_a_repository());
-        // Git names a folder here only if it is a repository.
-        let new =
-            self.git().args(["ls-files", "-z", "--others", "--exclude-standard"]).entries()?;
-        let new = new.iter().filter_map(|path| path.strip_suffix('/')).map(String::from);
-        let mut folders: Vec<_> = staged.iter().map(Change::name).chain(new).collect();
-        if folders.is_empty() {
-            return Ok(());
-        }
-        let modules = self.git().args(["config", "-z", "--file", ".gitmodules", "--get-regexp"]);
-        let modules = modules.args([r"^submodule\..*\.path$"]).answer()?.unwrap_or_default();
-        let listed = || modules.split('\0').filter_map(|entry| Some(entry.split_once('\n')?.1));
-        folders.retain(|folder| listed().all(|path| path != folder.as_str()));
-        if folders.is_empty() {
-            return Ok(());
-        }
-        // A pointer that stayed in the index would go on hiding the files once their `.git` is gone.
-        staged.retain(|change| folders.contains(&change.name()));
-        self.undo_in_index(self.git(), &staged)?;
-        Err(WorktreeError::StrayRepository { folders: Files(folders), folder: self.tree.folder() })
-    }
-
     /// Only files that had conflicts are searched, since a test's data may well hold such lines.
     fn must_have_no_markers(&mut self) -> Result<()> {
         if self.record.unresolved.is_empty() {
@@ -163,12 +173,5 @@ impl LockedWorktree<'_> {
             return self.note(|record| record.unresolved.clear());
         }
         Err(WorktreeError::Markers { files: Files(files), folder: self.tree.folder() })
-    }
-
-    fn subject(&self, title: &str) -> String {
-        match title.replace(char::is_control, " ").trim() {
-            "" => format!("Task {}", self.tree.owner),
-            subject => subject.into(),
-        }
     }
 }

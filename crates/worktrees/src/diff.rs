@@ -1,9 +1,11 @@
 //! All that a task has changed.
 
-use crate::error::Result;
+use crate::error::{Result, WorktreeError};
 use crate::git::Git;
 use crate::locked::LockedWorktree;
+use crate::not_work::Strays;
 use crate::notes::CommitRange;
+use crate::summary::Size;
 use crate::worktree::Worktree;
 
 /// Where a patch is cut, and likewise the list of files.
@@ -39,6 +41,8 @@ pub enum Detail {
 pub struct Diff {
     /// The commit that the changes build on; `None` before the task has started.
     pub from: Option<String>,
+    /// The id of the tree that the changes lead to. [`Worktree::approve`] takes it.
+    pub tree: Option<String>,
     /// The files that differ.
     pub files: Vec<FileChange>,
     /// The patch, if it was asked for. It names binary files, and leaves out their contents.
@@ -70,41 +74,59 @@ impl Worktree {
     /// worktree's lock stays taken for 15 minutes.
     pub fn diff(&self, detail: Detail) -> Result<Diff> {
         let locked = self.lock()?;
-        if locked.exists() && locked.record.undo_to.is_none() {
-            return locked.diff_of_files(detail);
-        }
-        let range = match locked.record.undo_to.clone().or(locked.own_tip()?) {
-            Some(tip) => Some(CommitRange { from: locked.fork_point(&tip)?, to: tip }),
-            None => locked.record.merged.clone(),
-        };
-        range.map_or(Ok(Diff::default()), |CommitRange { from, to }| {
-            compare(|| locked.repository(), &from, Some(&to), detail)
-        })
+        locked
+            .work()?
+            .map_or(Ok(Diff::default()), |work| compare(|| locked.reader(), &work, detail))
+    }
+
+    /// Returns what would turn this task's files into another's, as for two tries at one change.
+    ///
+    /// # Errors
+    /// As for [`diff`](Self::diff), or when the two are of different repositories or either has not started.
+    pub fn diff_to(&self, other: &Self, detail: Detail) -> Result<Diff> {
+        let incomparable = || WorktreeError::Incomparable { tasks: [self.owner, other.owner] };
+        let is_related = self.origin.git_folder() == other.origin.git_folder();
+        let to = other.lock()?.work()?.filter(|_| is_related).ok_or_else(incomparable)?.to;
+        let locked = self.lock()?;
+        let from = locked.work()?.ok_or_else(incomparable)?.to;
+        compare(|| locked.reader(), &CommitRange { from, to }, detail)
     }
 }
 
 impl LockedWorktree<'_> {
-    /// Git compares only files that are in an index, so the new ones are named in a copy of it.
-    fn diff_of_files(&self, detail: Detail) -> Result<Diff> {
-        let fork_point = self.fork_point(&self.head()?)?;
-        if let Some(residue) = self.residue()? {
-            return compare(|| self.git(), &fork_point, Some(&residue.without), detail);
+    /// The size of the committed work.
+    pub(crate) fn measure(&self) -> Result<Size> {
+        let to = self.head()?;
+        let work = CommitRange { from: self.fork_point(&to)?, to };
+        let files = compare(|| self.git(), &work, Detail::Files)?.files;
+        let (added, removed) =
+            (files.iter().filter_map(|it| it.added), files.iter().filter_map(|it| it.removed));
+        Ok(Size { files: files.len() as u64, added: added.sum(), removed: removed.sum() })
+    }
+
+    /// The commit that the work builds on, and the tree that it leads to.
+    fn work(&self) -> Result<Option<CommitRange>> {
+        if self.exists() && self.record.undo_to.is_none() {
+            let from = self.fork_point(&self.head()?)?;
+            return Ok(Some(CommitRange { from, to: self.snapshot(Strays::Shown)?.0 }));
         }
-        let index = self.scratch_index()?;
-        let git = || self.git_on(&index);
-        // It answers "no" if it had to leave a file out, as one that a running task just deleted.
-        git().args(["add", "--all", "--intent-to-add", "--ignore-errors"]).answer()?;
-        compare(git, &fork_point, None, detail)
+        let range = match self.record.undo_to.clone().or(self.own_tip()?) {
+            Some(tip) => Some(CommitRange { from: self.fork_point(&tip)?, to: tip }),
+            None => self.record.merged.clone(),
+        };
+        let Some(CommitRange { from, to }) = range else { return Ok(None) };
+        Ok(self.commit_at(&format!("{to}^{{tree}}"))?.map(|to| CommitRange { from, to }))
+    }
+
+    /// In the worktree if there is one, since its `.gitattributes` say which files are binary.
+    fn reader(&self) -> Git<'_> {
+        if self.exists() { self.git() } else { self.repository() }
     }
 }
 
-fn compare<'a>(
-    git: impl Fn() -> Git<'a>,
-    from: &str,
-    to: Option<&str>,
-    detail: Detail,
-) -> Result<Diff> {
-    let diff = |form: [&str; 2]| git().args(PLAIN).args(form).args([from]).args(to).args(["--"]);
+fn compare<'a>(git: impl Fn() -> Git<'a>, work: &CommitRange, detail: Detail) -> Result<Diff> {
+    let CommitRange { from, to } = work;
+    let diff = |form: [&str; 2]| git().args(PLAIN).args(form).args([from, to, "--"]);
     let (counts, more_files) = diff(["--numstat", "-z"]).head(MAX_DIFF_BYTES, 0)?;
     let (patch, more_patch) = match detail {
         Detail::Files => (String::new(), false),
@@ -112,7 +134,13 @@ fn compare<'a>(
     };
     let mut entries = counts.split_terminator('\0');
     let files = std::iter::from_fn(|| next_file(&mut entries)).collect();
-    Ok(Diff { from: Some(from.into()), files, patch, truncated: more_files || more_patch })
+    Ok(Diff {
+        from: Some(from.into()),
+        tree: Some(to.into()),
+        files,
+        patch,
+        truncated: more_files || more_patch,
+    })
 }
 
 /// An entry is `ADDED\tREMOVED\tPATH`. A rename has no path there, and two entries after it.

@@ -12,7 +12,7 @@ const MAX_FILES_NAMED: usize = 20;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
 pub enum WorktreeError {
-    #[error("a worktree needs the `git` program, which is not on the daemon's PATH")]
+    #[error("a worktree needs the `git` program, which is not on the task's PATH")]
     NoGit,
     #[error("a worktree needs a git checkout, and `{}` is not in one ({said})", folder.display())]
     #[non_exhaustive]
@@ -62,7 +62,7 @@ pub enum WorktreeError {
     )]
     #[non_exhaustive]
     Markers { files: Files, folder: PathBuf },
-    #[error("the work conflicts with `{base}` in {files}, and nothing was merged.")]
+    #[error("the work conflicts with `{base}` in {files}.")]
     #[non_exhaustive]
     Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
     #[error(
@@ -72,9 +72,6 @@ pub enum WorktreeError {
     )]
     #[non_exhaustive]
     StrayRepository { folders: Files, folder: PathBuf },
-    #[error("the check `{check}` made no progress for too long, and was stopped")]
-    #[non_exhaustive]
-    CheckHung { check: String },
     #[error("`{base}` moved while the work was being checked")]
     #[non_exhaustive]
     BaseMoved { base: String },
@@ -93,6 +90,61 @@ pub enum WorktreeError {
     #[error("cannot use `{}`: {cause}", path.display())]
     #[non_exhaustive]
     Io { path: PathBuf, cause: io::Error },
+    #[error("`{}` has no branch `{base}` to start from; `git branch {base} START` makes it", repository.display())]
+    #[non_exhaustive]
+    NoSuchBase { base: String, repository: PathBuf },
+    #[error("{place}: {fault} (as committed on `{base}`)")]
+    #[non_exhaustive]
+    BadProject { place: String, base: String, fault: String },
+    #[error(
+        "{files} appeared in `{}` after the run; `git add` what belongs to the work, remove the rest, and approve again",
+        folder.display()
+    )]
+    #[non_exhaustive]
+    Appeared { files: Files, folder: PathBuf },
+    #[error(
+        "the work of task {task} has changed since it was shown; look at `dogwatch diff {task}` again"
+    )]
+    #[non_exhaustive]
+    NotAsSeen { task: TaskId },
+    #[error(
+        "task {step} failed beside other runs, so its files may be among the work; look at `dogwatch diff {task}`, \
+         and approve it with `--tree {tree:.12}` if all of that should land"
+    )]
+    #[non_exhaustive]
+    Mixed { task: TaskId, step: TaskId, tree: String },
+    #[error(
+        "the submodule `{}` in `{}` has {what}, which would not land; undo that, or commit and push it there",
+        path.display(),
+        folder.display()
+    )]
+    #[non_exhaustive]
+    InSubmodule { path: PathBuf, what: &'static str, folder: PathBuf },
+    #[error("`commit.gpgSign` is set, and the commits cannot be signed: {said}")]
+    #[non_exhaustive]
+    NotSigned { said: String },
+    #[error(
+        "it builds on task {below}, whose work is not in `{base}`; run `dogwatch approve --merge {below}` first"
+    )]
+    #[non_exhaustive]
+    BelowNotMerged { below: TaskId, base: String },
+    #[error(
+        "it builds on task {below}, which was discarded; `dogwatch move {below} skipped` goes on without that"
+    )]
+    #[non_exhaustive]
+    BelowIsGone { below: TaskId },
+    #[error("the tasks that it builds on conflict in {files}; merge those first, then retry")]
+    #[non_exhaustive]
+    BelowConflict { files: Files },
+    #[error("`{}` has no remote `{remote}`; name one that `git remote` lists", repository.display())]
+    #[non_exhaustive]
+    NoRemote { remote: String, repository: PathBuf },
+    #[error("the push to `{remote}` failed, and the work is still on its branch: {said}")]
+    #[non_exhaustive]
+    PushFailed { remote: String, said: String },
+    #[error("tasks {} and {} cannot be compared: both must have started, in one repository", tasks[0], tasks[1])]
+    #[non_exhaustive]
+    Incomparable { tasks: [TaskId; 2] },
 }
 
 /// A list of paths within a repository. `Display` shows only the first few.
@@ -102,6 +154,10 @@ pub struct Files(pub(crate) Vec<String>);
 pub(crate) type Result<T, E = WorktreeError> = std::result::Result<T, E>;
 
 impl Files {
+    pub(crate) fn of(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        Self(paths.into_iter().map(|path| path.as_ref().display().to_string()).collect())
+    }
+
     /// Returns all the paths.
     pub fn paths(&self) -> &[String] {
         &self.0
@@ -134,7 +190,7 @@ impl WorktreeError {
             )),
             Self::CheckoutInTheWay { task, said, .. } => failure.advising(format!(
                 "By hand: commit or stash what is in the way, then run \
-                 `dogwatch approve --merge {task}`. Git said: {said}"
+                 `dogwatch approve --merge {task}`. The cause: {said}"
             )),
             _ => failure,
         }
@@ -148,6 +204,7 @@ impl WorktreeError {
                 | Self::UnfinishedRebase { .. }
                 | Self::LeftBranch { .. }
                 | Self::StrayRepository { .. }
+                | Self::InSubmodule { .. }
         )
     }
 

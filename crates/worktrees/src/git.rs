@@ -2,12 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use dispatch_state::Environment;
 use process_group::{Options, Stdout};
 use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::process::umask;
@@ -22,8 +23,7 @@ const MAX_STDERR_BYTES: u64 = 4 << 10;
 
 /// Laid over the user's configuration.
 const SETTINGS: &[&str] = &[
-    // Nobody is there to answer a hook or unlock a key.
-    "core.hooksPath=/dev/null",
+    // Signing is asked for where it is wanted.
     "commit.gpgSign=false",
     "merge.verifySignatures=false",
     // Nothing may stay behind, holding the worktree's lock.
@@ -44,33 +44,49 @@ const SETTINGS: &[&str] = &[
     "diff.suppressBlankEmpty=false",
 ];
 
-/// The daemon has the variables of whoever started it, perhaps a git hook. These alone are kept.
-const INSTALLATION_VARIABLES: &[&str] =
-    &["GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH"];
+/// With one of these, git would act on the submitter's checkout.
+pub(crate) const CHECKOUT_VARIABLES: &[&str] = &[
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_WORK_TREE",
+];
 
 /// One git command.
 pub(crate) struct Git<'a> {
     command: Command,
     verb: String,
     lock: Option<&'a File>,
+    input: Vec<u8>,
+    marker: Option<PathBuf>,
     umask: Option<u32>,
     timeout: Duration,
 }
 
 impl<'a> Git<'a> {
-    /// In whichever repository holds this folder.
-    pub(crate) fn within(folder: &Path) -> Self {
+    /// In whichever repository holds this folder, with the submitter's variables. It runs no hook.
+    pub(crate) fn within(folder: &Path, variables: &Environment) -> Self {
+        Self::with_hooks(folder, variables).setting("core.hooksPath=/dev/null")
+    }
+
+    pub(crate) fn with_hooks(folder: &Path, variables: &Environment) -> Self {
         let mut command = Command::new("git");
-        for (name, _) in std::env::vars_os() {
-            let is_kept = INSTALLATION_VARIABLES.iter().any(|kept| name == *kept);
-            if name.as_bytes().starts_with(b"GIT_") && !is_kept {
-                command.env_remove(name);
-            }
-        }
+        let own = ["PATH", "HOME"].into_iter().filter_map(|it| Some((it, std::env::var_os(it)?)));
+        command.env_clear().envs(own).envs(variables.iter().filter(|(name, _)| is_harmless(name)));
         command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")]);
         command.env("GIT_EDITOR", ":").current_dir("/").arg("-C").arg(folder);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        Self { command, verb: String::new(), lock: None, umask: None, timeout: MAX_GIT_TIME }
+        let (verb, input, timeout) = (String::new(), Vec::new(), MAX_GIT_TIME);
+        Self { command, verb, lock: None, input, marker: None, umask: None, timeout }
+    }
+
+    /// In the checkout at `top`. Were its `.git` missing, a search would find some repository further up.
+    pub(crate) fn pinned_to(self, top: &Path) -> Self {
+        self.env("GIT_DIR", top.join(".git")).env("GIT_WORK_TREE", top)
     }
 
     /// The lock is git's standard input, so it stays held while git outlives a killed daemon.
@@ -78,9 +94,23 @@ impl<'a> Git<'a> {
         Self { lock: Some(lock), ..self }
     }
 
+    /// Its standard input, which reaches it through the lock that it [holds](Self::holding).
+    pub(crate) fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
+    }
+
+    /// A file that [`run`](Self::run) leaves behind if git is killed. Its lock files are no older.
+    pub(crate) fn marking(self, marker: PathBuf) -> Self {
+        Self { marker: Some(marker), ..self }
+    }
+
     /// For the files that [`run`](Self::run) makes, in place of this process's.
     pub(crate) fn umask(self, umask: Option<u32>) -> Self {
         Self { umask, ..self }
+    }
+
+    pub(crate) fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -88,8 +118,8 @@ impl<'a> Git<'a> {
         self
     }
 
-    pub(crate) fn setting(mut self, setting: &str) -> Self {
-        self.command.args(["-c", setting]);
+    pub(crate) fn setting(mut self, setting: impl AsRef<OsStr>) -> Self {
+        self.command.arg("-c").arg(setting);
         self
     }
 
@@ -103,7 +133,7 @@ impl<'a> Git<'a> {
         self
     }
 
-    pub(crate) fn path(mut self, path: &Path) -> Self {
+    pub(crate) fn path(mut self, path: impl AsRef<OsStr>) -> Self {
         self.command.arg(path);
         self
     }
@@ -119,7 +149,12 @@ impl<'a> Git<'a> {
             // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
             unsafe { self.command.pre_exec(set) };
         }
+        // One that is there already is that of an earlier git, and stays.
+        let marker = self.marker.take().filter(|marker| File::create_new(marker).is_ok());
         let ended = self.execute(Stdout::Discard)?;
+        if let Some(marker) = marker.filter(|_| ended.status.code().is_some()) {
+            let _ = std::fs::remove_file(marker);
+        }
         self.output_of(ended).map(drop)
     }
 
@@ -145,6 +180,11 @@ impl<'a> Git<'a> {
     /// What it prints under `-z`, for showing and comparing.
     pub(crate) fn entries(self) -> Result<Vec<String>> {
         Ok(String::from_utf8_lossy(&self.bytes()?).split_terminator('\0').map(Into::into).collect())
+    }
+
+    /// The paths that it prints under `-z`, exactly.
+    pub(crate) fn paths(self) -> Result<Vec<PathBuf>> {
+        Ok(split_paths(&self.bytes()?))
     }
 
     pub(crate) fn bytes(mut self) -> Result<Vec<u8>> {
@@ -184,6 +224,10 @@ impl<'a> Git<'a> {
     fn try_execute(&mut self, stdout: Stdout) -> io::Result<Output> {
         // In memory, since a daemon may outlive the temporary folder of the shell that started it.
         let mut errors = File::from(memfd_create("git", MemfdFlags::CLOEXEC)?);
+        if let Some(mut lock) = self.lock.filter(|_| !self.input.is_empty()) {
+            lock.set_len(0).and_then(|()| lock.rewind())?;
+            lock.write_all(&self.input).and_then(|()| lock.rewind())?;
+        }
         let input = self.lock.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from);
         self.command.stdin(input).stderr(errors.try_clone()?);
         // A timeout sends TERM first, on which git removes its lock files.
@@ -193,6 +237,24 @@ impl<'a> Git<'a> {
         errors.take(MAX_STDERR_BYTES).read_to_end(&mut output.stderr)?;
         Ok(output)
     }
+}
+
+pub(crate) fn split_paths(list: &[u8]) -> Vec<PathBuf> {
+    let paths = list.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| OsStr::from_bytes(path).into()).collect()
+}
+
+pub(crate) fn join_paths<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
+}
+
+/// False for a variable that would point git elsewhere, or change what it prints or takes.
+fn is_harmless(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let others = ["GIT_DIFF_OPTS", "GIT_NAMESPACE", "GIT_REFLOG_ACTION", "GIT_SEQUENCE_EDITOR"];
+    !(CHECKOUT_VARIABLES.iter().chain(&others).any(|it| name == *it)
+        || name.starts_with("GIT_TRACE")
+        || name.ends_with("_PATHSPECS"))
 }
 
 fn text(bytes: Vec<u8>) -> String {

@@ -2,7 +2,8 @@
 //!
 //! An [`Origin`] says where a task's work starts from, and is stored with the task. A
 //! [`WorktreeRuntime`] makes the worktree, runs commands in it, commits what succeeds, and merges.
-//! A [`Worktree`] shows the work, and removes it once it is merged.
+//! A [`Worktree`] shows the work, fixes the commit that an approval names, and removes it once it
+//! has landed.
 //!
 //! The user's checkout changes only by a fast-forward that touches none of their edits, and work
 //! that is unsaved or unmerged is never deleted. This crate must never read the ledger or know how
@@ -23,26 +24,39 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod approval;
+mod aside;
 mod commit;
 mod diff;
 mod error;
+mod fast_forward;
 mod git;
 mod index;
 mod locked;
 mod make;
 mod merge;
+mod merge_checkout;
+mod not_work;
 mod notes;
 mod origin;
+mod paths;
+mod project;
 mod rebase;
 mod remove;
-mod residue;
 mod runs;
 mod runtime;
+mod stages;
+mod submodules;
+mod summary;
+mod swap;
 mod worktree;
 
+pub use approval::Landing;
+pub use commit::subject;
 pub use diff::{Detail, Diff, FileChange};
 pub use error::{Files, WorktreeError};
 pub use origin::Origin;
 pub use remove::{Keep, Removal};
 pub use runtime::WorktreeRuntime;
+pub use summary::{DiskUse, Place, Size, Summary};
 pub use worktree::{Worktree, Worktrees};

@@ -1,24 +1,29 @@
 //! A worktree under its lock, and the questions that every operation asks of git.
 
+use std::cell::OnceCell;
 use std::fs::{self, File};
-use std::io::{Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Result, WorktreeError};
 use crate::git::Git;
 use crate::notes::{self, Record, Stage};
 use crate::worktree::Worktree;
 
+/// The note that exists while a git command that writes is running.
+const GIT_AT_WORK: &str = "git-at-work";
+
 /// A worktree whose lock is held. No other Dogwatch process or thread acts on it meanwhile.
 pub(crate) struct LockedWorktree<'a> {
     pub(crate) tree: &'a Worktree,
     pub(crate) record: Record,
     lock: File,
+    /// Settings that turn off the hooks which git 2.54 and later find in the configuration.
+    hooks_off: OnceCell<Vec<String>>,
 }
 
 impl Worktree {
     pub(crate) fn lock(&self) -> Result<LockedWorktree<'_>> {
-        let lock = notes::lock(&self.home.notes(self.owner).join("lock"))?;
+        let lock = notes::lock(&self.notes().join("lock"))?;
         let mark = self.origin.mark();
         let record = match notes::read::<Record>(&self.home.record(self.owner))? {
             Some(record) if record.mark == mark => record,
@@ -27,7 +32,9 @@ impl Worktree {
             }
             _ => Record { mark, ..Record::default() },
         };
-        Ok(LockedWorktree { tree: self, record, lock })
+        let locked = LockedWorktree { tree: self, record, lock, hooks_off: OnceCell::new() };
+        locked.remove_locks_of_a_killed_git()?;
+        Ok(locked)
     }
 }
 
@@ -41,10 +48,10 @@ impl LockedWorktree<'_> {
         self.record.stage == Stage::Ready && self.tree.folder().exists()
     }
 
-    /// Git in the worktree. Were `.git` missing, a search would find some repository further up.
+    /// Git in the worktree.
     pub(crate) fn git(&self) -> Git<'_> {
         let folder = self.tree.folder();
-        self.git_in(&folder).env("GIT_DIR", folder.join(".git")).env("GIT_WORK_TREE", folder)
+        self.git_in(&folder).pinned_to(&folder)
     }
 
     /// Git in the repository, for refs and commits.
@@ -53,30 +60,47 @@ impl LockedWorktree<'_> {
         self.git_in(folder).env("GIT_DIR", folder)
     }
 
-    pub(crate) fn git_in(&self, folder: &std::path::Path) -> Git<'_> {
-        Git::within(folder).holding(&self.lock).umask(self.record.umask)
+    pub(crate) fn git_in(&self, folder: &Path) -> Git<'_> {
+        let mut git = Git::within(folder, &self.tree.variables).holding(&self.lock);
+        for setting in
+            self.hooks_off.get_or_init(|| self.tree.origin.hooks_off(&self.tree.variables))
+        {
+            git = git.setting(setting);
+        }
+        git.umask(self.record.umask).marking(self.tree.notes().join(GIT_AT_WORK))
     }
 
     /// Locks the repository's list of worktrees, which git cannot read while one is half
-    /// registered.
+    /// registered. The lock is on the git folder itself, so it holds for every home.
     pub(crate) fn lock_registry(&self) -> Result<File> {
-        notes::lock(&self.tree.home.registry_lock())
-    }
-
-    /// Sets the next git command's standard input, by writing it to the lock file.
-    pub(crate) fn set_input(&self, bytes: &[u8]) -> Result<()> {
-        let mut input = &self.lock;
-        let written = (input.set_len(0).and_then(|()| input.rewind()))
-            .and_then(|()| input.write_all(bytes))
-            .and_then(|()| input.rewind());
-        written.map_err(WorktreeError::at(&self.tree.home.notes(self.tree.owner)))
+        let folder = self.tree.origin.git_folder();
+        notes::hold(File::open(folder).map_err(WorktreeError::at(folder))?, folder)
     }
 
     /// Changes several refs, or none.
     pub(crate) fn update_refs(&self, orders: &str) -> Result<()> {
-        self.set_input(orders.as_bytes())?;
         let reason = format!("dogwatch: task {}", self.tree.owner);
-        self.repository().args(["update-ref", "-m", &reason, "--stdin"]).run()
+        self.repository().input(orders).args(["update-ref", "-m", &reason, "--stdin"]).run()
+    }
+
+    /// Removes the lock files on this task's refs and in its worktree that are no older than a git
+    /// of ours which never ended. That git is dead, or it would still hold our lock.
+    fn remove_locks_of_a_killed_git(&self) -> Result<()> {
+        let marker = self.tree.notes().join(GIT_AT_WORK);
+        let Ok(began) = marker.metadata().and_then(|marker| marker.modified()) else {
+            return Ok(());
+        };
+        let shared = self.tree.origin.git_folder();
+        let own = self.git_file("").ok().filter(|_| self.unsettled_runs() <= 1);
+        let folders = own.into_iter().chain([shared.join(self.tree.private_ref(""))]);
+        let files = folders.flat_map(fs::read_dir).flatten().flatten().map(|file| file.path());
+        for file in files.chain([shared.join(self.tree.branch_ref() + ".lock")]) {
+            let made = file.metadata().and_then(|file| file.modified());
+            if file.extension().is_some_and(|it| it == "lock") && made.is_ok_and(|it| it >= began) {
+                notes::remove(&file)?;
+            }
+        }
+        notes::remove(&marker)
     }
 
     pub(crate) fn commit_at(&self, name: &str) -> Result<Option<String>> {
@@ -117,6 +141,23 @@ impl LockedWorktree<'_> {
             _ => None,
         };
         self.repository().args(["merge-base", tip, &start]).args(base.as_deref()).line()
+    }
+
+    /// The last commit below `tip` that needs no landing: the fork point, or work that has been merged.
+    pub(crate) fn landed_below(&self, tip: &str) -> Result<String> {
+        match self.record.landed.as_ref().filter(|landed| landed.place.is_merged()) {
+            Some(landed)
+                if self.builds_on(tip, &landed.work)? && self.is_in_base(&landed.commit)? =>
+            {
+                Ok(landed.work.clone())
+            }
+            _ => self.fork_point(tip),
+        }
+    }
+
+    pub(crate) fn is_in_base(&self, commit: &str) -> Result<bool> {
+        let is_known = self.commit_at(&format!("{commit}^{{commit}}"))?.is_some();
+        Ok(is_known && self.builds_on(&self.base_tip()?, commit)?)
     }
 
     /// A file in the worktree's own part of the git folder.

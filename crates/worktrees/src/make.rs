@@ -1,11 +1,16 @@
 //! Making a worktree, or mending what a crash left of one.
 
 use std::fs;
+use std::path::Path;
 
 use crate::error::{Result, WorktreeError};
 use crate::locked::LockedWorktree;
-use crate::notes::Stage;
+use crate::notes::{self, CommitRange, Stage};
+use crate::summary::Place;
 use crate::worktree::BRANCH_FOLDER;
+
+/// The notes that are about a folder's files, and so go with it.
+const NOTES_ON_FILES: [&str; 5] = ["made", "made-ignored", "set-up", "strays", "untracked-before"];
 
 impl LockedWorktree<'_> {
     /// Makes the worktree if it is missing, and undoes any half-finished operation of ours in it.
@@ -14,47 +19,87 @@ impl LockedWorktree<'_> {
             return self.undo_interrupted_rewrite();
         }
         let folder = self.tree.folder();
-        if folder.exists() {
-            if self.record.stage != Stage::Making {
-                return Err(WorktreeError::ForeignFolder { path: folder });
-            }
-            fs::remove_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
+        if folder.exists() && self.record.stage != Stage::Making {
+            return Err(WorktreeError::ForeignFolder { path: folder });
         }
-        self.note(|record| {
-            (record.stage, record.merged, record.residue) = (Stage::Making, None, None);
-        })?;
-        self.make_branch()?;
+        self.note(|record| record.stage = Stage::Making)?;
+        self.unregister(&folder)?;
+        let is_new = self.make_branch()?;
         self.must_have_branch_alone()?;
-
-        let registry = self.lock_registry()?;
-        // Forced twice, it takes the place of a registration at this same path whose folder is
-        // gone. `git worktree prune` would also drop the user's, on a disk that is not mounted.
-        let add = self.repository().args(["worktree", "add", "--quiet", "--force", "--force"]);
-        add.args(["--no-checkout", "--detach"])
-            .path(&folder)
-            .args([&*self.tree.branch_ref()])
-            .run()?;
-        drop(registry);
-
+        self.register(&folder, &self.tree.branch_ref())?;
         self.git().args(["symbolic-ref", "HEAD", &self.tree.branch_ref()]).run()?;
         self.git().args(["reset", "--quiet", "--hard"]).run()?;
-        self.note(|record| record.stage = Stage::Ready)?;
+        if is_new || self.record.launches == 0 {
+            self.start_on_the_tasks_below()?;
+        }
+        self.fill_submodules(&folder)?;
+
+        let notes = self.tree.notes();
+        NOTES_ON_FILES.iter().try_for_each(|name| notes::remove(&notes.join(name)))?;
+        notes::write_bytes(&notes.join("left"), &[])?;
+        self.note(|record| (record.stage, record.merged) = (Stage::Ready, None))?;
         self.undo_interrupted_rewrite()
     }
 
-    fn make_branch(&self) -> Result<()> {
+    /// Adds an empty checkout at `folder` to the repository's worktrees.
+    pub(crate) fn register(&self, folder: &Path, commit: &str) -> Result<()> {
+        let _registry = self.lock_registry()?;
+        let add = self.repository().args(["worktree", "add", "--quiet", "--force", "--force"]);
+        add.args(["--no-checkout", "--detach"]).path(folder).args([commit]).run()
+    }
+
+    pub(crate) fn unregister(&self, folder: &Path) -> Result<()> {
+        unregister(self.tree.origin.git_folder(), folder)
+    }
+
+    /// True if it had to be made. Work that was pushed and then cleaned away gets its commits back.
+    fn make_branch(&mut self) -> Result<bool> {
         if self.own_tip()?.is_some() {
-            return Ok(());
+            return Ok(false);
+        }
+        self.choose_a_branch_name()?;
+        let was_pushed =
+            matches!(&self.record.landed, Some(it) if matches!(it.place, Place::Pushed { .. }));
+        let pushed = self.record.merged.clone().filter(|_| was_pushed);
+        let is_new = pushed.is_none();
+        let tip = self.base_tip()?;
+        let CommitRange { from, to } = pushed.unwrap_or(CommitRange { from: tip.clone(), to: tip });
+        if is_new {
+            self.note(|record| (record.landed, record.size, record.launches) = (None, None, 0))?;
         }
         let (branch, start) = (self.tree.branch_ref(), self.tree.start_ref());
-        // Git keeps branches as files, so one named `dogwatch` is in the way of all of ours.
-        for branch in [self.tree.branch(), BRANCH_FOLDER.into()] {
-            if self.commit_at(&format!("refs/heads/{branch}"))?.is_some() {
-                let repository = self.tree.origin.repository().into();
-                return Err(WorktreeError::ForeignBranch { branch, repository });
-            }
-        }
-        let tip = self.base_tip()?;
-        self.update_refs(&format!("update {start} {tip}\ncreate {branch} {tip}\n"))
+        self.update_refs(&format!("update {start} {from}\ncreate {branch} {to}\n"))?;
+        Ok(is_new)
     }
+
+    /// Another home may have made the usual one. Git keeps branches as files, so a branch named
+    /// `dogwatch` is in the way of all that begin with `dogwatch/`.
+    fn choose_a_branch_name(&mut self) -> Result<()> {
+        let (owner, mark) = (self.tree.owner, self.tree.origin.mark());
+        let is_taken =
+            |branch: &str| self.commit_at(&format!("refs/heads/{branch}")).map(|it| it.is_some());
+        let separator = if is_taken(BRANCH_FOLDER)? { '-' } else { '/' };
+        let mut branch = format!("{BRANCH_FOLDER}{separator}{owner}");
+        if is_taken(&branch)? {
+            branch = format!("{branch}-{mark:08x}");
+        }
+        if is_taken(&branch)? {
+            let repository = self.tree.origin.repository().into();
+            return Err(WorktreeError::ForeignBranch { branch, repository });
+        }
+        self.note(|record| record.branch = Some(branch))
+    }
+}
+
+/// Deletes a checkout of ours and its registration, which may be half made. `git worktree prune`
+/// would also drop the user's, on a disk that is not mounted.
+pub(crate) fn unregister(git_folder: &Path, folder: &Path) -> Result<()> {
+    notes::remove_folder(folder)?;
+    let link = [folder.join(".git").as_os_str().as_encoded_bytes(), b"\n"].concat();
+    for entry in fs::read_dir(git_folder.join("worktrees")).into_iter().flatten().flatten() {
+        if fs::read(entry.path().join("gitdir")).is_ok_and(|found| found == link) {
+            notes::remove_folder(&entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What is remembered beside a worktree, so that a later daemon can take over at any point.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, WorktreeError};
 use crate::git::MAX_GIT_TIME;
+use crate::summary::{Place, Size};
 
 pub(crate) const POLL: Duration = Duration::from_millis(10);
 
@@ -29,10 +31,33 @@ pub(crate) struct Record {
     pub(crate) unresolved: Vec<String>,
     /// The work's first parent and last commit, once its branch is to be deleted.
     pub(crate) merged: Option<CommitRange>,
-    /// The commit that a merge checked, and one of the files as its check left them.
-    pub(crate) residue: Option<CommitRange>,
-    /// A merge whose run was stopped as stuck, and whose task has yet to hear of it.
-    pub(crate) stuck_merge: Option<TaskId>,
+    /// The branch's name, if the usual one was taken.
+    pub(crate) branch: Option<String>,
+    /// The size of the committed work.
+    pub(crate) size: Option<Size>,
+    /// Where the work has gone.
+    pub(crate) landed: Option<Landed>,
+    /// How many runs have been launched here.
+    #[serde(default)]
+    pub(crate) launches: u64,
+    /// The trees before and after the failed run of each optional step.
+    #[serde(default)]
+    pub(crate) set_aside: BTreeMap<u64, CommitRange>,
+    /// Optional steps that failed beside other runs, so that their files cannot be told apart.
+    #[serde(default)]
+    pub(crate) mixed: BTreeSet<TaskId>,
+    /// The name of its repository's merge checkout, once it has used that.
+    pub(crate) merge_checkout: Option<String>,
+}
+
+/// Work that was merged, pushed or discarded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Landed {
+    /// The branch's commit that this is about.
+    pub(crate) work: String,
+    /// What that became. It differs after a rebase or a squash.
+    pub(crate) commit: String,
+    pub(crate) place: Place,
 }
 
 /// Two commits, of which `to` builds on `from`.
@@ -53,19 +78,33 @@ pub(crate) enum Stage {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
+    let note = bytes(path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
+    note.map_err(|error| WorktreeError::at(path)(error.into()))
+}
+
+pub(crate) fn bytes(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(WorktreeError::at(path)),
     }
 }
 
-/// Whole and durable, or not at all. The caller holds the worktree's lock.
+/// Whole and durable, or not at all. The caller holds the lock of the note's folder.
 pub(crate) fn write(path: &Path, note: &impl Serialize) -> Result<()> {
-    let write = || {
-        Draft::holding(path.with_file_name("draft"), ORDINARY, &serde_json::to_vec(note)?)?
-            .commit(path)
-    };
-    write().map_err(WorktreeError::at(path))
+    let json = serde_json::to_vec(note).map_err(|error| WorktreeError::at(path)(error.into()))?;
+    write_bytes(path, &json)
+}
+
+pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
+    let draft = Draft::holding(path.with_file_name("draft"), ORDINARY, bytes);
+    draft.and_then(|draft| draft.commit(path)).map_err(WorktreeError::at(path))
+}
+
+pub(crate) fn remove_folder(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(WorktreeError::at(path)),
+    }
 }
 
 pub(crate) fn remove(path: &Path) -> Result<()> {
@@ -81,7 +120,12 @@ pub(crate) fn lock(path: &Path) -> Result<File> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         File::options().read(true).write(true).create(true).truncate(false).open(path)
     };
-    let (file, began) = (open().map_err(WorktreeError::at(path))?, Instant::now());
+    hold(open().map_err(WorktreeError::at(path))?, path)
+}
+
+/// Waits for the lock on a file or folder that is open.
+pub(crate) fn hold(file: File, path: &Path) -> Result<File> {
+    let began = Instant::now();
     while began.elapsed() < MAX_GIT_TIME {
         match file.try_lock() {
             Ok(()) => return Ok(file),

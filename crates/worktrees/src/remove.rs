@@ -1,11 +1,14 @@
-//! Removing a worktree and its branch, once they hold nothing that is not in the base branch.
+//! Removing a worktree and its branch, once they hold nothing that has not landed.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use crate::error::{Files, Result, WorktreeError};
+use crate::git::split_paths;
+use crate::index::Entry;
 use crate::locked::LockedWorktree;
-use crate::notes::{CommitRange, Stage};
+use crate::not_work::Strays;
+use crate::notes::{self, CommitRange, Landed, Stage};
+use crate::summary::Place;
 use crate::worktree::Worktree;
 
 /// The options for [`Worktree::remove`].
@@ -31,7 +34,7 @@ pub enum Keep {
     Ignored(Files),
     #[error("it has files that git was told not to look at: {0}")]
     Unwatched(Files),
-    #[error("it holds other repositories, whose commits may be nowhere else: {0}")]
+    #[error("it has edits or commits in submodules: {0}")]
     Repositories(Files),
     #[error("it has {commits} commit{} that `{base}` lacks", if *commits == 1 { "" } else { "s" })]
     #[non_exhaustive]
@@ -88,96 +91,170 @@ impl Worktree {
         }
         let tip = locked.own_tip()?;
         let mut reasons = if locked.exists() { locked.unsaved(terms)? } else { Vec::new() };
-        reasons.extend(locked.unmerged(tip.as_deref())?);
+        let (place, unmerged) = locked.whereabouts(tip.as_deref())?;
+        reasons.extend(unmerged);
         if reasons.is_empty() && tip.is_some() {
             locked.must_have_branch_alone()?;
         }
         if reasons.is_empty() && !terms.dry_run {
-            locked.delete(tip)?;
+            locked.delete(tip, place)?;
         }
         Ok(reasons)
+    }
+
+    /// Removes the worktree's folder, branch and refs, whatever they hold. Returns the branch's last
+    /// commit, which git keeps for a while. `is_unused` is asked as in [`remove`](Self::remove).
+    ///
+    /// # Errors
+    /// As for [`remove`](Self::remove), or when `is_unused` is false.
+    pub fn discard(&self, is_unused: impl FnOnce() -> bool) -> Result<Option<String>> {
+        let mut locked = self.lock()?;
+        if !is_unused() {
+            return Err(WorktreeError::BranchInUse { branch: self.branch(), by: self.folder() });
+        }
+        let tip = locked.own_tip()?;
+        tip.iter().try_for_each(|_| locked.must_have_branch_alone())?;
+        let has_landed = locked.record.landed.as_ref().is_some_and(|it| it.place.is_merged());
+        locked.delete(tip.clone(), (!has_landed).then_some(Place::Discarded))?;
+        let list = locked.repository().args([
+            "for-each-ref",
+            "--format=delete %(refname)",
+            &self.private_ref(""),
+        ]);
+        let orders = list.line()?;
+        if !orders.is_empty() {
+            locked.update_refs(&(orders + "\n"))?;
+        }
+        Ok(tip)
     }
 }
 
 impl LockedWorktree<'_> {
     fn unsaved(&self, terms: Removal) -> Result<Vec<Keep>> {
-        let [mut edits, mut untracked, mut ignored, mut unwatched, mut repositories] =
-            [const { Vec::new() }; 5];
-        let status = self.git().args(["status", "--porcelain", "-z", "--no-renames"]);
-        let residue = self.residue()?.map(|residue| residue.paths).unwrap_or_default();
-        // A folder is named as a whole, unless a check's files are to be told from the rest.
-        let depth = match residue.is_empty() {
-            true => ["--ignored", "--untracked-files=normal"],
-            false => ["--ignored=matching", "--untracked-files=all"],
-        };
-        for entry in status.args(depth).args(["--ignore-submodules=none"]).entries()? {
-            match entry.split_at_checked(3) {
-                Some((_, path)) if residue.contains(path) => {}
-                Some(("!! ", _)) if terms.ignored_files => {}
-                Some(("!! ", path)) => ignored.push(path.into()),
-                Some(("?? ", path)) => untracked.push(path.into()),
-                Some((_, path)) => edits.push(path.into()),
-                None => {}
-            }
+        let top = self.tree.folder();
+        let status = self.git().args([
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=no",
+        ]);
+        let edits = status.args(["--ignore-submodules=dirty"]).entries()?;
+        let edits = edits.iter().filter_map(|entry| entry.get(3..));
+        let ignored = if terms.ignored_files { Vec::new() } else { self.ignored()? };
+        let mut unwatched = Entry::list(self.git())?;
+        unwatched.retain(|entry| entry.is_unwatched && top.join(&entry.path).exists());
+        let mut repositories = Vec::new();
+        for Entry { path, .. } in self.filled_submodules()? {
+            repositories.extend(self.unsaved_in(&path)?.map(|_| path));
         }
-        // Each entry is `FLAG MODE OBJECT STAGE\tPATH`, and `H` is the flag of an ordinary file.
-        let (index, top) = (self.git().args(["ls-files", "-zvs"]).bytes()?, self.tree.folder());
-        for entry in index.split(|byte| *byte == 0) {
-            let Some(path) = entry.splitn(2, |byte| *byte == b'\t').nth(1) else { continue };
-            let (file, shown) = (top.join(OsStr::from_bytes(path)), String::from_utf8_lossy(path));
-            if entry[1..].starts_with(b" 160000") {
-                let is_filled = file.read_dir().is_ok_and(|mut inside| inside.next().is_some());
-                repositories.extend(is_filled.then(|| shown.into()));
-            } else if matches!(entry[0], b'h' | b's' | b'S') && file.exists() {
-                unwatched.push(shown.into());
-            }
-        }
-        let found = |reason: fn(Files) -> Keep, paths: Vec<String>| {
-            (!paths.is_empty()).then(|| reason(Files(paths)))
-        };
-        let reasons = [
-            found(Keep::Edits, edits),
-            found(Keep::Untracked, untracked),
-            found(Keep::Ignored, ignored),
-            found(Keep::Unwatched, unwatched),
-            found(Keep::Repositories, repositories),
+        let reasons: [(fn(Files) -> Keep, _); 5] = [
+            (Keep::Edits, Files::of(edits)),
+            (Keep::Untracked, Files::of(self.untracked(Strays::Shown)?)),
+            (Keep::Ignored, Files::of(ignored)),
+            (Keep::Unwatched, Files::of(unwatched.iter().map(|entry| &entry.path))),
+            (Keep::Repositories, Files::of(repositories)),
         ];
-        Ok(reasons.into_iter().flatten().collect())
+        Ok(reasons
+            .into_iter()
+            .filter(|(_, files)| !files.0.is_empty())
+            .map(|(keep, files)| keep(files))
+            .collect())
     }
 
-    /// The worktree's HEAD counts too, since it may have left the branch.
-    fn unmerged(&self, tip: Option<&str>) -> Result<Option<Keep>> {
+    /// The ignored files that may be results: not the set-up's, not caches, and not links to the checkout.
+    fn ignored(&self) -> Result<Vec<std::path::PathBuf>> {
+        let made = notes::bytes(&self.tree.notes().join("made-ignored"))?.unwrap_or_default();
+        let project = self.tree.origin.project(&self.tree.variables).unwrap_or_default();
+        let mut spare = split_paths(&made);
+        spare.extend(project.caches.iter().map(|cache| Path::new(&cache.0).into()));
+        let list = self.git().args([
+            "ls-files",
+            "-z",
+            "--others",
+            "--ignored",
+            "--exclude-standard",
+            "--directory",
+        ]);
+        let mut files = list.paths()?;
+        files.retain(|file| {
+            !spare.iter().any(|it| file.starts_with(it)) && !self.leads_to_the_checkout(file)
+        });
+        Ok(files)
+    }
+
+    /// Where the work has gone by hand, or why it must be kept. The worktree's HEAD counts too, since
+    /// it may have left the branch.
+    fn whereabouts(&self, tip: Option<&str>) -> Result<(Option<Place>, Option<Keep>)> {
         let head = self.exists().then(|| self.head()).transpose()?;
-        let tips: Vec<_> =
-            [tip, head.as_deref(), self.record.undo_to.as_deref()].into_iter().flatten().collect();
-        if tips.is_empty() {
-            return Ok(None);
+        let (mut place, base) = (None, self.tree.origin.base());
+        for tip in [self.record.undo_to.as_deref(), head.as_deref(), tip].into_iter().flatten() {
+            let from = self.landed_below(tip)?;
+            let count = self.repository().args([
+                "rev-list",
+                "--count",
+                tip,
+                "--not",
+                &from,
+                &self.base_tip()?,
+                "--",
+            ]);
+            let commits = count.line()?.parse().unwrap_or(u64::MAX);
+            let was_pushed =
+                |it: &Landed| it.work == tip && matches!(it.place, Place::Pushed { .. });
+            if commits == 0 || self.record.landed.as_ref().is_some_and(was_pushed) {
+                continue;
+            }
+            place = self.landed_by_hand(&from, tip)?;
+            if place.is_none() {
+                return Ok((None, Some(Keep::Unmerged { commits, base: base.into() })));
+            }
         }
-        let count = self.repository().args(["rev-list", "--count"]).args(tips);
-        let count = count.args(["--not", &self.base_tip()?, "--"]).line()?;
-        let (commits, base) = (count.parse().unwrap_or(u64::MAX), self.tree.origin.base().into());
-        Ok((commits > 0).then_some(Keep::Unmerged { commits, base }))
+        Ok((place, None))
     }
 
-    fn delete(&mut self, tip: Option<String>) -> Result<()> {
+    /// Finds work that someone has rebased or squashed into the base, or pushed.
+    fn landed_by_hand(&self, from: &str, tip: &str) -> Result<Option<Place>> {
+        let squashed = self.commit_tree(tip, from, "The whole of the work")?;
+        for work in [&*squashed].into_iter().chain((!self.has_merges(from, tip)?).then_some(tip)) {
+            let commits =
+                self.repository().args(["cherry", &self.base_tip()?, work, from]).line()?;
+            if commits.lines().all(|commit| commit.starts_with('-')) {
+                return Ok(Some(self.tree.merged_by_hand()));
+            }
+        }
+        let list =
+            self.repository().args(["for-each-ref", "--count=1", "--format=%(refname:lstrip=2)"]);
+        let pushed = list.args(["--contains", tip, "refs/remotes"]).line()?;
+        Ok(pushed
+            .split_once('/')
+            .map(|(remote, branch)| Place::Pushed { remote: remote.into(), branch: branch.into() }))
+    }
+
+    fn delete(&mut self, tip: Option<String>, place: Option<Place>) -> Result<()> {
         let folder = self.tree.folder();
+        if self.exists() && self.git_file("locked").is_ok_and(|file| file.exists()) {
+            let said = "someone has locked the worktree; run `git worktree unlock`".into();
+            return Err(WorktreeError::Git { command: "worktree".into(), said });
+        }
         if let Some(tip) = &tip {
             let range = CommitRange { from: self.fork_point(tip)?, to: tip.clone() };
-            self.note(|record| record.merged = Some(range))?;
+            // What was merged by hand is in the base under other ids.
+            let commit = if place.as_ref().is_some_and(Place::is_merged) {
+                self.base_tip()?
+            } else {
+                tip.clone()
+            };
+            let landed = place.map(|place| Landed { work: tip.clone(), commit, place });
+            self.note(|record| {
+                (record.merged, record.landed) = (Some(range), landed.or(record.landed.take()))
+            })?;
         }
-        if self.record.stage == Stage::Making && folder.exists() {
-            std::fs::remove_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
-        }
-        if self.exists() {
-            self.sweep_residue()?;
-        }
-        // Never forced, so git looks once more for edits, and honours `git worktree lock`.
-        let (registry, existed) = (self.lock_registry()?, folder.exists());
-        let removed = self.repository().args(["worktree", "remove"]).path(&folder).run();
+        // From here on, what a crash leaves of the folder may be thrown away.
+        self.note(|record| record.stage = Stage::Making)?;
+        let registry = self.lock_registry()?;
+        self.unregister(&folder)?;
         drop(registry);
-        if existed {
-            removed?;
-        }
         let branch = tip.map(|tip| format!("delete {} {tip}\n", self.tree.branch_ref()));
         let start = self.tree.start_ref();
         self.update_refs(&format!("{}delete {start}\n", branch.unwrap_or_default()))?;

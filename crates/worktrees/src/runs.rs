@@ -6,40 +6,46 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dispatch_state::{Failure, FailureKind, Json, Reason, Run, RunEnd, TaskId, Workspace};
-use runtime::{Command, Launch};
+use dispatch_state::{
+    Environment, Failure, FailureKind, Json, Kind, Reason, Run, TaskId, Workspace,
+};
+use runtime::{Command, Launch, RunSpec};
 use serde::{Deserialize, Serialize};
 
-use crate::commit::Identity;
-use crate::error::{Result, WorktreeError};
+use crate::approval::Landing;
+use crate::aside::Found;
+use crate::commit::subject;
+use crate::error::{Files, Result, WorktreeError};
 use crate::locked::LockedWorktree;
 use crate::merge::Candidate;
 use crate::notes;
+use crate::paths::Paths;
+use crate::project::Project;
+use crate::rebase::OnConflict;
+use crate::stages::Stages;
 use crate::worktree::{Worktree, Worktrees};
 
 const NOTE_EXTENSION: &str = "run";
 
-/// With one of these, a task's own git commands would act on the submitter's checkout.
-const CHECKOUT_VARIABLES: &[&str] = &[
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_DIR",
-    "GIT_IMPLICIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_PREFIX",
-    "GIT_WORK_TREE",
-];
-
 #[derive(Serialize, Deserialize)]
 struct RunNote {
     description: String,
+    task: Option<TaskId>,
+    /// The subject of its commit.
     title: String,
-    identity: Identity,
     candidate: Option<Candidate>,
+    found: Option<Found>,
     outcome: Option<Result<(), Failure>>,
-    /// Whether what its check left has been noted. Any later change is a person's.
-    is_surveyed: bool,
+    /// What the run's row is to say.
+    #[serde(default)]
+    remarks: Vec<String>,
+}
+
+/// What came of a run's work.
+#[derive(Default)]
+pub(crate) struct Conclusion {
+    pub(crate) failure: Option<Failure>,
+    pub(crate) remarks: Vec<String>,
 }
 
 impl Worktree {
@@ -48,52 +54,40 @@ impl Worktree {
         let mut command = Command::from_payload(&launch.payload).map_err(|error| {
             Failure::structural(format!("only a command can run in a worktree: {error}"))
         })?;
-        let asked = command.cwd.as_ref().map(|cwd| Path::new(cwd.as_os_str()));
-        let folder = self.prepare(&launch).and_then(|()| self.folder_for(asked));
-        command.cwd = Some(folder.map_err(|error| error.before_a_run())?.into());
+        self.move_in(&mut launch, &mut command).map_err(|error| error.before_a_run())?;
         (launch.payload, launch.workspace) = (command.to_payload(), None);
-
-        // With its token, a check could report the merge as done when nothing had been merged.
-        let token = launch.run.merges.then_some("DOGWATCH_RUN_TOKEN");
-        let dropped = || CHECKOUT_VARIABLES.iter().copied().chain(token);
-        let kept = launch.environment.iter().filter(|(name, _)| dropped().all(|it| *name != it));
-        launch.environment = kept.collect();
         launch.environment.set("DOGWATCH_BRANCH", self.branch());
         launch.environment.set("DOGWATCH_REPO", self.origin.repository());
         Ok(launch)
     }
 
-    fn prepare(&self, launch: &Launch) -> Result<()> {
-        let (mut locked, path) = (self.lock()?, self.home.run_note(self.owner, &launch.run));
-        if path.exists() {
-            return Ok(());
+    fn move_in(&self, launch: &mut Launch, command: &mut Command) -> Result<()> {
+        let (mut locked, project) = (self.lock()?, self.origin.project(&self.variables)?);
+        let path = self.home.run_note(self.owner, &launch.run);
+        let note = match notes::read(&path)? {
+            Some(note) => note,
+            None => locked.prepare(launch, command, &project, &path)?,
+        };
+        let top = note.candidate.as_ref().map_or_else(|| self.folder(), Candidate::folder);
+        let asked = command.cwd.as_ref().map(|cwd| Path::new(cwd.as_os_str()));
+        command.cwd = Some(self.folder_for(asked, &top)?.into());
+        let has_the_works_check = launch.run.merges || launch.run.task == self.owner;
+        if has_the_works_check && command.check.as_deref() == self.origin.check() {
+            command.check.clone_from(&project.check);
         }
-        let umask = launch.environment.get(Command::UMASK_VARIABLE);
-        let umask = umask.and_then(|text| u32::from_str_radix(text.to_str()?, 8).ok());
-        if umask.is_some() && umask != locked.record.umask {
-            locked.note(|record| record.umask = umask)?;
-        }
-        locked.make_ready()?;
-        locked.sweep_residue()?;
-        let identity = Identity::of(&launch.environment);
-        let run = &launch.run;
-        let candidate =
-            run.merges.then(|| locked.prepare_merge(run.task, &identity)).transpose()?;
-        if candidate.is_none() && matches!(launch.briefing.feedback, Some(Reason::MergeFailed(_))) {
-            locked.prepare_repair(&launch.title, &identity)?;
-        }
-        let (description, title) = (self.origin.to_description(), launch.title.clone());
-        let description = description.as_str().into();
-        let (outcome, is_surveyed) = (None, false);
-        notes::write(
-            &path,
-            &RunNote { description, title, identity, candidate, outcome, is_surveyed },
-        )
+        let paths = Paths::new(&locked, &top);
+        paths.lead_command(command, launch.run.kind);
+        launch.environment = paths.lead_variables(&launch.environment);
+        locked.add_stages(launch, command, &project, &note)
     }
 
-    fn folder_for(&self, asked: Option<&Path>) -> Result<PathBuf> {
-        let asked = asked.unwrap_or(self.origin.folder());
-        let Some(place) = self.place_of(asked) else { return Ok(asked.into()) };
+    fn folder_for(&self, asked: Option<&Path>, top: &Path) -> Result<PathBuf> {
+        let (asked, own) = (asked.unwrap_or(self.origin.folder()), self.folder());
+        let place = self.place_of(asked);
+        let Some(inside) = place.as_ref().and_then(|it| it.strip_prefix(own).ok()) else {
+            return Ok(asked.into());
+        };
+        let place: PathBuf = top.components().chain(inside.components()).collect();
         // Git brings along no folder that is empty, untracked or ignored.
         if asked.is_dir() {
             fs::create_dir_all(&place).map_err(WorktreeError::at(&place))?;
@@ -103,49 +97,39 @@ impl Worktree {
 }
 
 impl Worktrees {
-    /// Commits or merges for a run that succeeded. The outer error means that it must be asked again.
-    pub(crate) fn conclude(&self, owner: TaskId, run: &Run) -> Result<Result<(), Failure>> {
+    /// Does what is left once a run is dead: for one that `counts`, commits or lands its work. An
+    /// error means that it must be asked again.
+    pub(crate) fn conclude(
+        &self,
+        owner: TaskId,
+        run: &Run,
+        counts: bool,
+        variables: Environment,
+    ) -> Result<Conclusion> {
         let path = self.run_note(owner, run);
-        let unknown = || match run.merges {
-            true => Err(Failure::new(FailureKind::Transient, "nothing says what was checked")),
-            false => Ok(()),
+        let unknown = || Conclusion {
+            failure: run
+                .merges
+                .then(|| Failure::new(FailureKind::Transient, "nothing says what was checked")),
+            remarks: Vec::new(),
         };
         let Some(note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
         let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
+        let tree = tree.with_environment(variables);
         let mut locked = tree.lock()?;
         // Read again: another caller may have had the lock first.
         let Some(mut note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
-        if let Some(outcome) = note.outcome {
-            return Ok(outcome);
+        if note.outcome.is_none() {
+            let outcome = match &note.candidate {
+                Some(candidate) if counts => locked.land(candidate),
+                Some(_) => Ok(None),
+                None => locked.save_work(run, counts, &note),
+            };
+            note.remarks.extend(outcome.iter().flatten().cloned());
+            note.outcome = Some(outcome.map(drop).map_err(|error| error.after_a_run(run)));
+            notes::write(&path, &note)?;
         }
-        let outcome = match &note.candidate {
-            Some(candidate) => locked.fast_forward(candidate),
-            None => match locked.commit_all(&note.title, &note.identity) {
-                // A parallel step is inside git. Its own commit, or the merge, takes this work along.
-                Err(WorktreeError::Busy { .. }) => Ok(()),
-                committed => committed,
-            },
-        };
-        let outcome = outcome.map_err(|error| error.after_a_run(run));
-        note.outcome = Some(outcome.clone());
-        notes::write(&path, &note).map(|()| outcome)
-    }
-
-    /// Notes, once, how a merge's run ended and what its check left.
-    pub(crate) fn survey(&self, owner: TaskId, run: &Run) -> Result<()> {
-        let path = self.run_note(owner, run);
-        let pending =
-            || notes::read::<RunNote>(&path).map(|note| note.filter(|it| !it.is_surveyed));
-        let Some(note) = pending()? else { return Ok(()) };
-        let tree = self.of(&Workspace::new(owner, Json::from_text(note.description)))?;
-        let mut locked = tree.lock()?;
-        let Some(mut note) = pending()? else { return Ok(()) };
-        if run.end == Some(RunEnd::Superseded) {
-            locked.note(|record| record.stuck_merge = Some(run.task))?;
-        }
-        let noted = note.candidate.as_ref().map_or(Ok(()), |it| locked.note_residue(&it.commit));
-        note.is_surveyed = true;
-        notes::write(&path, &note).and(noted)
+        Ok(Conclusion { failure: note.outcome.and_then(Result::err), remarks: note.remarks })
     }
 
     pub(crate) fn forget(&self, owner: TaskId, run: &Run) -> Result<()> {
@@ -158,37 +142,145 @@ impl Worktrees {
 }
 
 impl LockedWorktree<'_> {
-    /// The runs that have been launched here, and not concluded or forgotten.
+    /// The runs that have been launched in the worktree, and not concluded or forgotten.
     pub(crate) fn unsettled_runs(&self) -> usize {
-        let files = fs::read_dir(self.tree.home.notes(self.tree.owner)).into_iter().flatten();
-        let paths = files.flatten().map(|file| file.path());
-        paths
-            .filter(|path| path.extension().is_some_and(|found| found == NOTE_EXTENSION))
-            .filter_map(|path| notes::read::<RunNote>(&path).ok().flatten())
-            .filter(|note| note.outcome.is_none())
+        self.run_notes()
+            .filter(|(_, note)| note.outcome.is_none() && note.candidate.is_none())
             .count()
+    }
+
+    fn run_notes(&self) -> impl Iterator<Item = (PathBuf, RunNote)> {
+        let files = fs::read_dir(self.tree.notes()).into_iter().flatten().flatten();
+        let paths = files.map(|file| file.path());
+        let paths =
+            paths.filter(|path| path.extension().is_some_and(|found| found == NOTE_EXTENSION));
+        paths.filter_map(|path| Some((path.clone(), notes::read(&path).ok()??)))
+    }
+
+    fn prepare(
+        &mut self,
+        launch: &Launch,
+        command: &Command,
+        project: &Project,
+        path: &Path,
+    ) -> Result<RunNote> {
+        let (run, umask) = (&launch.run, launch.environment.get(Command::UMASK_VARIABLE));
+        let umask = umask.and_then(|text| u32::from_str_radix(text.to_str()?, 8).ok());
+        self.record.umask = umask.or(self.record.umask);
+        // A task has one live run, so any other note of its is that of a run which a restore gave up.
+        let mut stale = self.run_notes().filter(|(_, note)| note.task == Some(run.task));
+        stale.try_for_each(|(path, _)| notes::remove(&path))?;
+        drop(stale);
+        self.make_ready()?;
+        let mut note = RunNote {
+            description: self.tree.origin.to_description().as_str().into(),
+            task: Some(run.task),
+            title: subject(run.task, &launch.title, (run.kind == Kind::Command).then_some(command)),
+            candidate: None,
+            found: None,
+            outcome: None,
+            remarks: Vec::new(),
+        };
+        if run.merges {
+            let candidate = self.prepare_merge(Landing::of(&launch.payload)?, path, project)?;
+            note.candidate = Some(Candidate { push_limit: launch.stuck_after, ..candidate });
+        } else {
+            self.prepare_work(launch, &mut note)?;
+        }
+        notes::write(path, &note).map(|()| note)
+    }
+
+    fn prepare_work(&mut self, launch: &Launch, note: &mut RunNote) -> Result<()> {
+        let (is_alone, feedback) = (self.unsettled_runs() == 0, &launch.briefing.feedback);
+        let strays = if is_alone { self.note_strays()? } else { Vec::new() };
+        if !strays.is_empty() {
+            let files = Files::of(&strays);
+            note.remarks.push(format!("files that appeared after the last run are not committed, unless `git add` names them: {files}"));
+        }
+        if is_alone && (launch.run.attempt > 1 || feedback.is_some()) {
+            let is_a_repair = matches!(feedback, Some(Reason::MergeFailed(_)));
+            match self.catch_up(if is_a_repair { OnConflict::Mark } else { OnConflict::Stay }) {
+                Err(error @ WorktreeError::Conflict { .. }) => {
+                    note.remarks.push(format!("it stays on its older base: {error}"))
+                }
+                // The run can mend these, and fails if it does not.
+                Err(error) if error.is_fixable_by_task() => {}
+                caught_up => caught_up?,
+            }
+        }
+        self.note(|record| record.launches += 1)?;
+        note.found = launch
+            .is_optional
+            .then(|| self.before_an_optional_run(launch.run.task, is_alone))
+            .transpose()?;
+        Ok(())
+    }
+
+    fn add_stages(
+        &self,
+        launch: &mut Launch,
+        command: &mut Command,
+        project: &Project,
+        note: &RunNote,
+    ) -> Result<()> {
+        let (own, quiet_limit) = (self.tree.notes(), launch.stuck_after.map(|limit| limit / 2));
+        let spec = RunSpec { check: None, ..command.spec() };
+        let at = |top: PathBuf| RunSpec { cwd: Some(top.into()), ..spec.clone() };
+        let Some(candidate) = &note.candidate else {
+            let stages = Stages { project, spec: at(self.tree.folder()), notes: &own, quiet_limit };
+            command.before = stages.setup();
+            command.before_is_done =
+                (!command.before.is_empty()).then(|| own.join("set-up").into());
+            let excludes = self.users_excludes()?.unwrap_or_default();
+            command.after.extend(
+                stages.hooks("hooks_for_work", [note.title.as_str().into(), excludes.into()]),
+            );
+            return Ok(());
+        };
+        let notes = &Path::new(candidate.place.as_os_str()).join("notes");
+        notes::remove_folder(notes)?;
+        fs::create_dir(notes).map_err(WorktreeError::at(notes))?;
+        let stages = Stages { project, spec: at(candidate.folder()), notes, quiet_limit };
+        command.before = stages.setup();
+        let arguments =
+            [candidate.onto.as_str(), candidate.landing.squash.as_deref().unwrap_or_default()];
+        let hooks = stages.hooks("hooks_for_merge", arguments.map(Into::into));
+        command.after.extend(hooks.filter(|_| candidate.commit != candidate.onto));
+        // As a stage it has a limit on its silence, and cannot hold up the next merge for ever.
+        command.after.extend(
+            command.check.take().map(|check| stages.script("the check".into(), &check, spec)),
+        );
+        // With its token, a check could report the merge as done when nothing had been merged.
+        launch.environment =
+            launch.environment.iter().filter(|(name, _)| *name != "DOGWATCH_RUN_TOKEN").collect();
+        Ok(())
+    }
+
+    /// Commits the work of a run that counts, or sets aside that of an optional step which does not.
+    fn save_work(&mut self, run: &Run, counts: bool, note: &RunNote) -> Result<Option<String>> {
+        let committed = counts.then(|| match self.commit_all(&note.title) {
+            // A parallel step is inside git. Its own commit, or the approval, takes this work along.
+            Err(WorktreeError::Busy { .. }) => Ok(None),
+            unsigned => Ok(unsigned?
+                .map(|why| format!("its commit is not signed, which a merge tries again: {why}"))),
+        });
+        let saved = match (committed, &note.found) {
+            (Some(Ok(remark)), _) => {
+                let size = self.measure().ok();
+                self.note(|record| (record.size, _) = (size, record.mixed.remove(&run.task)))
+                    .map(|()| remark)
+            }
+            (Some(Err(error)), Some(found)) => self.set_aside(run.task, found).and(Err(error)),
+            (Some(Err(error)), None) => Err(error),
+            (None, Some(found)) => self.set_aside(run.task, found),
+            (None, None) => Ok(None),
+        };
+        let noted = self.note_what_is_left();
+        saved.and_then(|remark| noted.map(|()| remark))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::notes::Record;
-
-    /// A later release must read these.
-    #[test]
-    fn notes_with_every_field_set_keep_their_stored_form() {
-        let record = r#"{"mark":7,"umask":18,"stage":"ready","undo_to":"a1","unresolved":["f"],"merged":{"from":"b2","to":"c3"},"residue":{"from":"d4","to":"e5"},"stuck_merge":9}"#;
-        let read: Record = serde_json::from_str(record).unwrap();
-        assert_eq!(serde_json::to_string(&read).unwrap(), record);
-
-        let failed = r#"{"Err":{"kind":"failed","message":"m","advice":"a","resets_at":null}}"#;
-        for outcome in [r#"{"Ok":null}"#, failed] {
-            let note = format!(
-                r#"{{"description":"{{}}","title":"t","identity":{{"GIT_AUTHOR_NAME":"n"}},"candidate":{{"commit":"a1","onto":"b2"}},"outcome":{outcome},"is_surveyed":true}}"#
-            );
-            let read: RunNote = serde_json::from_str(&note).unwrap();
-            assert_eq!(serde_json::to_string(&read).unwrap(), note);
-        }
-    }
+/// True if the run with this note has been launched, and not concluded or forgotten.
+pub(crate) fn is_unsettled(run_note: &Path) -> bool {
+    notes::read::<RunNote>(run_note).is_ok_and(|note| note.is_some_and(|it| it.outcome.is_none()))
 }

@@ -4,32 +4,45 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use async_trait::async_trait;
-use dispatch_state::{Exit, Failure, FailureKind, Run, RunEnd, TaskId};
+use dispatch_state::{Environment, Exit, Failure, FailureKind, Run, RunEnd, TaskId};
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use tokio::task::{JoinError, spawn_blocking};
 
 use crate::Worktrees;
+use crate::runs::Conclusion;
 
 type Turn = tokio::sync::Mutex<()>;
+type Environments = dyn Fn(&Run) -> Option<Environment> + Send + Sync;
 
 /// Runs each command that has a workspace in its worktree, on another runtime, and commits the work
 /// of those that succeed. Other runs pass straight through.
 ///
-/// A run that [merges](Run::merges) gets the work rebased first, and its success moves the base
-/// branch to the commit that it ran on.
+/// A run that [merges](Run::merges) runs in a checkout of its own, which holds the approved work on
+/// top of the base. Its success lands exactly that commit.
 ///
 /// A probe never commits or merges. It answers [`Probe::Finishing`], and the work is done by the
 /// [`stop`](Supervisor::stop) that recovery calls once the ledger holds the intent.
 pub struct WorktreeRuntime {
     commands: Arc<dyn Runtime>,
     worktrees: Worktrees,
+    environments: Box<Environments>,
     turns: Mutex<HashMap<TaskId, Weak<Turn>>>,
 }
 
 impl WorktreeRuntime {
     /// Runs on `commands`, which must see the same files as this process.
     pub fn new(commands: Arc<dyn Runtime>, worktrees: Worktrees) -> Self {
-        Self { commands, worktrees, turns: Mutex::default() }
+        Self { commands, worktrees, environments: Box::new(|_| None), turns: Mutex::default() }
+    }
+
+    /// Says where to find a run's variables once it has ended, for the git that saves its work. They
+    /// are not kept on disk. Without this, that git gets this process's.
+    #[must_use]
+    pub fn with_environments(
+        self,
+        of_run: impl Fn(&Run) -> Option<Environment> + Send + Sync + 'static,
+    ) -> Self {
+        Self { environments: Box::new(of_run), ..self }
     }
 
     /// Works off the async threads, to the end even if the caller is dropped. Callers queue here,
@@ -55,21 +68,12 @@ impl WorktreeRuntime {
         turn
     }
 
-    /// Notes what a dead merge's check left. This comes before the ledger records the death, so
-    /// before anyone is told to edit the worktree.
-    async fn survey(&self, run: &Run) {
-        let Some(owner) = run.workspace.filter(|_| run.merges) else { return };
-        let dead = run.clone();
-        let surveyed = self.in_turn(owner, move |worktrees| worktrees.survey(owner, &dead)).await;
-        if let Ok(Err(error)) = surveyed {
-            logger::warn!(run = %run.id, "cannot note what the merge's check left: {error}");
-        }
-    }
-
-    /// Commits or merges the run's work. The outer error says why the outcome is not known yet.
-    async fn conclude(&self, owner: TaskId, run: &Run) -> Result<Result<(), Failure>, String> {
+    /// The error says why the outcome is not known yet.
+    async fn conclude(&self, owner: TaskId, run: &Run, counts: bool) -> Result<Conclusion, String> {
+        let variables = (self.environments)(run).unwrap_or_else(Environment::current);
         let run = run.clone();
-        let concluded = self.in_turn(owner, move |worktrees| worktrees.conclude(owner, &run)).await;
+        let work = move |worktrees: &Worktrees| worktrees.conclude(owner, &run, counts, variables);
+        let concluded = self.in_turn(owner, work).await;
         concluded.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 }
@@ -77,10 +81,14 @@ impl WorktreeRuntime {
 #[async_trait]
 impl Supervisor for WorktreeRuntime {
     async fn probe(&self, run: &Run) -> Probe {
+        // Its check has passed, whatever has become of that record since.
+        if run.is_landing() {
+            return Probe::Finishing;
+        }
         let holds_worktree = run.workspace.is_some() && run.end.is_none();
         match self.commands.probe(run).await {
-            // Even a merge that failed has work left: noting the files that its check made.
-            Probe::Exited(exit) if holds_worktree && (exit.is_success_of(run) || run.merges) => {
+            // Even work that failed has files to be noted or set aside.
+            Probe::Exited(exit) if holds_worktree && (exit.is_success_of(run) || !run.merges) => {
                 Probe::Finishing
             }
             probe => probe,
@@ -90,24 +98,28 @@ impl Supervisor for WorktreeRuntime {
     async fn stop(&self, run: &Run) -> Stop {
         let stop = self.commands.stop(run).await;
         let (Stop::Dead(exit), Some(owner)) = (&stop, run.workspace) else { return stop };
-        self.survey(run).await;
-        match (run.end, exit) {
-            (None, Some(exit)) if run.finishing && exit.is_success_of(run) => {
-                let dead = |outcome| Stop::Dead(Some(amended(exit.clone(), outcome)));
-                self.conclude(owner, run).await.map_or_else(Stop::CannotTell, dead)
-            }
-            // Its success is recorded already, by `Txn::complete`.
-            (Some(RunEnd::Succeeded), _) if !run.merges => match self.conclude(owner, run).await {
-                Ok(outcome) => {
-                    // The files stay, and a merge meets the same fault.
-                    outcome.unwrap_or_else(|failure| logger::warn!(run = %run.id, "{failure}"));
-                    stop
-                }
-                Err(why) => Stop::CannotTell(why),
-            },
-            // The exit of a run that was fenced does not count, so it must not commit or merge.
-            _ => stop,
+        let mut exit = exit.clone().or_else(|| run.is_landing().then(|| Exit::new(Ok(None))));
+        let counts = match (run.end, &exit) {
+            (None, Some(exit)) if run.finishing => exit.is_success_of(run),
+            // The ledger holds no intent yet.
+            (None, _) => return stop,
+            // Its success is recorded already, by `Txn::complete`. Any other end is a fence.
+            (end, _) => end == Some(RunEnd::Succeeded) && !run.merges,
+        };
+        let Conclusion { failure, remarks } = match self.conclude(owner, run, counts).await {
+            Ok(conclusion) => conclusion,
+            Err(why) if counts => return Stop::CannotTell(why),
+            Err(why) => Conclusion { failure: Some(Failure::failed(why)), remarks: Vec::new() },
+        };
+        if let Some(exit) = &mut exit {
+            exit.notes.extend(remarks);
         }
+        match (failure, &mut exit) {
+            (Some(failure), Some(exit)) if counts && run.end.is_none() => exit.cut_off(failure),
+            (Some(failure), _) => logger::debug!(run = %run.id, "{failure}"),
+            (None, _) => {}
+        }
+        Stop::Dead(exit)
     }
 }
 
@@ -116,6 +128,7 @@ impl Runtime for WorktreeRuntime {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let Some(workspace) = &launch.workspace else { return self.commands.launch(launch).await };
         let tree = (self.worktrees.of(workspace)).map_err(Failure::structural)?;
+        let tree = tree.with_environment(launch.environment.clone());
         // A late launch must not rebase under the run's successor.
         match self.commands.probe(&launch.run).await {
             Probe::NotStarted => {}
@@ -144,9 +157,4 @@ impl Runtime for WorktreeRuntime {
     async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
         self.commands.log(run, offset, limit).await
     }
-}
-
-fn amended(mut exit: Exit, outcome: Result<(), Failure>) -> Exit {
-    outcome.unwrap_or_else(|failure| exit.cut_off(failure));
-    exit
 }

@@ -1,9 +1,10 @@
 //! Where worktrees live, and what they are called.
 
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
-use dispatch_state::{TaskId, Workspace};
+use dispatch_state::{Environment, TaskId, Workspace};
 
 use crate::error::{Result, WorktreeError};
 use crate::notes::{self, Record, Stage};
@@ -15,7 +16,7 @@ const NOTES: &str = ".notes";
 /// A folder of worktrees, each named by its task's id.
 #[derive(Clone, Debug)]
 pub struct Worktrees {
-    root: PathBuf,
+    pub(crate) root: PathBuf,
 }
 
 /// One task's worktree, whether or not it exists just now.
@@ -24,6 +25,10 @@ pub struct Worktree {
     pub(crate) owner: TaskId,
     pub(crate) origin: Origin,
     pub(crate) home: Worktrees,
+    /// The variables that git runs with.
+    pub(crate) variables: Arc<Environment>,
+    /// The worktrees whose work this one starts from.
+    pub(crate) below: Vec<Worktree>,
 }
 
 impl Worktrees {
@@ -39,7 +44,9 @@ impl Worktrees {
     /// Fails if the workspace's description is not an [`Origin`]'s.
     pub fn of(&self, workspace: &Workspace) -> Result<Worktree> {
         let origin = Origin::from_description(&workspace.description)?;
-        Ok(Worktree { owner: workspace.owner, origin, home: self.clone() })
+        let below = workspace.below.iter().map(|lower| self.of(lower)).collect::<Result<_>>()?;
+        let variables = Arc::new(Environment::current());
+        Ok(Worktree { owner: workspace.owner, origin, home: self.clone(), variables, below })
     }
 
     /// Lists the tasks whose worktree or branch has been made and not removed, oldest first.
@@ -94,10 +101,6 @@ impl Worktrees {
     pub(crate) fn record(&self, owner: TaskId) -> PathBuf {
         self.notes(owner).join("record.json")
     }
-
-    pub(crate) fn registry_lock(&self) -> PathBuf {
-        self.root.join(NOTES).join("registry.lock")
-    }
 }
 
 impl Worktree {
@@ -111,9 +114,21 @@ impl Worktree {
         &self.origin
     }
 
-    /// Returns the name of the worktree's branch.
+    /// Makes git run with these variables, such as the submitter's, and not with this process's.
+    #[must_use]
+    pub fn with_environment(self, variables: Environment) -> Self {
+        Self { variables: Arc::new(variables), ..self }
+    }
+
+    /// Returns the name of the worktree's branch: `dogwatch/ID`, unless that was taken.
     pub fn branch(&self) -> String {
-        format!("{BRANCH_FOLDER}/{}", self.owner)
+        let chosen = self.record().and_then(|record| record.branch);
+        chosen.unwrap_or_else(|| format!("{BRANCH_FOLDER}/{}", self.owner))
+    }
+
+    /// Lists the tasks whose work it starts from.
+    pub fn below(&self) -> impl Iterator<Item = TaskId> {
+        self.below.iter().map(Self::owner)
     }
 
     /// Returns the worktree's folder.
@@ -128,6 +143,16 @@ impl Worktree {
         // The worktree comes first, since a home may lie inside the repository.
         let inside = folder.strip_prefix(&top).or(folder.strip_prefix(self.origin.repository()));
         Some(top.components().chain(inside.ok()?.components()).collect())
+    }
+
+    /// Reads the record without the lock, if there is one and it is this task's.
+    pub(crate) fn record(&self) -> Option<Record> {
+        let record: Record = notes::read(&self.home.record(self.owner)).ok()??;
+        (record.mark == self.origin.mark()).then_some(record)
+    }
+
+    pub(crate) fn notes(&self) -> PathBuf {
+        self.home.notes(self.owner)
     }
 
     pub(crate) fn branch_ref(&self) -> String {
@@ -150,7 +175,7 @@ impl Worktree {
         format!("update {} {commit}\n", self.private_ref(&name))
     }
 
-    fn private_ref(&self, name: &str) -> String {
+    pub(crate) fn private_ref(&self, name: &str) -> String {
         format!("refs/dogwatch/{}-{:08x}/{name}", self.owner, self.origin.mark())
     }
 }

@@ -43,6 +43,13 @@ impl Family {
         Ok(members_below(&parents)?.into_iter().filter_map(with_run).collect())
     }
 
+    /// The git commands that this daemon, which has not been waited for, is running.
+    pub(super) fn gits(&self, daemon: &Child) -> Result<Vec<Member>> {
+        let mut children = members_below(&[pid_of(daemon)])?;
+        children.retain(|child| child.arguments.first().is_some_and(|name| name == "git"));
+        Ok(children)
+    }
+
     /// Clears away dead orphans, and leaves these children to their owners.
     pub(super) fn reap<'a>(&self, owned: impl Iterator<Item = &'a Child>) -> Result {
         let owned: Vec<_> = owned.map(pid_of).collect();

@@ -15,12 +15,12 @@ const FILES: [(&str, &str); 5] = [
 ];
 
 /// The program is copied, so that a build during the storm changes nothing.
-pub(super) fn make(program: &Path) -> Result<Home> {
+pub(super) fn make(program: &Path, config: &str) -> Result<Home> {
     let folder = tempfile::Builder::new().prefix("dogwatch-chaos-").tempdir()?;
     let copy = folder.path().join("dogwatch");
     fs::copy(program, &copy)
         .map_err(|error| format!("cannot copy `{}`: {error}", program.display()))?;
-    let home = Home::new(&copy, &folder.keep(), include_str!("config.toml"))?;
+    let home = Home::new(&copy, &folder.keep(), config)?;
     fs::create_dir(home.path("locks"))?;
     FILES.iter().try_for_each(|(name, text)| fs::write(home.path(name), text))?;
     Ok(home)

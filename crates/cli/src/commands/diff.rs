@@ -16,13 +16,16 @@ pub(crate) struct Options {
     /// The task
     #[arg(value_parser = task_id)]
     id: TaskId,
+    /// Another task, whose files to compare with the first one's
+    #[arg(value_name = "OTHER", value_parser = task_id)]
+    to: Option<TaskId>,
     /// Only the files, with their counts of lines
     #[arg(long)]
     stat: bool,
 }
 
 pub(super) async fn diff(options: Options, client: &Client, output: Output) -> Result {
-    let query = DiffQuery { stat: options.stat };
+    let query = DiffQuery { stat: options.stat, to: options.to };
     let diff: Diff =
         client.ask(Call::query(&format!("/tasks/{}/diff", options.id), &query)?).await?;
     output.show(&diff, |diff| match &diff.patch {
@@ -32,7 +35,7 @@ pub(super) async fn diff(options: Options, client: &Client, output: Output) -> R
         None if diff.files.is_empty() => String::new(),
         None => summary(&diff.files),
     })?;
-    if !output.json {
+    if !output.json && (options.to.is_none() || diff.truncated) {
         remark(&diff, options.id);
     }
     // A script must not take part of a patch for the whole.
@@ -68,7 +71,7 @@ fn remark(diff: &Diff, id: TaskId) {
         }
         Some(from) if diff.truncated => terminal::note(format_args!(
             "the diff is cut at its limit; for all of it, run `git diff {from} {}`",
-            diff.worktree.branch
+            diff.tree.as_ref().unwrap_or(&diff.worktree.branch)
         )),
         Some(_) => {}
     }

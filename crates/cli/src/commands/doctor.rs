@@ -52,7 +52,9 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
         Err(missing) => Err(missing),
     };
     checks.push(Check::new("daemon", release(client.ask_if_running(Call::get("/daemon")).await)));
-    let overview: Option<Overview> = client.ask_if_running(Call::get("/status")).await;
+    let overview: Option<Overview> = client.ask_if_running(Call::get("/status?measure=30")).await;
+    let worktrees = overview.as_ref().and_then(|it| it.worktrees).map(super::status::disk_use);
+    checks.extend(worktrees.map(|size| Check::new("worktrees", Ok(size))));
     checks.extend(overview.and_then(|it| it.notices).map(|it| Check::new("notices", delivery(it))));
     checks.push(Check::new("ledger", soundness(&ledger)));
 

@@ -144,8 +144,10 @@ async fn walk<T: DeserializeOwned>(
 }
 
 fn table(tasks: &[Summary]) -> Table {
-    let mut table = Table::new(&["ID", "STATUS", "PARENT", "GROUP", "RUNS", "TIME", "TITLE"]);
+    let mut table =
+        Table::new(&["ID", "STATUS", "PARENT", "GROUP", "RUNS", "TIME", "DIFF", "WORK", "TITLE"]);
     for task in tasks {
+        let work = task.work.as_ref();
         table.row([
             task.id.to_string(),
             task.status.to_string(),
@@ -153,9 +155,15 @@ fn table(tasks: &[Summary]) -> Table {
             task.group.clone().unwrap_or_default(),
             task.attempts.to_string(),
             task.time.map(|time| duration(time.get())).unwrap_or_default(),
-            match task.reason.as_ref().filter(|_| task.status == Status::Blocked) {
-                Some(reason) => format!("{} ({})", task.title, folded(&reason.message)),
-                None => task.title.clone(),
+            work.and_then(super::standing::size).unwrap_or_default(),
+            work.map(|work| work.place.message.replace('`', "")).unwrap_or_default(),
+            match (
+                task.reason.as_ref().filter(|_| task.status == Status::Blocked),
+                work.and_then(|it| it.answer.as_ref()),
+            ) {
+                (Some(reason), _) => format!("{} ({})", task.title, folded(&reason.message)),
+                (None, Some(answer)) => format!("{}: \"{answer}\"", task.title),
+                (None, None) => task.title.clone(),
             },
         ]);
     }

@@ -1,4 +1,4 @@
-//! Following the merges of `approve --merge`.
+//! Following the merges of `approve --merge` and `approve --push`.
 
 use dispatch_state::TaskId;
 use serde_json::json;
@@ -7,7 +7,7 @@ use server::api::Outcome;
 use super::{standing, wait};
 use crate::client::Client;
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, LiveLine, Output, unfolded};
+use crate::terminal::{self, LiveLine, Output, inert, unfolded};
 
 /// Says how each merge came out, as it does. They are all queued already, and need no client.
 pub(super) async fn follow(
@@ -25,7 +25,12 @@ pub(super) async fn follow(
         let waited = waited?;
         let said = if waited.outcome == Outcome::Done {
             merged.push(id);
-            format!("task {id} merged")
+            match waited.tasks.first().and_then(|task| task.work.as_ref()).map(|work| &work.place) {
+                Some(place) if place.kind != "empty" => {
+                    format!("task {id} {}", inert(&place.message))
+                }
+                _ => format!("task {id} is done, with nothing to merge"),
+            }
         } else {
             exit = Exit::Failed;
             unfolded(&waited.tasks.iter().map(standing::sentence).collect::<String>())
@@ -36,8 +41,32 @@ pub(super) async fn follow(
                 Ok(()) | Err(Error::ReaderLeft) => {}
                 Err(error) => return Err(error),
             }
+            tell_notes(id, client).await?;
         }
     }
     let answer = json!({ "ids": tasks, "merged": merged, "tasks": standings });
     exit.after(output.show(&answer, |_| String::new()))
+}
+
+/// Keeps the order given, but for a task that comes before one which it builds on.
+pub(super) async fn lowest_first(mut ids: Vec<TaskId>, client: &Client) -> Vec<TaskId> {
+    let mut place = 0;
+    while let Some(&id) = ids.get(place).filter(|_| place + 1 < ids.len()) {
+        let below =
+            client.task(id).await.ok().and_then(|task| task.worktree).map(|tree| tree.below);
+        match ids[place..].iter().position(|other| below.iter().flatten().any(|it| it == other)) {
+            Some(lower) => ids[place..=place + lower].rotate_right(1),
+            None => place += 1,
+        }
+    }
+    ids
+}
+
+/// Passes on what a task's latest merge has noted, such as edits that were made meanwhile.
+async fn tell_notes(id: TaskId, client: &Client) -> Result<()> {
+    let Some(merge) = client.task(id).await?.children.pop() else { return Ok(()) };
+    for note in client.task(merge).await?.runs.pop().into_iter().flat_map(|run| run.notes) {
+        terminal::note(format_args!("task {id}: {note}"));
+    }
+    Ok(())
 }

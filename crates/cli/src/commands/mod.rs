@@ -99,6 +99,8 @@ pub(crate) enum ClientCommand {
     Approve(review::Approve),
     /// Turn down a task that waits in review, or a workflow's waiting gate
     Reject(review::Reject),
+    /// Cancel a task, and delete its worktree and branch
+    Discard(review::Discard),
     /// Submit tasks at set times
     #[command(subcommand)]
     Schedule(schedule::Command),
@@ -171,6 +173,7 @@ impl ClientCommand {
             Self::Diff(options) => diff::diff(options, client, output).await,
             Self::Approve(options) => review::approve(options, client, output).await,
             Self::Reject(options) => review::reject(options, client, output).await,
+            Self::Discard(options) => review::discard(options, client, output).await,
             Self::Schedule(command) => schedule::schedule(command, client, output).await,
             Self::Claim(options) => worker::claim(options, client, output).await,
             Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,

@@ -1,9 +1,9 @@
-//! `approve` and `reject`.
+//! `approve`, `reject` and `discard`.
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use dispatch_state::{Status, TaskId};
 use serde_json::json;
-use server::api::{Approval, Problem, Rejection, Task};
+use server::api::{Approval, Discarded, Problem, Rejection, Task};
 
 use super::selection::task_id;
 use super::{merge, standing};
@@ -12,13 +12,36 @@ use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output};
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("landing").args(["merge", "push"])))]
 pub(crate) struct Approve {
     /// The tasks
-    #[arg(value_name = "ID", value_parser = task_id, required = true)]
+    #[arg(value_name = "ID", value_parser = task_id, required_unless_present = "push")]
     ids: Vec<TaskId>,
-    /// Rebase each task's branch, check it again, and merge it; one at a time
+    /// Put each task's work on its base branch, check that commit, and merge it
     #[arg(long)]
     merge: bool,
+    /// Check each task's branch, and push it [default: where the base is pushed]
+    #[arg(long, value_name = "REMOTE", num_args = 0..=1)]
+    push: Option<Option<String>>,
+    /// Land each task's work as one commit
+    #[arg(long, requires = "landing")]
+    squash: bool,
+    /// That commit's message [default: the task's title]
+    #[arg(short, long, value_name = "TEXT", requires = "squash", allow_hyphen_values = true)]
+    message: Option<String>,
+    /// Refuse unless the work is still this tree, which `diff --json` gave
+    #[arg(long, value_name = "TREE")]
+    tree: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Discard {
+    /// The task
+    #[arg(value_parser = task_id)]
+    id: TaskId,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
 }
 
 #[derive(Args)]
@@ -37,16 +60,27 @@ pub(crate) struct Reject {
 /// One task that is refused does not hold up the others.
 pub(super) async fn approve(options: Approve, client: &Client, output: Output) -> Result {
     let (mut approved, mut exit) = (Vec::new(), Exit::Fine);
-    let approval = Approval { merge: options.merge };
-    for id in options.ids {
+    let (mut ids, mut approval) = (options.ids, Approval::default());
+    (approval.merge, approval.push) = (options.merge, options.push.is_some());
+    (approval.squash, approval.message) = (options.squash, options.message);
+    (approval.remote, approval.tree) = (options.push.flatten(), options.tree);
+    // In `--push 3`, clap takes the id for the remote.
+    if let Some(id) = approval.remote.as_deref().and_then(|remote| task_id(remote).ok()) {
+        ids.insert(0, id);
+        approval.remote = None;
+    }
+    if ids.is_empty() {
+        return Err(Error::Usage("name the tasks to approve".into()));
+    }
+    let lands = approval.merge || approval.push;
+    for id in if lands { merge::lowest_first(ids, client).await } else { ids } {
         match client.ask::<Task>(Call::post(&format!("/tasks/{id}/approve"), &approval)?).await {
             Ok(task) => {
                 approved.push(task.id);
                 let own = task.worktree.filter(|tree| tree.task == task.id);
-                if let Some(tree) = own.filter(|_| !options.merge && !output.json) {
+                if let Some(tree) = own.filter(|_| !lands && !output.json) {
                     terminal::note(format_args!(
-                        "the work of task {id} stays on `{}`; to merge it after all, run \
-                         `dogwatch move {id} review` and `dogwatch approve --merge {id}`",
+                        "the work of task {id} stays on `{}`; `dogwatch approve --merge {id}` merges it after all",
                         tree.branch
                     ));
                 }
@@ -57,7 +91,7 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
             Err(error) => return Err(error),
         }
     }
-    if options.merge {
+    if lands {
         return merge::follow(approved, exit, client, output).await;
     }
     exit.after(output.show(&json!({ "ids": approved }), |_| {
@@ -75,6 +109,32 @@ pub(super) async fn reject(options: Reject, client: &Client, output: Output) -> 
     let is_back_at_work = options.retry && matches!(task.status, Status::Todo | Status::InProgress);
     let sequel = if is_back_at_work { ", and sent back to work" } else { "" };
     Exit::Fine.after(output.show(&task, |task| format!("task {} rejected{sequel}", task.id)))
+}
+
+pub(super) async fn discard(options: Discard, client: &Client, output: Output) -> Result {
+    let id = options.id;
+    if !options.yes {
+        let task = client.task(id).await?;
+        let work = task.worktree.and_then(|tree| tree.work).as_ref().and_then(standing::size);
+        let what = terminal::inert(&format!("task {id} ({})", work.unwrap_or(task.title)));
+        if !terminal::can_ask() {
+            return Err(Error::Usage(format!(
+                "this deletes the worktree and branch of {what} for good; add `--yes`"
+            )));
+        }
+        let answer =
+            terminal::ask(&format!("Delete the worktree and branch of {what} for good? [y/N]"))
+                .await;
+        if !answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.to_lowercase())) {
+            return Err(Error::Failed("nothing was discarded".into()));
+        }
+    }
+    let discarded: Discarded =
+        client.ask(Call::post(&format!("/tasks/{id}/discard"), &json!({}))?.repeatable()).await?;
+    Exit::Fine.after(output.show(&discarded, |discarded| match &discarded.commit {
+        Some(commit) => format!("task {id} discarded; its branch was at {commit:.10}"),
+        None => format!("task {id} discarded"),
+    }))
 }
 
 async fn with_advice(mut error: Error, id: TaskId, client: &Client) -> Error {

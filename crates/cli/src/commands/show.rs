@@ -79,6 +79,8 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("command", task.command.as_deref().map(server::api::command_line)),
         ("folder", folder.map(|folder| folder.as_os_str().display().to_string())),
         ("branch", worktree.map(|tree| format!("{}, from {}", tree.branch, tree.base))),
+        ("on top of", worktree.and_then(|tree| ids(&tree.below))),
+        ("work", worktree.and_then(|tree| tree.work.as_ref()).map(standing::glance)),
         ("worktree", worktree.map(|tree| tree.folder.as_os_str().display().to_string())),
         ("check", task.check.clone()),
         ("group", task.group.clone()),

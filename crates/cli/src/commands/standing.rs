@@ -1,11 +1,11 @@
 //! Where a task stands and why, in words that several commands print.
 
 use dispatch_state::{FailureKind, Status, TaskId};
-use server::api::Standing;
+use server::api::{Standing, WorkSummary};
 
 use crate::client::{Call, Client};
 use crate::error::Result;
-use crate::terminal::{self, unfolded};
+use crate::terminal::{self, counted, unfolded};
 
 /// Where a task stands and why, without saying the same thing twice.
 pub(super) fn sentence(standing: &Standing) -> String {
@@ -13,8 +13,28 @@ pub(super) fn sentence(standing: &Standing) -> String {
         Some(step) => {
             format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
         }
-        None => format!("task {} {}", standing.id, predicate(standing)),
+        None => {
+            // A reason may run to many lines, after which this would be lost.
+            let work = standing.work.as_ref().filter(|_| standing.status != Status::Blocked);
+            let work = work.map(|work| format!(" ({})", glance(work))).unwrap_or_default();
+            format!("task {} {}{work}", standing.id, predicate(standing))
+        }
     }
+}
+
+/// As in ``2 files +10 -3; merged into `main` as 1a2b3c4d5e; "Renamed the flag."``
+pub(super) fn glance(work: &WorkSummary) -> String {
+    let failed =
+        work.set_aside.iter().map(|step| format!("the files of failed task {step} are set aside"));
+    let answer = work.answer.iter().map(|answer| format!("\"{answer}\""));
+    let parts =
+        size(work).into_iter().chain([work.place.message.clone()]).chain(failed).chain(answer);
+    parts.collect::<Vec<_>>().join("; ")
+}
+
+pub(super) fn size(work: &WorkSummary) -> Option<String> {
+    let files = counted(work.files.filter(|files| *files > 0)?, "file");
+    Some(format!("{files} +{} -{}", work.added?, work.removed?))
 }
 
 /// Tells on standard error where a task that `run` has followed came to rest.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
-use server::api::{AgentUse, Counts, NoticeBacklog, Overview, OverviewQuery};
+use server::api::{AgentUse, Counts, DiskUse, NoticeBacklog, Overview, OverviewQuery};
 
 use super::pause;
 use crate::client::{Call, Client};
@@ -20,11 +20,22 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn status(options: Options, client: &Client, output: Output) -> Result {
-    let query = OverviewQuery { group: options.group };
+    let query = OverviewQuery { group: options.group, measure: Some(1) };
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
     Exit::Fine.after(output.show(
         &overview,
-        |Overview { daemon, counts, pools, agents, pauses, alerts, schedules, notices, .. }| {
+        |Overview {
+             daemon,
+             counts,
+             pools,
+             agents,
+             pauses,
+             alerts,
+             schedules,
+             notices,
+             worktrees,
+             ..
+         }| {
             let draining = if daemon.draining { ", draining" } else { "" };
             let mut lines = vec![
                 ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
@@ -42,6 +53,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
             }));
             lines.extend(agents.iter().map(|agent| ("agent", load(agent, daemon.pid))));
             lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
+            lines.extend(worktrees.map(|used| ("worktrees", disk_use(used))));
             lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
             lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
             lines.extend(
@@ -56,6 +68,12 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
 
 pub(super) async fn overview(client: &Client) -> Result<Overview> {
     client.ask(Call::get("/status")).await
+}
+
+/// As in "3, taking 1.2 GiB; …".
+pub(super) fn disk_use(DiskUse { count, bytes, whole }: DiskUse) -> String {
+    let (over, size) = (if whole { "" } else { "over " }, bytesize::ByteSize(bytes));
+    format!("{count}, taking {over}{size}; `dogwatch clean --dry-run` says which can go")
 }
 
 /// The daemon does not watch its config, so an edit seems to do nothing.

@@ -132,6 +132,15 @@ pub(crate) struct Options {
     /// Work in a git worktree of its own, on the branch dogwatch/ID
     #[arg(long, conflicts_with = "external")]
     worktree: bool,
+    /// Start the worktree from this branch, and merge into it [default: the current one]
+    #[arg(long, value_name = "BRANCH", conflicts_with = "external")]
+    base: Option<String>,
+    /// Start the worktree from this task's work, as soon as that is in review
+    #[arg(long, value_name = "ID", value_parser = task_id, conflicts_with = "external")]
+    on: Option<TaskId>,
+    /// A shell line that prepares a new worktree [default: the one in .dogwatch.toml]
+    #[arg(long, value_name = "LINE", conflicts_with = "external")]
+    setup: Option<String>,
     /// If the agent's session fails twice, ask it to split the work into subtasks
     #[arg(long, conflicts_with_all = NO_PROMPT)]
     split: bool,
@@ -298,6 +307,9 @@ impl Options {
             attachment: None,
             review: self.review,
             worktree: self.worktree,
+            base: self.base,
+            on: self.on,
+            setup: self.setup,
             split: self.split,
             inherits: false,
             inherited_env: BTreeMap::new(),

@@ -73,8 +73,10 @@ pub(super) async fn request(
 pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> Result {
     let shown = output.show(waited, |waited| {
         let many = waited.tasks.len() > MAX_FINE_LINES;
-        let named =
-            waited.tasks.iter().filter(|task| !(many && task.status.satisfies_dependents()));
+        let named = waited
+            .tasks
+            .iter()
+            .filter(|task| !(many && task.status.satisfies_dependents() && task.work.is_none()));
         let mut lines: Vec<_> = named.map(|task| unfolded(&standing::sentence(task))).collect();
         if many && waited.outcome != Outcome::TimedOut {
             let mut counts = Counts::new();
@@ -103,7 +105,7 @@ pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> 
 }
 
 async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Result<Infallible> {
-    let query = OverviewQuery { group: selection.group.clone() };
+    let query = OverviewQuery { group: selection.group.clone(), measure: None };
     let mut open = selection.ids.as_slice();
     loop {
         tokio::time::sleep(REFRESH).await;

@@ -322,12 +322,6 @@ impl NewTask {
         self.parent
     }
 
-    /// True if the task has a limit.
-    #[doc(hidden)]
-    pub fn requests_a_limit(&self) -> bool {
-        !self.policy.limits.is_empty()
-    }
-
     /// True if the task asks for a workspace of its own.
     #[doc(hidden)]
     pub fn requests_workspace(&self) -> bool {

@@ -19,6 +19,8 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
         Some(Refusal::BackingOff(task.id))
     } else if let Some(workflow) = awaited_by(view, task)? {
         Some(Refusal::AwaitsTurn { task: task.id, workflow })
+    } else if let Some(run) = earlier_merge(view, task)? {
+        Some(Refusal::LimitReached { key: "merge".into(), run })
     } else {
         let holds = |pause: &Pause| match pause {
             Pause::All => true,
@@ -70,4 +72,15 @@ pub(crate) fn unmet_dependency(
         }
     }
     Ok(None)
+}
+
+/// A merge with no limit of its own runs alone in its pool.
+fn earlier_merge(
+    view: &(impl View + ?Sized),
+    task: &Task,
+) -> Result<Option<crate::RunId>, StateError> {
+    if !task.merges || !task.policy.limits.is_empty() {
+        return Ok(None);
+    }
+    Ok(view.slots(task.pool.as_deref())?.first().map(|(_, run)| *run))
 }

@@ -29,15 +29,16 @@ pub use schedule::{Fire, Schedule};
 pub(crate) use service::json::time;
 pub use service::json::{Event, Evidence};
 pub use service::{
-    BadSpan, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree, LogsCleaned, NewSchedule,
-    Patience, RUN_VARIABLES, Receipt, Span, Submission, Work, WorktreesCleaned, command_line,
+    Approval, BadSpan, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree, LogsCleaned,
+    NewSchedule, Patience, RUN_VARIABLES, Receipt, Span, Submission, Work, WorktreesCleaned,
+    command_line,
 };
 pub use steering::{
-    Affected, Approval, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refused,
-    Rejection, Selection, Shutdown, Standing, Wait, Waited,
+    Affected, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refused, Rejection,
+    Selection, Shutdown, Standing, Wait, Waited,
 };
 pub use task::{Run, Summary, Task};
 pub use tree::{Tree, TreeRow};
 pub use usage::{Daily, Usage};
 pub use worker::{Claim, Claimed, Completion, FailureReport, Reported};
-pub use worktree::{Diff, DiffQuery, FileChange, Worktree};
+pub use worktree::{Diff, DiffQuery, Discarded, DiskUse, FileChange, WorkSummary, Worktree};

@@ -48,6 +48,9 @@ pub struct Overview {
     pub schedules: usize,
     /// The notices that wait or fail; `null` if notices are off.
     pub notices: Option<NoticeBacklog>,
+    /// What the worktrees take, if that was asked for and there are any.
+    #[serde(default)]
+    pub worktrees: Option<super::DiskUse>,
     /// The latest event; 0 if there is none.
     #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,

@@ -114,6 +114,9 @@ impl LogStream {
 pub struct OverviewQuery {
     /// Count only this group's tasks.
     pub group: Option<String>,
+    /// Also measure the worktrees, for at most this many seconds, up to 60.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measure: Option<u8>,
 }
 
 impl TryFrom<String> for StatusList {

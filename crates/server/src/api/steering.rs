@@ -72,14 +72,6 @@ pub struct Move {
     pub status: Status,
 }
 
-/// Accepts a task in review.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Approval {
-    /// Rebase its worktree's branch, check it again and merge it. The task is done only then.
-    pub merge: bool,
-}
-
 /// Turns down a task in review.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -178,6 +170,9 @@ pub struct Standing {
     /// For a workflow, the deepest step that the cause leads to. Its `title` is its path, as in
     /// `fix[2]/build`.
     pub step: Option<Box<Standing>>,
+    /// For a task with a worktree of its own, its work at a glance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<super::WorkSummary>,
 }
 
 impl Selection {

@@ -144,6 +144,9 @@ pub struct Summary {
     pub ended_at: Option<Timestamp>,
     /// How long its runs have taken together; without runs, the time from its start until it rested.
     pub time: Option<Span>,
+    /// For a task with a worktree of its own, its work at a glance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<super::WorkSummary>,
 }
 
 /// One attempt at a task.
@@ -262,6 +265,7 @@ impl Task {
 impl Summary {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
         Ok(Self {
+            work: None,
             time: time_taken(view, &row)?.map(Span::from),
             reason: Explanation::of_reason(&row),
             id: row.id,

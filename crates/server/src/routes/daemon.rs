@@ -50,8 +50,11 @@ pub(super) async fn overview(
     Query(query): Query<OverviewQuery>,
 ) -> Answer<Overview> {
     let daemon = daemon(&api);
-    let dispatcher = api.dispatcher().clone();
+    let (dispatcher, service) = (api.dispatcher().clone(), api.service.clone());
     api.read(move |view| {
+        let limit =
+            query.measure.map(|seconds| std::time::Duration::from_secs(seconds.min(60).into()));
+        let used = limit.map(|limit| service.disk_use(limit)).transpose()?.flatten();
         let counts = query.group.map_or(Ok(view.counts()), |group| view.group_counts(&group))?;
         Ok(Json(Overview {
             daemon,
@@ -62,6 +65,11 @@ pub(super) async fn overview(
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
             schedules: view.schedules()?.len(),
             notices: dispatcher.notice_backlog()?.map(NoticeBacklog::of),
+            worktrees: used.map(|it| crate::api::DiskUse {
+                count: it.worktrees,
+                bytes: it.bytes,
+                whole: it.is_whole,
+            }),
             last_event: view.last_event(),
         }))
     })

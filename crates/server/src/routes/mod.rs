@@ -66,6 +66,7 @@ fn guarded() -> Routes {
         .post("/v1/tasks/{id}/move", steer::move_to, "move_task", "Override a task's status")
         .post("/v1/tasks/{id}/approve", steer::approve, "approve", "Accept it, or its waiting gate")
         .post("/v1/tasks/{id}/reject", steer::reject, "reject", "Turn it, or its waiting gate, down")
+        .post("/v1/tasks/{id}/discard", worktrees::discard, "discard", "Cancel it, and delete its worktree")
         .post("/v1/wait", wait::wait, "wait", "Wait until each task has ended or needs a person")
         .post("/v1/cancel", steer::cancel, "cancel", "Call tasks off, and stop their runs")
         .post("/v1/retry", steer::retry, "retry", "Give blocked or cancelled tasks a fresh start")

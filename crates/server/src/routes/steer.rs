@@ -63,11 +63,7 @@ pub(super) async fn approve(
     Addressed(id): Addressed,
     Body(approval): Body<Approval>,
 ) -> Answer<Task> {
-    if approval.merge {
-        api.service.merge(id).await?;
-        return current(&api, id).await;
-    }
-    current(&api, api.service.approve(id).await?.id).await
+    current(&api, api.service.approve_with(id, approval).await?.id).await
 }
 
 pub(super) async fn reject(

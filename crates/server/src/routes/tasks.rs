@@ -9,7 +9,7 @@ use dispatcher::Cause;
 
 use super::tree::name_of;
 use super::{page, page_size};
-use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery, Worktree};
+use crate::api::{Explanation, Page, Standing, Summary, Task, TaskQuery, WorkSummary, Worktree};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -47,9 +47,14 @@ pub(super) async fn summaries(
     Query(query): Query<TaskQuery>,
 ) -> Answer<Page<Summary>> {
     api.service.must_reach(&caller, query.parent)?;
+    let service = api.service.clone();
     api.read(move |view| {
         let Page { items, more } = select(view, query)?;
-        let rows = items.into_iter().map(|id| Summary::read(view, view.task(id)?));
+        let rows = items.into_iter().map(|id| {
+            let row = view.task(id)?;
+            let work = WorkSummary::read(&service, view, &row);
+            Summary::read(view, row).map(|summary| Summary { work, ..summary })
+        });
         Ok(Json(Page { items: rows.collect::<Result<_, _>>()?, more }))
     })
     .await
@@ -72,12 +77,19 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let row = view.task(id)?;
     let worktree = api.service.worktree_of(view, &row).ok().flatten().as_ref().map(Worktree::of);
+    let worktree =
+        worktree.map(|it| Worktree { work: WorkSummary::read(&api.service, view, &row), ..it });
     Ok(Task { worktree, ..Task::read(view, row)? })
 }
 
 pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {
     let (task, cause) = look(api, id).await?;
-    Ok(Standing { step: deepest_step(api, &task, &cause).await?, ..alone(task, &cause) })
+    let (service, row) = (api.service.clone(), task.clone());
+    let work = match task.workspace() {
+        Some(_) => api.read(move |view| Ok(WorkSummary::read(&service, view, &row))).await?,
+        None => None,
+    };
+    Ok(Standing { step: deepest_step(api, &task, &cause).await?, work, ..alone(task, &cause) })
 }
 
 pub(super) async fn deepest_step(
@@ -102,7 +114,7 @@ pub(super) async fn deepest_step(
 
 pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
     let cause = Explanation::new(cause.name(), &cause.told_of(&task));
-    Standing { id: task.id, title: task.title, status: task.status, cause, step: None }
+    Standing { id: task.id, title: task.title, status: task.status, cause, step: None, work: None }
 }
 
 /// Always a child, so a walk by this ends.

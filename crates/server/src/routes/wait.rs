@@ -9,7 +9,7 @@ use dispatcher::{Cause, Rest, Selection};
 
 use super::steer::{MAX_SELECTION_MIB, selection};
 use super::tasks::{alone, deepest_step, standing};
-use crate::api::{Outcome, Standing, Wait, Waited};
+use crate::api::{Outcome, Standing, Wait, Waited, WorkSummary};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -40,8 +40,8 @@ pub(super) async fn wait(
         None => Ok(waiting.await),
     };
     if let Ok(rests) = rests {
-        let rests = rests??;
-        let (mut waited, troubled) = api.read(move |view| at_rest(view, rests)).await?;
+        let (rests, service) = (rests??, api.service.clone());
+        let (mut waited, troubled) = api.read(move |view| at_rest(&service, view, rests)).await?;
         for Troubled { place, task, cause } in troubled {
             waited.tasks[place].step = deepest_step(&api, &task, &cause).await?;
         }
@@ -55,7 +55,11 @@ pub(super) async fn wait(
 }
 
 /// Retention may have removed a task since it came to rest. It then counts only for the outcome.
-fn at_rest(view: &Snapshot, rests: Vec<Rest>) -> Result<(Waited, Vec<Troubled>), ApiError> {
+fn at_rest(
+    service: &service::Service,
+    view: &Snapshot,
+    rests: Vec<Rest>,
+) -> Result<(Waited, Vec<Troubled>), ApiError> {
     let outcome = |rest: &Rest| match rest.held_by.map_or(rest.status, |(_, status)| status) {
         Status::Done | Status::Skipped => Outcome::Done,
         Status::Review => Outcome::Review,
@@ -76,7 +80,8 @@ fn at_rest(view: &Snapshot, rests: Vec<Rest>) -> Result<(Waited, Vec<Troubled>),
             let (place, task, cause) = (waited.tasks.len(), task.clone(), rest.cause.clone());
             troubled.push(Troubled { place, task, cause });
         }
-        waited.tasks.push(standing_at_rest(task, &rest));
+        let work = WorkSummary::read(service, view, &task);
+        waited.tasks.push(Standing { work, ..standing_at_rest(task, &rest) });
     }
     Ok((waited, troubled))
 }

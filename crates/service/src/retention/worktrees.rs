@@ -29,6 +29,9 @@ pub(super) fn clean_worktrees(
             cleaned.kept.push(KeptWorktree { task, folder, reasons });
         }
     }
+    if !terms.dry_run {
+        worktrees.remove_merge_checkouts()?;
+    }
     Ok(cleaned)
 }
 

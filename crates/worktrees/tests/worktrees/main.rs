@@ -8,5 +8,4 @@ mod diffs;
 mod making;
 mod merging;
 mod removing;
-mod residue;
 mod rig;
