@@ -133,6 +133,7 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("add", "--external last", 0),
         ("claim", "", 0),
         ("fail", "--reason no", 0),
+        ("discard", "--yes 5", 0),
         ("clean", "", 0),
         ("ui", "", 0),
         ("doctor", "", 0),

@@ -18,6 +18,9 @@ const DEFAULT_BASELINE: &str = "2211673";
 /// in `tests/cli/promises.rs` checks each instead.
 const MOVED: [&str; 1] = ["server::Retention"];
 
+/// Variants that no page of a release's manual showed, and that are gone. The changelog has each.
+const WITHDRAWN: [&str; 1] = ["WorktreeError::CheckHung"];
+
 /// Nothing behind this feature is promised.
 const TEST_SUPPORT: &str = "testing";
 
@@ -166,11 +169,12 @@ fn failures(report: &str) -> Vec<(&str, &str)> {
     found
 }
 
-/// Returns true if a failure only says that an item of [`MOVED`] is missing.
+/// Returns true if a failure only says that an item of [`MOVED`] or [`WITHDRAWN`] is missing.
 fn has_moved(lint: &str, item: &str) -> bool {
     let Some((kind, rest)) = item.split_once(' ') else { return false };
     let path = rest.split(',').next().unwrap_or_default();
-    lint.starts_with(&format!("{kind}_missing:")) && MOVED.contains(&path)
+    (lint.starts_with(&format!("{kind}_missing:")) && MOVED.contains(&path))
+        || (lint.starts_with("enum_variant_missing:") && WITHDRAWN.contains(&path))
 }
 
 #[cfg(test)]

@@ -97,6 +97,8 @@ impl LockedWorktree<'_> {
         }
         self.commit_all(EDITS_IN_REVIEW)?;
         let (commit, size) = (self.head()?, self.measure()?);
+        // After a rebase by hand, only the base tells where the work begins, and only until it has merged.
+        self.start_from(&self.fork_point(&commit)?)?;
         self.note(|record| (record.size, record.mixed) = (Some(size), Default::default()))?;
         Ok(commit)
     }

@@ -181,18 +181,18 @@ impl LockedWorktree<'_> {
         })
     }
 
+    /// Pushes from the user's checkout, where a relative remote and the `pre-push` hook expect it.
     /// It replaces only what this task has pushed before. It holds no lock, which an ssh that stays
     /// behind would inherit.
     fn push(&self, candidate: &Candidate, remote: &str) -> Result<Place> {
-        let (branch, name, folder) =
-            (self.tree.branch(), self.tree.branch_ref(), candidate.folder());
+        let (branch, name) = (self.tree.branch(), self.tree.branch_ref());
         let pushed = self
             .record
             .landed
             .as_ref()
             .filter(|it| matches!(&it.place, Place::Pushed { remote: to, .. } if to == remote));
         let lease = pushed.map(|landed| format!("--force-with-lease={name}:{}", landed.commit));
-        let git = Git::with_hooks(&folder, &self.tree.variables).pinned_to(&folder);
+        let git = Git::with_hooks(self.tree.origin.repository(), &self.tree.variables);
         let git = git.timeout(candidate.push_limit.unwrap_or(MAX_GIT_TIME).min(MAX_GIT_TIME));
         let push = git.args(["push", "--quiet", "--no-follow-tags"]).args(lease.as_deref());
         match push.args(["--", remote, &format!("{}:{name}", candidate.commit)]).run() {

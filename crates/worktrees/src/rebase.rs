@@ -231,7 +231,7 @@ impl LockedWorktree<'_> {
         self.note(|record| (record.undo_to, record.unresolved) = (None, Vec::new()))
     }
 
-    fn start_from(&self, commit: &str) -> Result<()> {
+    pub(crate) fn start_from(&self, commit: &str) -> Result<()> {
         self.update_refs(&format!("update {} {commit}\n", self.tree.start_ref()))
     }
 }

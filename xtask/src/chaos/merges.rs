@@ -240,7 +240,7 @@ impl Storm {
         let commits = self.user_commits + 1;
         let state = ask("cat edited staged; git show :staged; git log --format=%s | grep -cx user
             git status -s | grep -v 'edited$\\|staged$' || :; ls .git | grep 'index\\.' || :")?;
-        if state != format!("{edited}\n{edited}\n{staged}\n{commits}\n") {
+        if state.trim() != format!("{edited}\n{edited}\n{staged}\n{commits}") {
             faults.push(format!("the user has edit {edited}, staged {staged} and {commits} commits, and finds:\n{state}"));
         }
         println!(

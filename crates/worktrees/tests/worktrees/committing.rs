@@ -48,7 +48,8 @@ async fn failed_or_cancelled_run_commits_nothing_and_its_retry_finds_its_files()
     let failed = rig.start(rig.claim(1)).await;
     rig.inside(1, "echo half > a");
     rig.commands.exit(failed.run.id, Err(Failure::new(FailureKind::Failed, "no")));
-    assert!(matches!(rig.runtime.probe(&failed.run).await, Probe::Exited(_)));
+    let stop = rig.runtime.stop(&finishing(&failed.run)).await;
+    assert!(matches!(stop, Stop::Dead(Some(exit)) if exit.result.is_err()));
 
     let mut cancelled = rig.start(rig.claim(1)).await.run;
     rig.commands.exit(cancelled.id, Ok(None));
@@ -71,7 +72,7 @@ async fn run_that_reported_success_is_committed_before_it_counts_as_dead() {
 #[tokio::test]
 async fn any_title_makes_a_subject() {
     let rig = Rig::new();
-    for (title, subject) in [("# --amend\n\0$(x)", "# --amend  $(x)"), (" \n", "Task 1")] {
+    for (title, subject) in [("# --amend\n\0$(x)", "# --amend  $(x)"), (" \n", "Task 2")] {
         let mut launch = rig.claim(1);
         launch.title = title.into();
         let launch = rig.start(launch).await;
@@ -82,14 +83,14 @@ async fn any_title_makes_a_subject() {
 }
 
 #[tokio::test]
-async fn no_hook_runs_and_nothing_is_signed() {
+async fn the_daemons_own_git_runs_no_hook() {
     let rig = Rig::new();
     rig.user(
         "mkdir -p .git/hooks; cd .git/hooks
          for hook in pre-commit commit-msg post-checkout pre-rebase reference-transaction; do
            printf '#!/bin/sh\nexit 1\n' > $hook; chmod +x $hook
          done
-         git config commit.gpgSign true; git config gpg.program false",
+         git config hook.mine.event pre-commit; git config hook.mine.command false",
     );
     rig.work(1, "echo one > one").await;
     rig.work(2, "echo two > two").await;

@@ -43,7 +43,7 @@ async fn worktree_that_was_deleted_is_made_again_from_its_branch() {
     rig.work(1, "echo task > a").await;
     rig.user("git worktree add -q ../unmounted; rm -r ../unmounted ../trees/1");
     rig.merge(1).await.unwrap();
-    assert_eq!(rig.user("cat a; ls .git/worktrees"), "task\n1\nunmounted");
+    assert_eq!(rig.user("cat a; ls .git/worktrees"), "task\n1\nmerge\nunmounted");
 }
 
 #[tokio::test]
@@ -52,7 +52,11 @@ async fn rebase_whose_git_was_killed_is_undone_and_done_again() {
     rig.work(1, "echo task | tee a b new").await;
     rig.user("echo 10 >> src/numbers; git commit -qam Second");
     intercept(&rig, "smudge", KILL_GIT_ONCE);
-    assert_fails(rig.merge(1).await, FailureKind::Transient, "git rebase");
+    assert_fails(
+        rig.runtime.launch(rig.claim_repair(1)).await,
+        FailureKind::Transient,
+        "git rebase",
+    );
     rig.merge(1).await.unwrap();
     assert_eq!(rig.user("git log --format=%s; cat b"), "Work 1\nSecond\nFirst\ntask");
 }
@@ -63,7 +67,9 @@ async fn rebase_that_a_dead_daemon_left_is_undone_and_edits_made_since_are_saved
     rig.work(1, "echo task | tee a b").await;
     rig.user("echo user > a; git commit -qam Second");
     intercept(&rig, "smudge", "cp -n ../.notes/1/record.json ../../record");
-    rig.merge(1).await.unwrap_err();
+    let mut retry = rig.claim(1);
+    retry.run.attempt = 2;
+    rig.finish(&rig.start(retry).await).await.unwrap();
     // As if the daemon had died in that rebase, and git had gone on to the conflict.
     rig.inside(1, "git rebase -q main || cp ../../record ../.notes/1/record.json");
     rig.inside(1, "echo precious > notes");

@@ -97,16 +97,14 @@ async fn repository_whose_path_is_not_text_works_to_the_end() {
 async fn branch_that_another_made_is_never_adopted() {
     let rig = Rig::new();
     rig.user("git branch dogwatch/1; git commit -qm Second --allow-empty");
-    for _ in 0..2 {
-        let refused = rig.runtime.launch(rig.claim(1)).await;
-        assert_fails(refused, FailureKind::Structural, "git branch -m dogwatch/1");
-    }
-    assert_eq!(rig.user("git log --format=%s dogwatch/1"), "First");
-    rig.user("git branch -m dogwatch/1 dogwatch");
-    let refused = rig.runtime.launch(rig.claim(1)).await;
-    assert_fails(refused, FailureKind::Structural, "git branch -m dogwatch NEW");
-    rig.user("git branch -m dogwatch older");
     rig.work(1, "echo task > a").await;
+    assert!(rig.tree(1).branch().starts_with("dogwatch/1-"));
+    assert_eq!(rig.user("git log --format=%s dogwatch/1"), "First");
+
+    let rig = Rig::new();
+    rig.user("git branch dogwatch");
+    rig.work(1, "echo task > a").await;
+    assert_eq!(rig.user("git show dogwatch-1:a"), "task");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use crate::rig::{Rig, assert_fails};
 async fn merge_rebases_and_keeps_the_edits_of_a_dirty_checkout() {
     let rig = Rig::new();
     rig.work(1, "echo task > a").await;
-    rig.inside(1, "git branch mine; echo reviewer > extra");
+    rig.inside(1, "git branch mine; echo reviewer > extra; git add extra");
     rig.user("git config rebase.updateRefs true; git config branch.main.mergeOptions --squash");
     rig.user("echo 10 >> src/numbers; git commit -qam Second");
     rig.user("echo staged > b; git add b; echo edited > b; echo mine > new");
@@ -95,7 +95,7 @@ async fn conflict_names_its_files_and_changes_nothing() {
     let rig = Rig::with_conflict().await;
     let state = || (rig.checkout(), rig.inside(1, "git status; git rev-parse HEAD; cat a"));
     let before = state();
-    assert_fails(rig.merge(1).await, MergeConflict, "conflicts with `main` in `a`, and");
+    assert_fails(rig.merge(1).await, MergeConflict, "conflicts with `main` in `a`.");
     assert_eq!(state(), before);
 }
 

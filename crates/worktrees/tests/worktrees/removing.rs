@@ -37,6 +37,7 @@ async fn repository_inside_a_merged_worktree_is_kept() {
     rig.work(1, "git -c protocol.file.allow=always submodule -q add \"$PWD/../../project\" inner")
         .await;
     rig.merge(1).await.unwrap();
+    rig.inside(1, "echo edit > inner/a");
     assert_eq!(remove(&rig, 1, Removal::new().ignored_files(true)), ["repositories"]);
 }
 
