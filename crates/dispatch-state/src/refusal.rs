@@ -185,7 +185,7 @@ pub enum Refusal {
     Landing(TaskId),
     /// The task builds on one that is not approved.
     #[error(
-        "task {task} builds on task {below}, which is {status}; approve that first, or run `dogwatch move {below} skipped` to go on without its work"
+        "task {task} builds on task {below}, which is not approved ({status}); approve that first, or run `dogwatch move {below} skipped` to go on without its work"
     )]
     #[non_exhaustive]
     BelowNotApproved {

@@ -110,7 +110,7 @@ impl Service {
     async fn land(&self, id: TaskId, approval: Approval) -> Result<TaskId> {
         let merges = self.blocking(move |service| {
             let mut merges = Vec::new();
-            service.plan_merges(id, &approval, &mut merges).map(|()| merges)
+            service.plan_merges(id, &approval, false, &mut merges).map(|()| merges)
         });
         let merges = merges.await?;
         let queued = self.dispatcher.write(move |txn| {
@@ -120,8 +120,15 @@ impl Service {
         Ok(queued.await?)
     }
 
-    /// Lists the merges that land a task, lowest first.
-    fn plan_merges(&self, id: TaskId, approval: &Approval, merges: &mut Vec<Merge>) -> Result<()> {
+    /// Lists the merges that land a task, lowest first. One that `is_below` the approved task has not
+    /// been looked at, so it lands only as it was approved itself.
+    fn plan_merges(
+        &self,
+        id: TaskId,
+        approval: &Approval,
+        is_below: bool,
+        merges: &mut Vec<Merge>,
+    ) -> Result<()> {
         let (tree, view) = (self.worktree(id)?, self.snapshot()?);
         let task = view.task(id)?;
         if tree.owner() != id {
@@ -133,21 +140,27 @@ impl Service {
         }
         if let Some(place) =
             place_of(&tree).filter(|it| task.status == Status::Done && it.is_merged())
+            && !tree.is_unmerged()?
         {
             return Err(ServiceError::Landed { task: id, place });
         }
         for lower in view.below(id)? {
-            let has_landed = |place: Place| {
-                place.is_merged() || (approval.push && matches!(place, Place::Pushed { .. }))
-            };
             let is_planned = merges.iter().any(|(task, ..)| *task == lower.id);
+            let below = self.worktree(lower.id)?;
+            // Work that was merged and then taken out of the base needs an approval of its own.
+            let is_spared = |place| match place {
+                Place::Unmerged { .. } => false,
+                Place::Pushed { .. } => approval.push,
+                _ => true,
+            };
             if lower.status == Status::Done
                 && !is_planned
-                && !place_of(&self.worktree(lower.id)?).is_none_or(has_landed)
+                && !place_of(&below).is_none_or(is_spared)
+                && below.is_unmerged()?
             {
                 let alike =
                     Approval { message: None, tree: None, version: None, ..approval.clone() };
-                self.plan_merges(lower.id, &alike, merges)?;
+                self.plan_merges(lower.id, &alike, true, merges)?;
             }
         }
         let mut landing = Landing::default();
@@ -159,7 +172,11 @@ impl Service {
         };
         let title = || worktrees::subject(id, &task.title, command.as_ref());
         landing.squash = approval.squash.then(|| approval.message.clone().unwrap_or_else(title));
-        landing.commit = Some(tree.approve(approval.tree.as_deref())?);
+        landing.commit = Some(if is_below {
+            tree.approve_as_before()?
+        } else {
+            tree.approve(approval.tree.as_deref())?
+        });
         merges.push((id, task.version, self.merge_task(&view, &task, &tree, landing)?));
         Ok(())
     }

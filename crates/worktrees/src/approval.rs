@@ -58,6 +58,22 @@ impl Worktree {
         self.lock()?.approve(seen)
     }
 
+    /// Approves the work again as its last run or approval fixed it, and refuses if it has changed.
+    #[doc(hidden)]
+    pub fn approve_as_before(&self) -> Result<String> {
+        let mut locked = self.lock()?;
+        let fixed = locked.record.fixed.clone().filter(|_| locked.record.unsaved.is_none());
+        let tree =
+            fixed.map(|commit| locked.commit_at(&format!("{commit}^{{tree}}"))).transpose()?;
+        locked.approve(tree.flatten().as_deref())
+    }
+
+    /// True if the base now lacks some of the work, whatever was merged earlier.
+    #[doc(hidden)]
+    pub fn is_unmerged(&self) -> Result<bool> {
+        Ok(self.lock()?.unmerged_work_of(self)?.is_some())
+    }
+
     /// Returns the remote of this name, or else the one that the base is pushed to.
     ///
     /// # Errors
@@ -95,11 +111,40 @@ impl LockedWorktree<'_> {
                 _ => return Err(WorktreeError::NotAsSeen { task }),
             }
         }
-        self.commit_all(EDITS_IN_REVIEW)?;
+        let subject = self.record.unsaved.clone().unwrap_or_else(|| EDITS_IN_REVIEW.into());
+        self.commit_all(&subject, false)?;
         let (commit, size) = (self.head()?, self.measure()?);
+        self.must_hold_only_its_own_commits(&commit)?;
         // After a rebase by hand, only the base tells where the work begins, and only until it has merged.
         self.start_from(&self.fork_point(&commit)?)?;
         self.note(|record| (record.size, record.mixed) = (Some(size), Default::default()))?;
         Ok(commit)
+    }
+
+    /// A plain `git rebase BASE` also copies the commits of the task below, even rejected ones.
+    fn must_hold_only_its_own_commits(&self, tip: &str) -> Result<()> {
+        let start = self.commit_at(&self.tree.start_ref())?.filter(|_| !self.tree.below.is_empty());
+        let Some(start) = start else { return Ok(()) };
+        // A copy keeps its author, time and subject, even if part of its change has gone.
+        let list = |last: &str, not: &str| {
+            let log = self.repository().args([
+                "log",
+                "-z",
+                "--no-show-signature",
+                "--format=%H %at %ae %s",
+            ]);
+            log.args([last, "--not", not, "--"]).entries()
+        };
+        let fork = self.fork_point(tip)?;
+        let (own, below) = (list(tip, &fork)?, list(&start, &fork)?);
+        let below: Vec<_> = below.iter().filter_map(|it| Some(it.split_once(' ')?.1)).collect();
+        let mut own = own.iter().filter_map(|entry| entry.split_once(' '));
+        match own.find(|(_, marks)| below.contains(marks)).map(|(commit, _)| commit) {
+            Some(commit) => Err(WorktreeError::CopiedFromBelow {
+                commit: commit.into(),
+                folder: self.tree.folder(),
+            }),
+            None => Ok(()),
+        }
     }
 }

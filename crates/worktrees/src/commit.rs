@@ -15,6 +15,7 @@ use crate::notes;
 const MAX_INDEX_LOCK_AGE: Duration = Duration::from_secs(30);
 /// A key that takes longer waits for a passphrase, and nobody may be there.
 const MAX_SIGNING_TIME: Duration = Duration::from_secs(60);
+const SHELLS: [&str; 7] = ["ash", "bash", "dash", "fish", "ksh", "sh", "zsh"];
 const MARKER_LINE: &str = "-G^(<{7,}|>{7,}) ";
 const IDENTITY_OF_LAST_RESORT: [(&str, &str); 2] =
     [("user.name", "Dogwatch"), ("user.email", "dogwatch@localhost")];
@@ -36,7 +37,11 @@ pub fn subject(task: TaskId, title: &str, command: Option<&Command>) -> String {
     let argv = command.iter().flat_map(|command| &command.argv);
     let whole: String = argv.map(|word| word.as_os_str().to_string_lossy()).collect();
     let is_the_line = command.is_some() && [start(&line), start(&whole)].contains(&start(&title));
-    let program = line.split_whitespace().next().filter(|word| !word.contains(['=', '#']));
+    // To any program but a shell, the word after `-c` is an argument like the others.
+    let first = command.and_then(|it| it.argv.first()).map(|it| it.as_os_str().to_string_lossy());
+    let is_a_shell = |name: &str| SHELLS.contains(&name.rsplit('/').next().unwrap_or(name));
+    let start = first.as_deref().filter(|name| !is_a_shell(name)).unwrap_or(&line);
+    let program = start.split_whitespace().next().filter(|word| !word.contains(['=', '#']));
     match program.and_then(|program| Path::new(program).file_name()) {
         Some(program) if is_the_line => format!("Run {} (task {task})", program.display()),
         _ if is_the_line || title.trim().is_empty() => format!("Task {task}"),
@@ -47,20 +52,43 @@ pub fn subject(task: TaskId, title: &str, command: Option<&Command>) -> String {
 impl LockedWorktree<'_> {
     /// Commits all the work in the worktree, if there is any. Returns why it is not signed, if it
     /// should have been.
-    pub(crate) fn commit_all(&mut self, message: &str) -> Result<Option<WorktreeError>> {
-        if !self.stage_work()? {
-            return Ok(None);
+    ///
+    /// Work that `redoes` the last commit replaces it, so that what was sent back is in no history.
+    pub(crate) fn commit_all(
+        &mut self,
+        message: &str,
+        redoes: bool,
+    ) -> Result<Option<WorktreeError>> {
+        let mut unsigned = None;
+        if self.stage_work()? {
+            let amend = (redoes && self.is_our_last_commit(message)?).then_some("--amend");
+            let commit = |flag| {
+                let commit =
+                    self.as_author(self.git())?.args(["commit", "--quiet", "--allow-empty", flag]);
+                Ok::<_, WorktreeError>(commit.args(amend).args([
+                    "--cleanup=whitespace",
+                    "--message",
+                    message,
+                ]))
+            };
+            let signing =
+                self.signs()?.then(|| commit("--gpg-sign")?.timeout(MAX_SIGNING_TIME).run());
+            if !matches!(signing, Some(Ok(()))) {
+                commit("--no-gpg-sign")?.run()?;
+                unsigned = signing.and_then(Result::err);
+            }
         }
-        let commit = |flag| {
-            let commit =
-                self.as_author(self.git())?.args(["commit", "--quiet", "--allow-empty", flag]);
-            Ok::<_, WorktreeError>(commit.args(["--cleanup=whitespace", "--message", message]))
-        };
-        let signing = self.signs()?.then(|| commit("--gpg-sign")?.timeout(MAX_SIGNING_TIME).run());
-        match signing {
-            Some(Ok(())) => Ok(None),
-            unsigned => commit("--no-gpg-sign")?.run().map(|()| unsigned.and_then(Result::err)),
-        }
+        let head = self.head()?;
+        self.note(|record| (record.fixed, record.unsaved) = (Some(head), None)).map(|()| unsigned)
+    }
+
+    /// True if the branch ends in a commit of this task's with this subject, which has not landed.
+    fn is_our_last_commit(&self, subject: &str) -> Result<bool> {
+        let head = self.head()?;
+        let last = self.git().args(["log", "-1", "--no-show-signature", "--format=%s"]).line()?;
+        Ok(last == subject
+            && self.landed_below(&head)? != head
+            && !self.git_file("MERGE_HEAD")?.exists())
     }
 
     /// Stages all the work, unless some of it could not be committed. True if there is any.
@@ -83,8 +111,8 @@ impl LockedWorktree<'_> {
     /// Gives git a name and address to commit under, where the user's configuration has none.
     pub(crate) fn as_author<'g>(&self, mut git: Git<'g>) -> Result<Git<'g>> {
         for (key, otherwise) in IDENTITY_OF_LAST_RESORT {
-            if self.git().args(["config", "--get", key]).answer()?.is_none_or(|set| set.is_empty())
-            {
+            let asked = if self.tree.folder().exists() { self.git() } else { self.repository() };
+            if asked.args(["config", "--get", key]).answer()?.is_none_or(|set| set.is_empty()) {
                 git = git.setting(format!("{key}={otherwise}"));
             }
         }

@@ -98,7 +98,7 @@ impl LockedWorktree<'_> {
     pub(crate) fn measure(&self) -> Result<Size> {
         let to = self.head()?;
         let work = CommitRange { from: self.fork_point(&to)?, to };
-        let files = compare(|| self.git(), &work, Detail::Files)?.files;
+        let files = compare(|| self.reader(), &work, Detail::Files)?.files;
         let (added, removed) =
             (files.iter().filter_map(|it| it.added), files.iter().filter_map(|it| it.removed));
         Ok(Size { files: files.len() as u64, added: added.sum(), removed: removed.sum() })
@@ -118,9 +118,10 @@ impl LockedWorktree<'_> {
         Ok(self.commit_at(&format!("{to}^{{tree}}"))?.map(|to| CommitRange { from, to }))
     }
 
-    /// In the worktree if there is one, since its `.gitattributes` say which files are binary.
+    /// In the user's checkout, since a task's own `.gitattributes` could hide its changes as binary.
     fn reader(&self) -> Git<'_> {
-        if self.exists() { self.git() } else { self.repository() }
+        let checkout = self.tree.origin.repository();
+        if checkout.exists() { self.git_in(checkout) } else { self.repository() }
     }
 }
 

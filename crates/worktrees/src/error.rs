@@ -64,7 +64,7 @@ pub enum WorktreeError {
     Markers { files: Files, folder: PathBuf },
     #[error("the work conflicts with `{base}` in {files}.")]
     #[non_exhaustive]
-    Conflict { task: TaskId, base: String, files: Files, folder: PathBuf },
+    Conflict { task: TaskId, base: String, files: Files, folder: PathBuf, rebase: String },
     #[error(
         "a git repository of its own is at {folders} in `{}`, and its files cannot be committed; \
          remove its `.git` to keep them, add it with `git submodule add`, or delete or ignore it",
@@ -145,6 +145,12 @@ pub enum WorktreeError {
     #[error("tasks {} and {} cannot be compared: both must have started, in one repository", tasks[0], tasks[1])]
     #[non_exhaustive]
     Incomparable { tasks: [TaskId; 2] },
+    #[error(
+        "commit {commit:.10} is a copy of one from a task below, and not this task's work; drop it with `git rebase -i` in `{}`",
+        folder.display()
+    )]
+    #[non_exhaustive]
+    CopiedFromBelow { commit: String, folder: PathBuf },
 }
 
 /// A list of paths within a repository. `Display` shows only the first few.
@@ -181,8 +187,8 @@ impl WorktreeError {
     fn as_failure(&self, kind: FailureKind) -> Failure {
         let failure = Failure::new(kind, self.to_string());
         match self {
-            Self::Conflict { task, base, folder, .. } => failure.advising(format!(
-                "By hand: run `git rebase {base}` in `{}`, then `dogwatch approve --merge {task}`.\n\
+            Self::Conflict { task, base, folder, rebase, .. } => failure.advising(format!(
+                "By hand: run `git rebase {rebase}` in `{}`, then `dogwatch approve --merge {task}`.\n\
                  For a prompt or a command, `dogwatch retry {task}` runs it again on top of `{base}`. \
                  That run finds its earlier work in place, with conflict markers in those files, and \
                  must resolve them.",

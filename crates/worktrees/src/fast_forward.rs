@@ -209,6 +209,16 @@ impl FastForward<'_> {
                 line.into_iter().rev().find(|path| Stamp::of(&self.top().join(path)).is_some());
             obstacles.extend(first.filter(|path| !going.contains(path)));
         }
+        // An older git does not look at a file outside a sparse checkout's patterns.
+        let mut skipped = Entry::list(self.git())?;
+        skipped.retain(|it| {
+            it.is_skipped && going.contains(&*it.path) && self.top().join(&it.path).exists()
+        });
+        for Entry { path, object, .. } in &skipped {
+            if self.git().args(["hash-object", "--"]).path(path).line()? != *object {
+                obstacles.extend(going.get(&**path));
+            }
+        }
         if obstacles.is_empty() {
             return Ok(());
         }

@@ -267,7 +267,9 @@ mod tests {
 
     #[test]
     fn command_that_hangs_is_stopped() {
-        let mut git = Git::within(Path::new("/")).setting("alias.hang=!sleep 600").args(["hang"]);
+        let mut git = Git::within(Path::new("/"), &Environment::default())
+            .setting("alias.hang=!sleep 600")
+            .args(["hang"]);
         git.timeout = Duration::from_millis(200);
         let error = git.line().unwrap_err().to_string();
         assert_eq!(error, "`git hang` failed: it was stopped after 200ms");

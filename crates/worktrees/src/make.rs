@@ -52,20 +52,23 @@ impl LockedWorktree<'_> {
         unregister(self.tree.origin.git_folder(), folder)
     }
 
-    /// True if it had to be made. Work that was pushed and then cleaned away gets its commits back.
+    /// True if it had to be made. Work that was cleaned away, and that the base lacks, gets its commits back.
     fn make_branch(&mut self) -> Result<bool> {
         if self.own_tip()?.is_some() {
             return Ok(false);
         }
         self.choose_a_branch_name()?;
-        let was_pushed =
-            matches!(&self.record.landed, Some(it) if matches!(it.place, Place::Pushed { .. }));
-        let pushed = self.record.merged.clone().filter(|_| was_pushed);
-        let is_new = pushed.is_none();
+        let was_merged = matches!(&self.record.landed, Some(it) if it.place != Place::Discarded);
+        let is_missing = was_merged && self.unmerged_work_of(self.tree)?.is_some();
+        let earlier = self.record.merged.clone().filter(|_| is_missing);
+        let is_new = earlier.is_none();
         let tip = self.base_tip()?;
-        let CommitRange { from, to } = pushed.unwrap_or(CommitRange { from: tip.clone(), to: tip });
+        let CommitRange { from, to } =
+            earlier.unwrap_or(CommitRange { from: tip.clone(), to: tip });
         if is_new {
-            self.note(|record| (record.landed, record.size, record.launches) = (None, None, 0))?;
+            self.note(|record| {
+                (record.landed, record.size, record.fixed, record.launches) = (None, None, None, 0)
+            })?;
         }
         let (branch, start) = (self.tree.branch_ref(), self.tree.start_ref());
         self.update_refs(&format!("update {start} {from}\ncreate {branch} {to}\n"))?;

@@ -12,7 +12,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, WorktreeError};
+use crate::error::{Files, Result, WorktreeError};
 use crate::git::{join_paths, split_paths};
 use crate::locked::LockedWorktree;
 use crate::notes;
@@ -83,6 +83,31 @@ impl LockedWorktree<'_> {
         let patterns: Vec<_> = strays.iter().flat_map(|file| pattern_for(file)).collect();
         notes::write_bytes(&left.with_file_name("strays"), &patterns)?;
         notes::remove(&left).map(|()| strays)
+    }
+
+    /// Says which of the set-up's files a run has changed, since nobody expects that to be left out.
+    pub(crate) fn remark_on_made_files(&self) -> Option<String> {
+        let written = |file: &Path| file.symlink_metadata().ok()?.modified().ok();
+        let made = self.tree.notes().join("made");
+        let set_up = written(&made)?;
+        let list = self.git().args(["ls-files", "-z", "--others", "--ignored", "--exclude-from"]);
+        let mut files = list.path(&made).paths().ok()?;
+        files.retain(|file| written(&self.tree.folder().join(file)) > Some(set_up));
+        let files = Some(Files::of(files)).filter(|files| !files.0.is_empty())?;
+        Some(format!(
+            "changes to files that the set-up made are not committed, unless `git add` names them: {files}"
+        ))
+    }
+
+    /// Takes back the changes to tracked files of a set-up that did not reach its end.
+    pub(crate) fn undo_unfinished_set_up(&self) -> Result<()> {
+        let note = self.tree.notes().join("tracked-before");
+        let Some(before) = notes::bytes(&note)? else { return Ok(()) };
+        let before = String::from_utf8_lossy(&before);
+        let source = format!("--source={}", before.lines().next().unwrap_or("HEAD"));
+        // It answers "no" if nothing at all is tracked.
+        self.git().args(["restore", &source, "--worktree", "--", "."]).answer()?;
+        notes::remove(&note)
     }
 
     pub(crate) fn note_what_is_left(&self) -> Result<()> {

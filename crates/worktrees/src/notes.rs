@@ -31,8 +31,12 @@ pub(crate) struct Record {
     pub(crate) unresolved: Vec<String>,
     /// The work's first parent and last commit, once its branch is to be deleted.
     pub(crate) merged: Option<CommitRange>,
-    /// The branch's name, if the usual one was taken.
+    /// The branch's name. If absent, it has the usual one.
     pub(crate) branch: Option<String>,
+    /// The commit that the latest run or approval has fixed.
+    pub(crate) fixed: Option<String>,
+    /// The subject for the work of the latest run, if that failed and so made no commit.
+    pub(crate) unsaved: Option<String>,
     /// The size of the committed work.
     pub(crate) size: Option<Size>,
     /// Where the work has gone.

@@ -1,7 +1,7 @@
 //! Leading the paths in a run's variables and text from the user's checkout into its own.
 //!
-//! With `PYTHONPATH=$PWD/src`, a check would otherwise test the checkout, and pass. Only tracked
-//! paths are changed, since the worktree lacks the others.
+//! With `PYTHONPATH=$PWD/src`, a check would otherwise test the checkout, and pass. A path to
+//! something untracked that the checkout has is left alone, since the worktree lacks it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -52,18 +52,27 @@ impl<'a> Paths<'a> {
             |text: &mut String| *text = self.lead(text.as_bytes()).to_string_lossy().into();
         command.env.values_mut().for_each(lead_text);
         command.stdin.iter_mut().filter(|_| kind == Kind::Prompt).for_each(lead_text);
-        // In shell text, another path would need quotes that depend on where it stands.
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
-        let fits_a_shell = self.top.as_os_str().as_bytes().iter().all(is_plain);
-        command.check.iter_mut().filter(|_| fits_a_shell).for_each(lead_text);
+        self.lead_script(&mut command.check);
         if kind == Kind::Command
-            && (fits_a_shell || command.argv.iter().all(|it| it.as_bytes() != b"-c"))
+            && (self.fits_a_shell() || command.argv.iter().all(|it| it.as_bytes() != b"-c"))
         {
             command
                 .argv
                 .iter_mut()
                 .for_each(|word| *word = OsText::from(self.lead(word.as_bytes())));
         }
+    }
+
+    pub(crate) fn lead_script(&self, script: &mut Option<String>) {
+        if let Some(text) = script.as_mut().filter(|_| self.fits_a_shell()) {
+            *text = self.lead(text.as_bytes()).to_string_lossy().into();
+        }
+    }
+
+    /// In shell text, any other path would need quotes that depend on where it stands.
+    fn fits_a_shell(&self) -> bool {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
+        self.top.as_os_str().as_bytes().iter().all(is_plain)
     }
 
     fn lead(&self, text: &[u8]) -> PathBuf {
@@ -83,7 +92,7 @@ impl<'a> Paths<'a> {
         OsStr::from_bytes(&led).into()
     }
 
-    /// The length of the checkout's path, if `text` starts with that of a tracked file or folder in it.
+    /// The length of the checkout's path, if `text` starts with a path in it that is to be changed.
     fn checkout_at(&self, text: &[u8]) -> Option<usize> {
         let mut checkouts = self.checkouts.iter().map(|checkout| checkout.as_os_str().as_bytes());
         let rest = checkouts.find_map(|checkout| text.strip_prefix(checkout))?;
@@ -92,9 +101,15 @@ impl<'a> Paths<'a> {
             inside.strip_prefix(b"/").or(inside.is_empty().then_some(inside))?,
         );
         let path = path.trim_end_matches(['/', '.']);
-        let git =
-            || self.locked.git_in(self.top).pinned_to(self.top).args(["ls-files", "--", path]);
-        let is_tracked = path.is_empty() || git().head(1, 0).is_ok_and(|(_, has_more)| has_more);
+        let checkout = self.locked.tree.origin.repository();
+        // A file that is yet to be made goes by the nearest folder that exists.
+        let mut line = Path::new(path).ancestors();
+        let nearest = line.find(|it| checkout.join(it).symlink_metadata().is_ok())?.to_str()?;
+        let tracks = |top: &Path| {
+            let list = self.locked.git_in(top).args(["ls-files", "--", nearest]);
+            list.head(1, 0).is_ok_and(|(_, has_more)| has_more)
+        };
+        let is_tracked = nearest.is_empty() || tracks(checkout) || tracks(self.top);
         is_tracked.then_some(text.len() - rest.len())
     }
 }

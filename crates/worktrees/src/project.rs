@@ -36,6 +36,12 @@ impl Default for Project {
 }
 
 impl Project {
+    /// True if the checkout that `git` works in has changes to the file that are not committed.
+    pub(crate) fn is_edited(git: Git<'_>) -> bool {
+        let status = git.args(["status", "--porcelain", "--untracked-files=normal", "--", FILE]);
+        status.line().is_ok_and(|changes| !changes.is_empty())
+    }
+
     /// Reads it from the tip of the base, so that no task can change its own check.
     pub(crate) fn read<'g>(git: impl Fn() -> Git<'g>, base: &str) -> Result<Self> {
         let name = format!("refs/heads/{base}:{FILE}");

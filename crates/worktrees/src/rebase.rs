@@ -3,7 +3,7 @@
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::Git;
 use crate::locked::LockedWorktree;
-use crate::notes;
+use crate::notes::{self, CommitRange};
 use crate::summary::Place;
 use crate::worktree::Worktree;
 
@@ -47,6 +47,10 @@ impl LockedWorktree<'_> {
         self.uncommit_unfinished_work()?;
         moved?;
         self.fill_submodules(&self.tree.folder())?;
+        // The new base may need other things set up. A set-up could not read files with markers.
+        if self.record.unresolved.is_empty() {
+            notes::remove(&self.tree.notes().join("set-up"))?;
+        }
         self.note(|record| {
             record.landed.take_if(|landed| landed.place.is_merged()).map_or((), drop)
         })
@@ -95,8 +99,16 @@ impl LockedWorktree<'_> {
         if files.is_empty() {
             return Err(error);
         }
-        let (task, base) = (self.tree.owner, self.tree.origin.base().into());
-        Err(WorktreeError::Conflict { task, base, files: Files(files), folder: self.tree.folder() })
+        let (task, base) = (self.tree.owner, self.tree.origin.base().to_owned());
+        let rebase =
+            if self.is_in_base(from)? { base.clone() } else { format!("--onto {base} {from:.12}") };
+        Err(WorktreeError::Conflict {
+            task,
+            base,
+            files: Files(files),
+            folder: self.tree.folder(),
+            rebase,
+        })
     }
 
     pub(crate) fn has_merges(&self, from: &str, work: &str) -> Result<bool> {
@@ -109,8 +121,8 @@ impl LockedWorktree<'_> {
     pub(crate) fn unmerged_work_of(&self, lower: &Worktree) -> Result<Option<String>> {
         let record = lower.record().unwrap_or_default();
         let own = self.commit_at(&lower.start_ref())?.zip(self.commit_at(&lower.branch_ref())?);
-        let (tip, landed) = (own.map(|(_, tip)| tip), record.landed);
-        let work = match (tip, landed) {
+        let range = own.map(|(from, to)| CommitRange { from, to }).or(record.merged);
+        let work = match (range.as_ref().map(|range| range.to.clone()), record.landed) {
             (_, Some(landed)) if landed.place == Place::Discarded => {
                 return Err(WorktreeError::BelowIsGone { below: lower.owner });
             }
@@ -119,13 +131,17 @@ impl LockedWorktree<'_> {
             (Some(tip), None) => tip,
             (None, None) => return Ok(None),
         };
-        Ok((!self.is_in_base(&work)?).then_some(work))
+        // The base may have been rewritten since the merge, or have got the work by hand.
+        let has_landed = self.is_in_base(&work)?
+            || range.map_or(Ok(false), |range| self.base_has_a_copy(&range.from, &range.to))?;
+        Ok((!has_landed).then_some(work))
     }
 
     /// The commits that the work must build on. None of them holds another.
     fn foundations(&self) -> Result<Vec<String>> {
         let mut heads = Vec::new();
         for lower in &self.tree.below {
+            lower.lock()?.save_work_of_a_failed_run()?;
             heads.push(self.unmerged_work_of(lower)?.map_or_else(|| self.base_tip(), Ok)?);
         }
         if heads.len() > 1 {
@@ -138,6 +154,13 @@ impl LockedWorktree<'_> {
                 .collect());
         }
         Ok(vec![heads.pop().map_or_else(|| self.base_tip(), Ok)?])
+    }
+
+    /// A task that was moved to review or done after it failed has work that is in no commit yet.
+    fn save_work_of_a_failed_run(&mut self) -> Result<()> {
+        let subject =
+            self.record.unsaved.clone().filter(|_| self.exists() && self.unsettled_runs() == 0);
+        subject.map_or(Ok(()), |subject| self.commit_all(&subject, false).map(drop))
     }
 
     /// Returns a commit that holds all of `heads`. The worktree must have no uncommitted work.

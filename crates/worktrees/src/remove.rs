@@ -1,5 +1,6 @@
 //! Removing a worktree and its branch, once they hold nothing that has not landed.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::error::{Files, Result, WorktreeError};
@@ -148,8 +149,8 @@ impl LockedWorktree<'_> {
         for Entry { path, .. } in self.filled_submodules()? {
             repositories.extend(self.unsaved_in(&path)?.map(|_| path));
         }
-        let reasons: [(fn(Files) -> Keep, _); 5] = [
-            (Keep::Edits, Files::of(edits)),
+        let reasons = [
+            (Keep::Edits as fn(Files) -> Keep, Files::of(edits)),
             (Keep::Untracked, Files::of(self.untracked(Strays::Shown)?)),
             (Keep::Ignored, Files::of(ignored)),
             (Keep::Unwatched, Files::of(unwatched.iter().map(|entry| &entry.path))),
@@ -215,13 +216,8 @@ impl LockedWorktree<'_> {
 
     /// Finds work that someone has rebased or squashed into the base, or pushed.
     fn landed_by_hand(&self, from: &str, tip: &str) -> Result<Option<Place>> {
-        let squashed = self.commit_tree(tip, from, "The whole of the work")?;
-        for work in [&*squashed].into_iter().chain((!self.has_merges(from, tip)?).then_some(tip)) {
-            let commits =
-                self.repository().args(["cherry", &self.base_tip()?, work, from]).line()?;
-            if commits.lines().all(|commit| commit.starts_with('-')) {
-                return Ok(Some(self.tree.merged_by_hand()));
-            }
+        if self.base_has_a_copy(from, tip)? {
+            return Ok(Some(self.tree.merged_by_hand()));
         }
         let list =
             self.repository().args(["for-each-ref", "--count=1", "--format=%(refname:lstrip=2)"]);
@@ -229,6 +225,42 @@ impl LockedWorktree<'_> {
         Ok(pushed
             .split_once('/')
             .map(|(remote, branch)| Place::Pushed { remote: remote.into(), branch: branch.into() }))
+    }
+
+    /// True if the base has the commits after `from` under other ids, or squashed.
+    pub(crate) fn base_has_a_copy(&self, from: &str, tip: &str) -> Result<bool> {
+        let (base, squashed) =
+            (self.base_tip()?, self.commit_tree(tip, from, "The whole of the work")?);
+        for work in [&*squashed].into_iter().chain((!self.has_merges(from, tip)?).then_some(tip)) {
+            let commits = self.repository().args(["cherry", &base, work, from]).line()?;
+            if commits.lines().any(|commit| !commit.starts_with('-')) {
+                continue;
+            }
+            // Git's match ignores white space, which can be all the difference between two tries.
+            let marked = self.repository().args(["rev-list", "--cherry-mark", "--left-only"]);
+            let marked = marked.args([&*format!("{base}...{work}"), "--"]).line()?;
+            let copies = marked.lines().filter_map(|line| line.strip_prefix('='));
+            let theirs = self.changed_lines(["--no-walk"].into_iter().chain(copies))?;
+            if self.changed_lines([&*format!("{from}..{work}")])?.is_subset(&theirs) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn changed_lines<'w>(
+        &self,
+        commits: impl IntoIterator<Item = &'w str>,
+    ) -> Result<BTreeSet<Vec<u8>>> {
+        let log =
+            self.repository().args(["log", "--patch", "--format=", "--no-color", "--no-ext-diff"]);
+        let patch = log
+            .args(["--no-textconv", "--no-show-signature"])
+            .args(commits)
+            .args(["--"])
+            .bytes()?;
+        let lines = patch.split(|byte| *byte == b'\n');
+        Ok(lines.filter(|line| matches!(line, [b'+' | b'-', ..])).map(Vec::from).collect())
     }
 
     fn delete(&mut self, tip: Option<String>, place: Option<Place>) -> Result<()> {

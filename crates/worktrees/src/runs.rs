@@ -36,6 +36,9 @@ struct RunNote {
     candidate: Option<Candidate>,
     found: Option<Found>,
     outcome: Option<Result<(), Failure>>,
+    /// True if it does work again that was sent back.
+    #[serde(default)]
+    redoes: bool,
     /// What the run's row is to say.
     #[serde(default)]
     remarks: Vec<String>,
@@ -62,7 +65,7 @@ impl Worktree {
     }
 
     fn move_in(&self, launch: &mut Launch, command: &mut Command) -> Result<()> {
-        let (mut locked, project) = (self.lock()?, self.origin.project(&self.variables)?);
+        let (mut locked, mut project) = (self.lock()?, self.origin.project(&self.variables)?);
         let path = self.home.run_note(self.owner, &launch.run);
         let note = match notes::read(&path)? {
             Some(note) => note,
@@ -77,6 +80,7 @@ impl Worktree {
         }
         let paths = Paths::new(&locked, &top);
         paths.lead_command(command, launch.run.kind);
+        paths.lead_script(&mut project.setup);
         launch.environment = paths.lead_variables(&launch.environment);
         locked.add_stages(launch, command, &project, &note)
     }
@@ -120,12 +124,15 @@ impl Worktrees {
         // Read again: another caller may have had the lock first.
         let Some(mut note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
         if note.outcome.is_none() {
-            let outcome = match &note.candidate {
+            let outcome = match note.candidate.as_ref() {
                 Some(candidate) if counts => locked.land(candidate),
                 Some(_) => Ok(None),
                 None => locked.save_work(run, counts, &note),
             };
             note.remarks.extend(outcome.iter().flatten().cloned());
+            if counts && note.candidate.is_none() {
+                note.remarks.extend(locked.remark_on_made_files());
+            }
             note.outcome = Some(outcome.map(drop).map_err(|error| error.after_a_run(run)));
             notes::write(&path, &note)?;
         }
@@ -179,6 +186,7 @@ impl LockedWorktree<'_> {
             candidate: None,
             found: None,
             outcome: None,
+            redoes: launch.briefing.feedback.is_some(),
             remarks: Vec::new(),
         };
         if run.merges {
@@ -196,6 +204,14 @@ impl LockedWorktree<'_> {
         if !strays.is_empty() {
             let files = Files::of(&strays);
             note.remarks.push(format!("files that appeared after the last run are not committed, unless `git add` names them: {files}"));
+        }
+        if self.record.launches == 0
+            && Project::is_edited(self.git_in(self.tree.origin.repository()))
+        {
+            note.remarks.push(
+                "your checkout's changes to `.dogwatch.toml` do not count until they are committed"
+                    .into(),
+            );
         }
         if is_alone && (launch.run.attempt > 1 || feedback.is_some()) {
             let is_a_repair = matches!(feedback, Some(Reason::MergeFailed(_)));
@@ -242,8 +258,7 @@ impl LockedWorktree<'_> {
         fs::create_dir(notes).map_err(WorktreeError::at(notes))?;
         let stages = Stages { project, spec: at(candidate.folder()), notes, quiet_limit };
         command.before = stages.setup();
-        let arguments =
-            [candidate.onto.as_str(), candidate.landing.squash.as_deref().unwrap_or_default()];
+        let arguments = [candidate.onto.clone(), format!("{}-merge", self.tree.branch_ref())];
         let hooks = stages.hooks("hooks_for_merge", arguments.map(Into::into));
         command.after.extend(hooks.filter(|_| candidate.commit != candidate.onto));
         // As a stage it has a limit on its silence, and cannot hold up the next merge for ever.
@@ -258,10 +273,14 @@ impl LockedWorktree<'_> {
 
     /// Commits the work of a run that counts, or sets aside that of an optional step which does not.
     fn save_work(&mut self, run: &Run, counts: bool, note: &RunNote) -> Result<Option<String>> {
-        let committed = counts.then(|| match self.commit_all(&note.title) {
+        if !counts {
+            self.undo_unfinished_set_up()?;
+            self.note(|record| record.unsaved = Some(note.title.clone()))?;
+        }
+        let committed = counts.then(|| match self.commit_all(&note.title, note.redoes) {
             // A parallel step is inside git. Its own commit, or the approval, takes this work along.
             Err(WorktreeError::Busy { .. }) => Ok(None),
-            unsigned => Ok(unsigned?
+            committed => Ok(committed?
                 .map(|why| format!("its commit is not signed, which a merge tries again: {why}"))),
         });
         let saved = match (committed, &note.found) {

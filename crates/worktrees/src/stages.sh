@@ -36,6 +36,7 @@ before_setup() {
 # Notes the files that the set-up has made, and takes back its changes to tracked ones.
 after_setup() {
     untracked | LC_ALL=C grep -avxFf "$notes/untracked-before" >>"$notes/made" || [ $? = 1 ]
+    touch "$notes/made"
     quiet_git ls-files -z --others --ignored --exclude-standard --directory >>"$notes/made-ignored"
     before=$(cat "$notes/tracked-before")
     changed=$(quiet_git diff --name-only --ignore-submodules "${before:-HEAD}" --)
@@ -43,7 +44,7 @@ after_setup() {
         printf 'dogwatch: these tracked files are put back as they were before the set-up:\n%s\n' "$changed"
         quiet_git restore --source="${before:-HEAD}" --worktree -- .
     fi
-    rm "$notes/untracked-before"
+    rm "$notes/untracked-before" "$notes/tracked-before"
 }
 
 # Exits if there is no hook to run.
@@ -70,7 +71,10 @@ run_hook() {
 
 judge_message() {
     printf '%s\n' "$1" >"$scratch/message"
-    run_hook commit-msg "$scratch/message"
+    if ! run_hook commit-msg "$scratch/message"; then
+        echo "dogwatch: the hook refuses the message. To land the work under another, move the task to review and approve it with --merge --squash -m TEXT"
+        exit 1
+    fi
 }
 
 stage_work() {
@@ -98,18 +102,23 @@ hooks_for_work() {
     judge_message "$1"
 }
 
-# Shows the hooks all that is to land as one staged change. Arguments: its base, and a squash's message.
+# Shows the hooks all that is to land as one staged change, and each message. Arguments: its base, and
+# a branch to be on meanwhile, since hooks expect one.
 hooks_for_merge() {
     find_hooks
-    commit=$(git rev-parse HEAD)
-    quiet_git update-ref --no-deref HEAD "$1"
+    commit=$(git rev-parse HEAD) branch=$2
+    trap 'quiet_git update-ref --no-deref HEAD "$commit"; quiet_git update-ref -d "$branch"; rm -rf "$scratch"' EXIT
+    trap 'exit 1' TERM
+    quiet_git update-ref "$branch" "$1"
+    quiet_git symbolic-ref HEAD "$branch"
     run_hook pre-commit
-    quiet_git update-ref --no-deref HEAD "$commit"
     if ! quiet_git diff --exit-code --stat "$commit" --; then
         echo "dogwatch: a hook has changed these files after the review, so they cannot land as they are"
         exit 1
     fi
-    [ -z "$2" ] || judge_message "$2"
+    for each in $(git rev-list --no-merges "$1..$commit"); do
+        judge_message "$(git log -1 --no-show-signature --format=%B "$each")"
+    done
 }
 
 "$stage" "$@"

@@ -119,8 +119,8 @@ fn put(file: &Path, place: &Path, umask: Option<u32>) -> io::Result<()> {
         })?;
     }
     if place.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        let inside = walkdir::WalkDir::new(place).contents_first(true).into_iter();
-        inside.map(|folder| fs::remove_dir(folder?.path())).collect::<io::Result<()>>()?;
+        let mut inside = walkdir::WalkDir::new(place).contents_first(true).into_iter();
+        inside.try_for_each(|folder| fs::remove_dir(folder?.path()))?;
     }
     match renameat_with(CWD, file, CWD, place, RenameFlags::NOREPLACE) {
         // NFS has no such flag.

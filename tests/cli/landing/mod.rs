@@ -2,6 +2,7 @@
 
 mod hooks;
 mod night;
+mod redone;
 mod reviewed;
 mod set_up;
 mod stacks;

@@ -36,7 +36,10 @@ fn the_upper_task_lands_only_after_the_lower_and_follows_its_squash() {
     let scratch = stack();
     sh(&scratch, "git remote add origin ~/nowhere");
     for way in ["--merge", "--push"] {
-        scratch.run(&["approve", "2", way]).exits(1).notes("builds on task 1, which is review");
+        scratch
+            .run(&["approve", "2", way])
+            .exits(1)
+            .notes("builds on task 1, which is not approved");
     }
     commit(&scratch, "a", "moved on");
     scratch.ok(&["approve", "--merge", "--squash", "2", "1"]);

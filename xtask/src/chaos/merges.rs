@@ -174,7 +174,7 @@ impl Storm {
         fs::write(self.repository.join("staged"), format!("{next}\n"))?;
         let succeeds = |line| self.user(line).output().map(|output| output.status.success());
         let is_staged = succeeds("git add staged")?;
-        let commits = next % 3 == 0 && succeeds("git commit -qm user")?;
+        let commits = next.is_multiple_of(3) && succeeds("git commit -qm user")?;
         self.edits = [next, if is_staged { next } else { self.edits[1] }];
         self.user_commits += u32::from(commits);
         Ok(())

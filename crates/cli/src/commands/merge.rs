@@ -1,6 +1,6 @@
 //! Following the merges of `approve --merge` and `approve --push`.
 
-use dispatch_state::TaskId;
+use dispatch_state::{Status, TaskId};
 use serde_json::json;
 use server::api::Outcome;
 
@@ -62,9 +62,16 @@ pub(super) async fn lowest_first(mut ids: Vec<TaskId>, client: &Client) -> Vec<T
     ids
 }
 
-/// Passes on what a task's latest merge has noted, such as edits that were made meanwhile.
+/// Passes on what a task's latest merge has noted, such as edits that were made meanwhile, and what
+/// has become of the tasks below one that is back in review.
 async fn tell_notes(id: TaskId, client: &Client) -> Result<()> {
-    let Some(merge) = client.task(id).await?.children.pop() else { return Ok(()) };
+    let mut task = client.task(id).await?;
+    for lower in
+        task.worktree.iter().flat_map(|tree| &tree.below).filter(|_| task.status == Status::Review)
+    {
+        terminal::note(unfolded(&standing::sentence(&standing::fetch(*lower, client).await?)));
+    }
+    let Some(merge) = task.children.pop() else { return Ok(()) };
     for note in client.task(merge).await?.runs.pop().into_iter().flat_map(|run| run.notes) {
         terminal::note(format_args!("task {id}: {note}"));
     }

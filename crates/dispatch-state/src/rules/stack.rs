@@ -38,7 +38,7 @@ impl Txn<'_> {
                 let parent = upper.parent.map(|parent| self.task(parent)).transpose()?;
                 let can_reopen = parent.is_none_or(|parent| !parent.status.has_ended());
                 let is_approved = upper.status == Status::Done && can_reopen;
-                if upper.landed || self.is_landing(&upper)? {
+                if (upper.landed && !upper.merging) || self.is_landing(&upper)? {
                     continue;
                 }
                 pending.extend((is_redone && !pending.contains(&upper.id)).then_some(upper.id));

@@ -20,8 +20,15 @@ use crate::*;
 const MAX_ROW_CHARS: usize = 2000;
 
 /// A schedule's task is the only stored `NewTask`, and may have none of these.
-const NEVER_STORED: [&str; 5] =
-    ["NewTask.after", "NewTask.key", "NewTask.parent", "NewTask.request", "NewTask.step"];
+const NEVER_STORED: [&str; 7] = [
+    "NewTask.after",
+    "NewTask.builds_on",
+    "NewTask.on",
+    "NewTask.key",
+    "NewTask.parent",
+    "NewTask.request",
+    "NewTask.step",
+];
 
 pub(super) struct Reading {
     /// A line for each row, under its table's name.

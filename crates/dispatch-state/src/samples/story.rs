@@ -27,6 +27,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     remote_runs,
     workflows,
     children,
+    stacks,
     leftovers,
 ];
 
@@ -125,7 +126,7 @@ fn reviews(txn: &mut Txn<'_>) -> Done {
     perform(txn, change, Ok(None))?;
     let conflict = Failure::new(FailureKind::MergeConflict, "a conflict").advising("Rebase it.");
     for result in [Err(conflict), Err(Failure::structural("its base is gone")), Ok(None)] {
-        let merge = txn.merge(change, NewTask::new(Kind::Command, "merge"))?;
+        let merge = txn.merge(change, NewTask::new(Kind::Command, "merge").pool("merge"))?;
         perform(txn, merge, result)?;
     }
 
@@ -206,6 +207,22 @@ fn children(txn: &mut Txn<'_>) -> Done {
     let reporter = txn.submit(NewTask::new(Kind::Command, "has reported"))?.id;
     let run = txn.claim(reporter, Claim::new())?;
     txn.complete_on_exit(run.token, Some(Json::from_text("7"))).map(drop)
+}
+
+fn stacks(txn: &mut Txn<'_>) -> Done {
+    let change =
+        |title| NewTask::new(Kind::Command, title).review(true).workspace(Json::from_text("{}"));
+    let lower = txn.submit(change("lower"))?.id;
+    let upper = txn.submit(change("upper").building_on(lower).on(lower))?.id;
+    perform(txn, lower, Ok(None))?;
+    perform(txn, upper, Ok(None))?;
+    txn.approve(upper)?;
+    txn.reject(lower, "again")?;
+
+    let locked = |title| NewTask::new(Kind::Command, title).limit(Limit::lock("database"));
+    let holder = txn.submit(locked("holds a lock"))?.id;
+    txn.claim(holder, Claim::new())?;
+    txn.submit(locked("waits for a lock")).map(drop)
 }
 
 fn leftovers(txn: &mut Txn<'_>) -> Done {

@@ -41,7 +41,10 @@ pub(super) async fn wait(
     };
     if let Ok(rests) = rests {
         let (rests, service) = (rests??, api.service.clone());
-        let (mut waited, troubled) = api.read(move |view| at_rest(&service, view, rests)).await?;
+        let read = move |view: &Snapshot| {
+            at_rest(view, rests, |task| WorkSummary::read(&service, view, task))
+        };
+        let (mut waited, troubled) = api.read(read).await?;
         for Troubled { place, task, cause } in troubled {
             waited.tasks[place].step = deepest_step(&api, &task, &cause).await?;
         }
@@ -56,9 +59,9 @@ pub(super) async fn wait(
 
 /// Retention may have removed a task since it came to rest. It then counts only for the outcome.
 fn at_rest(
-    service: &service::Service,
     view: &Snapshot,
     rests: Vec<Rest>,
+    work_of: impl Fn(&Task) -> Option<WorkSummary>,
 ) -> Result<(Waited, Vec<Troubled>), ApiError> {
     let outcome = |rest: &Rest| match rest.held_by.map_or(rest.status, |(_, status)| status) {
         Status::Done | Status::Skipped => Outcome::Done,
@@ -80,7 +83,7 @@ fn at_rest(
             let (place, task, cause) = (waited.tasks.len(), task.clone(), rest.cause.clone());
             troubled.push(Troubled { place, task, cause });
         }
-        let work = WorkSummary::read(service, view, &task);
+        let work = work_of(&task);
         waited.tasks.push(Standing { work, ..standing_at_rest(task, &rest) });
     }
     Ok((waited, troubled))
@@ -131,7 +134,7 @@ mod tests {
         let rests = dispatcher.wait(task).await.unwrap();
         dispatcher.forget_history(Sweep::older_than(Duration::ZERO), |_| false).await.unwrap();
 
-        let (waited, _) = at_rest(&state.snapshot().unwrap(), rests).unwrap();
+        let (waited, _) = at_rest(&state.snapshot().unwrap(), rests, |_| None).unwrap();
 
         assert_eq!((waited.outcome, waited.tasks.len()), (Outcome::Failed, 0));
     }
