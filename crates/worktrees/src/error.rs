@@ -202,6 +202,10 @@ impl WorktreeError {
         }
     }
 
+    pub(crate) fn is_a_killed_git(&self) -> bool {
+        matches!(self, Self::Git { said, .. } if said == crate::git::WAS_KILLED)
+    }
+
     /// Whether the task left things so, and could put them right on another try.
     pub(crate) fn is_fixable_by_task(&self) -> bool {
         matches!(

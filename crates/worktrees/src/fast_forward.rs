@@ -170,7 +170,7 @@ impl FastForward<'_> {
         self.must_overwrite_nothing(&changes)?;
         self.git().args(["update-index", "-q", "--refresh"]).answer()?;
         match self.git().args(["read-tree", "-n", "-m", "-u", old, new]).run() {
-            Err(WorktreeError::Git { said, .. }) if !said.contains("gave no reason") => {
+            Err(WorktreeError::Git { said, .. }) if said != crate::git::WAS_KILLED => {
                 return Err(self.in_the_way(said));
             }
             looked => looked?,

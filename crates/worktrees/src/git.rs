@@ -56,6 +56,8 @@ pub(crate) const CHECKOUT_VARIABLES: &[&str] = &[
     "GIT_WORK_TREE",
 ];
 
+pub(crate) const WAS_KILLED: &str = "it was killed";
+
 /// One git command.
 pub(crate) struct Git<'a> {
     command: Command,
@@ -205,6 +207,7 @@ impl<'a> Git<'a> {
     fn output_of(&self, ended: Output) -> Result<Vec<u8>> {
         match text(ended.stderr) {
             _ if ended.status.success() => Ok(ended.stdout),
+            _ if ended.status.code().is_none() => Err(self.failure(WAS_KILLED)),
             reason if reason.is_empty() => Err(self.failure("it gave no reason")),
             reason => Err(self.failure(reason)),
         }

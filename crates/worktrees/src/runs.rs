@@ -125,7 +125,10 @@ impl Worktrees {
         let Some(mut note) = notes::read::<RunNote>(&path)? else { return Ok(unknown()) };
         if note.outcome.is_none() {
             let outcome = match note.candidate.as_ref() {
-                Some(candidate) if counts => locked.land(candidate),
+                Some(candidate) if counts => match locked.land(candidate) {
+                    Err(error) if locked.may_have_landed(candidate, &error) => return Err(error),
+                    landed => landed,
+                },
                 Some(_) => Ok(None),
                 None => locked.save_work(run, counts, &note),
             };

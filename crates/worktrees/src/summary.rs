@@ -114,7 +114,8 @@ impl Worktree {
                 .answer()
                 .is_ok_and(|it| it.is_some())
         };
-        let has_work = record.size.is_some() || record.launches == 0;
+        // A record of the first release has no size, and names no branch.
+        let has_work = record.size.is_some() || (record.launches == 0 && record.branch.is_none());
         let place = match record.landed {
             Some(landed) if tip.as_ref().is_none_or(|tip| *tip == landed.work) => landed.place,
             _ if record.size.is_some_and(|size| size.files == 0) => Place::Empty,

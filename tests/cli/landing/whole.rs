@@ -180,3 +180,19 @@ fn a_merge_that_hangs_holds_up_no_other_repository() {
     scratch.ok(&["cancel", "2"]);
     scratch.ok(&["wait", "5"]);
 }
+
+#[test]
+fn a_git_that_is_killed_just_after_the_base_has_moved_does_not_fail_the_merge() {
+    let scratch = project();
+    let shim = r#"mkdir ~/bin; cat > ~/bin/git <<END
+#!/bin/sh
+if rm ~/moved 2>/dev/null; then kill -9 \$\$; fi
+case "\$*" in *"dogwatch: merge task"*) touch ~/moved;; esac
+exec $(command -v git) "\$@"
+END
+chmod +x ~/bin/git; PATH=~/bin:$PATH dogwatch add --worktree --review --shell 'echo 1 > one'"#;
+    sh(&scratch, shim);
+    scratch.run(&["wait", "1"]).exits(3);
+    scratch.run(&["approve", "--merge", "1"]).exits(0).prints("merged into `main`");
+    assert_eq!(scratch.json(&["show", "2"])["attempts"], 1);
+}
