@@ -28,8 +28,9 @@ fn a_reused_key_is_noted() {
 
 #[test]
 fn a_run_that_queues_a_task_behind_itself_is_told_of_parent() {
-    let scratch = Scratch::with_config("dispatch.max_concurrent = 1");
-    let run = scratch.spawn(&["run", "--shell", "dogwatch run -- true"]);
+    let scratch = Scratch::with_config("pools.gpu.slots = 1");
+    let run =
+        scratch.spawn(&["run", "--pool", "gpu", "--shell", "dogwatch run --pool gpu -- true"]);
     run.await_stderr(r#"--parent "$DOGWATCH_TASK""#);
 }
 

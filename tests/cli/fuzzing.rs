@@ -33,6 +33,7 @@ const HARMLESS: &[&str] = &[
     "listen",
     "move_task",
     "pause",
+    "refresh_env",
     "reject",
     "remove_schedule",
     "resume",

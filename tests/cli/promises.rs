@@ -140,6 +140,7 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("backup", "copy", 0),
         ("shutdown", "", 0),
         ("restore", "copy", 0),
+        ("salvage", "", 0),
     ] {
         let token = "DOGWATCH_RUN_TOKEN=$(cat token 2>/dev/null)";
         let token = if ["heartbeat", "complete", "fail"].contains(&form) { token } else { "" };

@@ -45,7 +45,8 @@ const PARSE_ARGUMENTS: &[&str] = &["dogwatch", "simulation", "xtask"];
 
 /// Every embedder builds the crate that holds the lock, so it stays light. Its tests may use more.
 const CORE: &str = "dispatch-state";
-const CORE_THIRD_PARTY: &[&str] = &["tokio", "serde", "redb", "thiserror", "postcard"];
+const CORE_THIRD_PARTY: &[&str] =
+    &["tokio", "serde", "redb", "thiserror", "postcard", "tiny-keccak"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

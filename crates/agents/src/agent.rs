@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 
 use dispatch_state::RunId;
+use dispatch_state::Secrets;
 use runtime::{Command, Launch, OsText, Prompt};
 
 use crate::heading::Heading;
 use crate::programs::{Options, Program, Purpose};
-use crate::secrets::Secrets;
 use crate::session::Session;
 use crate::{listeners, message};
 
@@ -89,7 +89,10 @@ impl Agent {
         let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
         command.stdin =
             Some(message::compose(launch, prompt, session.as_ref(), is_in_a_worktree, hung_check));
-        let secrets = Secrets::of(launch, prompt, &self.launcher);
+        // The launcher may set some too, as `env NAME=value codex` does.
+        let own = prompt.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let launchers = self.launcher.iter().filter_map(|word| word.to_str()?.split_once('='));
+        let secrets = Secrets::among(launch.environment.texts().chain(own).chain(launchers));
         command.listener = Some(match self.program {
             None => listeners::for_plain_text(&secrets),
             Some(program) => listeners::for_events(

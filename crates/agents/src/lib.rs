@@ -36,7 +36,6 @@ mod message;
 mod programs;
 mod reset;
 mod runtime;
-mod secrets;
 mod session;
 mod transcript;
 mod turn;

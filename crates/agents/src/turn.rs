@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{MAX_TEXT_BYTES, Recap, Usage};
+use dispatch_state::{MAX_TEXT_BYTES, Recap, Secrets, Usage};
 
 use crate::event::{Event, Fault, UsageReport};
 use crate::heading::Heading;
-use crate::secrets::Secrets;
 
 /// A session's id becomes an argument, and tools' ids are kept.
 const MAX_ID_BYTES: usize = 128;
@@ -113,10 +112,10 @@ impl Turn {
         }
     }
 
-    /// Whether it is starting up or using tools. Otherwise it only talks to its model, and a retry
-    /// costs CPU and I/O too.
+    /// Whether it is using tools. Otherwise it starts up or talks to its model, and a program that
+    /// spins or retries there uses CPU and I/O too.
     pub(crate) fn works_on_this_machine(&self) -> bool {
-        !self.is_retrying && !self.waits_for_its_model()
+        self.is_open && !self.is_retrying && !self.waits_for_its_model()
     }
 
     pub(crate) fn waits_for_its_model(&self) -> bool {

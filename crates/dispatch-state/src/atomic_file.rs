@@ -24,7 +24,8 @@ pub struct Draft {
 impl Draft {
     /// Creates an empty draft at `path`. Fails if a file is already there.
     pub fn create(path: PathBuf, mode: u32) -> io::Result<Self> {
-        let file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
+        let file =
+            File::options().read(true).write(true).create_new(true).mode(mode).open(&path)?;
         Ok(Self { file, path, is_renamed: false })
     }
 

@@ -83,7 +83,7 @@ impl<V: View> Audit<'_, V> {
         );
         if let Some(parent) = task.parent.filter(|_| !task.status.has_ended()) {
             self.require(
-                !self.view.task(parent)?.status.has_ended(),
+                !self.view.task(parent)?.status.has_ended() || self.view.has_cascades()?,
                 &name,
                 "is open under an ended parent",
             );
@@ -92,9 +92,12 @@ impl<V: View> Audit<'_, V> {
             // These fail if retention has taken something that it needs.
             unmet_dependency(self.view, &task)?;
             self.view.workspace(&task)?;
+            // One that waits for a person can still be given a new one.
+            let may_run =
+                matches!(task.status, Status::Todo | Status::InProgress) && task.live_run.is_none();
             let has_environment = self.view.environment(&task)?.is_some();
             self.require(
-                has_environment == task.environment.is_some(),
+                has_environment == task.environment.is_some() || !may_run,
                 &name,
                 "has lost its environment",
             );

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use crate::atomic_file::{Draft, OWNER_ONLY};
 use crate::rows::Sealed;
 use crate::schema::SCHEMA;
+use crate::store::file::draft_beside;
 use crate::store::verify;
 use crate::{DispatchState, StateError};
 
 impl DispatchState {
     /// Writes a checked copy of the ledger to `path`, whole or not at all, in place of any file
-    /// there. It holds all that was acknowledged before this call, and each task's environment.
+    /// there. It holds all that was acknowledged before this call, and each environment that is not yet erased.
     /// This blocks for as long as it takes, and commits go on meanwhile.
     ///
     /// # Errors
@@ -22,7 +22,7 @@ impl DispatchState {
         let path = path.as_ref();
         let draft = draft_beside(path)?;
         let commits = self.snapshot()?.rows().counters.commits;
-        verify::copy(self.medium(), SCHEMA, commits, |part| {
+        verify::copy(&self.medium(), SCHEMA, commits, |part| {
             draft.file().write_all(part).map_err(StateError::of_file(path))
         })?;
         let is_open = File::open(path).is_ok_and(|file| file.try_lock().is_err());
@@ -31,11 +31,4 @@ impl DispatchState {
         }
         draft.commit(path).map_err(StateError::of_file(path))
     }
-}
-
-/// Creates a private draft beside `path`, under a name that no other backup or restore is using.
-pub(crate) fn draft_beside(path: &Path) -> Result<Draft, StateError> {
-    let stamp = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let draft = path.with_added_extension(format!("{stamp:x}.part"));
-    Draft::create(draft, OWNER_ONLY).map_err(StateError::of_file(path))
 }

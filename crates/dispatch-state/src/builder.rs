@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, RwLock};
 
 use tokio::sync::{mpsc, watch};
@@ -28,6 +28,7 @@ const WRITER_STACK_BYTES: usize = 16 << 20;
 #[must_use]
 pub struct Builder {
     clock: Option<Box<dyn Clock>>,
+    path: Option<PathBuf>,
 }
 
 impl Builder {
@@ -46,8 +47,9 @@ impl Builder {
     /// [`StateError::AlreadyOpen`], [`StateError::Damaged`], [`StateError::NewerFormat`], or a
     /// failure of the disk. A file that is refused is not changed. One on a full disk opens, and
     /// refuses writes until there is room.
-    pub fn open(self, path: impl AsRef<Path>) -> Result<DispatchState, StateError> {
+    pub fn open(mut self, path: impl AsRef<Path>) -> Result<DispatchState, StateError> {
         let path = path.as_ref();
+        self.path = std::path::absolute(path).ok();
         file::open(path, SCHEMA)
             .and_then(|volume| self.spawn(volume))
             .map_err(|error| error.naming(path))
@@ -74,7 +76,11 @@ impl Builder {
         };
         let shared = Arc::new(Shared {
             latest: RwLock::new(Ok(Arc::new(latest))),
-            medium: volume.medium.clone(),
+            medium: RwLock::new(volume.medium.clone()),
+            path: self.path,
+            sealing: tokio::sync::Mutex::new(()),
+            salt: OnceLock::new(),
+            is_disk_full: volume.was_full.into(),
             progress: Progress::default(),
             stagers: Stagers::default(),
             observer: OnceLock::new(),

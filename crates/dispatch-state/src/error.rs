@@ -44,7 +44,9 @@ pub enum StateError {
     #[error("the write may or may not have been saved: {0}")]
     OutcomeUnknown(String),
     /// The file or a row in it is not what was written.
-    #[error("the ledger is damaged, and was left as it is: {0}")]
+    #[error(
+        "the ledger is damaged, and was left as it is: {0}. `dogwatch salvage` saves what is intact"
+    )]
     Damaged(String),
     /// A later release wrote the file, in this format.
     #[error(

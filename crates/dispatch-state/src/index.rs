@@ -25,6 +25,7 @@ pub(crate) const DERIVED: &[Table] = &[
     Table::Slots,
     Table::AgentRuns,
     Table::Holders,
+    Table::Needs,
 ];
 
 pub(crate) fn of_task(task: &Task) -> Entries {
@@ -41,6 +42,11 @@ pub(crate) fn of_task(task: &Task) -> Entries {
         if let Some(step) = &task.step {
             add((Table::Steps, step_key(parent, step)));
         }
+    }
+    if let Some(number) = task.environment.filter(|_| task.is_sealed)
+        && let Some(from) = task.needs_environment_from()
+    {
+        add((Table::Needs, Key::of(number).number(from)));
     }
     let queue = queue(task);
     if let (Some((Table::Ready, _)), Some(agent), Some(_)) =

@@ -46,9 +46,11 @@ mod refusal;
 mod restore;
 mod rows;
 mod rules;
+mod salvage;
 #[cfg(test)]
 mod samples;
 mod schema;
+mod sealing;
 mod snapshot;
 mod state;
 mod store;
@@ -79,6 +81,7 @@ pub use model::run::{Claim, Exit, Run, RunEnd};
 pub use model::schedule::{
     Calendar, CatchUp, Fire, FireOutcome, NewSchedule, Occurrence, Overlap, Schedule,
 };
+pub use model::secrets::Secrets;
 pub use model::status::{Counts, Status, UnknownStatus};
 pub use model::task::{Assignee, Kind, Limit, OnLost, Policy, Step, StuckAfter, Task, Workspace};
 pub use model::time::{Moment, Timestamp, Watched};
@@ -90,8 +93,11 @@ pub use progress::Waiting;
 pub use refusal::Refusal;
 pub use restore::{Restore, Restored};
 pub use rules::forget::can_forget;
+pub use rules::interest::Actor;
 pub use rules::settle::Report;
+pub use salvage::{Salvage, Salvaged};
 pub use snapshot::Snapshot;
 pub use state::DispatchState;
+pub use store::file::remove_abandoned_copies;
 pub use txn::Txn;
 pub use view::View;

@@ -1,19 +1,30 @@
-//! Signs of life. They change too often to store, and after a restart every run gets a fresh start anyway.
+//! Signs of life, and what each run waits for.
+//!
+//! Both change too often to store. Only a run that has been silent for a while gets a row, a
+//! [`Silence`], from which the next opening goes on counting.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::state::Shared;
-use crate::{RunId, Watched};
+use serde::{Deserialize, Serialize};
 
-/// A guard that marks a run as waiting for its descendants. While it exists the run is not stale,
-/// and they may borrow its slot.
+use crate::state::Shared;
+use crate::{RunId, TaskId, Watched};
+
+/// How many of the tasks that a wait is for are looked at in one go.
+const MAX_GLANCED: usize = 256;
+
+/// A guard that marks a run as waiting for other tasks. While it exists the run is not stale, and
+/// gives up or lends its slot.
 #[must_use = "the run stops waiting when this is dropped"]
 #[doc(hidden)]
 pub struct Waiting {
     shared: Arc<Shared>,
-    run: RunId,
+    id: WaitId,
 }
+
+/// A run can have several waits at once, so each has a number.
+type WaitId = (RunId, u64);
 
 /// The latest sign of life of each live run.
 #[derive(Default)]
@@ -21,31 +32,93 @@ pub(crate) struct Progress(Mutex<Runs>);
 
 #[derive(Default)]
 struct Runs {
-    by_run: BTreeMap<RunId, LastSign>,
-    waits: BTreeMap<RunId, u32>,
+    by_run: BTreeMap<RunId, Tracked>,
+    waits: BTreeMap<WaitId, Wait>,
+    waits_begun: u64,
 }
 
-struct LastSign {
-    at: Watched,
+/// A run's latest signs of life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Silence {
+    /// The latest of any kind.
+    pub(crate) at: Watched,
+    /// The latest that was no mere repetition.
+    pub(crate) new_at: Watched,
     mark: u64,
+    repeats: u64,
+    /// True if the latest was a heartbeat. One that was sent while no daemon ran left no trace.
+    pub(crate) was_a_beat: bool,
+}
+
+struct Tracked {
+    signs: Silence,
+    /// For a run that lives by heartbeats, its last before this opening, until it gives another.
+    earlier_beat: Option<Watched>,
+    is_stored: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Wait {
+    tasks: Arc<[TaskId]>,
+    /// How many of the first have been seen at rest.
+    passed: usize,
+    /// True once it would return, but for a slot.
+    is_over: bool,
 }
 
 impl Waiting {
-    pub(crate) fn begin(shared: Arc<Shared>, run: RunId) -> Self {
-        *shared.progress.lock().waits.entry(run).or_default() += 1;
+    pub(crate) fn begin(shared: Arc<Shared>, run: RunId, tasks: &[TaskId]) -> Self {
+        let mut runs = shared.progress.lock();
+        runs.waits_begun += 1;
+        let id = (run, runs.waits_begun);
+        runs.waits.insert(id, Wait { tasks: tasks.into(), passed: 0, is_over: false });
+        drop(runs);
         shared.changes.send_replace(());
-        Self { shared, run }
+        Self { shared, id }
+    }
+
+    /// Says that the run goes on as soon as it has a slot, so that the next free one is kept for it.
+    pub fn ask_for_a_slot(&self) {
+        self.shared.progress.lock().waits.entry(self.id).and_modify(|wait| wait.is_over = true);
+    }
+
+    /// True if the run has no other wait.
+    pub fn is_the_last(&self) -> bool {
+        self.shared.progress.lock().waits_of(self.id.0).all(|(id, _)| *id == self.id)
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        self.shared.progress.beat(self.run, self.shared.now().watched);
-        let waits = &mut self.shared.progress.lock().waits;
-        match waits.get_mut(&self.run) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(waits.remove(&self.run)),
-        }
+        self.shared.progress.beat(self.id.0, self.shared.now().watched);
+        self.shared.progress.lock().waits.remove(&self.id);
+    }
+}
+
+impl Runs {
+    fn waits_of(&self, run: RunId) -> impl Iterator<Item = (&WaitId, &Wait)> {
+        self.waits.range((run, 0)..=(run, u64::MAX))
+    }
+}
+
+impl Tracked {
+    fn fresh(now: Watched) -> Self {
+        let signs = Silence { at: now, new_at: now, ..Silence::default() };
+        Self { signs, earlier_beat: None, is_stored: false }
+    }
+
+    /// A run that lives by heartbeats gets a fresh start, and keeps only its alert.
+    fn resumed(signs: Silence, now: Watched) -> Self {
+        let earlier_beat = signs.was_a_beat.then_some(signs.new_at);
+        let signs =
+            if signs.was_a_beat { Silence { at: now, new_at: now, ..signs } } else { signs };
+        Self { signs, earlier_beat, is_stored: true }
+    }
+
+    fn progress(&mut self, now: Watched, was_a_beat: bool) {
+        let at = self.signs.at.max(now);
+        self.signs = Silence { at, new_at: at, was_a_beat, ..self.signs };
+        self.earlier_beat = None;
     }
 }
 
@@ -53,15 +126,17 @@ impl Progress {
     /// Starts tracking a run. Signs of life of other runs are ignored, so one that races a run's
     /// death leaves nothing behind.
     pub(crate) fn track(&self, run: RunId, now: Watched) {
-        self.lock().by_run.insert(run, LastSign { at: now, mark: 0 });
+        self.lock().by_run.insert(run, Tracked::fresh(now));
     }
 
     /// Makes these the tracked runs, keeping what is known of them.
-    pub(crate) fn track_only(&self, runs: &[RunId], now: Watched) {
+    pub(crate) fn track_only(&self, runs: &[(RunId, Option<Silence>)], now: Watched) {
         let by_run = &mut self.lock().by_run;
-        let kept = runs
-            .iter()
-            .map(|run| (*run, by_run.remove(run).unwrap_or(LastSign { at: now, mark: 0 })));
+        let kept = runs.iter().map(|(run, stored)| {
+            let anew = || stored.map_or(Tracked::fresh(now), |it| Tracked::resumed(it, now));
+            let tracked = by_run.remove(run).unwrap_or_else(anew);
+            (*run, Tracked { is_stored: stored.is_some(), ..tracked })
+        });
         *by_run = kept.collect();
     }
 
@@ -69,30 +144,72 @@ impl Progress {
         self.lock().by_run.remove(&run);
     }
 
-    pub(crate) fn beat(&self, run: RunId, now: Watched) {
-        if let Some(last) = self.lock().by_run.get_mut(&run) {
-            last.at = last.at.max(now);
-        }
+    /// Returns true if the run may have a stored silence, which this sign has made untrue.
+    pub(crate) fn beat(&self, run: RunId, now: Watched) -> bool {
+        self.lock().by_run.get_mut(&run).is_some_and(|tracked| {
+            tracked.progress(now, true);
+            tracked.is_stored
+        })
     }
 
-    pub(crate) fn mark(&self, run: RunId, mark: u64, now: Watched) {
-        if let Some(last) = self.lock().by_run.get_mut(&run).filter(|last| last.mark != mark) {
-            *last = LastSign { at: last.at.max(now), mark };
+    pub(crate) fn mark(&self, run: RunId, (mark, repeats): (u64, u64), now: Watched) {
+        let mut runs = self.lock();
+        let Some(tracked) = runs.by_run.get_mut(&run) else { return };
+        if tracked.signs.mark != mark {
+            tracked.progress(now, false);
+        } else if tracked.signs.repeats != repeats {
+            tracked.signs.at = tracked.signs.at.max(now);
         }
+        (tracked.signs.mark, tracked.signs.repeats) = (mark, repeats);
     }
 
-    /// Returns a run's latest sign of life. That is `now` for a run that waits, and for one that is
-    /// no longer tracked, which only an old snapshot can ask about.
-    pub(crate) fn last(&self, run: RunId, now: Watched) -> Watched {
+    /// Returns a run's latest signs of life. Those are `now` for a run that waits, and for one that
+    /// is no longer tracked, which only an old snapshot can ask about.
+    pub(crate) fn last(&self, run: RunId, now: Watched) -> Silence {
         let runs = self.lock();
-        match runs.by_run.get(&run) {
-            Some(last) if !runs.waits.contains_key(&run) => last.at,
-            _ => now,
-        }
+        let tracked = runs.by_run.get(&run).filter(|_| runs.waits_of(run).next().is_none());
+        tracked.map_or(Tracked::fresh(now).signs, |tracked| tracked.signs)
+    }
+
+    /// Like [`last`](Self::last), without the fresh start that an opening gives.
+    pub(crate) fn last_known(&self, run: RunId, now: Watched) -> Silence {
+        let earlier = self.lock().by_run.get(&run).and_then(|tracked| tracked.earlier_beat);
+        let signs = self.last(run, now);
+        earlier.map_or(signs, |at| Silence { at, new_at: at, ..signs })
+    }
+
+    /// Notes whether a run has a stored silence. Returns whether it had.
+    pub(crate) fn set_stored(&self, run: RunId, is_stored: bool) -> bool {
+        let mut runs = self.lock();
+        runs.by_run.get_mut(&run).is_some_and(|it| std::mem::replace(&mut it.is_stored, is_stored))
     }
 
     pub(crate) fn waiting(&self) -> Vec<RunId> {
-        self.lock().waits.keys().copied().collect()
+        let mut runs: Vec<_> = self.lock().waits.keys().map(|(run, _)| *run).collect();
+        runs.dedup();
+        runs
+    }
+
+    /// Lists the first of the tasks that a run's waits are for and that are not at rest, or `None`
+    /// if it has no wait that goes on.
+    pub(crate) fn awaited<E>(
+        &self,
+        run: RunId,
+        is_at_rest: impl Fn(TaskId) -> Result<bool, E>,
+    ) -> Result<Option<Vec<TaskId>>, E> {
+        let waits: Vec<_> = self.lock().waits_of(run).map(|(id, it)| (*id, it.clone())).collect();
+        let mut awaited = None;
+        for (id, Wait { tasks, mut passed, .. }) in waits.into_iter().filter(|it| !it.1.is_over) {
+            while tasks.get(passed).map_or(Ok(false), |task| is_at_rest(*task))? {
+                passed += 1;
+            }
+            self.lock().waits.entry(id).and_modify(|wait| wait.passed = passed);
+            if passed < tasks.len() || tasks.is_empty() {
+                let first = tasks[passed..].iter().take(MAX_GLANCED);
+                awaited.get_or_insert_with(Vec::new).extend(first);
+            }
+        }
+        Ok(awaited)
     }
 
     fn lock(&self) -> MutexGuard<'_, Runs> {

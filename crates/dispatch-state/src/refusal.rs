@@ -199,6 +199,25 @@ pub enum Refusal {
     /// This task has been written since the version that the request names.
     #[error("task {0} has changed since it was shown; look at it again")]
     Changed(TaskId),
+    /// The task's environment was erased after it ended.
+    #[error(
+        "the environment of task {0} was erased after it ended; add `--refresh-env` to give it yours"
+    )]
+    EnvironmentErased(TaskId),
+    /// A run asked to judge or change work that it has an interest in.
+    #[error(
+        "a run of task {by} cannot approve, reject, move or edit task {task}, since its own work depends on that"
+    )]
+    #[non_exhaustive]
+    OwnWork {
+        /// The task.
+        task: TaskId,
+        /// The task whose run asked.
+        by: TaskId,
+    },
+    /// The children of this task are still being cancelled or retried.
+    #[error("the children of task {0} are still being cancelled or retried")]
+    Cascading(TaskId),
 }
 
 impl Task {
@@ -227,6 +246,7 @@ impl Refusal {
                 | Self::Parked(_)
                 | Self::Paused(_)
                 | Self::SlotTaken(_)
+                | Self::Cascading(_)
                 | Self::LimitReached { .. }
         )
     }

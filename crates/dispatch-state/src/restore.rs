@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use crate::backup::draft_beside;
 use crate::rows::Sealed;
 use crate::schema::{Counters, Table};
+use crate::store::file::draft_beside;
 use crate::store::key::Key;
 use crate::{
-    DispatchState, EventKind, Pause, Refusal, RunId, Schedule, StateError, TaskId, Txn, View, audit,
+    DispatchState, EventKind, Filter, OnLost, Pause, Reason, Refusal, RunId, Schedule, StateError,
+    Status, TaskId, Txn, View, audit,
 };
 
 /// Replaces a ledger that is not open with a backup.
@@ -70,7 +71,7 @@ impl Restore {
     /// Blocks its thread while it copies and checks.
     async fn replace(mut self, path: &Path) -> Result<Restored, StateError> {
         // Kept open to the end, so that nobody starts on it meanwhile.
-        let _replaced = self.open_replaced(path)?;
+        let replaced = self.open_replaced(path)?;
         let draft = draft_beside(path)?;
         let copied =
             File::open(&self.backup).and_then(|mut from| io::copy(&mut from, &mut draft.file()));
@@ -84,20 +85,24 @@ impl Restore {
             }
             other => other,
         };
+        draft.file().unlock().map_err(StateError::of_file(path))?;
         let state = DispatchState::open(draft.path()).map_err(of_backup)?;
         state.verify_file().map_err(|error| error.naming(&self.backup))?;
         if let Some(violation) = audit(&state.snapshot()?)?.first() {
             return Err(StateError::Damaged(violation.to_string()).naming(&self.backup));
         }
         let (used, schedules) = (self.used, self.schedules);
+        let later = replaced.as_ref().map(DispatchState::snapshot).transpose()?;
         let starting = state.with_lock(move |txn| {
             schedules.into_iter().try_for_each(|schedule| carry_over_schedule(txn, schedule))?;
-            prepare_restored(txn, used)
+            let restored = prepare_restored(txn, used)?;
+            later.iter().try_for_each(|later| hold_back_what_has_run(txn, later))?;
+            Ok(restored)
         });
         let mut restored = starting.await?;
         state.close().await;
 
-        restored.replaced = set_aside(path).map_err(StateError::of_file(path))?;
+        restored.replaced = set_aside(path, "replaced").map_err(StateError::of_file(path))?;
         draft.commit(path).map_err(StateError::of_file(path)).map(|()| restored)
     }
 
@@ -136,6 +141,39 @@ fn prepare_restored(txn: &mut Txn<'_>, used: Counters) -> Result<Restored, State
     Ok(Restored { tasks: txn.counts().total(), interrupted, replaced: None })
 }
 
+/// Keeps each `on_lost: block` task that has run since the backup from running again. One that
+/// succeeded is done, and any other is blocked.
+fn hold_back_what_has_run(txn: &mut Txn<'_>, later: &impl View) -> Result<(), StateError> {
+    for id in
+        txn.task_ids(&Filter::new().statuses(&[Status::Todo, Status::InProgress, Status::Blocked]))?
+    {
+        let task = txn.task(id)?;
+        if task.policy.on_lost != OnLost::Block || task.status.has_ended() || task.merges {
+            continue;
+        }
+        let has_run = match later.task_if_kept(id) {
+            Ok(Some(row)) if row.created_at != task.created_at => false,
+            Ok(Some(row)) if row.status == Status::Done => {
+                if let Some(output) = later.output(id)? {
+                    txn.put_bytes(Table::Outputs, Key::of(id.get()), output.as_str().as_bytes())?;
+                }
+                txn.move_to(id, Status::Done).map(|_| false)?
+            }
+            Ok(Some(row)) => {
+                row.attempts > task.attempts
+                    || later.child_counts(id)?.total() > txn.child_counts(id)?.total()
+            }
+            // It has ended, and been removed since.
+            Ok(None) => id.get() <= later.rows().counters.tasks,
+            Err(_) => true,
+        };
+        if has_run && task.status != Status::Blocked {
+            txn.block(id, Reason::Lost)?;
+        }
+    }
+    Ok(())
+}
+
 /// Copies a schedule's position from the replaced ledger, so that what has fired since the backup
 /// does not fire again.
 fn carry_over_schedule(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateError> {
@@ -159,9 +197,9 @@ fn max_counters(counters: Counters, used: Counters) -> Counters {
 
 /// Keeps the old ledger under another name. It uses a hard link, so that there is always a ledger
 /// at `path`.
-fn set_aside(path: &Path) -> io::Result<Option<PathBuf>> {
+pub(crate) fn set_aside(path: &Path, label: &str) -> io::Result<Option<PathBuf>> {
     for number in 1.. {
-        let aside = path.with_added_extension(format!("replaced-{number}"));
+        let aside = path.with_added_extension(format!("{label}-{number}"));
         match fs::hard_link(path, &aside) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             Err(error) if error.kind() == ErrorKind::NotFound => break,

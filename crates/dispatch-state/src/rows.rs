@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use crate::progress::Progress;
 use crate::schema::{Counters, Table, decode};
 use crate::store::key::{Key, KeyRange};
+use crate::store::keyring::{Keyring, MasterKey};
 use crate::store::overlay::{Overlay, Value};
 use crate::{Json, Moment, StateError};
 
@@ -20,6 +21,9 @@ pub struct Rows<'a> {
     pub(crate) source: &'a Overlay,
     pub(crate) counters: &'a Counters,
     pub(crate) progress: &'a Progress,
+    pub(crate) keyring: &'a Keyring,
+    /// A master key that this group of sections has made, and that is not in the header yet.
+    pub(crate) new_master_key: Option<&'a MasterKey>,
     pub(crate) now: Moment,
 }
 

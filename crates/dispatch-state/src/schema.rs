@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::sealing::{SEALED_KEY, WHOLE_FILE};
 use crate::store::overlay::Overlay;
 use crate::store::table::{TableId, damaged_row};
 use crate::store::volume::{Durable, Schema};
@@ -12,7 +13,12 @@ use crate::{Counts, StateError, Watched, encoding};
 /// What the store needs to know about the ledger.
 pub(crate) const SCHEMA: Schema = Schema {
     tables: Table::NAMES,
-    write_first_rows: |tables| Counters::default().write(tables, &mut Vec::new()),
+    write_first_rows: |tables| {
+        let mut bytes = Vec::new();
+        encode(&WHOLE_FILE, &mut bytes)?;
+        tables.set(Table::Meta.id(), SEALED_KEY.into(), Some(&bytes))?;
+        Counters::default().write(tables, &mut bytes)
+    },
     last_commit: |tables| Ok(Counters::read(tables)?.commits),
 };
 
@@ -29,7 +35,6 @@ macro_rules! tables {
         }
 
         impl Table {
-            #[cfg(feature = "testing")]
             pub(crate) const ALL: &[Self] = &[$(Self::$table),*];
             const NAMES: &[&str] = &[$($name),*];
         }
@@ -37,7 +42,7 @@ macro_rules! tables {
 }
 
 tables! {
-    /// name → the format version, or the counters
+    /// name → the format version, the counters, or another single row
     Meta = "meta",
     /// task → its row
     Tasks = "tasks",
@@ -47,7 +52,7 @@ tables! {
     Outputs = "outputs",
     /// task → what its coordinator has noted
     Memos = "memos",
-    /// hash → an environment or a document, stored once
+    /// hash → a document, stored once; in format 1 also an environment
     Blobs = "blobs",
     /// run → its row
     Runs = "runs",
@@ -121,6 +126,16 @@ tables! {
     Calls = "calls",
     /// a limit's key, live run
     Holders = "holders",
+    /// live run → its latest signs of life, once it has been silent for a while
+    Silences = "silences",
+    /// task → what is left to do to its children
+    Cascades = "cascades",
+    /// number → an environment, encrypted
+    Environments = "environments",
+    /// number → that environment's key, encrypted
+    EnvironmentKeys = "environment_keys",
+    /// environment, the time from which it is kept for a week, task
+    Needs = "needs",
 }
 
 /// The last ids given out, and totals. Nearly every section changes them, so a group writes them once.

@@ -29,6 +29,8 @@ impl Sealed for Snapshot {
             source: &self.committed.durable.overlay,
             counters: &self.committed.counters,
             progress: &self.shared.progress,
+            keyring: &self.committed.durable.keyring,
+            new_master_key: None,
             now: self.now,
         }
     }

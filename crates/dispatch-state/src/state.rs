@@ -1,21 +1,22 @@
 //! The handle to a ledger: the lock, snapshots, and signs of life.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
 use crate::schema::{Committed, SCHEMA};
 use crate::store::freeze::Freezable;
 use crate::store::verify;
-use crate::writer::{self, Request};
+use crate::writer::{self, Request, Writer};
 use crate::{
-    Builder, Clock, Moment, Observer, Report, RunId, Snapshot, StartId, StateError, Token, Txn,
-    View, Waiting, Watched,
+    Actor, Builder, Clock, Moment, Observer, Report, RunId, Snapshot, StartId, StateError, TaskId,
+    Token, Txn, View, Waiting, Watched,
 };
 
 /// An open ledger. Clones share it, and it closes when the last one is dropped.
@@ -32,7 +33,14 @@ struct Handle {
 /// The state that the handle, the writer and snapshots share.
 pub(crate) struct Shared {
     pub(crate) latest: RwLock<Latest>,
-    pub(crate) medium: Freezable,
+    pub(crate) medium: RwLock<Freezable>,
+    /// The file's, unless the ledger is on a test's disk.
+    pub(crate) path: Option<PathBuf>,
+    /// Held while an older ledger's environments are encrypted.
+    pub(crate) sealing: tokio::sync::Mutex<()>,
+    /// Keys the numbers of the environments that this opening stores.
+    pub(crate) salt: OnceLock<[u8; 16]>,
+    pub(crate) is_disk_full: AtomicBool,
     pub(crate) progress: Progress,
     pub(crate) stagers: Stagers,
     pub(crate) observer: OnceLock<Box<dyn Observer>>,
@@ -103,12 +111,12 @@ impl DispatchState {
     {
         // Asked twice: a section might make the future and have it polled elsewhere, or the reverse.
         let made_in_section = writer::in_section();
-        let state = self.clone();
+        let (state, actor) = (self.clone(), Actor::current());
         async move {
             if made_in_section || writer::in_section() {
                 return Err(StateError::Reentered);
             }
-            let (request, answer) = Request::section(section, state.0.shared.stopwatch());
+            let (request, answer) = Request::section(section, actor, state.0.shared.stopwatch());
             state.0.queue.send(request).await.map_err(|_| StateError::Closed)?;
             answer.await.map_err(|_| StateError::Closed)?
         }
@@ -131,11 +139,10 @@ impl DispatchState {
     /// disk, or [`StateError::Aborted`] if 256 MiB are overwritten during the check.
     pub fn verify_file(&self) -> Result<(), StateError> {
         let commits = self.0.shared.latest()?.counters.commits;
-        verify::verify(self.medium(), SCHEMA, commits)
+        verify::verify(&self.medium(), SCHEMA, commits)
     }
 
-    /// Returns a channel that is notified after each commit, and when a run starts to wait for its
-    /// descendants.
+    /// Returns a channel that is notified after each commit, and when a run starts to wait.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.shared.changes.subscribe()
     }
@@ -163,29 +170,40 @@ impl DispatchState {
     }
 
     /// Records a sign of life from the holder of `token`. It takes the lock only if the run has
-    /// ended, to record the late report.
+    /// ended, to record the late report, or had been silent for long.
     ///
     /// # Errors
     /// [`Refusal::BadToken`](crate::Refusal::BadToken), or a failure of the ledger.
     pub async fn heartbeat(&self, token: Token) -> Result<Report, StateError> {
         let run = self.snapshot()?.run_of(token)?;
-        if run.end.is_some() {
+        if run.end.is_some() || self.0.shared.progress.beat(run.id, self.now().watched) {
             return self.with_lock(move |txn| txn.heartbeat(token)).await;
         }
-        self.0.shared.progress.beat(run.id, self.now().watched);
         Ok(Report::Accepted)
     }
 
     /// Notes a run's progress mark. A mark that differs from the last, at first 0, is a sign of life.
     #[doc(hidden)]
     pub fn note_progress(&self, run: RunId, mark: u64) {
-        self.0.shared.progress.mark(run, mark, self.now().watched);
+        self.note_output(run, mark, 0);
+    }
+
+    /// Notes a run's progress mark, and how often it has only repeated itself since that changed.
+    #[doc(hidden)]
+    pub fn note_output(&self, run: RunId, mark: u64, repeats: u64) {
+        self.0.shared.progress.mark(run, (mark, repeats), self.now().watched);
     }
 
     /// Marks a run as waiting for its descendants, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {
-        Waiting::begin(self.0.shared.clone(), run)
+        self.waiting_for(run, &[])
+    }
+
+    /// Marks a run as waiting for these tasks, until the returned guard is dropped.
+    #[doc(hidden)]
+    pub fn waiting_for(&self, run: RunId, tasks: &[TaskId]) -> Waiting {
+        Waiting::begin(self.0.shared.clone(), run, tasks)
     }
 
     /// Finishes the queued sections, and closes the file for every clone of this handle.
@@ -197,8 +215,28 @@ impl DispatchState {
         }
     }
 
-    pub(crate) fn medium(&self) -> &Freezable {
-        &self.0.shared.medium
+    /// True if the latest write found the disk full.
+    pub fn is_disk_full(&self) -> bool {
+        self.0.shared.is_disk_full.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn medium(&self) -> Freezable {
+        self.0.shared.medium.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    /// Has the writer do something between two commits.
+    pub(crate) async fn with_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T, StateError> + Send + 'static,
+    ) -> Result<T, StateError> {
+        let (caller, answer) = oneshot::channel();
+        let request = Request::Upkeep(Box::new(|writer| drop(caller.send(work(writer)))));
+        self.0.queue.send(request).await.map_err(|_| StateError::Closed)?;
+        answer.await.map_err(|_| StateError::Closed)?
     }
 
     pub(crate) fn new(

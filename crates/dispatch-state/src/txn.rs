@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use crate::index::{self, Entries};
 use crate::rows::{Rows, Sealed};
-use crate::schema::{Counters, Table, encode};
+use crate::schema::{Committed, Counters, Table, encode};
 use crate::state::Shared;
 use crate::store::key::Key;
+use crate::store::keyring::{Keyring, MasterKey};
 use crate::store::writable::Writable;
 use crate::{
-    Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status, Task,
-    TaskId, Version, View,
+    Actor, Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status,
+    Task, TaskId, Version, View,
 };
 
 /// A transaction on the ledger, with the lock held. Every write is one of its methods, and it reads
@@ -27,6 +28,12 @@ pub struct Txn<'t> {
     pub(crate) counters: Counters,
     pub(crate) shared: &'t Shared,
     entropy: &'t mut dyn Read,
+    keyring: Keyring,
+    pub(crate) new_master_key: Option<MasterKey>,
+    /// The run that this section's request came from.
+    pub(crate) actor: Option<Actor>,
+    /// The task that new tasks and schedules are made by.
+    pub(crate) maker: Option<TaskId>,
     now: Moment,
     died: Vec<RunId>,
     /// Where each row is encoded, so that none allocates a buffer.
@@ -47,6 +54,7 @@ pub(crate) struct Written {
     pub(crate) tables: Writable,
     pub(crate) counters: Counters,
     pub(crate) died: Vec<RunId>,
+    pub(crate) new_master_key: Option<MasterKey>,
 }
 
 /// An event before it has an id and a time.
@@ -80,20 +88,33 @@ impl<'t> Txn<'t> {
 
     pub(crate) fn begin(
         tables: Writable,
-        counters: Counters,
+        latest: &Committed,
         shared: &'t Shared,
         entropy: &'t mut dyn Read,
     ) -> Self {
         let now = shared.now();
-        Self { tables, counters, shared, entropy, now, died: Vec::new(), scratch: Vec::new() }
+        Self {
+            tables,
+            counters: latest.counters,
+            shared,
+            entropy,
+            keyring: latest.durable.keyring,
+            new_master_key: None,
+            actor: None,
+            maker: None,
+            now,
+            died: Vec::new(),
+            scratch: Vec::new(),
+        }
     }
 
     /// Runs one section. The time is read once, so it stands still within a section.
     pub(crate) fn run_section<T>(
         &mut self,
+        actor: Option<Actor>,
         section: impl FnOnce(&mut Self) -> Result<T, StateError>,
     ) -> Result<T, StateError> {
-        self.now = self.shared.now();
+        (self.now, self.actor, self.maker) = (self.shared.now(), actor, actor.map(|it| it.task));
         // Left by a neighbour that panicked.
         let _ = self.tables.take_refusal();
         self.tables.keep();
@@ -115,7 +136,8 @@ impl<'t> Txn<'t> {
         }
         self.counters.commits += 1;
         self.write_counters()?;
-        Ok(Some(Written { tables: self.tables, counters: self.counters, died: self.died }))
+        let Self { tables, counters, died, new_master_key, .. } = self;
+        Ok(Some(Written { tables, counters, died, new_master_key }))
     }
 
     /// Writes the counters, with this start's id and time. Opening does not, so that it works on a
@@ -191,6 +213,9 @@ impl<'t> Txn<'t> {
         self.died.extend(run.dead.then_some(run.id));
         self.put(Table::Runs, Key::of(run.id.get()), run)?;
         self.reindex(old_entries, index::of_run(run))?;
+        if run.dead {
+            self.forget_silence(run.id)?;
+        }
         run.limits.iter().filter(|_| run.dead).try_for_each(|key| self.pass_room(key))
     }
 
@@ -218,7 +243,9 @@ impl<'t> Txn<'t> {
         let NewEvent { kind, run, evidence } = new_event.into();
         self.counters.events += 1;
         let id = self.counters.events;
-        let event = Event { id: EventId::new(id), at: self.now.wall, task, run, kind, evidence };
+        let by = self.actor.filter(|actor| Some(actor.run) != run);
+        let event =
+            Event { id: EventId::new(id), at: self.now.wall, task, run, kind, evidence, by };
         self.put(Table::Events, Key::of(id), &event)?;
         task.map_or(Ok(()), |task| {
             self.put_bytes(Table::EventsByTask, Key::of(task.get()).number(id), &[])
@@ -242,6 +269,8 @@ impl Sealed for Txn<'_> {
             source: self.tables.overlay(),
             counters: &self.counters,
             progress: &self.shared.progress,
+            keyring: &self.keyring,
+            new_master_key: self.new_master_key.as_ref(),
             now: self.now,
         }
     }

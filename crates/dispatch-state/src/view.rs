@@ -2,7 +2,7 @@
 
 use crate::index;
 use crate::rows::Sealed;
-use crate::rules::{holdings, obstacle, schedule};
+use crate::rules::{environments, holdings, obstacle, schedule, silence};
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
@@ -64,9 +64,26 @@ pub trait View: Sealed {
         self.rows().get(Table::Blobs, &Key::of(number))
     }
 
-    /// Reads the environment variables that a task was submitted with.
+    /// Reads the environment variables that a task was submitted with, unless it had none or they
+    /// have been [erased](crate::Txn::erase_environments).
     fn environment(&self, task: &Task) -> Read<Option<Environment>> {
-        task.environment.map_or(Ok(None), |blob| self.rows().get(Table::Blobs, &Key::of(blob)))
+        let Some(number) = task.environment else { return Ok(None) };
+        match environments::read(self.rows(), number)? {
+            None if !task.is_sealed => self.rows().get(Table::Blobs, &Key::of(number)),
+            sealed => Ok(sealed),
+        }
+    }
+
+    /// Reads the environment that a task is to run with, or `None` if it was submitted with none.
+    ///
+    /// # Errors
+    /// [`Refusal::EnvironmentErased`].
+    #[doc(hidden)]
+    fn environment_to_run(&self, task: &Task) -> Read<Option<Environment>> {
+        match self.environment(task)? {
+            None if task.environment.is_some() => Err(Refusal::EnvironmentErased(task.id).into()),
+            environment => Ok(environment),
+        }
     }
 
     /// Reads the workspace that a task works in.
@@ -256,23 +273,62 @@ pub trait View: Sealed {
         keys.iter().map(|key| read(key).ok_or_else(|| Table::Slots.damaged("bad key"))).collect()
     }
 
-    /// Counts a pool's occupied slots.
+    /// Counts a pool's occupied slots. In the default pool, a run that waits occupies none.
     fn busy_slots(&self, pool: Option<&str>) -> Read<u32> {
-        let mut slots = self.slots(pool)?;
+        let (mut slots, waiting) = (self.slots(pool)?, self.waiting_runs());
+        slots.retain(|(_, run)| pool.is_some() || waiting.binary_search(run).is_err());
         slots.dedup_by_key(|(slot, _)| *slot);
         Ok(u32::try_from(slots.len()).unwrap_or(u32::MAX))
     }
 
-    /// Returns the time of a live run's latest sign of life. Without one, returns the later of its
-    /// claim and this opening of the ledger.
-    fn last_progress(&self, run: RunId) -> Watched {
-        self.rows().progress.last(run, self.now().watched)
+    /// Lists the live runs that count against the limit with this key.
+    fn holders(&self, key: &str) -> Read<Vec<RunId>> {
+        self.rows().ids(Table::Holders, &KeyRange::under(Key::new().name(key)), RunId::new)
     }
 
-    /// Lists the runs that are now waiting for their descendants.
+    /// Returns the time of a live run's latest sign of life. Without one, returns the later of its
+    /// claim and this opening of the ledger. A long silence that was stored goes on.
+    fn last_progress(&self, run: RunId) -> Watched {
+        self.rows().progress.last(run, self.now().watched).at
+    }
+
+    /// Like [`last_progress`](Self::last_progress), but output that only repeats itself does not count.
+    fn last_news(&self, run: RunId) -> Watched {
+        self.rows().progress.last(run, self.now().watched).new_at
+    }
+
+    /// True if a crash now would lose more than `slack` of a run's silence.
+    #[doc(hidden)]
+    fn is_silence_worth_storing(&self, run: RunId, slack: std::time::Duration) -> Read<bool> {
+        silence::is_worth_storing(self, run, slack)
+    }
+
+    /// Lists the runs that are now waiting for other tasks, in order.
     #[doc(hidden)]
     fn waiting_runs(&self) -> Vec<RunId> {
         self.rows().progress.waiting()
+    }
+
+    /// Lists the first of the tasks that a run still waits for. `None` if it has no wait, or only
+    /// needs a slot to go on.
+    #[doc(hidden)]
+    fn awaited_by(&self, run: RunId) -> Read<Option<Vec<TaskId>>> {
+        let moves = |task: Task| {
+            matches!(task.status, Status::Todo | Status::InProgress) || task.live_run.is_some()
+        };
+        self.rows().progress.awaited(run, |task| Ok(!self.task_if_kept(task)?.is_some_and(moves)))
+    }
+
+    /// Lists the first of the queued tasks that are held up by this one.
+    fn waiting_behind(&self, task: TaskId, limit: usize) -> Read<Vec<TaskId>> {
+        let range = KeyRange::under(index::task_key(task)).limit(limit);
+        self.rows().ids(Table::Held, &range, TaskId::new)
+    }
+
+    /// True if some task's children are still being cancelled or retried.
+    #[doc(hidden)]
+    fn has_cascades(&self) -> Read<bool> {
+        Ok(self.rows().first_key(Table::Cascades, KeyRange::all())?.is_some())
     }
 
     /// Lists the lanes that have ready tasks.
@@ -352,16 +408,27 @@ pub trait View: Sealed {
     fn spending(&self, agent: &str) -> Read<Vec<(Timestamp, Spending)>> {
         let prefix = Key::new().name(agent);
         let lapsed = prefix.clone().number(self.now().wall.as_millis());
-        self.rows().values(Table::Spending, &KeyRange::under(prefix).beyond(Some(lapsed)))
+        let mut hours: Vec<(Timestamp, _)> =
+            self.rows().values(Table::Spending, &KeyRange::under(prefix).beyond(Some(lapsed)))?;
+        // Any later one was spent under a clock that was far ahead.
+        hours.retain(|(lapses, _)| {
+            lapses.as_millis() - self.now().wall.as_millis() <= 50 * 3600 * 1000
+        });
+        Ok(hours)
     }
 
     /// Reads the current alert on a task. Progress, or a change to the task's row, ends an alert.
+    /// One on a deadlock lasts until recovery ends it.
     fn alert(&self, task: &Task) -> Read<Option<Alert>> {
         let alert: Option<Alert> = self.rows().get(Table::Alerts, &Key::of(task.id.get()))?;
         Ok(alert.filter(|alert| match alert.evidence.finding {
-            Finding::Stale { run, .. } | Finding::Unreachable { run, .. } => {
-                task.live_run == Some(run) && self.last_progress(run) < alert.raised.watched
+            Finding::Stale { run, .. }
+            | Finding::Unreachable { run, .. }
+            | Finding::Repeating { run, .. } => {
+                let signs = self.rows().progress.last_known(run, self.now().watched);
+                task.live_run == Some(run) && signs.new_at < alert.raised.watched
             }
+            Finding::Deadlock { run, .. } => task.live_run == Some(run),
             _ => alert.version == task.version,
         }))
     }
@@ -393,6 +460,7 @@ pub trait View: Sealed {
     #[doc(hidden)]
     fn is_due(&self, schedule: &Schedule) -> Read<bool> {
         Ok(schedule.next.as_ref().is_some_and(|next| next.at <= self.now().wall)
+            || schedule::is_from_the_future(schedule, self.now().wall)
             || (!schedule.waiting.is_empty()
                 && schedule::overlapping_task(self, schedule)?.is_none()))
     }

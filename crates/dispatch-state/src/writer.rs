@@ -6,22 +6,28 @@
 use std::cell::Cell;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::schema::{Committed, Table};
+use crate::atomic_file::sync_parent;
+use crate::schema::{Committed, Table, decode};
 use crate::state::{Latest, Shared};
-use crate::store::key::KeyRange;
+use crate::store::key::{Key, KeyRange};
+use crate::store::rewrite::Rewrite;
 use crate::store::volume::Volume;
 use crate::store::writable::Writable;
 use crate::txn::Written;
-use crate::{RunId, StateError, Txn};
+use crate::{Actor, RunId, StateError, Txn};
 
 /// A group ends at either bound, so that its first caller is not kept waiting by a stream of others.
 const MAX_GROUP_SECTIONS: usize = 1024;
 const MAX_GROUP_BYTES: usize = 4 << 20;
+
+/// How long a file that was replaced stays readable.
+const RETIREMENT: Duration = Duration::from_secs(300);
 
 thread_local! {
     static IN_SECTION: Cell<bool> = const { Cell::new(false) };
@@ -29,8 +35,12 @@ thread_local! {
 
 pub(crate) enum Request {
     Section(Box<dyn Section>),
+    Upkeep(Upkeep),
     Close,
 }
+
+/// Work on the file itself, which is done between two commits.
+type Upkeep = Box<dyn FnOnce(&mut Writer) + Send>;
 
 /// A caller's closure and its way back, with the result's type hidden.
 pub(crate) trait Section: Send {
@@ -44,10 +54,14 @@ pub(crate) struct Writer {
     shared: Arc<Shared>,
     volume: Volume,
     entropy: Box<dyn Read + Send>,
+    upkeep: Vec<Upkeep>,
+    /// The file that a rewrite has replaced, kept open for the snapshots that still read it.
+    retired: Option<(Volume, Instant)>,
 }
 
 struct Pending<T, F> {
     section: Option<F>,
+    actor: Option<Actor>,
     asked: Option<Instant>,
     result: Result<T, StateError>,
     caller: oneshot::Sender<Result<T, StateError>>,
@@ -60,6 +74,7 @@ pub(crate) fn in_section() -> bool {
 impl Request {
     pub(crate) fn section<T, F>(
         section: F,
+        actor: Option<Actor>,
         asked: Option<Instant>,
     ) -> (Self, oneshot::Receiver<Result<T, StateError>>)
     where
@@ -67,8 +82,13 @@ impl Request {
         F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     {
         let (caller, answer) = oneshot::channel();
-        let pending =
-            Pending { section: Some(section), asked, result: Err(StateError::Closed), caller };
+        let pending = Pending {
+            section: Some(section),
+            actor,
+            asked,
+            result: Err(StateError::Closed),
+            caller,
+        };
         (Self::Section(Box::new(pending)), answer)
     }
 }
@@ -78,7 +98,7 @@ impl<T: Send, F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send> Section f
         if let Some(section) = self.section.take() {
             let began = self.asked.map(|asked| (asked, Instant::now()));
             IN_SECTION.set(true);
-            self.result = txn.run_section(section);
+            self.result = txn.run_section(self.actor, section);
             IN_SECTION.set(false);
             if let Some((observer, (asked, began))) = txn.shared.observer.get().zip(began) {
                 observer.section(began - asked, began.elapsed());
@@ -99,7 +119,7 @@ impl Writer {
         volume: Volume,
         entropy: Box<dyn Read + Send>,
     ) -> Result<Self, StateError> {
-        let writer = Self { requests, shared, volume, entropy };
+        let writer = Self { requests, shared, volume, entropy, upkeep: Vec::new(), retired: None };
         writer.reconcile()?;
         Ok(writer)
     }
@@ -109,7 +129,7 @@ impl Writer {
             self.serve_group(request, MAX_GROUP_SECTIONS);
         }
         // Otherwise the next start would carry on from the time of the last write.
-        self.serve_group(Request::section(|txn| txn.write_counters(), None).0, 1);
+        self.serve_group(Request::section(|txn| txn.write_counters(), None, None).0, 1);
     }
 
     #[cfg(feature = "testing")]
@@ -123,8 +143,52 @@ impl Writer {
         self.requests.try_recv().map(|request| self.serve_group(request, limit)).is_ok()
     }
 
+    /// Begins to keep the record of each commit, and gives the commit that they follow.
+    pub(crate) fn begin_rewrite(&mut self) -> Result<Arc<Committed>, StateError> {
+        self.volume.records = Some(Vec::new());
+        self.shared.latest()
+    }
+
+    /// Brings a copy up to date, and puts it in the file's place.
+    pub(crate) fn finish_rewrite(
+        &mut self,
+        copy: Result<Rewrite, StateError>,
+    ) -> Result<(), StateError> {
+        let broken_off =
+            || StateError::Aborted("the disk failed while the ledger was copied".into());
+        let (records, latest) =
+            (self.volume.records.take().ok_or_else(broken_off)?, self.shared.latest()?);
+        let Committed { durable, counters } = &*latest;
+        let (volume, durable, draft, path) =
+            copy?.finish(&records, counters.commits, &durable.keyring)?;
+        draft.rename(&path).map_err(StateError::from_io)?;
+        *self.shared.medium.write().unwrap_or_else(PoisonError::into_inner) = volume.medium.clone();
+        self.retired = Some((std::mem::replace(&mut self.volume, volume), Instant::now()));
+        // If the new name might not outlast a power loss, no commit to that file may be acknowledged.
+        let named = sync_parent(&path)
+            .map_err(|error| StateError::Damaged(format!("cannot sync its folder: {error}")));
+        drop(
+            self.publish(
+                named.clone().map(|()| Arc::new(Committed { durable, counters: *counters })),
+            ),
+        );
+        named
+    }
+
     fn serve_group(&mut self, first: Request, limit: usize) {
-        let Some(first) = accept(first, &mut self.requests) else { return };
+        if let Some(first) = accept(first, &mut self.requests, &mut self.upkeep) {
+            self.serve_sections(first, limit);
+        }
+        self.shared.is_disk_full.store(self.volume.was_full, Ordering::Relaxed);
+        std::mem::take(&mut self.upkeep).into_iter().for_each(|work| work(self));
+        if let Some((mut volume, _)) =
+            self.retired.take_if(|(_, since)| since.elapsed() > RETIREMENT)
+        {
+            volume.close(None);
+        }
+    }
+
+    fn serve_sections(&mut self, first: Box<dyn Section>, limit: usize) {
         let mut group = vec![first];
         // Kept until the answers are out, so that no caller waits for it to be freed.
         let superseded = self.shared.latest();
@@ -147,12 +211,13 @@ impl Writer {
         };
         let tables =
             Writable::new(latest.durable.overlay.clone(), self.volume.allow_writes().err());
-        let mut txn = Txn::begin(tables, latest.counters, &self.shared, &mut self.entropy);
+        let mut txn = Txn::begin(tables, &latest, &self.shared, &mut self.entropy);
         while let Some(section) = group.last_mut() {
             section.run(&mut txn);
             let has_room = group.len() < limit && txn.bytes_written() < MAX_GROUP_BYTES;
             let request = has_room.then(|| self.requests.try_recv().ok()).flatten();
-            match request.and_then(|request| accept(request, &mut self.requests)) {
+            match request.and_then(|request| accept(request, &mut self.requests, &mut self.upkeep))
+            {
                 Some(next) => group.push(next),
                 None => break,
             }
@@ -164,9 +229,11 @@ impl Writer {
             let _ = self.reopen();
             return Err(error);
         }
-        let Some(Written { tables, counters, died }) = finished? else { return Ok(()) };
+        let Some(Written { tables, counters, died, new_master_key }) = finished? else {
+            return Ok(());
+        };
         let began = self.shared.stopwatch();
-        match self.volume.commit(tables, counters.commits) {
+        match self.volume.commit(tables, counters.commits, new_master_key) {
             Ok(durable) => drop(self.publish(Ok(Arc::new(Committed { durable, counters })))),
             Err(error @ StateError::Damaged(_)) => {
                 logger::error!(%error, "the ledger takes no more requests");
@@ -207,7 +274,14 @@ impl Writer {
     fn reconcile(&self) -> Result<(), StateError> {
         let latest = self.shared.latest()?;
         let live = latest.durable.overlay.scan(Table::LiveRuns.id(), &KeyRange::all())?;
-        let live: Vec<_> = live.iter().map(|(key, _)| RunId::new(key.last_number())).collect();
+        let with_silence = |key: &Key| {
+            let stored = latest.durable.overlay.get(Table::Silences.id(), key).ok()??;
+            decode(Table::Silences, &stored).ok()
+        };
+        let live: Vec<_> = live
+            .iter()
+            .map(|(key, _)| (RunId::new(key.last_number()), with_silence(key)))
+            .collect();
         self.shared.progress.track_only(&live, self.shared.now().watched);
         Ok(())
     }
@@ -225,15 +299,24 @@ impl Drop for Writer {
     fn drop(&mut self) {
         let latest = self.publish(Err(StateError::Closed));
         self.volume.close(latest.as_ref().ok().map(|latest| &latest.durable));
+        self.retired.iter_mut().for_each(|(volume, _)| volume.close(None));
         self.shared.closed.send_replace(true);
         self.shared.changes.send_replace(());
     }
 }
 
 /// Gives the section in a request. A request to close shuts the queue to newcomers instead.
-fn accept(request: Request, requests: &mut mpsc::Receiver<Request>) -> Option<Box<dyn Section>> {
+fn accept(
+    request: Request,
+    requests: &mut mpsc::Receiver<Request>,
+    upkeep: &mut Vec<Upkeep>,
+) -> Option<Box<dyn Section>> {
     match request {
         Request::Section(section) => Some(section),
+        Request::Upkeep(work) => {
+            upkeep.push(work);
+            None
+        }
         Request::Close => {
             requests.close();
             None

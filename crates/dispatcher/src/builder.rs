@@ -116,7 +116,7 @@ impl Builder {
         let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
         let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
         let recovery =
-            Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery.clone());
+            Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery_policy());
         let planner = Planner {
             settings: Arc::new(self.settings),
             runtimes: runtimes.clone(),

@@ -31,6 +31,14 @@ pub enum Cause {
         /// How long ago it last showed progress.
         quiet: Duration,
     },
+    /// Its run waits for another task, which is no progress.
+    #[non_exhaustive]
+    Waiting {
+        /// The run.
+        run: RunId,
+        /// The first task that it still waits for. If absent, it only needs a slot to go on.
+        task: Option<TaskId>,
+    },
     /// It looks stuck for this reason, and recovery may only alert.
     Alert(Finding),
     /// This run has ended, and is not confirmed dead yet.
@@ -43,7 +51,7 @@ pub enum Cause {
         /// What is in the way, for people.
         why: String,
     },
-    /// Its run has been handed to a cluster, and has yet to start.
+    /// Its run has yet to start, here or on a cluster.
     #[non_exhaustive]
     Delayed {
         /// The run.
@@ -127,6 +135,7 @@ impl Cause {
         match self {
             Self::Ended { .. } => "ended",
             Self::Running { .. } => "running",
+            Self::Waiting { .. } => "waiting",
             Self::Alert(_) => "alert",
             Self::Stopping(_) => "stopping",
             Self::CannotTell { .. } => "cannot_tell",
@@ -157,6 +166,7 @@ impl Cause {
             Self::Dependency { task, .. }
             | Self::Child { task, .. }
             | Self::Blocked(Reason::StepFailed { task, .. }) => Some(*task),
+            Self::Waiting { task, .. } => *task,
             _ => None,
         }
     }
@@ -208,6 +218,12 @@ impl Cause {
             Self::Running { run, quiet } => {
                 write!(f, "running as {}; last progress {} ago", name(run), seconds(quiet))
             }
+            Self::Waiting { run, task: Some(task) } => {
+                write!(f, "{} waits for task {task}", name(run))
+            }
+            Self::Waiting { run, task: None } => {
+                write!(f, "{} waits for a slot, to go on after a wait", name(run))
+            }
             Self::Alert(finding) => write!(f, "looks stuck, and is left as it is: {finding}"),
             Self::Stopping(run) => {
                 write!(f, "{} has ended, and is not confirmed dead yet", name(run))
@@ -235,6 +251,12 @@ impl Cause {
             Self::Parked { park, now } => write!(f, "{}", park.describe(*now)),
             Self::OverBudget(overspent) => write!(f, "{overspent}"),
             Self::Routing(team) => write!(f, "waits for the router of team `{team}`"),
+            Self::Dependency { task, status: Status::Cancelled } => {
+                write!(
+                    f,
+                    "waits for task {task}, which is cancelled, so it needs a person: retry that, or move it to `skipped`"
+                )
+            }
             Self::Dependency { task, status } => {
                 write!(f, "waits for task {task}, which is {}", told(*status))
             }

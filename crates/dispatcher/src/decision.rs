@@ -8,6 +8,7 @@ use std::time::Duration;
 use dispatch_state::{Assignee, Kind, Pause, StateError, Task, View};
 use team_routing::{Choice, Load};
 
+use crate::lending::Occupancy;
 use crate::plan::{MAX_STARTS, Planner};
 use crate::{Cause, DispatchError};
 
@@ -67,14 +68,13 @@ impl Planner {
         view: &impl View,
         pool: Option<&str>,
     ) -> Result<(Vec<u32>, Cause), StateError> {
-        let mut taken: Vec<u32> = view.slots(pool)?.into_iter().map(|(slot, _)| slot).collect();
-        taken.dedup();
-        let (busy, slots) = (taken.len() as u32, self.settings.pool_size(pool).ok());
+        let now = Occupancy::of(view, pool)?;
+        let (busy, slots) = (now.busy_for_others(), self.settings.pool_size(pool).ok());
         // A pool that is no longer configured gets slots, so that its tasks are reached and blocked.
         let size = slots.unwrap_or(u32::MAX);
         // After a pool has shrunk, runs in slots that it no longer has still count against it.
         let room = (size.saturating_sub(busy) as usize).min(MAX_STARTS);
-        let free = (0..size).filter(|slot| taken.binary_search(slot).is_err()).take(room).collect();
+        let free = now.free_numbers().take(room).collect();
         Ok((free, Cause::Queued { pool: pool.map(Into::into), busy, slots: slots.unwrap_or(0) }))
     }
 
@@ -160,7 +160,7 @@ impl Planner {
         })
     }
 
-    /// A run that waits for its descendants lends them its place under the cap, as it does its slot.
+    /// A run that waits gives up its place under its agent's cap.
     fn load_unless_held_back(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
         let waiting = view.waiting_runs();
         let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();

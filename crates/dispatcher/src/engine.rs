@@ -20,6 +20,8 @@ use crate::{DispatchError, Settings};
 /// How long to rest after the ledger has failed, as when its disk is full.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+const ERASE_EVERY: Duration = Duration::from_secs(10);
+
 pub(crate) struct Engine {
     pub(crate) state: DispatchState,
     pub(crate) recovery: Recovery,
@@ -49,6 +51,7 @@ impl Engine {
             () = self.plan() => {}
             () = self.consult_routers(to_ask) => {}
             () = recover_then_watch => {}
+            () = self.erase_environments() => {}
         }
     }
 
@@ -67,10 +70,14 @@ impl Engine {
 
     /// Starts nothing more, drops the handlers and closes the ledger. The first outcome stands.
     pub(crate) async fn stop(&self, outcome: Result<(), DispatchError>) {
+        let is_orderly = outcome.is_ok();
         self.planner.send_modify(|planner| planner.draining = true);
         self.stopped.send_modify(|stopped| _ = stopped.get_or_insert(outcome));
         if let Some(handlers) = &self.handlers {
             handlers.drop_all().await;
+        }
+        if is_orderly {
+            let _ = self.state.with_lock(|txn| txn.erase_environments()).await;
         }
         self.state.close().await;
     }
@@ -87,6 +94,7 @@ impl Engine {
         let (planner, state) = (self.planner.borrow().clone(), self.state.clone());
         let written = self.state.with_lock(move |txn| {
             let value = section(txn)?;
+            txn.drop_actor();
             // Planning once serves all the sections of a commit, so it is left to the last of them.
             if state.queued() > 0 {
                 return Ok((value, Vec::new()));
@@ -130,6 +138,24 @@ impl Engine {
                 _ = changes.changed() => {}
                 _ = planners.changed() => {}
                 () = sleep(rest) => {}
+            }
+        }
+    }
+
+    /// Each erasure rewrites a row for every environment that is left, so with many it comes less often.
+    async fn erase_environments(&self) {
+        let mut rest = ERASE_EVERY;
+        loop {
+            if let Err(error) = self.state.seal_old_environments().await {
+                logger::warn!(%error, "the environments of an earlier release are not encrypted yet");
+                rest = rest.max(60 * ERASE_EVERY);
+            }
+            sleep(rest).await;
+            match self.state.with_lock(|txn| txn.erase_environments()).await {
+                Ok(left) => rest = ERASE_EVERY.max(Duration::from_millis(10 * left as u64)),
+                Err(error) => {
+                    logger::warn!(%error, "cannot erase environments; trying again later")
+                }
             }
         }
     }

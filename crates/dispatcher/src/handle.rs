@@ -45,7 +45,7 @@ impl Dispatcher {
     pub fn try_reconfigure(&self, settings: Settings) -> Result<(), DispatchError> {
         settings.check()?;
         self.engine.notices.reconfigure(self.state(), &settings);
-        self.engine.recovery.set_policy(settings.recovery.clone());
+        self.engine.recovery.set_policy(settings.recovery_policy());
         self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
         Ok(())
     }

@@ -1,31 +1,83 @@
-//! A run that waits for its descendants lends them its slot. Without that, parents could fill a
-//! pool and wait for ever for children that have nowhere to run.
+//! What becomes of the slot of a run that waits for other tasks. If it just kept the slot, parents
+//! could fill a pool and wait for ever for work that has nowhere to run.
+//!
+//! In the default pool it gives up its place, first to what it waits for, and regains one before
+//! its wait returns. A named pool's slot may stand for a GPU or a port, so that is only lent, to one
+//! descendant at a time. Either way it keeps its slot's number.
 
-use dispatch_state::{Claim, Filter, Lane, Run, StateError, Status, Task, Txn, View};
+use std::collections::BTreeSet;
+
+use dispatch_state::{Claim, Filter, Lane, Run, StateError, Status, Task, TaskId, Txn, View};
 use team_routing::Inquiry;
 
 use crate::plan::{Offer, Planner, rank};
 
-/// How many queued children of one task are considered. Dependencies point at older tasks, so the
-/// oldest are the ones that can start.
+/// How many queued children of one task are considered, and how many other tasks in all.
+/// Dependencies point at older tasks, so the oldest are the ones that can start.
 const MAX_CONSIDERED: usize = 256;
+/// While this many runs wait, their places go only to what they wait for. Else a long queue of
+/// parents would all be started.
+const MAX_WAITING: usize = 64;
+
+/// How the slots of one pool are used.
+pub(crate) struct Occupancy {
+    /// The numbers that live runs have, in order.
+    pub(crate) taken: Vec<u32>,
+    /// The slots in which a run works.
+    working: BTreeSet<u32>,
+    /// How many slots work, or are kept for a run whose wait is over.
+    pub(crate) busy: u32,
+}
+
+impl Occupancy {
+    pub(crate) fn of(view: &impl View, pool: Option<&str>) -> Result<Self, StateError> {
+        let waiting = if pool.is_none() { view.waiting_runs() } else { Vec::new() };
+        let (mut taken, mut working, mut busy) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for (slot, run) in view.slots(pool)? {
+            let works = waiting.binary_search(&run).is_err();
+            working.extend(works.then_some(slot));
+            busy.extend((works || view.awaited_by(run)?.is_none()).then_some(slot));
+            taken.push(slot);
+        }
+        taken.dedup();
+        Ok(Self { taken, working, busy: busy.len() as u32 })
+    }
+
+    /// How many slots count against a task that no run waits for.
+    pub(crate) fn busy_for_others(&self) -> u32 {
+        self.busy.max(self.taken.len().saturating_sub(MAX_WAITING) as u32)
+    }
+
+    pub(crate) fn free_numbers(&self) -> impl Iterator<Item = u32> {
+        (0..u32::MAX).filter(|slot| self.taken.binary_search(slot).is_err())
+    }
+}
 
 impl Planner {
+    /// Starts one task for each run that waits and has a slot to spare.
     pub(crate) fn lend_slots(&self, txn: &mut Txn<'_>) -> Result<Vec<Inquiry>, StateError> {
         let mut inquiries = Vec::new();
+        let mut ordinary = None;
         for lender in txn.waiting_runs() {
-            let lender = txn.run(lender)?;
-            if lender.end.is_some() || !(self.draining || can_lend(txn, &lender)?) {
+            let (Some(awaited), Ok(lender)) = (txn.awaited_by(lender)?, txn.run(lender)) else {
+                continue;
+            };
+            let now = ordinary.take().map_or_else(|| Occupancy::of(txn, None), Ok)?;
+            let has_room = now.busy < self.ordinary_slots();
+            let has_a_slot = can_lend(txn, &lender)? && (has_room || lender.pool.is_some());
+            let is_crowded = has_room && now.busy_for_others() > now.busy;
+            ordinary = Some(now);
+            if lender.end.is_some() || !(has_a_slot || self.draining || is_crowded) {
                 continue;
             }
-            let mut borrowers = startable_descendants(txn, &lender)?;
-            borrowers.sort_by_key(rank);
-            for borrower in borrowers {
-                let Some(claim) = self.slot_for(txn, &borrower, &lender)? else { continue };
-                match self.offer(txn, &borrower, claim)? {
+            let mut needed = startable_needs(txn, lender.task, awaited)?;
+            needed.sort_by_key(rank);
+            for task in needed {
+                let Some(claim) = self.slot_for(txn, &task, &lender, has_a_slot)? else { continue };
+                match self.offer(txn, &task, claim)? {
                     Offer::Blocked | Offer::Declined => continue,
                     Offer::Unrouted(inquiry) => inquiries.push(inquiry),
-                    Offer::Taken => {}
+                    Offer::Taken => ordinary = None,
                 }
                 break;
             }
@@ -33,22 +85,40 @@ impl Planner {
         Ok(inquiries)
     }
 
-    /// Nothing else fills free slots during a drain, which cannot end until the lender's wait does.
+    /// True if a run whose wait is over can go on without overfilling its pool.
+    pub(crate) fn has_room_again(&self, view: &impl View, run: &Run) -> Result<bool, StateError> {
+        let Some(slot) = run.slot.filter(|_| run.pool.is_none()) else { return Ok(true) };
+        let Occupancy { working, .. } = Occupancy::of(view, None)?;
+        Ok(working.contains(&slot)
+            || working.len() < self.ordinary_slots() as usize
+            || view.run(run.id)?.end.is_some())
+    }
+
+    /// A pool that has shrunk to nothing must still let the runs that it has come to an end.
+    fn ordinary_slots(&self) -> u32 {
+        self.settings.max_concurrent.max(1)
+    }
+
     fn slot_for(
         &self,
         view: &impl View,
-        borrower: &Task,
+        task: &Task,
         lender: &Run,
+        has_a_slot: bool,
     ) -> Result<Option<Claim>, StateError> {
-        if borrower.pool == lender.pool && can_lend(view, lender)? {
+        if has_a_slot && task.pool == lender.pool && view.descends_from(task.id, lender.task)? {
             return Ok(Some(Claim::new().borrowing_from(lender)));
         }
-        let free = if self.draining {
-            self.free_slots(view, borrower.pool.as_deref())?.0
-        } else {
-            Vec::new()
+        let slot = match task.pool.as_deref() {
+            None => {
+                let now = Occupancy::of(view, None)?;
+                now.free_numbers().next().filter(|_| now.busy < self.ordinary_slots())
+            }
+            // Nothing else fills free slots during a drain, which cannot end until this wait does.
+            pool if self.draining => self.free_slots(view, pool)?.0.first().copied(),
+            _ => None,
         };
-        Ok(free.first().map(|slot| Claim::new().slot(*slot)))
+        Ok(slot.map(|slot| Claim::new().slot(slot)))
     }
 }
 
@@ -60,18 +130,29 @@ fn can_lend(view: &impl View, lender: &Run) -> Result<bool, StateError> {
         .is_some_and(|(_, latest)| *latest == lender.id))
 }
 
-fn startable_descendants(view: &impl View, lender: &Run) -> Result<Vec<Task>, StateError> {
-    let mut found = Vec::new();
-    let mut parents = vec![lender.task];
-    while let Some(parent) = parents.pop() {
-        let children =
-            |status| Filter::new().parent(parent).statuses(&[status]).limit(MAX_CONSIDERED);
-        for child in view.tasks(&children(Status::Todo))? {
-            if matches!(child.lane(), Lane::Pool { .. }) && view.obstacle(&child)?.is_none() {
-                found.push(child);
-            }
+/// The tasks that could start, among a waiter's descendants and all that the awaited tasks need.
+fn startable_needs(
+    view: &impl View,
+    waiter: TaskId,
+    awaited: Vec<TaskId>,
+) -> Result<Vec<Task>, StateError> {
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending: Vec<_> = awaited.into_iter().rev().chain([waiter]).collect();
+    while let Some(next) = pending.pop().filter(|_| seen.len() < 2 * MAX_CONSIDERED) {
+        let Some(task) = view.task_if_kept(next)?.filter(|_| seen.insert(next)) else { continue };
+        let children = |status| {
+            view.task_ids(&Filter::new().parent(next).statuses(&[status]).limit(MAX_CONSIDERED))
+        };
+        match task.status {
+            Status::InProgress => pending.extend(
+                children(Status::InProgress)?
+                    .into_iter()
+                    .chain(children(Status::Todo)?.into_iter().rev()),
+            ),
+            Status::Todo if view.obstacle(&task)?.is_some() => pending.extend(task.after),
+            Status::Todo if matches!(task.lane(), Lane::Pool { .. }) => found.push(task),
+            _ => {}
         }
-        parents.extend(view.task_ids(&children(Status::InProgress))?);
     }
     Ok(found)
 }

@@ -104,7 +104,7 @@ impl Engine {
             (launch.payload, launch.briefing.split) = (split::request(prompt).to_payload(), true);
         }
 
-        let mut environment = view.environment(&task)?.unwrap_or_else(Environment::current);
+        let mut environment = view.environment_to_run(&task)?.unwrap_or_else(Environment::current);
         if !run.is_remote() {
             self.variables.iter().for_each(|(name, value)| environment.set(name, value));
         }

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatch_state::{Filter, Refusal, StateError, Status, Task, TaskId, View};
+use dispatch_state::{
+    Event, EventId, EventKind, Filter, Refusal, StateError, Status, Task, TaskId, View,
+};
 
 use recovery::Policy;
+
+/// After more events than this, it is quicker to judge a task afresh.
+const MAX_EVENTS: usize = 1024;
 
 /// Finds out, for one view, which tasks only a person can advance.
 pub(crate) struct NeedsPerson<'v, V> {
@@ -35,6 +40,34 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             }
         }
         Ok(tasks.len())
+    }
+
+    /// False if a task that was moving at the event `since` certainly still is. It can only have come
+    /// to rest if it has ended, or a later event has left some started task needing a person.
+    pub(crate) fn may_have_come_to_rest(
+        &mut self,
+        task: TaskId,
+        since: EventId,
+    ) -> Result<bool, StateError> {
+        let moves = |task: Task| matches!(task.status, Status::Todo | Status::InProgress);
+        let events = self.view.events(None, since, MAX_EVENTS)?;
+        if events.len() == MAX_EVENTS || !self.view.task_if_kept(task)?.is_some_and(moves) {
+            return Ok(true);
+        }
+        for changed in BTreeSet::from_iter(events.iter().filter_map(|event| event.task)) {
+            let kept = self.view.task_if_kept(changed)?.map(|_| changed);
+            for id in with_ancestors(self.view, kept)? {
+                let is_reopened = |it: &Event| {
+                    it.task == Some(id)
+                        && matches!(it.kind, EventKind::TaskRetried | EventKind::TaskMoved { .. })
+                };
+                let has_started = self.view.task(id)?.status != Status::Todo;
+                if (has_started || events.iter().any(is_reopened)) && self.held_by(id)?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// The task that needs a person before this one can finish. A chain of dependencies can be as
@@ -137,6 +170,15 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         let first = self.view.tasks(&children(&[Status::InProgress]).limit(1))?;
         if first.iter().any(|child| child.live_run.is_some()) {
             return Ok(Vec::new());
+        }
+        for child in self.view.tasks(&children(&[Status::Todo]).limit(1))? {
+            let obstacle = self.view.obstacle(&child)?;
+            if !matches!(
+                obstacle,
+                Some(Refusal::DependencyUnmet { .. } | Refusal::AwaitsTurn { .. })
+            ) {
+                return Ok(Vec::new());
+            }
         }
         let open = self.view.task_ids(&children(Status::OPEN))?;
         // The rest belong to a batch that is still being written out.

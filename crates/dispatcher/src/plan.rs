@@ -51,10 +51,10 @@ impl Planner {
         }
         let mut inquiries = Vec::new();
         if !pools.is_empty() {
+            inquiries.extend(self.lend_slots(txn)?);
             for (pool, lanes) in pools {
                 inquiries.extend(self.fill_pool(txn, pool.as_deref(), lanes)?);
             }
-            inquiries.extend(self.lend_slots(txn)?);
         }
         Ok(inquiries)
     }
@@ -122,20 +122,25 @@ impl Planner {
         &self,
         txn: &mut Txn<'_>,
         pool: Option<&str>,
-        mut lanes: Vec<Lane>,
+        lanes: Vec<Lane>,
     ) -> Result<Vec<Inquiry>, StateError> {
         let mut free = self.room(txn, pool)?.unwrap_or_default();
         free.reverse();
         let mut inquiries = Vec::new();
-        for _ in 0..MAX_STARTS {
-            let Some(slot) = free.last().copied() else { break };
-            let Some(task) = best_of(txn, &lanes)? else { break };
+        // Each lane's first task, by rank. A lane that declines a slot is not asked again.
+        let (mut heads, mut unseen, mut starts) = (BTreeMap::new(), lanes, 0);
+        while let Some(slot) = free.last().copied().filter(|_| starts < MAX_STARTS) {
+            for lane in std::mem::take(&mut unseen) {
+                heads.extend(txn.next_ready(&lane)?.map(|task| (rank(&task), lane)));
+            }
+            let Some((_, lane)) = heads.pop_first() else { break };
+            let Some(task) = txn.next_ready(&lane)? else { continue };
             match self.offer(txn, &task, Claim::new().slot(slot))? {
-                Offer::Taken => {
-                    free.pop();
-                    continue;
+                offer @ (Offer::Taken | Offer::Blocked) => {
+                    free.pop_if(|_| matches!(offer, Offer::Taken));
+                    unseen.push(lane);
+                    starts += 1;
                 }
-                Offer::Blocked => continue,
                 Offer::Declined => {}
                 // No slot is kept for it meanwhile, so a slow router holds up nothing else.
                 Offer::Unrouted(inquiry) => inquiries.extend(self.inquiries_in(
@@ -145,7 +150,6 @@ impl Planner {
                     free.len(),
                 )?),
             }
-            lanes.retain(|lane| *lane != task.lane());
         }
         Ok(inquiries)
     }
@@ -171,9 +175,4 @@ impl Planner {
 /// The order in which tasks start: by priority, then by failed probes, then by age.
 pub(crate) fn rank(task: &Task) -> impl Ord + use<> {
     (Reverse(task.priority), task.failed_trials, task.id)
-}
-
-fn best_of(txn: &mut Txn<'_>, lanes: &[Lane]) -> Result<Option<Task>, StateError> {
-    let heads: Result<Vec<_>, _> = lanes.iter().map(|lane| txn.next_ready(lane)).collect();
-    Ok(heads?.into_iter().flatten().min_by_key(rank))
 }

@@ -22,6 +22,7 @@ const LOGS_AT_ONCE: usize = 16;
 #[must_use]
 pub struct Sweep {
     age: Duration,
+    as_of: Option<Timestamp>,
     dry_run: bool,
 }
 
@@ -39,14 +40,21 @@ pub struct Swept {
 enum Need {
     Needed,
     Spare,
-    /// Its run began too lately, and so did all that follow it.
+    /// Its run began too lately.
     TooRecent,
 }
 
 impl Sweep {
     /// What belongs to top-level tasks that ended at least this long ago.
     pub fn older_than(age: Duration) -> Self {
-        Self { age, dry_run: false }
+        Self { age, as_of: None, dry_run: false }
+    }
+
+    /// Counts the age back from this date and not from now, as from the ledger's
+    /// [settled](dispatch_state::Txn::settled_date) one.
+    pub fn as_of(mut self, date: Timestamp) -> Self {
+        self.as_of = Some(date);
+        self
     }
 
     /// Whether to only count.
@@ -68,8 +76,15 @@ impl Dispatcher {
     ) -> Result<Swept, DispatchError> {
         let (before, mut swept) = (self.cut_off(sweep), Swept::default());
         let runs = archive.runs().await.map_err(|error| DispatchError::Log(error.to_string()))?;
-        for page in runs.chunks(LOGS_AT_ONCE) {
-            let (spare, is_last) = spare_logs(&self.state().snapshot()?, page, before)?;
+        for (place, page) in runs.chunks(LOGS_AT_ONCE).enumerate() {
+            let view = self.state().snapshot()?;
+            let (spare, has_recent) = spare_logs(&view, page, before)?;
+            let rest = &runs[place * LOGS_AT_ONCE..];
+            let is_last = has_recent
+                && !has_older(before, |far| {
+                    Some(view.run(rest.get(far)?.0).ok().map(|run| run.claimed.wall))
+                });
+            drop(view);
             let discarding = spare.into_iter().map(|key| discard(archive, key, before, sweep));
             for bytes in join_all(discarding).await.into_iter().flatten() {
                 (swept.count, swept.bytes) = (swept.count + 1, swept.bytes + bytes);
@@ -128,7 +143,10 @@ impl Dispatcher {
 
     fn cut_off(&self, sweep: Sweep) -> Timestamp {
         let age = u64::try_from(sweep.age.as_millis()).unwrap_or(u64::MAX);
-        Timestamp::from_millis(self.state().now().wall.as_millis().saturating_sub(age))
+        let now = self.state().now().wall;
+        Timestamp::from_millis(
+            sweep.as_of.map_or(now, |date| date.min(now)).as_millis().saturating_sub(age),
+        )
     }
 }
 
@@ -138,21 +156,30 @@ fn last_told(view: &impl View) -> Result<EventId, StateError> {
     Ok(needed.map_or(view.last_event(), |event| EventId::new(event.get() - 1)))
 }
 
-/// The keys of the logs that may go, and whether no later one can.
+/// True if any of the items that lie 1, 2, 4 and so on further along is dated by `before`.
+///
+/// Ids ascend with time, so the first recent item ends a sweep, unless the clock was ahead when that
+/// one was made. `date_at` gives `None` past the end.
+fn has_older(before: Timestamp, date_at: impl Fn(usize) -> Option<Option<Timestamp>>) -> bool {
+    let dates = (0..usize::BITS).map_while(|power| date_at(1 << power));
+    dates.flatten().any(|date| date <= before)
+}
+
+/// The keys of the logs that may go, and whether any run is too recent.
 fn spare_logs<'a>(
     view: &impl View,
     runs: &'a [(RunId, String)],
     before: Timestamp,
 ) -> Result<(Vec<&'a str>, bool), StateError> {
-    let mut spare = Vec::new();
+    let (mut spare, mut has_recent) = (Vec::new(), false);
     for (run, key) in runs {
         match need_for(view, *run, key, before)? {
             Need::Needed => {}
             Need::Spare => spare.push(key.as_str()),
-            Need::TooRecent => return Ok((spare, true)),
+            Need::TooRecent => has_recent = true,
         }
     }
-    Ok((spare, false))
+    Ok((spare, has_recent))
 }
 
 /// Gives the size of a log that has gone, or would have.
@@ -194,17 +221,20 @@ fn forgettable(
 ) -> Result<(Vec<TaskId>, Option<TaskId>), StateError> {
     let ended = [Status::Done, Status::Cancelled, Status::Skipped];
     let page = view.task_ids(&Filter::new().statuses(&ended).beyond(after).limit(PAGE))?;
-    let mut tasks = Vec::new();
+    let (mut tasks, mut is_recent) = (Vec::new(), false);
     for task in page.iter().filter_map(|task| view.task(*task).ok()) {
-        // Ids ascend with time, so no later task has ended early enough either.
-        if task.created_at > before {
-            return Ok((tasks, None));
-        }
+        is_recent = task.created_at > before;
         if can_forget(view, &task, before) == Ok(true)
             && view.events(Some(task.id), told, 1)?.is_empty()
         {
             tasks.push(task.id);
         }
     }
-    Ok((tasks, page.last().copied()))
+    let date_at = |last: TaskId, far: usize| {
+        let later =
+            Filter::new().beyond(TaskId::new(last.get().checked_add(far as u64 - 1)?)).limit(1);
+        Some(view.task(view.task_ids(&later).ok()?.pop()?).ok().map(|task| task.created_at))
+    };
+    let goes_on = |last: &TaskId| !is_recent || has_older(before, |far| date_at(*last, far));
+    Ok((tasks, page.last().copied().filter(goes_on)))
 }

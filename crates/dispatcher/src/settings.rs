@@ -154,6 +154,15 @@ impl Settings {
         }
     }
 
+    /// The recovery policy, with what it needs to know of the pools.
+    pub(crate) fn recovery_policy(&self) -> RecoveryPolicy {
+        let mut policy = self.recovery.clone();
+        let names = self.pools.keys().map(String::as_str).chain([MERGE_POOL]);
+        let size = |name: &str| Some((name.to_owned(), self.pool_size(Some(name)).ok()?));
+        policy.pool_sizes = names.filter_map(size).collect();
+        policy
+    }
+
     pub(crate) fn pool_size(&self, pool: Option<&str>) -> Result<u32, DispatchError> {
         let Some(name) = pool else { return Ok(self.max_concurrent) };
         self.pools

@@ -1,9 +1,10 @@
 //! An operator's commands.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use dispatch_state::{
-    Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    Environment, Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
 
 use crate::{DispatchError, Dispatcher, MERGE_POOL, Selection};
@@ -63,6 +64,21 @@ impl Dispatcher {
         let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
         let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
         self.steer(tasks, statuses, retry).await
+    }
+
+    /// Gives tasks this environment, as [`Txn::refresh_environment`] does. With no status given, a
+    /// selection means its blocked tasks, as for [`retry`](Self::retry).
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn refresh_environment(
+        &self,
+        selection: impl Into<Selection>,
+        environment: Environment,
+    ) -> Result<Steered, DispatchError> {
+        let tasks = selection.into().ids(&self.state().snapshot()?, &[Status::Blocked])?;
+        let environment = Arc::new(environment);
+        self.steer(tasks, None, move |txn, task| txn.refresh_environment(task, &environment)).await
     }
 
     /// Sets a task's priority, and for a workflow that of its open steps. Higher starts first.
@@ -178,11 +194,11 @@ impl Dispatcher {
         &self,
         tasks: Vec<TaskId>,
         statuses: Option<Vec<Status>>,
-        command: impl Fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError> + Copy + Send + 'static,
+        command: impl Fn(&mut Txn<'_>, TaskId) -> Result<Task, StateError> + Clone + Send + 'static,
     ) -> Result<Steered, DispatchError> {
         let mut steered = Steered::default();
         for chunk in tasks.chunks(CHUNK_TASKS).map(<[TaskId]>::to_vec) {
-            let statuses = statuses.clone();
+            let (statuses, command) = (statuses.clone(), command.clone());
             let section = move |txn: &mut Txn<'_>| {
                 for task in chunk {
                     if let Some(wanted) = &statuses
@@ -199,6 +215,10 @@ impl Dispatcher {
                 Ok(steered)
             };
             steered = self.engine.write(section).await?;
+        }
+        // The ledger would get to it anyway, but the caller may look at once.
+        while self.state().snapshot()?.has_cascades()? {
+            self.engine.write(|txn| txn.catch_up()).await?;
         }
         Ok(steered)
     }

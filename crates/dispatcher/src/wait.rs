@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{StateError, Status, TaskId, Token, View};
+use dispatch_state::{EventId, Run, StateError, Status, TaskId, Token, View, Waiting};
 use serde::de::DeserializeOwned;
 
 use crate::needs_person::{NeedsPerson, with_ancestors};
@@ -23,6 +23,15 @@ pub struct Rest {
     pub held_by: Option<(TaskId, Status)>,
 }
 
+/// How far a wait has come. Each commit looks only at the first task that was still moving.
+#[derive(Default)]
+struct Place {
+    /// How many of the first tasks were at rest.
+    resting: usize,
+    /// The latest event at which the next one was known to move.
+    judged: Option<EventId>,
+}
+
 impl Dispatcher {
     /// Waits until each task selected has ended and its runs are dead, or only a person can advance
     /// it: it is blocked or in review, or behind a task that is, or was cancelled. Drop the future to
@@ -37,8 +46,9 @@ impl Dispatcher {
         self.until_at_rest(selection.into(), None).await
     }
 
-    /// Like [`wait`](Self::wait), for the run that holds `caller`. While it waits for its
-    /// descendants it lends them its slot, and is not stale.
+    /// Like [`wait`](Self::wait), for the run that holds `caller`. While it waits it is not
+    /// stale. It gives up its slot in the default pool, and has one again when this returns; in any
+    /// other pool it lends the slot to its descendants.
     ///
     /// # Errors
     /// As for `wait`, a refusal for an unknown token, or [`DispatchError::WaitsForItself`].
@@ -74,29 +84,57 @@ impl Dispatcher {
         let caller = caller.map(|token| view.run_of(token)).transpose()?.filter(|run| !run.dead);
         let own_ancestry = with_ancestors(&view, caller.as_ref().map(|run| run.task))?;
         let mut tasks = select(&view, &selection, &own_ancestry)?;
-        let mut waits_for_descendant = false;
-        for task in &tasks {
-            view.task(*task)?;
-            if let Some(caller) = caller.as_ref().filter(|_| !waits_for_descendant) {
-                waits_for_descendant = view.descends_from(*task, caller.task)?;
-            }
-        }
+        tasks.iter().try_for_each(|task| view.task(*task).map(drop))?;
         drop(view);
-        let _lending =
-            caller.filter(|_| waits_for_descendant).map(|run| self.state().waiting(run.id));
 
-        // Each commit looks only at the first task that was still moving.
-        let mut resting = 0;
-        loop {
+        let (mut place, mut waiting) = (Place::default(), None);
+        let rests = loop {
             changes.mark_unchanged();
-            match self.look(&selection, &own_ancestry, &mut tasks, &mut resting) {
-                Ok(Some(rests)) => return Ok(rests),
+            let selected = tasks.len();
+            match self.look(&selection, &own_ancestry, &mut tasks, &mut place) {
+                Ok(Some(rests)) => break rests,
                 // The ledger reopens by itself after these, and says so.
                 Ok(None)
                 | Err(DispatchError::State(StateError::DiskFull | StateError::Storage(_))) => {}
                 Err(error) => return Err(error),
             }
+            if let Some(run) =
+                caller.as_ref().filter(|_| waiting.is_none() || tasks.len() != selected)
+            {
+                waiting = Some(self.state().waiting_for(run.id, &tasks));
+                // No silence that was stored may outlast this, whether or not the run has ended.
+                let id = run.id;
+                let _ = self.state().with_lock(move |txn| txn.forget_silence(id)).await;
+                continue;
+            }
             let _ = changes.changed().await;
+        };
+        if let Some((run, waiting)) = caller.zip(waiting) {
+            self.regain_a_slot(run, waiting).await;
+        }
+        Ok(rests)
+    }
+
+    /// Ends a run's wait under the lock, once that does not overfill its pool. If the ledger fails
+    /// it ends at once.
+    async fn regain_a_slot(&self, run: Run, waiting: Waiting) {
+        waiting.ask_for_a_slot();
+        let (mut changes, mut waiting) = (self.state().changes(), Some(waiting));
+        let mut planners = self.engine.planner.subscribe();
+        while let Some(wait) = waiting.take() {
+            changes.mark_unchanged();
+            let (planner, run) = (planners.borrow_and_update().clone(), run.clone());
+            let regained = self.state().with_lock(move |txn| {
+                Ok((wait.is_the_last() && !planner.has_room_again(txn, &run)?).then_some(wait))
+            });
+            waiting = regained.await.unwrap_or_default();
+            if waiting.is_some() {
+                tokio::select! {
+                    biased;
+                    _ = changes.changed() => {}
+                    _ = planners.changed() => {}
+                }
+            }
         }
     }
 
@@ -105,15 +143,23 @@ impl Dispatcher {
         selection: &Selection,
         own_ancestry: &BTreeSet<TaskId>,
         tasks: &mut Vec<TaskId>,
-        resting: &mut usize,
+        Place { resting, judged }: &mut Place,
     ) -> Result<Option<Vec<Rest>>, DispatchError> {
         let view = self.state().snapshot()?;
         // A workflow that has not seen its news may yet go on, and is about to be advanced.
-        if view.has_joins()? {
+        if view.has_joins()? || view.has_cascades()? {
             return Ok(None);
         }
         let mut needs_person = NeedsPerson::new(&view, self.engine.recovery.policy())?;
+        // Judging a task can take a walk down a long chain, which most commits do not call for.
+        if let (Some(since), Some(first)) = (judged.take(), tasks.get(*resting))
+            && !needs_person.may_have_come_to_rest(*first, since)?
+        {
+            *judged = Some(view.last_event());
+            return Ok(None);
+        }
         *resting += needs_person.count_resting(&tasks[*resting..])?;
+        *judged = Some(view.last_event());
         if *resting < tasks.len() {
             return Ok(None);
         }

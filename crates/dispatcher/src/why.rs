@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Filter, Kind, StateError, Status, Task, TaskId, View};
+use dispatch_state::{Filter, Kind, Run, StateError, Status, Task, TaskId, View};
 use recovery::ask_runtime;
-use runtime::{Probe, Supervisor};
+use runtime::{Delay, Probe, Supervisor};
 
 use crate::decision::Decision;
 use crate::plan::Planner;
@@ -30,6 +30,10 @@ impl Dispatcher {
         Ok(match probe.unwrap_or_else(Probe::CannotTell) {
             Probe::CannotTell(why) => Cause::CannotTell { run: run.id, why },
             Probe::Delayed(delay) if run.end.is_none() => Cause::Delayed { run: run.id, delay },
+            Probe::NotStarted if matches!(cause, Cause::Running { .. }) => {
+                let how = "it is being prepared, or waits for room on the disk".into();
+                Cause::Delayed { run: run.id, delay: Delay::Starting(how) }
+            }
             _ => cause,
         })
     }
@@ -78,8 +82,12 @@ fn why_not_finished(view: &impl View, task: &Task, planner: &Planner) -> Result<
     if let Some(alert) = view.alert(task)? {
         return Ok(Cause::Alert(alert.evidence.finding));
     }
-    if let Some(run) = run {
-        return Ok(Cause::Running { run: run.id, quiet: now.since(view.last_progress(run.id)) });
+    if let Some(Run { id: run, .. }) = run {
+        if view.waiting_runs().contains(&run) {
+            let task = view.awaited_by(run)?.and_then(|tasks| tasks.first().copied());
+            return Ok(Cause::Waiting { run, task });
+        }
+        return Ok(Cause::Running { run, quiet: now.since(view.last_news(run)) });
     }
     // What moves by itself is named before what needs a person.
     for status in [Status::InProgress, Status::Review, Status::Blocked, Status::Todo] {

@@ -31,6 +31,8 @@ pub struct Options<'a> {
     pub stderr_tail: usize,
     /// After this long the group gets TERM, and then KILL.
     pub timeout: Option<Duration>,
+    /// True if the group is to be killed should this process die.
+    pub ends_with_us: bool,
 }
 
 /// What to do with standard output.
@@ -51,6 +53,7 @@ pub async fn run(command: &mut Command, options: Options<'_>) -> io::Result<Outp
         let program = command.as_std().get_program().display();
         io::Error::new(error.kind(), format!("cannot run `{program}`: {error}"))
     })?;
+    let _watcher = options.ends_with_us.then(|| group.watch()).flatten();
     let limit = options.timeout.unwrap_or(Duration::MAX);
     if let Ok(output) = timeout(limit, group.finish(options)).await {
         return output;
@@ -118,6 +121,20 @@ impl Group {
         Ok(Output { status: self.0.wait().await?, stdout, stderr: stderr.into() })
     }
 
+    /// Adds a shell to the group, which kills the group when this process's end of a pipe closes.
+    /// Dropping it kills only that shell.
+    fn watch(&self) -> Option<Watcher> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "read -r _; kill -s KILL 0"]).process_group(self.leader()?.as_raw_pid());
+        shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()
+            .map(Watcher)
+    }
+
     /// Sends TERM, and KILL once the leader has exited or the grace is over. Only then reaps it.
     async fn stop(&mut self) -> io::Result<ExitStatus> {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -140,6 +157,14 @@ impl Group {
         if let Some(leader) = self.leader() {
             let _ = kill_process_group(leader, signal);
         }
+    }
+}
+
+struct Watcher(Child);
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let _ = self.0.start_kill();
     }
 }
 

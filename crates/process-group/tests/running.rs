@@ -19,7 +19,7 @@ async fn program_that_floods_both_pipes_and_ignores_its_input_runs_to_its_end() 
         input: &vec![0; 1 << 20],
         stdout: Stdout::Keep(4),
         stderr_tail: 5,
-        timeout: None,
+        ..Options::default()
     };
     let output = run(&mut sh("seq 99999 && seq 99999 >&2 && exit 3"), options).await.unwrap();
     assert_eq!(output.stdout, b"1\n2\n");

@@ -11,7 +11,7 @@ use runtime::Archive;
 use tokio::task::spawn_blocking;
 
 use crate::folder::{FolderState, RunFolder};
-use crate::linux::{Process, open_files};
+use crate::linux::{Process, descriptors};
 
 /// A run that was stopped before it started may still have a launch on its way, which only its
 /// marker refuses. No launch waits longer than this.
@@ -94,7 +94,7 @@ impl Archive for RunFolders {
             let process = Process::read(pid).ok()??;
             if process.is_named_as_a_keeper {
                 let runs = self.0.canonicalize().ok()?;
-                let run = open_files(pid).find_map(|file| {
+                let run = descriptors(pid).find_map(|(_, file)| {
                     let key = file.strip_prefix(&runs).ok()?.iter().next()?.to_str()?;
                     Some((run_of(key)?, key.to_owned()))
                 });

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use dispatch_state::atomic_file::{Draft, ORDINARY};
 use dispatch_state::{Run, Timestamp};
@@ -47,6 +47,12 @@ impl Boot {
     pub(crate) fn may_predate(&self, run: &Run) -> bool {
         Some(run.start.get()) <= self.record().earlier_boots_through
             && !(self.loaded..=SystemTime::now().into()).contains(&run.claimed.wall)
+    }
+
+    /// Whether the run was claimed a moment ago, in this runtime's own life.
+    pub(crate) fn is_fresh(&self, run: &Run) -> bool {
+        let age = SystemTime::from(run.claimed.wall).elapsed();
+        run.claimed.wall >= self.loaded && age.is_ok_and(|age| age < Duration::from_secs(1))
     }
 
     /// Whether [`admit`](Self::admit) has nothing left to do for this run.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use dispatch_state::{Exit, Failure, FailureKind};
-use runtime::{Listeners, Source};
+use runtime::{Listeners, Mark, Source};
 
 use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
 use crate::linux::{self, Identity, Signals};
@@ -114,7 +114,7 @@ impl KeeperState {
             state,
             log,
             answers_on_stdout,
-            progress: 0,
+            mark: Mark::default(),
             is_mid_line: false,
             lost: [0; 2],
         };
@@ -126,6 +126,10 @@ impl KeeperState {
         let handled = given + output.map_or(0, |output| output.as_str().len());
         let is_lean = handled as u64 + recorder.log.length() <= MAX_BYTES_FOR_REUSE;
         let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
+        // A folder that was removed meanwhile would pass for that of a run which never started.
+        if !folder.is_marked().unwrap_or(true) {
+            let _ = folder.mark_written_off();
+        }
         recorder.state.finish()?;
         self.socket.report(finish.unwrap_or(FinishReport::SeeFolder));
 
@@ -146,7 +150,7 @@ struct Recorder<'a> {
     state: StateFile,
     log: LogWriter<'a>,
     answers_on_stdout: bool,
-    progress: u64,
+    mark: Mark,
     is_mid_line: bool,
     /// How many bytes the disk would not take: of standard output, and of the rest.
     lost: [u64; 2],
@@ -217,8 +221,13 @@ impl Observer for Recorder<'_> {
     }
 
     fn worked(&mut self) {
-        self.progress += 1;
-        let _ = self.state.set_progress(self.progress);
+        self.mark = Mark { progress: self.mark.progress + 1, repeats: 0 };
+        let _ = self.state.set_progress(self.mark.into());
+    }
+
+    fn repeated(&mut self) {
+        self.mark.repeats += 1;
+        let _ = self.state.set_progress(self.mark.into());
     }
 }
 

@@ -126,9 +126,15 @@ impl Supervisor for ProcessRuntime {
             return Probe::Exited(plain_success());
         }
         let predates_boot = self.0.boot.may_predate(run);
+        let may_have_started = !self.0.boot.is_fresh(run);
         self.in_folder(run, move |_, folder| {
             Ok(match folder.probe()? {
                 Probe::NotStarted if predates_boot => Probe::Gone,
+                // A keeper marks the folder again before it lets go, so that is asked last.
+                Probe::NotStarted if may_have_started => match folder.removed_state()? {
+                    Some(_) => Probe::Gone,
+                    None => folder.probe()?,
+                },
                 seen => seen,
             })
         })

@@ -51,6 +51,9 @@ impl Stops {
 
     fn advance(&self, folder: &RunFolder, boot: &str) -> io::Result<Stop> {
         if !folder.is_marked()? {
+            if let Some(state) = folder.removed_state()? {
+                return self.tell_keeper(folder, &state).map(|()| Stop::Dying);
+            }
             folder.mark_written_off()?;
         }
         match folder.look()? {

@@ -21,7 +21,7 @@ pub fn decide(txn: &mut Txn<'_>, seen: &Candidate, policy: &Policy) -> Result<Ve
         return Ok(Verdict::Leave(Because::ScopeChanged));
     }
     // Nobody probes a run while this section waits for the lock, so that wait is not its silence.
-    if seen.stale_run.is_some_and(|(run, sign)| txn.last_progress(run) > sign) {
+    if seen.stale_run.is_some_and(|(run, sign)| txn.last_news(run) > sign) {
         return Ok(Verdict::Leave(Because::NotStuck));
     }
     let verdict = verdict(txn, &task, &scope, policy, seen.by)?;

@@ -32,6 +32,7 @@
 //! ```
 
 mod concurrent;
+mod deadlock;
 mod decide;
 mod observe;
 mod pass;
@@ -40,6 +41,7 @@ mod restart;
 mod scan;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod upkeep;
 mod verdict;
 
 pub use decide::{decide, record};

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use dispatch_state::{Exit, Kind, Run, RunEnd, View, panic_message};
-use runtime::{Probe, Stop};
+use runtime::{Mark, Probe, Stop};
 
 use crate::Recovery;
 
@@ -66,7 +66,8 @@ impl Recovery {
         match self.supervisor.probe(run).await {
             Probe::NotStarted => Observation::NotStarted,
             Probe::Alive { progress } => {
-                self.state.note_progress(run.id, progress);
+                let Mark { progress, repeats } = progress.into();
+                self.state.note_output(run.id, progress, repeats);
                 if self.has_outstayed_its_report(run) {
                     self.stop_reported(run).await
                 } else {

@@ -1,5 +1,6 @@
 //! How patient recovery is, and how far it may go.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dispatch_state::{Kind, StuckAfter, Task};
@@ -17,6 +18,9 @@ pub struct Policy {
     pub auto_recover: bool,
     /// What happens to a stale command whose task sets no `stuck_after` of its own.
     pub quiet_commands: QuietCommands,
+    /// How many slots each named pool has. A dispatcher fills this in.
+    #[doc(hidden)]
+    pub pool_sizes: BTreeMap<String, u32>,
 }
 
 /// What happens to a stale command. A quiet `ssh` looks just like a hang.
@@ -37,6 +41,7 @@ impl Default for Policy {
             max_recoveries: 3,
             auto_recover: true,
             quiet_commands: QuietCommands::default(),
+            pool_sizes: BTreeMap::new(),
         }
     }
 }

@@ -13,7 +13,7 @@ impl Recovery {
     /// | The run | Result |
     /// |---|---|
     /// | never started | reported as [`Observation::NotStarted`], for the caller to launch; nothing is counted |
-    /// | is alive | adopted, with a fresh `stuck_after` |
+    /// | is alive | adopted; its silence goes on from what was stored |
     /// | has exited | settled with its real result |
     /// | is gone | lost; its task gets a verdict once nothing of it is left |
     /// | cannot be probed | left, for the watchdog to ask again |

@@ -24,7 +24,7 @@ pub struct Candidate {
     pub(crate) task: TaskId,
     pub(crate) version: Version,
     pub(crate) scope: Scope,
-    /// With its last sign of life.
+    /// With its last news.
     pub(crate) stale_run: Option<(RunId, Watched)>,
     pub(crate) by: Decider,
 }
@@ -59,7 +59,11 @@ pub(crate) fn nominate(
 ) -> Result<Option<Candidate>, StateError> {
     let task = view.task(task)?;
     let stale_run = match finding(view, &task, policy, by)? {
-        Some(Finding::Stale { run, .. }) => Some((run, view.last_progress(run))),
+        Some(Finding::Stale { run, .. } | Finding::Repeating { run, .. }) => {
+            Some((run, view.last_news(run)))
+        }
+        Some(Finding::Deadlock { .. }) if view.alert(&task)?.is_none() => None,
+        Some(Finding::Deadlock { .. }) => return Ok(None),
         // Spares every healthy workflow a walk of its whole scope on every tick.
         Some(_) if view.child_counts(task.id)?.open() == 0 => None,
         _ => return Ok(None),

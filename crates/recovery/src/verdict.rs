@@ -1,11 +1,13 @@
 //! The one verdict function. It only reads, so a scan and a decision both call it.
 
 use dispatch_state::{
-    Decider, Evidence, Finding, OnLost, Reason, RunEnd, RunId, StateError, Status, Task, View,
+    Decider, Evidence, Finding, Kind, OnLost, Reason, Run, RunEnd, RunId, StateError, Status, Task,
+    View,
 };
 use topology::Scope;
 
 use crate::Policy;
+use crate::deadlock::cycle_of;
 
 /// What recovery does with one task.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +35,7 @@ pub enum Because {
     ScopeChanged,
     /// Nothing is wrong with it yet: its run makes progress or is being stopped, or its row is fresh.
     NotStuck,
-    /// A descendant's run is live.
+    /// It has no run, and a descendant's run is live.
     DescendantLive,
     /// It waits for a child, which has its own named cause or its own verdict.
     ChildOpen,
@@ -45,7 +47,7 @@ pub enum Because {
     AlreadyAlerted,
 }
 
-/// What is wrong with a task, going by its own row and run. Cheap, since it walks nothing.
+/// What is wrong with a task, going by its own row and run. Cheap, since it walks no scope.
 pub(crate) fn finding(
     view: &impl View,
     task: &Task,
@@ -61,9 +63,16 @@ pub(crate) fn finding(
         Some(run) if run.end.is_none() && run.reported => None,
         // Its processes have ended, and saving its work has a time limit of its own.
         Some(run) if run.end.is_none() && run.finishing => None,
-        Some(run) if run.end.is_none() => {
-            let quiet = now.since(view.last_progress(run.id));
-            threshold.filter(|limit| quiet >= *limit).map(|_| Finding::Stale { run: run.id, quiet })
+        Some(run) if run.end.is_none() && view.awaited_by(run.id)?.is_some() => {
+            cycle_of(view, task.id, policy)?.map(|cycle| Finding::Deadlock { run: run.id, cycle })
+        }
+        Some(Run { id: run, end: None, .. }) => {
+            let too_long = |since| {
+                Some(now.since(since)).filter(|quiet| threshold.is_some_and(|it| *quiet >= it))
+            };
+            let stale =
+                too_long(view.last_progress(run)).map(|quiet| Finding::Stale { run, quiet });
+            stale.or(too_long(view.last_news(run)).map(|quiet| Finding::Repeating { run, quiet }))
         }
         Some(run) if !run.dead => None,
         Some(run) if run.end == Some(RunEnd::Superseded) => {
@@ -89,21 +98,28 @@ pub(crate) fn verdict(
     let Some(finding) = finding(view, task, policy, by)? else {
         return Ok(Verdict::Leave(Because::NotStuck));
     };
-    if !scope.live_descendant_runs().is_empty() {
-        return Ok(Verdict::Leave(Because::DescendantLive));
-    }
     let evidence = Evidence::new(by, finding.clone(), scope.size());
     let alert = || {
         Ok(view
             .alert(task)?
             .map_or(Verdict::Alert(evidence.clone()), |_| Verdict::Leave(Because::AlreadyAlerted)))
     };
-    if let Finding::Stale { run, .. } = finding {
-        return if policy.may_supersede(task) {
-            Ok(Verdict::Supersede(run, evidence))
-        } else {
-            alert()
-        };
+    let is_alone = scope.live_descendant_runs().is_empty();
+    match finding {
+        Finding::Stale { run, .. } if is_alone && policy.may_supersede(task) => {
+            return Ok(Verdict::Supersede(run, evidence));
+        }
+        // A command may well poll for hours. An agent that does has lost its way.
+        Finding::Repeating { run, .. }
+            if is_alone && policy.auto_recover && task.kind == Kind::Prompt =>
+        {
+            return Ok(Verdict::Supersede(run, evidence));
+        }
+        Finding::Stale { .. } | Finding::Repeating { .. } | Finding::Deadlock { .. } => {
+            return alert();
+        }
+        _ if !is_alone => return Ok(Verdict::Leave(Because::DescendantLive)),
+        _ => {}
     }
     if scope.has_open_descendant() {
         Ok(Verdict::Leave(Because::ChildOpen))

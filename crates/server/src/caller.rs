@@ -68,6 +68,16 @@ impl Identity {
         }
     }
 
+    /// The run that a request to change something comes from: by its token, or else by the socket's
+    /// peer, which a run cannot disguise.
+    pub(crate) fn actor(&self, request: &Request, api: &Api) -> Result<Option<Run>, ApiError> {
+        if self.0.is_some() || request.method().is_safe() {
+            return Ok(self.0.clone());
+        }
+        let process = request.extensions().get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0);
+        Ok(api.service.acting_run(&service::Caller::of_process(process))?)
+    }
+
     pub(crate) fn is_a_remote_run(&self) -> bool {
         self.0.as_ref().is_some_and(Run::is_remote)
     }

@@ -23,6 +23,7 @@ pub(crate) type Api = Arc<Context>;
 pub(crate) struct Context {
     pub(crate) service: Service,
     pub(crate) config: Option<OsText>,
+    pub(crate) config_error: watch::Sender<Option<String>>,
     pub(crate) tcp: Option<Tcp>,
     pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
@@ -56,6 +57,7 @@ impl Context {
             metrics: Metrics::observe(service.dispatcher().state()),
             service,
             config: None,
+            config_error: watch::Sender::new(None),
             tcp: None,
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),

@@ -74,6 +74,8 @@ impl From<Refusal> for ApiError {
             Refusal::Cycle { .. } => (StatusCode::CONFLICT, "cycle"),
             Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
             Refusal::Changed(_) => (StatusCode::CONFLICT, "changed"),
+            Refusal::EnvironmentErased(_) => (StatusCode::CONFLICT, "environment_erased"),
+            Refusal::OwnWork { .. } => (StatusCode::FORBIDDEN, "own_work"),
             Refusal::Landing(_) => (StatusCode::CONFLICT, "landing"),
             Refusal::BelowNotApproved { .. } => (StatusCode::CONFLICT, "below_not_approved"),
             Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),

@@ -5,7 +5,7 @@ use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use dispatch_state::TaskId;
+use dispatch_state::{MAX_BATCH_TASKS, TaskId};
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -25,6 +25,9 @@ const MAX_OPAQUE_MIB: usize = 8;
 
 /// Whoever can read a cluster's jobs has its runs' tokens, and must not fill the daemon's memory.
 const MAX_NODE_MIB: usize = 32;
+
+/// Room for the largest batch, and for the largest payload if that is all numbers.
+const MAX_VALUES: usize = 5 * MAX_BATCH_TASKS;
 
 /// A JSON body of at most `MAX_MIB`. An empty one stands for `{}`.
 pub(crate) struct Body<T, const MAX_MIB: usize = 4>(pub(crate) T);
@@ -46,7 +49,7 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_MIB: usize> FromRequest<Api
     async fn from_request(request: Request, _: &Api) -> Result<Self, ApiError> {
         let is_from_a_node = request.extensions().get().is_some_and(Identity::is_a_remote_run);
         let max_mib = if is_from_a_node { MAX_MIB.min(MAX_NODE_MIB) } else { MAX_MIB };
-        let bytes = read_body(request, max_mib).await?;
+        let bytes = read_body(request, max_mib, Some(Commas::default())).await?;
         let is_small = bytes.len() <= SMALL_BODY_BYTES;
         let parse = move || {
             let json = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
@@ -60,7 +63,7 @@ impl FromRequest<Api> for Opaque {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &Api) -> Result<Self, ApiError> {
-        read_body(request, MAX_OPAQUE_MIB).await.map(Self)
+        read_body(request, MAX_OPAQUE_MIB, None).await.map(Self)
     }
 }
 
@@ -116,7 +119,40 @@ impl Describe for Addressed {
     }
 }
 
-async fn read_body(request: Request, max_mib: usize) -> Result<Vec<u8>, ApiError> {
+/// Counts the values of a JSON text as it arrives. Each takes far more memory parsed than it does as text.
+#[derive(Default)]
+struct Commas {
+    count: usize,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl Commas {
+    fn count(&mut self, piece: &[u8]) -> Result<(), ApiError> {
+        for byte in piece {
+            match byte {
+                _ if std::mem::take(&mut self.is_escaped) => {}
+                b'\\' => self.is_escaped = true,
+                b'"' => self.is_in_string ^= true,
+                b',' if !self.is_in_string => self.count += 1,
+                _ => {}
+            }
+        }
+        if self.count <= MAX_VALUES {
+            return Ok(());
+        }
+        let message = format!(
+            "the request has too many values: the limit is {MAX_VALUES}, and {MAX_BATCH_TASKS} for a batch"
+        );
+        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "over_limit", message))
+    }
+}
+
+async fn read_body(
+    request: Request,
+    max_mib: usize,
+    mut commas: Option<Commas>,
+) -> Result<Vec<u8>, ApiError> {
     let within_limit = |length: u64| {
         if length <= (max_mib as u64) << 20 {
             return Ok(());
@@ -138,6 +174,7 @@ async fn read_body(request: Request, max_mib: usize) -> Result<Vec<u8>, ApiError
         let Some(piece) = piece else { return Ok(bytes) };
         let piece = piece.map_err(|error| ApiError::bad_request(format!("bad body: {error}")))?;
         within_limit((bytes.len() + piece.len()) as u64)?;
+        commas.iter_mut().try_for_each(|commas| commas.count(&piece))?;
         bytes.extend_from_slice(&piece);
     }
 }

@@ -6,6 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use dispatch_state::Actor;
 use futures_util::FutureExt;
 
 use crate::caller::Identity;
@@ -53,12 +54,16 @@ pub(crate) async fn admit(
     next: Next,
 ) -> Result<Response, ApiError> {
     let identity = Identity::of(&request, &api)?;
+    let actor = identity.actor(&request, &api)?;
     request.extensions_mut().insert(identity);
     let _in_hand = api.in_hand();
     if *api.closing.borrow() {
         return Err(ApiError::shutting_down());
     }
-    Ok(next.run(request).await)
+    Ok(match actor {
+        Some(run) => Actor::scope(&run, next.run(request)).await,
+        None => next.run(request).await,
+    })
 }
 
 fn check_head(request: &Request) -> Result<(), ApiError> {

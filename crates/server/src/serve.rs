@@ -42,6 +42,12 @@ impl Server {
         self
     }
 
+    /// Tells clients why the latest reload of the settings was refused, or that it was not.
+    #[doc(hidden)]
+    pub fn set_config_error(&self, error: Option<String>) {
+        self.0.config_error.send_replace(error);
+    }
+
     /// Lets a client ask it to leave, so as to start another in its place.
     #[must_use]
     #[doc(hidden)]

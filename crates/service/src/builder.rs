@@ -106,6 +106,10 @@ impl Builder {
             .mode(OWNER_ONLY)
             .create(folder.path())
             .map_err(cannot())?;
+        if self.state.is_none() {
+            folder.must_have_its_ledger()?;
+        }
+        folder.remove_unfinished_backup();
         let state = self.state.map_or_else(|| DispatchState::open(folder.ledger()), Ok)?;
         let runtimes = Runtimes::new(&folder, self.keeper, &state)?;
         runtimes.configure(&self.settings)?;
@@ -123,6 +127,7 @@ impl Prepared {
             .with_worktrees(Worktrees::new(self.folder.worktrees()))
             .with_logs(RunFolders::at(self.folder.runs()));
         service.runtimes = Some(Arc::new(self.runtimes));
+        service.folder = Some(self.folder);
         service.set_retention(self.retention);
         service.spawn_retention()
     }

@@ -25,6 +25,11 @@ impl Caller {
         Ok(Self { run, process })
     }
 
+    /// Makes a caller of a process that bears no run's token.
+    pub fn of_process(process: Option<i32>) -> Self {
+        Self { run: None, process }
+    }
+
     pub fn as_run(&self) -> Option<&Run> {
         self.run.as_ref()
     }
@@ -56,7 +61,8 @@ impl Service {
     }
 
     /// Finds the run that a request comes from, by its token or else by its process.
-    pub(crate) fn acting_run(&self, caller: &Caller) -> Result<Option<Run>> {
+    #[doc(hidden)]
+    pub fn acting_run(&self, caller: &Caller) -> Result<Option<Run>> {
         if caller.run.is_some() {
             return Ok(caller.run.clone());
         }

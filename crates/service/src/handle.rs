@@ -21,6 +21,7 @@ pub struct Service {
     pub(crate) dispatcher: Dispatcher,
     /// Absent if the embedder has stacked the runtimes.
     pub(crate) runtimes: Option<Arc<Runtimes>>,
+    pub(crate) folder: Option<crate::Folder>,
     pub(crate) worktrees: Option<Worktrees>,
     pub(crate) logs: Option<Arc<dyn Archive>>,
     pub(crate) retention: watch::Sender<Retention>,
@@ -116,6 +117,7 @@ impl From<Dispatcher> for Service {
         Self {
             dispatcher,
             runtimes: None,
+            folder: None,
             worktrees: None,
             logs: None,
             retention: watch::Sender::new(Retention::OFF),

@@ -55,7 +55,7 @@ mod submit;
 mod workers;
 
 pub use approval::Approval;
-pub use backup::restore;
+pub use backup::{restore, salvage};
 pub use builder::{Builder, Prepared};
 pub use caller::Caller;
 pub use error::ServiceError;
@@ -76,6 +76,7 @@ pub use settings::Settings;
 pub use span::{BadSpan, Patience, Span};
 pub use submission::{
     MAX_INPUT_BYTES, NewSchedule, RUN_VARIABLES, Receipt, Submission, Work, command_line,
+    without_echo,
 };
 #[doc(no_inline)]
 pub use {agents, dispatcher, process_runtime, worktrees};

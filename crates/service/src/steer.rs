@@ -3,7 +3,10 @@
 use dispatch_state::{Token, View};
 use dispatcher::{Rest, Selection, Steered};
 
+use runtime::OsText;
+
 use crate::error::Result;
+use crate::new_task::environment;
 use crate::{Caller, Service, ServiceError};
 
 #[doc(hidden)]
@@ -17,6 +20,11 @@ impl Service {
     pub async fn retry_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
         self.must_reach_all(caller, &tasks)?;
         Ok(self.dispatcher.retry(tasks).await?)
+    }
+
+    /// Gives tasks this environment, as `NAME=value`.
+    pub async fn refresh_environment(&self, tasks: Selection, env: &[OsText]) -> Result<Steered> {
+        Ok(self.dispatcher.refresh_environment(tasks, environment(env, &[])?).await?)
     }
 
     /// Waits for tasks. `enclosing` is the token of the run that the caller says it is inside.
@@ -34,7 +42,7 @@ impl Service {
         }
         // A run of one home may wait for tasks of another, where it has nothing to lend.
         let is_ours = |token: &Token| self.snapshot().is_ok_and(|view| view.run_of(*token).is_ok());
-        let own = caller.as_run().map(|run| run.token);
+        let own = self.acting_run(caller)?.map(|run| run.token);
         Ok(match own.or_else(|| enclosing?.parse().ok().filter(is_ours)) {
             Some(token) => self.dispatcher.wait_as(token, tasks).await?,
             None => self.dispatcher.wait(tasks).await?,

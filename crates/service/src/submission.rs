@@ -371,6 +371,9 @@ fn without_rounding<'de, D: Deserializer<'de>>(
 }
 
 /// A parser's own message would quote what it found, which may be a secret.
-fn without_echo<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Vec<OsText>>, D::Error> {
-    Option::deserialize(json).map_err(|_| de::Error::custom("env is not a list of NAME=value"))
+#[doc(hidden)]
+pub fn without_echo<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    json: D,
+) -> Result<T, D::Error> {
+    T::deserialize(json).map_err(|_| de::Error::custom("env is not a list of NAME=value"))
 }

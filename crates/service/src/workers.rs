@@ -50,7 +50,11 @@ impl Service {
     /// Reports a run's failure. The same report may be repeated.
     pub async fn fail(&self, run: &Run, failure: Failure) -> Result<()> {
         let answer = self.dispatcher.fail(run.token, failure.clone()).await;
-        self.unless_resent(answer, run, |_, ended| Ok(ended.failure == Some(failure)))
+        self.unless_resent(answer, run, |view, ended| {
+            let (mut stored, environment) = (failure, view.environment(&view.task(ended.task)?)?);
+            environment.unwrap_or_default().secrets().mask_failure(&mut stored);
+            Ok(ended.failure == Some(stored))
+        })
     }
 
     /// A worker whose answer was lost reports again. That is late, but it must not be told that it

@@ -63,6 +63,7 @@ impl ProcessRouter {
             stdout: Stdout::Keep(MAX_OUTPUT_BYTES as u64),
             stderr_tail: MAX_OUTPUT_BYTES,
             timeout: None,
+            ends_with_us: true,
         };
         match process_group::run(&mut command, options).await {
             Ok(ended) if ended.status.success() => {

@@ -58,7 +58,7 @@ impl Watchdog {
     /// Scans and decides once. Errors are listed in the report, and the next tick tries again.
     pub async fn tick(&self) -> Report {
         let (candidates, report) = self.scan().await;
-        report.and(self.decide(candidates).await)
+        report.and(self.decide(candidates).await).and(self.recovery.keep_up().await)
     }
 
     /// Probes every live run, records those that have died, and returns the tasks that look stuck.

@@ -101,7 +101,8 @@ impl LockedWorktree<'_> {
     pub(crate) fn may_have_landed(&self, candidate: &Candidate, error: &WorktreeError) -> bool {
         let is_a_merge = candidate.landing.push.is_none();
         error.is_a_killed_git()
-            || (is_a_merge && self.is_in_base(&candidate.commit).unwrap_or_else(|it| it.is_a_killed_git()))
+            || (is_a_merge
+                && self.is_in_base(&candidate.commit).unwrap_or_else(|it| it.is_a_killed_git()))
     }
 
     /// What the work goes on. A pushed branch stays where it started, unless it is part of a stack.

@@ -56,7 +56,7 @@ fn an_edit_during_the_merge_stays_where_it_is_and_is_pointed_out() {
     approval.finish().exits(0).notes("did not land; they are still in");
     scratch.run(&["clean"]).prints("uncommitted edits to `b`");
     assert_eq!(sh(&scratch, "cat a b"), "two\none\n");
-    sh(&scratch, "dogwatch move 1 review; dogwatch approve --merge 1");
+    sh(&scratch, "dogwatch move 1 review; dogwatch approve --merge --refresh-env 1");
     assert_eq!(sh(&scratch, "cat b; git rev-list --count main"), "late\n3\n");
 }
 

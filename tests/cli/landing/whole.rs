@@ -194,5 +194,5 @@ chmod +x ~/bin/git; PATH=~/bin:$PATH dogwatch add --worktree --review --shell 'e
     sh(&scratch, shim);
     scratch.run(&["wait", "1"]).exits(3);
     scratch.run(&["approve", "--merge", "1"]).exits(0).prints("merged into `main`");
-    assert_eq!(scratch.json(&["show", "2"])["attempts"], 1);
+    assert_eq!(scratch.json(&["show", "2"])["runs"].as_array().unwrap().len(), 1);
 }

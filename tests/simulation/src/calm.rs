@@ -144,8 +144,8 @@ impl Sweeper {
 
     fn still_for(&mut self, state: &State, task: &Task, cause: &Cause) -> Duration {
         let now = state.now();
-        // Recovery must wait for a live descendant, and for a run that really works.
-        let is_spared = state.witness.has_undead_descendant(task.id);
+        // Recovery must wait for a run that really works. For a live descendant it must at least alert.
+        let is_spared = task.live_run.is_none() && state.witness.has_undead_descendant(task.id);
         let sign = task.live_run.map(|run| state.witness.last_sign(run, now));
         let standing = (task.version, cause.name(), if is_spared { Some(now) } else { sign });
         let (before, since) = self.standings.entry(task.id).or_insert((standing, now));
@@ -188,6 +188,14 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
             }) || status(workflow) == Some(Status::Todo) =>
         {
             Prospect::Rests
+        }
+        // What it waits for has a prospect of its own. If that is this very wait, nothing ever comes to rest.
+        Cause::Waiting { .. } => Prospect::Follows,
+        // No run that waits may keep a slot of the default pool.
+        Cause::Queued { pool: None, slots, .. }
+            if state.witness.working_slots() < *slots as usize =>
+        {
+            Prospect::ChangesWithin(2 * TICK)
         }
         Cause::Queued { busy, slots, .. } if busy >= slots && task.kind.has_runs() => {
             Prospect::Follows

@@ -87,6 +87,7 @@ counted! {
         OutcomeUnknown = "a request's outcome is unknown",
         RefusedForRoom = "a request is refused for want of room",
         TimedOut = "a run times out",
+        Deadlock = "a deadlock is named",
         SlotLent = "a slot is lent",
         ChildAdded = "a run adds a child",
         ExternalClaim = "a worker claims a task",

@@ -123,14 +123,13 @@ impl Job {
         self.exit(Err(limit)).await;
     }
 
-    /// May add children, and may wait for them without a word, lending them its slot.
+    /// May add children, and may wait without a word for them, or for any other task.
     async fn delegate(&self) {
         let (count, may_wait) = {
             let mut state = self.world.lock();
             let depth = state.witness.tasks.get(&self.run.task).map_or(0, |task| task.depth);
             let delegates = depth < DEEPEST_PARENT && state.one_in(5);
-            // A worker has no slot to lend, and its live run shields a hung ancestor that has one.
-            let may_wait = (depth == 0 || !self.is_external()) && !state.one_in(3);
+            let may_wait = !state.one_in(3);
             (if delegates { state.chance.u8(1..=2) } else { 0 }, may_wait)
         };
         let mut children = Vec::new();
@@ -139,6 +138,12 @@ impl Job {
             self.pulse().await;
         }
         children.iter().for_each(|_| self.world.lock().took(Path::ChildAdded));
+        {
+            let mut state = self.world.lock();
+            let others = Vec::from_iter(state.witness.tasks.keys().copied());
+            let is_wanted = state.is_stormy() && state.one_in(3);
+            children.extend(state.chance.choice(others).filter(|_| is_wanted));
+        }
         if children.is_empty() || !may_wait {
             return;
         }
@@ -146,10 +151,12 @@ impl Job {
         let (children, token) = (&Selection::Tasks(children), self.run.token);
         self.world.lock().witness.conduct(self.run.id).is_excused = true;
         self.world.lock().witness.conduct(self.run.id).has_waited = true;
+        self.world.lock().witness.conduct(self.run.id).is_waiting = true;
         let waiting = self.world.insist(|daemon| async move {
             daemon.dispatcher.wait_as(token, children.clone()).await
         });
         let _ = waiting.await;
+        self.world.lock().witness.conduct(self.run.id).is_waiting = false;
         self.pulse().await;
         self.world.lock().witness.conduct(self.run.id).is_excused = false;
     }

@@ -185,14 +185,11 @@ fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Sha
         _ => task,
     };
 
-    // A slot is lent only within its pool, and only to descendants. So a child stays in its
-    // parent's pool and waits for no stranger, or parents could hold every slot for ever.
-    if let Some(parent) = parent {
-        let pool = state.witness.tasks.get(&parent).and_then(|parent| parent.pool.clone());
-        return (pool.into_iter().fold(task.parent(parent), NewTask::pool), shape);
-    }
+    let parents_pool = parent.and_then(|it| state.witness.tasks.get(&it)?.pool.clone());
+    let is_aside = state.one_in(if parent.is_some() { 3 } else { 4 }) != parents_pool.is_some();
+    task = parent.into_iter().fold(task, NewTask::parent);
     let tasks: Vec<_> = state.witness.tasks.keys().copied().collect();
     let dependency = state.chance.choice(tasks).filter(|_| state.one_in(4));
     task = dependency.into_iter().fold(task, NewTask::after);
-    (if state.one_in(6) { task.pool(SIDE_POOL) } else { task }, shape)
+    (if is_aside { task.pool(SIDE_POOL) } else { task }, shape)
 }

@@ -1,10 +1,10 @@
 //! The listener for a program that prints a JSON event a line.
 
+use dispatch_state::Secrets;
 use runtime::{Conclusion, Ending, Heard, Listener, Stream};
 
 use crate::heading::Heading;
 use crate::lines::{Line, Lines};
-use crate::secrets::Secrets;
 use crate::turn::Turn;
 use crate::{diagnosis, reset};
 

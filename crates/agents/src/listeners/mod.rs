@@ -4,10 +4,10 @@ mod events;
 mod plain_text;
 
 use dispatch_state::Failure;
+use dispatch_state::Secrets;
 use runtime::{Listener, ListenerSpec};
 
 use crate::heading::Heading;
-use crate::secrets::Secrets;
 
 const EVENTS: &str = "agent-events";
 const PLAIN_TEXT: &str = "agent-text";

@@ -1,10 +1,9 @@
 //! The listener for a program whose standard output is its answer.
 
-use dispatch_state::{Failure, FailureKind, MAX_TEXT_BYTES, Recap};
+use dispatch_state::{Failure, FailureKind, MAX_TEXT_BYTES, Recap, Secrets};
 use runtime::{Conclusion, Ending, Heard, Listener, Stream};
 
 use crate::reset;
-use crate::secrets::Secrets;
 use crate::turn::tail_of;
 
 /// `EX_TEMPFAIL` in sysexits.h.

@@ -46,6 +46,7 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
         checks.push(Check::new(format!("pool {name}"), nomad(access).await));
     }
     checks.push(Check::new("disk", room(home.folder())));
+    checks.extend(old_ledgers(home).map(|found| Check::new("old ledgers", found)));
     // Without a ledger, asking would start a daemon, which would make one and find it sound.
     let ledger = match home.require_ledger() {
         Ok(()) => client.ask(Call::get("/doctor")).await,
@@ -53,6 +54,16 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
     };
     checks.push(Check::new("daemon", release(client.ask_if_running(Call::get("/daemon")).await)));
     let overview: Option<Overview> = client.ask_if_running(Call::get("/status?measure=30")).await;
+    let refused = overview.as_ref().and_then(|it| it.daemon.config_error.as_ref());
+    checks
+        .extend(refused.map(|why| {
+            Check::new("reload", Err(format!("the daemon kept its old config: {why}")))
+        }));
+    for alert in
+        overview.iter().flat_map(|it| &it.alerts).filter(|it| !it.evidence.cycle.is_empty())
+    {
+        checks.push(Check::new(format!("task {}", alert.task), Err(alert.message.clone())));
+    }
     let worktrees = overview.as_ref().and_then(|it| it.worktrees).map(super::status::disk_use);
     checks.extend(worktrees.map(|size| Check::new("worktrees", Ok(size))));
     checks.extend(overview.and_then(|it| it.notices).map(|it| Check::new("notices", delivery(it))));
@@ -108,6 +119,23 @@ fn room(home: &Path) -> Finding {
         _ if disk.f_files > 0 && disk.f_favail == 0 => Err(format!("no inode is free; {advice}")),
         free => Ok(format!("{free} free")),
     }
+}
+
+pub(super) fn free_bytes(home: &Path) -> rustix::io::Result<u64> {
+    rustix::fs::statvfs(home).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// The ledgers that `restore` and `salvage` have set aside. Nothing is ever erased in those.
+fn old_ledgers(home: &Home) -> Option<Finding> {
+    let files = std::fs::read_dir(home.folder()).ok()?.flatten().map(|file| file.path());
+    let is_one = |file: &std::path::PathBuf| {
+        let label = file.extension().and_then(|it| it.to_str()?.split_once('-'));
+        file.with_extension("") == home.ledger()
+            && matches!(label, Some(("replaced" | "damaged", _)))
+    };
+    let mut files: Vec<_> = files.filter(is_one).map(|file| file.display().to_string()).collect();
+    files.sort();
+    (!files.is_empty()).then(|| Ok(format!("these hold tasks' environments, with any secrets, so remove them when you are done: {}", files.join(", "))))
 }
 
 fn release(daemon: Option<Daemon>) -> Finding {

@@ -45,7 +45,14 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
         return exit.after(list_steps(id, &rows, output));
     }
     let mut cursor = LogCursor::new(id, run).with_sources(only.is_some());
-    let mut printer = Printer { task: id, output, whole: !follow, attempt: None, held: Vec::new() };
+    let mut printer = Printer {
+        task: id,
+        output,
+        whole: !follow,
+        has_begun: false,
+        attempt: None,
+        held: Vec::new(),
+    };
     let mut reader = Reader::of(id);
     let (mut is_empty, mut was_cut) = (true, false);
     let mut print = |piece: &Piece| {
@@ -142,6 +149,8 @@ struct Printer {
     output: Output,
     /// Whether the JSON is one object, and not one for each piece.
     whole: bool,
+    /// Whether the start of that one object has been printed.
+    has_begun: bool,
     attempt: Option<u32>,
     held: Vec<u8>,
 }
@@ -153,9 +162,6 @@ impl Printer {
             return terminal::write(&piece.chunk.bytes);
         }
         self.held.extend_from_slice(&piece.chunk.bytes);
-        if self.whole {
-            return Ok(());
-        }
         // A piece may end in the middle of a character, whose rest is in the next.
         let unfinished = self.held.utf8_chunks().last().map_or(0, |last| last.invalid().len());
         match self.held.len() - if piece.complete { 0 } else { unfinished } {
@@ -168,12 +174,22 @@ impl Printer {
         if self.output.json && (self.whole || !self.held.is_empty()) {
             self.print_json(self.held.len())?;
         }
-        Ok(())
+        if self.has_begun { terminal::write(b"\"}\n") } else { Ok(()) }
     }
 
     fn print_json(&mut self, length: usize) -> Result<()> {
         let bytes: Vec<u8> = self.held.drain(..length).collect();
         let text = String::from_utf8_lossy(&bytes);
+        if self.whole {
+            if !std::mem::replace(&mut self.has_begun, true) {
+                let (attempt, task) = (json!(self.attempt), self.task);
+                terminal::write(
+                    format!(r#"{{"attempt":{attempt},"task":{task},"text":""#).as_bytes(),
+                )?;
+            }
+            let quoted = terminal::json(&text)?;
+            return terminal::write(&quoted.as_bytes()[1..quoted.len() - 1]);
+        }
         let object = json!({ "task": self.task, "attempt": self.attempt, "text": text });
         self.output.show(&object, |_| String::new())
     }

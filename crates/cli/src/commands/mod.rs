@@ -19,6 +19,7 @@ mod pause;
 mod review;
 mod run;
 mod run_output;
+mod salvage;
 mod schedule;
 mod selection;
 mod show;
@@ -82,8 +83,8 @@ pub(crate) enum ClientCommand {
     /// Call tasks off, and stop their runs
     Cancel(selection::Options),
     /// Give blocked or cancelled tasks a fresh start
-    Retry(selection::Options),
-    /// Change a task's priority
+    Retry(steer::Retry),
+    /// Change a task's priority or environment
     Set(steer::Set),
     /// Override a task's status
     Move(steer::Move),
@@ -120,6 +121,8 @@ pub(crate) enum ClientCommand {
     Backup(backup::Backup),
     /// Put a backup in the ledger's place, with dispatch paused
     Restore(backup::Restore),
+    /// Make a new ledger from all that is intact in a damaged one, with dispatch paused
+    Salvage,
     /// Check the config, agents' programs, disk room, daemon and ledger
     Doctor,
     /// End the daemon; runs go on without it
@@ -183,6 +186,7 @@ impl ClientCommand {
             Self::Clean(options) => clean::clean(options, client, output).await,
             Self::Backup(options) => backup::backup(options, client, output).await,
             Self::Restore(options) => backup::restore(options, client.home(), output).await,
+            Self::Salvage => salvage::salvage(client, output).await,
             Self::Doctor => doctor::doctor(client, output).await,
             Self::Shutdown(options) => shutdown::shutdown(options, client, output).await,
         }

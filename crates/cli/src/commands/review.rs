@@ -32,6 +32,9 @@ pub(crate) struct Approve {
     /// Refuse unless the work is still this tree, which `diff --json` gave
     #[arg(long, value_name = "TREE")]
     tree: Option<String>,
+    /// Check it in this shell's environment; needed once its own has been erased
+    #[arg(long, requires = "landing")]
+    refresh_env: bool,
 }
 
 #[derive(Args)]
@@ -71,6 +74,9 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
     }
     if ids.is_empty() {
         return Err(Error::Usage("name the tasks to approve".into()));
+    }
+    if options.refresh_env {
+        super::steer::refresh_environment(server::api::Selection::of(ids.clone()), client).await?;
     }
     let lands = approval.merge || approval.push;
     for id in if lands { merge::lowest_first(ids, client).await } else { ids } {

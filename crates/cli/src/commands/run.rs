@@ -108,14 +108,15 @@ fn offer(options: &Options, client: &Client, output: Output) -> Result<Option<Of
     offer.transpose().map_err(Error::cannot("listen for the command"))
 }
 
-/// A run lends its slot only to its descendants, so any other task may wait for that slot for ever.
+/// A run lends a named pool's slot only to its descendants, so any other task may wait for it for ever.
 async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Result<Infallible> {
     loop {
         tokio::time::sleep(REFRESH).await;
         let standing = standing::fetch(id, client).await?;
-        if standing.step.as_deref().unwrap_or(&standing).cause.kind == "queued" {
+        let cause = &standing.step.as_deref().unwrap_or(&standing).cause;
+        if cause.kind == "queued" && cause.message.contains(" in pool ") {
             line.note(format_args!(
-                "task {id} waits for a slot while this run holds one; with `--parent \"$DOGWATCH_TASK\"` it could borrow it"
+                "task {id} waits for a slot; if this run holds it, then with `--parent \"$DOGWATCH_TASK\"` it could borrow it"
             ));
             return std::future::pending().await;
         }

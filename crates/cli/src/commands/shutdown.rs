@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use dispatch_state::{Kind, Status};
 use serde_json::json;
-use server::api::{Daemon, MAX_PAGE, Page, Shutdown, StatusList, Task, TaskQuery};
+use server::api::{Daemon, MAX_PAGE, Overview, Page, Shutdown, StatusList, Task, TaskQuery};
 
 use crate::client::{Call, Client, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, LiveLine, Output};
+use crate::terminal::{self, LiveLine, Output, counted};
 
 const POLL: Duration = Duration::from_millis(10);
 /// How long a daemon may take to hear the request and, unless it drains, to leave.
 const MAX_WAIT: Duration = Duration::from_secs(120);
+/// A daemon that is slower to say what it leaves behind is shut down without that.
+const MAX_LOOK: Duration = Duration::from_secs(5);
 const MAX_NAMED: usize = 10;
 
 #[derive(Args)]
@@ -28,6 +30,9 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
     let request = Shutdown { drain: options.drain, replace: false };
     let daemon = client.home().daemon_pid();
     let (line, began, mut heard) = (LiveLine::new(), Instant::now(), false);
+    let asking =
+        tokio::time::timeout(MAX_LOOK, client.ask_if_running::<Overview>(Call::get("/status")));
+    let overview = asking.await.ok().flatten();
     while daemon.is_some() && client.home().daemon_pid() == daemon {
         if !heard {
             let asking = client.ask_if_running::<Daemon>(Call::post("/shutdown", &request)?);
@@ -52,7 +57,20 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
     }
     line.clear();
     let text = if daemon.is_some() { "the daemon was shut down" } else { "no daemon is running" };
-    Exit::Fine.after(output.show(&json!({ "was_running": daemon.is_some() }), |_| text.into()))
+    let (queued, schedules) = overview.map_or((0, 0), |it| {
+        (it.counts.get(&Status::Todo).copied().unwrap_or(0), it.schedules as u64)
+    });
+    let left = [(queued, "queued task"), (schedules, "schedule")].into_iter().filter(|it| it.0 > 0);
+    let left: Vec<_> = left.map(|(count, what)| counted(count, what)).collect();
+    let answer =
+        json!({ "was_running": daemon.is_some(), "queued": queued, "schedules": schedules });
+    Exit::Fine.after(output.show(&answer, |_| match left.is_empty() {
+        true => text.into(),
+        false => format!(
+            "{text}; {} will not run until a command, such as `dogwatch status`, starts another",
+            left.join(" and ")
+        ),
+    }))
 }
 
 /// Says which tasks a drain waits for.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::Args;
-use server::api::{AgentUse, Counts, DiskUse, NoticeBacklog, Overview, OverviewQuery};
+use server::api::{AgentUse, Counts, DiskUse, HeldUp, NoticeBacklog, Overview, OverviewQuery};
 
 use super::pause;
 use crate::client::{Call, Client};
@@ -11,6 +11,7 @@ use crate::error::{Exit, Result};
 use crate::terminal::{Output, counted, fields, folded};
 
 pub(super) const OVER_BUDGET: &str = "over_budget";
+const MAX_HELD_UP: usize = 10;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -31,6 +32,7 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
              agents,
              pauses,
              alerts,
+             held_up,
              schedules,
              notices,
              worktrees,
@@ -46,6 +48,15 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                 let absent = if file.exists() { "" } else { " (no such file)" };
                 ("config", format!("{}{absent}", file.display()))
             }));
+            lines.extend(daemon.config_error.iter().map(|error| {
+                ("config", format!("refused, so the old one holds: {}", folded(error)))
+            }));
+            if daemon.disk_full
+                || super::doctor::free_bytes(client.home().folder())
+                    .is_ok_and(|free| free < 1 << 20)
+            {
+                lines.push(("disk", "full; tasks cannot start or end until there is room".into()));
+            }
             lines.push(("tasks", tally(counts)));
             lines.extend(pools.iter().map(|pool| {
                 let name = pool.name.as_deref().unwrap_or("(default)");
@@ -61,6 +72,9 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                     .iter()
                     .map(|alert| ("alert", format!("task {}: {}", alert.task, alert.message))),
             );
+            lines.extend(held_up.iter().take(MAX_HELD_UP).map(|HeldUp { task, by }| {
+                ("needs you", format!("task {task} waits for task {by}, which is cancelled"))
+            }));
             fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
         },
     ))

@@ -2,11 +2,11 @@
 
 use clap::Args;
 use dispatch_state::{Status, TaskId};
-use server::api::{self, Affected, Change, Declaration, Selection, Task};
+use server::api::{self, Affected, Change, Declaration, Refresh, Selection, Task};
 
 use super::selection::{self, task_id};
 use crate::client::{Call, Client};
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output, counted};
 
 #[derive(Args)]
@@ -15,8 +15,26 @@ pub(crate) struct Set {
     #[arg(value_parser = task_id)]
     id: TaskId,
     /// Higher starts first
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: i32,
+    #[arg(
+        long,
+        value_name = "N",
+        allow_negative_numbers = true,
+        required_unless_present = "refresh_env"
+    )]
+    priority: Option<i32>,
+    /// Give it this shell's environment, for its next run
+    #[arg(long)]
+    refresh_env: bool,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Retry {
+    #[command(flatten)]
+    tasks: selection::Options,
+    /// Give them this shell's environment; needed once their own has been erased
+    #[arg(long)]
+    refresh_env: bool,
 }
 
 #[derive(Args)]
@@ -26,6 +44,9 @@ pub(crate) struct Move {
     id: TaskId,
     /// todo, in_progress (which starts nothing), review, blocked, done, cancelled or skipped
     status: Status,
+    /// Give it this shell's environment; needed to run it again once its own has been erased
+    #[arg(long)]
+    refresh_env: bool,
 }
 
 #[derive(Args)]
@@ -47,20 +68,43 @@ pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: O
     report(&client.ask(call).await?, "cancelled", output)
 }
 
-pub(super) async fn retry(tasks: selection::Options, client: &Client, output: Output) -> Result {
-    report(&client.ask(Call::post("/retry", &Selection::from(tasks))?).await?, "retried", output)
+pub(super) async fn retry(options: Retry, client: &Client, output: Output) -> Result {
+    let tasks = Selection::from(options.tasks);
+    if options.refresh_env {
+        refresh_environment(tasks.clone(), client).await?;
+    }
+    report(&client.ask(Call::post("/retry", &tasks)?).await?, "retried", output)
+}
+
+/// Gives tasks this process's environment, and fails if that is refused for any of them.
+pub(super) async fn refresh_environment(select: Selection, client: &Client) -> Result<()> {
+    let env = super::submission::own_environment(None)?.into_iter().map(Into::into).collect();
+    let affected: Affected =
+        client.ask(Call::post("/refresh-env", &Refresh { select, env })?.repeatable()).await?;
+    affected
+        .refused
+        .into_iter()
+        .next()
+        .map_or(Ok(()), |refused| Err(Error::Failed(refused.error.message)))
 }
 
 pub(super) async fn set(options: Set, client: &Client, output: Output) -> Result {
-    let change = Change { priority: Some(options.priority) };
+    if options.refresh_env {
+        refresh_environment(Selection::of([options.id]), client).await?;
+    }
+    let change = Change { priority: options.priority };
     let call = Call::patch(&format!("/tasks/{}", options.id), &change)?.repeatable();
     let task: Task = client.ask(call).await?;
-    Exit::Fine.after(
-        output.show(&task, |task| format!("task {} has priority {}", task.id, task.priority)),
-    )
+    Exit::Fine.after(output.show(&task, |task| match options.priority {
+        Some(priority) => format!("task {} has priority {priority}", task.id),
+        None => format!("task {} has this environment", task.id),
+    }))
 }
 
 pub(super) async fn move_to(options: Move, client: &Client, output: Output) -> Result {
+    if options.refresh_env {
+        refresh_environment(Selection::of([options.id]), client).await?;
+    }
     let call =
         Call::post(&format!("/tasks/{}/move", options.id), &api::Move { status: options.status })?;
     let task: Task = client.ask(call).await?;

@@ -274,13 +274,7 @@ impl Options {
         let moved = self.cwd.is_some().then(|| ("PWD".into(), cwd.clone().into()));
         let stdin = (self.stdin && self.is_command())
             .then(|| input::read("standard input", MAX_INPUT_BYTES));
-        let limits = (Command::LIMITS_VARIABLE.into(), terminal::json(&own_limits()?)?.into());
-        let inherited = std::env::vars_os().chain([own_umask(), limits]).chain(moved).map(
-            |(mut name, value)| {
-                name.extend(["=".as_ref(), value.as_os_str()]);
-                name
-            },
-        );
+        let inherited = own_environment(moved)?.into_iter();
         let pass_env = self.env.iter().filter_map(|entry| name_in(entry));
         // Every field is named, so that a new option does not compile until it has its flag.
         Ok(Submission {
@@ -403,4 +397,13 @@ fn name_in(assignment: &OsStr) -> Option<&OsStr> {
 fn input(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=value")?;
     Ok((name.into(), value.into()))
+}
+
+/// This process's environment as `NAME=value`, with its umask and limits, and with `more`.
+pub(super) fn own_environment(more: Option<(OsString, OsString)>) -> Result<Vec<OsString>> {
+    let limits = (Command::LIMITS_VARIABLE.into(), terminal::json(&own_limits()?)?.into());
+    let variables = std::env::vars_os().chain([own_umask(), limits]).chain(more);
+    Ok(variables
+        .map(|(name, value)| OsString::from_iter([&*name, "=".as_ref(), &*value]))
+        .collect())
 }

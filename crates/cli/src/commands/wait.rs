@@ -1,5 +1,6 @@
 //! `wait`.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, counted, folded, unfolded};
 
 const REFRESH: Duration = Duration::from_millis(200);
+const ALERTS_EVERY: Duration = Duration::from_millis(500);
 /// How long past its timeout a wait gives the daemon to say what is still open.
 const ANSWER_GRACE: Duration = Duration::from_secs(2);
 /// Past this many, tasks that are fine are only counted.
@@ -44,6 +46,7 @@ pub(super) async fn wait(options: Options, client: &Client, output: Output) -> R
     let waited = tokio::select! {
         waited = waiting => Some(waited?),
         () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => None,
+        never = tell_of_alerts(&selection, client, &line) => match never {},
         Err(error) = narrate(&selection, client, &line), if line.is_visible() => return Err(error),
     };
     line.clear();
@@ -120,6 +123,31 @@ async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Res
                 break;
             }
             open = rest;
+        }
+    }
+}
+
+/// Says once of each task that is waited for, or is below one, that it looks stuck.
+async fn tell_of_alerts(selection: &Selection, client: &Client, line: &LiveLine) -> Infallible {
+    let mut told = BTreeSet::new();
+    loop {
+        tokio::time::sleep(ALERTS_EVERY).await;
+        let overview: Option<Overview> = client.ask_if_running(Call::get("/status")).await;
+        for alert in
+            overview.into_iter().flat_map(|it| it.alerts).filter(|it| told.insert((it.task, it.at)))
+        {
+            let mut next = Some(alert.task);
+            while let Some(id) = next
+                && let Ok(task) = client.task(id).await
+            {
+                let fits = selection.ids.is_empty()
+                    && (selection.group.is_none() || selection.group == task.group);
+                if fits || selection.ids.contains(&task.id) {
+                    line.note(format_args!("task {} looks stuck: {}", alert.task, alert.message));
+                    break;
+                }
+                next = task.parent;
+            }
         }
     }
 }

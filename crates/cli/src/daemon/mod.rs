@@ -74,6 +74,8 @@ pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<HomeLock>
 
 fn open_ledger(home: &Home) -> Result<DispatchState> {
     let path = home.ledger();
+    let has_ledger = service::Folder::new(home.folder()).must_have_its_ledger();
+    has_ledger.map_err(|error| Error::Failed(error.to_string()))?;
     let is_taken = |opened: &Result<_, _>| matches!(opened, Err(StateError::AlreadyOpen));
     let opened = retry_while(HANDOVER, || DispatchState::open(&path), is_taken);
     opened.map_err(|error| match error {

@@ -131,7 +131,7 @@ impl<'a> Daemon<'a> {
                 }
                 _ = self.signals.terminate.recv() => return Ending::Asked,
                 _ = self.signals.interrupt.recv() => return Ending::Asked,
-                _ = self.signals.reload.recv() => self.reload(),
+                _ = self.signals.reload.recv() => server.set_config_error(self.reload().err()),
                 _ = checks.tick() => {
                     if let Some(ending) = self.reason_to_close(server, &mut last_busy) {
                         return ending;
@@ -155,19 +155,18 @@ impl<'a> Daemon<'a> {
         (last_busy.elapsed().min(server.unused_for()) >= limit).then_some(Ending::Idle)
     }
 
-    fn reload(&mut self) {
+    fn reload(&mut self) -> Result<(), String> {
         let loaded = Config::load(self.home).and_then(|config| {
             self.service.reconfigure(config.settings(self.web.wanted(&config))?)?;
             Ok(config)
         });
-        match loaded {
-            Ok(config) => {
-                self.web.reload(&config);
-                self.idle_exit = config.idle_exit();
-                logger::info!("reloaded the config");
-            }
-            Err(error) => logger::error!("keeping the old config: {error}"),
-        }
+        let config = loaded.map_err(|error| error.to_string());
+        let config =
+            config.inspect_err(|error| logger::error!("keeping the old config: {error}"))?;
+        self.web.reload(&config);
+        self.idle_exit = config.idle_exit();
+        logger::info!("reloaded the config");
+        Ok(())
     }
 }
 

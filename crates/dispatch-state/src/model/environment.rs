@@ -6,6 +6,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Refusal;
+
+/// More than Linux lets a program start with.
+const MAX_BYTES: usize = 8 << 20;
+
 /// Environment variables. They often hold secrets, so `Debug` shows only their number, and a run on
 /// another machine gets only those that are [passed](Self::pass).
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +48,15 @@ impl Environment {
     /// Iterates over the names and values, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.variables.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    pub(crate) fn passed(&self) -> impl Iterator<Item = &OsStr> {
+        self.passed.iter().map(OsString::as_os_str)
+    }
+
+    pub(crate) fn check_size(&self) -> Result<(), Refusal> {
+        let bytes = self.iter().map(|(name, value)| name.len() + value.len()).sum();
+        Refusal::check_limit("bytes in an environment", bytes, MAX_BYTES)
     }
 }
 

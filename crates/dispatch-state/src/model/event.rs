@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::roughly;
+use crate::encoding::since;
 use crate::{
-    EventId, Evidence, Failure, Fire, FireOutcome, Pause, Reason, RunEnd, RunId, Status, TaskId,
-    Timestamp,
+    Actor, EventId, Evidence, Failure, Fire, FireOutcome, Pause, Reason, RunEnd, RunId, Status,
+    TaskId, Timestamp,
 };
 
 /// An entry in the ledger's history. `Display` shows it as a sentence.
@@ -27,6 +28,9 @@ pub struct Event {
     pub kind: EventKind,
     /// For a verdict or an alert, the evidence behind it.
     pub evidence: Option<Evidence>,
+    /// The run whose request it came of, if a run of another task, or no run, is its subject.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub by: Option<Actor>,
 }
 
 /// The kinds of event.
@@ -175,6 +179,10 @@ pub enum EventKind {
     TaskReused,
     /// A task is back in review, because this task below it is no longer approved.
     ApprovalVoided(TaskId),
+    /// A task was given a new environment.
+    EnvironmentRefreshed,
+    /// The ledger was made from what was intact in a damaged one.
+    Salvaged,
 }
 
 impl EventKind {
@@ -226,6 +234,8 @@ impl EventKind {
             Self::RunReported => "run_reported",
             Self::RunNoted(_) => "run_noted",
             Self::TaskReused => "task_reused",
+            Self::EnvironmentRefreshed => "environment_refreshed",
+            Self::Salvaged => "salvaged",
             Self::ApprovalVoided(_) => "approval_voided",
         }
     }
@@ -290,6 +300,8 @@ impl fmt::Display for EventKind {
             Self::RunDeclaredDead => f.write_str("run declared dead by an operator"),
             Self::RunReported => f.write_str("run reported success, and has yet to exit"),
             Self::RunNoted(note) => f.write_str(note),
+            Self::EnvironmentRefreshed => f.write_str("given a new environment"),
+            Self::Salvaged => f.write_str("salvaged from a damaged ledger"),
             Self::TaskReused => f.write_str("reused by a later attempt of its parent"),
             Self::ApprovalVoided(below) => {
                 write!(f, "back in review, since task {below} below it is no longer approved")
@@ -300,9 +312,17 @@ impl fmt::Display for EventKind {
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.evidence {
-            Some(evidence) => write!(f, "{}: {evidence}", self.kind),
-            None => self.kind.fmt(f),
+        let Some(Actor { run, task }) = self.by else {
+            return match &self.evidence {
+                Some(evidence) => write!(f, "{}: {evidence}", self.kind),
+                None => self.kind.fmt(f),
+            };
+        };
+        match &self.kind {
+            EventKind::TaskMoved { from, to } => write!(f, "moved from {from} to {to}")?,
+            EventKind::TaskCancelled(Reason::Operator) => f.write_str("cancelled")?,
+            kind => kind.fmt(f)?,
         }
+        write!(f, " (by run {run} of task {task})")
     }
 }

@@ -66,6 +66,20 @@ pub enum Finding {
         /// How long it has not reported.
         quiet: Duration,
     },
+    /// The task's run only prints the same things again.
+    Repeating {
+        /// The run.
+        run: RunId,
+        /// How long it has said nothing new.
+        quiet: Duration,
+    },
+    /// The task's run waits for work that cannot go on until that wait has ended.
+    Deadlock {
+        /// The run.
+        run: RunId,
+        /// Its task, and then each task that the one before waits for. The last waits for an earlier one.
+        cycle: Vec<TaskId>,
+    },
 }
 
 /// A stored warning that a task looks stuck, raised instead of recovering the task.
@@ -110,6 +124,8 @@ impl Finding {
             Self::Superseded { .. } => "superseded",
             Self::Runless { .. } => "runless",
             Self::Unreachable { .. } => "unreachable",
+            Self::Repeating { .. } => "repeating",
+            Self::Deadlock { .. } => "deadlock",
         }
     }
 }
@@ -122,6 +138,17 @@ impl fmt::Display for Finding {
             }
             Self::Unreachable { run, quiet } => {
                 write!(f, "run {run} has been out of reach for {}", roughly(quiet))
+            }
+            Self::Repeating { run, quiet } => {
+                write!(f, "run {run} has only repeated itself for {}", roughly(quiet))
+            }
+            Self::Deadlock { run, ref cycle } => {
+                let tasks: Vec<_> = cycle.iter().map(ToString::to_string).collect();
+                write!(
+                    f,
+                    "run {run} is in a deadlock: tasks {} wait for one another in a cycle; cancel one, or add a slot",
+                    tasks.join(" → ")
+                )
             }
             Self::Lost { run } => write!(f, "run {run} vanished without a result"),
             Self::Superseded { run } => write!(f, "run {run} was stuck, and is now dead"),

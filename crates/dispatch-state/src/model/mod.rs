@@ -16,6 +16,7 @@ pub(crate) mod queue;
 pub(crate) mod reason;
 pub(crate) mod run;
 pub(crate) mod schedule;
+pub(crate) mod secrets;
 pub(crate) mod status;
 pub(crate) mod task;
 pub(crate) mod time;

@@ -21,8 +21,6 @@ const MAX_TITLE_CHARS: usize = 200;
 pub const MAX_DEPENDENCIES: usize = 10_000;
 /// Room for the longest prompt, escaped as JSON, and what goes with it.
 const MAX_PAYLOAD_BYTES: usize = 8 * MAX_TEXT_BYTES;
-/// More than Linux lets a program start with.
-const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 
 /// A task to submit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -350,9 +348,7 @@ impl NewTask {
         Refusal::check_limit("limits of a task", self.policy.limits.len(), MAX_LIMITS)?;
         self.policy.limits.iter().try_for_each(|limit| check_name("limit's key", &limit.key))?;
         Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
-        let variables = self.environment.iter().flat_map(Environment::iter);
-        let bytes = variables.map(|(name, value)| name.len() + value.len()).sum();
-        Refusal::check_limit("bytes in an environment", bytes, MAX_ENVIRONMENT_BYTES)?;
+        self.environment.iter().try_for_each(Environment::check_size)?;
         self.payload.iter().chain(&self.workspace).try_for_each(check_payload)
     }
 }

@@ -30,6 +30,8 @@ impl Park {
     pub fn wait(&self, now: Moment) -> Duration {
         let until_reset = |reset: Timestamp| reset.as_millis().saturating_sub(now.wall.as_millis());
         let reset = Duration::from_millis(self.failure.resets_at.map_or(0, until_reset));
+        // It was near enough when it was stored, so the clock was wrong then.
+        let reset = if reset > crate::rules::park::FARTHEST_RESET { Duration::ZERO } else { reset };
         reset.max(self.back_off_ends.since(now.watched))
     }
 

@@ -96,6 +96,8 @@ pub enum Reason {
         /// The child.
         task: TaskId,
     },
+    /// Damage to the ledger took this much of the task, so it may have run, or cannot run as it was meant to.
+    Damaged(String),
 }
 
 impl Failure {
@@ -171,6 +173,7 @@ impl Reason {
             Self::Abandoned { .. } => "abandoned",
             Self::MergeFailed(_) => "merge_failed",
             Self::Withdrawn { .. } => "withdrawn",
+            Self::Damaged(_) => "damaged",
             Self::ChildCancelled { .. } => "child_cancelled",
         }
     }
@@ -193,6 +196,7 @@ impl fmt::Display for Reason {
             Self::Operator => f.write_str("an operator said so"),
             Self::Abandoned { by } => write!(f, "task {by} no longer needs it"),
             Self::MergeFailed(why) => write!(f, "not merged: {why}"),
+            Self::Damaged(loss) => write!(f, "the ledger was damaged, and {loss}"),
             Self::Withdrawn { by } => write!(f, "its parent, task {by}, called it off"),
             Self::ChildCancelled { task } => write!(
                 f,

@@ -147,11 +147,17 @@ pub enum FireOutcome {
     Repeated(TaskId),
 }
 
-/// The task that a schedule submits. It refers to no other row, so no clean-up can break it.
+/// The task that a schedule submits. It refers to no row that a clean-up would remove.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Template {
     pub(crate) task: NewTask,
     pub(crate) document: Option<Json>,
+    /// The number of the task's environment, which is stored apart.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) environment: Option<u64>,
+    /// The task whose run added the schedule.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) made_by: Option<TaskId>,
 }
 
 impl Schedule {
@@ -177,7 +183,7 @@ impl NewSchedule {
             overlap: Overlap::default(),
             catch_up: CatchUp::default(),
             replace: false,
-            template: Template { task, document: None },
+            template: Template { task, document: None, environment: None, made_by: None },
         }
     }
 

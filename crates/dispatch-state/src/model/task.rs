@@ -107,6 +107,15 @@ pub struct Task {
     /// True while it is approved, and waits for its merge.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub merging: bool,
+    /// The task whose run submitted it, or added its schedule.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub made_by: Option<TaskId>,
+    /// True if its environment is encrypted, and indexed as needed.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) is_sealed: bool,
+    /// When it was given a new environment, if that was after its end.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) refreshed_at: Option<Timestamp>,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.
@@ -240,8 +249,6 @@ pub enum OnLost {
 pub(crate) enum Hold {
     Dependency(TaskId),
     PausedGroup,
-    /// The task's agent is paused, in a lane that agents share. An agent's own lane just stands
-    /// still.
     PausedAgent,
     /// Its workflow has not started, or has as many steps going as it may.
     Turn(TaskId),

@@ -29,6 +29,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
     if task.parent.is_some()
         || !is_old(task)
         || view.rows().has(Table::Condemned, &Key::of(task.id.get()))?
+        || view.has_cascades()?
         || view.rows().first_key(Table::Batches, KeyRange::all())?.is_some()
     {
         return Ok(false);
@@ -89,10 +90,14 @@ impl Txn<'_> {
     ) -> Result<bool, StateError> {
         let swept = self.rows().get(Table::Meta, &Key::from(SWEPT_KEY))?;
         let events = self.events(None, swept.unwrap_or(EventId::new(0)), CHUNK)?;
-        let old = events.iter().take_while(|event| event.at <= before && event.id <= through);
+        // One that is dated in the future must not hold up all that follow it.
+        let now = self.now().wall;
+        let old = events
+            .iter()
+            .take_while(|event| (event.at <= before || event.at > now) && event.id <= through);
         let mut last = None;
         for event in old {
-            if event.task.is_none() {
+            if event.task.is_none() && event.at <= before {
                 self.remove(Table::Events, Key::of(event.id.get()))?;
             }
             last = Some(event.id);

@@ -28,10 +28,8 @@ impl Txn<'_> {
         like: &Task,
         Submitted { id: first, count, .. }: Submitted,
     ) -> Result<(), StateError> {
-        let environment = like.environment.filter(|_| new.environment.is_some());
         let workspace = like.workspace.filter(|(owner, _)| owner.is_none()).map(|(_, blob)| blob);
-        let blobs: Vec<_> =
-            environment.into_iter().chain(workspace).chain(new.documents.iter().copied()).collect();
+        let blobs: Vec<_> = workspace.into_iter().chain(new.documents.iter().copied()).collect();
         let key = idempotency_key(new);
         if key.is_none() && blobs.is_empty() {
             return Ok(());

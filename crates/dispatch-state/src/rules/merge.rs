@@ -21,6 +21,8 @@ impl Txn<'_> {
     pub fn merge(&mut self, task: TaskId, merge: NewTask) -> Result<TaskId, StateError> {
         let task = self.task(task)?;
         let id = task.id;
+        self.must_have_no_interest(id)?;
+        self.environment_to_run(&task)?;
         if !task.can_be_merged() {
             return Err(task.wrong_status("merged").into());
         }

@@ -1,11 +1,15 @@
 //! The life cycle of tasks and runs, as methods of [`Txn`](crate::Txn). Plain synchronous
 //! functions over the rows: no I/O, and no clock but the section's.
 
+pub(crate) mod calendar;
 pub(crate) mod calls;
+pub(crate) mod cascade;
 mod claim;
 mod coordinate;
+pub(crate) mod environments;
 pub(crate) mod forget;
 pub(crate) mod holdings;
+pub(crate) mod interest;
 mod limits;
 mod merge;
 pub(crate) mod obstacle;
@@ -13,10 +17,11 @@ pub(crate) mod park;
 mod permit;
 mod queue;
 mod recover;
-mod reopen;
+pub(crate) mod reopen;
 pub(crate) mod retry;
 pub(crate) mod schedule;
 pub(crate) mod settle;
+pub(crate) mod silence;
 mod spend;
 mod stack;
 mod steer;

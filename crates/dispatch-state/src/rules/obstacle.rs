@@ -1,18 +1,20 @@
 //! What keeps a task from starting.
 //!
 //! A claim is refused for any obstacle. A *hold* is an obstacle that the task is filed under, out of
-//! its lane's way. A back-off or a live run files it elsewhere, and a pause of its whole lane need not.
+//! its lane's way. A back-off or a live run files it elsewhere, and a pause of everything need not.
 
 use super::limits::first_reached;
 use super::turn::awaited_by;
 use crate::model::task::Hold;
-use crate::{Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
+use crate::{Pause, Refusal, StateError, Status, Task, TaskId, Txn, View};
 
 pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refusal>, StateError> {
     Ok(if task.status != Status::Todo {
         Some(task.wrong_status("started"))
     } else if let Some(run) = task.live_run {
         Some(Refusal::StillLive { task: task.id, run })
+    } else if let Some(refusal) = super::cascade::obstacle(view, task)? {
+        Some(refusal)
     } else if let Some(dependency) = unmet_dependency(view, task)? {
         Some(Refusal::DependencyUnmet { task: task.id, dependency })
     } else if task.timer.is_some_and(|until| until > view.now().watched) {
@@ -22,12 +24,7 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
     } else if let Some(run) = earlier_merge(view, task)? {
         Some(Refusal::LimitReached { key: "merge".into(), run })
     } else {
-        let holds = |pause: &Pause| match pause {
-            Pause::All => true,
-            Pause::Group(group) => task.group.as_ref() == Some(group),
-            Pause::Agent(agent) => task.agent.as_ref() == Some(agent),
-        };
-        match view.pauses()?.into_iter().find(holds) {
+        match pause_on(view, task)? {
             Some(pause) => Some(Refusal::Paused(pause)),
             None => first_reached(view, task)?.map(|(place, run)| Refusal::LimitReached {
                 key: task.policy.limits[place].key.clone(),
@@ -49,7 +46,6 @@ impl Txn<'_> {
             return Ok(Some(Hold::PausedGroup));
         }
         if let Some(agent) = &task.agent
-            && !matches!(task.lane(), Lane::Pool { .. })
             && self.is_paused(&Pause::Agent(agent.clone()))?
         {
             return Ok(Some(Hold::PausedAgent));
@@ -59,6 +55,16 @@ impl Txn<'_> {
         }
         Ok(first_reached(self, task)?.map(|(place, _)| Hold::Limit(place)))
     }
+}
+
+fn pause_on(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Pause>, StateError> {
+    let own = [task.group.clone().map(Pause::Group), task.agent.clone().map(Pause::Agent)];
+    for pause in [Pause::All].into_iter().chain(own.into_iter().flatten()) {
+        if view.is_paused(&pause)? {
+            return Ok(Some(pause));
+        }
+    }
+    Ok(None)
 }
 
 /// The first of a task's dependencies that it cannot follow yet.

@@ -21,7 +21,7 @@ const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
 const FIRST_WAIT_AFTER_A_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 /// A reset further away than this was misread. It allows for weekly limits.
-const FARTHEST_RESET: Duration = Duration::from_secs(8 * 24 * 3600);
+pub(crate) const FARTHEST_RESET: Duration = Duration::from_secs(8 * 24 * 3600);
 
 impl Txn<'_> {
     /// Lets an account's tasks start again, with no trial run first. Returns false if it was not

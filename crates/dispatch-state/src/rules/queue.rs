@@ -13,7 +13,7 @@ const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
     /// Does a bounded part of the ledger's deferred work: back-offs and timeouts that are
-    /// due, trial runs that have lasted, and the rest of a large release, batch or removal. Whoever
+    /// due, trial runs that have lasted, and the rest of a large release, batch, cancel, retry or removal. Whoever
     /// drives the ledger calls it until it returns false, and again at [`View::next_timer`].
     ///
     /// # Errors
@@ -23,7 +23,8 @@ impl Txn<'_> {
         let fired = self.fire_timers()?;
         let lifted = self.rows().first_key(Table::Releases, KeyRange::all())?;
         let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
-        Ok(self.advance_batches()? || self.continue_removals()? || fired || released)
+        let cascaded = self.continue_cascades()?;
+        Ok(self.advance_batches()? || cascaded || self.continue_removals()? || fired || released)
     }
 
     /// Returns the first task in a lane that can start now, not counting slots.

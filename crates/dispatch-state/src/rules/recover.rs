@@ -72,11 +72,22 @@ impl Txn<'_> {
         }
         let alert = Alert { task: task.id, version: task.version, raised: self.now(), evidence };
         self.put(Table::Alerts, Key::of(task.id.get()), &alert)?;
+        if !matches!(alert.evidence.finding, crate::Finding::Deadlock { .. }) {
+            task.live_run.map(|run| self.store_silence(run)).transpose()?;
+        }
         self.record(
             Some(task.id),
             NewEvent { run: task.live_run, ..EventKind::AlertRaised.on(alert.evidence) },
         )?;
         Ok(true)
+    }
+
+    /// Ends a task's alert.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn end_alert(&mut self, task: TaskId) -> Result<(), StateError> {
+        self.remove(Table::Alerts, Key::of(task.get()))
     }
 
     /// Records that a run of an earlier start was found alive.

@@ -1,11 +1,12 @@
 //! Adding, firing and removing schedules.
 //!
 //! An occurrence leaves a schedule's row in the same section that adds its task or records why not,
-//! so no crash can fire it twice or lose it. A fire only ever moves `next` forward, so neither can a
-//! clock that goes back.
+//! so no crash can fire it twice or lose it. A fire only moves `next` forward, so neither can a
+//! clock that goes back. If it goes back by more than a day, `next` follows, and each fire's key guards it.
 
 use std::iter::successors;
 
+use super::environments;
 use crate::model::new_task::check_payload;
 use crate::model::reason::clipped;
 use crate::model::schedule::Template;
@@ -25,6 +26,9 @@ pub(crate) const MAX_WAITING_FIRES: usize = 100;
 
 /// An occurrence that is noticed later than this was missed.
 const GRACE_MILLIS: u64 = 60_000;
+
+/// A clock that goes back further than this was wrong before, and is believed now.
+const MAX_SETBACK_MILLIS: u64 = 25 * 3600 * 1000;
 
 // Not promised: these are for `dispatcher`.
 #[doc(hidden)]
@@ -54,7 +58,7 @@ impl Txn<'_> {
 
         let now = self.now().wall;
         let first = calendar.after(now).ok_or(Refusal::Unschedulable("its time never comes"))?;
-        // An occurrence that remove_tree_chunk due a moment ago must not be lost to the replacement.
+        // An occurrence that fell due a moment ago must not be lost to the replacement.
         let overdue = old
             .as_ref()
             .filter(|old| old.expression == calendar.expression() && old.zone == calendar.zone())
@@ -81,6 +85,8 @@ impl Txn<'_> {
             request,
             name,
         };
+        template.made_by = self.maker;
+        self.seal_template(&mut template)?;
         self.put(Table::Templates, key(&row.name), &template)?;
         self.put(Table::Schedules, key(&row.name), &row).map(|()| row)
     }
@@ -112,6 +118,12 @@ impl Txn<'_> {
     ) -> Result<(), StateError> {
         let Some(mut row) = self.same_schedule(seen)? else { return Ok(()) };
         let before = row.clone();
+        let now = self.now().wall;
+        if is_from_the_future(&row, now) {
+            (row.next, row.last, row.created_at) =
+                (calendar.after(now), None, row.created_at.min(now));
+            row.waiting.retain(|due| due.at <= now);
+        }
         let overlapping_task = overlapping_task(self, &row)?;
         let due = self.take_due(&mut row, calendar)?;
         self.queue_due(&mut row, due, overlapping_task)?;
@@ -135,6 +147,14 @@ impl Txn<'_> {
         let Some(due) = due.filter(is_news) else { return Ok(()) };
         self.note_fire(&mut row, due, FireOutcome::Failed(clipped(why)))?;
         self.put(Table::Schedules, key(&row.name), &row)
+    }
+
+    /// Moves a template's environment to where it can be erased.
+    pub(crate) fn seal_template(&mut self, template: &mut Template) -> Result<(), StateError> {
+        if let Some(environment) = template.task.environment.take() {
+            template.environment = Some(self.seal(&environment)?);
+        }
+        Ok(())
     }
 
     fn same_schedule(&self, seen: &Schedule) -> Result<Option<Schedule>, StateError> {
@@ -201,8 +221,16 @@ impl Txn<'_> {
         due: &Occurrence,
         submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
     ) -> Result<FireOutcome, StateError> {
-        let task = template(self, name)?.task.key(format!("schedule:{name}@{}", due.label));
-        match self.attempt(|txn| submit(txn, task)) {
+        let Template { mut task, environment, made_by, .. } = template(self, name)?;
+        if let Some(number) = environment {
+            let lost = || Table::Templates.damaged("its environment is missing");
+            task.environment = Some(environments::read(self.rows(), number)?.ok_or_else(lost)?);
+        }
+        let task = task.key(format!("schedule:{name}@{}", due.label));
+        let maker = std::mem::replace(&mut self.maker, made_by);
+        let submitted = self.attempt(|txn| submit(txn, task));
+        self.maker = maker;
+        match submitted {
             Ok(Submitted { id, created: true, .. }) => Ok(FireOutcome::Added(id)),
             Ok(Submitted { id, .. }) => Ok(FireOutcome::Repeated(id)),
             Err(
@@ -226,6 +254,12 @@ impl Txn<'_> {
             EventKind::ScheduleFired { schedule: row.name.clone(), fire: Box::new(fire) },
         )
     }
+}
+
+/// True if a schedule was last handled under a clock that was far ahead, and would now wait for that date.
+pub(crate) fn is_from_the_future(row: &Schedule, now: Timestamp) -> bool {
+    let handled = row.last.as_ref().map_or(row.created_at, |last| last.due.at.max(row.created_at));
+    handled.as_millis() > now.as_millis().saturating_add(MAX_SETBACK_MILLIS)
 }
 
 pub(crate) fn key(name: &str) -> Key {
@@ -259,7 +293,7 @@ pub(crate) fn overlapping_task(
     Ok(None)
 }
 
-fn check_template(Template { task, document }: &Template) -> Result<(), Refusal> {
+fn check_template(Template { task, document, .. }: &Template) -> Result<(), Refusal> {
     task.check_limits()?;
     document.iter().try_for_each(check_payload)?;
     let fault = if task.key.is_some() {

@@ -63,8 +63,12 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::BadToken`].
-    pub fn fail(&mut self, token: Token, failure: Failure) -> Result<Report, StateError> {
-        self.report(token, |txn, run| txn.end_by_result(txn.draft(run.task)?, run, Err(failure)))
+    pub fn fail(&mut self, token: Token, mut failure: Failure) -> Result<Report, StateError> {
+        self.report(token, |txn, run| {
+            let task = txn.draft(run.task)?;
+            txn.secrets_of(&task).mask_failure(&mut failure);
+            txn.end_by_result(task, run, Err(failure))
+        })
     }
 
     /// Stores the intent to finish a run: its program has exited successfully, and its runtime may
@@ -88,12 +92,15 @@ impl Txn<'_> {
     ///
     /// # Errors
     /// [`Refusal::NoSuchRun`].
-    pub fn settle(&mut self, run: RunId, exit: Exit) -> Result<(), StateError> {
+    pub fn settle(&mut self, run: RunId, mut exit: Exit) -> Result<(), StateError> {
         let stored = self.run(run)?;
         if stored.dead {
             return Ok(());
         }
         let task = self.draft(stored.task)?;
+        if exit.result.is_err() || exit.recap.is_some() || !exit.notes.is_empty() {
+            self.secrets_of(&task).mask_exit(&mut exit);
+        }
         let is_as_reported = stored.reported && stored.end.is_none() && exit.is_success_of(&stored);
         let Exit { code, signal, mut result, recap, mut notes, consumed_input, subtasks, .. } =
             exit;
@@ -143,7 +150,7 @@ impl Txn<'_> {
             return self.refuse_late(&run, end);
         }
         self.shared.progress.beat(run.id, self.now().watched);
-        Ok(Report::Accepted)
+        self.forget_silence(run.id).map(|()| Report::Accepted)
     }
 
     pub(crate) fn end_by_result(

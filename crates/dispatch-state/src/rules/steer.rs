@@ -39,6 +39,7 @@ impl Txn<'_> {
     /// [`Refusal::NoSuchTask`], or for a task that cannot be reopened [`Refusal::ParentEnded`],
     /// [`Refusal::Replaced`] or [`Refusal::MergeCalledOff`].
     pub fn move_to(&mut self, task: TaskId, status: Status) -> Result<Task, StateError> {
+        self.must_have_no_interest(task)?;
         let mut task = self.draft(task)?;
         if task.status == status {
             return self.task(task.id);
@@ -69,6 +70,7 @@ impl Txn<'_> {
     /// # Errors
     /// [`Refusal::NoSuchTask`].
     pub fn set_priority(&mut self, task: TaskId, priority: i32) -> Result<Task, StateError> {
+        self.must_have_no_interest(task)?;
         let mut task = self.draft(task)?;
         task.priority = priority;
         self.record(Some(task.id), EventKind::PriorityChanged { priority })?;
@@ -143,6 +145,7 @@ impl Txn<'_> {
     }
 
     fn in_review(&self, task: TaskId, action: &'static str) -> Result<TaskDraft, StateError> {
+        self.must_have_no_interest(task)?;
         match self.task(task)? {
             task if task.status == Status::Review => Ok(task.into()),
             task => Err(task.wrong_status(action).into()),

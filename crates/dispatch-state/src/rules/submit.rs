@@ -8,8 +8,8 @@ use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::Key;
 use crate::{
-    Assignee, EventKind, Json, NewTask, Refusal, StateError, Status, Submitted, Task, TaskId, Txn,
-    Version, View,
+    Assignee, EventKind, Json, Moment, NewTask, Refusal, StateError, Status, Submitted, Task,
+    TaskId, Txn, Version, View,
 };
 
 impl Txn<'_> {
@@ -67,55 +67,21 @@ impl Txn<'_> {
     pub(crate) fn admit(&mut self, new: &NewTask) -> Result<Task, StateError> {
         let parent = self.check_place(new)?;
         let environment =
-            new.environment.as_ref().map(|variables| self.store_once(variables)).transpose()?;
+            new.environment.as_ref().map(|variables| self.seal(variables)).transpose()?;
         let shared = parent.as_ref().and_then(|parent| {
             parent.workspace.map(|(_, description)| (parent.workspace(), description))
         });
         let own = new.workspace.as_ref().filter(|_| shared.is_none());
         let own = own.map(|description| self.store_once(description)).transpose()?;
         Ok(Task {
-            id: TaskId::new(0),
-            version: Version::new(1),
-            status: Status::Todo,
-            reason: None,
-            kind: new.kind,
-            title: new.title.clone(),
-            parent: new.parent,
             depth: depth_under(parent.as_ref()),
-            step: new.step.clone(),
             environment: environment.or(parent.as_ref().and_then(|parent| parent.environment)),
+            is_sealed: environment.is_some()
+                || parent.as_ref().is_none_or(|parent| parent.is_sealed),
             group: new.group.clone().or(parent.and_then(|parent| parent.group)),
-            key: new.key.clone(),
-            after: BTreeSet::from_iter(&new.after).into_iter().copied().collect(),
-            priority: new.priority,
-            pool: new.pool.clone(),
-            assignee: new.assignee.clone(),
-            agent: new.assignee.as_ref().and_then(Assignee::agent).map(Into::into),
-            pick_reason: None,
-            policy: new.policy.clone(),
-            attempts: 0,
-            failures: 0,
-            transient_failures: 0,
-            session_failures: 0,
-            failed_trials: 0,
-            recoveries: 0,
-            last_run: None,
-            live_run: None,
-            succeeded: false,
-            interrupted: false,
-            feedback: None,
-            merges: false,
-            timer: None,
-            created_at: self.now().wall,
-            started_at: None,
-            ended_at: None,
-            changed: self.now(),
             workspace: shared.or(own.map(|description| (None, description))),
-            hold: None,
-            builds_on: BTreeSet::from_iter(&new.builds_on).into_iter().copied().collect(),
-            on: new.on,
-            landed: false,
-            merging: false,
+            made_by: self.maker,
+            ..Task::first_row(new, self.now())
         })
     }
 
@@ -174,6 +140,59 @@ impl Txn<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Task {
+    /// The row of a new task, before it has an id or anything that is stored apart.
+    pub(crate) fn first_row(new: &NewTask, now: Moment) -> Self {
+        Self {
+            id: TaskId::new(0),
+            version: Version::new(1),
+            status: Status::Todo,
+            reason: None,
+            kind: new.kind,
+            title: new.title.clone(),
+            parent: new.parent,
+            depth: 0,
+            step: new.step.clone(),
+            environment: None,
+            is_sealed: true,
+            group: new.group.clone(),
+            key: new.key.clone(),
+            after: BTreeSet::from_iter(&new.after).into_iter().copied().collect(),
+            priority: new.priority,
+            pool: new.pool.clone(),
+            assignee: new.assignee.clone(),
+            agent: new.assignee.as_ref().and_then(Assignee::agent).map(Into::into),
+            pick_reason: None,
+            policy: new.policy.clone(),
+            attempts: 0,
+            failures: 0,
+            transient_failures: 0,
+            session_failures: 0,
+            failed_trials: 0,
+            recoveries: 0,
+            last_run: None,
+            live_run: None,
+            succeeded: false,
+            interrupted: false,
+            feedback: None,
+            merges: false,
+            timer: None,
+            created_at: now.wall,
+            started_at: None,
+            ended_at: None,
+            changed: now,
+            workspace: None,
+            hold: None,
+            builds_on: BTreeSet::from_iter(&new.builds_on).into_iter().copied().collect(),
+            on: new.on,
+            landed: false,
+            merging: false,
+            made_by: None,
+            refreshed_at: None,
+        }
     }
 }
 

@@ -24,6 +24,7 @@ impl Txn<'_> {
             if let Some(successor) = self.successor_of(&task)? {
                 return Err(Refusal::Replaced { task: task.id, by: successor }.into());
             }
+            self.reclaim_environment(&mut task, to)?;
         }
         if task.merges {
             self.check_merge_move(&task, to, &new_event.kind)?;
@@ -125,7 +126,7 @@ impl Txn<'_> {
     fn enter(&self, task: &mut Task, to: Status, event: &EventKind) -> Result<(), StateError> {
         let now = self.now();
         task.status = to;
-        task.interrupted = false;
+        (task.interrupted, task.refreshed_at) = (false, None);
         task.merging = matches!(event, EventKind::MergeRequested(_));
         task.landed |= *event == EventKind::TaskMerged;
         if to == Status::Todo {
@@ -153,18 +154,6 @@ impl Txn<'_> {
         task.started_at = task.started_at.or((to == Status::InProgress).then_some(now.wall));
         task.ended_at = to.has_ended().then_some(now.wall);
         self.update_hold(task)
-    }
-
-    fn abandon_children(&mut self, parent: TaskId) -> Result<(), StateError> {
-        if self.child_counts(parent)?.open() > 0 {
-            for child in self.task_ids(&Filter::new().parent(parent).statuses(Status::OPEN))? {
-                self.transition(
-                    self.draft(child)?,
-                    EventKind::TaskCancelled(Reason::Abandoned { by: parent }),
-                )?;
-            }
-        }
-        Ok(())
     }
 
     /// Tells a parent that a child has ended, blocked or reopened. The parent's row is written only

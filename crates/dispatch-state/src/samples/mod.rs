@@ -92,6 +92,43 @@ async fn stored_samples_of_every_format_go_on_from_where_they_stopped() {
     }
 }
 
+#[tokio::test]
+async fn stored_environments_of_format_1_are_sealed_beside_other_commits_and_leave_no_plain_text() {
+    for ending in ENDINGS {
+        let folder = TempDir::new().unwrap();
+        let ledger = unpack(1, ending, &folder);
+        let has_plain_text = || fs::read(&ledger).unwrap().windows(8).any(|it| it == b"GREETING");
+        let state = open(&ledger);
+        let early = state.snapshot().unwrap();
+        assert!(has_plain_text());
+
+        let mut added = Vec::new();
+        let adding = async {
+            loop {
+                let new = NewTask::new(Kind::Command, "beside")
+                    .environment(crate::Environment::from_iter([("N", added.len().to_string())]));
+                added.push(state.with_lock(|txn| txn.submit(new)).await.unwrap().id);
+            }
+        };
+        tokio::select! {
+            sealed = state.seal_old_environments() => sealed.unwrap(),
+            () = adding => {}
+        }
+
+        assert!(!has_plain_text() && titled(&early, "build").is_ok());
+        state.verify_file().unwrap();
+        state.close().await;
+        let state = open(&ledger);
+        let view = state.snapshot().unwrap();
+        assert_eq!((audit(&view).unwrap(), fs::read_dir(&folder).unwrap().count()), (vec![], 1));
+        for task in added.into_iter().chain([titled(&view, "build").unwrap().id]) {
+            assert!(view.environment(&view.task(task).unwrap()).unwrap().is_some());
+        }
+        let schedule = crate::rules::schedule::template(&view, "queue").unwrap();
+        assert!(schedule.environment.is_some() && schedule.task.environment.is_none());
+    }
+}
+
 /// Whatever a rule must find by a key is found here, since the rows' text cannot show that.
 async fn go_on(state: &DispatchState) {
     let section = state.with_lock(|txn| {

@@ -10,19 +10,25 @@ use serde_reflection::{ContainerFormat, Format, FormatHolder, Samples, Tracer, T
 use crate::batch::Batch;
 use crate::model::schedule::Template;
 use crate::model::task::Hold;
+use crate::progress::Silence;
+use crate::rules::calendar::{CALENDAR_KEY, Leads};
 use crate::rules::calls::Call;
+use crate::rules::cascade::Cascade;
+use crate::rules::environments::WrappedKey;
 use crate::rules::holdings::Holdings;
 use crate::schema::{COUNTERS_KEY, Counters, Table, decode};
 use crate::store::key::KeyRange;
+use crate::store::volume::MASTER_KEY;
 use crate::*;
 
 /// Only a batch's chunk, of a thousand equal items, is longer.
 const MAX_ROW_CHARS: usize = 2000;
 
 /// A schedule's task is the only stored `NewTask`, and may have none of these.
-const NEVER_STORED: [&str; 7] = [
+const NEVER_STORED: [&str; 8] = [
     "NewTask.after",
     "NewTask.builds_on",
+    "NewTask.environment",
     "NewTask.on",
     "NewTask.key",
     "NewTask.parent",
@@ -89,6 +95,12 @@ impl Reading {
     fn value(&mut self, table: Table, key: &[u8], bytes: &[u8]) -> String {
         let read = match table {
             Table::Meta if key == COUNTERS_KEY => Self::typed::<Counters>,
+            Table::Meta if key == CALENDAR_KEY => Self::typed::<Leads>,
+            Table::Meta if key == MASTER_KEY => return bytes.escape_ascii().to_string(),
+            Table::Environments => return bytes.escape_ascii().to_string(),
+            Table::EnvironmentKeys => Self::typed::<WrappedKey>,
+            Table::Silences => Self::typed::<Silence>,
+            Table::Cascades => Self::typed::<Cascade>,
             Table::Meta | Table::BlobShares => Self::typed::<u64>,
             Table::Tasks => Self::typed::<Task>,
             Table::Runs => Self::typed::<Run>,
@@ -132,6 +144,7 @@ fn stored_enums() -> BTreeMap<String, Vec<String>> {
     BTreeMap::from([
         variants::<Assignee>(),
         variants::<Batch>(),
+        variants::<Cascade>(),
         variants::<CatchUp>(),
         variants::<Decider>(),
         variants::<EventKind>(),

@@ -5,6 +5,9 @@
 use std::time::Duration;
 
 use crate::index;
+use crate::rules::calendar::CALENDAR_KEY;
+use crate::rules::cascade::Cascade;
+use crate::rules::reopen::Wanted;
 use crate::schema::Table;
 use crate::store::key::Key;
 use crate::*;
@@ -28,6 +31,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     workflows,
     children,
     stacks,
+    waits,
     leftovers,
 ];
 
@@ -223,6 +227,32 @@ fn stacks(txn: &mut Txn<'_>) -> Done {
     let holder = txn.submit(locked("holds a lock"))?.id;
     txn.claim(holder, Claim::new())?;
     txn.submit(locked("waits for a lock")).map(drop)
+}
+
+fn waits(txn: &mut Txn<'_>) -> Done {
+    let mut alerted = |title, finding: fn(&Run) -> Finding| {
+        let task = txn.submit(NewTask::new(Kind::Command, title))?.id;
+        let run = txn.claim(task, Claim::new())?;
+        txn.raise_alert(task, Evidence::new(Decider::Watchdog, finding(&run), 1)).map(|_| run)
+    };
+    alerted("repeats itself", |run| Finding::Repeating { run: run.id, quiet: seconds(70) })?;
+    let run =
+        alerted("deadlocked", |run| Finding::Deadlock { run: run.id, cycle: vec![run.task] })?;
+
+    (txn.actor, txn.maker) = (Some(Actor { run: run.id, task: run.task }), Some(run.task));
+    let made = txn.submit(NewTask::new(Kind::External, "made by a run"))?.id;
+    txn.block(made, Reason::Damaged("it may have run".into()))?;
+    txn.cancel(made)?;
+    txn.refresh_environment(made, &Environment::from_iter([("FRESH", "yes")]))?;
+    txn.add_schedule(NewSchedule::new("made", NewTask::new(Kind::Command, "tock")), &FiveMinutes)?;
+    txn.drop_actor();
+    txn.record(None, EventKind::Salvaged)?;
+
+    // The rules leave these rows only behind hundreds of tasks, or a jump of the clock.
+    let wanted = Wanted { failed_step: Some(made), misses_children: true };
+    txn.put(Table::Cascades, Key::of(made.get()), &Cascade::Abandon)?;
+    txn.put(Table::Cascades, Key::of(run.task.get()), &Cascade::Reopen(made, wanted))?;
+    txn.put(Table::Meta, CALENDAR_KEY.into(), &vec![(txn.now().watched, 5_i64)])
 }
 
 fn leftovers(txn: &mut Txn<'_>) -> Done {

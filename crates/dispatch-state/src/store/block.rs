@@ -132,6 +132,16 @@ impl<E, F: FnMut(&[u8], &[u8]) -> Result<(), E>> Packer<F> {
     }
 }
 
+/// Finds every row in these bytes that passes its own check and has a key of eight bytes.
+pub(super) fn numbered_rows_in(bytes: &[u8]) -> impl Iterator<Item = (Key, &[u8])> {
+    let starts = (0..bytes.len()).filter(|at| matches!(bytes[*at..], [8, 0, _, _, 0, 0, ..]));
+    starts.filter_map(|at| {
+        let row = row_at(bytes, at)?;
+        let (value, check) = bytes[row.stored].split_last_chunk()?;
+        (*check == check_of(&row.key, value)).then_some((row.key, value))
+    })
+}
+
 fn row_at(bytes: &[u8], position: usize) -> Option<Row> {
     let (key_length, rest) = bytes[position..].split_first_chunk()?;
     let (stored_length, rest) = rest.split_first_chunk()?;

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::medium::Medium;
+use super::scavenge::Remains;
 use super::volume::{Schema, Volume};
 use crate::StateError;
 use crate::atomic_file::{Draft, OWNER_ONLY};
@@ -33,7 +34,56 @@ pub(crate) fn open(path: &Path, schema: Schema) -> Result<Volume, StateError> {
     }
     let file =
         OpenOptions::new().read(true).write(true).open(&path).map_err(StateError::from_io)?;
-    LedgerFile::lock(file, &path).map(|file| Volume::on(file, schema))
+    let file = LedgerFile::lock(file, &path)?;
+    remove_abandoned_copies(&path);
+    Ok(Volume::on(file, schema))
+}
+
+/// Reads what is intact in the file at `path`. It stays locked until the second value is dropped.
+pub(crate) fn scavenge(
+    path: &Path,
+    schema: Schema,
+) -> Result<(Remains, impl Sized + use<>), StateError> {
+    let open = || File::open(path).map_err(StateError::from_io);
+    let lock = LedgerFile::lock(open()?, path)?;
+    Ok((
+        Remains::read(LedgerFile { file: open()?, path: path.into() }, schema, JOURNAL_BYTES)?,
+        lock,
+    ))
+}
+
+/// Creates an empty ledger, under another name, that is to replace the one at `path`.
+pub(crate) fn draft(path: &Path, schema: Schema) -> Result<(Volume, Draft), StateError> {
+    let draft = draft_beside(path)?;
+    let file = draft.file().try_clone().map_err(StateError::from_io)?;
+    let mut volume = Volume::on(LedgerFile::lock(file, path)?, schema);
+    volume.format(JOURNAL_BYTES).map(|()| (volume, draft))
+}
+
+/// Creates a private, locked draft for a copy of a ledger, beside the path that it is meant for.
+pub(crate) fn draft_beside(path: &Path) -> Result<Draft, StateError> {
+    remove_abandoned_copies(path);
+    let stamp = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let name = path.with_added_extension(format!("{stamp:x}.part"));
+    let draft = Draft::create(name, OWNER_ONLY).map_err(StateError::of_file(path))?;
+    draft.file().lock().map_err(StateError::of_file(path))?;
+    Ok(draft)
+}
+
+/// Removes each draft for this path that no process has locked.
+#[doc(hidden)]
+pub fn remove_abandoned_copies(path: &Path) {
+    let Some((folder, target)) = path.parent().zip(path.file_name()) else { return };
+    for entry in fs::read_dir(folder.join(".")).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let rest = name.as_encoded_bytes().strip_prefix(target.as_encoded_bytes());
+        let stamp = rest.and_then(|rest| rest.strip_prefix(b".")?.strip_suffix(b".part"));
+        let is_a_draft =
+            stamp.is_some_and(|it| it.len() >= 16 && it.iter().all(u8::is_ascii_hexdigit));
+        if is_a_draft && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// Builds the ledger under another name, so that an empty or partial file at `path` is always

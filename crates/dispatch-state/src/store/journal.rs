@@ -80,6 +80,53 @@ impl Journal {
         Ok(Self { device, capacity: capacity as usize, salt, position: 0 })
     }
 
+    /// Opens a journal whose header may be damaged. The salt can be read from a header with one
+    /// flipped bit, and without it no frame can be trusted.
+    pub(super) fn open_damaged(
+        device: Arc<Device>,
+        usual_capacity: usize,
+    ) -> Result<Self, StateError> {
+        let mut header = [0; 48];
+        let _ = device.medium.read(0, &mut header);
+        let flipped = (0..=header.len() * 8).map(|bit| {
+            let mut header = header;
+            header.get_mut(bit / 8).into_iter().for_each(|byte| *byte ^= 1 << (bit % 8));
+            header
+        });
+        let is_whole = |header: &[u8; 48]| number_at(header, 40) == checksum(0, &[&header[..40]]);
+        let (capacity, salt) = match flipped.into_iter().find(is_whole) {
+            Some(header) if number_at(&header, MAGIC.len()) as u32 > FORMAT_VERSION => {
+                return Err(StateError::NewerFormat(number_at(&header, MAGIC.len()) as u32));
+            }
+            Some(header) => {
+                (number_at(&header, 24).min(MAX_BYTES) as usize, number_at(&header, 32))
+            }
+            None => (usual_capacity, 0),
+        };
+        Ok(Self { device, capacity, salt, position: 0 })
+    }
+
+    /// Lists every whole record after a commit, or else after the last checkpoint, in order. With them
+    /// comes the number of the last commit that is known to have been made, or the largest if none is.
+    pub(super) fn whole_records(&self, commit: Option<u64>) -> (Vec<(u64, Vec<u8>)>, u64) {
+        let [in_journal, in_redb] =
+            [FRAME_NOTE_AT, CHECKPOINT_NOTE_AT].map(|at| self.noted(at).unwrap_or(0));
+        let stored = self.device.medium.len().unwrap_or(0).saturating_sub(HEADER_BYTES);
+        let mut bytes = vec![0; self.capacity.min(stored as usize)];
+        let _ = self.device.medium.read(HEADER_BYTES, &mut bytes);
+        let frames = (0..bytes.len()).step_by(SECTOR_BYTES).filter_map(|at| {
+            let head = bytes.get(at..at + FRAME_HEAD_BYTES)?;
+            let frame =
+                bytes[at..].get(..FRAME_HEAD_BYTES.checked_add(number_at(head, 16) as usize)?)?;
+            let number = number_at(head, 8);
+            (number > commit.unwrap_or(in_redb) && self.is_whole(frame))
+                .then(|| (number, frame[FRAME_HEAD_BYTES..].to_vec()))
+        });
+        let mut records: Vec<_> = frames.collect();
+        records.sort();
+        (records, if self.salt == 0 { u64::MAX } else { in_journal.max(in_redb) })
+    }
+
     /// Durably writes the current format into the header, so that earlier releases refuse the file.
     /// The write is within one sector, so it is atomic.
     pub(crate) fn raise_format(&self) -> io::Result<()> {

@@ -11,6 +11,7 @@ use super::base::Base;
 use super::checkpoint;
 use super::freeze::Freezable;
 use super::journal::Journal;
+use super::keyring::{Keyring, MasterKey, id_of};
 use super::medium::{Device, Medium};
 use super::overlay::{Layer, Overlay};
 use super::table::TableId;
@@ -24,8 +25,10 @@ const CACHE_BYTES: usize = 16 << 20;
 /// its first requests, whose rows have checksums of their own, and redb's part is not written meanwhile.
 const CHECKED_AT_ONCE_BYTES: u64 = 16 << 20;
 
-/// The store's one row of its own, in the first table: the format of the latest commit.
+/// A row of the store's own, in the first table: the format of the latest commit.
 pub(crate) const FORMAT_KEY: &[u8] = b"format";
+/// Its other row there: the id of the master key that is in force, in eight bytes.
+pub(crate) const MASTER_KEY: &[u8] = b"master_key";
 const FORMAT_TABLE: TableId = TableId(0);
 
 /// All that the store knows about what it stores.
@@ -45,13 +48,16 @@ pub(crate) struct Volume {
     pub(crate) medium: Freezable,
     device: Arc<Device>,
     open: Option<Open>,
-    was_full: bool,
+    pub(crate) was_full: bool,
+    /// While the file is being rewritten, the record of each commit since that began.
+    pub(crate) records: Option<Vec<Vec<u8>>>,
 }
 
 /// The tables as of one commit.
 pub(crate) struct Durable {
     pub(crate) overlay: Overlay,
     pub(crate) commit: u64,
+    pub(crate) keyring: Keyring,
     /// Set if the check that runs beside the first requests fails.
     pub(crate) damage: Arc<OnceLock<StateError>>,
 }
@@ -60,6 +66,9 @@ struct Open {
     database: Database,
     backend: Backend,
     journal: Journal,
+    keyring: Keyring,
+    /// The id of the master key that the latest commit uses.
+    in_force: Option<u64>,
     /// True until the first commit in the current format.
     is_older: bool,
     check: Option<JoinHandle<()>>,
@@ -70,7 +79,7 @@ impl Volume {
     pub(crate) fn on(medium: impl Medium, schema: Schema) -> Self {
         let medium = Freezable::new(medium);
         let device = Arc::new(Device::new(medium.clone()));
-        Self { schema, device, medium, open: None, was_full: false }
+        Self { schema, device, medium, open: None, was_full: false, records: None }
     }
 
     /// Writes an empty ledger to an empty medium.
@@ -92,6 +101,8 @@ impl Volume {
     pub(crate) fn open(&mut self) -> Result<Durable, StateError> {
         self.was_full |= self.failure() == Some(StateError::DiskFull);
         self.abandon();
+        // A commit that failed may have landed.
+        self.records = None;
         // A commit that was cut off may be whole and not yet durable, and is about to be seen.
         self.device.sync().map_err(StateError::from_io)?;
         let mut journal = Journal::open(self.device.clone())?;
@@ -123,9 +134,19 @@ impl Volume {
         } else {
             Some(check_in_background(second, damage.clone()).map_err(StateError::from_io)?)
         };
-        self.open =
-            Some(Open { database, backend, journal, is_older, check, damage: damage.clone() });
-        Ok(Durable { overlay, commit, damage })
+        let keyring = Keyring::read(&self.device).map_err(StateError::from_io)?;
+        let in_force = master_key_id(&overlay)?;
+        self.open = Some(Open {
+            database,
+            backend,
+            journal,
+            keyring,
+            in_force,
+            is_older,
+            check,
+            damage: damage.clone(),
+        });
+        Ok(Durable { overlay, commit, keyring, damage })
     }
 
     /// Fails if the disk was full and still has no room.
@@ -140,12 +161,48 @@ impl Volume {
         Ok(())
     }
 
-    /// Makes a group's writes durable. After an error the volume must be opened again.
-    pub(crate) fn commit(&mut self, tables: Writable, commit: u64) -> Result<Durable, StateError> {
+    /// Makes a group's writes durable, with the master key that they may have put in force. After
+    /// an error the volume must be opened again.
+    pub(crate) fn commit(
+        &mut self,
+        tables: Writable,
+        commit: u64,
+        new_key: Option<MasterKey>,
+    ) -> Result<Durable, StateError> {
         let open = self.open.as_mut().ok_or(StateError::Closed)?;
-        let committed = open.commit(tables, commit);
+        let committed = open.commit(&self.device, tables, commit, new_key);
         self.was_full = matches!(committed, Err(StateError::DiskFull));
-        Ok(Durable { overlay: committed?, commit, damage: open.damage.clone() })
+        let (overlay, record) = committed?;
+        if let Some(records) = &mut self.records {
+            records.push(record);
+        }
+        // The commit stands even if this fails, and the next one tries again.
+        if let Err(error) = open.keyring.keep_only(&self.device, open.in_force) {
+            logger::warn!(%error, "an old key stays in the ledger's header for now");
+        }
+        Ok(open.durable(overlay, commit))
+    }
+
+    /// Writes these tables straight to redb, for a file that nobody else has yet.
+    pub(super) fn checkpoint(
+        &mut self,
+        overlay: &Overlay,
+        commit: u64,
+    ) -> Result<Durable, StateError> {
+        let open = self.open.as_mut().ok_or(StateError::Closed)?;
+        open.checkpoint(overlay, commit).map(|overlay| open.durable(overlay, commit))
+    }
+
+    /// Takes the master key that these tables use from another file's keyring, if that has it.
+    pub(super) fn adopt_key(
+        &mut self,
+        overlay: &Overlay,
+        from: &Keyring,
+    ) -> Result<(), StateError> {
+        let open = self.open.as_mut().ok_or(StateError::Closed)?;
+        open.in_force = master_key_id(overlay)?;
+        let Some(key) = open.in_force.and_then(|id| from.find(id)) else { return Ok(()) };
+        open.keyring.add(&self.device, key, None).map_err(StateError::from_io)
     }
 
     /// Fails unless every page has passed its check.
@@ -187,7 +244,18 @@ impl Volume {
 }
 
 impl Open {
-    fn commit(&mut self, mut tables: Writable, commit: u64) -> Result<Overlay, StateError> {
+    fn durable(&self, overlay: Overlay, commit: u64) -> Durable {
+        Durable { overlay, commit, keyring: self.keyring, damage: self.damage.clone() }
+    }
+
+    /// Gives the tables as they now are, and the commit's record.
+    fn commit(
+        &mut self,
+        device: &Device,
+        mut tables: Writable,
+        commit: u64,
+        new_key: Option<MasterKey>,
+    ) -> Result<(Overlay, Vec<u8>), StateError> {
         if self.is_older {
             // The opening could not raise the header if the disk was full. The format's row comes
             // after the header's sync, so it proves to later openings that the header is durable.
@@ -196,10 +264,18 @@ impl Open {
             self.is_older = false;
         }
         let (overlay, record) = tables.finish();
-        if !self.journal.has_room_for(&record) {
-            return self.checkpoint(&overlay, commit);
+        // The section that made the key may have been undone.
+        if let Some(key) = new_key
+            && master_key_id(&overlay)? == Some(id_of(&key))
+        {
+            self.keyring.add(device, key, self.in_force).map_err(StateError::from_io)?;
+            self.in_force = Some(id_of(&key));
         }
-        self.journal.append(commit, &record).map(|()| overlay).map_err(StateError::from_io)
+        if !self.journal.has_room_for(&record) {
+            return Ok((self.checkpoint(&overlay, commit)?, record));
+        }
+        self.journal.append(commit, &record).map_err(StateError::from_io)?;
+        Ok((overlay, record))
     }
 
     fn await_check(&mut self) -> Result<(), StateError> {
@@ -223,7 +299,7 @@ impl Open {
 
 /// Opens redb, and turns a panic into an error. redb checks its pages only when asked to, and may
 /// panic on one that would fail the check.
-fn open_database(backend: Backend, check_pages: bool) -> Result<Database, StateError> {
+pub(super) fn open_database(backend: Backend, check_pages: bool) -> Result<Database, StateError> {
     let mut builder = redb::Builder::new();
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_pages);
     let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(backend)));
@@ -255,6 +331,12 @@ fn check_format(overlay: &Overlay) -> Result<u32, StateError> {
         Some(newer @ 1..) => Err(StateError::NewerFormat(newer)),
         _ => Err(StateError::Damaged("it has no format version".into())),
     }
+}
+
+/// Reads the id of the master key that these tables use.
+pub(crate) fn master_key_id(overlay: &Overlay) -> Result<Option<u64>, StateError> {
+    let stored = overlay.get(FORMAT_TABLE, &MASTER_KEY.into())?;
+    Ok(stored.and_then(|bytes| bytes.first_chunk().copied()).map(u64::from_le_bytes))
 }
 
 /// Writes the current format as a bare varint, which every release can read.

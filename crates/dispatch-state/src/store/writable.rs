@@ -119,6 +119,11 @@ pub(crate) fn replay(overlay: &mut Overlay, mut record: &[u8]) -> Result<(), Sta
     Ok(())
 }
 
+/// Lists a record's writes, as far as it is well formed.
+pub(super) fn writes(mut record: &[u8]) -> impl Iterator<Item = Write<'_>> {
+    std::iter::from_fn(move || take_write(&mut record))
+}
+
 fn apply(
     overlay: &mut Overlay,
     table: TableId,

@@ -155,7 +155,7 @@ fn a_file_that_is_empty_or_not_a_ledger_is_reported_and_left_alone() {
     for bytes in [&b""[..], b"shopping: eggs, milk\n", &[0; 1 << 16], &someone_elses_database] {
         folder.assert_damaged(bytes);
     }
-    assert!(folder.open_bytes(b"").unwrap_err().to_string().ends_with("it is empty"));
+    assert!(folder.open_bytes(b"").unwrap_err().to_string().contains("it is empty"));
 }
 
 #[tokio::test]

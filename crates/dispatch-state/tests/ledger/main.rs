@@ -5,6 +5,7 @@
 mod batches;
 mod dependencies;
 mod disk_faults;
+mod erasing;
 mod files;
 mod lock;
 mod model;
@@ -12,6 +13,7 @@ mod permits;
 mod queueing;
 mod rig;
 mod runs;
+mod salvaging;
 mod steering;
 mod submitting;
 mod time;

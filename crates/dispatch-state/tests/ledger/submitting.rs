@@ -60,7 +60,9 @@ async fn an_environment_is_stored_once_and_never_shown() {
     state.with_lock(submit).await.unwrap();
 
     let bytes = std::fs::read(path).unwrap();
-    assert_eq!(bytes.windows(7).filter(|window| window == b"hunter2").count(), 1);
+    assert_eq!(bytes.windows(7).filter(|window| window == b"hunter2").count(), 0);
+    let tables = dispatch_state::testing::census(&state.snapshot().unwrap()).unwrap();
+    assert!(tables.contains(&("environments", 1)));
 }
 
 #[test]

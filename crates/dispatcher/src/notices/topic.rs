@@ -93,7 +93,8 @@ fn worth_of_block(view: &impl View, task: &Task, reason: &Reason) -> Result<Wort
             task.status != Status::Blocked
                 || view.task_if_kept(*step)?.is_some_and(|it| it.status != Status::Cancelled)
         }
-        _ => false,
+        // Its parent is blocked with the same cause.
+        _ => task.merges,
     };
     Ok(if written_off || is_echo { Worth::Nothing } else { Worth::Notice })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dispatch_state::testing::census;
 use dispatch_state::{
-    BatchItem, Environment, Json, Kind, NewTask, Pause, Refusal, Status, TaskId, View,
+    BatchItem, Environment, Json, Kind, NewTask, Pause, Refusal, Status, TaskId, Timestamp, View,
 };
 use dispatcher::{Dispatcher, Selection, Sweep};
 use recovery::testing::Rig;
@@ -61,7 +61,8 @@ async fn nothing_is_left_of_forgotten_work_and_no_id_is_given_out_again() {
     assert_eq!((counted.unwrap().count, rig.view().counts().total()), (4, 8));
     assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 4);
 
-    assert_eq!(census(&rig.view()).unwrap(), [("meta", 3)]);
+    rig.write(|txn| txn.erase_environments()).await;
+    assert_eq!(census(&rig.view()).unwrap(), [("meta", 5)]);
     assert_eq!(add(&dispatcher, external().key("k")).await.get(), batch.id.get() + 3);
 }
 
@@ -130,6 +131,7 @@ async fn tree_that_is_half_removed_cannot_be_revived_and_is_finished_after_a_cra
     let items = vec![BatchItem::new("", Json::default()); 600];
     rig.state.submit_batch(external().parent(root), items).await.unwrap();
     rig.write(move |txn| txn.cancel(root)).await;
+    while rig.write(|txn| txn.catch_up()).await {}
 
     assert!(rig.write(move |txn| txn.forget(root, txn.now().wall)).await);
 
@@ -182,4 +184,22 @@ async fn old_child_of_an_open_task_keeps_the_dependency_that_it_would_wait_for()
     dispatcher.cancel(awaited).await.unwrap();
 
     assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 0);
+}
+
+#[tokio::test]
+async fn tasks_dated_in_the_future_hold_up_no_later_ones() {
+    let rig = Rig::new();
+    let dispatcher = Dispatcher::builder(rig.state.clone()).start();
+    let today = rig.state.now().wall;
+    for (date, count) in
+        [(Timestamp::from_millis(today.as_millis() + 365 * 86_400_000), 100), (today, 200)]
+    {
+        rig.clock.set_wall(date);
+        rig.state
+            .submit_batch(external(), vec![BatchItem::new("", Json::default()); count])
+            .await
+            .unwrap();
+        dispatcher.cancel(Selection::all()).await.unwrap();
+    }
+    assert_eq!(sweep_a_day_later(&rig, &dispatcher).await, 200);
 }

@@ -20,7 +20,7 @@ use runtime::{LogChunk, Probe};
 pub(crate) use log::{GONE, LogWriter};
 pub(crate) use state::{ExitRecord, Header, StateFile};
 
-use crate::linux::Handle;
+use crate::linux::{self, Handle};
 use crate::supervise::output;
 
 /// Nothing tells of room on a disk, so a write that found none is tried again this often.
@@ -126,6 +126,26 @@ impl RunFolder {
     pub(crate) fn running_keeper(&self) -> io::Result<Option<Handle>> {
         let state = StateFile::open(&self.0.join(STATE))?;
         if state.is_running()? { state.keeper() } else { Ok(None) }
+    }
+
+    /// Finds the state file of a keeper that still works, though this folder has been removed. It
+    /// looks at every process.
+    pub(crate) fn removed_state(&self) -> io::Result<Option<StateFile>> {
+        let Some((runs, key)) = self.0.parent().zip(self.0.file_name()) else { return Ok(None) };
+        let folder = runs.canonicalize().unwrap_or_else(|_| runs.into()).join(key);
+        let is_its_state = |name: &Path| {
+            name.parent() == Some(&folder)
+                && name
+                    .file_name()
+                    .is_some_and(|it| it.as_encoded_bytes().starts_with(STATE.as_bytes()))
+        };
+        let keepers = linux::processes(|_| true)?.into_iter().filter(|it| it.is_named_as_a_keeper);
+        let files = keepers.flat_map(|keeper| linux::descriptors(keeper.identity.pid));
+        let mut states = files
+            .filter(|(_, name)| is_its_state(name))
+            .filter_map(|(path, _)| StateFile::open(&path).ok());
+        // A keeper that is only now starting has not linked its file yet.
+        Ok(states.find(|state| state.is_removed() && state.is_running().is_ok_and(|runs| runs)))
     }
 
     pub(crate) fn log_writer(&self, max_size: u64) -> LogWriter<'_> {

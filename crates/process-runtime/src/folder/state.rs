@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -46,6 +46,10 @@ impl StateFile {
 
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         File::open(path).map(Self)
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        self.0.metadata().is_ok_and(|file| file.nlink() == 0)
     }
 
     pub(super) fn is_running(&self) -> io::Result<bool> {

@@ -21,8 +21,8 @@ pub use limits::ProcessLimits;
 pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{
-    Process, add_members, has_variable, is_blocked_reading, name, newest_pid, open_files,
-    processes, session_serial, traffic,
+    Process, add_members, descriptors, has_variable, is_blocked_reading, name, newest_pid,
+    own_children, processes, session_serial, traffic,
 };
 
 /// The running program, even after its file was replaced or removed.

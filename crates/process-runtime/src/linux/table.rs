@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use procfs_core::FromRead;
@@ -89,6 +90,22 @@ pub(crate) fn add_members(
     }
 }
 
+/// This process's children, even those that `/proc` hides.
+pub(crate) fn own_children() -> Vec<i32> {
+    let listed = fs::read_to_string(format!("/proc/self/task/{}/children", this_pid()));
+    listed
+        .iter()
+        .flat_map(|pids| pids.split_whitespace())
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
+}
+
+/// The paths by which a process's open files can be opened again, each with the name that it had.
+pub(crate) fn descriptors(pid: i32) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|it| Some((it.path(), fs::read_link(it.path()).ok()?)))
+}
+
 /// The pid that was given out last. Pids ascend, and then wrap round.
 pub(crate) fn newest_pid() -> Option<i32> {
     let line = String::from_utf8(record("/proc/loadavg").ok()?).ok()?;
@@ -106,12 +123,6 @@ pub(crate) fn session_serial(pid: i32) -> Option<u64> {
 pub(crate) fn name(pid: i32) -> Option<String> {
     let name = record(&format!("/proc/{pid}/comm")).ok()?;
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
-}
-
-/// The paths under which a process opened its files.
-pub(crate) fn open_files(pid: i32) -> impl Iterator<Item = std::path::PathBuf> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
 }
 
 /// True if a thread of the process waits in a read of the pipe with this inode.

@@ -9,6 +9,7 @@ mod input;
 mod leftovers;
 mod listening;
 pub(crate) mod output;
+mod repeats;
 mod sigpipe;
 mod stages;
 mod start;
@@ -59,6 +60,11 @@ pub struct Job {
 }
 
 impl Job {
+    fn secrets(&self) -> dispatch_state::Secrets {
+        let own = self.command.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        dispatch_state::Secrets::among(self.environment.texts().chain(own))
+    }
+
     /// Sets one of the keeper's own variables, which the command cannot override.
     pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
         self.command.env.remove(name);
@@ -96,6 +102,8 @@ pub(crate) trait Observer {
     fn logged(&self) -> u64;
     /// The job has made progress.
     fn worked(&mut self);
+    /// The job has printed only what it has printed before.
+    fn repeated(&mut self);
 }
 
 /// Returns once nothing of the job is left. The job may leave its result in `output_file`.
@@ -123,8 +131,11 @@ pub(crate) fn run(
     let result = (work.prepare())
         .and_then(|()| work.perform(lent, listeners))
         .and_then(|answer| work.verify(answer, output_file));
-    let Work { mut watch, mut exit, .. } = work;
+    let Work { job, mut watch, mut exit, .. } = work;
     (exit.result, exit.notes) = (result, watch.take_notes());
+    if exit.result.is_err() || !exit.notes.is_empty() {
+        job.secrets().mask_exit(&mut exit);
+    }
     (exit.result.is_ok() || !watch.was_abandoned()).then_some(exit)
 }
 

@@ -16,6 +16,9 @@ use super::{Work, output, start, succeeded};
 /// How often a run asks whether another has finished the preparation that they share.
 const POLL: Duration = Duration::from_millis(50);
 
+/// How much of a failed stage's output is quoted.
+const MAX_QUOTED_BYTES: usize = 2 << 10;
+
 impl Work<'_> {
     /// Runs the stages that come before the command, unless another run has.
     pub(super) fn prepare(&mut self) -> Result<(), Failure> {
@@ -84,7 +87,9 @@ impl Work<'_> {
         if let Capture::Tail(tail) = &ended.capture
             && !tail.trim_ascii().is_empty()
         {
-            message = format!("{message}:\n{}", String::from_utf8_lossy(tail).trim_end());
+            let tail = self.job.secrets().mask(&String::from_utf8_lossy(tail));
+            let cut = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_QUOTED_BYTES));
+            message = format!("{message}:\n{}", tail[cut..].trim_end());
         }
         // No success that the run has reported overrules a stage.
         self.exit.is_unfinished = true;

@@ -11,11 +11,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 
 use super::Observer;
+use super::repeats::RecentLines;
 
 /// What a pipe holds by default.
 const READ_BYTES: usize = 64 << 10;
-/// How much of a failed check's output is quoted.
-const MAX_TAIL_BYTES: usize = 2 << 10;
+/// Far more than is quoted of a failed check, so that a secret at the cut is still whole, and is masked.
+const MAX_TAIL_BYTES: usize = 16 << 10;
 
 /// What is kept in memory, besides being logged.
 pub(super) enum Capture {
@@ -34,6 +35,7 @@ pub(super) struct Streams {
     /// An epoll set that is never waited on. It tells which of two pipes was written first.
     order: OwnedFd,
     capture: Capture,
+    recent: RecentLines,
 }
 
 struct Pipe {
@@ -60,7 +62,7 @@ impl Streams {
             Capture::Tail(_) => pipe(Stream::Error).and_then(|end| Ok([end.try_clone()?, end]))?,
             _ => [pipe(Stream::Output)?, pipe(Stream::Error)?],
         };
-        Ok((Self { pipes, order, capture }, ends))
+        Ok((Self { pipes, order, capture, recent: RecentLines::default() }, ends))
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -96,7 +98,11 @@ impl Streams {
             pipe.read(room.min(READ_BYTES));
         }
         for pipe in self.pipes.iter().filter(|pipe| !pipe.bytes.is_empty()) {
-            self.capture.take(pipe.stream, &pipe.bytes, observer);
+            match self.capture.take(pipe.stream, &pipe.bytes, observer) {
+                Heard::Progress if self.recent.is_new(&pipe.bytes) => observer.worked(),
+                Heard::Progress => observer.repeated(),
+                _ => {}
+            }
         }
         self.pipes.retain(|pipe| !pipe.is_closed);
     }
@@ -127,17 +133,14 @@ impl Pipe {
 }
 
 impl Capture {
-    fn take(&mut self, stream: Stream, bytes: &[u8], observer: &mut dyn Observer) {
+    fn take(&mut self, stream: Stream, bytes: &[u8], observer: &mut dyn Observer) -> Heard {
         let source = if stream == Stream::Output { Source::Stdout } else { Source::Stderr };
         match self {
             Self::Listener(listener) => {
                 let mut log = Vec::new();
                 let heard = listener.hear(stream, bytes, &mut log);
                 observer.printed(source, &log);
-                if heard == Heard::Progress {
-                    observer.worked();
-                }
-                return;
+                return heard;
             }
             Self::Answer(kept) if stream == Stream::Output => {
                 kept.extend(bytes.iter().take(MAX_TEXT_BYTES + 1 - kept.len()));
@@ -149,6 +152,6 @@ impl Capture {
             Self::Nothing | Self::Answer(_) => {}
         }
         observer.printed(source, bytes);
-        observer.worked();
+        Heard::Progress
     }
 }

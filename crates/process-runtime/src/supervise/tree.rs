@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process_group, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait,
+};
 
 use crate::linux::{self, Process};
 
@@ -83,6 +85,14 @@ impl Tree {
             .collect();
         for group in groups.iter().copied().filter_map(Pid::from_raw) {
             let _ = kill_process_group(group, signal);
+        }
+        // Under `hidepid`, a process such as `ssh-agent` is hidden even from its own user. An
+        // unreaped child's pid is not reused, and its own children become ours when it dies.
+        let hidden = linux::own_children()
+            .into_iter()
+            .filter(|pid| members.iter().all(|it| it.identity.pid != *pid));
+        for child in hidden.filter_map(Pid::from_raw) {
+            let _ = kill_process(child, signal);
         }
         for member in members.iter().filter(|member| !member.is_dead) {
             // Many programs take a second TERM as an order to give up their cleaning.

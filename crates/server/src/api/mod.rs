@@ -20,7 +20,9 @@ pub use backup::{BackedUp, Backup};
 pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
 pub use error::{ErrorBody, Problem};
 pub use listening::{Health, Listen, Listening};
-pub use overview::{AgentUse, Alert, Counts, Daemon, Diagnosis, NoticeBacklog, Overview, PoolUse};
+pub use overview::{
+    AgentUse, Alert, Counts, Daemon, Diagnosis, HeldUp, NoticeBacklog, Overview, PoolUse,
+};
 pub use query::{
     EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, LogStream, MAX_LOG_PIECE,
     MAX_PAGE, OverviewQuery, Page, StatusList, TaskQuery,
@@ -34,8 +36,8 @@ pub use service::{
     command_line,
 };
 pub use steering::{
-    Affected, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refused, Rejection,
-    Selection, Shutdown, Standing, Wait, Waited,
+    Affected, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,
+    Rejection, Selection, Shutdown, Standing, Wait, Waited,
 };
 pub use task::{Run, Summary, Task};
 pub use tree::{Tree, TreeRow};

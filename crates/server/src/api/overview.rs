@@ -26,6 +26,11 @@ pub struct Daemon {
     /// Where it looks for its settings.
     #[schemars(with = "Option<stand_in::OsText>")]
     pub config: Option<OsText>,
+    /// Why its latest reload of that file was refused, so that it goes on with the old settings.
+    pub config_error: Option<String>,
+    /// Whether its latest write found the disk full. Nothing starts or ends meanwhile.
+    #[serde(default)]
+    pub disk_full: bool,
 }
 
 /// What runs, what waits and what needs a person. It costs the same however long the history is.
@@ -44,6 +49,9 @@ pub struct Overview {
     pub pauses: Vec<PauseTarget>,
     /// Tasks that look stuck, and were left as they are.
     pub alerts: Vec<Alert>,
+    /// Queued tasks that wait for one of the latest cancelled tasks, and so need a person.
+    #[serde(default)]
+    pub held_up: Vec<HeldUp>,
     /// How many schedules there are.
     pub schedules: usize,
     /// The notices that wait or fail; `null` if notices are off.
@@ -54,6 +62,17 @@ pub struct Overview {
     /// The latest event; 0 if there is none.
     #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
+}
+
+/// A queued task that waits for a cancelled one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HeldUp {
+    /// The queued task.
+    #[schemars(with = "stand_in::TaskId")]
+    pub task: TaskId,
+    /// The cancelled task.
+    #[schemars(with = "stand_in::TaskId")]
+    pub by: TaskId,
 }
 
 /// How full a pool is.

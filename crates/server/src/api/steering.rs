@@ -181,3 +181,15 @@ impl Selection {
         Self { ids: ids.into_iter().collect(), ..Self::default() }
     }
 }
+
+/// Gives tasks a new environment.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Refresh {
+    /// The tasks. With no status given, a group or `all` means the blocked ones.
+    pub select: Selection,
+    /// The whole environment, as `NAME=value`.
+    #[serde(deserialize_with = "service::without_echo")]
+    #[schemars(with = "Vec<stand_in::OsText>")]
+    pub env: Vec<runtime::OsText>,
+}

@@ -3,13 +3,13 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{StateError, Status, View, audit};
+use dispatch_state::{Filter, StateError, Status, View, audit};
 use dispatcher::{Dispatcher, Settings};
 
 use super::steer::pauses;
 use crate::api::{
-    AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, MAX_PAGE, NoticeBacklog, Overview,
-    OverviewQuery, PoolUse, Shutdown,
+    AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, HeldUp, MAX_PAGE, NoticeBacklog,
+    Overview, OverviewQuery, PoolUse, Shutdown,
 };
 use crate::caller::Operator;
 use crate::context::{Api, Leave, aside};
@@ -63,6 +63,7 @@ pub(super) async fn overview(
             agents: agent_use(view, &dispatcher)?,
             pauses: pauses(view)?,
             alerts: view.alerts()?.into_iter().map(Alert::from_row).collect(),
+            held_up: held_up(view)?,
             schedules: view.schedules()?.len(),
             notices: dispatcher.notice_backlog()?.map(NoticeBacklog::of),
             worktrees: used.map(|it| crate::api::DiskUse {
@@ -107,6 +108,14 @@ pub(super) fn pools(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<Poo
     pools.map(|(name, slots)| pool_use(view, &settings, name, slots)).collect()
 }
 
+fn held_up(view: &impl View) -> Result<Vec<HeldUp>, StateError> {
+    let (cancelled, mut held_up) = (Filter::new().statuses(&[Status::Cancelled]), Vec::new());
+    for by in view.task_ids(&cancelled.newest_first().limit(MAX_PAGE))? {
+        held_up.extend(view.waiting_behind(by, 1)?.pop().map(|task| HeldUp { task, by }));
+    }
+    Ok(held_up)
+}
+
 fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>, ApiError> {
     let settings = dispatcher.settings();
     let agents = settings.agents.iter().map(|(name, limits)| {
@@ -144,5 +153,7 @@ fn daemon(api: &Api) -> Daemon {
         pid: std::process::id(),
         draining,
         config: api.config.clone(),
+        config_error: api.config_error.borrow().clone(),
+        disk_full: api.dispatcher().state().is_disk_full(),
     }
 }

@@ -70,6 +70,7 @@ fn guarded() -> Routes {
         .post("/v1/wait", wait::wait, "wait", "Wait until each task has ended or needs a person")
         .post("/v1/cancel", steer::cancel, "cancel", "Call tasks off, and stop their runs")
         .post("/v1/retry", steer::retry, "retry", "Give blocked or cancelled tasks a fresh start")
+        .post("/v1/refresh-env", steer::refresh, "refresh_env", "Give tasks a new environment")
         .post("/v1/declare-dead", remote::declare_dead, "declare_dead", "Give up runs that are out of reach")
         .post("/v1/pause", steer::pause, "pause", "Start nothing more")
         .post("/v1/resume", steer::resume, "resume", "Lift a pause")

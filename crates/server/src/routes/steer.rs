@@ -7,7 +7,8 @@ use dispatcher::Steered;
 
 use super::tasks::current;
 use crate::api::{
-    Affected, Approval, Change, Move, PauseState, PauseTarget, Refused, Rejection, Selection, Task,
+    Affected, Approval, Change, Move, PauseState, PauseTarget, Refresh, Refused, Rejection,
+    Selection, Task,
 };
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
@@ -33,6 +34,14 @@ pub(super) async fn retry(
     Body(tasks): Selected,
 ) -> Answer<Affected> {
     Ok(affected(api.service.retry_as(&caller, selection(tasks)?).await?))
+}
+
+pub(super) async fn refresh(
+    State(api): State<Api>,
+    _: Operator,
+    Body(request): Body<Refresh, MAX_SELECTION_MIB>,
+) -> Answer<Affected> {
+    Ok(affected(api.service.refresh_environment(selection(request.select)?, &request.env).await?))
 }
 
 pub(super) async fn change(

@@ -29,6 +29,9 @@ pub struct Event {
     pub message: String,
     /// For a verdict or an alert, its grounds.
     pub evidence: Option<Evidence>,
+    /// The run that asked for it, if the request came from inside one.
+    #[schemars(with = "Option<stand_in::RunId>")]
+    pub by_run: Option<RunId>,
 }
 
 /// What recovery saw when it ruled.
@@ -37,7 +40,7 @@ pub struct Evidence {
     /// Who looked.
     #[schemars(with = "stand_in::Decider")]
     pub by: Decider,
-    /// `stale`, `lost`, `superseded`, `runless` or `unreachable`.
+    /// `stale`, `repeating`, `deadlock`, `lost`, `superseded`, `runless` or `unreachable`.
     pub finding: String,
     /// The run that it is about.
     #[schemars(with = "Option<stand_in::RunId>")]
@@ -46,6 +49,10 @@ pub struct Evidence {
     pub quiet: Option<Span>,
     /// How many tasks were in the scope that was walked.
     pub scope: u64,
+    /// For a deadlock, the tasks that wait for one another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub cycle: Vec<TaskId>,
 }
 
 impl Event {
@@ -57,6 +64,7 @@ impl Event {
             run: row.run,
             kind: row.kind.name().into(),
             message: row.to_string(),
+            by_run: row.by.map(|actor| actor.run),
             evidence: row.evidence.map(Evidence::from_row),
         }
     }
@@ -65,14 +73,18 @@ impl Event {
 impl Evidence {
     pub fn from_row(row: ledger::Evidence) -> Self {
         let (run, quiet) = match row.finding {
-            Finding::Stale { run, quiet } | Finding::Unreachable { run, quiet } => {
-                (Some(run), Some(quiet))
+            Finding::Stale { run, quiet }
+            | Finding::Repeating { run, quiet }
+            | Finding::Unreachable { run, quiet } => (Some(run), Some(quiet)),
+            Finding::Lost { run } | Finding::Deadlock { run, .. } | Finding::Superseded { run } => {
+                (Some(run), None)
             }
-            Finding::Lost { run } | Finding::Superseded { run } => (Some(run), None),
             Finding::Runless { unchanged } => (None, Some(unchanged)),
             _ => (None, None),
         };
         let finding = row.finding.name().into();
-        Self { by: row.by, finding, run, quiet: quiet.map(Span::from), scope: row.scope }
+        let cycle =
+            if let Finding::Deadlock { cycle, .. } = row.finding { cycle } else { Vec::new() };
+        Self { by: row.by, cycle, finding, run, quiet: quiet.map(Span::from), scope: row.scope }
     }
 }

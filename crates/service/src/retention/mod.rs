@@ -6,7 +6,7 @@ mod worktrees;
 
 use std::time::Duration;
 
-use dispatch_state::{Pause, View};
+use dispatch_state::{Pause, StateError, Timestamp, View};
 use tokio::time::sleep;
 
 pub use self::report::{
@@ -69,7 +69,34 @@ impl Service {
             age @ Some(_) => Retention { logs: age, history: age, worktrees: age, ignored_files },
             None => Retention { worktrees: Some(Duration::ZERO), ignored_files, ..kept },
         };
-        self.sweep(ages, terms.dry_run).await
+        // An age that is asked for counts from now, whatever the clock has done.
+        let as_of = if terms.older_than.is_some() {
+            self.snapshot()?.now().wall
+        } else {
+            self.settled_date().await?
+        };
+        let cleaned = self.sweep(ages, as_of, terms.dry_run).await?;
+        if !terms.dry_run
+            && let Err(error) = self.erase_environments().await
+        {
+            logger::warn!("cannot erase environments: {error}");
+        }
+        Ok(cleaned)
+    }
+
+    /// Erases now what the dispatcher would soon.
+    pub(crate) async fn erase_environments(&self) -> Result<(), ServiceError> {
+        let state = self.dispatcher.state();
+        state.seal_old_environments().await?;
+        Ok(state.with_lock(|txn| txn.erase_environments()).await.map(drop)?)
+    }
+
+    /// On a full disk a jump of the clock cannot be noted, and it is not known how long it has held.
+    async fn settled_date(&self) -> Result<Timestamp, ServiceError> {
+        match self.dispatcher.state().with_lock(|txn| txn.settled_date()).await {
+            Err(StateError::DiskFull) => Ok(Timestamp::from_millis(0)),
+            date => Ok(date?),
+        }
     }
 
     #[doc(hidden)]
@@ -94,7 +121,7 @@ impl Service {
             if self.snapshot().is_ok_and(|view| view.is_paused(&Pause::All) == Ok(true)) {
                 continue;
             }
-            match self.sweep(retention, false).await {
+            match async { self.sweep(retention, self.settled_date().await?, false).await }.await {
                 Ok(swept) => logger::debug!(?swept, "applied retention"),
                 Err(error) => logger::warn!("cannot apply retention: {error}"),
             }

@@ -1,8 +1,9 @@
 //! One pass over all that ended tasks have left behind.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use dispatch_state::{TaskId, View};
+use dispatch_state::{TaskId, Timestamp, View};
 use dispatcher::Sweep;
 use tokio::sync::oneshot;
 
@@ -13,9 +14,19 @@ use crate::error::Result;
 
 impl Service {
     /// History goes last, since it says whose each log and worktree is.
-    pub(super) async fn sweep(&self, ages: Retention, dry_run: bool) -> Result<Cleaned> {
+    pub(super) async fn sweep(
+        &self,
+        mut ages: Retention,
+        as_of: Timestamp,
+        dry_run: bool,
+    ) -> Result<Cleaned> {
+        let unsettled = self.snapshot()?.now().wall.as_millis().saturating_sub(as_of.as_millis());
+        ages.worktrees
+            .iter_mut()
+            .filter(|age| !age.is_zero())
+            .for_each(|age| *age = age.saturating_add(Duration::from_millis(unsettled)));
         let (mut logs, mut history) = (LogsCleaned::default(), HistoryCleaned::default());
-        let older_than = |age| Sweep::older_than(age).dry_run(dry_run);
+        let older_than = |age| Sweep::older_than(age).as_of(as_of).dry_run(dry_run);
         let (worktrees, with_worktree) = self.sweep_worktrees(&ages, dry_run).await?;
         if let Some((archive, age)) =
             self.logs.as_ref().zip(ages.logs.into_iter().chain(ages.history).min())

@@ -143,14 +143,17 @@ async fn only_the_stale_one_of_two_parallel_steps_is_superseded_and_no_ancestor_
 }
 
 #[tokio::test]
-async fn quiet_parent_is_left_alone_while_a_descendant_runs_or_it_waits_for_one() {
+async fn quiet_parent_gets_only_an_alert_while_a_descendant_runs_and_none_while_it_waits() {
     let (rig, watchdog) = watched();
     let (above_a_run, waiting) = (rig.running(agent()).await, rig.running(agent()).await);
     rig.running(agent().parent(above_a_run.task).stuck_after(StuckAfter::Off)).await;
     let wait = rig.state.waiting(waiting.id);
 
     rig.clock.advance(AGES);
-    assert_eq!(watchdog.tick().await.verdicts, []);
+    let verdicts = watchdog.tick().await.verdicts;
+    assert!(
+        matches!(verdicts[..], [(task, recovery::Verdict::Alert(_))] if task == above_a_run.task)
+    );
     drop(wait);
     assert_eq!(watchdog.tick().await.verdicts, [], "its quiet starts when its wait ends");
 }

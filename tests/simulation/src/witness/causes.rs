@@ -41,7 +41,9 @@ impl State {
                     Some(name) => settings.pools.get(name).map(|pool| pool.size()),
                     None => Some(settings.max_concurrent),
                 };
-                *pool == task.pool && *busy as usize == taken.len() && Some(*slots) == size
+                let is_counted = *busy as usize == taken.len()
+                    || (pool.is_none() && (*busy as usize) < taken.len());
+                *pool == task.pool && is_counted && Some(*slots) == size
             }
             Cause::AgentBusy(team @ Assignee::Team(_)) => task.assignee.as_ref() == Some(team),
             Cause::AgentBusy(Assignee::Agent(agent)) => task.agent.as_ref() == Some(agent),
@@ -65,16 +67,15 @@ impl State {
             .values()
             .filter(|it| it.parent == Some(task.id) && !it.status.has_ended());
         match cause {
-            Cause::Running { run, .. } => holds_claim(*run),
+            Cause::Running { run, .. } | Cause::Delayed { run, .. } => holds_claim(*run),
+            Cause::Waiting { run, .. } => holds_claim(*run) && witness.has_waited(*run),
             Cause::Stopping(run) => in_scope().any(|it| it.is_stopping(*run)),
             Cause::Alert(finding) => {
                 let lasts = match finding {
-                    Finding::Stale { run, .. } => holds_claim(*run),
-                    _ => own_run.is_none(),
+                    Finding::Stale { run, .. } | Finding::Deadlock { run, .. } => holds_claim(*run),
+                    _ => own_run.is_none() && self.may_only_alert(task, finding),
                 };
-                lasts
-                    && witness.alert_on(task.id) == Some(finding)
-                    && self.may_only_alert(task, finding)
+                lasts && witness.alert_on(task.id) == Some(finding)
             }
             Cause::Child { task: child, status, .. } => {
                 own_run.is_none() && open_children.any(|it| (it.id, it.status) == (*child, *status))

@@ -96,7 +96,8 @@ pub(crate) struct Conduct {
     pub(crate) may_fail: bool,
     /// It has at some time waited for its children.
     pub(crate) has_waited: bool,
-    /// It waits for its children or has exited, so its silence is no sign of a hang.
+    pub(crate) is_waiting: bool,
+    /// It waits for other tasks or has exited, so its silence is no sign of a hang.
     pub(crate) is_excused: bool,
     claimed: Duration,
     last_sign: Duration,
@@ -129,6 +130,19 @@ impl Witness {
 
     pub(crate) fn last_sign(&self, run: RunId, now: Duration) -> Duration {
         self.conduct.get(&run).filter(|it| !it.is_excused).map_or(now, |it| it.last_sign)
+    }
+
+    /// How many slots of the default pool have a run that does not wait.
+    pub(crate) fn working_slots(&self) -> usize {
+        let waits = |run| self.conduct.get(&run).is_some_and(|it| it.is_waiting);
+        let runs = self.attempts.values().filter(|it| !it.is_dead && it.run.pool.is_none());
+        let slots =
+            runs.filter(|it| it.end.is_some() || !waits(it.run.id)).filter_map(|it| it.run.slot);
+        std::collections::BTreeSet::from_iter(slots).len()
+    }
+
+    pub(crate) fn has_waited(&self, run: RunId) -> bool {
+        self.conduct.get(&run).is_some_and(|it| it.has_waited)
     }
 
     /// The runs on the machine whose death the ledger has not recorded.

@@ -22,10 +22,13 @@ impl State {
         self.witness.conduct(run).last_sign = self.now();
     }
 
-    /// Silence counts only from this daemon's start.
+    /// A worker's silence counts only from this daemon's start, since no earlier heartbeat could arrive.
     pub(crate) fn look_at(&self, run: RunId) -> Look {
         let at = self.now();
-        Look { at, quiet: at - self.witness.last_sign(run, at).max(self.witness.started) }
+        let is_a_worker =
+            self.witness.attempts.get(&run).is_some_and(|it| it.run.kind == Kind::External);
+        let floor = if is_a_worker { self.witness.started } else { Duration::ZERO };
+        Look { at, quiet: at - self.witness.last_sign(run, at).max(floor) }
     }
 
     /// The daemon has learnt what a probe saw. Answers may overtake each other.
@@ -47,7 +50,7 @@ impl State {
         }
     }
 
-    /// A new daemon gives each run a fresh start.
+    /// A new daemon must look for itself.
     pub(super) fn forget_silences(&mut self) {
         self.witness.started = self.now();
         self.witness.conduct.values_mut().for_each(|it| it.latest_look = Look::default());

@@ -50,7 +50,11 @@ impl State {
 
         let stale = if let Finding::Stale { run, .. } = finding { Some(*run) } else { None };
         let is_in_scope = |it: &Attempt| self.witness.is_in_scope(it.run.task, id);
-        if let Some(run) = self.at_work(|it| is_in_scope(it) && Some(it.run.id) != stale) {
+        // An alert on a live run touches nothing.
+        let is_harmless = event.kind == EventKind::AlertRaised && event.run.is_some();
+        if let Some(run) =
+            self.at_work(|it| !is_harmless && is_in_scope(it) && Some(it.run.id) != stale)
+        {
             let detail = format!("recovery ruled on task {id} while run {run} lives");
             self.breach(Promise::P2, detail);
         }
@@ -62,6 +66,13 @@ impl State {
         let has_some_left = recoveries < self.scenario.settings.recovery.max_recoveries;
         let may_repeat = task.policy.on_lost == OnLost::Retry;
         match (&event.kind, finding) {
+            (kind, Finding::Deadlock { .. }) => *kind == EventKind::AlertRaised,
+            // The descendant that spares it may die later in the same commit.
+            (EventKind::AlertRaised, Finding::Stale { .. })
+                if self.witness.tasks.values().any(|it| it.parent == Some(task.id)) =>
+            {
+                true
+            }
             (EventKind::AlertRaised, _) => self.may_only_alert(task, finding),
             _ if self.may_only_alert(task, finding) => false,
             (EventKind::RunSuperseded, Finding::Stale { run, .. }) => event.run == Some(*run),
@@ -86,6 +97,15 @@ impl State {
                     return self.breach(Promise::P2, detail);
                 }
                 latest.is_some_and(|(latest, _)| latest == run)
+            }
+            Finding::Deadlock { run, ref cycle } => {
+                let waits = |task: &TaskId| {
+                    let latest = witness.attempts.values().rfind(|it| it.run.task == *task);
+                    latest.is_none_or(|it| it.end.is_some() || witness.has_waited(it.run.id))
+                };
+                let is_true = witness.has_waited(run) && cycle[0] == id && cycle.iter().all(waits);
+                self.took(Path::Deadlock);
+                is_true
             }
             Finding::Lost { run } => latest == Some((run, Some(RunEnd::Lost))),
             Finding::Superseded { run } => latest == Some((run, Some(RunEnd::Superseded))),
