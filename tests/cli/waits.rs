@@ -118,17 +118,7 @@ fn a_command_that_repeats_itself_gets_an_alert_and_lives_and_so_does_its_schedul
     let scratch = Scratch::with_config(&format!("{EAGER}{NOTIFY}"));
     let counting = scratch.add(&["--shell", "for i in $(seq 9999); do echo $i; sleep 0.2; done"]);
     let line = "until false; do echo $(date +%T) still down; sleep 0.2; done";
-    scratch.ok(&[
-        "schedule",
-        "add",
-        "poll",
-        "--every",
-        "1s",
-        "--stuck-after",
-        "1s",
-        "--shell",
-        line,
-    ]);
+    scratch.ok(&["schedule", "add", "poll", "* * * * * *", "--stuck-after", "1s", "--shell", line]);
     let alert = await_alert(&scratch);
     assert_eq!((&alert["task"], &alert["evidence"]["finding"]), (&json!(2), &json!("repeating")));
     await_notice(&scratch, "only repeated itself");
