@@ -200,8 +200,15 @@ impl Progress {
         let waits: Vec<_> = self.lock().waits_of(run).map(|(id, it)| (*id, it.clone())).collect();
         let mut awaited = None;
         for (id, Wait { tasks, mut passed, .. }) in waits.into_iter().filter(|it| !it.1.is_over) {
-            while tasks.get(passed).map_or(Ok(false), |task| is_at_rest(*task))? {
-                passed += 1;
+            // One that was passed may have been reopened since, so at the end all are looked at again.
+            for from in [passed, 0] {
+                passed = from;
+                while tasks.get(passed).map_or(Ok(false), |task| is_at_rest(*task))? {
+                    passed += 1;
+                }
+                if passed < tasks.len() || from == 0 {
+                    break;
+                }
             }
             self.lock().waits.entry(id).and_modify(|wait| wait.passed = passed);
             if passed < tasks.len() || tasks.is_empty() {

@@ -1,10 +1,14 @@
 //! Reading all that is intact in a damaged file, and noting where something may be missing.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata};
+use redb::{
+    BackendError, ConcurrencyMode, ReadOnlyDatabase, ReadableDatabase, ReadableTable,
+    ReadableTableMetadata, StorageBackend,
+};
 
 use super::backend::Backend;
 use super::base::definition;
@@ -13,7 +17,7 @@ use super::journal::Journal;
 use super::key::Key;
 use super::keyring::Keyring;
 use super::medium::{Device, Medium};
-use super::volume::{Schema, open_database};
+use super::volume::Schema;
 use super::writable::writes;
 use crate::StateError;
 
@@ -59,7 +63,7 @@ impl Rows {
     }
 
     /// Reads from each end as far as the pages allow.
-    fn read(database: &Database, table: &'static str) -> Self {
+    fn read(database: &ReadOnlyDatabase, table: &'static str) -> Self {
         let (mut rows, mut ends) = (Self::default(), [None, None]);
         for (end, backwards) in ends.iter_mut().zip([false, true]) {
             let walk = AssertUnwindSafe(|| {
@@ -119,9 +123,10 @@ impl Remains {
     ) -> Result<Self, StateError> {
         let device = Arc::new(Device::new(medium));
         let journal = Journal::open_damaged(device.clone(), journal_bytes)?;
-        let database = open_database(Backend::of(device.clone(), journal.end()), false).ok();
-        let listed =
-            |database: &Database| Some(database.begin_read().ok()?.list_tables().ok()?.count());
+        let database = open_as_a_reader(Backend::of(device.clone(), journal.end()));
+        let listed = |database: &ReadOnlyDatabase| {
+            Some(database.begin_read().ok()?.list_tables().ok()?.count())
+        };
         let stored = catch_unwind(AssertUnwindSafe(|| listed(database.as_ref()?))).ok().flatten();
         let read = |(place, table): (usize, &&'static str)| {
             let Some(database) = &database else {
@@ -136,8 +141,6 @@ impl Remains {
             }
         };
         let tables = schema.tables.iter().enumerate().map(read).collect();
-        // It would write as it closed, and trust the damaged pages.
-        std::mem::forget(database);
         Ok(Self { tables, keyring: Keyring::read(&device).unwrap_or_default(), device, journal })
     }
 
@@ -168,5 +171,60 @@ impl Remains {
                 block::numbered_rows_in(&bytes).for_each(|(key, value)| found(&key, value));
             }
         }
+    }
+}
+
+/// Opens redb as a reader beside a live writer. Only such a reader needs none of the pages that say
+/// which others are free, so that damage to those costs nothing.
+fn open_as_a_reader(backend: Backend) -> Option<ReadOnlyDatabase> {
+    let mut builder = redb::Builder::new();
+    builder.set_concurrency_mode(ConcurrencyMode::SingleWriter);
+    let open = || builder.open_read_only_with_backend(BesideAWriter(backend));
+    catch_unwind(AssertUnwindSafe(open)).ok()?.ok()
+}
+
+/// Grants every lock, and says that a writer holds its own. The caller has the whole file locked.
+#[derive(Debug)]
+struct BesideAWriter(Backend);
+
+type Answer<T = ()> = Result<T, BackendError>;
+
+impl StorageBackend for BesideAWriter {
+    fn len(&self) -> Answer<u64> {
+        self.0.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Answer {
+        self.0.read(offset, out)
+    }
+
+    fn set_len(&self, _: u64) -> Answer {
+        Err(BackendError::Unsupported)
+    }
+
+    fn sync_data(&self) -> Answer {
+        Ok(())
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> Answer {
+        Err(BackendError::Unsupported)
+    }
+
+    fn try_lock_shared_range(&self, _: Bound<u64>, _: Bound<u64>) -> Answer<bool> {
+        Ok(true)
+    }
+
+    fn lock_shared_range(&self, _: Bound<u64>, _: Bound<u64>) -> Answer {
+        Ok(())
+    }
+
+    fn unlock_range(&self, _: Bound<u64>, _: Bound<u64>) -> Answer {
+        Ok(())
+    }
+
+    /// A writer's locks are single bytes. A wider question is about other versions of redb.
+    fn query_lock_range(&self, from: Bound<u64>, to: Bound<u64>) -> Answer<bool> {
+        Ok(matches!((from, to), (Bound::Included(from), Bound::Excluded(to)) if to - from == 1)
+            || from == to)
     }
 }

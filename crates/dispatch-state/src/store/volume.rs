@@ -299,7 +299,7 @@ impl Open {
 
 /// Opens redb, and turns a panic into an error. redb checks its pages only when asked to, and may
 /// panic on one that would fail the check.
-pub(super) fn open_database(backend: Backend, check_pages: bool) -> Result<Database, StateError> {
+fn open_database(backend: Backend, check_pages: bool) -> Result<Database, StateError> {
     let mut builder = redb::Builder::new();
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_pages);
     let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(backend)));
