@@ -29,7 +29,7 @@ fn no_byte_of_an_environment_is_left_once_each_kind_of_task_has_ended() {
         id=$(dogwatch add --retries 0 --check 'echo "$API_TOKEN $DATABASE"; false' -- true); dogwatch wait $id || :
         dogwatch why $id; dogwatch move $id done"#;
     let said =
-        sh(&scratch, &format!("export API_TOKEN={SECRET} DATABASE=pg://me:{SECRET}2@db; {tasks}"));
+        sh(&scratch, &format!("export API_TOKEN=/{SECRET} DATABASE=pg://me:{SECRET}2@db; {tasks}"));
     assert!(said.contains("[API_TOKEN] pg://me:[DATABASE]@db"), "{said}");
     eventually("the notices are out", || scratch.json(&["status"])["notices"]["waiting"] == 0);
 
@@ -129,12 +129,7 @@ fn a_flipped_bit_in_a_finished_row_is_salvaged_and_live_work_goes_on() {
     sh(&scratch, "WORD=kept dogwatch add --after 1,2 --shell 'echo $WORD >> ran'");
     scratch.await_file("ran");
     assert_eq!(scratch.json(&["salvage"]), json!({ "salvaged": false }));
-    scratch.ok(&["shutdown"]);
-    let ledger = scratch.home().join("ledger.redb");
-    let mut bytes = std::fs::read(&ledger).unwrap();
-    let title = bytes.windows(17).rposition(|it| it == b"finished-long-ago").unwrap();
-    bytes[title] ^= 1;
-    std::fs::write(&ledger, &bytes).unwrap();
+    let bytes = damage_the_title(&scratch);
 
     scratch.run(&["list"]).notes("dogwatch salvage");
     scratch
@@ -156,4 +151,44 @@ fn a_batch_of_too_many_lines_is_refused_as_it_is_read() {
     let body = format!(r#"{{"work":{{"batch":[{}"#, r#""","#.repeat(5_000_001));
     let (status, answer) = scratch.http("POST /v1/tasks", None, &body);
     assert_eq!((status, &answer["error"]["code"]), (413, &json!("over_limit")));
+}
+
+#[test]
+fn a_variable_that_was_set_by_name_never_vanishes_in_a_refresh() {
+    let scratch = Scratch::new();
+    sh(
+        &scratch,
+        "dogwatch run --env DRY=1 --shell 'echo $DRY >> seen; test -e fine' || touch fine",
+    );
+    sh(&scratch, "dogwatch retry 1 --refresh-env; dogwatch wait 1; dogwatch clean");
+    scratch.run(&["move", "1", "todo", "--refresh-env"]).exits(1).notes("set DRY");
+    sh(&scratch, "DRY=2 dogwatch move 1 todo --refresh-env; dogwatch wait 1");
+    assert_eq!(scratch.read("seen"), "1\n1\n2\n");
+}
+
+#[test]
+fn a_run_outlives_its_lost_row_and_a_later_restore_does_not_repeat_it() {
+    let scratch = Scratch::new();
+    let line = format!("echo started >> ran; {}", until_exists("go"));
+    scratch.ok(&["pause"]);
+    scratch.add(&["--title", "finished-long-ago", "--on-lost", "block", "--shell", &line]);
+    sh(&scratch, "dogwatch backup copy; dogwatch resume");
+    scratch.await_file("ran");
+    damage_the_title(&scratch);
+    scratch.run(&["salvage"]).exits(0).prints("its run goes on");
+    scratch.write("go", "");
+    scratch.await_status("1", "review");
+    sh(&scratch, "dogwatch shutdown --drain; dogwatch restore copy; dogwatch resume");
+    assert_eq!(scratch.task("1")["status"], "blocked");
+}
+
+/// Ends the daemon, flips a bit in one task's row, and gives the file as it then is.
+fn damage_the_title(scratch: &Scratch) -> Vec<u8> {
+    scratch.ok(&["shutdown"]);
+    let ledger = scratch.home().join("ledger.redb");
+    let mut bytes = std::fs::read(&ledger).unwrap();
+    let title = bytes.windows(17).rposition(|it| it == b"finished-long-ago").unwrap();
+    bytes[title] ^= 1;
+    std::fs::write(&ledger, &bytes).unwrap();
+    bytes
 }

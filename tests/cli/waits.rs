@@ -211,3 +211,18 @@ fn a_process_that_proc_hides_is_stopped_with_its_run() {
     scratch.write("script", script);
     scratch.shell("unshare --mount --pid --fork sh -e script").exits(0).prints("task 1 is done");
 }
+
+#[test]
+fn a_run_whose_slot_was_taken_goes_on_after_stuck_after_and_one_with_a_timeout_keeps_its_own() {
+    for flags in [["--stuck-after", "1s"], ["--timeout", "1h"]] {
+        let scratch = Scratch::with_config("dispatch.max_concurrent = 1");
+        scratch.add(&["--external", "outside"]);
+        scratch.add(&[&flags[..], &["--shell", "dogwatch wait 1; touch go"]].concat());
+        scratch.add(&["--shell", &until_exists("go")]);
+        await_cause(&scratch, "2", "waiting");
+        let has_started = flags[0] != "--timeout";
+        scratch.await_status("3", if has_started { "in_progress" } else { "todo" });
+        scratch.ok(&["move", "1", "done"]);
+        scratch.ok(&["wait", "2", "3", "--timeout", "60s"]);
+    }
+}

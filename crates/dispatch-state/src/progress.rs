@@ -64,14 +64,21 @@ pub(crate) struct Wait {
     passed: usize,
     /// True once it would return, but for a slot.
     is_over: bool,
+    has_a_deadline: bool,
 }
 
 impl Waiting {
-    pub(crate) fn begin(shared: Arc<Shared>, run: RunId, tasks: &[TaskId]) -> Self {
+    pub(crate) fn begin(
+        shared: Arc<Shared>,
+        run: RunId,
+        tasks: &[TaskId],
+        has_a_deadline: bool,
+    ) -> Self {
         let mut runs = shared.progress.lock();
         runs.waits_begun += 1;
         let id = (run, runs.waits_begun);
-        runs.waits.insert(id, Wait { tasks: tasks.into(), passed: 0, is_over: false });
+        runs.waits
+            .insert(id, Wait { tasks: tasks.into(), passed: 0, is_over: false, has_a_deadline });
         drop(runs);
         shared.changes.send_replace(());
         Self { shared, id }
@@ -182,6 +189,10 @@ impl Progress {
     pub(crate) fn set_stored(&self, run: RunId, is_stored: bool) -> bool {
         let mut runs = self.lock();
         runs.by_run.get_mut(&run).is_some_and(|it| std::mem::replace(&mut it.is_stored, is_stored))
+    }
+
+    pub(crate) fn has_a_deadline(&self, run: RunId) -> bool {
+        self.lock().waits_of(run).any(|(_, wait)| wait.has_a_deadline)
     }
 
     pub(crate) fn waiting(&self) -> Vec<RunId> {

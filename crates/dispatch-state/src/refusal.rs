@@ -204,6 +204,17 @@ pub enum Refusal {
         "the environment of task {0} was erased after it ended; add `--refresh-env` to give it yours"
     )]
     EnvironmentErased(TaskId),
+    /// A variable that the task was given by name has been erased, and its new environment lacks it.
+    #[error(
+        "task {task} was submitted with `--env {name}`, whose value has been erased; set {name} for this command"
+    )]
+    #[non_exhaustive]
+    VariableErased {
+        /// The task.
+        task: TaskId,
+        /// The variable.
+        name: String,
+    },
     /// A run asked to judge or change work that it has an interest in.
     #[error(
         "a run of task {by} cannot approve, reject, move or edit task {task}, since its own work depends on that"

@@ -152,7 +152,13 @@ fn hold_back_what_has_run(txn: &mut Txn<'_>, later: &impl View) -> Result<(), St
             continue;
         }
         let has_run = match later.task_if_kept(id) {
-            Ok(Some(row)) if row.created_at != task.created_at => false,
+            // A stand-in that a salvage made has no date, and may stand for any run.
+            Ok(Some(row)) if row.created_at.as_millis() == 0 && row.status != Status::Done => true,
+            Ok(Some(row))
+                if row.created_at != task.created_at && row.created_at.as_millis() != 0 =>
+            {
+                false
+            }
             Ok(Some(row)) if row.status == Status::Done => {
                 if let Some(output) = later.output(id)? {
                     txn.put_bytes(Table::Outputs, Key::of(id.get()), output.as_str().as_bytes())?;

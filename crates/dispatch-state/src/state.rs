@@ -197,13 +197,13 @@ impl DispatchState {
     /// Marks a run as waiting for its descendants, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {
-        self.waiting_for(run, &[])
+        self.waiting_for(run, &[], false)
     }
 
     /// Marks a run as waiting for these tasks, until the returned guard is dropped.
     #[doc(hidden)]
-    pub fn waiting_for(&self, run: RunId, tasks: &[TaskId]) -> Waiting {
-        Waiting::begin(self.0.shared.clone(), run, tasks)
+    pub fn waiting_for(&self, run: RunId, tasks: &[TaskId], has_a_deadline: bool) -> Waiting {
+        Waiting::begin(self.0.shared.clone(), run, tasks, has_a_deadline)
     }
 
     /// Finishes the queued sections, and closes the file for every clone of this handle.

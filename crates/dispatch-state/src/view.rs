@@ -309,6 +309,12 @@ pub trait View: Sealed {
         self.rows().progress.waiting()
     }
 
+    /// True if a run waits, and has no time to queue for a slot afterwards.
+    #[doc(hidden)]
+    fn waits_with_a_deadline(&self, run: RunId) -> bool {
+        self.rows().progress.has_a_deadline(run)
+    }
+
     /// Lists the first of the tasks that a run still waits for. `None` if it has no wait, or only
     /// needs a slot to go on.
     #[doc(hidden)]

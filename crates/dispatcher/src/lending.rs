@@ -2,7 +2,8 @@
 //! could fill a pool and wait for ever for work that has nowhere to run.
 //!
 //! In the default pool it gives up its place, first to what it waits for, and regains one before
-//! its wait returns. A named pool's slot may stand for a GPU or a port, so that is only lent, to one
+//! its wait returns. A run with a timeout could not afford that, so only what it waits for gets its
+//! place. A named pool's slot may stand for a GPU or a port, so that is only lent, to one
 //! descendant at a time. Either way it keeps its slot's number.
 
 use std::collections::BTreeSet;
@@ -27,25 +28,34 @@ pub(crate) struct Occupancy {
     working: BTreeSet<u32>,
     /// How many slots work, or are kept for a run whose wait is over.
     pub(crate) busy: u32,
+    /// How many more are kept from other work, for a run with a deadline.
+    reserved: u32,
 }
 
 impl Occupancy {
     pub(crate) fn of(view: &impl View, pool: Option<&str>) -> Result<Self, StateError> {
         let waiting = if pool.is_none() { view.waiting_runs() } else { Vec::new() };
         let (mut taken, mut working, mut busy) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let mut reserved = BTreeSet::new();
         for (slot, run) in view.slots(pool)? {
             let works = waiting.binary_search(&run).is_err();
             working.extend(works.then_some(slot));
             busy.extend((works || view.awaited_by(run)?.is_none()).then_some(slot));
+            reserved.extend((!works && view.waits_with_a_deadline(run)).then_some(slot));
             taken.push(slot);
         }
         taken.dedup();
-        Ok(Self { taken, working, busy: busy.len() as u32 })
+        Ok(Self {
+            taken,
+            working,
+            busy: busy.len() as u32,
+            reserved: reserved.difference(&busy).count() as u32,
+        })
     }
 
     /// How many slots count against a task that no run waits for.
     pub(crate) fn busy_for_others(&self) -> u32 {
-        self.busy.max(self.taken.len().saturating_sub(MAX_WAITING) as u32)
+        (self.busy + self.reserved).max(self.taken.len().saturating_sub(MAX_WAITING) as u32)
     }
 
     pub(crate) fn free_numbers(&self) -> impl Iterator<Item = u32> {

@@ -1,13 +1,18 @@
 //! Waiting until tasks have ended, or only a person can advance them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use dispatch_state::{EventId, Run, StateError, Status, TaskId, Token, View, Waiting};
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 use crate::needs_person::{NeedsPerson, with_ancestors};
 use crate::why::cause;
 use crate::{Cause, DispatchError, Dispatcher, Selection};
+
+/// For a run whose `stuck_after` is off.
+const MAX_WAIT_FOR_A_SLOT: Duration = Duration::from_secs(30 * 60);
 
 /// Where a task came to rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +48,7 @@ impl Dispatcher {
     /// # Errors
     /// A refusal for an unknown task, or a failure of the ledger.
     pub async fn wait(&self, selection: impl Into<Selection>) -> Result<Vec<Rest>, DispatchError> {
-        self.until_at_rest(selection.into(), None).await
+        self.until_at_rest(selection.into(), None, false).await
     }
 
     /// Like [`wait`](Self::wait), for the run that holds `caller`. While it waits it is not
@@ -57,7 +62,18 @@ impl Dispatcher {
         caller: Token,
         selection: impl Into<Selection>,
     ) -> Result<Vec<Rest>, DispatchError> {
-        self.until_at_rest(selection.into(), Some(caller)).await
+        self.until_at_rest(selection.into(), Some(caller), false).await
+    }
+
+    /// Like [`wait_as`](Self::wait_as), for a wait that may be given up at a deadline. Only what it
+    /// waits for gets the run's slot.
+    #[doc(hidden)]
+    pub async fn wait_for_a_while_as(
+        &self,
+        caller: Token,
+        selection: Selection,
+    ) -> Result<Vec<Rest>, DispatchError> {
+        self.until_at_rest(selection, Some(caller), true).await
     }
 
     /// [Waits](Self::wait) for a task, and reads its output. A task that gave none reads as `null`.
@@ -78,6 +94,7 @@ impl Dispatcher {
         &self,
         selection: Selection,
         caller: Option<Token>,
+        is_timed: bool,
     ) -> Result<Vec<Rest>, DispatchError> {
         let mut changes = self.state().changes();
         let view = self.state().snapshot()?;
@@ -85,6 +102,8 @@ impl Dispatcher {
         let own_ancestry = with_ancestors(&view, caller.as_ref().map(|run| run.task))?;
         let mut tasks = select(&view, &selection, &own_ancestry)?;
         tasks.iter().try_for_each(|task| view.task(*task).map(drop))?;
+        let own = caller.as_ref().map(|run| view.task(run.task)).transpose()?;
+        let has_a_deadline = is_timed || own.as_ref().is_some_and(|it| it.policy.timeout.is_some());
         drop(view);
 
         let (mut place, mut waiting) = (Place::default(), None);
@@ -101,7 +120,7 @@ impl Dispatcher {
             if let Some(run) =
                 caller.as_ref().filter(|_| waiting.is_none() || tasks.len() != selected)
             {
-                waiting = Some(self.state().waiting_for(run.id, &tasks));
+                waiting = Some(self.state().waiting_for(run.id, &tasks, has_a_deadline));
                 // No silence that was stored may outlast this, whether or not the run has ended.
                 let id = run.id;
                 let _ = self.state().with_lock(move |txn| txn.forget_silence(id)).await;
@@ -109,8 +128,12 @@ impl Dispatcher {
             }
             let _ = changes.changed().await;
         };
-        if let Some((run, waiting)) = caller.zip(waiting) {
-            self.regain_a_slot(run, waiting).await;
+        if let Some((run, waiting)) = caller.zip(waiting).filter(|_| !has_a_deadline) {
+            // The runs that have the slots may be waiting for this one in some way that cannot be seen.
+            let patience = own.and_then(|task| self.engine.recovery.policy().threshold(&task));
+            let _ =
+                timeout(patience.unwrap_or(MAX_WAIT_FOR_A_SLOT), self.regain_a_slot(run, waiting))
+                    .await;
         }
         Ok(rests)
     }

@@ -74,7 +74,9 @@ impl From<Refusal> for ApiError {
             Refusal::Cycle { .. } => (StatusCode::CONFLICT, "cycle"),
             Refusal::Replaced { .. } => (StatusCode::CONFLICT, "replaced"),
             Refusal::Changed(_) => (StatusCode::CONFLICT, "changed"),
-            Refusal::EnvironmentErased(_) => (StatusCode::CONFLICT, "environment_erased"),
+            Refusal::EnvironmentErased(_) | Refusal::VariableErased { .. } => {
+                (StatusCode::CONFLICT, "environment_erased")
+            }
             Refusal::OwnWork { .. } => (StatusCode::FORBIDDEN, "own_work"),
             Refusal::Landing(_) => (StatusCode::CONFLICT, "landing"),
             Refusal::BelowNotApproved { .. } => (StatusCode::CONFLICT, "below_not_approved"),

@@ -33,6 +33,7 @@ impl Service {
         caller: &Caller,
         tasks: Selection,
         enclosing: Option<&str>,
+        is_timed: bool,
     ) -> Result<Vec<Rest>> {
         self.must_reach_all(caller, &tasks)?;
         if let Selection::Matching { group: Some(group), .. } = &tasks
@@ -44,6 +45,7 @@ impl Service {
         let is_ours = |token: &Token| self.snapshot().is_ok_and(|view| view.run_of(*token).is_ok());
         let own = self.acting_run(caller)?.map(|run| run.token);
         Ok(match own.or_else(|| enclosing?.parse().ok().filter(is_ours)) {
+            Some(token) if is_timed => self.dispatcher.wait_for_a_while_as(token, tasks).await?,
             Some(token) => self.dispatcher.wait_as(token, tasks).await?,
             None => self.dispatcher.wait(tasks).await?,
         })

@@ -71,6 +71,15 @@ pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: O
 pub(super) async fn retry(options: Retry, client: &Client, output: Output) -> Result {
     let tasks = Selection::from(options.tasks);
     if options.refresh_env {
+        // A retry that is sure to be refused must store no environment.
+        for id in &tasks.ids {
+            let status = client.task(*id).await?.status;
+            if status.satisfies_dependents() {
+                return Err(Error::Failed(format!(
+                    "task {id} is {status}; `dogwatch move {id} todo --refresh-env` runs it again"
+                )));
+            }
+        }
         refresh_environment(tasks.clone(), client).await?;
     }
     report(&client.ask(Call::post("/retry", &tasks)?).await?, "retried", output)

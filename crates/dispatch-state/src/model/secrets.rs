@@ -29,7 +29,7 @@ impl Secrets {
         };
         let mut secrets: Vec<_> = (variables.into_iter())
             .filter_map(|(name, value)| Some((name.to_owned(), secret_in(name, value)?.to_owned())))
-            .filter(|(_, value)| value.len() >= MIN_SECRET_BYTES && !value.starts_with('/'))
+            .filter(|(_, value)| value.len() >= MIN_SECRET_BYTES)
             .collect();
         secrets.sort_by_key(|(_, value)| Reverse(value.len()));
         Self(secrets)

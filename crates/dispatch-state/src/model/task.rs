@@ -116,6 +116,9 @@ pub struct Task {
     /// When it was given a new environment, if that was after its end.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) refreshed_at: Option<Timestamp>,
+    /// The variables that its submitter set by name. These names outlast its environment.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) named_variables: Vec<crate::OsText>,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.

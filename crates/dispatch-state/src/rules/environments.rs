@@ -129,10 +129,10 @@ impl Txn<'_> {
 
     /// Gives a task this environment, and likewise its descendants that share its present one and
     /// have not succeeded. A live run keeps what it has. A task that has ended keeps the new one for
-    /// seven days.
+    /// seven days. Each variable that was [set by name](Environment::pass) keeps its value.
     ///
     /// # Errors
-    /// [`Refusal::NoSuchTask`], or [`Refusal::OverLimit`].
+    /// [`Refusal::NoSuchTask`], [`Refusal::VariableErased`], or [`Refusal::OverLimit`].
     pub fn refresh_environment(
         &mut self,
         task: TaskId,
@@ -141,8 +141,19 @@ impl Txn<'_> {
         self.must_have_no_interest(task)?;
         environment.check_size()?;
         let (old, mut environment) = (self.task(task)?, environment.clone());
-        // What was passed to other machines by name still is.
-        for name in self.environment(&old)?.iter().flat_map(Environment::passed) {
+        // A variable such as `DRY_RUN` must never just vanish.
+        let stored = self.environment(&old)?;
+        let named = old.named_variables.iter().map(crate::OsText::as_os_str);
+        for name in named.chain(stored.iter().flat_map(Environment::passed)) {
+            match stored.as_ref().map(|stored| stored.get(name)) {
+                Some(Some(value)) => environment.set(name, value),
+                None if environment.get(name).is_none() => {
+                    return Err(
+                        Refusal::VariableErased { task, name: name.display().to_string() }.into()
+                    );
+                }
+                _ => {}
+            }
             environment.pass(name);
         }
         let (number, mut pending) = (self.seal(&environment)?, vec![task]);

@@ -73,6 +73,10 @@ impl Txn<'_> {
         });
         let own = new.workspace.as_ref().filter(|_| shared.is_none());
         let own = own.map(|description| self.store_once(description)).transpose()?;
+        let mut row = Task::first_row(new, self.now());
+        if let Some(parent) = parent.as_ref().filter(|_| environment.is_none()) {
+            row.named_variables.clone_from(&parent.named_variables);
+        }
         Ok(Task {
             depth: depth_under(parent.as_ref()),
             environment: environment.or(parent.as_ref().and_then(|parent| parent.environment)),
@@ -81,7 +85,7 @@ impl Txn<'_> {
             group: new.group.clone().or(parent.and_then(|parent| parent.group)),
             workspace: shared.or(own.map(|description| (None, description))),
             made_by: self.maker,
-            ..Task::first_row(new, self.now())
+            ..row
         })
     }
 
@@ -192,6 +196,12 @@ impl Task {
             merging: false,
             made_by: None,
             refreshed_at: None,
+            named_variables: new
+                .environment
+                .iter()
+                .flat_map(crate::Environment::passed)
+                .map(Into::into)
+                .collect(),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::store::keyring::id_of;
 use crate::store::volume::{FORMAT_KEY, MASTER_KEY};
 use crate::{
     Counts, Event, Kind, Moment, NewTask, OnLost, Park, Reason, Run, RunEnd, Schedule, StateError,
-    Status, Step, Task, TaskId, index,
+    Status, Step, StuckAfter, Task, TaskId, index,
 };
 
 const ROW_IS_LOST: &str =
@@ -198,9 +198,9 @@ impl Mender<'_> {
             if let Some(task) = self.tasks.get(&id) {
                 // A pointer that has changed may have led to an old copy of its row.
                 let is_old = lacks_rows && statuses.get(&id).is_some_and(|it| *it != task.status);
-                self.lost.extend(
-                    (is_old && !task.status.has_ended()).then(|| (id, MAY_HAVE_RUN.into())),
-                );
+                if is_old && !task.status.has_ended() {
+                    self.lost.entry(id).or_insert(MAY_HAVE_RUN.into());
+                }
                 continue;
             }
             let title = strays.get(&id).map_or("a lost task", |stray| &stray.title);
@@ -215,7 +215,20 @@ impl Mender<'_> {
                     task.reason = (*status == Status::Cancelled).then_some(Reason::Operator);
                     format!("its row is lost; it was {status}")
                 }
-                None => ROW_IS_LOST.into(),
+                None => match self
+                    .runs
+                    .get(&id)
+                    .and_then(|runs| runs.last())
+                    .filter(|run| run.end.is_none())
+                {
+                    Some(run) => {
+                        (task.status, task.last_run, task.live_run) =
+                            (Status::InProgress, Some(run.id), Some(run.id));
+                        (task.policy.review, task.policy.stuck_after) = (true, StuckAfter::Off);
+                        "its row is lost; its run goes on, and it then waits for review".into()
+                    }
+                    None => ROW_IS_LOST.into(),
+                },
             };
             self.reading.rows(Table::Payloads).remove(&Key::of(id.get()));
             pending.extend(task.parent);

@@ -33,8 +33,12 @@ pub(super) async fn wait(
     Body(wait): Body<Wait, MAX_SELECTION_MIB>,
 ) -> Answer<Waited> {
     let tasks = selection(wait.select)?;
-    let waiting =
-        api.while_open(api.service.wait_as(&caller, tasks.clone(), wait.run_token.as_deref()));
+    let waiting = api.while_open(api.service.wait_as(
+        &caller,
+        tasks.clone(),
+        wait.run_token.as_deref(),
+        wait.timeout.is_some(),
+    ));
     let rests = match wait.timeout {
         Some(timeout) => tokio::time::timeout(timeout.get(), waiting).await,
         None => Ok(waiting.await),

@@ -132,12 +132,20 @@ impl Witness {
         self.conduct.get(&run).filter(|it| !it.is_excused).map_or(now, |it| it.last_sign)
     }
 
-    /// How many slots of the default pool have a run that does not wait.
+    /// How many slots of the default pool have a run that does not wait, or that has a timeout.
     pub(crate) fn working_slots(&self) -> usize {
         let waits = |run| self.conduct.get(&run).is_some_and(|it| it.is_waiting);
         let runs = self.attempts.values().filter(|it| !it.is_dead && it.run.pool.is_none());
-        let slots =
-            runs.filter(|it| it.end.is_some() || !waits(it.run.id)).filter_map(|it| it.run.slot);
+        let slots = runs
+            .filter(|it| {
+                it.end.is_some()
+                    || !waits(it.run.id)
+                    || self
+                        .tasks
+                        .get(&it.run.task)
+                        .is_some_and(|task| task.policy.timeout.is_some())
+            })
+            .filter_map(|it| it.run.slot);
         std::collections::BTreeSet::from_iter(slots).len()
     }
 
