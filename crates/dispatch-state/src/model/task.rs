@@ -118,7 +118,7 @@ pub struct Task {
     pub(crate) refreshed_at: Option<Timestamp>,
     /// The variables that its submitter set by name. These names outlast its environment.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
-    pub(crate) named_variables: Vec<crate::OsText>,
+    pub(crate) named_variables: Vec<std::ffi::OsString>,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.

@@ -143,7 +143,7 @@ impl Txn<'_> {
         let (old, mut environment) = (self.task(task)?, environment.clone());
         // A variable such as `DRY_RUN` must never just vanish.
         let stored = self.environment(&old)?;
-        let named = old.named_variables.iter().map(crate::OsText::as_os_str);
+        let named = old.named_variables.iter().map(std::ffi::OsString::as_os_str);
         for name in named.chain(stored.iter().flat_map(Environment::passed)) {
             match stored.as_ref().map(|stored| stored.get(name)) {
                 Some(Some(value)) => environment.set(name, value),
