@@ -17,7 +17,7 @@ impl Dispatcher {
     /// Says what a task is doing, or waiting for.
     ///
     /// # Errors
-    /// [`Refusal::NoSuchTask`], or a failure of the ledger.
+    /// [`Refusal::NoSuchTask`](dispatch_state::Refusal::NoSuchTask), or a failure of the ledger.
     pub async fn why(&self, task: TaskId) -> Result<Cause, DispatchError> {
         let view = self.state().snapshot()?;
         let task = view.task(task)?;
