@@ -145,7 +145,7 @@ async fn tree_that_is_half_removed_cannot_be_revived_and_is_finished_after_a_cra
     let rig = rig.restart();
     let _dispatcher = start(&rig, settings(1));
     rig.until(|view| view.counts().total() == 0).await;
-    assert_eq!(census(&rig.view()).unwrap(), [("meta", 2)]);
+    assert_eq!(census(&rig.view()).unwrap(), [("meta", 3)]);
 }
 
 #[tokio::test]
