@@ -61,7 +61,9 @@ fn a_log_can_be_followed_while_it_grows_and_is_whole_after_its_job_has_gone() {
     gate.open();
 
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
-    let whole = format!("work has started\n{numbers}oops\n");
+    // The witness's script leaves a process behind.
+    let note = "[dogwatch: stopped what it left running, idle or detached: `sleep`]";
+    let whole = format!("work has started\n{numbers}oops\n{note}\n");
     assert!(follower.finish().stdout == whole, "the followed log differs");
     site.await_tidiness();
     assert!(site.ok(&["logs", &task]) == whole, "the kept log differs");
