@@ -57,10 +57,9 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         for changed in BTreeSet::from_iter(events.iter().filter_map(|event| event.task)) {
             let kept = self.view.task_if_kept(changed)?.map(|_| changed);
             for id in with_ancestors(self.view, kept)? {
-                let is_reopened = |it: &Event| {
-                    it.task == Some(id)
-                        && matches!(it.kind, EventKind::TaskRetried | EventKind::TaskMoved { .. })
-                };
+                // One that is queued now may have run, or been retried, since.
+                let is_reopened =
+                    |it: &Event| it.task == Some(id) && it.kind != EventKind::TaskAdded;
                 let has_started = self.view.task(id)?.status != Status::Todo;
                 if (has_started || events.iter().any(is_reopened)) && self.held_by(id)?.is_some() {
                     return Ok(true);
