@@ -82,6 +82,14 @@ impl Engine {
         self.state.close().await;
     }
 
+    /// Refuses a request once the engine has failed. The ledger closes only a moment after that is told.
+    pub(crate) fn require_sound(&self) -> Result<(), StateError> {
+        match *self.stopped.borrow() {
+            Some(Err(_)) => Err(StateError::Closed),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn settings(&self) -> Arc<Settings> {
         self.planner.borrow().settings.clone()
     }
@@ -91,6 +99,7 @@ impl Engine {
         &self,
         section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
+        self.require_sound()?;
         let (planner, state) = (self.planner.borrow().clone(), self.state.clone());
         let written = self.state.with_lock(move |txn| {
             let value = section(txn)?;

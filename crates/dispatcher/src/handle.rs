@@ -160,6 +160,7 @@ impl Dispatcher {
     }
 
     pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
+        self.engine.require_sound()?;
         self.engine.planner.borrow().check(
             task.kind(),
             task.requested_pool(),
