@@ -70,12 +70,11 @@ impl Service {
             None => Retention { worktrees: Some(Duration::ZERO), ignored_files, ..kept },
         };
         // An age that is asked for counts from now, whatever the clock has done.
-        let as_of = if terms.older_than.is_some() {
-            self.snapshot()?.now().wall
-        } else {
-            self.settled_date().await?
+        let unsettled = match terms.older_than {
+            Some(_) => Duration::ZERO,
+            None => self.unsettled_time().await?,
         };
-        let cleaned = self.sweep(ages, as_of, terms.dry_run).await?;
+        let cleaned = self.sweep(ages, unsettled, terms.dry_run).await?;
         if !terms.dry_run
             && let Err(error) = self.erase_environments().await
         {
@@ -91,11 +90,13 @@ impl Service {
         Ok(state.with_lock(|txn| txn.erase_environments()).await.map(drop)?)
     }
 
-    /// On a full disk a jump of the clock cannot be noted, and it is not known how long it has held.
-    async fn settled_date(&self) -> Result<Timestamp, ServiceError> {
-        match self.dispatcher.state().with_lock(|txn| txn.settled_date()).await {
-            Err(StateError::DiskFull) => Ok(Timestamp::from_millis(0)),
-            date => Ok(date?),
+    /// Returns how far the calendar has jumped ahead of the settled date. On a full disk a jump
+    /// cannot be noted, so none of the calendar is trusted.
+    async fn unsettled_time(&self) -> Result<Duration, ServiceError> {
+        let state = self.dispatcher.state();
+        match state.with_lock(|txn| Ok(txn.now().wall.since(txn.settled_date()?))).await {
+            Err(StateError::DiskFull) => Ok(state.now().wall.since(Timestamp::default())),
+            unsettled => Ok(unsettled?),
         }
     }
 
@@ -121,7 +122,7 @@ impl Service {
             if self.snapshot().is_ok_and(|view| view.is_paused(&Pause::All) == Ok(true)) {
                 continue;
             }
-            match async { self.sweep(retention, self.settled_date().await?, false).await }.await {
+            match async { self.sweep(retention, self.unsettled_time().await?, false).await }.await {
                 Ok(swept) => logger::debug!(?swept, "applied retention"),
                 Err(error) => logger::warn!("cannot apply retention: {error}"),
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dispatch_state::{TaskId, Timestamp, View};
+use dispatch_state::{TaskId, View};
 use dispatcher::Sweep;
 use tokio::sync::oneshot;
 
@@ -13,18 +13,19 @@ use crate::Service;
 use crate::error::Result;
 
 impl Service {
-    /// History goes last, since it says whose each log and worktree is.
+    /// History goes last, since it says whose each log and worktree is. The last `unsettled` of
+    /// the calendar counts towards no age.
     pub(super) async fn sweep(
         &self,
         mut ages: Retention,
-        as_of: Timestamp,
+        unsettled: Duration,
         dry_run: bool,
     ) -> Result<Cleaned> {
-        let unsettled = self.snapshot()?.now().wall.as_millis().saturating_sub(as_of.as_millis());
+        let as_of = self.snapshot()?.now().wall - unsettled;
         ages.worktrees
             .iter_mut()
             .filter(|age| !age.is_zero())
-            .for_each(|age| *age = age.saturating_add(Duration::from_millis(unsettled)));
+            .for_each(|age| *age = age.saturating_add(unsettled));
         let (mut logs, mut history) = (LogsCleaned::default(), HistoryCleaned::default());
         let older_than = |age| Sweep::older_than(age).as_of(as_of).dry_run(dry_run);
         let (worktrees, with_worktree) = self.sweep_worktrees(&ages, dry_run).await?;
