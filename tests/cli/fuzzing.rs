@@ -20,7 +20,9 @@ use crate::support::tcp::Remote;
 /// The routes that change something, and that are known to change only this server's ledger.
 const HARMLESS: &[&str] = &[
     "add_schedule",
+    "answer",
     "approve",
+    "signal",
     "cancel",
     "change_task",
     "claim",
@@ -45,7 +47,7 @@ const HARMLESS: &[&str] = &[
 
 /// The routes that are not fuzzed. A stream never ends. One that writes to a path, or runs a
 /// program by itself, belongs here too.
-const LEFT_OUT: &[&str] = &["back_up", "discard", "stream_events"];
+const LEFT_OUT: &[&str] = &["ask", "back_up", "discard", "stream_events"];
 
 const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
     response_headers_conformance,response_schema_conformance";

@@ -34,6 +34,7 @@ mod overnight;
 mod pools_on_nomad;
 mod promises;
 #[cfg(feature = "nomad")]
+mod questions;
 mod relay;
 mod remote;
 mod samples;

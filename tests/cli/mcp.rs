@@ -58,7 +58,7 @@ fn an_agent_adds_subtasks_waits_for_them_on_its_own_slot_and_reports() {
         assert!(tools.iter().all(|tool| tool.description.is_some()));
         assert_eq!(
             tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>().join(" "),
-            "add_subtask cancel_subtask complete fail get_task heartbeat wait_for_subtasks"
+            "add_subtask ask_person cancel_subtask complete fail get_task heartbeat wait_for_subtasks"
         );
         assert_eq!(agent.call("heartbeat", json!({})).await, Ok(json!({"task": 1})));
 
@@ -141,4 +141,25 @@ fn an_open_subtask_comes_with_what_it_waits_for() {
 #[test]
 fn outside_a_run_the_missing_variable_is_named() {
     Scratch::new().run(&["mcp"]).exits(2).notes("DOGWATCH_RUN_TOKEN");
+}
+
+#[test]
+fn an_agent_that_asks_again_after_a_timeout_puts_one_question() {
+    with_scratch(async |scratch| {
+        let (task, agent) = Agent::of_a_new_task(scratch, &[]).await;
+        let ask = |seconds| {
+            agent.call("ask_person", json!({"question": "Which?", "timeout_seconds": seconds}))
+        };
+        for _ in 0..2 {
+            assert_eq!(ask(0).await, Ok(json!({"id": 2, "outcome": "timed_out", "answer": null})));
+        }
+
+        scratch.ok(&["answer", &task, "That one"]);
+
+        assert_eq!(
+            ask(60).await,
+            Ok(json!({"id": 2, "outcome": "answered", "answer": "That one"}))
+        );
+        assert_eq!(ask(0).await.unwrap()["id"], 3);
+    });
 }

@@ -15,7 +15,8 @@ A snapshot differs. Adding is safe, but removing or renaming what a release has 
 to its users. If nothing of the kind is lost, accept the change with:
     UPDATE_EXPECT=1 cargo test --test cli promises::";
 
-const WITHOUT_JSON: [&str; 4] = ["completions", "mcp", "schedule", "serve"];
+/// `signal` needs a handler, so its JSON is tested in `questions.rs`.
+const WITHOUT_JSON: [&str; 5] = ["completions", "mcp", "schedule", "serve", "signal"];
 
 /// For each source of JSON, the types that were seen at each path.
 #[derive(Default)]
@@ -125,6 +126,8 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("schedule remove", "yearly", 0),
         ("claim", "1", 0),
         ("heartbeat", "", 0),
+        ("ask", "Why? & until dogwatch answer 1 so; do sleep 0.05; done >&2; wait $!", 0),
+        ("answer", "1 so; wait $!", 0),
         ("pause", "--group g", 0),
         ("status", "", 0),
         ("resume", "--group g", 0),
@@ -142,9 +145,15 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("restore", "copy", 0),
         ("salvage", "", 0),
     ] {
-        let token = "DOGWATCH_RUN_TOKEN=$(cat token 2>/dev/null)";
-        let token = if ["heartbeat", "complete", "fail"].contains(&form) { token } else { "" };
-        let ran = scratch.shell(&format!("{token} dogwatch --json {form} {arguments}")).exits(code);
+        let token = "DOGWATCH_RUN_TOKEN=$(cat token)";
+        let first = match form {
+            "heartbeat" | "ask" | "complete" | "fail" => token.into(),
+            "answer" => format!(
+                "{token} dogwatch ask And? >&2 & until dogwatch list | grep -q And; do :; done;"
+            ),
+            _ => String::new(),
+        };
+        let ran = scratch.shell(&format!("{first} dogwatch --json {form} {arguments}")).exits(code);
         match ran.stdout.parse::<Value>() {
             Ok(printed) => shapes.note(form, "", &printed),
             Err(_) => shapes.note("an error", "", &ran.stderr.parse().expect(form)),

@@ -38,6 +38,9 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("example-own-service", &["dispatch-state", "recovery", "watchdog"]),
     ("example-handlers", &["dispatcher"]),
     ("example-merge", &["service"]),
+    ("example-agent-loop", &["server", "service"]),
+    ("example-web-jobs", &["dispatcher"]),
+    ("example-own-engine", &["dispatch-state", "recovery", "team-routing", "topology", "watchdog"]),
 ];
 
 /// The programs. No crate that an embedder builds may bring along their argument parser.

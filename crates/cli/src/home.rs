@@ -1,21 +1,16 @@
 //! The folder that one daemon and its clients share.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::io::Errno;
-use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
+use rustix::process::geteuid;
 
 use crate::error::{Error, Result};
 use crate::terminal;
 
-const SOCKET: &str = "dogwatch.sock";
 const LAST_CONFIG: &str = "last-config";
 const PRIVATE: u32 = 0o700;
 const STICKY: u32 = 0o1000;
@@ -28,12 +23,6 @@ pub(crate) struct Home {
     named: bool,
     /// The config file that the user named.
     config: Option<PathBuf>,
-}
-
-/// The right to be a home's daemon. It ends with the process, however that ends.
-pub(crate) struct HomeLock {
-    locked: File,
-    path: PathBuf,
 }
 
 impl Home {
@@ -56,8 +45,12 @@ impl Home {
         self.named
     }
 
+    pub(crate) fn layout(&self) -> service::Folder {
+        service::Folder::new(&self.folder)
+    }
+
     pub(crate) fn ledger(&self) -> PathBuf {
-        service::Folder::new(&self.folder).ledger()
+        self.layout().ledger()
     }
 
     /// For a command that must not make a ledger by asking a daemon about it.
@@ -77,7 +70,7 @@ impl Home {
     }
 
     pub(crate) fn socket(&self) -> PathBuf {
-        self.folder.join(SOCKET)
+        self.layout().socket()
     }
 
     pub(crate) fn daemon_log(&self) -> PathBuf {
@@ -85,7 +78,7 @@ impl Home {
     }
 
     pub(crate) fn token(&self) -> PathBuf {
-        self.folder.join("token")
+        self.layout().token()
     }
 
     /// The port of the last link that `ui` gave.
@@ -167,51 +160,21 @@ impl Home {
         })
     }
 
-    /// Binds or connects by a path that fits a socket address, which holds only 107 bytes.
-    pub(crate) fn at_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-        let path = self.socket();
-        if SocketAddr::from_pathname(&path).is_ok() {
-            return act(&path);
-        }
-        let folder = File::open(&self.folder)?;
-        act(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())))
-    }
-
-    /// Becomes the home's daemon, unless another process is.
-    ///
-    /// This is a POSIX record lock: no child inherits it, and a client can ask who holds it without
-    /// taking it. Nothing is written, so it works on a full disk.
-    pub(crate) fn occupy(&self) -> io::Result<Option<HomeLock>> {
-        let file = File::options().append(true).create(true).mode(0o600).open(self.lock_file())?;
-        match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => Ok(Some(HomeLock { locked: file, path: self.lock_file() })),
-            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
     /// The process id of the home's daemon; 0 if it is in another pid namespace.
-    ///
-    /// The daemon itself must not ask: closing any descriptor of the file would release its lock.
     pub(crate) fn daemon_pid(&self) -> Option<u32> {
-        let file = File::open(self.lock_file()).ok()?;
-        let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()??;
-        Some(holder.pid.map_or(0, |pid| pid.as_raw_nonzero().get().unsigned_abs()))
+        self.layout().occupant()
     }
 
-    fn lock_file(&self) -> PathBuf {
-        self.folder.join("daemon.lock")
-    }
-}
-
-impl HomeLock {
-    /// False once the home has been removed. Whatever is at its path then is another daemon's.
-    pub(crate) fn lasts(&self) -> bool {
-        match (self.locked.metadata(), self.path.metadata()) {
-            (Ok(ours), Ok(found)) => (ours.dev(), ours.ino()) == (found.dev(), found.ino()),
-            (_, Err(error)) => error.kind() != io::ErrorKind::NotFound,
-            (Err(_), _) => true,
-        }
+    /// Refuses to start a daemon in the home of a program with handlers of its own.
+    pub(crate) fn must_not_be_embedded(&self) -> Result<()> {
+        let mark = dispatcher::embedded_mark(&self.ledger());
+        let Ok(program) = fs::read(&mark) else { return Ok(()) };
+        Err(Error::Unreachable(format!(
+            "`{}` belongs to `{}`, which is not serving it; start that, or remove `{}` if it no longer does",
+            self.folder.display(),
+            String::from_utf8_lossy(&program),
+            mark.display()
+        )))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::index;
 use crate::model::task::Hold;
 use crate::rows::Rows;
 use crate::rules::obstacle::unmet_dependency;
+use crate::rules::suspend::has_come;
 use crate::schema::{Table, decode};
 use crate::store::key::{Key, KeyRange};
 use crate::{Counts, Event, Park, Pause, Run, StateError, Status, Task, View};
@@ -114,13 +115,27 @@ impl<V: View> Audit<'_, V> {
             &name,
             "has succeeded and would run again",
         );
+        self.suspension(&task, &name)?;
         self.hold(&task, &name)
+    }
+
+    /// Checks that a task does not sleep through what it waits for.
+    fn suspension(&mut self, task: &Task, name: &str) -> Checked {
+        let Some(wake) = &task.suspension else { return Ok(()) };
+        let is_between_runs = task.status == Status::Todo && task.live_run.is_none();
+        self.require(is_between_runs, name, "is suspended, and not between two runs");
+        let has_come = has_come(self.view, task.id, wake)?;
+        self.require(!has_come, name, "sleeps through a child's end or a signal");
+        Ok(())
     }
 
     /// Checks a task's hold. A task under a hold that nobody will lift would never start.
     fn hold(&mut self, task: &Task, name: &str) -> Checked {
-        let Some(hold) = task.hold.filter(|_| task.timer.is_none() && task.live_run.is_none())
-        else {
+        let is_filed_elsewhere = task.timer.is_some()
+            || task.live_run.is_some()
+            || task.alarm().is_some()
+            || task.is_asleep();
+        let Some(hold) = task.hold.filter(|_| !is_filed_elsewhere) else {
             return Ok(());
         };
         let group = task.group.clone().unwrap_or_default();
@@ -141,12 +156,14 @@ impl<V: View> Audit<'_, V> {
                 )
             }
             // One that is ready, with the same limit, passes the room on as it leaves its lane.
-            Hold::Limit(place) => {
+            Hold::Limit(place, _) => {
                 let key = task.policy.limits.get(place).map_or("", |limit| &limit.key);
                 let holders = KeyRange::under(Key::new().name(key)).limit(1);
-                let is_in_use = self.view.rows().first_key(Table::Holders, holders)?.is_some();
+                let is_in_use = self.view.rows().first_key(Table::Holders, holders)?.is_some()
+                    || self.view.rows().has(Table::Rates, &Key::new().name(key))?;
                 (index::limit_key(key), is_in_use || !self.view.ready(&task.lane(), 1)?.is_empty())
             }
+            Hold::NoRuntime => return Ok(()),
             Hold::PausedGroup => {
                 (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)
             }

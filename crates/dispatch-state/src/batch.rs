@@ -72,6 +72,9 @@ impl DispatchState {
         items: Vec<BatchItem>,
     ) -> Result<Submitted, StateError> {
         Refusal::check_limit("tasks in a batch", items.len(), MAX_BATCH_TASKS)?;
+        if like.unique.is_some() {
+            return Err(Refusal::UniqueBatch.into());
+        }
         items.iter().try_for_each(|item| check_payload(&item.payload))?;
         let count = items.len() as u64;
         let mut chunks = chunked(items);

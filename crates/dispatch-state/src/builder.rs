@@ -81,6 +81,7 @@ impl Builder {
             sealing: tokio::sync::Mutex::new(()),
             salt: OnceLock::new(),
             is_disk_full: volume.was_full.into(),
+            is_refusing: false.into(),
             progress: Progress::default(),
             stagers: Stagers::default(),
             observer: OnceLock::new(),

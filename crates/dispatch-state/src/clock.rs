@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
+use tokio::sync::watch;
+
 use crate::Timestamp;
 
 /// How often a [`SystemClock`] notes that the process is awake.
@@ -18,17 +20,27 @@ pub trait Clock: Send + Sync + 'static {
 
     /// Returns how long this process has been awake, from any fixed start. It never goes back.
     fn awake(&self) -> Duration;
+
+    /// Returns a channel that is notified each time the clock is moved by hand, if it can be.
+    fn moves(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
 }
+
+/// Tells a loop that sleeps that the clock has been moved by hand since it last asked.
+#[doc(hidden)]
+pub struct Timer(pub(crate) Option<watch::Receiver<()>>);
 
 /// The machine's clock, less any time in which this process was suspended or frozen.
 #[derive(Debug)]
 pub(crate) struct SystemClock(Arc<Mutex<Awake>>);
 
-/// A clock that moves only when told to. Its clones move with it.
+/// A clock that moves only when told to, and then wakes a dispatcher's timers. Its clones move with it.
 #[derive(Clone, Debug)]
 pub struct ManualClock {
     wall_millis: Arc<AtomicU64>,
     awake_millis: Arc<AtomicU64>,
+    moves: watch::Sender<()>,
 }
 
 #[derive(Debug)]
@@ -63,6 +75,7 @@ impl ManualClock {
         Self {
             wall_millis: Arc::new(AtomicU64::new(1_893_456_000_000)),
             awake_millis: Arc::default(),
+            moves: watch::Sender::new(()),
         }
     }
 
@@ -71,11 +84,13 @@ impl ManualClock {
         let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         self.wall_millis.fetch_add(millis, SeqCst);
         self.awake_millis.fetch_add(millis, SeqCst);
+        self.moves.send_replace(());
     }
 
     /// Moves the wall clock alone, as a suspend or a correction does.
     pub fn set_wall(&self, wall: Timestamp) {
         self.wall_millis.store(wall.as_millis(), SeqCst);
+        self.moves.send_replace(());
     }
 }
 
@@ -92,6 +107,22 @@ impl Clock for ManualClock {
 
     fn awake(&self) -> Duration {
         Duration::from_millis(self.awake_millis.load(SeqCst))
+    }
+
+    fn moves(&self) -> Option<watch::Receiver<()>> {
+        Some(self.moves.subscribe())
+    }
+}
+
+impl Timer {
+    /// Resolves once the clock has been moved by hand, which a real clock never is.
+    pub async fn moved(&mut self) {
+        if let Some(moves) = &mut self.0
+            && moves.changed().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
     }
 }
 

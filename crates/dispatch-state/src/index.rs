@@ -6,7 +6,7 @@
 use crate::model::task::Hold;
 use crate::schema::Table;
 use crate::store::key::Key;
-use crate::{Assignee, Lane, Pause, Run, Status, Step, Task, TaskId};
+use crate::{Assignee, Kind, Lane, Pause, Run, Status, Step, Task, TaskId};
 
 pub(crate) type Entries = Vec<(Table, Key)>;
 
@@ -26,6 +26,8 @@ pub(crate) const DERIVED: &[Table] = &[
     Table::AgentRuns,
     Table::Holders,
     Table::Needs,
+    Table::Alarms,
+    Table::Unique,
 ];
 
 pub(crate) fn of_task(task: &Task) -> Entries {
@@ -48,6 +50,9 @@ pub(crate) fn of_task(task: &Task) -> Entries {
     {
         add((Table::Needs, Key::of(number).number(from)));
     }
+    if let Some(key) = task.unique.as_ref().filter(|_| !task.status.has_ended()) {
+        add((Table::Unique, Key::new().name(key)));
+    }
     let queue = queue(task);
     if let (Some((Table::Ready, _)), Some(agent), Some(_)) =
         (&queue, &task.agent, &task.pick_reason)
@@ -55,6 +60,10 @@ pub(crate) fn of_task(task: &Task) -> Entries {
         add((Table::Picks, Key::new().name(agent)));
     }
     queue.into_iter().for_each(add);
+    if let Some(run) = task.last_run.filter(|_| task.suspension.is_some()) {
+        let held = task.held_keys().map(|key| Key::new().name(key).number(run.get()));
+        entries.extend(held.map(|key| (Table::Holders, key)));
+    }
     entries
 }
 
@@ -110,9 +119,14 @@ pub(crate) fn limit_key(key: &str) -> Key {
     Key::new().tag(4).name(key)
 }
 
-/// Where the tasks of one lane wait for a limit.
-pub(crate) fn limit_lane_key(key: &str, lane: &Lane) -> Key {
-    Key::from(&[&limit_key(key)[..], &lane_key(lane)[..]].concat()[..])
+/// Where the tasks of one lane, and with one possible lender, wait for a limit.
+pub(crate) fn limit_lane_key(key: &str, lender: Option<TaskId>, lane: &Lane) -> Key {
+    let family = limit_key(key).number(lender.map_or(0, TaskId::get));
+    Key::from(&[&family[..], &lane_key(lane)[..]].concat()[..])
+}
+
+pub(crate) fn runtime_key(kind: Kind) -> Key {
+    Key::new().tag(5).tag(kind as u8)
 }
 
 pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
@@ -176,6 +190,12 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
     if task.status != Status::Todo || task.live_run.is_some() {
         return None;
     }
+    if let Some(alarm) = task.alarm() {
+        return Some((Table::Alarms, Key::of(alarm.as_millis())));
+    }
+    if task.is_asleep() {
+        return None;
+    }
     let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32 | u64::from(task.failed_trials);
     Some(match task.hold {
         Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
@@ -186,9 +206,10 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
         Some(Hold::PausedAgent) => {
             (Table::Held, agent_key(task.agent.as_deref().unwrap_or_default()))
         }
-        Some(Hold::Limit(place)) => {
+        Some(Hold::NoRuntime) => (Table::Held, runtime_key(task.kind)),
+        Some(Hold::Limit(place, lender)) => {
             let limit = task.policy.limits.get(place)?;
-            (Table::Held, limit_lane_key(&limit.key, &task.lane()).number(rank))
+            (Table::Held, limit_lane_key(&limit.key, lender, &task.lane()).number(rank))
         }
         None => (Table::Ready, lane_key(&task.lane()).number(rank)),
     })

@@ -63,7 +63,7 @@ mod writer;
 pub use audit::{Violation, audit};
 pub use batch::{BatchItem, MAX_BATCH_TASKS};
 pub use builder::Builder;
-pub use clock::{Clock, ManualClock};
+pub use clock::{Clock, ManualClock, Timer};
 pub use encoding::FORMAT_VERSION;
 pub use error::{StateError, panic_message};
 pub use model::environment::Environment;
@@ -71,29 +71,34 @@ pub use model::event::{Event, EventKind};
 pub use model::evidence::{Alert, Decider, Evidence, Finding};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
+pub use model::limit::{BackOff, Limit};
 pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted, check_name};
 pub use model::os_text::OsText;
 pub use model::park::Park;
 pub use model::permit::{Holder, Permit};
 pub use model::queue::{Filter, Lane, Pause};
 pub use model::reason::{Failure, FailureKind, Reason};
+pub use model::record::{
+    MAX_HANDLER_LOG_BYTES, MAX_RECORDED_BYTES, MAX_STEPS, Record, Recorded, StepId, StepKind, Wake,
+};
 pub use model::run::{Claim, Exit, Run, RunEnd};
 pub use model::schedule::{
     Calendar, CatchUp, Fire, FireOutcome, NewSchedule, Occurrence, Overlap, Schedule,
 };
 pub use model::secrets::Secrets;
 pub use model::status::{Counts, Status, UnknownStatus};
-pub use model::task::{Assignee, Kind, Limit, OnLost, Policy, Step, StuckAfter, Task, Workspace};
+pub use model::task::{Assignee, Kind, OnLost, Policy, Step, StuckAfter, Task, Workspace};
 pub use model::time::{Moment, Timestamp, Watched};
 pub use model::token::{MalformedToken, Token};
 pub use model::usage::{Recap, Spending, Usage};
 pub use observer::Observer;
 pub use outbox::Outbox;
-pub use progress::Waiting;
+pub use progress::{WaitTerms, Waiting};
 pub use refusal::Refusal;
 pub use restore::{Restore, Restored};
 pub use rules::forget::can_forget;
 pub use rules::interest::Actor;
+pub use rules::question::Question;
 pub use rules::settle::Report;
 pub use salvage::{Salvage, Salvaged};
 pub use snapshot::Snapshot;

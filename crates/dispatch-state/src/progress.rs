@@ -23,6 +23,16 @@ pub struct Waiting {
     id: WaitId,
 }
 
+/// How a run waits.
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
+pub struct WaitTerms {
+    /// True if it has no time to queue for a slot afterwards.
+    pub has_a_deadline: bool,
+    /// True if it goes on waiting for a task that is in review.
+    pub outlasts_review: bool,
+}
+
 /// A run can have several waits at once, so each has a number.
 type WaitId = (RunId, u64);
 
@@ -55,6 +65,7 @@ struct Tracked {
     /// For a run that lives by heartbeats, its last before this opening, until it gives another.
     earlier_beat: Option<Watched>,
     is_stored: bool,
+    unstoppable: u32,
 }
 
 #[derive(Clone)]
@@ -64,7 +75,7 @@ pub(crate) struct Wait {
     passed: usize,
     /// True once it would return, but for a slot.
     is_over: bool,
-    has_a_deadline: bool,
+    terms: WaitTerms,
 }
 
 impl Waiting {
@@ -72,13 +83,12 @@ impl Waiting {
         shared: Arc<Shared>,
         run: RunId,
         tasks: &[TaskId],
-        has_a_deadline: bool,
+        terms: WaitTerms,
     ) -> Self {
         let mut runs = shared.progress.lock();
         runs.waits_begun += 1;
         let id = (run, runs.waits_begun);
-        runs.waits
-            .insert(id, Wait { tasks: tasks.into(), passed: 0, is_over: false, has_a_deadline });
+        runs.waits.insert(id, Wait { tasks: tasks.into(), passed: 0, is_over: false, terms });
         drop(runs);
         shared.changes.send_replace(());
         Self { shared, id }
@@ -111,7 +121,7 @@ impl Runs {
 impl Tracked {
     fn fresh(now: Watched) -> Self {
         let signs = Silence { at: now, new_at: now, ..Silence::default() };
-        Self { signs, earlier_beat: None, is_stored: false }
+        Self { signs, earlier_beat: None, is_stored: false, unstoppable: 0 }
     }
 
     /// A run that lives by heartbeats gets a fresh start, and keeps only its alert.
@@ -119,7 +129,7 @@ impl Tracked {
         let earlier_beat = signs.was_a_beat.then_some(signs.new_at);
         let signs =
             if signs.was_a_beat { Silence { at: now, new_at: now, ..signs } } else { signs };
-        Self { signs, earlier_beat, is_stored: true }
+        Self { signs, earlier_beat, is_stored: true, unstoppable: 0 }
     }
 
     fn progress(&mut self, now: Watched, was_a_beat: bool) {
@@ -192,7 +202,25 @@ impl Progress {
     }
 
     pub(crate) fn has_a_deadline(&self, run: RunId) -> bool {
-        self.lock().waits_of(run).any(|(_, wait)| wait.has_a_deadline)
+        self.lock().waits_of(run).any(|(_, wait)| wait.terms.has_a_deadline)
+    }
+
+    /// True if a run waits, and will not go on before it has back what it has lent.
+    pub(crate) fn lends(&self, run: RunId) -> bool {
+        let runs = self.lock();
+        runs.waits_of(run).any(|(_, wait)| !wait.is_over)
+            && !runs.waits_of(run).any(|(_, wait)| wait.terms.has_a_deadline)
+    }
+
+    /// Counts a piece of a run's work that nothing can interrupt, as it begins or ends.
+    pub(crate) fn count_unstoppable(&self, run: RunId, change: i32) {
+        if let Some(tracked) = self.lock().by_run.get_mut(&run) {
+            tracked.unstoppable = tracked.unstoppable.saturating_add_signed(change);
+        }
+    }
+
+    pub(crate) fn is_unstoppable(&self, run: RunId) -> bool {
+        self.lock().by_run.get(&run).is_some_and(|tracked| tracked.unstoppable > 0)
     }
 
     pub(crate) fn waiting(&self) -> Vec<RunId> {
@@ -206,15 +234,17 @@ impl Progress {
     pub(crate) fn awaited<E>(
         &self,
         run: RunId,
-        is_at_rest: impl Fn(TaskId) -> Result<bool, E>,
+        is_at_rest: impl Fn(TaskId, WaitTerms) -> Result<bool, E>,
     ) -> Result<Option<Vec<TaskId>>, E> {
         let waits: Vec<_> = self.lock().waits_of(run).map(|(id, it)| (*id, it.clone())).collect();
         let mut awaited = None;
-        for (id, Wait { tasks, mut passed, .. }) in waits.into_iter().filter(|it| !it.1.is_over) {
+        for (id, Wait { tasks, mut passed, terms, .. }) in
+            waits.into_iter().filter(|it| !it.1.is_over)
+        {
             // One that was passed may have been reopened since, so at the end all are looked at again.
             for from in [passed, 0] {
                 passed = from;
-                while tasks.get(passed).map_or(Ok(false), |task| is_at_rest(*task))? {
+                while tasks.get(passed).map_or(Ok(false), |task| is_at_rest(*task, terms))? {
                     passed += 1;
                 }
                 if passed < tasks.len() || from == 0 {

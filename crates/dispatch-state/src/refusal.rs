@@ -1,6 +1,6 @@
 //! The errors for requests that the rules do not allow.
 
-use crate::{Kind, Pause, RunEnd, RunId, Status, Task, TaskId};
+use crate::{Kind, Pause, RunEnd, RunId, Status, Task, TaskId, Timestamp};
 
 /// A request that the rules do not allow. The text in its fields is for people, and may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -229,6 +229,39 @@ pub enum Refusal {
     /// The children of this task are still being cancelled or retried.
     #[error("the children of task {0} are still being cancelled or retried")]
     Cascading(TaskId),
+    /// The task's time has not come.
+    #[error("task {task} is to start later; `retry` starts it now")]
+    #[non_exhaustive]
+    NotYet {
+        /// The task.
+        task: TaskId,
+        /// Its time.
+        until: Timestamp,
+    },
+    /// The task's handler waits for a time, a child or a signal.
+    #[error("task {0} is suspended")]
+    Suspended(TaskId),
+    /// The limit with this key has had as many attempts as its period allows.
+    #[error("the rate limit `{0}` is reached")]
+    RateReached(String),
+    /// Another open task has the task's unique key.
+    #[error("task {task} cannot be reopened while task {other}, which has its unique key, is open")]
+    #[non_exhaustive]
+    NotUnique {
+        /// The task.
+        task: TaskId,
+        /// The open one.
+        other: TaskId,
+    },
+    /// The task is a question, and was approved.
+    #[error("task {0} is a question; give it an answer, with `dogwatch answer {0} TEXT`")]
+    NeedsAnAnswer(TaskId),
+    /// The question or its answer is malformed, for this reason.
+    #[error("{0}")]
+    BadQuestion(String),
+    /// A batch has a unique key.
+    #[error("the tasks of a batch cannot share a unique key")]
+    UniqueBatch,
 }
 
 impl Task {
@@ -258,6 +291,9 @@ impl Refusal {
                 | Self::Paused(_)
                 | Self::SlotTaken(_)
                 | Self::Cascading(_)
+                | Self::NotYet { .. }
+                | Self::Suspended(_)
+                | Self::RateReached(_)
                 | Self::LimitReached { .. }
         )
     }

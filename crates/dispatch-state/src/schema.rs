@@ -124,7 +124,7 @@ tables! {
     Reports = "reports",
     /// parent, digest of a submission, its first task → the parent's runs that asked for it
     Calls = "calls",
-    /// a limit's key, live run
+    /// a limit's key, live run or the last run of a suspended task
     Holders = "holders",
     /// live run → its latest signs of life, once it has been silent for a while
     Silences = "silences",
@@ -136,6 +136,24 @@ tables! {
     EnvironmentKeys = "environment_keys",
     /// environment, the time from which it is kept for a week, task
     Needs = "needs",
+    /// time by the calendar, task that waits for it
+    Alarms = "alarms",
+    /// unique key, open task
+    Unique = "unique",
+    /// a limit's key → how many attempts count against its rate
+    Rates = "rates",
+    /// time by the calendar at which an attempt stops counting, its run, the limit's key
+    Lapses = "lapses",
+    /// task → the totals of its records
+    Recorded = "recorded",
+    /// task, number → a step that its handler has recorded
+    Records = "records",
+    /// task, name, number → a signal's data
+    Signals = "signals",
+    /// run, offset of its end → a piece of a handler's log
+    Logs = "logs",
+    /// task → what it asks
+    Questions = "questions",
 }
 
 /// The last ids given out, and totals. Nearly every section changes them, so a group writes them once.

@@ -1,5 +1,6 @@
 //! The handle to a ledger: the lock, snapshots, and signs of life.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
@@ -16,7 +17,7 @@ use crate::store::verify;
 use crate::writer::{self, Request, Writer};
 use crate::{
     Actor, Builder, Clock, Moment, Observer, Report, RunId, Snapshot, StartId, StateError, TaskId,
-    Token, Txn, View, Waiting, Watched,
+    Timer, Token, Txn, View, WaitTerms, Waiting, Watched,
 };
 
 /// An open ledger. Clones share it, and it closes when the last one is dropped.
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     /// Keys the numbers of the environments that this opening stores.
     pub(crate) salt: OnceLock<[u8; 16]>,
     pub(crate) is_disk_full: AtomicBool,
+    pub(crate) is_refusing: AtomicBool,
     pub(crate) progress: Progress,
     pub(crate) stagers: Stagers,
     pub(crate) observer: OnceLock<Box<dyn Observer>>,
@@ -115,6 +117,9 @@ impl DispatchState {
         async move {
             if made_in_section || writer::in_section() {
                 return Err(StateError::Reentered);
+            }
+            if state.0.shared.is_refusing.load(Ordering::SeqCst) {
+                return Err(StateError::Closed);
             }
             let (request, answer) = Request::section(section, actor, state.0.shared.stopwatch());
             state.0.queue.send(request).await.map_err(|_| StateError::Closed)?;
@@ -197,13 +202,42 @@ impl DispatchState {
     /// Marks a run as waiting for its descendants, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {
-        self.waiting_for(run, &[], false)
+        self.waiting_for(run, &[], WaitTerms::default())
     }
 
     /// Marks a run as waiting for these tasks, until the returned guard is dropped.
     #[doc(hidden)]
-    pub fn waiting_for(&self, run: RunId, tasks: &[TaskId], has_a_deadline: bool) -> Waiting {
-        Waiting::begin(self.0.shared.clone(), run, tasks, has_a_deadline)
+    pub fn waiting_for(&self, run: RunId, tasks: &[TaskId], terms: WaitTerms) -> Waiting {
+        Waiting::begin(self.0.shared.clone(), run, tasks, terms)
+    }
+
+    /// Does work for a run, and meanwhile tells recovery that the run cannot be interrupted.
+    #[doc(hidden)]
+    pub fn unstoppably<T>(&self, run: RunId, work: impl FnOnce() -> T) -> T {
+        let Shared { progress, .. } = self.shared();
+        progress.count_unstoppable(run, 1);
+        let done = catch_unwind(AssertUnwindSafe(work));
+        progress.beat(run, self.now().watched);
+        progress.count_unstoppable(run, -1);
+        done.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// Returns a timer that also wakes when this ledger's clock is moved by hand.
+    #[doc(hidden)]
+    pub fn timer(&self) -> Timer {
+        Timer(self.0.shared.clock.moves())
+    }
+
+    /// Returns the path of the ledger's file.
+    #[doc(hidden)]
+    pub fn path(&self) -> Option<&Path> {
+        self.0.shared.path.as_deref()
+    }
+
+    /// Refuses every section that is not queued yet, but keeps the file until it is [closed](Self::close).
+    #[doc(hidden)]
+    pub fn refuse_sections(&self) {
+        self.0.shared.is_refusing.store(true, Ordering::SeqCst);
     }
 
     /// Finishes the queued sections, and closes the file for every clone of this handle.

@@ -189,10 +189,13 @@ impl<'t> Txn<'t> {
         if task.status != stored_status {
             self.tally(&task, Some(stored_status), 1)?;
         }
-        let is_ready = |entries: &Entries| entries.iter().any(|(table, _)| *table == Table::Ready);
-        let leaves_room = !task.policy.limits.is_empty()
-            && is_ready(&stored_entries)
-            && !is_ready(&index::of_task(&task));
+        // It makes room under its limits by leaving its lane, or by giving up what it had kept.
+        let leaves = |table| {
+            let has_it = |entries: &Entries| entries.iter().any(|entry| entry.0 == table);
+            has_it(&stored_entries) && !has_it(&index::of_task(&task))
+        };
+        let leaves_room =
+            !task.policy.limits.is_empty() && (leaves(Table::Ready) || leaves(Table::Holders));
         self.write_task(stored_entries, &task)?;
         for limit in task.policy.limits.iter().filter(|_| leaves_room) {
             self.pass_room(&limit.key)?;

@@ -2,13 +2,13 @@
 
 use crate::index;
 use crate::rows::Sealed;
-use crate::rules::{environments, holdings, obstacle, schedule, silence};
+use crate::rules::{environments, holdings, limits, obstacle, schedule, silence};
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
     Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Outbox, Park,
-    Pause, Refusal, Run, RunId, Schedule, Spending, StateError, Status, Step, Task, TaskId,
-    Timestamp, Token, Usage, Watched, Workspace,
+    Pause, Question, Record, Recorded, Refusal, Run, RunEnd, RunId, Schedule, Spending, StateError,
+    Status, Step, Task, TaskId, Timestamp, Token, Usage, Watched, Workspace,
 };
 
 type Read<T> = Result<T, StateError>;
@@ -281,7 +281,8 @@ pub trait View: Sealed {
         Ok(u32::try_from(slots.len()).unwrap_or(u32::MAX))
     }
 
-    /// Lists the live runs that count against the limit with this key.
+    /// Lists the runs that count against the limit with this key: live ones, and the last of each
+    /// suspended task.
     fn holders(&self, key: &str) -> Read<Vec<RunId>> {
         self.rows().ids(Table::Holders, &KeyRange::under(Key::new().name(key)), RunId::new)
     }
@@ -319,10 +320,14 @@ pub trait View: Sealed {
     /// needs a slot to go on.
     #[doc(hidden)]
     fn awaited_by(&self, run: RunId) -> Read<Option<Vec<TaskId>>> {
-        let moves = |task: Task| {
-            matches!(task.status, Status::Todo | Status::InProgress) || task.live_run.is_some()
-        };
-        self.rows().progress.awaited(run, |task| Ok(!self.task_if_kept(task)?.is_some_and(moves)))
+        self.rows().progress.awaited(run, |task, terms| {
+            let moves = |task: Task| match task.status {
+                Status::Todo | Status::InProgress => true,
+                Status::Review if terms.outlasts_review => true,
+                _ => task.live_run.is_some(),
+            };
+            Ok(!self.task_if_kept(task)?.is_some_and(moves))
+        })
     }
 
     /// Lists the first of the queued tasks that are held up by this one.
@@ -387,6 +392,82 @@ pub trait View: Sealed {
     fn next_timer(&self) -> Read<Option<Watched>> {
         let first = self.rows().first_key(Table::Timers, KeyRange::all())?;
         Ok(first.and_then(|key| key.parts().number()).map(Watched::from_millis))
+    }
+
+    /// Returns the next time by the calendar at which a task is to start, or a rate has room again.
+    fn next_alarm(&self) -> Read<Option<Timestamp>> {
+        let first = |table| {
+            let key = self.rows().first_key(table, KeyRange::all())?;
+            Read::Ok(key.and_then(|key| key.parts().number()).map(Timestamp::from_millis))
+        };
+        Ok(first(Table::Alarms)?.into_iter().chain(first(Table::Lapses)?).min())
+    }
+
+    /// Reads the totals of the steps that a task's handler has recorded, and its progress.
+    fn recorded(&self, task: TaskId) -> Read<Recorded> {
+        Ok(self.rows().get(Table::Recorded, &Key::of(task.get()))?.unwrap_or_default())
+    }
+
+    /// Lists up to `limit` of a task's recorded steps in order, after the first `skip`.
+    fn records(&self, task: TaskId, skip: u32, limit: usize) -> Read<Vec<Record>> {
+        let prefix = Key::of(task.get());
+        let skipped = skip.checked_sub(1).map(|last| prefix.clone().number(last.into()));
+        self.rows().values(Table::Records, &KeyRange::under(prefix).beyond(skipped).limit(limit))
+    }
+
+    /// Reads a task's first signal of this name whose number is above `after`, with that number.
+    #[doc(hidden)]
+    fn signal_after(&self, task: TaskId, name: &str, after: u64) -> Read<Option<(u64, Json)>> {
+        let prefix = Key::of(task.get()).name(name);
+        let later = KeyRange::under(prefix.clone()).beyond(Some(prefix.number(after)));
+        let Some(key) = self.rows().first_key(Table::Signals, later)? else { return Ok(None) };
+        Ok(self.rows().json(Table::Signals, &key)?.map(|data| (key.last_number(), data)))
+    }
+
+    /// Reads up to `limit` bytes of a handler's log, from `offset`.
+    #[doc(hidden)]
+    fn handler_log(&self, run: RunId, offset: u64, limit: usize) -> Read<Vec<u8>> {
+        let (prefix, mut log) = (Key::of(run.get()), Vec::new());
+        let later = KeyRange::under(prefix.clone()).beyond(Some(prefix.number(offset)));
+        for (end, piece) in self.rows().scan(Table::Logs, &later)? {
+            let wanted = piece.len().min((end.last_number() - offset) as usize);
+            log.extend_from_slice(&piece[piece.len() - wanted..]);
+        }
+        log.truncate(limit);
+        Ok(log)
+    }
+
+    /// Reads what a task asks, if it is a question.
+    fn question(&self, task: TaskId) -> Read<Option<Question>> {
+        self.rows().get(Table::Questions, &Key::of(task.get()))
+    }
+
+    /// True if a task is stranded because its dispatcher shut down under its run.
+    #[doc(hidden)]
+    fn was_cut_off(&self, task: &Task) -> Read<bool> {
+        let last =
+            task.last_run.filter(|_| task.interrupted).map(|run| self.run(run)).transpose()?;
+        Ok(last.is_some_and(|run| run.end == Some(RunEnd::CutOff)))
+    }
+
+    /// True if a descendant still works under a limit that this task has lent it.
+    #[doc(hidden)]
+    fn has_lent_a_limit(&self, task: &Task) -> Read<bool> {
+        for limit in &task.policy.limits {
+            let is_full = limits::holder_in_the_way(self, task, limit)?.is_some();
+            for holder in if is_full { self.holders(&limit.key)? } else { Vec::new() } {
+                if self.descends_from(self.run(holder)?.task, task.id)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// True if a run is in the middle of work that nothing can interrupt.
+    #[doc(hidden)]
+    fn is_unstoppable(&self, run: RunId) -> bool {
+        self.rows().progress.is_unstoppable(run)
     }
 
     /// Lists the pauses in force.

@@ -1,7 +1,7 @@
 //! Putting a dispatcher together.
 
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use dispatch_state::{DispatchState, Environment, Failure, Kind};
 use recovery::Recovery;
@@ -13,11 +13,14 @@ use tokio::sync::{Notify, mpsc, watch};
 use topology::Workflows;
 
 use crate::engine::Engine;
-use crate::handlers::{Handlers, Registry};
+use crate::handlers::{CrashPoint, Registry, Running};
 use crate::notices::NoticeQueues;
 use crate::plan::Planner;
+use crate::routing::Asking;
 use crate::runtimes::{ByKind, Runtimes};
-use crate::{DispatchError, Dispatcher, Job, Settings, routing, workflows};
+use crate::{
+    DispatchError, Dispatcher, Handlers, Job, Settings, mark_as_embedded, routing, workflows,
+};
 
 /// Starts a [`Dispatcher`].
 #[must_use]
@@ -28,6 +31,7 @@ pub struct Builder {
     remote_runtimes: ByKind,
     handlers: Registry,
     variables: Environment,
+    pub(crate) crash_point: Option<CrashPoint>,
 }
 
 impl Builder {
@@ -72,7 +76,13 @@ impl Builder {
         Output: Serialize,
         Work: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
-        self.handlers.add(name.into(), function);
+        self.handlers.add(name.into(), Arc::new(()), function);
+        self
+    }
+
+    /// Adds handlers whose calls are typed, and which share a value. May be repeated.
+    pub fn handlers<State>(mut self, handlers: Handlers<State>) -> Self {
+        self.handlers.extend(handlers.registry);
         self
     }
 
@@ -92,11 +102,15 @@ impl Builder {
     /// requests at once.
     ///
     /// # Errors
-    /// When the settings fail their [check](Settings::check). Nothing is started then.
+    /// When the settings fail their [check](Settings::check), or two handlers have one name. Nothing
+    /// is started then.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn try_start(self) -> Result<Dispatcher, DispatchError> {
+        if let Some(name) = &self.handlers.duplicate {
+            return Err(DispatchError::BadSettings(format!("two handlers are named `{name}`")));
+        }
         self.settings.check().map(|()| self.start())
     }
 
@@ -105,16 +119,26 @@ impl Builder {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn start(mut self) -> Dispatcher {
+    pub fn start(self) -> Dispatcher {
         self.settings.check().unwrap_or_else(|error| logger::error!("{error}"));
-        let handlers = (!self.handlers.is_empty())
-            .then(|| Arc::new(Handlers::new(self.handlers, self.state.clone())));
+        if !self.handlers.is_empty() {
+            mark_as_embedded(&self.state);
+        }
+        let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
+        Dispatcher::spawn(Arc::new_cyclic(|engine| self.assemble(engine, askings)), to_ask)
+    }
+
+    fn assemble(mut self, engine: &Weak<Engine>, askings: mpsc::Sender<Asking>) -> Engine {
+        let changed = Arc::new(Notify::new());
+        let handlers = (!self.handlers.is_empty()).then(|| {
+            let engine = (engine.clone(), changed.clone());
+            Arc::new(Running::new(self.handlers, self.state.clone(), engine, self.crash_point))
+        });
         self.runtimes
             .extend(handlers.clone().map(|handlers| (Kind::Handler, handlers as Arc<dyn Runtime>)));
         let workflows = Workflows::new(workflows::encode);
         let (local, remote) = (self.runtimes, self.remote_runtimes);
         let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
-        let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
         let recovery =
             Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery_policy());
         let planner = Planner {
@@ -122,10 +146,11 @@ impl Builder {
             runtimes: runtimes.clone(),
             draining: false,
         };
-        let engine = Engine {
+        Engine {
             notices: NoticeQueues::new(&self.state, &planner.settings),
             schedule_added: Notify::new(),
             state: self.state,
+            changed,
             recovery,
             handlers,
             runtimes,
@@ -134,8 +159,7 @@ impl Builder {
             calls: Calls::new(),
             askings,
             stopped: watch::Sender::new(None),
-        };
-        Dispatcher::spawn(engine, to_ask)
+        }
     }
 
     pub(crate) fn new(state: DispatchState) -> Self {
@@ -146,6 +170,7 @@ impl Builder {
             remote_runtimes: ByKind::new(),
             handlers: Registry::default(),
             variables: Environment::default(),
+            crash_point: None,
         }
     }
 }

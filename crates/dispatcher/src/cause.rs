@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use dispatch_state::{
-    Assignee, Finding, Moment, Park, Pause, Reason, Refusal, RunId, StateError, Status, Task,
-    TaskId, View,
+    Assignee, Finding, Kind, Moment, Park, Pause, Reason, Refusal, RunId, StateError, Status, Task,
+    TaskId, Timestamp, View, Wake,
 };
 use runtime::Delay;
 
@@ -127,6 +127,30 @@ pub enum Cause {
         /// About how long it is until recovery rules on it; never if absent.
         left: Option<Duration>,
     },
+    /// It is to start no earlier than a time.
+    #[non_exhaustive]
+    NotYet {
+        /// That time.
+        until: Timestamp,
+        /// How long it is until then.
+        left: Duration,
+    },
+    /// Its handler waits, with no run.
+    #[non_exhaustive]
+    Suspended {
+        /// What will wake it.
+        wake: Box<Wake>,
+        /// The first of those children that is a question.
+        question: Option<TaskId>,
+        /// When that was read.
+        now: Timestamp,
+    },
+    /// It is a question, and waits for its answer.
+    Question,
+    /// The limit with this key has had as many attempts as its period allows.
+    Rate(String),
+    /// This dispatcher has nothing that runs its kind of task.
+    NoRuntime(Kind),
 }
 
 impl Cause {
@@ -157,6 +181,11 @@ impl Cause {
             Self::Blocked(_) => "blocked",
             Self::Child { .. } => "child",
             Self::Stranded { .. } => "stranded",
+            Self::NotYet { .. } => "not_yet",
+            Self::Suspended { .. } => "suspended",
+            Self::Question => "question",
+            Self::Rate(_) => "rate",
+            Self::NoRuntime(_) => "no_runtime",
         }
     }
 
@@ -167,6 +196,7 @@ impl Cause {
             | Self::Child { task, .. }
             | Self::Blocked(Reason::StepFailed { task, .. }) => Some(*task),
             Self::Waiting { task, .. } => *task,
+            Self::Suspended { wake, question, .. } => question.or(wake.children.first().copied()),
             _ => None,
         }
     }
@@ -194,6 +224,16 @@ impl Cause {
             Some(Refusal::AwaitsTurn { workflow, .. }) => Self::Turn(workflow),
             Some(Refusal::LimitReached { key, run, .. }) => {
                 Self::Limit { key, task: view.run(run)?.task }
+            }
+            Some(Refusal::RateReached(key)) => Self::Rate(key),
+            Some(Refusal::NotYet { until, .. }) => {
+                Self::NotYet { until, left: until.since(view.now().wall) }
+            }
+            Some(Refusal::Suspended(_)) => {
+                let wake = task.suspension.clone().unwrap_or_default();
+                let is_question = |child: &TaskId| view.task(*child).is_ok_and(|it| it.is_question);
+                let question = wake.children.iter().copied().find(is_question);
+                Self::Suspended { wake, question, now: view.now().wall }
             }
             Some(Refusal::Paused(pause)) => Self::Paused(pause),
             Some(Refusal::BackingOff(_)) => {
@@ -275,6 +315,31 @@ impl Cause {
             }
             Self::Stranded { left: Some(left) } => {
                 write!(f, "in progress with no run; the watchdog rules on it in {}", seconds(left))
+            }
+            Self::NotYet { left, .. } => write!(f, "starts in {}", seconds(left)),
+            Self::Suspended { wake, question, now } => {
+                let child = match (question, &wake.children[..]) {
+                    (Some(question), _) => Some(format!("the answer to task {question}")),
+                    (None, [only]) => Some(format!("its child, task {only}")),
+                    (None, children) => {
+                        children.first().map(|it| format!("its children, such as task {it}"))
+                    }
+                };
+                let signals = wake.signals.iter().map(|(name, _)| format!("the signal `{name}`"));
+                let awaited = Vec::from_iter(child.into_iter().chain(signals)).join(" or ");
+                match wake.at.map(|at| seconds(&at.since(*now))) {
+                    Some(left) if awaited.is_empty() => write!(f, "sleeps, and wakes in {left}"),
+                    Some(left) => write!(f, "waits for {awaited}, or wakes in {left}"),
+                    None => write!(f, "waits for {awaited}"),
+                }
+            }
+            Self::Question => f.write_str("waits for an answer"),
+            Self::Rate(key) => write!(f, "waits for the rate limit `{key}`"),
+            Self::NoRuntime(kind) => {
+                write!(
+                    f,
+                    "waits for a program that can run tasks of kind `{kind}`; this one cannot"
+                )
             }
             Self::Stranded { left: None } => {
                 f.write_str("in progress with no run, and its stuck_after is off")

@@ -34,6 +34,9 @@ impl Planner {
         no_room: Option<Cause>,
     ) -> Result<Decision, StateError> {
         let decision = match (self.check_task(task), &task.agent, &task.assignee) {
+            (Err(DispatchError::NoRuntime(kind)), ..) => {
+                return Ok(Decision::Wait(Cause::NoRuntime(kind)));
+            }
             (Err(never), ..) => Decision::Never(never),
             (_, Some(agent), _) => self.decide_for_agent(view, agent)?,
             (_, None, Some(Assignee::Team(team))) => self.decide_for_team(view, team)?,

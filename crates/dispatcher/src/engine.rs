@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dispatch_state::{DispatchState, Environment, StateError, Txn, View};
+use dispatch_state::{DispatchState, Environment, NewTask, StateError, Txn, View};
 use recovery::{Recovery, catch_panic};
 use team_routing::Calls;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::sleep;
 use watchdog::Watchdog;
 
-use crate::handlers::Handlers;
+use crate::handlers::Running;
 use crate::notices::NoticeQueues;
 use crate::plan::Planner;
 use crate::routing::Asking;
@@ -24,9 +24,12 @@ const ERASE_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine {
     pub(crate) state: DispatchState,
+    /// Notified after each commit, change of settings and move of the clock. Unlike the ledger's own
+    /// channel it wakes tasks in a fixed order, which the simulation needs.
+    pub(crate) changed: Arc<Notify>,
     pub(crate) recovery: Recovery,
     pub(crate) runtimes: Arc<Runtimes>,
-    pub(crate) handlers: Option<Arc<Handlers>>,
+    pub(crate) handlers: Option<Arc<Running>>,
     pub(crate) variables: Environment,
     pub(crate) planner: watch::Sender<Planner>,
     pub(crate) calls: Calls,
@@ -52,6 +55,7 @@ impl Engine {
             () = self.consult_routers(to_ask) => {}
             () = recover_then_watch => {}
             () = self.erase_environments() => {}
+            () = self.keep_history() => {}
         }
     }
 
@@ -70,24 +74,25 @@ impl Engine {
 
     /// Starts nothing more, drops the handlers and closes the ledger. The first outcome stands.
     pub(crate) async fn stop(&self, outcome: Result<(), DispatchError>) {
-        let is_orderly = outcome.is_ok();
+        if outcome.is_ok() {
+            let _ = self.state.with_lock(|txn| txn.erase_environments()).await;
+        }
+        // First, so that no request is accepted once the end has been told.
+        self.state.refuse_sections();
         self.planner.send_modify(|planner| planner.draining = true);
         self.stopped.send_modify(|stopped| _ = stopped.get_or_insert(outcome));
         if let Some(handlers) = &self.handlers {
             handlers.drop_all().await;
         }
-        if is_orderly {
-            let _ = self.state.with_lock(|txn| txn.erase_environments()).await;
-        }
         self.state.close().await;
+        self.changed.notify_waiters();
     }
 
-    /// Refuses a request once the engine has failed. The ledger closes only a moment after that is told.
-    pub(crate) fn require_sound(&self) -> Result<(), StateError> {
-        match *self.stopped.borrow() {
-            Some(Err(_)) => Err(StateError::Closed),
-            _ => Ok(()),
-        }
+    /// Refuses a task that could never start here.
+    pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
+        let (pool, assignee) = (task.requested_pool(), task.requested_assignee());
+        self.planner.borrow().check(task.kind(), pool, assignee)?;
+        self.check_reach(task, pool)
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -99,7 +104,6 @@ impl Engine {
         &self,
         section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
-        self.require_sound()?;
         let (planner, state) = (self.planner.borrow().clone(), self.state.clone());
         let written = self.state.with_lock(move |txn| {
             let value = section(txn)?;
@@ -118,17 +122,22 @@ impl Engine {
 
     async fn plan(&self) {
         let (mut changes, mut planners) = (self.state.changes(), self.planner.subscribe());
+        let (mut timer, mut is_first) = (self.state.timer(), true);
         loop {
             changes.mark_unchanged();
+            self.changed.notify_waiters();
             let planner = planners.borrow_and_update().clone();
             let longest_rest = planner.settings.watchdog_interval;
             let planned = self.state.with_lock(move |txn| {
+                for kind in planner.runtimes.local.keys().filter(|_| is_first) {
+                    txn.offer_a_runtime(*kind)?;
+                }
                 txn.catch_up()?;
-                let inquiries = planner.start_what_can(txn)?;
-                Ok((inquiries, txn.next_timer()?.map(|due| due.since(txn.now().watched))))
+                Ok((planner.start_what_can(txn)?, until_the_next_timer(txn)?))
             });
             let rest = match planned.await {
                 Ok((inquiries, until_timer)) => {
+                    is_first = false;
                     self.ask_routers(inquiries);
                     // A timer that is due and did not fire belongs to a damaged row.
                     until_timer
@@ -146,6 +155,7 @@ impl Engine {
                 biased;
                 _ = changes.changed() => {}
                 _ = planners.changed() => {}
+                () = timer.moved() => {}
                 () = sleep(rest) => {}
             }
         }
@@ -171,14 +181,30 @@ impl Engine {
 
     async fn watch(&self) {
         let watchdog = Watchdog::new(self.recovery.clone());
-        let mut planners = self.planner.subscribe();
+        let (mut planners, mut timer) = (self.planner.subscribe(), self.state.timer());
         loop {
             let interval = planners.borrow_and_update().settings.watchdog_interval;
+            let began = self.state.now().watched;
+            let by_hand = async {
+                timer.moved().await;
+                while self.state.now().watched.since(began) < interval {
+                    timer.moved().await;
+                }
+            };
             tokio::select! {
                 biased;
-                _ = planners.wait_for(|planner| planner.settings.watchdog_interval != interval) => {}
-                () = watchdog.run(interval) => {}
+                _ = planners.wait_for(|planner| planner.settings.watchdog_interval != interval) => continue,
+                () = by_hand => {}
+                () = sleep(interval) => {}
             }
+            watchdog.tick().await.log();
         }
     }
+}
+
+/// Returns how long it is until a back-off, a timeout or a wait by the calendar ends.
+pub(crate) fn until_the_next_timer(view: &impl View) -> Result<Option<Duration>, StateError> {
+    let timer = view.next_timer()?.map(|due| due.since(view.now().watched));
+    let alarm = view.next_alarm()?.map(|due| due.since(view.now().wall));
+    Ok(timer.into_iter().chain(alarm).min())
 }

@@ -74,6 +74,18 @@ pub enum DispatchError {
         /// How it differs.
         fault: String,
     },
+    /// A question has ended with no answer.
+    #[error("the question, task {question}, was not answered: {cause}")]
+    #[non_exhaustive]
+    Unanswerable {
+        /// The question's task.
+        question: TaskId,
+        /// How it ended.
+        cause: Box<Cause>,
+    },
+    /// A value cannot be written as JSON, for this reason.
+    #[error("the value cannot be written as JSON: {0}")]
+    NotJson(String),
     /// The settings cannot work. The text names the field.
     #[error("bad settings: {0}")]
     BadSettings(String),

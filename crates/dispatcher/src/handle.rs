@@ -1,6 +1,6 @@
 //! The handle to a running dispatcher: submitting, looking, and ending it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use dispatch_state::{
     BatchItem, DispatchState, Kind, NewTask, Run, StateError, Status, Submitted, View,
@@ -19,7 +19,7 @@ use crate::{Builder, DispatchError, Settings};
 #[derive(Clone)]
 pub struct Dispatcher {
     pub(crate) engine: Arc<Engine>,
-    background: Arc<Mutex<JoinSet<()>>>,
+    pub(crate) background: Arc<Mutex<JoinSet<()>>>,
 }
 
 impl Dispatcher {
@@ -128,16 +128,6 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Stops dispatching, and closes the ledger. Runs go on, except those of handlers, which are
-    /// dropped; [`drain`](Self::drain) first to let them finish.
-    pub async fn shutdown(&self) {
-        self.engine.planner.send_modify(|planner| planner.draining = true);
-        let mut background =
-            std::mem::take(&mut *self.background.lock().unwrap_or_else(PoisonError::into_inner));
-        background.shutdown().await;
-        self.engine.stop(Ok(())).await;
-    }
-
     /// Resolves once the dispatcher has stopped, and starts nothing more. Await it beside your own
     /// main loop, so that a dispatcher which has failed is never left looking alive.
     ///
@@ -150,8 +140,7 @@ impl Dispatcher {
         outcome.unwrap_or(Ok(()))
     }
 
-    pub(crate) fn spawn(engine: Engine, to_ask: mpsc::Receiver<Asking>) -> Self {
-        let engine = Arc::new(engine);
+    pub(crate) fn spawn(engine: Arc<Engine>, to_ask: mpsc::Receiver<Asking>) -> Self {
         let mut background = JoinSet::new();
         background.spawn(engine.clone().vital(engine.clone().run(to_ask)));
         background.spawn(engine.clone().vital(engine.clone().keep_schedules()));
@@ -160,13 +149,7 @@ impl Dispatcher {
     }
 
     pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
-        self.engine.require_sound()?;
-        self.engine.planner.borrow().check(
-            task.kind(),
-            task.requested_pool(),
-            task.requested_assignee(),
-        )?;
-        self.check_reach(task, task.requested_pool())
+        self.engine.check(task)
     }
 }
 

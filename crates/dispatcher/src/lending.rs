@@ -7,10 +7,15 @@
 //! descendant at a time. Either way it keeps its slot's number.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use dispatch_state::{Claim, Filter, Lane, Run, StateError, Status, Task, TaskId, Txn, View};
+use dispatch_state::{
+    Claim, Filter, Lane, Run, StateError, Status, Task, TaskId, Txn, View, Waiting,
+};
 use team_routing::Inquiry;
+use tokio::time::{Instant, sleep};
 
+use crate::engine::Engine;
 use crate::plan::{Offer, Planner, rank};
 
 /// How many queued children of one task are considered, and how many other tasks in all.
@@ -19,6 +24,8 @@ const MAX_CONSIDERED: usize = 256;
 /// While this many runs wait, their places go only to what they wait for. Else a long queue of
 /// parents would all be started.
 const MAX_WAITING: usize = 64;
+/// For a run whose `stuck_after` is off.
+const MAX_WAIT_FOR_A_SLOT: Duration = Duration::from_secs(30 * 60);
 
 /// How the slots of one pool are used.
 pub(crate) struct Occupancy {
@@ -63,6 +70,44 @@ impl Occupancy {
     }
 }
 
+impl Engine {
+    /// Ends a run's wait under the lock, once it has back the limits that it lent, and going on does
+    /// not overfill its pool. If the ledger fails it ends at once. The future does not hold the engine.
+    pub(crate) fn regain(&self, run: &Run, waiting: Waiting) -> impl Future<Output = ()> + use<> {
+        let (state, changed, run) = (self.state.clone(), self.changed.clone(), run.clone());
+        let (planners, began) = (self.planner.subscribe(), Instant::now());
+        async move {
+            waiting.ask_for_a_slot();
+            let mut waiting = Some(waiting);
+            while let Some(wait) = waiting.take() {
+                let change = changed.notified();
+                let (planner, run, waited) =
+                    (planners.borrow().clone(), run.clone(), began.elapsed());
+                let regained = state.with_lock(move |txn| {
+                    let task = txn.task(run.task)?;
+                    // The runs that have the slots may be waiting for this one in some way that cannot be seen.
+                    let patience =
+                        planner.settings.recovery.threshold(&task).unwrap_or(MAX_WAIT_FOR_A_SLOT);
+                    let lacks_room = waited < patience && !planner.has_room_again(txn, &run)?;
+                    let lacks_a_limit =
+                        txn.run(run.id)?.end.is_none() && txn.has_lent_a_limit(&task)?;
+                    let goes_on = wait.is_the_last() && (lacks_room || lacks_a_limit);
+                    Ok((goes_on.then_some(wait), patience.saturating_sub(waited)))
+                });
+                let left;
+                (waiting, left) = regained.await.unwrap_or_default();
+                if waiting.is_some() {
+                    tokio::select! {
+                        biased;
+                        () = change => {}
+                        () = sleep(left), if !left.is_zero() => {}
+                    }
+                }
+            }
+        }
+    }
+}
+
 impl Planner {
     /// Starts one task for each run that waits and has a slot to spare.
     pub(crate) fn lend_slots(&self, txn: &mut Txn<'_>) -> Result<Vec<Inquiry>, StateError> {
@@ -77,7 +122,9 @@ impl Planner {
             let has_a_slot = can_lend(txn, &lender)? && (has_room || lender.pool.is_some());
             let is_crowded = has_room && now.busy_for_others() > now.busy;
             ordinary = Some(now);
-            if lender.end.is_some() || !(has_a_slot || self.draining || is_crowded) {
+            if lender.end.is_some()
+                || !(has_a_slot || self.draining || is_crowded || !lender.limits.is_empty())
+            {
                 continue;
             }
             let mut needed = startable_needs(txn, lender.task, awaited)?;
@@ -96,7 +143,7 @@ impl Planner {
     }
 
     /// True if a run whose wait is over can go on without overfilling its pool.
-    pub(crate) fn has_room_again(&self, view: &impl View, run: &Run) -> Result<bool, StateError> {
+    fn has_room_again(&self, view: &impl View, run: &Run) -> Result<bool, StateError> {
         let Some(slot) = run.slot.filter(|_| run.pool.is_none()) else { return Ok(true) };
         let Occupancy { working, .. } = Occupancy::of(view, None)?;
         Ok(working.contains(&slot)
@@ -125,7 +172,10 @@ impl Planner {
                 now.free_numbers().next().filter(|_| now.busy < self.ordinary_slots())
             }
             // Nothing else fills free slots during a drain, which cannot end until this wait does.
-            pool if self.draining => self.free_slots(view, pool)?.0.first().copied(),
+            // Nor is a task that borrows a limit in any lane.
+            pool if self.draining || !lender.limits.is_empty() => {
+                self.free_slots(view, pool)?.0.first().copied()
+            }
             _ => None,
         };
         Ok(slot.map(|slot| Claim::new().slot(slot)))
@@ -159,7 +209,10 @@ fn startable_needs(
                     .into_iter()
                     .chain(children(Status::Todo)?.into_iter().rev()),
             ),
-            Status::Todo if view.obstacle(&task)?.is_some() => pending.extend(task.after),
+            Status::Todo if view.obstacle(&task)?.is_some() => {
+                pending.extend(task.after);
+                pending.extend(task.suspension.into_iter().flat_map(|wake| wake.children));
+            }
             Status::Todo if matches!(task.lane(), Lane::Pool { .. }) => found.push(task),
             _ => {}
         }

@@ -6,7 +6,8 @@
 //!
 //! This crate must never know how work is really run, or how requests reach it.
 //!
-//! Async functions can do the work, as [handlers](Builder::handler):
+//! Async functions can do the work, as [handlers](Builder::handler). A [`Job`] can record its steps,
+//! spawn children and wait for days; a [`Handler`] makes calls typed; a [`TestBed`] tests them.
 //!
 //! ```
 //! use std::time::Duration;
@@ -59,12 +60,14 @@ mod budget;
 mod builder;
 mod cause;
 mod decision;
+mod embedded;
 mod engine;
 mod error;
 mod following;
 mod handle;
 mod handlers;
 mod lending;
+mod messages;
 mod minder;
 mod needs_person;
 mod notices;
@@ -77,8 +80,10 @@ mod runtimes;
 mod schedules;
 mod selection;
 mod settings;
+mod shutdown;
 mod split;
 mod steer;
+mod test_bed;
 mod wait;
 mod why;
 mod workers;
@@ -88,10 +93,13 @@ pub use budget::{Budget, Overspent};
 pub use builder::Builder;
 pub use cause::Cause;
 #[doc(no_inline)]
-pub use dispatch_state::{DispatchState, Failure, FailureKind, NewTask, Status, TaskId};
+pub use dispatch_state::{
+    BackOff, DispatchState, Failure, FailureKind, Limit, NewTask, Question, Status, TaskId,
+};
+pub use embedded::{embedded_mark, mark_as_embedded};
 pub use error::DispatchError;
 pub use handle::Dispatcher;
-pub use handlers::{Call, Job};
+pub use handlers::{Call, Child, Handler, Handlers, Job, Request, Ticket};
 pub use notices::{Backlog, Notice, Notices, Notifier, NotifyError, Topic};
 pub use recovery::{Policy as RecoveryPolicy, QuietCommands};
 pub use retention::{Sweep, Swept};
@@ -99,6 +107,7 @@ pub use schedules::{BadTimetable, Timetable};
 pub use selection::Selection;
 pub use settings::{AgentLimits, MERGE_POOL, Pool, Settings};
 pub use steer::Steered;
+pub use test_bed::TestBed;
 pub use wait::Rest;
 #[doc(no_inline)]
 pub use {async_trait::async_trait, dispatch_state, runtime, team_routing, topology};

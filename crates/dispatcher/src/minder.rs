@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    Decider, Environment, Failure, Kind, Reason, Refusal, Run, RunId, StateError, View,
+    Decider, Environment, Failure, Kind, Reason, Refusal, Run, RunId, StateError, Status, View,
 };
 use recovery::{Observation, catch_panic};
 use runtime::{Briefing, Launch, Runtime};
@@ -61,9 +61,14 @@ impl Engine {
                 let recorded = self.write(move |txn| {
                     let (run, news, policy) = *report;
                     recovery::record(txn, &run, news, &policy, Decider::Dispatcher)?;
-                    Ok(txn.run(run.id)?.dead)
+                    let run = txn.run(run.id)?;
+                    let status = run.failure.as_ref().map(|_| txn.task(run.task)).transpose()?;
+                    Ok((run.dead, run.failure.zip(status.map(|task| task.status))))
                 });
-                let is_death = recorded.await?;
+                let (is_death, failure) = recorded.await?;
+                if let Some((failure, status)) = failure.filter(|_| is_death) {
+                    log_failure(&run, &failure, status);
+                }
                 if is_death {
                     forget(runtime, &run).await;
                     return Ok(Minding::IsOver);
@@ -92,12 +97,12 @@ impl Engine {
         launch.timeout = task.policy.timeout;
         launch.stuck_after = settings.recovery.threshold(&task);
         launch.briefing.feedback.clone_from(&task.feedback);
+        launch.title.clone_from(&task.title);
         if run.kind == Kind::Handler {
             return Ok(launch);
         }
 
         launch.workspace = view.workspace(&task)?;
-        launch.title.clone_from(&task.title);
         launch.is_optional = task.policy.optional;
         briefing::add_history(&view, &task, run, &mut launch)?;
         if let Some(prompt) = split::wanted(&view, &task)? {
@@ -130,6 +135,20 @@ impl Engine {
 enum Minding {
     Continues,
     IsOver,
+}
+
+/// A process has a log of its own, and its failure may quote what it printed.
+fn log_failure(run: &Run, failure: &Failure, status: Status) {
+    let (Run { task, attempt, .. }, kind) = (run, failure.kind.name());
+    match status {
+        _ if run.kind != Kind::Handler => {
+            logger::debug!(%task, attempt, kind, %status, "a run failed")
+        }
+        Status::Todo => {
+            logger::warn!(%task, attempt, kind, "failed, and will be retried: {}", failure.message)
+        }
+        _ => logger::error!(%task, attempt, kind, "failed, and is {status}: {}", failure.message),
+    }
 }
 
 /// A launch that panics fails its run, which is then stopped like any other that failed to start.

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatch_state::{
-    Event, EventId, EventKind, Filter, Refusal, StateError, Status, Task, TaskId, View,
-};
+use dispatch_state::{EventId, EventKind, Filter, Refusal, StateError, Status, Task, TaskId, View};
 
 use recovery::Policy;
 
@@ -15,18 +13,24 @@ const MAX_EVENTS: usize = 1024;
 pub(crate) struct NeedsPerson<'v, V> {
     view: &'v V,
     policy: Policy,
+    /// True if a task in review counts as moving.
+    outlasts_review: bool,
     known: BTreeMap<TaskId, Holder>,
     /// Tasks with a run still dying in their scope.
     stopping: BTreeSet<TaskId>,
 }
 
 impl<'v, V: View> NeedsPerson<'v, V> {
-    pub(crate) fn new(view: &'v V, policy: Policy) -> Result<Self, StateError> {
+    pub(crate) fn new(
+        view: &'v V,
+        policy: Policy,
+        outlasts_review: bool,
+    ) -> Result<Self, StateError> {
         let mut stopping = BTreeSet::new();
         for run in view.fenced_runs()? {
             stopping.extend(with_ancestors(view, Some(view.run(run)?.task))?);
         }
-        Ok(Self { view, policy, known: BTreeMap::new(), stopping })
+        Ok(Self { view, policy, outlasts_review, known: BTreeMap::new(), stopping })
     }
 
     /// How many of the first tasks are at rest.
@@ -54,14 +58,14 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         if events.len() == MAX_EVENTS || !self.view.task_if_kept(task)?.is_some_and(moves) {
             return Ok(true);
         }
+        // One that is queued now may have run, or been retried, since.
+        let later = events.iter().filter(|event| event.kind != EventKind::TaskAdded);
+        let reopened = BTreeSet::from_iter(later.filter_map(|event| event.task));
         for changed in BTreeSet::from_iter(events.iter().filter_map(|event| event.task)) {
             let kept = self.view.task_if_kept(changed)?.map(|_| changed);
             for id in with_ancestors(self.view, kept)? {
-                // One that is queued now may have run, or been retried, since.
-                let is_reopened =
-                    |it: &Event| it.task == Some(id) && it.kind != EventKind::TaskAdded;
                 let has_started = self.view.task(id)?.status != Status::Todo;
-                if (has_started || events.iter().any(is_reopened)) && self.held_by(id)?.is_some() {
+                if (has_started || reopened.contains(&id)) && self.held_by(id)?.is_some() {
                     return Ok(true);
                 }
             }
@@ -93,6 +97,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
     fn judge(&self, task: &Task) -> Result<Judged, StateError> {
         let itself = Judged::Held(Some((task.id, task.status)));
         Ok(match task.status {
+            Status::Review if self.outlasts_review => Judged::Held(None),
             Status::Blocked | Status::Review | Status::Cancelled => itself,
             Status::Todo => match self.view.obstacle(task)? {
                 Some(Refusal::AwaitsTurn { workflow, .. }) => self.judge_turn(workflow)?,

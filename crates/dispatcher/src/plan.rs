@@ -28,7 +28,7 @@ pub(crate) struct Planner {
 /// What came of offering a slot to a task.
 pub(crate) enum Offer {
     Taken,
-    /// The task can never start, and has left its lane.
+    /// The task cannot start under this dispatcher, and has left its lane.
     Blocked,
     /// Its agent or team cannot take it now, nor any other task of its lane.
     Declined,
@@ -91,6 +91,9 @@ impl Planner {
                     Resolution::Blocked => return Ok(Offer::Blocked),
                     _ => return Ok(Offer::Declined),
                 }
+            }
+            Decision::Wait(Cause::NoRuntime(_)) => {
+                return txn.wait_for_a_runtime(task.id).map(|()| Offer::Blocked);
             }
             Decision::Wait(cause) => {
                 // Its team's other members may be able to take what was routed to this one.

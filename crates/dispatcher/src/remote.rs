@@ -3,6 +3,7 @@
 use dispatch_state::{Decider, NewTask, Refusal, Run, StateError, TaskId, View};
 use recovery::Observation;
 
+use crate::engine::Engine;
 use crate::{DispatchError, Dispatcher, Steered};
 
 impl Dispatcher {
@@ -53,19 +54,6 @@ impl Dispatcher {
         Ok(steered)
     }
 
-    /// Refuses a new task that would take a worktree, its own or its parent's, to a remote pool.
-    pub(crate) fn check_reach(
-        &self,
-        task: &NewTask,
-        pool: Option<&str>,
-    ) -> Result<(), DispatchError> {
-        let Err(out_of_reach) = self.settings().must_be_local(pool) else { return Ok(()) };
-        let view = self.state().snapshot()?;
-        let parent = task.requested_parent().map(|parent| view.task(parent)).transpose()?;
-        let inherits = parent.is_some_and(|parent| parent.workspace().is_some());
-        if inherits || task.requests_workspace() { Err(out_of_reach) } else { Ok(()) }
-    }
-
     async fn declare_one_dead(&self, task: TaskId) -> Result<(), StateError> {
         let run = {
             let view = self.state().snapshot()?;
@@ -80,5 +68,20 @@ impl Dispatcher {
             recovery::record(txn, &run, Observation::Dead, &policy, Decider::Dispatcher).map(drop)
         });
         declaring.await
+    }
+}
+
+impl Engine {
+    /// Refuses a new task that would take a worktree, its own or its parent's, to a remote pool.
+    pub(crate) fn check_reach(
+        &self,
+        task: &NewTask,
+        pool: Option<&str>,
+    ) -> Result<(), DispatchError> {
+        let Err(out_of_reach) = self.settings().must_be_local(pool) else { return Ok(()) };
+        let view = self.state.snapshot()?;
+        let parent = task.requested_parent().map(|parent| view.task(parent)).transpose()?;
+        let inherits = parent.is_some_and(|parent| parent.workspace().is_some());
+        if inherits || task.requests_workspace() { Err(out_of_reach) } else { Ok(()) }
     }
 }

@@ -5,17 +5,24 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    EventId, Filter, Refusal, RunId, StateError, Status, TaskId, Timestamp, View, can_forget,
+    DispatchState, EventId, Filter, Refusal, RunId, StateError, Status, TaskId, Timestamp, View,
+    can_forget,
 };
 use futures_util::future::join_all;
 use runtime::Archive;
+use tokio::time::sleep;
 
+use crate::engine::Engine;
 use crate::{DispatchError, Dispatcher};
 
 /// How many tasks are looked at in one snapshot, and removed in one section.
 const PAGE: usize = 64;
 /// One at a time, logs are removed more slowly than a busy daemon makes them.
 const LOGS_AT_ONCE: usize = 16;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(3600);
+/// A process may live for only a few minutes.
+const FIRST_REST: Duration = Duration::from_secs(60);
 
 /// What is to be removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +71,36 @@ impl Sweep {
     }
 }
 
+impl Engine {
+    /// Removes the history that is past [`Settings::keep_history`](crate::Settings::keep_history), on a timer.
+    pub(crate) async fn keep_history(&self) {
+        let (mut planners, mut timer) = (self.planner.subscribe(), self.state.timer());
+        let mut longest_rest = FIRST_REST;
+        loop {
+            let kept = planners.borrow_and_update().settings.keep_history;
+            let rest = (kept.unwrap_or_default() / 4).clamp(SHORTEST_REST, longest_rest);
+            tokio::select! {
+                biased;
+                _ = planners.wait_for(|planner| planner.settings.keep_history != kept) => continue,
+                () = timer.moved(), if kept.is_some() => {}
+                () = sleep(rest), if kept.is_some() => longest_rest = LONGEST_REST,
+            }
+            let sweeping = async {
+                let settled = self.state.with_lock(|txn| txn.settled_date()).await?;
+                forget_history(
+                    &self.state,
+                    Sweep::older_than(kept.unwrap_or_default()).as_of(settled),
+                    |_| false,
+                )
+                .await
+            };
+            if let Err(error) = sweeping.await {
+                logger::warn!(%error, "cannot remove old history");
+            }
+        }
+    }
+}
+
 impl Dispatcher {
     /// Removes old logs. One that this ledger does not know goes by the time of its last write.
     ///
@@ -74,7 +111,7 @@ impl Dispatcher {
         archive: &dyn Archive,
         sweep: Sweep,
     ) -> Result<Swept, DispatchError> {
-        let (before, mut swept) = (self.cut_off(sweep), Swept::default());
+        let (before, mut swept) = (cut_off(self.state(), sweep), Swept::default());
         let runs = archive.runs().await.map_err(|error| DispatchError::Log(error.to_string()))?;
         for (place, page) in runs.chunks(LOGS_AT_ONCE).enumerate() {
             let view = self.state().snapshot()?;
@@ -106,48 +143,55 @@ impl Dispatcher {
         sweep: Sweep,
         keeps: impl Fn(TaskId) -> bool,
     ) -> Result<Swept, DispatchError> {
-        let (before, mut swept) = (self.cut_off(sweep), Swept::default());
-        let told = last_told(&self.state().snapshot()?)?;
-        let mut next = Some(TaskId::new(0));
-        while let Some(after) = next {
-            let mut tasks;
-            (tasks, next) = forgettable(&self.state().snapshot()?, after, before, told)?;
-            tasks.retain(|task| !keeps(*task));
-            swept.count += if sweep.dry_run || tasks.is_empty() {
-                tokio::task::yield_now().await;
-                tasks.len() as u64
-            } else {
-                self.forget(tasks, before).await?
-            };
-        }
-        while !sweep.dry_run
-            && self.state().with_lock(move |txn| txn.forget_events(before, told)).await?
-        {}
-        Ok(swept)
+        Ok(forget_history(self.state(), sweep, keeps).await?)
     }
+}
 
-    async fn forget(&self, tasks: Vec<TaskId>, before: Timestamp) -> Result<u64, StateError> {
-        let forgetting = self.state().with_lock(move |txn| {
-            let mut forgotten = 0;
-            for task in tasks {
-                match txn.attempt(|txn| txn.forget(task, before)) {
-                    Ok(done) => forgotten += u64::from(done),
-                    Err(StateError::Refused(_) | StateError::Damaged(_)) => {}
-                    Err(error) => return Err(error),
-                }
+async fn forget_history(
+    state: &DispatchState,
+    sweep: Sweep,
+    keeps: impl Fn(TaskId) -> bool,
+) -> Result<Swept, StateError> {
+    let (before, mut swept) = (cut_off(state, sweep), Swept::default());
+    let told = last_told(&state.snapshot()?)?;
+    let mut next = Some(TaskId::new(0));
+    while let Some(after) = next {
+        let mut tasks;
+        (tasks, next) = forgettable(&state.snapshot()?, after, before, told)?;
+        tasks.retain(|task| !keeps(*task));
+        swept.count += if sweep.dry_run || tasks.is_empty() {
+            tokio::task::yield_now().await;
+            tasks.len() as u64
+        } else {
+            forget(state, tasks, before).await?
+        };
+    }
+    while !sweep.dry_run && state.with_lock(move |txn| txn.forget_events(before, told)).await? {}
+    Ok(swept)
+}
+
+async fn forget(
+    state: &DispatchState,
+    tasks: Vec<TaskId>,
+    before: Timestamp,
+) -> Result<u64, StateError> {
+    let forgetting = state.with_lock(move |txn| {
+        let mut forgotten = 0;
+        for task in tasks {
+            match txn.attempt(|txn| txn.forget(task, before)) {
+                Ok(done) => forgotten += u64::from(done),
+                Err(StateError::Refused(_) | StateError::Damaged(_)) => {}
+                Err(error) => return Err(error),
             }
-            Ok(forgotten)
-        });
-        forgetting.await
-    }
+        }
+        Ok(forgotten)
+    });
+    forgetting.await
+}
 
-    fn cut_off(&self, sweep: Sweep) -> Timestamp {
-        let age = u64::try_from(sweep.age.as_millis()).unwrap_or(u64::MAX);
-        let now = self.state().now().wall;
-        Timestamp::from_millis(
-            sweep.as_of.map_or(now, |date| date.min(now)).as_millis().saturating_sub(age),
-        )
-    }
+fn cut_off(state: &DispatchState, sweep: Sweep) -> Timestamp {
+    let now = state.now().wall;
+    sweep.as_of.map_or(now, |date| date.min(now)) - sweep.age
 }
 
 /// The last event that no notice needs any longer.

@@ -49,8 +49,8 @@ impl Runtimes {
     /// Every exit passes through here, whoever probes, so none is settled without its schema's say,
     /// and no plan for a split is taken for the work itself.
     fn vetted(&self, run: &Run, mut exit: Exit) -> Result<Exit, StateError> {
-        // A report was vetted when it came, and a task with a check can make none.
-        if run.reported {
+        // A report was vetted when it came, and a task with a check can make none. A suspension has no result.
+        if run.reported || exit.suspension.is_some() {
             return Ok(exit);
         }
         let Ok(output) = exit.result else { return Ok(exit) };

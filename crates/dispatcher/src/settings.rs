@@ -33,6 +33,9 @@ pub struct Settings {
     pub notices: Option<Notices>,
     /// The [shell](runtime::RunSpec::shell) of new work that names none: `bash`, if there is one.
     pub shell: String,
+    /// How long a top-level task and all that the ledger has of it are kept after it has ended. The
+    /// default is for ever. Its [key](dispatch_state::NewTask::key) goes with it.
+    pub keep_history: Option<Duration>,
 }
 
 /// A set of slots, each of which runs one task at a time.
@@ -68,6 +71,7 @@ impl Default for Settings {
             recovery: RecoveryPolicy::default(),
             notices: None,
             shell: runtime::default_shell().into(),
+            keep_history: None,
         }
     }
 }

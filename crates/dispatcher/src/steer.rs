@@ -66,6 +66,18 @@ impl Dispatcher {
         self.steer(tasks, statuses, retry).await
     }
 
+    /// Retries handlers' tasks from their first step, as [`Txn::retry_afresh`] does.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn retry_afresh(
+        &self,
+        selection: impl Into<Selection>,
+    ) -> Result<Steered, DispatchError> {
+        let tasks = selection.into().ids(&self.state().snapshot()?, &[Status::Blocked])?;
+        self.steer(tasks, None, |txn, task| txn.retry_afresh(task)).await
+    }
+
     /// Gives tasks this environment, as [`Txn::refresh_environment`] does. With no status given, a
     /// selection means its blocked tasks, as for [`retry`](Self::retry).
     ///

@@ -1,18 +1,14 @@
 //! Waiting until tasks have ended, or only a person can advance them.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use dispatch_state::{EventId, Run, StateError, Status, TaskId, Token, View, Waiting};
+use dispatch_state::{EventId, Kind, StateError, Status, TaskId, Token, View, WaitTerms};
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
+use crate::handlers::Shared;
 use crate::needs_person::{NeedsPerson, with_ancestors};
 use crate::why::cause;
 use crate::{Cause, DispatchError, Dispatcher, Selection};
-
-/// For a run whose `stuck_after` is off.
-const MAX_WAIT_FOR_A_SLOT: Duration = Duration::from_secs(30 * 60);
 
 /// Where a task came to rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +31,7 @@ struct Place {
     resting: usize,
     /// The latest event at which the next one was known to move.
     judged: Option<EventId>,
+    outlasts_review: bool,
 }
 
 impl Dispatcher {
@@ -43,17 +40,20 @@ impl Dispatcher {
     /// stop waiting.
     ///
     /// A group means all its tasks, and [`Selection::all`] the open ones; both take in tasks that are
-    /// added meanwhile.
+    /// added meanwhile. Inside a handler this is [`wait_as`](Self::wait_as) for its run.
     ///
     /// # Errors
     /// A refusal for an unknown task, or a failure of the ledger.
     pub async fn wait(&self, selection: impl Into<Selection>) -> Result<Vec<Rest>, DispatchError> {
-        self.until_at_rest(selection.into(), None, false).await
+        self.until_at_rest(selection.into(), None, WaitTerms::default()).await
     }
 
     /// Like [`wait`](Self::wait), for the run that holds `caller`. While it waits it is not
     /// stale. It gives up its slot in the default pool, and has one again when this returns; in any
     /// other pool it lends the slot to its descendants.
+    ///
+    /// A handler goes on waiting for a task in review. If it is told that a child has failed and
+    /// then succeeds, its task is done without that child.
     ///
     /// # Errors
     /// As for `wait`, a refusal for an unknown token, or [`DispatchError::WaitsForItself`].
@@ -62,7 +62,7 @@ impl Dispatcher {
         caller: Token,
         selection: impl Into<Selection>,
     ) -> Result<Vec<Rest>, DispatchError> {
-        self.until_at_rest(selection.into(), Some(caller), false).await
+        self.until_at_rest(selection.into(), Some(caller), WaitTerms::default()).await
     }
 
     /// Like [`wait_as`](Self::wait_as), for a wait that may be given up at a deadline. Only what it
@@ -73,7 +73,12 @@ impl Dispatcher {
         caller: Token,
         selection: Selection,
     ) -> Result<Vec<Rest>, DispatchError> {
-        self.until_at_rest(selection, Some(caller), true).await
+        self.until_at_rest(
+            selection,
+            Some(caller),
+            WaitTerms { has_a_deadline: true, ..WaitTerms::default() },
+        )
+        .await
     }
 
     /// [Waits](Self::wait) for a task, and reads its output. A task that gave none reads as `null`.
@@ -90,23 +95,27 @@ impl Dispatcher {
             .map_err(|error| DispatchError::UnexpectedOutput { task, fault: error.to_string() })
     }
 
-    async fn until_at_rest(
+    pub(crate) async fn until_at_rest(
         &self,
         selection: Selection,
         caller: Option<Token>,
-        is_timed: bool,
+        mut terms: WaitTerms,
     ) -> Result<Vec<Rest>, DispatchError> {
         let mut changes = self.state().changes();
         let view = self.state().snapshot()?;
+        let job = Shared::current(&self.engine);
+        let caller = caller.or(job.as_ref().map(|job| job.run.token));
         let caller = caller.map(|token| view.run_of(token)).transpose()?.filter(|run| !run.dead);
         let own_ancestry = with_ancestors(&view, caller.as_ref().map(|run| run.task))?;
         let mut tasks = select(&view, &selection, &own_ancestry)?;
         tasks.iter().try_for_each(|task| view.task(*task).map(drop))?;
         let own = caller.as_ref().map(|run| view.task(run.task)).transpose()?;
-        let has_a_deadline = is_timed || own.as_ref().is_some_and(|it| it.policy.timeout.is_some());
+        terms.has_a_deadline |= own.as_ref().is_some_and(|it| it.policy.timeout.is_some());
+        terms.outlasts_review |= own.as_ref().is_some_and(|it| it.kind == Kind::Handler);
         drop(view);
 
-        let (mut place, mut waiting) = (Place::default(), None);
+        let (mut place, mut waiting) =
+            (Place { outlasts_review: terms.outlasts_review, ..Place::default() }, None);
         let rests = loop {
             changes.mark_unchanged();
             let selected = tasks.len();
@@ -120,7 +129,7 @@ impl Dispatcher {
             if let Some(run) =
                 caller.as_ref().filter(|_| waiting.is_none() || tasks.len() != selected)
             {
-                waiting = Some(self.state().waiting_for(run.id, &tasks, has_a_deadline));
+                waiting = Some(self.state().waiting_for(run.id, &tasks, terms));
                 // No silence that was stored may outlast this, whether or not the run has ended.
                 let id = run.id;
                 let _ = self.state().with_lock(move |txn| txn.forget_silence(id)).await;
@@ -128,37 +137,18 @@ impl Dispatcher {
             }
             let _ = changes.changed().await;
         };
-        if let Some((run, waiting)) = caller.zip(waiting).filter(|_| !has_a_deadline) {
-            // The runs that have the slots may be waiting for this one in some way that cannot be seen.
-            let patience = own.and_then(|task| self.engine.recovery.policy().threshold(&task));
-            let _ =
-                timeout(patience.unwrap_or(MAX_WAIT_FOR_A_SLOT), self.regain_a_slot(run, waiting))
-                    .await;
+        if let Some(job) = job {
+            let view = self.state().snapshot()?;
+            let is_its_child =
+                |task| view.task(task).is_ok_and(|it| it.parent == Some(job.run.task));
+            let failed =
+                rests.iter().filter(|it| matches!(it.status, Status::Blocked | Status::Cancelled));
+            failed.filter(|it| is_its_child(it.task)).for_each(|rest| job.saw_fail(rest.task));
+        }
+        if let Some((run, waiting)) = caller.zip(waiting).filter(|_| !terms.has_a_deadline) {
+            self.engine.regain(&run, waiting).await;
         }
         Ok(rests)
-    }
-
-    /// Ends a run's wait under the lock, once that does not overfill its pool. If the ledger fails
-    /// it ends at once.
-    async fn regain_a_slot(&self, run: Run, waiting: Waiting) {
-        waiting.ask_for_a_slot();
-        let (mut changes, mut waiting) = (self.state().changes(), Some(waiting));
-        let mut planners = self.engine.planner.subscribe();
-        while let Some(wait) = waiting.take() {
-            changes.mark_unchanged();
-            let (planner, run) = (planners.borrow_and_update().clone(), run.clone());
-            let regained = self.state().with_lock(move |txn| {
-                Ok((wait.is_the_last() && !planner.has_room_again(txn, &run)?).then_some(wait))
-            });
-            waiting = regained.await.unwrap_or_default();
-            if waiting.is_some() {
-                tokio::select! {
-                    biased;
-                    _ = changes.changed() => {}
-                    _ = planners.changed() => {}
-                }
-            }
-        }
     }
 
     fn look(
@@ -166,14 +156,15 @@ impl Dispatcher {
         selection: &Selection,
         own_ancestry: &BTreeSet<TaskId>,
         tasks: &mut Vec<TaskId>,
-        Place { resting, judged }: &mut Place,
+        Place { resting, judged, outlasts_review }: &mut Place,
     ) -> Result<Option<Vec<Rest>>, DispatchError> {
         let view = self.state().snapshot()?;
         // A workflow that has not seen its news may yet go on, and is about to be advanced.
         if view.has_joins()? || view.has_cascades()? {
             return Ok(None);
         }
-        let mut needs_person = NeedsPerson::new(&view, self.engine.recovery.policy())?;
+        let mut needs_person =
+            NeedsPerson::new(&view, self.engine.recovery.policy(), *outlasts_review)?;
         // Judging a task can take a walk down a long chain, which most commits do not call for.
         if let (Some(since), Some(first)) = (judged.take(), tasks.get(*resting))
             && !needs_person.may_have_come_to_rest(*first, since)?

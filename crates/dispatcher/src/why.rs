@@ -52,6 +52,7 @@ pub(crate) fn cause(view: &impl View, task: &Task, planner: &Planner) -> Result<
     match (task.status, &task.reason) {
         (Status::Todo, _) => why_not_started(view, task, planner),
         (Status::InProgress, _) => why_not_finished(view, task, planner),
+        (Status::Review, _) if task.is_question => Ok(Cause::Question),
         (Status::Review, _) => Ok(Cause::Review),
         (Status::Blocked, Some(reason)) => Ok(Cause::Blocked(reason.clone())),
         (status, reason) => Ok(Cause::Ended { status, reason: reason.clone() }),

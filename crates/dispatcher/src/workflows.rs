@@ -1,10 +1,11 @@
 //! Where workflows meet the runtimes.
 
-use dispatch_state::{Failure, Json, NewTask, Submitted};
+use dispatch_state::{Failure, Json, Kind, NewTask, Submitted};
 use runtime::{Command, Prompt, ShellText};
 use topology::{CheckedWorkflow, Instruction, NewWorkflow, Work};
 
-use crate::{DispatchError, Dispatcher};
+use crate::engine::Engine;
+use crate::{Call, DispatchError, Dispatcher};
 
 impl Dispatcher {
     /// Checks a workflow against the settings, stores its files and adds its task, which must be of
@@ -30,11 +31,28 @@ impl Dispatcher {
         task: NewTask,
         workflow: CheckedWorkflow,
     ) -> Result<Submitted, DispatchError> {
-        self.check(&task)?;
-        workflow.pools().try_for_each(|pool| self.check_reach(&task, Some(pool)))?;
-        let (runtimes, workflow) =
-            (self.engine.runtimes.clone(), workflow.or_shell(&self.settings().shell));
+        let workflow = self.engine.admit_workflow(&task, workflow)?;
+        let runtimes = self.engine.runtimes.clone();
         Ok(self.engine.write(move |txn| runtimes.workflows.submit(txn, task, workflow)).await?)
+    }
+}
+
+impl Engine {
+    /// Refuses a workflow with a step that could never start here, and gives it its default shell.
+    pub(crate) fn admit_workflow(
+        &self,
+        task: &NewTask,
+        workflow: CheckedWorkflow,
+    ) -> Result<CheckedWorkflow, DispatchError> {
+        self.check(task)?;
+        workflow.pools().try_for_each(|pool| self.check_reach(task, Some(pool)))?;
+        for name in workflow.handlers() {
+            match &self.handlers {
+                Some(handlers) => handlers.registry.must_have(name)?,
+                None => _ = self.runtimes.for_kind(Kind::Handler, false)?,
+            }
+        }
+        Ok(workflow.or_shell(&self.settings().shell))
     }
 }
 
@@ -49,6 +67,9 @@ pub(crate) fn encode(work: Work) -> Result<Json, Failure> {
             let mut prompt = Prompt::new(text).with_spec(spec);
             prompt.output_schema = work.output_schema;
             Ok(prompt.to_payload())
+        }
+        Instruction::Handler { name, input, .. } => {
+            Call::new(name, &input).map(Call::into_payload).map_err(Failure::structural)
         }
         _ => Err(Failure::structural("this program cannot run a step of that kind")),
     }

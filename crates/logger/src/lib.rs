@@ -13,4 +13,6 @@ mod subscriber;
 
 #[cfg(feature = "subscriber")]
 pub use subscriber::init;
+#[doc(hidden)]
+pub use tracing::{Instrument, info_span};
 pub use tracing::{debug, error, info, trace, warn};

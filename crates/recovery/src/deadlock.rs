@@ -104,6 +104,12 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
             Some(Refusal::AwaitsTurn { workflow, .. }) => {
                 Needs::AnyOf(children(workflow, &[Status::InProgress, Status::Review])?)
             }
+            Some(Refusal::Suspended(_)) => match task.suspension.as_deref() {
+                Some(wake) if wake.at.is_none() && wake.signals.is_empty() && !wake.any_child => {
+                    Needs::AnyOf(wake.children.clone())
+                }
+                _ => NOTHING,
+            },
             Some(Refusal::LimitReached { key, .. }) => Needs::AnyOf(tasks_of(view.holders(&key)?)?),
             Some(_) => NOTHING,
             None => Needs::AnyOf(tasks_of(slot_holders(view, task, policy)?)?),

@@ -1,7 +1,8 @@
 //! What recovery does with the lock held. Both functions take the caller's `Txn`.
 
-use dispatch_state::{Decider, Run, StateError, TaskId, Txn, View};
+use dispatch_state::{Decider, Failure, Reason, Run, StateError, TaskId, Txn, View};
 
+use crate::deadlock::cycle_of;
 use crate::scan::nominate;
 use crate::verdict::verdict;
 use crate::{Because, Candidate, Observation, Policy, Verdict};
@@ -60,7 +61,13 @@ pub fn record(
         {
             return Ok(None);
         }
-        Observation::Exited(exit) => txn.settle(run.id, exit)?,
+        Observation::Exited(exit) => {
+            let keeps_a_limit = exit.suspension.is_some() && !run.limits.is_empty();
+            txn.settle(run.id, exit)?;
+            if keeps_a_limit {
+                break_deadlock(txn, run.task, policy)?;
+            }
+        }
         Observation::Finishing => return txn.begin_finishing(run.id).map(|_| None),
         Observation::Gone => _ = txn.lose(run.id)?,
         Observation::Dead => txn.confirm_dead(run.id)?,
@@ -82,4 +89,18 @@ fn rule_on_death(
         return Ok(None);
     }
     nominate(txn, task, policy, by)?.map(|candidate| decide(txn, &candidate, policy)).transpose()
+}
+
+/// Blocks a task that has just closed a cycle of waits by suspending, which frees its limits. No
+/// scan would find that cycle, since none of its tasks need have a run.
+fn break_deadlock(txn: &mut Txn<'_>, task: TaskId, policy: &Policy) -> Result<(), StateError> {
+    let cycle = cycle_of(txn, task, policy)?;
+    let Some(cycle) = cycle.filter(|_| txn.task(task).is_ok_and(|it| it.suspension.is_some()))
+    else {
+        return Ok(());
+    };
+    let cycle: Vec<_> = cycle.iter().map(ToString::to_string).collect();
+    let fault =
+        format!("its wait could never end: tasks {} wait for one another", cycle.join(", "));
+    txn.block(task, Reason::Failed(Failure::structural(fault))).map(drop)
 }

@@ -56,9 +56,15 @@ impl Policy {
         }
     }
 
-    pub(crate) fn may_supersede(&self, task: &Task) -> bool {
-        let asked = matches!(task.policy.stuck_after, StuckAfter::After(_))
-            || self.quiet_commands == QuietCommands::Recover;
-        self.auto_recover && (task.kind != Kind::Command || asked)
+    /// True if a stale run of this task is to be stopped. Silence proves little of a command, or of
+    /// a handler that has a timeout. One in blocking work would only go on, and lose its result.
+    pub(crate) fn may_supersede(&self, task: &Task, is_unstoppable: bool) -> bool {
+        self.auto_recover
+            && match task.kind {
+                _ if matches!(task.policy.stuck_after, StuckAfter::After(_)) => true,
+                Kind::Command => self.quiet_commands == QuietCommands::Recover,
+                Kind::Handler => task.policy.timeout.is_none() && !is_unstoppable,
+                _ => true,
+            }
     }
 }

@@ -1,7 +1,7 @@
 //! The pre-filter: which tasks are worth a section.
 
 use dispatch_state::{
-    Decider, Filter, Finding, RunId, StateError, Status, TaskId, Version, View, Watched,
+    Decider, Filter, Finding, Kind, RunId, StateError, Status, TaskId, Version, View, Watched,
 };
 use topology::Scope;
 
@@ -64,6 +64,7 @@ pub(crate) fn nominate(
         }
         Some(Finding::Deadlock { .. }) if view.alert(&task)?.is_none() => None,
         Some(Finding::Deadlock { .. }) => return Ok(None),
+        Some(_) if task.kind == Kind::Handler && !task.succeeded => None,
         // Spares every healthy workflow a walk of its whole scope on every tick.
         Some(_) if view.child_counts(task.id)?.open() == 0 => None,
         _ => return Ok(None),

@@ -104,9 +104,12 @@ pub(crate) fn verdict(
             .alert(task)?
             .map_or(Verdict::Alert(evidence.clone()), |_| Verdict::Leave(Because::AlreadyAlerted)))
     };
-    let is_alone = scope.live_descendant_runs().is_empty();
+    let rejoins = task.kind == Kind::Handler && !task.succeeded && scope.is_rejoinable();
+    let is_alone = rejoins || scope.live_descendant_runs().is_empty();
     match finding {
-        Finding::Stale { run, .. } if is_alone && policy.may_supersede(task) => {
+        Finding::Stale { run, .. }
+            if is_alone && policy.may_supersede(task, view.is_unstoppable(run)) =>
+        {
             return Ok(Verdict::Supersede(run, evidence));
         }
         // A command may well poll for hours. An agent that does has lost its way.
@@ -121,7 +124,7 @@ pub(crate) fn verdict(
         _ if !is_alone => return Ok(Verdict::Leave(Because::DescendantLive)),
         _ => {}
     }
-    if scope.has_open_descendant() {
+    if scope.has_open_descendant() && !rejoins {
         Ok(Verdict::Leave(Because::ChildOpen))
     } else if scope.is_about_to_advance() {
         // Recovery may itself have settled the last child, a section before the workflow advances.
@@ -130,7 +133,7 @@ pub(crate) fn verdict(
         alert()
     } else if task.policy.on_lost == OnLost::Block {
         Ok(Verdict::Block(Reason::Lost, evidence))
-    } else if task.recoveries >= policy.max_recoveries {
+    } else if task.recoveries >= policy.max_recoveries && !view.was_cut_off(task)? {
         Ok(Verdict::Block(Reason::RecoveriesExhausted { recoveries: task.recoveries }, evidence))
     } else {
         Ok(Verdict::Recover(evidence))

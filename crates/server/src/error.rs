@@ -64,7 +64,9 @@ impl From<Refusal> for ApiError {
                 return Self::bad_request(refusal);
             }
             Refusal::BadToken => (StatusCode::UNAUTHORIZED, "bad_token"),
-            Refusal::EmptyBatch | Refusal::BadName { .. } => return Self::bad_request(refusal),
+            Refusal::EmptyBatch | Refusal::BadName { .. } | Refusal::BadQuestion(_) => {
+                return Self::bad_request(refusal);
+            }
             Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),
             Refusal::RunEnded { .. } => (StatusCode::CONFLICT, "run_ended"),
             Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
@@ -78,6 +80,7 @@ impl From<Refusal> for ApiError {
                 (StatusCode::CONFLICT, "environment_erased")
             }
             Refusal::OwnWork { .. } => (StatusCode::FORBIDDEN, "own_work"),
+            Refusal::NeedsAnAnswer(_) => (StatusCode::CONFLICT, "needs_an_answer"),
             Refusal::Landing(_) => (StatusCode::CONFLICT, "landing"),
             Refusal::BelowNotApproved { .. } => (StatusCode::CONFLICT, "below_not_approved"),
             Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),
@@ -128,6 +131,7 @@ impl From<DispatchError> for ApiError {
             DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
             DispatchError::BadOutput(_) => (StatusCode::CONFLICT, "bad_output"),
+            DispatchError::Unanswerable { .. } => (StatusCode::CONFLICT, "not_answered"),
             DispatchError::Unchecked(_) => (StatusCode::CONFLICT, "unchecked"),
             DispatchError::WaitsForItself(_) => (StatusCode::CONFLICT, "cycle"),
             _ => (StatusCode::CONFLICT, "refused"),
@@ -153,6 +157,7 @@ impl From<ServiceError> for ApiError {
                 (StatusCode::CONFLICT, Problem::WRONG_STATUS)
             }
             ServiceError::SeveralGates { .. } => (StatusCode::CONFLICT, "several_gates"),
+            ServiceError::NotOneQuestion { .. } => (StatusCode::CONFLICT, "not_one_question"),
             ServiceError::NotWritten(_) => (StatusCode::CONFLICT, "not_written"),
             _ => return Self::internal(error),
         };

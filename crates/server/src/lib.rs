@@ -5,7 +5,7 @@
 //! carries a run's token gives that up, and reaches only that run's task and its descendants.
 //! On [`Tcp`] every request for data needs a token: a run's, or the operator's.
 //!
-//! This crate must never know of homes, config files or terminals, or how work is really run. It
+//! This crate must never know of config files or terminals, or how work is really run. It
 //! holds no rule about tasks: a handler checks its caller, makes one call, and shows the result.
 //!
 //! ```

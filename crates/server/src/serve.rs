@@ -1,13 +1,14 @@
 //! Listening, and leaving off.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::EventId;
 use dispatcher::Dispatcher;
 use runtime::Archive;
-use service::{Retention, Service};
+use service::{Folder, Retention, Service};
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
@@ -121,6 +122,42 @@ impl Server {
             () = api.service.enforce_retention() => {}
             () = deadline => logger::warn!("some requests were still unfinished at the end"),
         }
+    }
+
+    /// Serves the folder of its ledger as a home, so that `dogwatch --home FOLDER` and its `ui` work
+    /// on this program. It returns once the dispatcher has stopped, or `dogwatch shutdown` has asked
+    /// for that. Shut the dispatcher down then.
+    ///
+    /// ```no_run
+    /// # async fn example(dispatcher: dispatcher::Dispatcher) -> std::io::Result<()> {
+    /// server::Server::new(dispatcher.clone()).serve_home().await?;
+    /// dispatcher.shutdown().await;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// When the ledger's file is not named `ledger.redb`, or the socket cannot be made beside it.
+    pub async fn serve_home(mut self) -> io::Result<()> {
+        let dispatcher = self.0.dispatcher().clone();
+        let ledger = dispatcher.state().path();
+        let folder = ledger.and_then(Path::parent).map(Folder::new);
+        let folder = folder.filter(|folder| Some(&*folder.ledger()) == ledger);
+        let folder =
+            folder.ok_or_else(|| io::Error::other("a home's ledger is named `ledger.redb`"))?;
+        let occupied =
+            || io::Error::other(format!("`{}` is served already", folder.path().display()));
+        let _lock = folder.occupy()?.ok_or_else(occupied)?;
+        dispatcher::mark_as_embedded(dispatcher.state());
+        Arc::make_mut(&mut self.0).tcp.get_or_insert_with(|| Tcp::new(folder.token()));
+        let until = async {
+            tokio::select! {
+                () = self.shutdown_requested() => {}
+                _ = dispatcher.stopped() => {}
+            }
+            let _ = std::fs::remove_file(folder.socket());
+        };
+        self.serve(folder.listen()?, until).await;
+        Ok(())
     }
 
     /// Resolves once a client has asked for the end and, if it asked for a drain, that is over.

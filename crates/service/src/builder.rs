@@ -113,7 +113,10 @@ impl Builder {
         let state = self.state.map_or_else(|| DispatchState::open(folder.ledger()), Ok)?;
         let runtimes = Runtimes::new(&folder, self.keeper, &state)?;
         runtimes.configure(&self.settings)?;
-        let mut dispatcher = runtimes.attach(Dispatcher::builder(state)).settings(dispatch);
+        let mut dispatcher = runtimes
+            .attach(Dispatcher::builder(state))
+            .settings(dispatch)
+            .variable("DOGWATCH_HOME", folder.path());
         for customize in self.customize {
             dispatcher = customize(dispatcher);
         }

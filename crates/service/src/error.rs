@@ -63,6 +63,15 @@ pub enum ServiceError {
         /// The gates that wait.
         gates: Vec<TaskId>,
     },
+    /// A task was answered, and there is not exactly one open question below it.
+    #[error("task {task} has {}", if questions.is_empty() { "no open question".into() } else { format!("several open questions; name one of {}", list(questions)) })]
+    #[non_exhaustive]
+    NotOneQuestion {
+        /// The task.
+        task: TaskId,
+        /// The questions that are open below it.
+        questions: Vec<TaskId>,
+    },
     /// A backup was not written. The text says why.
     #[error("{0}")]
     NotWritten(String),

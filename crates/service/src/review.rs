@@ -111,17 +111,26 @@ impl Service {
     }
 }
 
-/// Lists the oldest gates under a task that wait for an answer.
+/// Lists the oldest gates under a task that wait for approval.
 #[doc(hidden)]
 pub fn gates_below(view: &impl View, top: TaskId) -> Result<Vec<TaskId>, StateError> {
-    let mut gates = Vec::new();
+    in_review_below(view, top, |task| task.kind == Kind::Gate && !task.is_question)
+}
+
+/// Lists the oldest such tasks in review under a task.
+pub(crate) fn in_review_below(
+    view: &impl View,
+    top: TaskId,
+    is_such: impl Fn(&Task) -> bool,
+) -> Result<Vec<TaskId>, StateError> {
+    let mut found = Vec::new();
     for id in view.task_ids(&Filter::new().statuses(&[Status::Review]).beyond(top))? {
-        if view.descends_from(id, top)? && view.task(id)?.kind == Kind::Gate {
-            gates.push(id);
+        if view.descends_from(id, top)? && is_such(&view.task(id)?) {
+            found.push(id);
         }
-        if gates.len() == MAX_GATES {
+        if found.len() == MAX_GATES {
             break;
         }
     }
-    Ok(gates)
+    Ok(found)
 }

@@ -36,9 +36,15 @@ pub(crate) fn digest(new: &mut Submission, caller: &Run) -> Result<u128> {
     );
     let env: Vec<_> = aside.2.iter().flatten().filter(counts).collect();
     let cwd = aside.3.as_ref().filter(|_| !(is_remote && new.cwd_is_implied));
-    let text = serde_json::to_vec(&(&*new, env, cwd));
+    let digest = digest_of(&(&*new, env, cwd));
     (new.request_id, new.attachment, new.env, new.cwd) = aside;
-    let hash = Sha256::digest(text.map_err(ServiceError::cannot("read the submission"))?);
+    digest
+}
+
+/// A digest of a value's JSON, which stays the same from one release to the next.
+pub(crate) fn digest_of(value: &impl serde::Serialize) -> Result<u128> {
+    let text = serde_json::to_vec(value).map_err(ServiceError::cannot("read the submission"))?;
+    let hash = Sha256::digest(text);
     Ok(hash.iter().take(16).fold(0, |number, byte| number << 8 | u128::from(*byte)))
 }
 

@@ -49,6 +49,10 @@ impl Settings {
     /// The dispatcher's settings, checked, with an entry for every agent that can be started.
     pub(crate) fn for_dispatcher(&self) -> Result<dispatcher::Settings, dispatcher::DispatchError> {
         let mut dispatch = self.dispatch.clone();
+        if dispatch.keep_history.is_some() {
+            let fault = "`dispatch.keep_history` knows nothing of logs and worktrees; set `retention.history`";
+            return Err(dispatcher::DispatchError::BadSettings(fault.into()));
+        }
         self.agents.keys().for_each(|name| _ = dispatch.agents.entry(name.clone()).or_default());
         dispatch.check().map(|()| dispatch)
     }

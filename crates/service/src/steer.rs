@@ -22,6 +22,11 @@ impl Service {
         Ok(self.dispatcher.retry(tasks).await?)
     }
 
+    pub async fn retry_afresh_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
+        self.must_reach_all(caller, &tasks)?;
+        Ok(self.dispatcher.retry_afresh(tasks).await?)
+    }
+
     /// Gives tasks this environment, as `NAME=value`.
     pub async fn refresh_environment(&self, tasks: Selection, env: &[OsText]) -> Result<Steered> {
         Ok(self.dispatcher.refresh_environment(tasks, environment(env, &[])?).await?)

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use crate::link::LONGEST_GRACE;
 use crate::scenario::{AGENTS, TICK};
 use crate::world::{State, World};
-use crate::{Fault, Promise, operator};
+use crate::{Fault, Promise, durable, operator};
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 /// Tokio rounds each timer up to a millisecond, and a recovery takes several.
@@ -106,6 +106,12 @@ impl Sweeper {
             world
                 .spawn(async move { operator::resume(&resumer, Pause::Agent(agent.into())).await });
         }
+        if let Cause::Suspended { wake, .. } = cause
+            && !wake.signals.is_empty()
+        {
+            let sender = world.clone();
+            world.spawn(async move { durable::signal(&sender, id).await });
+        }
         let command = {
             let mut state = world.lock();
             let Some(task) = state.witness.tasks.get(&id).cloned() else { return false };
@@ -135,7 +141,7 @@ impl Sweeper {
             }
         };
         // What fails again after a retry is meant to, and a task with open children cannot be approved.
-        if !self.given.insert((id, command)) && command != Fault::Cancel {
+        if !self.given.insert((id, command)) && !matches!(command, Fault::Cancel | Fault::Answer) {
             return true;
         }
         operator::give(world, command, id).await;
@@ -164,6 +170,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         Cause::Running { run, .. } if state.witness.has_reported(*run) => Prospect::ChangesWithin(
             threshold.map_or(WIND_DOWN, |limit| limit.min(WIND_DOWN)) + LONGEST_GRACE + 2 * TICK,
         ),
+        Cause::Running { .. } if task.kind == Kind::Handler => Prospect::ChangesWithin(2 * TICK),
         Cause::Running { run, .. } if threshold.is_none() => {
             let quiet = state.now() - state.witness.last_sign(*run, state.now());
             if quiet > TICK { Prospect::Needs(Fault::Cancel) } else { Prospect::Follows }
@@ -175,6 +182,19 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         // Only a rejection rewinds a workflow. The gate that comes after it is approved.
         Cause::Review if task.kind == Kind::Gate && !state.witness.has_seen_rejection() => {
             Prospect::Needs(Fault::Reject)
+        }
+        Cause::Question => Prospect::Needs(Fault::Answer),
+        // The clock has jumped back.
+        Cause::Suspended { wake, now, .. }
+            if wake.at.is_some_and(|at| at.since(*now) > LONGEST_PARK) =>
+        {
+            Prospect::Needs(Fault::Cancel)
+        }
+        Cause::Suspended { wake, now, .. } if wake.at.is_some_and(|at| at > *now) => {
+            Prospect::Follows
+        }
+        Cause::Suspended { wake, .. } if wake.at.is_none() && wake.signals.is_empty() => {
+            Prospect::Rests
         }
         Cause::Review => Prospect::Needs(Fault::Approve),
         Cause::Blocked(_) => Prospect::Needs(Fault::Retry),

@@ -61,6 +61,7 @@ counted! {
         Prioritise = "an operator sets a priority",
         Approve = "an operator approves",
         Reject = "an operator rejects",
+        Answer = "an operator answers a question",
         AddChild = "an operator adds a child",
     }
 }
@@ -102,6 +103,13 @@ counted! {
         Probe = "a run probes a parked account",
         ProbePassed = "a probe unparks its account",
         ProbeTurnedAway = "a probe is turned away",
+        StepReplayed = "a recorded step is replayed",
+        Suspended = "a handler is suspended",
+        ChildJoined = "a handler joins its child",
+        ChildFailureHandled = "a handler goes past its child's failure",
+        ChildRejoined = "a handler is recovered while its child works",
+        SignalTaken = "a handler takes a signal",
+        AnswerGiven = "a handler gets its answer",
         Commit = "a commit is checked",
     }
 }

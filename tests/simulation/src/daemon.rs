@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use crate::link::Link;
 use crate::scenario::{AGENTS, PULSE, TEAMS};
 use crate::world::{State, World};
-use crate::{Fault, Path, Promise, faults};
+use crate::{Fault, Path, Promise, durable, faults};
 
 /// A daemon that is up.
 #[derive(Clone)]
@@ -102,7 +102,9 @@ async fn live(
     }
     doorbell.answer_for(None);
     daemon.life.end();
-    world.lock().daemon = None;
+    // Outside the world's lock, which a handler takes as it is dropped.
+    let last = world.lock().daemon.take();
+    drop((last, daemon));
     // A daemon that was not killed makes a last checkpoint.
     faults::with_trap(world, || drop(writer));
 }
@@ -116,11 +118,16 @@ fn start(world: &World, ledger: &DispatchState) -> Daemon {
     let link = Arc::new(Link { world: world.clone(), machine, life: life.clone() });
     let mut settings = state.scenario.settings.clone();
     settings.teams.insert(TEAMS[2].into(), Team::new(AGENTS, Router::Slow(link.clone())));
+    let saga = {
+        let (world, life) = (world.clone(), life.clone());
+        move |job, parts| durable::run(world.clone(), life.clone(), job, parts)
+    };
     let daemon = Daemon {
         recovery: Recovery::new(ledger.clone(), link.clone(), settings.recovery.clone()),
         dispatcher: Dispatcher::builder(ledger.clone())
             .runtime(Kind::Command, link.clone())
             .runtime(Kind::Prompt, link)
+            .handler(durable::HANDLER, saga)
             .settings(settings)
             .start(),
         life,

@@ -15,6 +15,7 @@ mod actors;
 mod calm;
 mod coverage;
 mod daemon;
+mod durable;
 mod faults;
 mod job;
 mod link;
@@ -80,6 +81,7 @@ fn run(seed: u64, trace: Option<String>) -> io::Result<Outcome> {
         world.spawn(daemon::keep_running(world.clone(), doorbell));
         world.spawn(workload::submit_for_a_while(world.clone()));
         world.spawn(job::claim_external_tasks(world.clone()));
+        world.spawn(durable::send_signals(world.clone()));
         world.spawn(operator::meddle(world.clone()));
         world.spawn(rival::watch(world.clone()));
         world.spawn(faults::strike(world.clone()));

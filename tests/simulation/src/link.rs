@@ -33,6 +33,10 @@ impl Link {
     /// What is asked may have changed by the time that its answer arrives.
     async fn ask<T>(&self, run: &Run, question: impl Future<Output = T>) -> Option<T> {
         self.travel().await;
+        // Only the rival asks, and only their own dispatcher can reach them.
+        if run.kind == dispatch_state::Kind::Handler {
+            return None;
+        }
         let is_dark = {
             let mut state = self.world.lock();
             let is_dark = state.now() < state.dark_until || state.arms(Fault::CannotTell, 20);

@@ -17,6 +17,7 @@ const COMMANDS: &[Fault] = &[
     Fault::Prioritise,
     Fault::Approve,
     Fault::Reject,
+    Fault::Answer,
     Fault::AddChild,
 ];
 
@@ -112,6 +113,7 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
             }
             Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
             Fault::Approve => dispatcher.approve(task).await?,
+            Fault::Answer => dispatcher.answer(task, format!("after event {since}")).await?,
             Fault::Reject => dispatcher.reject(task, "not like that").await?,
             _ => dispatcher.set_priority(task, priority).await?,
         };
@@ -150,6 +152,7 @@ async fn pause_for_a_while(world: &World) -> bool {
 fn suits(command: Fault, task: &Task) -> bool {
     match command {
         Fault::Approve | Fault::Reject => task.status == Status::Review,
+        Fault::Answer => task.status == Status::Review && task.is_question,
         Fault::Retry => matches!(task.status, Status::Blocked | Status::Cancelled),
         Fault::Move => true,
         Fault::Strand => task.status != Status::InProgress,

@@ -31,6 +31,7 @@ pub(crate) struct Scenario {
     /// The longest ordinary delay of a commit or a call to the runtime.
     pub(crate) jitter_millis: u64,
     pub(crate) has_rival: bool,
+    pub(crate) has_handlers: bool,
     pub(crate) settings: Settings,
     share_an_account: bool,
 }
@@ -68,6 +69,7 @@ impl Scenario {
             children_left: if is_long { 5 } else { 2 },
             jitter_millis: [0, 3, 20, 150][chance.usize(..4)],
             has_rival: chance.u8(..3) == 0,
+            has_handlers: chance.u8(..3) == 0,
             settings,
             share_an_account,
         }

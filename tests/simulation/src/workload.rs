@@ -14,7 +14,7 @@ use crate::daemon::Daemon;
 use crate::scenario::{AGENTS, GROUP, SIDE_POOL, Scenario, TEAMS};
 use crate::witness::Ack;
 use crate::world::{State, World};
-use crate::{Fault, Path, Promise};
+use crate::{Fault, Path, Promise, durable};
 
 const INNER: &str = "steps: [{ id: inner, run: work }]";
 const INNER_MAP: &str = "steps: [{ id: each, map: '[1, 2]', run: work }]";
@@ -160,13 +160,20 @@ fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Sha
     let (kind, shape) = match state.chance.u8(..if parent.is_some() { 9 } else { 12 }) {
         // A probe shows little unless other tasks wait behind it.
         _ if state.arms(Fault::UsageLimit, 3) => (Kind::Prompt, Shape::Batch(3)),
+        _ if state.scenario.has_handlers && state.one_in(if parent.is_some() { 6 } else { 2 }) => {
+            (Kind::Handler, Shape::Single)
+        }
         0..3 => (Kind::Command, Shape::Single),
         3..5 => (Kind::Prompt, Shape::Single),
         5..7 => (Kind::External, Shape::Single),
         7 => (Kind::Command, Shape::Batch(state.chance.usize(2..=3))),
         _ => (Kind::Workflow, Shape::Workflow(WORKFLOWS[state.chance.usize(..WORKFLOWS.len())])),
     };
-    let mut task = NewTask::new(kind, title)
+    let task = match kind {
+        Kind::Handler => durable::task(title, state.chance.u8(..16)),
+        _ => NewTask::new(kind, title),
+    };
+    let mut task = task
         .environment(Environment::default())
         .retries(state.chance.u32(..=1))
         .review(state.one_in(6));

@@ -84,12 +84,15 @@ impl Dialer {
                 refusal == ErrorKind::ConnectionRefused && began.elapsed() > RESTART_GRACE;
             if !in_run && (crashed || stage != Stage::Following) && self.home.daemon_pid().is_none()
             {
-                if autostart::is_allowed() {
-                    autostart::start(&self.home).await?;
-                } else if stage == Stage::Fresh {
-                    return Err(Error::Unreachable(format!(
-                        "no daemon is running on `{folder}`, and DOGWATCH_AUTOSTART is off; start one with `dogwatch serve`"
-                    )));
+                match self.home.must_not_be_embedded() {
+                    Ok(()) if autostart::is_allowed() => autostart::start(&self.home).await?,
+                    _ if stage != Stage::Fresh => {}
+                    Err(embedded) => return Err(embedded),
+                    Ok(()) => {
+                        return Err(Error::Unreachable(format!(
+                            "no daemon is running on `{folder}`, and DOGWATCH_AUTOSTART is off; start one with `dogwatch serve`"
+                        )));
+                    }
                 }
             }
             if began.elapsed() > NOTE_AFTER && !std::mem::replace(&mut noted, true) {
@@ -102,7 +105,7 @@ impl Dialer {
 
     /// Tries the home's socket once.
     pub(super) async fn dial(&self) -> io::Result<Connection> {
-        let stream = self.home.at_socket(|path| std::os::unix::net::UnixStream::connect(path))?;
+        let stream = self.home.layout().connect()?;
         stream.set_nonblocking(true)?;
         Connection::over(UnixStream::from_std(stream)?).await.map_err(io::Error::other)
     }

@@ -45,6 +45,9 @@ pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
 /// A plain approval would leave a worktree's work unmerged.
 pub(super) async fn say_how_to_answer(id: TaskId, client: &Client) {
     let task = client.task(id).await.ok();
+    if let Some(choices) = task.as_ref().and_then(|task| task.choices.as_ref()) {
+        return terminal::note(super::questions::how_to_answer(id, choices));
+    }
     let approve = match task.and_then(|task| task.worktree).filter(|tree| tree.task == id) {
         Some(_) => {
             format!("see `dogwatch diff {id}`, then answer with `dogwatch approve --merge {id}`")

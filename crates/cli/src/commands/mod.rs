@@ -16,6 +16,7 @@ mod logs;
 mod mcp;
 mod merge;
 mod pause;
+mod questions;
 mod review;
 mod run;
 mod run_output;
@@ -27,6 +28,7 @@ mod shutdown;
 mod standing;
 mod status;
 mod steer;
+mod steps;
 mod submission;
 mod tree;
 mod ui;
@@ -102,6 +104,10 @@ pub(crate) enum ClientCommand {
     Reject(review::Reject),
     /// Cancel a task, and delete its worktree and branch
     Discard(review::Discard),
+    /// Answer a question that a task has asked
+    Answer(questions::Answer),
+    /// Send a signal to a task whose handler waits for one
+    Signal(questions::Signal),
     /// Submit tasks at set times
     #[command(subcommand)]
     Schedule(schedule::Command),
@@ -109,6 +115,8 @@ pub(crate) enum ClientCommand {
     Claim(worker::Claim),
     /// Say that a run is still working
     Heartbeat(worker::Holder),
+    /// Inside a run: ask a person, wait, and print the answer
+    Ask(questions::Ask),
     /// Report that a run has succeeded
     Complete(worker::Complete),
     /// Report that a run has failed
@@ -177,6 +185,9 @@ impl ClientCommand {
             Self::Approve(options) => review::approve(options, client, output).await,
             Self::Reject(options) => review::reject(options, client, output).await,
             Self::Discard(options) => review::discard(options, client, output).await,
+            Self::Ask(options) => questions::ask(options, client, output).await,
+            Self::Answer(options) => questions::answer(options, client, output).await,
+            Self::Signal(options) => questions::signal(options, client, output).await,
             Self::Schedule(command) => schedule::schedule(command, client, output).await,
             Self::Claim(options) => worker::claim(options, client, output).await,
             Self::Heartbeat(options) => worker::heartbeat(options, client, output).await,

@@ -2,18 +2,22 @@
 
 use clap::Args;
 use dispatch_state::{Kind, OnLost, Status, TaskId};
-use server::api::{Run, Task};
+use serde::Serialize;
+use server::api::{RecordedStep, Run, Task};
 
+use super::questions::how_to_answer;
 use super::selection::task_id;
-use super::{standing, status, tree};
+use super::{standing, status, steps, tree};
 use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{
-    self, Output, Table, fields, folded, inert, inert_lines, local_time, took, unfolded,
+    self, Output, Table, counted, fields, folded, inert, inert_lines, local_time, took, unfolded,
 };
 
 /// Past this many, children are only counted.
 const MAX_IDS_SHOWN: usize = 20;
+/// How many of the latest attempts, and of the latest steps, are shown.
+const MAX_ROWS: usize = 50;
 const MAX_OUTPUT_SHOWN: usize = 4096;
 
 #[derive(Args)]
@@ -23,10 +27,21 @@ pub(crate) struct Options {
     id: TaskId,
 }
 
+/// A task as `--json` gives it.
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    task: Task,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    recorded: Vec<RecordedStep>,
+}
+
 pub(super) async fn show(options: Options, client: &Client, output: Output) -> Result {
     let task = client.task(options.id).await?;
     if output.json {
-        return Exit::Fine.after(output.show(&task, |_| String::new()));
+        let recorded =
+            if task.steps > 0 { steps::fetch(task.id, 0, client).await? } else { Vec::new() };
+        return Exit::Fine.after(output.show(&Shown { task, recorded }, |_| String::new()));
     }
     let standing = standing::fetch(task.id, client).await?;
     let cause = match &standing.step {
@@ -36,8 +51,24 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
     };
     let mut parts = vec![details(&task, cause)];
     parts.extend(task.question.iter().chain(&task.prompt).map(|text| inert_lines(text)));
+    if let Some(choices) = task.choices.as_ref().filter(|_| task.status == Status::Review) {
+        parts.push(inert(&how_to_answer(task.id, choices)));
+    }
+    if let earlier @ 1.. = task.runs.len().saturating_sub(MAX_ROWS) {
+        parts.push(format!(
+            "{} not shown (--json has them)",
+            counted(earlier as u64, "earlier attempt")
+        ));
+    }
     if !task.runs.is_empty() {
-        parts.push(attempts(&task.runs).to_string());
+        parts.push(attempts(&task.runs[task.runs.len().saturating_sub(MAX_ROWS)..]).to_string());
+    }
+    if task.steps > 0 {
+        let from = task.steps.saturating_sub(MAX_ROWS as u32);
+        parts.extend((from > 0).then(|| {
+            format!("{} not shown (--json has them)", counted(from.into(), "earlier step"))
+        }));
+        parts.push(steps::table(&steps::fetch(task.id, from, client).await?).to_string());
     }
     let notes = task.runs.iter().flat_map(|run| {
         run.notes.iter().map(|note| format!("attempt {}: {}", run.attempt, inert(&folded(note))))
@@ -77,6 +108,9 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("why", cause.as_deref().map(folded)),
         ("kind", Some(task.kind.to_string())),
         ("command", task.command.as_deref().map(server::api::command_line)),
+        ("handler", task.handler.clone()),
+        ("input", task.input.as_ref().map(|input| beginning(input.get()))),
+        ("progress", task.progress.map(|it| format!("{} of {}", it.done, it.total))),
         ("folder", folder.map(|folder| folder.as_os_str().display().to_string())),
         ("branch", worktree.map(|tree| format!("{}, from {}", tree.branch, tree.base))),
         ("on top of", worktree.and_then(|tree| ids(&tree.below))),
@@ -104,6 +138,7 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("session", task.runs.iter().rev().find_map(|run| run.session.clone())),
         ("recoveries", unless_zero(task.recoveries.into())),
         ("added", Some(local_time(task.created_at))),
+        ("not before", task.not_before.map(local_time)),
         ("ended", task.ended_at.map(local_time)),
         ("output", task.output.as_ref().map(|output| beginning(output.get().trim()))),
     ])

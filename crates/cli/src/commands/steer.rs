@@ -35,6 +35,9 @@ pub(crate) struct Retry {
     /// Give them this shell's environment; needed once their own has been erased
     #[arg(long)]
     refresh_env: bool,
+    /// For a handler: forget its recorded steps, so that all of them run again
+    #[arg(long)]
+    afresh: bool,
 }
 
 #[derive(Args)]
@@ -82,7 +85,9 @@ pub(super) async fn retry(options: Retry, client: &Client, output: Output) -> Re
         }
         refresh_environment(tasks.clone(), client).await?;
     }
-    report(&client.ask(Call::post("/retry", &tasks)?).await?, "retried", output)
+    let Selection { ids, group, statuses, all } = tasks;
+    let retry = api::Retry { ids, group, statuses, all, afresh: options.afresh };
+    report(&client.ask(Call::post("/retry", &retry)?).await?, "retried", output)
 }
 
 /// Gives tasks this process's environment, and fails if that is refused for any of them.

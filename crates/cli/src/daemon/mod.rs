@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use dispatch_state::{DispatchState, StateError};
+use service::FolderLock;
 
 pub(crate) use detach::STARTED;
 use running::Daemon;
@@ -17,7 +18,7 @@ use web::Web;
 use crate::config::Config;
 use crate::config::http::Address;
 use crate::error::{Error, Exit, Result};
-use crate::home::{Home, HomeLock};
+use crate::home::Home;
 
 /// A daemon that was just killed holds its locks until the kernel has cleared it away.
 pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
@@ -66,15 +67,15 @@ pub(crate) fn serve(options: &Options, home: &Home) -> Result {
     served.map(|()| Exit::Fine)
 }
 
-pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<HomeLock>> {
+pub(crate) fn occupy(home: &Home, patience: Duration) -> Result<Option<FolderLock>> {
     let occupied =
-        retry_while(patience, || home.occupy(), |home_lock| matches!(home_lock, Ok(None)));
+        retry_while(patience, || home.layout().occupy(), |home_lock| matches!(home_lock, Ok(None)));
     occupied.map_err(Error::cannot(format!("lock the home `{}`", home.folder().display())))
 }
 
 fn open_ledger(home: &Home) -> Result<DispatchState> {
     let path = home.ledger();
-    let has_ledger = service::Folder::new(home.folder()).must_have_its_ledger();
+    let has_ledger = home.layout().must_have_its_ledger();
     has_ledger.map_err(|error| Error::Failed(error.to_string()))?;
     let is_taken = |opened: &Result<_, _>| matches!(opened, Err(StateError::AlreadyOpen));
     let opened = retry_while(HANDOVER, || DispatchState::open(&path), is_taken);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use dispatch_state::DispatchState;
 use dispatcher::DispatchError;
 use server::Server;
-use service::Service;
+use service::{FolderLock, Service};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval};
@@ -15,13 +15,13 @@ use super::web::Web;
 use super::{detach, log_file};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::home::{Home, HomeLock};
+use crate::home::Home;
 
 const LOOK_AROUND_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Daemon<'a> {
     home: &'a Home,
-    home_lock: &'a HomeLock,
+    home_lock: &'a FolderLock,
     detached: bool,
     idle_exit: Option<Duration>,
     service: Service,
@@ -49,7 +49,7 @@ enum Ending {
 impl<'a> Daemon<'a> {
     pub(super) async fn run(
         home: &'a Home,
-        home_lock: &'a HomeLock,
+        home_lock: &'a FolderLock,
         config: &Config,
         state: DispatchState,
         web: Web,
@@ -63,11 +63,9 @@ impl<'a> Daemon<'a> {
         };
         // Past a limit on file size, a write is to fail as on a full disk, and not to kill.
         drop(catch(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let folder = home.folder().to_owned();
-        let prepared = Service::builder(&folder)
+        let prepared = Service::builder(home.folder())
             .state(state)
             .settings(config.settings(web.wanted(config))?)
-            .dispatcher(|dispatcher| dispatcher.variable("DOGWATCH_HOME", folder))
             .prepare()?;
         let listener = listen(home)?;
         if detached {
@@ -170,9 +168,7 @@ impl<'a> Daemon<'a> {
     }
 }
 
-/// The home's lock is held, so a socket that is there already is a dead daemon's.
 fn listen(home: &Home) -> Result<UnixListener> {
-    let _ = fs::remove_file(home.socket());
-    let bound = home.at_socket(|path| UnixListener::bind(path));
+    let bound = home.layout().listen();
     bound.map_err(Error::cannot(format!("listen on `{}`", home.socket().display())))
 }

@@ -183,6 +183,20 @@ pub enum EventKind {
     EnvironmentRefreshed,
     /// The ledger was made from what was intact in a damaged one.
     Salvaged,
+    /// A handler's run ended in order to wait.
+    RunSuspended,
+    /// A task went back to `todo` to wait, and has spent nothing.
+    TaskSuspended,
+    /// A run lost its claim because its dispatcher shut down.
+    RunCutOff,
+    /// A task was sent a signal of this name.
+    SignalSent(String),
+    /// A question waits for its answer.
+    QuestionAsked,
+    /// A question was given this answer.
+    QuestionAnswered(String),
+    /// A task's recorded steps were removed, so that it starts afresh.
+    StepsForgotten,
 }
 
 impl EventKind {
@@ -237,6 +251,13 @@ impl EventKind {
             Self::EnvironmentRefreshed => "environment_refreshed",
             Self::Salvaged => "salvaged",
             Self::ApprovalVoided(_) => "approval_voided",
+            Self::RunSuspended => "run_suspended",
+            Self::TaskSuspended => "task_suspended",
+            Self::RunCutOff => "run_cut_off",
+            Self::SignalSent(_) => "signal_sent",
+            Self::QuestionAsked => "question_asked",
+            Self::QuestionAnswered(_) => "question_answered",
+            Self::StepsForgotten => "steps_forgotten",
         }
     }
 }
@@ -302,6 +323,13 @@ impl fmt::Display for EventKind {
             Self::RunNoted(note) => f.write_str(note),
             Self::EnvironmentRefreshed => f.write_str("given a new environment"),
             Self::Salvaged => f.write_str("salvaged from a damaged ledger"),
+            Self::RunSuspended => f.write_str("run suspended"),
+            Self::TaskSuspended => f.write_str("waits, with no run"),
+            Self::RunCutOff => f.write_str("run cut off by a shutdown"),
+            Self::SignalSent(name) => write!(f, "sent the signal `{name}`"),
+            Self::QuestionAsked => f.write_str("waits for an answer"),
+            Self::QuestionAnswered(answer) => write!(f, "answered: {answer}"),
+            Self::StepsForgotten => f.write_str("its recorded steps were removed"),
             Self::TaskReused => f.write_str("reused by a later attempt of its parent"),
             Self::ApprovalVoided(below) => {
                 write!(f, "back in review, since task {below} below it is no longer approved")

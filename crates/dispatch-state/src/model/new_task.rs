@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::since;
 use crate::{
-    Assignee, Environment, Json, Kind, Limit, MAX_TEXT_BYTES, OnLost, Policy, Refusal, RunId, Step,
-    StuckAfter, Task, TaskId,
+    Assignee, BackOff, Environment, Json, Kind, Limit, MAX_TEXT_BYTES, OnLost, Policy, Refusal,
+    RunId, Step, StuckAfter, Task, TaskId, Timestamp,
 };
 
 /// The most ancestors that a task may have: 32 nested workflows with a map in each, and room for subtasks.
@@ -46,6 +46,14 @@ pub struct NewTask {
     pub(crate) builds_on: Vec<TaskId>,
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) on: Option<TaskId>,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) not_before: Option<Timestamp>,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) delay: Option<Duration>,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) unique: Option<String>,
+    #[serde(skip)]
+    pub(crate) is_spawned: bool,
     /// The parent's run that asks for it, and a digest of all that is asked.
     #[serde(skip)]
     pub(crate) call: Option<(RunId, u128)>,
@@ -87,6 +95,10 @@ impl NewTask {
             policy: Policy::default(),
             builds_on: Vec::new(),
             on: None,
+            not_before: None,
+            delay: None,
+            unique: None,
+            is_spawned: false,
             call: None,
         }
     }
@@ -179,11 +191,50 @@ impl NewTask {
         self.after(task).building_on(task)
     }
 
-    /// Adds a limit that the task shares with others. May be repeated.
+    /// Adds a limit that the task shares with others. May be repeated, and one key may have a limit
+    /// of each sort.
     pub fn limit(mut self, limit: Limit) -> Self {
-        self.policy.limits.retain(|earlier| earlier.key != limit.key);
-        self.policy.limits.push(limit);
+        match self.policy.limits.iter_mut().find(|earlier| earlier.key == limit.key) {
+            Some(earlier) => {
+                earlier.at_once = limit.at_once.or(earlier.at_once);
+                earlier.rate = limit.rate.or(earlier.rate);
+            }
+            None => self.policy.limits.push(limit),
+        }
         self
+    }
+
+    /// Starts the task no earlier than this time.
+    pub fn at(mut self, time: impl Into<Timestamp>) -> Self {
+        (self.not_before, self.delay) = (Some(time.into()), None);
+        self
+    }
+
+    /// Starts the task no earlier than this long after it is added, by the calendar.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        (self.not_before, self.delay) = (None, Some(delay));
+        self
+    }
+
+    /// Adds nothing while an open task has this key, and returns that task. Unlike
+    /// [`key`](Self::key), it is free again once the task has ended.
+    pub fn unique(mut self, key: impl Into<String>) -> Self {
+        self.unique = Some(key.into());
+        self
+    }
+
+    /// Sets how long the task waits before each retry.
+    pub fn back_off(mut self, back_off: BackOff) -> Self {
+        self.policy.back_off = Some(back_off);
+        self
+    }
+
+    /// Makes the task a child that its parent's recorded steps name. That record takes the place of
+    /// any key, which could return another's task.
+    #[doc(hidden)]
+    pub fn spawned_by(mut self, parent: TaskId) -> Self {
+        (self.key, self.request, self.unique, self.is_spawned) = (None, None, None, true);
+        self.parent(parent)
     }
 
     /// Says that the task's workflow goes on when it fails. Its own steps are then optional too.
@@ -281,6 +332,10 @@ impl NewTask {
             assignee: _,
             builds_on: _,
             on: _,
+            not_before: _,
+            delay: _,
+            unique: _,
+            is_spawned: _,
             call: _,
         } = &mut self;
         let Policy {
@@ -289,6 +344,7 @@ impl NewTask {
             on_lost,
             // A step or a subtask asks for its parent's retries itself. A check is never retried.
             retries: _,
+            back_off: _,
             // These apply to the parent's work as a whole.
             review: _,
             split: _,
@@ -339,6 +395,7 @@ impl NewTask {
             ("group", self.group.as_ref()),
             ("key", self.key.as_ref()),
             ("request id", self.request.as_ref()),
+            ("unique key", self.unique.as_ref()),
             ("pool", self.pool.as_ref()),
             ("agent", assignee),
             ("step", self.step.as_ref().map(|step| &step.name)),

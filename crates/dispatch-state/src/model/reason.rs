@@ -1,9 +1,11 @@
 //! Why a run failed, and why a task is blocked or cancelled.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::{Step, TaskId, Timestamp};
 
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
@@ -21,6 +23,9 @@ pub struct Failure {
     pub advice: Option<String>,
     /// For a usage limit, when it ends, if that is known.
     pub resets_at: Option<Timestamp>,
+    /// How long to wait before a retry, in place of the back-off.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub retry_after: Option<Duration>,
 }
 
 /// The kinds of failure. Each has its own rule for retries.
@@ -42,7 +47,8 @@ pub enum FailureKind {
     Transient,
     /// Trying again cannot help until a person changes something. Blocks at once.
     Structural,
-    /// A usage limit was reached. The account is parked, and the task uses up no retry.
+    /// A usage limit was reached. The account is parked, or else the task waits for the time that
+    /// the failure names. It uses up no retry.
     RateLimited,
     /// An agent's program ended in mid-turn. Retried once, then split if the task allows it.
     SessionDied,
@@ -50,6 +56,8 @@ pub enum FailureKind {
     ContextOverflow,
     /// The work conflicts with the branch that it was to be merged into. Blocks at once.
     MergeConflict,
+    /// The work can never succeed, and nobody need look at it. The task is cancelled at once.
+    Fatal,
 }
 
 /// Why a task is blocked or cancelled.
@@ -98,12 +106,23 @@ pub enum Reason {
     },
     /// Damage to the ledger took this much of the task, so it may have run, or cannot run as it was meant to.
     Damaged(String),
+    /// The task's handler succeeded, but a child that it spawned and never joined is blocked.
+    ChildFailed {
+        /// The child.
+        task: TaskId,
+    },
 }
 
 impl Failure {
     /// Creates a failure of this kind. A message over 8 KiB is truncated.
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: clipped(message.into()), advice: None, resets_at: None }
+        Self {
+            kind,
+            message: clipped(message.into()),
+            advice: None,
+            resets_at: None,
+            retry_after: None,
+        }
     }
 
     /// Creates a [`FailureKind::Failed`], which is retried up to the task's `retries`. It suits
@@ -120,6 +139,24 @@ impl Failure {
     /// Creates a [`FailureKind::Structural`], which blocks the task at once.
     pub fn structural(error: impl fmt::Display) -> Self {
         Self::new(FailureKind::Structural, error.to_string())
+    }
+
+    /// Creates a [`FailureKind::Fatal`], which ends the task for good.
+    pub fn fatal(error: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Fatal, error.to_string())
+    }
+
+    /// Creates a [`FailureKind::RateLimited`]. Give it the time to wait with
+    /// [`retry_after`](Self::retry_after), or it counts as transient.
+    pub fn rate_limited(error: impl fmt::Display) -> Self {
+        Self::new(FailureKind::RateLimited, error.to_string())
+    }
+
+    /// Has the retry, if there is one, wait this long by the calendar.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.retry_after = Some(delay);
+        self
     }
 
     /// Adds advice for a person. Advice over 8 KiB is truncated.
@@ -156,6 +193,7 @@ impl FailureKind {
             Self::SessionDied => "session_died",
             Self::ContextOverflow => "context_overflow",
             Self::MergeConflict => "merge_conflict",
+            Self::Fatal => "fatal",
         }
     }
 }
@@ -175,6 +213,7 @@ impl Reason {
             Self::Withdrawn { .. } => "withdrawn",
             Self::Damaged(_) => "damaged",
             Self::ChildCancelled { .. } => "child_cancelled",
+            Self::ChildFailed { .. } => "child_failed",
         }
     }
 }
@@ -198,6 +237,10 @@ impl fmt::Display for Reason {
             Self::MergeFailed(why) => write!(f, "not merged: {why}"),
             Self::Damaged(loss) => write!(f, "the ledger was damaged, and {loss}"),
             Self::Withdrawn { by } => write!(f, "its parent, task {by}, called it off"),
+            Self::ChildFailed { task } => write!(
+                f,
+                "its child, task {task}, has failed; retry that, or move it to `skipped` to go on without it"
+            ),
             Self::ChildCancelled { task } => write!(
                 f,
                 "its child, task {task}, was cancelled; retry that, or move it to `skipped` to go on without it"

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::encoding::since;
 use crate::{
     Failure, Holder, Json, Kind, Moment, NewTask, Permit, Recap, RunId, StartId, TaskId, Timestamp,
-    Token, Usage,
+    Token, Usage, Wake,
 };
 
 /// One attempt at a task, as a copy of its row.
@@ -96,6 +96,10 @@ pub enum RunEnd {
     Lost,
     /// Its task was cancelled or moved.
     Cancelled,
+    /// Its handler had only to wait, or its dispatcher was shutting down. A later run goes on from there.
+    Suspended,
+    /// Its dispatcher shut down while it was at work.
+    CutOff,
 }
 
 /// The options of a [claim](crate::Txn::claim).
@@ -135,6 +139,10 @@ pub struct Exit {
     /// If it succeeded, these become its task's children, each to start after the one before.
     #[serde(skip)]
     pub subtasks: Vec<NewTask>,
+    /// If set, the run has no result, and its task waits for this.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub suspension: Option<Box<Wake>>,
 }
 
 impl Run {
@@ -179,6 +187,8 @@ impl RunEnd {
             Self::Superseded => "superseded",
             Self::Lost => "lost",
             Self::Cancelled => "cancelled",
+            Self::Suspended => "suspended",
+            Self::CutOff => "cut_off",
         }
     }
 }
@@ -236,6 +246,7 @@ impl Exit {
             is_unfinished: false,
             consumed_input: false,
             subtasks: Vec::new(),
+            suspension: None,
         }
     }
 

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::since;
 use crate::rules::retry::CORRECTIVE_RETRIES;
-use crate::{Json, Lane, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Watched};
+use crate::{
+    BackOff, Json, Lane, Limit, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Wake,
+    Watched,
+};
 
 /// A task, as a copy of its row. Its payload, output and environment are read separately.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +122,25 @@ pub struct Task {
     /// The variables that its submitter set by name. These names outlast its environment.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) named_variables: Vec<std::ffi::OsString>,
+    /// The time before which it does not start.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub not_before: Option<Timestamp>,
+    /// For a handler that is between two runs of one piece of work, what it waits for. It keeps its
+    /// limits meanwhile.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub suspension: Option<Box<Wake>>,
+    /// No other task with this key is added while this one is open.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub unique: Option<String>,
+    /// True if its parent's recorded steps name it, so that a later run of the parent rejoins it.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub is_spawned: bool,
+    /// True if it has failed, and its parent has been told so and can be done without it.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub is_written_off: bool,
+    /// True for a gate that takes an answer in words.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub is_question: bool,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.
@@ -198,28 +220,9 @@ pub struct Policy {
     /// True if its workflow goes on when it fails.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub optional: bool,
-}
-
-/// A limit that all tasks with the same key share.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Limit {
-    /// What is limited, such as a customer or a repository.
-    pub key: String,
-    /// The task starts only while fewer runs than this have the key.
-    pub at_once: u32,
-}
-
-impl Limit {
-    /// Creates a limit of so many runs at once, and at least one.
-    pub fn at_once(key: impl Into<String>, runs: u32) -> Self {
-        Self { key: key.into(), at_once: runs.max(1) }
-    }
-
-    /// Creates a limit of one run at a time.
-    pub fn lock(key: impl Into<String>) -> Self {
-        Self::at_once(key, 1)
-    }
+    /// How long it waits before each retry, unless that is the default.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub back_off: Option<BackOff>,
 }
 
 /// How long a task's run may go without progress.
@@ -255,8 +258,11 @@ pub(crate) enum Hold {
     PausedAgent,
     /// Its workflow has not started, or has as many steps going as it may.
     Turn(TaskId),
-    /// The limit at this place in its list is reached.
-    Limit(usize),
+    /// The limit at this place in its list is reached. The task, if any, is an ancestor that may
+    /// lend it, or the task itself if it has lent its own.
+    Limit(usize, Option<TaskId>),
+    /// The dispatcher has nothing that runs its kind of task.
+    NoRuntime,
 }
 
 impl Workspace {
@@ -298,12 +304,34 @@ impl Task {
         }
     }
 
+    /// True if it has ended or is blocked, and its last run is dead, so that a join of it returns.
+    #[doc(hidden)]
+    pub fn is_joinable(&self) -> bool {
+        (self.status.has_ended() || self.status == Status::Blocked) && self.live_run.is_none()
+    }
+
+    /// Returns the time by the calendar at which a `todo` task is to be looked at again.
+    pub(crate) fn alarm(&self) -> Option<Timestamp> {
+        self.not_before.or(self.suspension.as_ref().and_then(|wake| wake.at))
+    }
+
+    /// True if it is suspended, and what it waits for has not come.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.suspension.as_ref().is_some_and(|wake| !wake.is_due())
+    }
+
+    /// Lists the keys of its limits on runs at once.
+    pub(crate) fn held_keys(&self) -> impl Iterator<Item = &String> {
+        self.policy.limits.iter().filter(|limit| limit.at_once.is_some()).map(|limit| &limit.key)
+    }
+
     /// True if it was cancelled while its parent still needed its work. A workflow and a merge have
     /// rules of their own for that.
     pub(crate) fn is_missed_by_its_parent(&self) -> bool {
         self.status == Status::Cancelled
             && self.step.is_none()
             && !self.merges
+            && !self.is_written_off
             && !matches!(self.reason, Some(Reason::Withdrawn { .. } | Reason::Abandoned { .. }))
     }
 

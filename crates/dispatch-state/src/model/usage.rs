@@ -50,6 +50,17 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    /// Returns how much more this is than an earlier total.
+    pub(crate) fn beyond(self, earlier: Self) -> Self {
+        let earlier_cost = earlier.cost_micros.unwrap_or(0);
+        Self {
+            input_tokens: self.input_tokens.saturating_sub(earlier.input_tokens),
+            cached_tokens: self.cached_tokens.saturating_sub(earlier.cached_tokens),
+            output_tokens: self.output_tokens.saturating_sub(earlier.output_tokens),
+            cost_micros: self.cost_micros.map(|cost| cost.saturating_sub(earlier_cost)),
+        }
+    }
+
     /// True if no usage was reported.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

@@ -70,10 +70,14 @@ impl Txn<'_> {
             reported: false,
             consumed_input: false,
             notes: Vec::new(),
-            limits: task.policy.limits.iter().map(|limit| limit.key.clone()).collect(),
+            limits: task.held_keys().cloned().collect(),
         };
         self.admit_to_account(&run)?;
-        self.count_start(&run)?;
+        if task.suspension.is_none() {
+            self.count_start(&run)?;
+            self.count_against_rates(&task, &run)?;
+            self.prepare_replay(&run)?;
+        }
         (task.live_run, task.landed) = (Some(id), false);
         self.write_run(Vec::new(), &run)?;
         self.transition(task, EventKind::RunClaimed { attempt: run.attempt }.of_run(id))?;

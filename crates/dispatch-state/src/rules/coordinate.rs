@@ -23,10 +23,10 @@ impl Txn<'_> {
         if let Some(obstacle) = self.obstacle(&task)?.filter(|_| task.status != Status::Blocked) {
             return Err(obstacle.into());
         }
-        let event = if task.kind == Kind::Gate {
-            EventKind::ReviewRequested
-        } else {
-            EventKind::TaskStarted
+        let event = match task.kind {
+            _ if task.is_question => EventKind::QuestionAsked,
+            Kind::Gate => EventKind::ReviewRequested,
+            _ => EventKind::TaskStarted,
         };
         // One that was blocked in review has to be finished again.
         task.succeeded = false;

@@ -9,7 +9,7 @@ use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::txn::TaskDraft;
-use crate::{Counts, EventId, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
+use crate::{Counts, EventId, Kind, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
 
 /// How many tasks, or events, one call removes or looks at.
 const CHUNK: usize = 256;
@@ -171,9 +171,25 @@ impl Txn<'_> {
     fn remove_task_rows(&mut self, task: &Task) -> Result<(), StateError> {
         let key = Key::of(task.id.get());
         let mut rows = index::of_task(task);
-        let own = [Table::Tasks, Table::Payloads, Table::Outputs, Table::Memos, Table::Usage];
+        let own = [
+            Table::Tasks,
+            Table::Payloads,
+            Table::Outputs,
+            Table::Memos,
+            Table::Usage,
+            Table::Recorded,
+            Table::Questions,
+        ];
         rows.extend(own.map(|table| (table, key.clone())));
-        rows.extend(self.runs(task)?.iter().map(|run| (Table::Runs, Key::of(run.id.get()))));
+        let mut prefixes = vec![(Table::Joins, key.clone()), (Table::Calls, key.clone())];
+        if task.kind == Kind::Handler {
+            prefixes.extend([(Table::Records, key.clone()), (Table::Signals, key.clone())]);
+        }
+        for run in self.runs(task)? {
+            rows.push((Table::Runs, Key::of(run.id.get())));
+            prefixes
+                .extend((task.kind == Kind::Handler).then(|| (Table::Logs, Key::of(run.id.get()))));
+        }
         rows.extend(self.dependent_entries(task)?.into_iter().map(|key| (Table::Dependents, key)));
         for entry in self.rows().keys(Table::EventsByTask, &KeyRange::under(key.clone()))? {
             rows.extend([
@@ -181,8 +197,8 @@ impl Txn<'_> {
                 (Table::EventsByTask, entry),
             ]);
         }
-        for table in [Table::Joins, Table::Calls] {
-            let keys = self.rows().keys(table, &KeyRange::under(key.clone()))?;
+        for (table, prefix) in prefixes {
+            let keys = self.rows().keys(table, &KeyRange::under(prefix))?;
             rows.extend(keys.into_iter().map(|key| (table, key)));
         }
         rows.into_iter().try_for_each(|(table, key)| self.remove(table, key))?;

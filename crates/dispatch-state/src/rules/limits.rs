@@ -1,32 +1,66 @@
-//! Limits that tasks share by key.
+//! Limits that tasks share by key: so many at once, or so many in a period.
 //!
 //! A task that meets a reached limit is filed under it, out of its lane's way. Room is never handed
 //! to all of them at once: only the first of each lane goes back, and when that one leaves its lane,
 //! by starting or otherwise, the next one does.
+//!
+//! A task that waits keeps its share of a limit, and lends it to its descendants. They are filed
+//! apart, or they would queue behind strangers for which there is no room.
 
 use crate::model::task::Hold;
 use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
-use crate::{RunId, StateError, Task, TaskId, Txn, View, index};
+use crate::{Limit, Refusal, Run, RunId, StateError, Task, TaskId, Txn, View, index};
 
-/// How many tasks one call moves on to other holds.
+/// How many tasks one call moves on to other holds, and how many attempts it lets lapse.
 const MAX_REFILED: usize = 256;
 
-/// The place of the first of a task's limits that is reached, and a run that counts against it.
-pub(super) fn first_reached(
+/// Finds the first of a task's limits that is reached. Gives the hold to file the task under, and
+/// the refusal of its claim.
+pub(crate) fn first_reached(
     view: &(impl View + ?Sized),
     task: &Task,
-) -> Result<Option<(usize, RunId)>, StateError> {
+) -> Result<Option<(Hold, Refusal)>, StateError> {
     for (place, limit) in task.policy.limits.iter().enumerate() {
-        let room = limit.at_once as usize;
-        let holders = KeyRange::under(Key::new().name(&limit.key)).limit(room);
-        let holders = view.rows().ids(Table::Holders, &holders, RunId::new)?;
-        if let Some(holder) = holders.first().filter(|_| holders.len() == room) {
-            return Ok(Some((place, *holder)));
-        }
+        let key = || limit.key.clone();
+        let refusal = match holder_in_the_way(view, task, limit)? {
+            Some(run) => Refusal::LimitReached { key: key(), run },
+            None if is_over_its_rate(view, task, limit)? => Refusal::RateReached(key()),
+            None => continue,
+        };
+        let lender = match task.suspension {
+            Some(_) => Some(task.id),
+            None => ancestors_with(view, task, limit)?.first().map(|ancestor| ancestor.id),
+        };
+        return Ok(Some((Hold::Limit(place, lender), refusal)));
     }
     Ok(None)
+}
+
+/// Returns a run that counts against a limit, if the limit has no room for this task.
+pub(crate) fn holder_in_the_way(
+    view: &(impl View + ?Sized),
+    task: &Task,
+    limit: &Limit,
+) -> Result<Option<RunId>, StateError> {
+    let Some(room) = limit.at_once.map(|runs| runs as usize) else { return Ok(None) };
+    let holders = |most| {
+        let range = KeyRange::under(Key::new().name(&limit.key)).limit(most);
+        view.rows().ids(Table::Holders, &range, RunId::new)
+    };
+    if holders(room)?.len() < room {
+        return Ok(None);
+    }
+    // A wait with a deadline could return before the limit had been given back.
+    let lends = |it: &Task| {
+        it.suspension.is_some() || it.live_run.is_some_and(|run| view.rows().progress.lends(run))
+    };
+    let lenders = ancestors_with(view, task, limit)?.into_iter().filter(lends);
+    let exempt: Vec<_> = lenders.filter_map(|it| it.last_run).chain(task.last_run).collect();
+    let mut others = holders(room + exempt.len())?;
+    others.retain(|run| !exempt.contains(run));
+    Ok(others.first().copied().filter(|_| others.len() >= room))
 }
 
 impl Txn<'_> {
@@ -37,19 +71,80 @@ impl Txn<'_> {
         for _ in 0..MAX_REFILED {
             let first = self.rows().first_key(Table::Held, range.clone())?;
             let Some(entry) = first.filter(|entry| entry.starts_with(&all)) else { return Ok(()) };
-            let Some(task) = self.readable(TaskId::new(entry.last_number()))? else {
+            let task = self.readable(TaskId::new(entry.last_number()))?;
+            let Some((Some(Hold::Limit(_, lender)), task)) = task.map(|it| (it.hold, it)) else {
                 range = KeyRange::past(&entry);
                 continue;
             };
-            let (hold, lane) = (self.hold_on(&task)?, index::limit_lane_key(key, &task.lane()));
-            let stays = hold == task.hold && matches!(hold, Some(Hold::Limit(_)));
-            if stays || hold.is_none() {
-                range = KeyRange::past(&lane);
+            let hold = self.hold_on(&task)?;
+            if hold == task.hold || hold.is_none() {
+                range = KeyRange::past(&index::limit_lane_key(key, lender, &task.lane()));
             }
-            if !stays {
+            if hold != task.hold {
                 self.refile(task.into())?;
             }
         }
         self.put_bytes(Table::Releases, all, &[])
     }
+
+    /// Counts a new attempt against each of its task's rates.
+    pub(super) fn count_against_rates(&mut self, task: &Task, run: &Run) -> Result<(), StateError> {
+        for Limit { key, rate, .. } in &task.policy.limits {
+            let Some((_, period)) = rate else { continue };
+            let attempts = attempts_within_the_period(self, key)? + 1;
+            self.put(Table::Rates, Key::new().name(key), &attempts)?;
+            let lapses = Key::of((run.claimed.wall + *period).as_millis());
+            self.put_bytes(Table::Lapses, lapses.number(run.id.get()).name(key), &[])?;
+        }
+        Ok(())
+    }
+
+    /// Stops counting the attempts whose period is over. False if there was none.
+    pub(super) fn let_attempts_lapse(&mut self) -> Result<bool, StateError> {
+        let due = KeyRange::up_to(self.now().wall.as_millis()).limit(MAX_REFILED);
+        let due = self.rows().keys(Table::Lapses, &due)?;
+        for entry in &due {
+            self.remove(Table::Lapses, entry.clone())?;
+            let mut parts = entry.parts();
+            let Some(key) = parts.number().and(parts.number()).and(parts.name()) else { continue };
+            match attempts_within_the_period(self, &key)? {
+                attempts @ 2.. => self.put(Table::Rates, Key::new().name(&key), &(attempts - 1))?,
+                _ => self.remove(Table::Rates, Key::new().name(&key))?,
+            }
+            self.pass_room(&key)?;
+        }
+        Ok(!due.is_empty())
+    }
+}
+
+/// A suspended task goes on with an attempt that has been counted.
+fn is_over_its_rate(
+    view: &(impl View + ?Sized),
+    task: &Task,
+    limit: &Limit,
+) -> Result<bool, StateError> {
+    match limit.rate.filter(|_| task.suspension.is_none()) {
+        Some((most, _)) => Ok(attempts_within_the_period(view, &limit.key)? >= most),
+        None => Ok(false),
+    }
+}
+
+fn attempts_within_the_period(view: &(impl View + ?Sized), key: &str) -> Result<u32, StateError> {
+    Ok(view.rows().get(Table::Rates, &Key::new().name(key))?.unwrap_or(0))
+}
+
+/// Lists the ancestors that have this limit too, nearest first.
+fn ancestors_with(
+    view: &(impl View + ?Sized),
+    task: &Task,
+    limit: &Limit,
+) -> Result<Vec<Task>, StateError> {
+    let (mut found, mut next) = (Vec::new(), task.parent);
+    while let Some(ancestor) = next.map(|id| view.task(id)).transpose()? {
+        next = ancestor.parent;
+        if ancestor.held_keys().any(|key| *key == limit.key) {
+            found.push(ancestor);
+        }
+    }
+    Ok(found)
 }

@@ -19,6 +19,10 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
         Some(Refusal::DependencyUnmet { task: task.id, dependency })
     } else if task.timer.is_some_and(|until| until > view.now().watched) {
         Some(Refusal::BackingOff(task.id))
+    } else if let Some(until) = task.not_before.filter(|until| *until > view.now().wall) {
+        Some(Refusal::NotYet { task: task.id, until })
+    } else if task.is_asleep() {
+        Some(Refusal::Suspended(task.id))
     } else if let Some(workflow) = awaited_by(view, task)? {
         Some(Refusal::AwaitsTurn { task: task.id, workflow })
     } else if let Some(run) = earlier_merge(view, task)? {
@@ -26,10 +30,7 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
     } else {
         match pause_on(view, task)? {
             Some(pause) => Some(Refusal::Paused(pause)),
-            None => first_reached(view, task)?.map(|(place, run)| Refusal::LimitReached {
-                key: task.policy.limits[place].key.clone(),
-                run,
-            }),
+            None => first_reached(view, task)?.map(|(_, refusal)| refusal),
         }
     })
 }
@@ -53,7 +54,7 @@ impl Txn<'_> {
         if let Some(workflow) = awaited_by(self, task)? {
             return Ok(Some(Hold::Turn(workflow)));
         }
-        Ok(first_reached(self, task)?.map(|(place, _)| Hold::Limit(place)))
+        Ok(first_reached(self, task)?.map(|(hold, _)| hold))
     }
 }
 

@@ -1,26 +1,28 @@
 //! Moving `todo` tasks between their lanes and whatever they wait for, a bounded number at a time.
 
+use crate::model::task::Hold;
 use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::txn::TaskDraft;
 use crate::{
-    Failure, FailureKind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    Failure, FailureKind, Kind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    index,
 };
 
 /// How many tasks one call refiles, so that no section is long.
 const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
-    /// Does a bounded part of the ledger's deferred work: back-offs and timeouts that are
-    /// due, trial runs that have lasted, and the rest of a large release, batch, cancel, retry or removal. Whoever
-    /// drives the ledger calls it until it returns false, and again at [`View::next_timer`].
+    /// Does a bounded part of the ledger's deferred work: back-offs, timeouts and times of
+    /// start that are due, trial runs that have lasted, and the rest of a large release, batch, cancel, retry or removal. Whoever
+    /// drives the ledger calls it until it returns false, and again at [`View::next_timer`] and [`View::next_alarm`].
     ///
     /// # Errors
     /// When the ledger fails.
     pub fn catch_up(&mut self) -> Result<bool, StateError> {
         self.unpark_after_long_trials()?;
-        let fired = self.fire_timers()?;
+        let fired = self.fire_timers()? | self.fire_alarms()? | self.let_attempts_lapse()?;
         let lifted = self.rows().first_key(Table::Releases, KeyRange::all())?;
         let released = lifted.map(|hold| self.release(hold)).transpose()?.is_some();
         let cascaded = self.continue_cascades()?;
@@ -62,6 +64,26 @@ impl Txn<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Takes a `todo` task out of its lane's way, because nothing here runs its kind of task.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchTask`].
+    #[doc(hidden)]
+    pub fn wait_for_a_runtime(&mut self, task: TaskId) -> Result<(), StateError> {
+        let mut task = self.draft(task)?;
+        task.hold = Some(Hold::NoRuntime);
+        self.save(task).map(drop)
+    }
+
+    /// Returns the tasks that [wait for a runtime](Self::wait_for_a_runtime) of this kind to their lanes.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    #[doc(hidden)]
+    pub fn offer_a_runtime(&mut self, kind: Kind) -> Result<(), StateError> {
+        self.release(index::runtime_key(kind))
     }
 
     /// Looks again at the tasks filed under a hold that was lifted. What does not fit in this
@@ -113,9 +135,7 @@ impl Txn<'_> {
     }
 
     fn fire_timers(&mut self) -> Result<bool, StateError> {
-        let later = Key::of(self.now().watched.as_millis() + 1);
-        let range =
-            KeyRange::all().backwards(true).beyond(Some(later)).backwards(false).limit(MAX_REFILED);
+        let range = KeyRange::up_to(self.now().watched.as_millis()).limit(MAX_REFILED);
         let due = self.rows().keys(Table::Timers, &range)?;
         let fired = !due.is_empty();
         for timer in due {
@@ -142,6 +162,18 @@ impl Txn<'_> {
             }
         }
         Ok(fired)
+    }
+
+    fn fire_alarms(&mut self) -> Result<bool, StateError> {
+        let range = KeyRange::up_to(self.now().wall.as_millis()).limit(MAX_REFILED);
+        let due = self.rows().keys(Table::Alarms, &range)?;
+        for alarm in &due {
+            match self.readable(TaskId::new(alarm.last_number()))? {
+                Some(task) => self.wake(task)?,
+                None => self.remove(Table::Alarms, alarm.clone())?,
+            }
+        }
+        Ok(!due.is_empty())
     }
 
     /// The first task whose row, and the rows that it waits on, can be read; with its obstacle.

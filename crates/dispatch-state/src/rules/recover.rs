@@ -29,7 +29,17 @@ impl Txn<'_> {
         self.interrupt(run, RunEnd::Lost, EventKind::RunLost.into())
     }
 
-    /// Puts a stranded task back in `todo` and counts the recovery, in one write.
+    /// Takes the claim from a run whose dispatcher is shutting down. Returns false if the run had
+    /// already ended.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchRun`].
+    pub fn cut_off(&mut self, run: RunId) -> Result<bool, StateError> {
+        self.interrupt(run, RunEnd::CutOff, EventKind::RunCutOff.into())
+    }
+
+    /// Puts a stranded task back in `todo` and counts the recovery, in one write. A run that was
+    /// cut off counts none.
     ///
     /// # Errors
     /// A [`Refusal`] unless the task is in progress with no live run, and has not succeeded.
@@ -42,7 +52,8 @@ impl Txn<'_> {
             }
             .into());
         }
-        task.recoveries = task.recoveries.saturating_add(1);
+        task.recoveries = task.recoveries.saturating_add((!self.was_cut_off(&task)?).into());
+        self.keep_limits(&mut task)?;
         let event = EventKind::TaskRecovered { recoveries: task.recoveries }.on(evidence);
         self.transition(task, event)
     }

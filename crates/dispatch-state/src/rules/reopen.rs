@@ -16,7 +16,7 @@ pub(crate) struct Wanted {
 }
 
 impl Txn<'_> {
-    /// Retries a blocked or cancelled task with all its counts reset, or ends a task's back-off.
+    /// Retries a blocked or cancelled task with all its counts reset, or ends a task's back-off or delay.
     /// Work that succeeded does not repeat: for a workflow, or a parent that only waits, the failed
     /// and abandoned descendants are retried. A task that was rejected, even a workflow, does all
     /// its work again. The rest of a large workflow is left for [`catch_up`](Self::catch_up).
@@ -76,9 +76,10 @@ impl Txn<'_> {
         // A parent that only waits is judged by all its children at once.
         let limit = if succeeded { usize::MAX } else { CHUNK };
         let reopens = matches!(task.status, Status::Blocked | Status::Cancelled)
-            || (task.status == Status::Todo && task.timer.is_some());
+            || (task.status == Status::Todo && (task.timer.is_some() || task.not_before.is_some()));
         if reopens {
             let mut task = TaskDraft::from(task);
+            task.not_before = task.not_before.filter(|_| task.status != Status::Todo);
             (task.failures, task.transient_failures, task.failed_trials) = (0, 0, 0);
             (task.session_failures, task.recoveries) = (0, 0);
             let task = self.transition(task, EventKind::TaskRetried)?;

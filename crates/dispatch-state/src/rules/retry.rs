@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use crate::txn::TaskDraft;
-use crate::{EventKind, Failure, FailureKind, Reason, StateError, Status, Task, TaskId, Txn};
+use crate::{EventKind, Failure, FailureKind, Reason, StateError, Status, Task, TaskId, Txn, View};
 
 /// How many transient failures are retried, whatever the task's own `retries`.
 pub(crate) const TRANSIENT_RETRIES: u32 = 5;
 
 /// How often an agent whose session died or overflowed is told so, and tries again.
 pub(crate) const CORRECTIVE_RETRIES: u32 = 1;
-
-const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
 impl Txn<'_> {
     /// Records that a `todo` task could not be started, as when routing fails. The task is retried
@@ -48,7 +45,15 @@ impl Txn<'_> {
     ) -> Result<Task, StateError> {
         let (id, retries, may_split) =
             (task.id, task.policy.retries.unwrap_or(0), task.policy.split);
+        let is_a_limit = failure.kind == FailureKind::RateLimited;
+        let (back_off, now) = (task.policy.back_off.unwrap_or_default(), self.now().wall);
+        let until_reset = failure.resets_at.filter(|_| is_a_limit).map(|reset| reset.since(now));
+        let asked = failure.retry_after.or(until_reset).filter(|delay| !delay.is_zero());
         let (rung, limit) = match failure.kind {
+            FailureKind::Fatal => {
+                return self.transition(task, EventKind::TaskCancelled(Reason::Failed(failure)));
+            }
+            FailureKind::RateLimited if asked.is_some() => (&mut 0, 1),
             FailureKind::Structural | FailureKind::MergeConflict => (&mut 0, 0),
             // A limit gets here only if there is no account to park.
             FailureKind::Transient | FailureKind::RateLimited => {
@@ -63,36 +68,10 @@ impl Txn<'_> {
         let event = if *rung > limit {
             EventKind::TaskBlocked(Reason::Failed(failure))
         } else {
-            EventKind::RetryScheduled { delay: back_off(id, *rung), failure }
+            let delay = asked.unwrap_or_else(|| back_off.before(*rung, id.get()));
+            task.not_before = asked.map(|delay| now + delay);
+            EventKind::RetryScheduled { delay, failure }
         };
         self.transition(task, event)
-    }
-}
-
-/// Returns a back-off that doubles with each retry up to a cap, less up to half as jitter. The
-/// jitter comes from the task and the retry's number, so tasks that failed together spread out, and
-/// a simulation still replays exactly.
-fn back_off(task: TaskId, rung: u32) -> Duration {
-    const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
-    let full = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(rung - 1)).min(LONGEST_BACK_OFF);
-    let jitter = task.get().wrapping_add(u64::from(rung) << 32).wrapping_mul(GOLDEN_RATIO) >> 56;
-    full - full * jitter as u32 / 512
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn back_off_doubles_up_to_the_cap_and_is_never_under_half() {
-        for (rung, seconds) in [(1, 1), (2, 2), (3, 4), (9, 256), (10, 300), (u32::MAX, 300)] {
-            let full = Duration::from_secs(seconds);
-            let delays: BTreeSet<_> =
-                (1..100).map(|task| back_off(TaskId::new(task), rung)).collect();
-            assert!(delays.iter().all(|delay| full / 2 <= *delay && *delay <= full), "rung {rung}");
-            assert!(delays.len() > 50, "tasks that fail together must spread out");
-        }
     }
 }

@@ -300,6 +300,10 @@ fn check_template(Template { task, document, .. }: &Template) -> Result<(), Refu
         "it takes no key, since each fire has its own"
     } else if task.parent.is_some() || task.step.is_some() {
         "it takes no parent, since it outlasts any task"
+    } else if task.unique.is_some() {
+        "it takes no unique key; its overlap says what happens while its last task is open"
+    } else if task.not_before.is_some() {
+        "it takes no time of start, since each fire has its own"
     } else if !task.after.is_empty() {
         "it takes no `after`, since it outlasts any task"
     } else {

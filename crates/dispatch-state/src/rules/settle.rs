@@ -102,6 +102,7 @@ impl Txn<'_> {
             self.secrets_of(&task).mask_exit(&mut exit);
         }
         let is_as_reported = stored.reported && stored.end.is_none() && exit.is_success_of(&stored);
+        let suspension = exit.suspension.take();
         let Exit { code, signal, mut result, recap, mut notes, consumed_input, subtasks, .. } =
             exit;
         if is_as_reported {
@@ -113,10 +114,15 @@ impl Txn<'_> {
             self.record(Some(task.id), EventKind::RunNoted(note.clone()).of_run(run))?;
         }
         let recap = recap.map(|recap| Box::new(recap.clipped()));
+        // A handler's usage was counted as it was reported.
+        recap.iter().try_for_each(|recap| self.count_usage(&stored, recap.usage))?;
+        let recap = recap.or(stored.recap);
         let mut run = Run { exit_code: code, signal, recap, notes, consumed_input, ..stored };
-        self.count_usage(&run)?;
         if run.end.is_some() {
             return self.record_death(task, run);
+        }
+        if let Some(wake) = suspension {
+            return self.suspend(task, Run { dead: true, ..run }, wake);
         }
         let result = match result {
             Ok(output) => match self.accept(task.id, output.as_ref(), subtasks) {
@@ -198,6 +204,7 @@ impl Txn<'_> {
             Some(output) => self.put_bytes(Table::Outputs, key, output.as_str().as_bytes())?,
             None => self.remove(Table::Outputs, key)?,
         }
+        self.withdraw_questions(task.id)?;
         (task.succeeded, task.feedback, task.session_failures) = (true, None, 0);
         self.conclude(task).map(drop)
     }

@@ -14,8 +14,7 @@ impl Txn<'_> {
         self.charge_agent(run, Spending { runs: 1, ..Spending::default() })
     }
 
-    pub(crate) fn count_usage(&mut self, run: &Run) -> Result<(), StateError> {
-        let usage = run.usage();
+    pub(crate) fn count_usage(&mut self, run: &Run, usage: Usage) -> Result<(), StateError> {
         if usage.is_empty() {
             return Ok(());
         }

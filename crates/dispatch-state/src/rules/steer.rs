@@ -83,21 +83,26 @@ impl Txn<'_> {
     /// A [`Refusal`] unless the task is in review with no open child.
     pub fn approve(&mut self, task: TaskId) -> Result<Task, StateError> {
         let task = self.in_review(task, "approved")?;
+        if task.is_question {
+            return Err(Refusal::NeedsAnAnswer(task.id).into());
+        }
         self.refuse_open_children(task.id)?;
         self.transition(task, EventKind::TaskApproved)
     }
 
-    /// Rejects a task in review, which is then blocked. A retry does its work again.
+    /// Rejects a task in review, which is then blocked. A retry does its work again. A question
+    /// is cancelled instead, and its asker is told why.
     ///
     /// # Errors
     /// [`Refusal::NoSuchTask`], or [`Refusal::WrongStatus`] unless the task is in review.
     pub fn reject(&mut self, task: TaskId, comment: impl Into<String>) -> Result<Task, StateError> {
         let mut task = self.in_review(task, "rejected")?;
-        task.succeeded = false;
-        self.transition(
-            task,
-            EventKind::TaskBlocked(Reason::Rejected { comment: clipped(comment.into()) }),
-        )
+        let reason = Reason::Rejected { comment: clipped(comment.into()) };
+        (task.succeeded, task.is_written_off) = (false, task.is_question);
+        match task.is_question {
+            true => self.transition(task, EventKind::TaskCancelled(reason)),
+            false => self.transition(task, EventKind::TaskBlocked(reason)),
+        }
     }
 
     /// Keeps the tasks that `pause` covers from starting. Returns false if it was already in force.
@@ -144,7 +149,11 @@ impl Txn<'_> {
         }
     }
 
-    fn in_review(&self, task: TaskId, action: &'static str) -> Result<TaskDraft, StateError> {
+    pub(super) fn in_review(
+        &self,
+        task: TaskId,
+        action: &'static str,
+    ) -> Result<TaskDraft, StateError> {
         self.must_have_no_interest(task)?;
         match self.task(task)? {
             task if task.status == Status::Review => Ok(task.into()),

@@ -6,7 +6,7 @@ use super::holdings::idempotency_key;
 use crate::model::new_task::MAX_DEPTH;
 use crate::rows::Sealed;
 use crate::schema::Table;
-use crate::store::key::Key;
+use crate::store::key::{Key, KeyRange};
 use crate::{
     Assignee, EventKind, Json, Moment, NewTask, Refusal, StateError, Status, Submitted, Task,
     TaskId, Txn, Version, View,
@@ -41,12 +41,19 @@ impl Txn<'_> {
         new.check_limits()?;
         let earlier =
             idempotency_key(new).map(|key| self.rows().get(Table::Keys, &key)).transpose()?;
-        Ok(earlier.flatten().map(|(id, count)| Submitted {
+        let open = new.unique.as_ref().map(|key| self.open_task_with(key)).transpose()?.flatten();
+        Ok(earlier.flatten().or(open.map(|id| (id, 1))).map(|(id, count)| Submitted {
             id,
             count,
             created: false,
             reused: false,
         }))
+    }
+
+    /// Finds the open task that has this unique key.
+    pub(crate) fn open_task_with(&self, key: &str) -> Result<Option<TaskId>, StateError> {
+        let range = KeyRange::under(Key::new().name(key)).limit(1);
+        Ok(self.rows().ids(Table::Unique, &range, TaskId::new)?.pop())
     }
 
     /// Checks a submission's parent, depth and dependencies, and returns its parent.
@@ -196,6 +203,12 @@ impl Task {
             merging: false,
             made_by: None,
             refreshed_at: None,
+            not_before: new.not_before.or(new.delay.map(|delay| now.wall + delay)),
+            suspension: None,
+            unique: new.unique.clone(),
+            is_spawned: new.is_spawned,
+            is_written_off: false,
+            is_question: false,
             named_variables: new
                 .environment
                 .iter()

@@ -24,6 +24,11 @@ impl Txn<'_> {
             if let Some(successor) = self.successor_of(&task)? {
                 return Err(Refusal::Replaced { task: task.id, by: successor }.into());
             }
+            if let Some(key) = &task.unique
+                && let Some(other) = self.open_task_with(key)?
+            {
+                return Err(Refusal::NotUnique { task: task.id, other }.into());
+            }
             self.reclaim_environment(&mut task, to)?;
         }
         if task.merges {
@@ -57,7 +62,7 @@ impl Txn<'_> {
     }
 
     /// Ends a task whose own work succeeded, unless children are still open. A child whose work
-    /// was cancelled blocks it instead.
+    /// was cancelled blocks it instead, as does a spawned child that has failed unseen.
     pub(crate) fn conclude(&mut self, task: TaskDraft) -> Result<Task, StateError> {
         let children = self.child_counts(task.id)?;
         if children.of(Status::Cancelled) > 0 {
@@ -68,6 +73,14 @@ impl Txn<'_> {
                     let reason = Reason::ChildCancelled { task: child };
                     return self.transition(task, EventKind::TaskBlocked(reason));
                 }
+            }
+        }
+        if task.kind == Kind::Handler && children.of(Status::Blocked) > 0 {
+            let blocked =
+                self.tasks(&Filter::new().parent(task.id).statuses(&[Status::Blocked]))?;
+            if let Some(child) = blocked.iter().find(|child| child.is_spawned) {
+                let reason = Reason::ChildFailed { task: child.id };
+                return self.transition(task, EventKind::TaskBlocked(reason));
             }
         }
         if children.open() > 0 {
@@ -96,8 +109,11 @@ impl Txn<'_> {
     }
 
     /// Tells the workflow above an ended or blocked task that its last run is dead. A rewound step
-    /// and a tear-down step wait for that.
+    /// and a tear-down step wait for that, and so does a join.
     pub(crate) fn announce_death(&mut self, task: &Task) -> Result<(), StateError> {
+        if let Some(parent) = task.parent.filter(|_| task.is_spawned) {
+            self.wake_for_child(self.task(parent)?, task)?;
+        }
         let mut ended = task.clone();
         while let Some(parent) = ended.parent.filter(|_| is_at_rest(ended.status)) {
             let parent = self.task(parent)?;
@@ -127,6 +143,11 @@ impl Txn<'_> {
         let now = self.now();
         task.status = to;
         (task.interrupted, task.refreshed_at) = (false, None);
+        task.is_written_off &= to == Status::Cancelled;
+        task.not_before.take_if(|_| matches!(to, Status::InProgress | Status::Review));
+        if !matches!(event, EventKind::TaskSuspended | EventKind::TaskRecovered { .. }) {
+            task.suspension = None;
+        }
         task.merging = matches!(event, EventKind::MergeRequested(_));
         task.landed |= *event == EventKind::TaskMerged;
         if to == Status::Todo {
@@ -142,7 +163,9 @@ impl Txn<'_> {
             task.feedback.clone_from(&task.reason);
         }
         task.timer = match event {
-            EventKind::RetryScheduled { delay, .. } if !delay.is_zero() => {
+            EventKind::RetryScheduled { delay, .. }
+                if !delay.is_zero() && task.not_before.is_none() =>
+            {
                 Some(now.watched + *delay)
             }
             // Every other kind of run is timed by its runtime, which outlives the daemon.
@@ -157,20 +180,27 @@ impl Txn<'_> {
     }
 
     /// Tells a parent that a child has ended, blocked or reopened. The parent's row is written only
-    /// if its status changes.
+    /// if its status changes, or it wakes.
     fn join(&mut self, parent: TaskId, child: &Task) -> Result<(), StateError> {
         let parent = self.task(parent)?;
-        let blocked_by_it = Some(Reason::ChildCancelled { task: child.id });
-        if parent.status == Status::Blocked && parent.reason == blocked_by_it {
+        let is_blocked_by_it = matches!(
+            parent.reason,
+            Some(Reason::ChildCancelled { task } | Reason::ChildFailed { task }) if task == child.id
+        );
+        let has_failed = child.is_missed_by_its_parent()
+            || (child.is_spawned && child.status == Status::Blocked);
+        if parent.status == Status::Blocked && is_blocked_by_it {
             let resumed = self.transition(parent.into(), EventKind::TaskStarted)?;
             self.conclude(resumed.into())?;
         } else if parent.succeeded
             && parent.status == Status::InProgress
-            && (child.is_missed_by_its_parent() || self.child_counts(parent.id)?.open() == 0)
+            && (has_failed || self.child_counts(parent.id)?.open() == 0)
         {
             self.conclude(parent.into())?;
         } else if parent.kind == Kind::Workflow && !parent.status.has_ended() {
             self.put_bytes(Table::Joins, Key::of(parent.id.get()).number(child.id.get()), &[])?;
+        } else {
+            self.wake_for_child(parent, child)?;
         }
         Ok(())
     }
@@ -190,6 +220,9 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
         EventKind::ReviewRequested => (&[Todo, InProgress], Review, "put up for review"),
         EventKind::ApprovalVoided(_) => (&[InProgress, Done], Review, "put up for review"),
+        EventKind::QuestionAsked => (&[Todo], Review, "asked"),
+        EventKind::QuestionAnswered(_) => (&[Review], Done, "answered"),
+        EventKind::TaskSuspended => (&[InProgress], Todo, "suspended"),
         EventKind::TaskApproved => (&[Review], Done, "approved"),
         EventKind::MergeRequested(_) => (&[Review, Blocked], InProgress, "merged"),
         EventKind::TaskMerged => (&[InProgress], Done, "merged"),

@@ -24,13 +24,15 @@ const ROW_IS_LOST: &str =
 const MAY_HAVE_RUN: &str = "it may have run, or still be running; check, then retry it";
 
 /// What is made again from other rows, or is not worth keeping.
-const REMADE: [Table; 6] = [
+const REMADE: [Table; 8] = [
     Table::EventsByTask,
     Table::Tallies,
     Table::Dependents,
     Table::Releases,
     Table::Alerts,
     Table::Silences,
+    Table::Rates,
+    Table::Lapses,
 ];
 
 struct Mender<'r> {
@@ -299,6 +301,9 @@ impl Mender<'_> {
             }
             // The planner files it again when it meets it.
             task.hold = None;
+            // What it waits for may be among the losses, so it looks again.
+            task.suspension =
+                task.suspension.filter(|_| task.status == Status::Todo).map(|_| Box::default());
             self.runs.insert(id, runs);
             self.tasks.insert(id, task);
         }
@@ -327,6 +332,15 @@ impl Mender<'_> {
             Some("what it is to do may be lost; submit it again")
         } else if !task.environment.is_none_or(is_kept) {
             Some("its environment is lost; retry it with `--refresh-env`")
+        } else if task.kind == Kind::Handler
+            && (lost(Table::Recorded)
+                || [Table::Records, Table::Signals]
+                    .iter()
+                    .any(|it| reading.table(*it).is_damaged()))
+        {
+            Some("a recorded step or a signal may be lost; check what it did, then retry it")
+        } else if task.is_question && !reading.has(Table::Questions, task.id.get()) {
+            Some("what it asks is lost")
         } else {
             (task.kind == Kind::Workflow && lost(Table::Memos))
                 .then_some("its place in its steps may be lost")

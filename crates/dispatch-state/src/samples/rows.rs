@@ -25,7 +25,9 @@ use crate::*;
 const MAX_ROW_CHARS: usize = 2000;
 
 /// A schedule's task is the only stored `NewTask`, and may have none of these.
-const NEVER_STORED: [&str; 8] = [
+const NEVER_STORED: [&str; 10] = [
+    "NewTask.not_before",
+    "NewTask.unique",
     "NewTask.after",
     "NewTask.builds_on",
     "NewTask.environment",
@@ -75,6 +77,7 @@ impl Reading {
                 ),
                 // Its other variant is for Windows.
                 ContainerFormat::Enum(_) if name == "OsString" => {}
+                ContainerFormat::Enum(seen) if name == "Result" => assert_eq!(seen.len(), 2),
                 ContainerFormat::Enum(seen) => {
                     let all = enums.get(&name);
                     let all = all.unwrap_or_else(|| panic!("add `{name}` to `stored_enums`"));
@@ -119,7 +122,17 @@ impl Reading {
             Table::Outboxes => Self::typed::<Outbox>,
             Table::Holdings => Self::typed::<Holdings>,
             Table::Calls => Self::typed::<Call>,
-            Table::Payloads | Table::Outputs | Table::Reports | Table::Memos | Table::Blobs => {
+            Table::Rates => Self::typed::<u32>,
+            Table::Recorded => Self::typed::<Recorded>,
+            Table::Records => Self::typed::<Record>,
+            Table::Questions => Self::typed::<Question>,
+            Table::Signals
+            | Table::Logs
+            | Table::Payloads
+            | Table::Outputs
+            | Table::Reports
+            | Table::Memos
+            | Table::Blobs => {
                 return bytes.escape_ascii().to_string();
             }
             _ if bytes.is_empty() => return String::new(),
@@ -160,6 +173,7 @@ fn stored_enums() -> BTreeMap<String, Vec<String>> {
         variants::<Reason>(),
         variants::<RunEnd>(),
         variants::<Status>(),
+        variants::<StepKind>(),
         variants::<StuckAfter>(),
     ])
 }

@@ -32,6 +32,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     children,
     stacks,
     waits,
+    handlers,
     leftovers,
 ];
 
@@ -226,7 +227,57 @@ fn stacks(txn: &mut Txn<'_>) -> Done {
     let locked = |title| NewTask::new(Kind::Command, title).limit(Limit::lock("database"));
     let holder = txn.submit(locked("holds a lock"))?.id;
     txn.claim(holder, Claim::new())?;
-    txn.submit(locked("waits for a lock")).map(drop)
+    txn.submit(locked("waits for a lock"))?;
+    txn.submit(locked("waits to borrow a lock").parent(holder)).map(drop)
+}
+
+fn handlers(txn: &mut Txn<'_>) -> Done {
+    let handler = |title| NewTask::new(Kind::Handler, title);
+    let limited = handler("durable").limit(Limit::at_once("ada", 2)).limit(Limit::rate(
+        "ada",
+        3,
+        seconds(9000),
+    ));
+    let task =
+        txn.submit(limited.unique("sync").back_off(BackOff::doubling(seconds(2), seconds(90))))?.id;
+    let run = txn.claim(task, Claim::new())?;
+    let question = Question::new("Ship?").choices(["yes", "no"]);
+    let asked = txn.ask(question.task().spawned_by(task), &question)?.id;
+    txn.answer(asked, "yes", |_| Json::from_text(r#""yes""#))?;
+    let child = txn.submit(handler("later").spawned_by(task).delay(seconds(8000)))?.id;
+    use StepKind::{Answer, Ask, Cancel, Join, Signal, Sleep, Spawn, Submit};
+    let kinds =
+        [StepKind::Step, Spawn, Join, Cancel, Submit, Sleep, StepKind::Wake, Ask, Answer, Signal];
+    for (count, kind) in (0..).zip(kinds) {
+        let outcome =
+            if count == 0 { Err(Failure::failed("no")) } else { Ok(Json::from_text("7")) };
+        let seen = Vec::from_iter(0..count);
+        let step = StepId::new(kind, "step".into(), count);
+        txn.record_step(&run, step, (outcome, (count > 0).then_some(3)), (&seen, count > 1))?;
+    }
+    txn.void_step(&run, 0)?;
+    txn.note(&run, "a line\n", Usage { output_tokens: 5, ..Usage::default() }, Some((1, 4)))?;
+    txn.signal(task, "paid", &Json::from_text("12"))?;
+    let (at, signals) = (Some(txn.now().wall + seconds(7000)), vec![("paid".into(), 1)]);
+    let wake = Wake { at, children: vec![child], any_child: false, signals };
+    txn.settle(run.id, Exit { suspension: Some(Box::new(wake)), ..Exit::new(Ok(None)) })?;
+
+    let parent = txn.submit(handler("never joins"))?.id;
+    let child = txn.submit(handler("fails unseen").spawned_by(parent))?.id;
+    perform(txn, child, Err(Failure::structural("bad")))?;
+    perform(txn, parent, Ok(None))?;
+    let fatal = txn.submit(handler("fatal"))?.id;
+    perform(txn, fatal, Err(Failure::fatal("gone").retry_after(seconds(1))))?;
+    txn.write_off(fatal)?;
+    txn.record(Some(fatal), EventKind::StepsForgotten)?;
+    let cut_off = txn.submit(handler("cut off"))?.id;
+    let run = txn.claim(cut_off, Claim::new())?;
+    txn.cut_off(run.id)?;
+    txn.confirm_dead(run.id)?;
+    let unserved = txn.submit(handler("has no runtime"))?.id;
+    txn.wait_for_a_runtime(unserved)?;
+    txn.add_schedule(NewSchedule::new("delayed", handler("tick").delay(seconds(5))), &FiveMinutes)
+        .map(drop)
 }
 
 fn waits(txn: &mut Txn<'_>) -> Done {

@@ -198,6 +198,11 @@ impl KeyRange {
         Self { from: prefix.successor().map_or(Bound::Unbounded, Bound::Included), ..Self::all() }
     }
 
+    /// The keys that begin with a number no higher than this, such as a time.
+    pub(crate) fn up_to(number: u64) -> Self {
+        Self::all().backwards(true).beyond(Some(Key::of(number.saturating_add(1)))).backwards(false)
+    }
+
     pub(crate) fn backwards(mut self, backwards: bool) -> Self {
         self.backwards = backwards;
         self

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dispatch_state::{Failure, FailureKind, Json, Kind, NewTask};
 use futures_util::future::{BoxFuture, FutureExt};
@@ -9,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::Shared;
 use crate::{DispatchError, Job};
 
 /// A handler's name and its input. Submit it as it is, as a [`NewTask`] to give it limits, or as
@@ -21,12 +23,17 @@ pub struct Call {
 
 pub(super) type Outcome = Result<Option<Json>, Failure>;
 
-type Function =
-    Box<dyn Fn(Job, &RawValue) -> serde_json::Result<BoxFuture<'static, Outcome>> + Send + Sync>;
+type Function = Box<
+    dyn Fn(Arc<Shared>, &RawValue) -> serde_json::Result<BoxFuture<'static, Outcome>> + Send + Sync,
+>;
 
 /// The handlers, by name.
 #[derive(Default)]
-pub(crate) struct Registry(BTreeMap<String, Function>);
+pub(crate) struct Registry {
+    functions: BTreeMap<String, Function>,
+    /// The first name that was given twice.
+    pub(crate) duplicate: Option<String>,
+}
 
 /// A handler task's payload. This JSON is part of the stored format.
 #[derive(Serialize, Deserialize)]
@@ -49,6 +56,20 @@ impl Call {
         let payload = serde_json::to_string(&Payload { handler: Cow::Borrowed(&handler), input })?;
         Ok(Self { handler, payload: Json::from_text(payload) })
     }
+
+    /// Reads a handler task's payload as the handler's name and its input.
+    ///
+    /// # Errors
+    /// When it is not a call.
+    pub fn read(payload: &Json) -> Result<(String, Json), serde_json::Error> {
+        let Payload { handler, input } =
+            serde_json::from_str::<Payload<'_, &RawValue>>(payload.as_str())?;
+        Ok((handler.into_owned(), Json::from_text(input.get())))
+    }
+
+    pub(crate) fn into_payload(self) -> Json {
+        self.payload
+    }
 }
 
 impl From<Call> for NewTask {
@@ -64,36 +85,57 @@ impl From<Call> for dispatch_state::BatchItem {
 }
 
 impl Registry {
-    pub(crate) fn add<Input, Output, Work>(
+    pub(crate) fn add<State, Input, Output, Work>(
         &mut self,
         name: String,
-        function: impl Fn(Job, Input) -> Work + Send + Sync + 'static,
+        state: Arc<State>,
+        function: impl Fn(Job<State>, Input) -> Work + Send + Sync + 'static,
     ) where
+        State: Send + Sync + 'static,
         Input: DeserializeOwned,
         Output: Serialize,
         Work: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
-        let untyped = move |job, input: &RawValue| {
+        let untyped = move |shared, input: &RawValue| {
+            let job = Job { shared, state: state.clone() };
             let work = function(job, serde_json::from_str(input.get())?);
             Ok(work.map(|result| result.and_then(|output| encode(&output))).boxed())
         };
-        self.0.insert(name, Box::new(untyped));
+        self.insert(name, Box::new(untyped));
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.duplicate = self.duplicate.take().or(other.duplicate);
+        other.functions.into_iter().for_each(|(name, function)| self.insert(name, function));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.functions.is_empty()
     }
 
-    pub(super) async fn call(&self, job: Job, payload: Json) -> Outcome {
+    /// Refuses a name that has no handler.
+    pub(crate) fn must_have(&self, name: &str) -> Result<(), DispatchError> {
+        self.find(name).map(drop)
+    }
+
+    fn find(&self, name: &str) -> Result<&Function, DispatchError> {
+        let unknown = || DispatchError::unknown("handler", name, self.functions.keys());
+        self.functions.get(name).ok_or_else(unknown)
+    }
+
+    fn insert(&mut self, name: String, function: Function) {
+        if self.functions.insert(name.clone(), function).is_some() {
+            self.duplicate.get_or_insert(name);
+        }
+    }
+
+    pub(super) async fn call(&self, shared: Arc<Shared>, payload: Json) -> Outcome {
         let structural =
             |what: &str, error| Failure::new(FailureKind::Structural, format!("{what}: {error}"));
         let Payload { handler, input } =
             serde_json::from_str::<Payload<'_, &RawValue>>(payload.as_str())
                 .map_err(|error| structural("the payload is not a call to a handler", error))?;
-        let function = self.0.get(&*handler).ok_or_else(|| {
-            Failure::structural(DispatchError::unknown("handler", &handler, self.0.keys()))
-        })?;
-        function(job, input)
+        self.find(&handler).map_err(Failure::structural)?(shared, input)
             .map_err(|error| structural("the input does not fit the handler", error))?
             .await
     }

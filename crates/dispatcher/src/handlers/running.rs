@@ -1,37 +1,46 @@
 //! The handlers that are running. A run is dead only once its future has been dropped, and its
 //! blocking work has returned.
 
-use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{
-    DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, View, panic_message,
-};
-use futures_util::FutureExt;
+use dispatch_state::{DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, StepId, View};
+use logger::Instrument;
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::call::Outcome;
-use super::{Job, Registry};
+use super::driver::{conclude, drive};
+use super::shared::{CURRENT, Halt};
+use super::{Registry, Shared};
+use crate::engine::Engine;
 
 /// How long a handler may go on after it is told that its run is over.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Handlers {
-    registry: Arc<Registry>,
+/// The runtime of handlers.
+pub(crate) struct Running {
+    pub(crate) registry: Arc<Registry>,
     state: DispatchState,
+    engine: Weak<Engine>,
+    changed: Arc<Notify>,
+    /// Set by a test bed.
+    crash_point: Option<CrashPoint>,
     /// `None` for a run that was stopped before it could start.
-    runs: Mutex<HashMap<RunId, Option<Started>>>,
+    runs: Mutex<BTreeMap<RunId, Option<Started>>>,
+    is_stopping: SetOnce<()>,
 }
 
+/// The name and count of the call at which a test wants a handler to vanish.
+#[derive(Clone, Default)]
+pub(crate) struct CrashPoint(Arc<Mutex<Option<(String, u32)>>>);
+
 struct Started {
-    job: Job,
+    job: Arc<Shared>,
     ended: Arc<Ending>,
     task: AbortHandle,
 }
@@ -39,17 +48,38 @@ struct Started {
 /// Set once the future is dropped: to its exit, or to `None` if it was cut off.
 type Ending = SetOnce<Option<Exit>>;
 
-/// Goes with a handler's future and its blocking work, and is dropped after the last of them.
+/// Goes with a handler's future, its calls and its blocking work, and is dropped after the last of them.
 pub(super) struct Witness {
     ended: Arc<Ending>,
     exit: OnceLock<Exit>,
     /// The next start takes this run for dead, so the ledger stays open for as long as it is not.
-    _ledger: DispatchState,
+    pub(super) ledger: DispatchState,
+    pub(super) engine: Weak<Engine>,
+    /// See [`Engine::changed`].
+    pub(super) changed: Arc<Notify>,
+    /// In a test bed this is set, and no job lingers in memory, so that every wait tests the replay.
+    pub(super) crash_point: Option<CrashPoint>,
 }
 
-impl Handlers {
-    pub(crate) fn new(registry: Registry, state: DispatchState) -> Self {
-        Self { registry: Arc::new(registry), state, runs: Mutex::default() }
+/// Tells the calls of a job's clones that its handler is gone, however it went.
+struct Closer(Arc<Shared>);
+
+impl Running {
+    pub(crate) fn new(
+        registry: Registry,
+        state: DispatchState,
+        (engine, changed): (Weak<Engine>, Arc<Notify>),
+        crash_point: Option<CrashPoint>,
+    ) -> Self {
+        let (registry, runs, is_stopping) = (Arc::new(registry), Mutex::default(), SetOnce::new());
+        Self { registry, state, engine, changed, crash_point, runs, is_stopping }
+    }
+
+    /// Has every job suspend at its next call.
+    pub(crate) fn begin_stopping(&self) {
+        let runs = self.runs();
+        let _ = self.is_stopping.set(());
+        runs.values().flatten().for_each(|started| started.job.begin_stopping());
     }
 
     /// Drops every handler's future, and returns once they are gone.
@@ -68,19 +98,68 @@ impl Handlers {
         self.runs().values().flatten().map(abort).collect()
     }
 
-    fn runs(&self) -> MutexGuard<'_, HashMap<RunId, Option<Started>>> {
+    fn runs(&self) -> MutexGuard<'_, BTreeMap<RunId, Option<Started>>> {
         self.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self, launch: Launch, records: Vec<dispatch_state::Record>) -> Started {
+        let Launch { run, briefing, payload, timeout, title, .. } = launch;
+        let span = logger::info_span!("run", task = %run.task, run = %run.id, attempt = run.attempt, title);
+        let ended = Arc::new(Ending::new());
+        let witness = Arc::new(Witness {
+            ended: ended.clone(),
+            exit: OnceLock::new(),
+            ledger: self.state.clone(),
+            engine: self.engine.clone(),
+            changed: self.changed.clone(),
+            crash_point: self.crash_point.clone(),
+        });
+        let job = Arc::new(Shared::new(run, briefing.feedback, records, Arc::downgrade(&witness)));
+        if self.is_stopping.initialized() {
+            job.begin_stopping();
+        }
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        if let Some(deadline) = deadline {
+            // A task of its own, since a handler that blocks its thread polls no timer.
+            tokio::spawn(enforce(deadline, job.clone(), self.state.clone(), ended.clone()));
+        }
+        // Boxed, or spawning would copy its kilobytes several times.
+        let work = Box::pin(bounded(
+            self.registry.clone(),
+            Closer(job.clone()),
+            witness,
+            payload,
+            deadline,
+        ));
+        let task = tokio::spawn(CURRENT.scope(job.clone(), work).instrument(span));
+        Started { job, ended, task: task.abort_handle() }
+    }
+}
+
+impl CrashPoint {
+    pub(crate) fn set(&self, name: String, count: u32) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((name, count));
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+    }
+
+    /// True once, for the call that it names.
+    pub(super) fn is_reached_by(&self, step: &StepId) -> bool {
+        let mut point = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        point.take_if(|(name, count)| (&*name, *count) == (&step.name, step.count)).is_some()
     }
 }
 
 #[async_trait]
-impl Supervisor for Handlers {
+impl Supervisor for Running {
     async fn probe(&self, run: &Run) -> Probe {
         match self.runs().get(&run.id) {
             None if run.start == self.state.start_id() => Probe::NotStarted,
             None | Some(None) => Probe::Gone,
             Some(Some(started)) => match started.ended.get() {
-                None => Probe::Alive { progress: started.job.0.heartbeats.load(Relaxed) },
+                None => Probe::Alive { progress: started.job.heartbeats.load(Relaxed) },
                 Some(exit) => exit.clone().map_or(Probe::Gone, Probe::Exited),
             },
         }
@@ -95,32 +174,19 @@ impl Supervisor for Handlers {
 }
 
 #[async_trait]
-impl Runtime for Handlers {
-    async fn launch(
-        &self,
-        Launch { run, briefing, payload, timeout, .. }: Launch,
-    ) -> Result<(), Failure> {
+impl Runtime for Running {
+    async fn launch(&self, launch: Launch) -> Result<(), Failure> {
+        let Run { id, task, previous, .. } = launch.run;
+        let read = |view: dispatch_state::Snapshot| view.records(task, 0, usize::MAX);
+        let records = previous.map(|_| self.state.snapshot().and_then(read)).transpose();
+        let records = records.map_err(Failure::transient)?.unwrap_or_default();
         let mut runs = self.runs();
         // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
-        let stored = self.state.snapshot().and_then(|view| view.run(run.id));
+        let stored = self.state.snapshot().and_then(|view| view.run(id));
         let stored = stored.map_err(Failure::transient)?;
-        if stored.dead || stored.start != self.state.start_id() {
-            return Ok(());
+        if !stored.dead && stored.start == self.state.start_id() {
+            runs.entry(id).or_insert_with(|| Some(self.start(launch, records)));
         }
-        runs.entry(run.id).or_insert_with(|| {
-            let (ended, _ledger) = (Arc::new(Ending::new()), self.state.clone());
-            let witness =
-                Arc::new(Witness { ended: ended.clone(), exit: OnceLock::new(), _ledger });
-            let job = Job::of(run, briefing.feedback, Arc::downgrade(&witness));
-            let work = bounded(self.registry.clone(), job.clone(), payload, timeout);
-            let task = tokio::spawn(async move {
-                let witness = witness;
-                if let Some(outcome) = work.await {
-                    witness.exit.get_or_init(|| Exit::new(outcome));
-                }
-            });
-            Some(Started { job, ended, task: task.abort_handle() })
-        });
         Ok(())
     }
 
@@ -136,12 +202,15 @@ impl Runtime for Handlers {
         self.runs().remove(&run.id);
     }
 
-    async fn log(&self, _run: &Run, offset: u64, _limit: usize) -> std::io::Result<LogChunk> {
-        Ok(LogChunk::new(Vec::new(), offset))
+    async fn log(&self, run: &Run, offset: u64, limit: usize) -> std::io::Result<LogChunk> {
+        let bytes = self.state.snapshot().and_then(|view| view.handler_log(run.id, offset, limit));
+        let bytes = bytes.map_err(std::io::Error::other)?;
+        let next = offset + bytes.len() as u64;
+        Ok(LogChunk::new(bytes, next))
     }
 }
 
-impl Drop for Handlers {
+impl Drop for Running {
     fn drop(&mut self) {
         self.abort_all();
     }
@@ -154,34 +223,69 @@ impl Drop for Witness {
     }
 }
 
-/// Runs a handler to its end, or to the end of its grace, for which it gives `None`. Past its timeout
-/// it has failed, whatever it gives.
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.halt(Halt::Over);
+    }
+}
+
+/// Runs a handler to its end, or to the end of its grace, which leaves no exit. Past its deadline it
+/// has failed, whatever it gives.
 async fn bounded(
     registry: Arc<Registry>,
-    job: Job,
+    closer: Closer,
+    witness: Arc<Witness>,
     payload: Json,
-    timeout: Option<Duration>,
-) -> Option<Outcome> {
-    let mut is_late = false;
+    deadline: Option<Instant>,
+) {
+    let job = closer.0.clone();
     let graced = async {
-        is_late = tokio::select! {
-            biased;
-            () = job.cancelled() => false,
-            () = async { sleep(timeout.unwrap_or_default()).await }, if timeout.is_some() => true,
-        };
-        job.cancel();
+        job.cancelled.wait().await;
         sleep(GRACE).await;
     };
-    let outcome = tokio::select! {
+    let mut exit = tokio::select! {
         biased;
-        outcome = AssertUnwindSafe(registry.call(job.clone(), payload)).catch_unwind() => {
-            let panicked = |said: &str| Failure::failed(format!("the handler panicked: {said}"));
-            Some(outcome.unwrap_or_else(|panic| Err(panicked(panic_message(&*panic)))))
-        }
+        exit = drive(&job, &witness, registry.call(job.clone(), payload)) => exit,
         () = graced => None,
     };
-    let late = || Err(Failure::new(FailureKind::TimedOut, "the handler ran past its timeout"));
-    is_late.then(late).or(outcome)
+    drop(closer);
+    let ended_at = Instant::now();
+    // Once it is cancelled, what it gives may be no more than its answer to that.
+    exit.take_if(|_| job.cancelled.initialized());
+    conclude(&job, &witness, exit.as_ref()).await;
+    if job.is_late.initialized() || deadline.is_some_and(|deadline| ended_at >= deadline) {
+        exit = Some(Exit::new(Err(timed_out())));
+    }
+    if let Some(exit) = exit {
+        witness.exit.get_or_init(|| exit);
+    }
+}
+
+/// Fails a run at its deadline, or once a clock that is moved by hand has passed its timeout.
+async fn enforce(deadline: Instant, job: Arc<Shared>, ledger: DispatchState, ended: Arc<Ending>) {
+    let (mut timer, left) = (ledger.timer(), deadline - Instant::now());
+    let by_hand = async {
+        while ledger.now().watched < job.run.claimed.watched + left {
+            timer.moved().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = ended.wait() => return,
+        () = sleep_until(deadline) => {}
+        () = by_hand => {}
+    }
+    let _ = job.is_late.set(());
+    job.cancel();
+    let token = job.run.token;
+    // If this fails, or the run has ended, the exit says the same.
+    let failing =
+        ledger.with_lock(move |txn| txn.claimant(token).and_then(|_| txn.fail(token, timed_out())));
+    let _ = failing.await;
+}
+
+fn timed_out() -> Failure {
+    Failure::new(FailureKind::TimedOut, "the handler ran past its timeout")
 }
 
 #[cfg(test)]

@@ -162,7 +162,10 @@ impl NoticeQueues {
         Self {
             subscription: watch::Sender::new(Subscription::new(state, settings)),
             queues: [
-                queue("urgent notices", [Topic::Blocked, Topic::Review, Topic::Stuck].as_slice()),
+                queue(
+                    "urgent notices",
+                    [Topic::Blocked, Topic::Review, Topic::Stuck, Topic::Question].as_slice(),
+                ),
                 queue("routine notices", [Topic::Finished].as_slice()),
             ],
         }

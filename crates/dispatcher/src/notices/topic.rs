@@ -18,6 +18,8 @@ pub enum Topic {
     Stuck,
     /// A task with no parent is done, cancelled or skipped.
     Finished,
+    /// A question waits for its answer.
+    Question,
 }
 
 /// Whether an event of some topic makes a notice.
@@ -30,7 +32,8 @@ pub(super) enum Worth {
 
 impl Topic {
     /// Every topic.
-    pub const ALL: &[Self] = &[Self::Blocked, Self::Review, Self::Stuck, Self::Finished];
+    pub const ALL: &[Self] =
+        &[Self::Blocked, Self::Review, Self::Stuck, Self::Finished, Self::Question];
 
     /// Its name in JSON.
     pub fn name(self) -> &'static str {
@@ -39,6 +42,7 @@ impl Topic {
             Self::Review => "review",
             Self::Stuck => "stuck",
             Self::Finished => "finished",
+            Self::Question => "question",
         }
     }
 
@@ -52,6 +56,7 @@ impl Topic {
                 Some(Self::Blocked)
             }
             ReviewRequested | TaskMoved { to: Status::Review, .. } => Some(Self::Review),
+            QuestionAsked => Some(Self::Question),
             // Its superseding has told of it.
             TaskRecovered { .. } if matches!(finding, Some(Finding::Superseded { .. })) => None,
             AlertRaised | RunSuperseded | TaskRecovered { .. } => Some(Self::Stuck),
@@ -96,5 +101,6 @@ fn worth_of_block(view: &impl View, task: &Task, reason: &Reason) -> Result<Wort
         // Its parent is blocked with the same cause.
         _ => task.merges,
     };
-    Ok(if written_off || is_echo { Worth::Nothing } else { Worth::Notice })
+    // A spawned child's failure is its parent's to handle, or to be blocked by.
+    Ok(if written_off || is_echo || task.is_spawned { Worth::Nothing } else { Worth::Notice })
 }

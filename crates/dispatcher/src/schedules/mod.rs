@@ -60,7 +60,7 @@ impl Dispatcher {
         let workflow = workflow.or_shell(&settings.shell);
         let document = Json::from_text(serde_json::to_string(&workflow).map_err(abort)?);
         let checked = spawn_blocking(move || workflow.validate(&names)).await.map_err(abort)??;
-        checked.pools().try_for_each(|pool| self.check_reach(new.task(), Some(pool)))?;
+        self.engine.admit_workflow(new.task(), checked)?;
         self.add_schedule(new.document(document), timetable).await
     }
 
@@ -77,6 +77,7 @@ impl Dispatcher {
 impl Engine {
     /// Commits do not wake it, so it costs dispatch nothing.
     pub(crate) async fn keep_schedules(self: Arc<Self>) {
+        let mut timer = self.state.timer();
         loop {
             let rest = match self.fire_what_is_due().await {
                 Ok(rest) => rest,
@@ -87,6 +88,7 @@ impl Engine {
             tokio::select! {
                 biased;
                 () = self.schedule_added.notified() => {}
+                () = timer.moved() => {}
                 () = sleep(rest) => {}
             }
         }

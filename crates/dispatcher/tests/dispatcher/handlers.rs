@@ -132,6 +132,7 @@ async fn handler_is_dropped_at_its_timeout() {
     let task = add(&dispatcher, call("hang", Value::Null).timeout(Duration::from_millis(1))).await;
 
     assert_eq!(reason_of(&rig, task).await.0, "timed_out");
+    rig.until(|view| view.task(task).is_ok_and(|task| task.live_run.is_none())).await;
     assert_eq!(Arc::strong_count(&jobs.recv().await.unwrap().1), 1);
 }
 
@@ -142,12 +143,12 @@ async fn handler_dies_with_its_dispatcher_and_its_task_is_recovered_by_the_next(
     let task = add(&dispatcher, call("hang", Value::Null)).await;
     let (_, alive) = jobs.recv().await.unwrap();
 
-    dispatcher.shutdown().await;
+    dispatcher.shutdown_within(Duration::ZERO).await;
     assert_eq!(Arc::strong_count(&alive), 1);
 
     let rig = rig.restart();
     let _dispatcher = builder(&rig).handler("hang", async |_, (): ()| Ok(())).start();
-    assert_eq!(rig.until_status(task, Status::Done).await.recoveries, 1);
+    assert_eq!(rig.until_status(task, Status::Done).await.recoveries, 0);
 }
 
 #[tokio::test]

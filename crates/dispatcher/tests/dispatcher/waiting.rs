@@ -156,3 +156,18 @@ async fn drain_starts_what_a_run_waits_for_in_another_pool_and_nothing_else() {
 
     assert_eq!(rig.runtime.launched(1).await.run.task, child);
 }
+
+#[tokio::test]
+async fn wait_notices_a_task_that_is_queued_again_behind_one_that_needs_a_person() {
+    let (rig, dispatcher) = dispatching(1);
+    let first = add(&dispatcher, NewTask::new(Kind::External, "first")).await;
+    let second = add(&dispatcher, NewTask::new(Kind::External, "second").after(first)).await;
+    dispatcher.move_to(first, Status::Done).await.unwrap();
+    rig.write(move |txn| txn.claim(second, Default::default())).await;
+    dispatcher.move_to(first, Status::Blocked).await.unwrap();
+
+    let (rests, _) =
+        tokio::join!(biased; dispatcher.wait(second), dispatcher.move_to(second, Status::Todo));
+
+    assert_eq!(rests.unwrap()[0].held_by, Some((first, Status::Blocked)));
+}

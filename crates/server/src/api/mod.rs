@@ -4,6 +4,7 @@
 
 mod backup;
 mod card;
+mod durable;
 mod error;
 mod listening;
 mod overview;
@@ -18,6 +19,7 @@ mod worktree;
 
 pub use backup::{BackedUp, Backup};
 pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
+pub use durable::{Ask, Asked, Headway, RecordedStep, Reply, Signal, StepQuery};
 pub use error::{ErrorBody, Problem};
 pub use listening::{Health, Listen, Listening};
 pub use overview::{
@@ -37,8 +39,9 @@ pub use service::{
 };
 pub use steering::{
     Affected, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,
-    Rejection, Selection, Shutdown, Standing, Wait, Waited,
+    Rejection, Retry, Selection, Shutdown, Standing, Wait, Waited,
 };
+pub(crate) use task::question_of;
 pub use task::{Run, Summary, Task};
 pub use tree::{Tree, TreeRow};
 pub use usage::{Daily, Usage};

@@ -24,6 +24,25 @@ pub struct Selection {
     pub all: bool,
 }
 
+/// Picks tasks to retry, as a [`Selection`] does.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    /// These tasks.
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub ids: Vec<TaskId>,
+    /// This group's tasks.
+    pub group: Option<String>,
+    /// Tasks with one of these statuses.
+    #[schemars(with = "Vec<stand_in::Status>")]
+    pub statuses: Vec<Status>,
+    /// Every task.
+    pub all: bool,
+    /// Whether a handler's recorded steps are removed, so that all of them run again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub afresh: bool,
+}
+
 /// Picks the runs that an operator vouches are dead: by `ids`, or by `node`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

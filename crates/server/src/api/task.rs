@@ -6,13 +6,14 @@ use dispatch_state::{
     self as ledger, Assignee, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version,
     View,
 };
+use dispatcher::Call;
 use jiff::Timestamp;
 use runtime::{OsText, Payload, RunSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Explanation, Patience, Span, Usage, Worktree, time};
+use super::{Explanation, Headway, Patience, Span, Usage, Worktree, time};
 use service::json::stand_in;
 
 /// All that is shown of a task. Its environment never is.
@@ -64,8 +65,28 @@ pub struct Task {
     pub command: Option<Vec<OsText>>,
     /// What an agent is asked.
     pub prompt: Option<String>,
-    /// What a gate asks.
+    /// What a gate or a question asks.
     pub question: Option<String>,
+    /// For a question, the answers that it takes. If there are none, it takes any.
+    #[serde(default)]
+    pub choices: Option<Vec<String>>,
+    /// The name of the handler that it calls.
+    #[serde(default)]
+    pub handler: Option<String>,
+    /// What that handler is given.
+    #[serde(default)]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub input: Option<Box<RawValue>>,
+    /// How many steps that handler has recorded.
+    #[serde(default)]
+    pub steps: u32,
+    /// How much of its work that handler has said is done.
+    #[serde(default)]
+    pub progress: Option<Headway>,
+    /// The time before which it does not start.
+    #[serde(default)]
+    #[schemars(with = "Option<stand_in::Timestamp>")]
+    pub not_before: Option<Timestamp>,
     /// A command's or prompt's folder.
     #[schemars(with = "Option<stand_in::OsText>")]
     pub cwd: Option<OsText>,
@@ -157,7 +178,7 @@ pub struct Run {
     pub id: RunId,
     /// Its number among its task's runs, from 1.
     pub attempt: u32,
-    /// `running`, `succeeded`, `failed`, `superseded`, `lost` or `cancelled`.
+    /// `running`, `succeeded`, `failed`, `superseded`, `lost`, `cancelled`, `suspended` or `cut_off`.
     pub status: String,
     /// Whether it is not yet confirmed dead. A run that has ended may still be stopping.
     pub live: bool,
@@ -197,10 +218,12 @@ impl Task {
             Some(Payload::Prompt(prompt)) => (None, Some(prompt.text)),
             _ => (None, None),
         };
-        let question = match row.kind {
-            Kind::Gate => serde_json::from_str(view.payload(row.id)?.as_str()).ok(),
-            _ => None,
+        let (question, choices) = question_of(view, &row)?.unzip();
+        let (call, recorded) = match row.kind {
+            Kind::Handler => (Call::read(&view.payload(row.id)?).ok(), view.recorded(row.id)?),
+            _ => Default::default(),
         };
+        let (handler, input) = call.unzip();
         let output = view.output(row.id)?.map(|json| RawValue::from_string(json.as_str().into()));
         let not_json = |_| StateError::Damaged(format!("task {}'s output is not JSON", row.id));
         Ok(Self {
@@ -230,6 +253,12 @@ impl Task {
             command,
             prompt,
             question,
+            choices: choices.flatten(),
+            handler,
+            input: input.and_then(|json| RawValue::from_string(json.as_str().into()).ok()),
+            steps: recorded.steps,
+            progress: recorded.progress.map(|(done, total)| Headway { done, total }),
+            not_before: row.not_before.map(time),
             cwd,
             cwd_is_implied,
             check,
@@ -256,7 +285,8 @@ impl Task {
     /// Roughly how many bytes its parts of no fixed size take.
     pub(crate) fn weight(&self) -> usize {
         let command: usize = self.command.iter().flatten().map(|word| word.as_bytes().len()).sum();
-        let output = self.output.as_ref().map_or(0, |output| output.get().len());
+        let output =
+            self.output.iter().chain(&self.input).map(|json| json.get().len()).sum::<usize>();
         let texts: usize = self.prompt.iter().chain(&self.question).map(String::len).sum();
         command + texts + output + size_of_val(&*self.children) + size_of_val(&*self.runs)
     }
@@ -300,6 +330,22 @@ impl Run {
             ended_at: row.ended_at.map(time),
         }
     }
+}
+
+/// What a gate asks, and if it is a question, its choices.
+pub(crate) type Asking = (String, Option<Vec<String>>);
+
+pub(crate) fn question_of(
+    view: &impl View,
+    row: &ledger::Task,
+) -> Result<Option<Asking>, StateError> {
+    Ok(match row.kind {
+        _ if row.is_question => view.question(row.id)?.map(|it| (it.text, Some(it.choices))),
+        Kind::Gate => {
+            serde_json::from_str(view.payload(row.id)?.as_str()).ok().map(|it| (it, None))
+        }
+        _ => None,
+    })
 }
 
 fn time_taken(view: &impl View, row: &ledger::Task) -> Result<Option<Duration>, StateError> {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Filter, Kind, Snapshot, StateError, Task, TaskId, View};
+use dispatch_state::{Filter, Snapshot, StateError, Task, TaskId, View};
 use topology::{Outline, Outlines};
 
 use super::page_size;
 use super::tasks::standing;
 use super::tree::present;
+use crate::api::question_of;
 use crate::api::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress, Summary, Usage, time};
 use crate::caller::Operator;
 use crate::context::Api;
@@ -188,13 +189,11 @@ fn ancestors(view: &Snapshot, row: &Task) -> Result<Vec<Ancestor>, StateError> {
 }
 
 fn question(view: &Snapshot, row: &Task) -> Result<Option<String>, StateError> {
-    if row.kind != Kind::Gate {
-        return Ok(None);
-    }
-    let question = serde_json::from_str::<String>(view.payload(row.id)?.as_str()).ok();
-    Ok(question.map(|text| match text.floor_char_boundary(MAX_QUESTION_BYTES) {
-        cut if cut < text.len() => format!("{}…", &text[..cut]),
-        _ => text,
+    Ok(question_of(view, row)?.map(|(text, _)| {
+        match text.floor_char_boundary(MAX_QUESTION_BYTES) {
+            cut if cut < text.len() => format!("{}…", &text[..cut]),
+            _ => text,
+        }
     }))
 }
 

@@ -6,6 +6,7 @@ mod board;
 mod cards;
 mod clean;
 mod daemon;
+mod durable;
 mod events;
 mod health;
 mod listen;
@@ -63,6 +64,9 @@ fn guarded() -> Routes {
         .get("/v1/tasks/{id}/tree", tree::tree, "get_tree", "A task's steps and waiting gates")
         .get("/v1/tasks/{id}/log", log::read, "read_log", "A piece of one attempt's log")
         .get("/v1/tasks/{id}/diff", worktrees::diff, "get_diff", "The changes in its worktree")
+        .get("/v1/tasks/{id}/steps", durable::steps, "list_steps", "A page of a handler's recorded steps")
+        .post("/v1/tasks/{id}/signal", durable::signal, "signal", "Send a handler a signal")
+        .post("/v1/tasks/{id}/answer", durable::answer, "answer", "Answer it, or the one question below it")
         .post("/v1/tasks/{id}/move", steer::move_to, "move_task", "Override a task's status")
         .post("/v1/tasks/{id}/approve", steer::approve, "approve", "Accept it, or its waiting gate")
         .post("/v1/tasks/{id}/reject", steer::reject, "reject", "Turn it, or its waiting gate, down")
@@ -84,6 +88,7 @@ fn guarded() -> Routes {
         .post("/v1/run/heartbeat", workers::heartbeat, "heartbeat", "Say that a run still works")
         .post("/v1/run/complete", workers::complete, "complete", "Report that a run has succeeded")
         .post("/v1/run/fail", workers::fail, "fail", "Report that a run has failed")
+        .post("/v1/run/ask", durable::ask, "ask", "Ask a person, and wait for the answer")
         .post("/v1/run/relay", remote::relay, "relay", "A message from Dogwatch itself on a node")
         .get("/v1/events", events::list, "list_events", "A page of events")
         .get("/v1/events/stream", events::stream, "stream_events", "Events, as they happen")

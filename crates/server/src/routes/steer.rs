@@ -7,7 +7,7 @@ use dispatcher::Steered;
 
 use super::tasks::current;
 use crate::api::{
-    Affected, Approval, Change, Move, PauseState, PauseTarget, Refresh, Refused, Rejection,
+    Affected, Approval, Change, Move, PauseState, PauseTarget, Refresh, Refused, Rejection, Retry,
     Selection, Task,
 };
 use crate::caller::{Caller, Operator};
@@ -31,9 +31,13 @@ pub(super) async fn cancel(
 pub(super) async fn retry(
     State(api): State<Api>,
     caller: Caller,
-    Body(tasks): Selected,
+    Body(Retry { ids, group, statuses, all, afresh }): Body<Retry, MAX_SELECTION_MIB>,
 ) -> Answer<Affected> {
-    Ok(affected(api.service.retry_as(&caller, selection(tasks)?).await?))
+    let tasks = selection(Selection { ids, group, statuses, all })?;
+    Ok(affected(match afresh {
+        true => api.service.retry_afresh_as(&caller, tasks).await?,
+        false => api.service.retry_as(&caller, tasks).await?,
+    }))
 }
 
 pub(super) async fn refresh(

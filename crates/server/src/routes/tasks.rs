@@ -16,7 +16,7 @@ use crate::error::{Answer, ApiError};
 use crate::extract::{Addressed, Query};
 
 /// A page ends early once it holds this much, since one output alone can be a mebibyte.
-const MAX_PAGE_BYTES: usize = 4 << 20;
+pub(super) const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(super) async fn list(
     State(api): State<Api>,

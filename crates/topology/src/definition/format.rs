@@ -75,10 +75,10 @@ struct Input {
 #[derive(JsonSchema)]
 #[schemars(transform = closed(None))]
 #[schemars(extend(
-    "oneOf" = [{"required": ["run"]}, {"required": ["prompt"]}, {"required": ["workflow"]}, {"required": ["gate"]}],
+    "oneOf" = [{"required": ["run"]}, {"required": ["prompt"]}, {"required": ["workflow"]}, {"required": ["handler"]}, {"required": ["gate"]}],
     "not" = {"required": ["map", "gate"]},
     "dependencies" = {
-        "prompt": ["agent"], "agent": ["prompt"], "with": ["workflow"], "on_reject": ["gate"], "max_parallel": ["map"]
+        "prompt": ["agent"], "agent": ["prompt"], "with": ["workflow"], "input": ["handler"], "on_reject": ["gate"], "max_parallel": ["map"]
     },
 ))]
 struct Step {
@@ -102,6 +102,10 @@ struct Step {
     workflow: Text,
     /// The inputs of `workflow`. Text is a template, and one that is a single `{{ … }}` keeps its type.
     with: BTreeMap<String, Value>,
+    /// The name of a handler, in a program that embeds Dogwatch.
+    handler: Text,
+    /// What `handler` is given. Text is a template, and one that is a single `{{ … }}` keeps its type.
+    input: Value,
     /// A template for a question. The workflow waits until a person approves or rejects.
     gate: Text,
     /// Where a rejection of this gate sends the workflow.

@@ -61,4 +61,4 @@ pub(crate) use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
 pub(crate) use template::{Bindings, Expression, Template};
 pub use workflow::Compiled;
-pub(crate) use workflow::{Action, Body, OnFailure, References, Rewind, Step, Workflow};
+pub(crate) use workflow::{Action, Body, Data, OnFailure, References, Rewind, Step, Workflow};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use dispatch_state::{OnLost, StuckAfter};
 use runtime::RunSpec;
+use serde_json::Value;
 
 use super::format::KEYS;
 use super::links::Call;
@@ -12,12 +13,17 @@ use super::read_workflow::StepHeader;
 use super::reader::{Field, Reader};
 use super::references::VisibleNames;
 use super::yaml::Kind;
-use super::{Action, Body, Expression, OnFailure, OutputSchema, Rewind, Step, Template};
+use super::{Action, Body, Data, Expression, OnFailure, OutputSchema, Rewind, Step, Template};
 
-const BODIES: [&str; 4] = ["run", "prompt", "workflow", "gate"];
+const BODIES: [&str; 5] = ["run", "prompt", "workflow", "handler", "gate"];
 /// Keys that mean something only beside another.
-const COMPANIONS: [(&str, &str); 4] =
-    [("agent", "prompt"), ("with", "workflow"), ("on_reject", "gate"), ("max_parallel", "map")];
+const COMPANIONS: [(&str, &str); 5] = [
+    ("agent", "prompt"),
+    ("with", "workflow"),
+    ("input", "handler"),
+    ("on_reject", "gate"),
+    ("max_parallel", "map"),
+];
 /// Any step takes these, but they are about its runs, and a gate has none.
 const ABOUT_RUNS: [&str; 10] = [
     "check",
@@ -115,7 +121,7 @@ impl<'a> StepReader<'a, '_> {
             }
             ("gate", Some(_)) => self.reader.refuse(
                 field.key,
-                "a map's body is `run`, `prompt` or `workflow`; put the gate in a workflow",
+                "a map's body is `run`, `prompt`, `workflow` or `handler`; put the gate in a workflow",
             ),
             (_, None) => self.action(field).map(Body::Single),
             (_, Some(items)) => {
@@ -155,7 +161,47 @@ impl<'a> StepReader<'a, '_> {
                 let (prompt, agent) = (self.template(field), self.agent(field));
                 Some(Action::Prompt { prompt: prompt?, agent: agent? })
             }
+            "handler" => self.handler(field),
             _ => self.call(field),
+        }
+    }
+
+    fn handler(&mut self, field: Field) -> Option<Action> {
+        if let Some(check) = self.get("check") {
+            self.reader.error(check.key, "a handler takes no `check`; make that the next step");
+        }
+        for idle in ["cwd", "env", "shell"].map(|name| self.get(name)).into_iter().flatten() {
+            let message = format!("a handler is no process, so `{}` has no effect", idle.name);
+            self.reader.warning(idle.key, message);
+        }
+        self.reader.warn_if_templated(field.value, "a handler's name is fixed");
+        let input = match self.get("input") {
+            Some(input) => self.data(input),
+            None => Some(Data::One(Template::constant(Value::Null))),
+        };
+        Some(Action::Handler { name: self.reader.text(field)?.to_owned(), input: input? })
+    }
+
+    fn data(&mut self, field: Field) -> Option<Data> {
+        match &field.value.kind {
+            Kind::List(items) => {
+                let items = items.iter().map(|value| self.data(Field { value, ..field }));
+                items.collect::<Option<_>>().map(Data::List)
+            }
+            Kind::Map(_) => {
+                let entries = self.reader.entries(field, "a mapping")?.into_iter();
+                let entries = entries.map(|entry| Some((entry.name.to_owned(), self.data(entry)?)));
+                entries.collect::<Option<_>>().map(Data::Map)
+            }
+            _ => self.value(field).map(Data::One),
+        }
+    }
+
+    /// Text is a template, and anything else is taken as it is.
+    fn value(&mut self, field: Field) -> Option<Template> {
+        match field.value.text().is_some() && field.value.to_json().is_string() {
+            true => self.reader.template(field, &mut self.visible),
+            false => Some(Template::constant(self.reader.data(field.value))),
         }
     }
 
@@ -197,11 +243,7 @@ impl<'a> StepReader<'a, '_> {
         };
         let mut with = BTreeMap::new();
         for &entry in &entries {
-            let value = match entry.value.text().is_some() && entry.value.to_json().is_string() {
-                true => self.reader.template(entry, &mut self.visible),
-                false => Some(Template::constant(self.reader.data(entry.value))),
-            };
-            with.extend(value.map(|value| (entry.name.to_owned(), value)));
+            with.extend(self.value(entry).map(|value| (entry.name.to_owned(), value)));
         }
         let path = self.reader.text(field)?.to_owned();
         self.reader

@@ -166,6 +166,21 @@ pub(crate) enum Action {
         /// Its inputs; take each with [`Template::value`].
         with: BTreeMap<String, Template>,
     },
+    /// A function of the program that embeds the dispatcher.
+    Handler {
+        /// Its name.
+        name: String,
+        /// What it is given.
+        input: Data,
+    },
+}
+
+/// A value in which each piece of text is a template.
+#[derive(Debug)]
+pub(crate) enum Data {
+    One(Template),
+    List(Vec<Data>),
+    Map(Vec<(String, Data)>),
 }
 
 /// Where a rejected gate sends the workflow.

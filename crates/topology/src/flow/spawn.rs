@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
 use super::work::{Instruction, Work};
-use crate::definition::{Action, Bindings, Body, Compiled, OnFailure, Step};
+use crate::definition::{Action, Bindings, Body, Compiled, Data, OnFailure, Step};
 
 /// The default retries of work with a check, which is there to catch what another try may get right.
 pub const RETRIES_WITH_CHECK: u32 = 2;
@@ -141,6 +141,11 @@ impl Spawner<'_> {
                     .payload(payload(Instruction::Prompt(text))?);
                 task.assignee(Assignee::from_address(agent.render(bindings).map_err(abort)?.trim()))
             }
+            Action::Handler { name, input } => {
+                let call =
+                    Instruction::Handler { name: name.clone(), input: filled_in(input, bindings)? };
+                self.child(Kind::Handler, title, position).payload(payload(call)?)
+            }
             Action::Workflow { workflow, with } => {
                 let given = with
                     .iter()
@@ -225,6 +230,17 @@ impl Setting {
     }
 }
 
+fn filled_in(data: &Data, bindings: &Bindings) -> Result<Value, StateError> {
+    match data {
+        Data::One(template) => template.value(bindings).map_err(abort),
+        Data::List(items) => items.iter().map(|item| filled_in(item, bindings)).collect(),
+        Data::Map(entries) => entries
+            .iter()
+            .map(|(key, item)| Ok((key.clone(), filled_in(item, bindings)?)))
+            .collect(),
+    }
+}
+
 fn child_of(parent: &Task, kind: Kind, title: impl Into<String>, position: Position) -> NewTask {
     NewTask::new(kind, title).parent(parent.id).step(position).inheriting(parent)
 }
@@ -234,6 +250,7 @@ fn kind_of(body: &Body) -> Kind {
         Body::Single(Action::Run(_)) => Kind::Command,
         Body::Single(Action::Prompt { .. }) => Kind::Prompt,
         Body::Single(Action::Workflow { .. }) | Body::Map { .. } => Kind::Workflow,
+        Body::Single(Action::Handler { .. }) => Kind::Handler,
         Body::Gate { .. } => Kind::Gate,
     }
 }

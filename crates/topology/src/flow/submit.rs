@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::Workflows;
 use super::frame::{Frame, Place, Setting, StepsFrame, abort, to_json};
 use super::library::document;
-use crate::definition::{Bundle, Compiled, InputError, Names, Problems};
+use crate::definition::{Action, Body, Bundle, Compiled, InputError, Names, Problems, Step};
 
 /// A workflow to submit. Its JSON is part of the stored format, since a schedule keeps one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct NewWorkflow {
 }
 
 /// A [`NewWorkflow`] whose files and inputs are in order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CheckedWorkflow {
     new: NewWorkflow,
     compiled: Arc<Compiled>,
@@ -133,8 +133,21 @@ impl CheckedWorkflow {
     /// The pool of each step that names one, in every file.
     #[doc(hidden)]
     pub fn pools(&self) -> impl Iterator<Item = &str> {
-        let files = (0..).map_while(|index| self.compiled.workflow(index));
-        files.flat_map(|file| &file.steps).filter_map(|step| step.pool.as_deref())
+        self.steps().filter_map(|step| step.pool.as_deref())
+    }
+
+    /// The handler of each step that calls one, in every file.
+    #[doc(hidden)]
+    pub fn handlers(&self) -> impl Iterator<Item = &str> {
+        self.steps().filter_map(|step| match &step.body {
+            Body::Single(Action::Handler { name, .. })
+            | Body::Map { action: Action::Handler { name, .. }, .. } => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        (0..).map_while(|index| self.compiled.workflow(index)).flat_map(|file| &file.steps)
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Work {
     other_options: RunSpec,
 }
 
-/// The shell line or prompt of a [`Work`].
+/// The shell line, prompt or call of a [`Work`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Instruction {
@@ -34,6 +34,14 @@ pub enum Instruction {
     Shell(String),
     /// A prompt for the task's agent.
     Prompt(String),
+    /// A call to a handler.
+    #[non_exhaustive]
+    Handler {
+        /// The handler's name.
+        name: String,
+        /// What it is given.
+        input: Value,
+    },
 }
 
 impl Work {

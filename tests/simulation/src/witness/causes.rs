@@ -14,6 +14,7 @@ impl State {
         match (task.status, cause) {
             (Status::Todo, _) => self.holds_back(task, cause),
             (Status::InProgress, _) => self.keeps_open(task, cause),
+            (Status::Review, _) if task.is_question => *cause == Cause::Question,
             (Status::Review, _) => *cause == Cause::Review,
             (Status::Blocked, Cause::Blocked(reason)) => task.reason.as_ref() == Some(reason),
             (status, _) => {
@@ -52,6 +53,7 @@ impl State {
             Cause::BackOff(_) => task.failures + task.transient_failures > 0,
             Cause::Paused(pause) => witness.is_in_force(pause),
             Cause::Parked { park, now: at, .. } => self.waits_for_account(task, park, *at),
+            Cause::Suspended { wake, .. } => witness.must_still_wait(task, wake),
             Cause::AwaitingWorker => task.kind == Kind::External,
             _ => false,
         }

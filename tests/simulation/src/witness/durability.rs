@@ -87,11 +87,19 @@ impl State {
             self.breach(Promise::P3, format_args!("some of the first {known} events are lost"));
             return Ok(());
         };
+        let fenced = self
+            .witness
+            .attempts
+            .values()
+            .filter(|it| it.end.is_some())
+            .map(|it| it.run.id)
+            .collect();
         for (place, event) in news.iter().enumerate() {
             self.see_event(view, event, news.get(place + 1))?;
             self.witness.history.push(event.clone());
         }
         self.see_standings();
+        self.see_records(view, &fenced)?;
         self.see_deaths(view)?;
         self.verify_refusals();
         if let Some(violation) = audit(view)?.first() {

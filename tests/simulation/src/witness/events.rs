@@ -37,6 +37,11 @@ impl State {
             (EventKind::RunSuperseded, Some(run)) => self.see_end(&task, run, RunEnd::Superseded),
             (EventKind::RunLost, Some(run)) => self.see_end(&task, run, RunEnd::Lost),
             (EventKind::RunCancelled, Some(run)) => self.see_end(&task, run, RunEnd::Cancelled),
+            (EventKind::RunSuspended, Some(run)) => {
+                self.took(Path::Suspended);
+                self.see_end(&task, run, RunEnd::Suspended);
+            }
+            (EventKind::StepsForgotten, _) => self.see_fresh_start(&task),
             (EventKind::ReportRefused(_), Some(run)) => {
                 self.took(Path::LateReport);
                 if self.witness.end_of(run).is_none() && !self.witness.has_reported(run) {
@@ -108,6 +113,9 @@ impl State {
         let is_true = match end {
             RunEnd::Succeeded => conduct.may_succeed || succeeded == Some(true),
             RunEnd::Failed => conduct.may_fail || succeeded == Some(false),
+            RunEnd::Lost | RunEnd::Suspended if task.kind == Kind::Handler => {
+                !matches!(truth, Probe::Alive { .. })
+            }
             RunEnd::Lost => truth == Probe::Gone,
             // Recovery and operators end runs so, and their grounds are checked with the event.
             _ => true,
@@ -118,6 +126,15 @@ impl State {
         if end == RunEnd::Succeeded {
             self.witness.finished.insert(task.id);
         }
+    }
+
+    /// A handler's records go only once a run of it has succeeded.
+    fn see_fresh_start(&mut self, task: &Task) {
+        let latest = self.witness.attempts.values().rfind(|it| it.run.task == task.id);
+        if latest.is_none_or(|it| it.end != Some(RunEnd::Succeeded)) {
+            self.breach(Promise::P3, format_args!("task {} lost its steps unasked", task.id));
+        }
+        self.witness.steps.forget(task.id);
     }
 
     fn count_failures(&mut self, task: &Task, event: &EventKind) {
@@ -137,7 +154,7 @@ impl State {
         let now = self.now();
         let conduct = self.witness.conduct(run);
         let is_due = task.policy.timeout.is_some_and(|limit| now - conduct.claimed >= limit);
-        conduct.may_fail |= task.kind == Kind::External && is_due;
+        conduct.may_fail |= matches!(task.kind, Kind::External | Kind::Handler) && is_due;
     }
 
     /// A step gets a second task only from a rewind: its workflow was rejected, or a gate in it.

@@ -8,6 +8,7 @@ mod events;
 mod orders;
 mod runs;
 mod silence;
+mod steps;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -58,6 +59,7 @@ pub(crate) struct Witness {
     pub(crate) is_current: bool,
     /// The runs of earlier daemons that this one has not seen to yet.
     pub(crate) inherited: BTreeSet<RunId>,
+    pub(crate) steps: steps::Steps,
     attempts: BTreeMap<RunId, Attempt>,
     conduct: BTreeMap<RunId, Conduct>,
     /// Tasks whose own run has succeeded, and that nobody has asked to run again.

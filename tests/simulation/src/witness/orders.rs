@@ -52,6 +52,8 @@ impl State {
                     || (was_ordered(Order::Retry(id))
                         && next.is_some_and(|next| witness.carries_out(next, &Order::Retry(id))))
             }
+            // A handler's next run tries again the child whose failure ended its last.
+            EventKind::TaskRetried if witness.line(id).any(|it| it.is_spawned) => true,
             EventKind::TaskRetried => witness.line(id).any(|it| was_ordered(Order::Retry(it.id))),
             _ => true,
         };
@@ -109,12 +111,16 @@ impl Witness {
     fn may_cancel(&self, task: &Task, reason: &Reason) -> bool {
         let standing = |task: &TaskId| self.standings.get(task);
         let is_step = task.step.is_some();
-        // A workflow may give up on a step that is blocked, which keeps its reason.
-        if is_step && standing(&task.id) == Some(&(Status::Blocked, Some(reason.clone()))) {
+        // A workflow or a handler may give up on a child that is blocked, which keeps its reason.
+        if (is_step || task.is_spawned)
+            && standing(&task.id) == Some(&(Status::Blocked, Some(reason.clone())))
+        {
             return true;
         }
         match reason {
             Reason::Operator => self.orders.contains(&Order::Cancel(task.id)),
+            Reason::Withdrawn { by } => task.is_spawned && task.parent == Some(*by),
+            Reason::Rejected { .. } if task.is_question => true,
             Reason::Abandoned { by } => {
                 task.parent == Some(*by) && standing(by).is_some_and(|it| it.0.has_ended())
             }
@@ -144,12 +150,15 @@ fn standing_after(event: &EventKind) -> Option<Standing> {
         EventKind::TaskCancelled(reason) => return Some((Status::Cancelled, Some(reason.clone()))),
         EventKind::TaskAdded
         | EventKind::TaskRetried
+        | EventKind::TaskSuspended
         | EventKind::TaskRecovered { .. }
         | EventKind::RetryScheduled { .. } => Status::Todo,
         EventKind::TaskStarted | EventKind::RunClaimed { .. } => Status::InProgress,
-        EventKind::TaskDone | EventKind::TaskApproved => Status::Done,
+        EventKind::TaskDone | EventKind::TaskApproved | EventKind::QuestionAnswered(_) => {
+            Status::Done
+        }
         EventKind::TaskSkipped => Status::Skipped,
-        EventKind::ReviewRequested => Status::Review,
+        EventKind::ReviewRequested | EventKind::QuestionAsked => Status::Review,
         EventKind::TaskMoved { to, .. } => *to,
         _ => return None,
     };

@@ -27,7 +27,12 @@ impl State {
         let is_spared_command = task.kind == Kind::Command
             && task.policy.stuck_after == StuckAfter::Default
             && policy.quiet_commands == QuietCommands::Alert;
-        !policy.auto_recover || (is_spared_command && matches!(finding, Finding::Stale { .. }))
+        let is_spared_handler = task.kind == Kind::Handler
+            && task.policy.stuck_after == StuckAfter::Default
+            && task.policy.timeout.is_some();
+        !policy.auto_recover
+            || ((is_spared_command || is_spared_handler)
+                && matches!(finding, Finding::Stale { .. }))
     }
 
     pub(super) fn see_verdict(&mut self, task: &Task, event: &Event) {
@@ -49,7 +54,15 @@ impl State {
         }
 
         let stale = if let Finding::Stale { run, .. } = finding { Some(*run) } else { None };
-        let is_in_scope = |it: &Attempt| self.witness.is_in_scope(it.run.task, id);
+        if path == Path::Recovered
+            && self.at_work(|it| self.witness.is_rejoined_by(it.run.task, id)).is_some()
+        {
+            self.took(Path::ChildRejoined);
+        }
+        let is_in_scope = |it: &Attempt| {
+            self.witness.is_in_scope(it.run.task, id)
+                && !self.witness.is_rejoined_by(it.run.task, id)
+        };
         // An alert on a live run touches nothing.
         let is_harmless = event.kind == EventKind::AlertRaised && event.run.is_some();
         if let Some(run) =
@@ -77,6 +90,14 @@ impl State {
             _ if self.may_only_alert(task, finding) => false,
             (EventKind::RunSuperseded, Finding::Stale { run, .. }) => event.run == Some(*run),
             (EventKind::RunSuperseded, _) | (_, Finding::Stale { .. }) => false,
+            // Its count starts again with each run that records a step.
+            (EventKind::TaskRecovered { recoveries: count, .. }, _)
+                if task.kind == Kind::Handler =>
+            {
+                may_repeat
+                    && *count
+                        <= (recoveries + 1).min(self.scenario.settings.recovery.max_recoveries)
+            }
             (EventKind::TaskRecovered { recoveries: count, .. }, _) => {
                 may_repeat && has_some_left && *count == recoveries + 1
             }
@@ -92,7 +113,9 @@ impl State {
         let is_true = match *finding {
             Finding::Stale { run, .. } => {
                 let quiet = witness.quiet_when_ruled_on(run);
-                if threshold.is_none_or(|threshold| quiet < threshold) {
+                // The probes of handlers do not pass through the link, so their silence is not known.
+                if task.kind != Kind::Handler && threshold.is_none_or(|threshold| quiet < threshold)
+                {
                     let detail = format!("run {run} is called stale after {quiet:?} of silence");
                     return self.breach(Promise::P2, detail);
                 }

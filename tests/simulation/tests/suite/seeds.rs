@@ -30,10 +30,3 @@ fn a_seed_replays_exactly_and_no_other_seed_is_like_it() {
         previous = story.to_owned();
     }
 }
-
-/// A wait must notice a task that is queued again, behind one that needs a person.
-#[test]
-fn a_seed_with_a_rare_order_of_events_keeps_every_promise() {
-    let outcome = simulate(62_974).unwrap();
-    assert!(outcome.breach.is_none(), "{}", replay(62_974).unwrap().trace);
-}

@@ -33,6 +33,18 @@ pub(super) struct Patience {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub(super) struct Query {
+    /// The question, with all that a person needs to answer it.
+    pub(super) question: String,
+    /// The answers that you accept; any if empty.
+    #[serde(default)]
+    pub(super) choices: Vec<String>,
+    /// How long to wait at most. The default is 50.
+    pub(super) timeout_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Which {
     /// A subtask's id; your own task if absent.
     pub(super) id: Option<u64>,

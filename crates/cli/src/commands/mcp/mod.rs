@@ -28,6 +28,7 @@ pub(super) async fn serve(options: Options, client: &Client) -> Result {
         token: options.holder.token()?,
         allows_shell: options.allowances.allow_shell,
         allowed_agents: options.allowances.allow_agent,
+        open_questions: Default::default(),
     };
     let serving = async {
         let service = tools.serve(rmcp::transport::stdio()).await;

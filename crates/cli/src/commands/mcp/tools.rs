@@ -1,5 +1,6 @@
 //! The tools. A refusal is a tool's result and not a protocol error, so that the model can read it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dispatch_state::{Assignee, Status, TaskId, Token};
@@ -10,11 +11,12 @@ use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use server::api::{
-    Affected, Completion, FailureReport, Outcome, Receipt, Reported, Selection, Standing,
-    Submission, Task, Wait, Waited, Work,
+    Affected, Ask, Asked, Completion, FailureReport, Outcome, Receipt, Reported, Selection,
+    Standing, Submission, Task, Wait, Waited, Work,
 };
+use tokio::sync::Mutex;
 
-use super::arguments::{GivingUp, Patience, Subtask, Success, Unwanted, Which};
+use super::arguments::{GivingUp, Patience, Query, Subtask, Success, Unwanted, Which};
 use crate::client::{Call, Client};
 use crate::commands::submission::request_id;
 use crate::error::{Error, Result};
@@ -32,6 +34,8 @@ pub(super) struct Tools {
     pub(super) token: Token,
     pub(super) allows_shell: bool,
     pub(super) allowed_agents: Vec<String>,
+    /// The request id of each question, with its choices, that has no answer yet.
+    pub(super) open_questions: Mutex<BTreeMap<(String, Vec<String>), String>>,
 }
 
 #[tool_router]
@@ -61,6 +65,17 @@ impl Tools {
         // A wait lends the run's slot and keeps it from going stale, so it must end with its call.
         let waited = request.ct.run_until_cancelled(self.wait(patience)).await;
         said(waited.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
+    }
+
+    /// Ask a person, and wait for the answer. If the outcome is `timed_out`, call it again with the same question: a person may take hours, and ending your turn withdraws the question.
+    #[tool]
+    async fn ask_person(
+        &self,
+        Parameters(query): Parameters<Query>,
+        request: RequestContext<RoleServer>,
+    ) -> Said {
+        let asked = request.ct.run_until_cancelled(self.put_question(query)).await;
+        said(asked.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
     }
 
     /// Get a task's status, output and subtasks.
@@ -155,6 +170,26 @@ impl Tools {
             subtasks.push(self.outline(self.task(id).await?).await?);
         }
         Ok(json!({ "outcome": outcome, "subtasks": subtasks }))
+    }
+
+    /// A question that is asked again while it is open bears the same request id, and so is not put twice.
+    async fn put_question(
+        &self,
+        Query { question, choices, timeout_seconds }: Query,
+    ) -> Result<Value> {
+        let key = (question.clone(), choices.clone());
+        let request_id = Some(
+            self.open_questions.lock().await.entry(key.clone()).or_insert_with(request_id).clone(),
+        );
+        let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
+        let ask = Ask { question, choices, request_id, timeout: Some(limit.into()) };
+        let asked = self.ask::<Asked>(Call::post("/run/ask", &ask)?).await;
+        if !matches!(asked, Ok(Asked { answer: None, .. }) | Err(Error::Unreachable(_))) {
+            self.open_questions.lock().await.remove(&key);
+        }
+        let Asked { id, answer, .. } = asked?;
+        let outcome = if answer.is_some() { "answered" } else { "timed_out" };
+        Ok(json!({ "id": id, "outcome": outcome, "answer": answer }))
     }
 
     async fn cancel(&self, id: TaskId) -> Result<()> {

@@ -11,20 +11,20 @@ use serde_json::value::RawValue;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{Handlers, Job, Registry};
-use crate::Call;
+use super::{Registry, Running};
+use crate::{Call, Job};
 
 runtime::conformance_tests!(
     #[tokio::test]
     Process::new();
     no_adoption = "a handler dies with its process";
-    no_log = "a handler has no log"
+    no_log = "a handler logs lines of text, a moment later"
 );
 
 /// A ledger has one process at a time. So the next starts only once every handle on the last is gone.
 struct Process {
     folder: TempDir,
-    handlers: RefCell<Weak<Handlers>>,
+    handlers: RefCell<Weak<Running>>,
     puppets: Puppets,
 }
 
@@ -43,7 +43,7 @@ impl Process {
         Self { folder, handlers: RefCell::default(), puppets: Puppets::default() }
     }
 
-    fn handlers(&self) -> Arc<Handlers> {
+    fn handlers(&self) -> Arc<Running> {
         self.handlers.borrow().upgrade().unwrap()
     }
 
@@ -59,15 +59,16 @@ impl Process {
 }
 
 impl Fixture for Process {
-    type Runtime = Handlers;
+    type Runtime = Running;
 
-    async fn open(&self) -> Arc<Handlers> {
+    async fn open(&self) -> Arc<Running> {
         if let Some(handlers) = self.handlers.borrow().upgrade() {
             return handlers;
         }
         let (mut registry, puppets) = (Registry::default(), self.puppets.clone());
-        registry.add("puppet".into(), move |job, ()| obey(puppets.clone(), job));
-        let handlers = Arc::new(Handlers::new(registry, self.next_ledger().await));
+        registry.add("puppet".into(), Arc::new(()), move |job, ()| obey(puppets.clone(), job));
+        let handlers =
+            Arc::new(Running::new(registry, self.next_ledger().await, Default::default(), None));
         self.handlers.replace(Arc::downgrade(&handlers));
         handlers
     }

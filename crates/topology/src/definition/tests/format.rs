@@ -54,7 +54,10 @@ fn each_fault_is_reported_where_it_stands() {
             "steps:\n- run: a\n  max_parallel: 2",
             "3:3: `max_parallel` belongs to a step that has `map`",
         ),
-        ("steps:\n- map: [1]\n  gate: a", "3:3: a map's body is `run`, `prompt` or `workflow`"),
+        (
+            "steps:\n- map: [1]\n  gate: a",
+            "3:3: a map's body is `run`, `prompt`, `workflow` or `handler`",
+        ),
         ("steps:\n- {id: a.b, run: a}", "2:8: bad id `a.b`"),
         ("steps:\n- {id: a, run: a}\n- {id: a, run: b}", "3:8: duplicate id `a`; step 1 has it"),
         // Options.

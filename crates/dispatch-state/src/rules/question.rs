@@ -1,0 +1,128 @@
+//! Questions. One is a gate below the task that asks, and its output is the answer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::new_task::check_name;
+use crate::schema::Table;
+use crate::store::key::Key;
+use crate::{
+    EventKind, Filter, Json, Kind, NewTask, Reason, Refusal, StateError, Status, Submitted, Task,
+    TaskId, Txn, View,
+};
+
+const MAX_QUESTION_BYTES: usize = 64 << 10;
+const MAX_CHOICES: usize = 64;
+
+/// What a person is asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Question {
+    /// The question.
+    pub text: String,
+    /// The answers that it takes. With none, it takes any.
+    pub choices: Vec<String>,
+}
+
+impl Question {
+    /// Creates a question that takes any answer.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), choices: Vec::new() }
+    }
+
+    /// Has it take only these answers. Their letter case does not matter, and the asker gets the
+    /// choice as it is spelled here.
+    #[must_use]
+    pub fn choices(mut self, choices: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.choices = choices.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Makes the question's task, which has no parent yet.
+    #[doc(hidden)]
+    pub fn task(&self) -> NewTask {
+        NewTask::new(Kind::Gate, self.text.trim().lines().next().unwrap_or_default())
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        if self.text.trim().is_empty() {
+            return Err(Refusal::BadQuestion("the question is empty".into()));
+        }
+        Refusal::check_limit("bytes in a question", self.text.len(), MAX_QUESTION_BYTES)?;
+        Refusal::check_limit("choices", self.choices.len(), MAX_CHOICES)?;
+        self.choices.iter().try_for_each(|choice| check_name("choice", choice.trim()))
+    }
+
+    /// Returns the answer that this text stands for.
+    fn accept(&self, text: &str) -> Result<String, Refusal> {
+        Refusal::check_limit("bytes in an answer", text.len(), MAX_QUESTION_BYTES)?;
+        let spelled = |choice: &&String| choice.trim().to_lowercase() == text.trim().to_lowercase();
+        let mut choices = self.choices.iter();
+        match choices.clone().find(|choice| *choice == text).or(choices.find(spelled)) {
+            Some(choice) => Ok(choice.clone()),
+            None if text.trim().is_empty() => {
+                Err(Refusal::BadQuestion("the answer is empty".into()))
+            }
+            None if self.choices.is_empty() => Ok(text.into()),
+            None => Err(Refusal::BadQuestion(format!(
+                "the answer must be one of: {}",
+                self.choices.join(", ")
+            ))),
+        }
+    }
+}
+
+impl<Text: Into<String>> From<Text> for Question {
+    fn from(text: Text) -> Self {
+        Self::new(text)
+    }
+}
+
+#[doc(hidden)]
+impl Txn<'_> {
+    /// Adds a question's [task](Question::task), unless it was added before. It waits for its answer
+    /// at once, even under a pause, since its asker is already running.
+    ///
+    /// # Errors
+    /// [`Refusal::BadQuestion`], or as for [`submit`](Self::submit).
+    pub fn ask(&mut self, task: NewTask, question: &Question) -> Result<Submitted, StateError> {
+        question.check()?;
+        let submitted = self.submit(task)?;
+        let mut task = self.draft(submitted.id)?;
+        if task.status == Status::Todo {
+            task.is_question = true;
+            self.put(Table::Questions, Key::of(task.id.get()), question)?;
+            self.transition(task, EventKind::QuestionAsked)?;
+        }
+        Ok(submitted)
+    }
+
+    /// Answers a question, which is then done. `to_json` writes the answer as a JSON string.
+    ///
+    /// # Errors
+    /// [`Refusal::BadQuestion`], or another refusal unless the task is an open question.
+    pub fn answer(
+        &mut self,
+        task: TaskId,
+        text: &str,
+        to_json: impl FnOnce(&str) -> Json,
+    ) -> Result<Task, StateError> {
+        let row = self.in_review(task, "answered")?;
+        let answer =
+            self.question(task)?.ok_or_else(|| row.wrong_kind("answered"))?.accept(text)?;
+        self.put_bytes(Table::Outputs, Key::of(task.get()), to_json(&answer).as_str().as_bytes())?;
+        self.transition(row, EventKind::QuestionAnswered(crate::model::reason::clipped(answer)))
+    }
+
+    /// Cancels the questions that a task has left open. Its work has succeeded, so nothing would
+    /// read their answers.
+    pub(super) fn withdraw_questions(&mut self, asker: TaskId) -> Result<(), StateError> {
+        if self.child_counts(asker)?.of(Status::Review) == 0 {
+            return Ok(());
+        }
+        let waiting = self.tasks(&Filter::new().parent(asker).statuses(&[Status::Review]))?;
+        for question in waiting.into_iter().filter(|child| child.is_question) {
+            self.call_off(question.id, Reason::Withdrawn { by: asker })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Questions that runs ask, and the answers that people give.
+
+use std::time::Duration;
+
+use dispatch_state::{Question, Run, Submitted, Task, TaskId, View};
+use tokio::time::timeout;
+
+use crate::error::Result;
+use crate::review::in_review_below;
+use crate::sameness::digest_of;
+use crate::{Service, ServiceError};
+
+impl Service {
+    /// Answers a question, or the one that is open below this task. Gives the question's row.
+    ///
+    /// # Errors
+    /// When there is not exactly one such question, or the answer is empty or not among its choices.
+    pub async fn answer(&self, task: TaskId, answer: &str) -> Result<Task, ServiceError> {
+        let finding = self.blocking(move |service| {
+            let view = service.snapshot()?;
+            if view.task(task)?.is_question {
+                return Ok(task);
+            }
+            match in_review_below(&view, task, |it| it.is_question)?[..] {
+                [only] => Ok(only),
+                ref questions => {
+                    Err(ServiceError::NotOneQuestion { task, questions: questions.into() })
+                }
+            }
+        });
+        Ok(self.dispatcher.answer(finding.await?, answer).await?)
+    }
+
+    /// Asks a person for a run, and waits for the answer for at most `patience`.
+    #[doc(hidden)]
+    pub async fn ask_as(
+        &self,
+        run: &Run,
+        mut question: Question,
+        request_id: Option<String>,
+        patience: Option<Duration>,
+    ) -> Result<(Submitted, Option<String>)> {
+        let digest = digest_of(&question)?;
+        let environment = {
+            let view = self.snapshot()?;
+            view.environment(&view.task(run.task)?)?
+        };
+        question.text = environment.unwrap_or_default().secrets().mask(&question.text);
+        let asked = self.dispatcher.ask_as(run.token, (question, digest), request_id).await?;
+        let answering = self.dispatcher.answer_for(run.token, asked.id, patience.is_some());
+        let answer = match patience {
+            Some(patience) => timeout(patience, answering).await.ok(),
+            None => Some(answering.await),
+        };
+        Ok((asked, answer.transpose()?))
+    }
+}
