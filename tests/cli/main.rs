@@ -33,8 +33,8 @@ mod overnight;
 #[cfg(feature = "nomad")]
 mod pools_on_nomad;
 mod promises;
-#[cfg(feature = "nomad")]
 mod questions;
+#[cfg(feature = "nomad")]
 mod relay;
 mod remote;
 mod samples;

@@ -79,6 +79,24 @@ fn a_rejected_question_fails_its_asker_and_no_run_answers_its_own() {
 }
 
 #[test]
+fn a_question_shows_no_secret_and_its_asker_can_go_on_if_it_is_cancelled() {
+    let scratch = Scratch::new();
+    let script = r#"! dogwatch ask Which? --choice $MY_TOKEN
+        dogwatch ask "Is it $MY_TOKEN?" > answer
+        dogwatch ask More? || true"#;
+    let id = scratch.add(&["--env", "MY_TOKEN=swordfish", "--shell", script]);
+
+    eventually("a question", || scratch.run(&["answer", &id, "swordfish"]).code == Some(0));
+    eventually("the next", || scratch.run(&["cancel", "3"]).code == Some(0));
+
+    scratch.run(&["wait", &id]).exits(0);
+    assert_eq!(scratch.read("answer"), "swordfish\n");
+    scratch.run(&["logs", &id]).prints("the choice `[MY_TOKEN]` holds a secret");
+    assert!(!scratch.ok(&["events"]).contains("swordfish"));
+    scratch.run(&["show", "2"]).prints("Is it [MY_TOKEN]?");
+}
+
+#[test]
 fn an_embedded_dispatcher_is_served_by_one_call_and_never_replaced() {
     let (scratch, tokio) = (Scratch::new(), tokio::runtime::Runtime::new().unwrap());
     let order = async |job: Job, item: String| {

@@ -36,7 +36,7 @@ pub enum Cause {
     Waiting {
         /// The run.
         run: RunId,
-        /// The first task that it still waits for. If absent, it only needs a slot to go on.
+        /// The first task that it still waits for. If absent, it waits for no task.
         task: Option<TaskId>,
     },
     /// It looks stuck for this reason, and recovery may only alert.
@@ -262,7 +262,11 @@ impl Cause {
                 write!(f, "{} waits for task {task}", name(run))
             }
             Self::Waiting { run, task: None } => {
-                write!(f, "{} waits for a slot, to go on after a wait", name(run))
+                write!(
+                    f,
+                    "{} waits for a time or a signal, or for a slot to go on after a wait",
+                    name(run)
+                )
             }
             Self::Alert(finding) => write!(f, "looks stuck, and is left as it is: {finding}"),
             Self::Stopping(run) => {

@@ -37,17 +37,21 @@ pub(crate) struct Occupancy {
     pub(crate) busy: u32,
     /// How many more are kept from other work, for a run with a deadline.
     reserved: u32,
+    /// How many belong to jobs that wait for a time or a signal, and so bring no more work.
+    asleep: usize,
 }
 
 impl Occupancy {
     pub(crate) fn of(view: &impl View, pool: Option<&str>) -> Result<Self, StateError> {
         let waiting = if pool.is_none() { view.waiting_runs() } else { Vec::new() };
         let (mut taken, mut working, mut busy) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-        let mut reserved = BTreeSet::new();
+        let (mut reserved, mut asleep) = (BTreeSet::new(), 0);
         for (slot, run) in view.slots(pool)? {
             let works = waiting.binary_search(&run).is_err();
             working.extend(works.then_some(slot));
-            busy.extend((works || view.awaited_by(run)?.is_none()).then_some(slot));
+            let awaited = if works { None } else { view.awaited_by(run)? };
+            busy.extend(awaited.is_none().then_some(slot));
+            asleep += usize::from(awaited.is_some_and(|tasks| tasks.is_empty()));
             reserved.extend((!works && view.waits_with_a_deadline(run)).then_some(slot));
             taken.push(slot);
         }
@@ -57,12 +61,14 @@ impl Occupancy {
             working,
             busy: busy.len() as u32,
             reserved: reserved.difference(&busy).count() as u32,
+            asleep,
         })
     }
 
     /// How many slots count against a task that no run waits for.
     pub(crate) fn busy_for_others(&self) -> u32 {
-        (self.busy + self.reserved).max(self.taken.len().saturating_sub(MAX_WAITING) as u32)
+        (self.busy + self.reserved)
+            .max(self.taken.len().saturating_sub(MAX_WAITING + self.asleep) as u32)
     }
 
     pub(crate) fn free_numbers(&self) -> impl Iterator<Item = u32> {

@@ -10,9 +10,11 @@ use crate::engine::until_the_next_timer;
 use crate::handlers::CrashPoint;
 use crate::{Builder, DispatchError, Dispatcher, Request};
 
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+
 /// A real dispatcher on a [`ManualClock`], which can crash a handler at a chosen step.
 ///
-/// Every wait suspends its job here, however short it is, so each one tests the replay.
+/// A job that can be suspended always is here, however short its wait, so each wait tests the replay.
 ///
 /// ```
 /// use std::time::Duration;
@@ -90,7 +92,7 @@ impl TestBed {
             let view = self.dispatcher.state().snapshot()?;
             let moves =
                 matches!(view.task(task)?.status, crate::Status::Todo | crate::Status::InProgress);
-            match until_the_next_timer(&view)? {
+            match self.until_the_next_timer(&view)? {
                 _ if !moves => return self.dispatcher.output(task).await,
                 Some(timer) => self.advance(timer).await?,
                 None => {
@@ -115,7 +117,7 @@ impl TestBed {
             let fires = view.schedules()?.into_iter().filter_map(|schedule| schedule.next);
             let stops = fires
                 .map(|next| next.at.since(view.now().wall))
-                .chain(until_the_next_timer(&view)?);
+                .chain(self.until_the_next_timer(&view)?);
             let stretch = stops.filter(|stop| !stop.is_zero()).fold(duration, Duration::min);
             self.parts.clock.advance(stretch);
             duration -= stretch;
@@ -131,16 +133,20 @@ impl TestBed {
         let mut changes = state.changes();
         loop {
             changes.mark_unchanged();
-            let planner = engine.planner.borrow().clone();
+            let (planner, handlers) = (engine.planner.borrow().clone(), engine.handlers.clone());
             let settling = state.with_lock(move |txn| {
                 let (before, is_behind) = (txn.last_event(), txn.catch_up()?);
+                // Before planning, since a job begins to wait, and so frees a slot, without the lock.
+                let was_still =
+                    is_still(txn)? && !handlers.map_or(Ok(false), |it| it.is_any_due(txn))?;
                 planner.start_what_can(txn)?;
-                Ok(!is_behind && txn.last_event() == before && is_still(txn)?)
+                Ok(was_still && !is_behind && txn.last_event() == before && is_still(txn)?)
             });
             if settling.await? {
                 return Ok(());
             }
-            let _ = changes.changed().await;
+            // A job in memory can come to rest with no commit.
+            let _ = tokio::time::timeout(LOOK_AGAIN_AFTER, changes.changed()).await;
         }
     }
 
@@ -168,6 +174,12 @@ impl TestBed {
         self.dispatcher.shutdown_within(Duration::ZERO).await;
         self.dispatcher = self.parts.start()?;
         Ok(())
+    }
+
+    fn until_the_next_timer(&self, view: &impl View) -> Result<Option<Duration>, StateError> {
+        let in_memory = self.dispatcher.engine.handlers.as_ref().and_then(|it| it.next_alarm());
+        let in_memory = in_memory.map(|alarm| alarm.since(view.now().wall));
+        Ok(until_the_next_timer(view)?.into_iter().chain(in_memory).min())
     }
 }
 

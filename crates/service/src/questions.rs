@@ -45,7 +45,13 @@ impl Service {
             let view = self.snapshot()?;
             view.environment(&view.task(run.task)?)?
         };
-        question.text = environment.unwrap_or_default().secrets().mask(&question.text);
+        let secrets = environment.unwrap_or_default().secrets();
+        question.text = secrets.mask(&question.text);
+        // Masked, it would be another answer than the asker expects.
+        if let Some(choice) = question.choices.iter().find(|it| secrets.mask(it) != **it) {
+            let choice = secrets.mask(choice);
+            return Err(ServiceError::Invalid(format!("the choice `{choice}` holds a secret")));
+        }
         let asked = self.dispatcher.ask_as(run.token, (question, digest), request_id).await?;
         let answering = self.dispatcher.answer_for(run.token, asked.id, patience.is_some());
         let answer = match patience {

@@ -66,6 +66,9 @@ pub(super) async fn shutdown(options: Options, client: &Client, output: Output) 
         json!({ "was_running": daemon.is_some(), "queued": queued, "schedules": schedules });
     Exit::Fine.after(output.show(&answer, |_| match left.is_empty() {
         true => text.into(),
+        false if client.home().must_not_be_embedded().is_err() => {
+            format!("{text}; {} will not run until its program is back", left.join(" and "))
+        }
         false => format!(
             "{text}; {} will not run until a command, such as `dogwatch status`, starts another",
             left.join(" and ")

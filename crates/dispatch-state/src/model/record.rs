@@ -78,7 +78,7 @@ pub enum StepKind {
 }
 
 /// The totals of a task's records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Recorded {
     /// How many records there are. They are numbered from 0.
@@ -89,6 +89,9 @@ pub struct Recorded {
     /// The length of all the records' `seen` lists together.
     pub(crate) seen: u32,
     pub(crate) latest_run: Option<RunId>,
+    /// What the next record's `seen` will begin with.
+    #[doc(hidden)]
+    pub seen_since: Vec<u32>,
 }
 
 /// What a suspended task waits for. Any one of these wakes it, and with none it is awake.

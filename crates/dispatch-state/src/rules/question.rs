@@ -110,7 +110,8 @@ impl Txn<'_> {
         let answer =
             self.question(task)?.ok_or_else(|| row.wrong_kind("answered"))?.accept(text)?;
         self.put_bytes(Table::Outputs, Key::of(task.get()), to_json(&answer).as_str().as_bytes())?;
-        self.transition(row, EventKind::QuestionAnswered(crate::model::reason::clipped(answer)))
+        let told = crate::model::reason::clipped(self.secrets_of(&row).mask(&answer));
+        self.transition(row, EventKind::QuestionAnswered(told))
     }
 
     /// Cancels the questions that a task has left open. Its work has succeeded, so nothing would

@@ -10,8 +10,8 @@ use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
     EventKind, Failure, Filter, Json, Kind, MAX_HANDLER_LOG_BYTES, MAX_RECORDED_BYTES, MAX_STEPS,
-    MAX_TEXT_BYTES, Reason, Record, Recorded, Refusal, Run, RunEnd, StateError, Status, StepId,
-    StepKind, Task, TaskId, Token, Txn, Usage, View,
+    MAX_TEXT_BYTES, NewTask, Reason, Record, Recorded, Refusal, Run, RunEnd, StateError, Status,
+    StepId, StepKind, Submitted, Task, TaskId, Token, Txn, Usage, View,
 };
 
 #[doc(hidden)]
@@ -45,6 +45,7 @@ impl Txn<'_> {
         totals.steps += 1;
         totals.bytes += bytes as u64;
         totals.seen += unstored.len() as u32;
+        totals.seen_since.clear();
         Refusal::check_limit("bytes in a step's result", bytes, MAX_TEXT_BYTES)?;
         Refusal::check_limit("steps", totals.steps as usize, MAX_STEPS as usize)?;
         let (all_bytes, most) = (totals.bytes as usize, MAX_RECORDED_BYTES as usize);
@@ -58,6 +59,48 @@ impl Txn<'_> {
         self.put(Table::Records, record_key(run.task, number), &record)?;
         self.put(Table::Recorded, Key::of(run.task.get()), &totals)?;
         Ok((number, record))
+    }
+
+    /// Stores the order in which a claimant has been given outcomes, when no record follows that
+    /// would. `seen` is as for [`record_step`](Self::record_step).
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn note_seen(&mut self, run: &Run, seen: &[u32]) -> Result<(), StateError> {
+        let totals = self.recorded(run.task)?;
+        let seen_since = seen.get(totals.seen as usize..).unwrap_or_default().to_vec();
+        self.put(Table::Recorded, Key::of(run.task.get()), &Recorded { seen_since, ..totals })
+    }
+
+    /// Voids the recorded failures that a handler has ended without being given, as when a join
+    /// lost a race. Its task has not gone past those.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub fn void_unseen_failures(&mut self, run: &Run, seen: &[u32]) -> Result<(), StateError> {
+        let seen = BTreeSet::from_iter(seen);
+        for (number, record) in (0..).zip(self.records(run.task, 0, usize::MAX)?) {
+            let is_work = matches!(record.step.kind, StepKind::Step | StepKind::Join);
+            if is_work && record.outcome.is_err() && !record.is_void && !seen.contains(&number) {
+                self.void_step(run, number)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Submits a task for a claimant. If it asks for the unique key of the claimant's own task, it
+    /// takes that over, or a job could never submit its successor.
+    ///
+    /// # Errors
+    /// As for [`submit`](Self::submit).
+    pub fn submit_from(&mut self, run: &Run, new: NewTask) -> Result<Submitted, StateError> {
+        if new.unique.is_some() {
+            let mut own = self.draft(run.task)?;
+            if own.unique.take() == new.unique {
+                self.save(own)?;
+            }
+        }
+        self.submit(new)
     }
 
     /// Says that a recorded failure has ended its run, so that the next run does the step again.

@@ -28,7 +28,10 @@ impl Txn<'_> {
         }
         let by_parent = caller.filter(|_| caller == task.parent);
         let reason = by_parent.map_or(Reason::Operator, |by| Reason::Withdrawn { by });
-        self.transition(task.into(), EventKind::TaskCancelled(reason))
+        let mut task = TaskDraft::from(task);
+        // Its asker is told, and may have a default to go on with.
+        task.is_written_off = task.is_question;
+        self.transition(task, EventKind::TaskCancelled(reason))
     }
 
     /// Overrides a task's status. A run that holds its claim is fenced, and nothing is started:

@@ -256,6 +256,7 @@ fn handlers(txn: &mut Txn<'_>) -> Done {
         txn.record_step(&run, step, (outcome, (count > 0).then_some(3)), (&seen, count > 1))?;
     }
     txn.void_step(&run, 0)?;
+    txn.note_seen(&run, &Vec::from_iter(0..10))?;
     txn.note(&run, "a line\n", Usage { output_tokens: 5, ..Usage::default() }, Some((1, 4)))?;
     txn.signal(task, "paid", &Json::from_text("12"))?;
     let (at, signals) = (Some(txn.now().wall + seconds(7000)), vec![("paid".into(), 1)]);

@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, StateError, View, WaitTerms, Waiting, Wake, panic_message};
+use dispatch_state::{
+    Exit, Failure, FailureKind, StateError, View, WaitTerms, Waiting, Wake, panic_message,
+};
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -77,28 +79,37 @@ pub(super) async fn drive(
 /// Writes what must be durable before a run's exit counts: its last notes, and what its result
 /// means for the failures that it has seen.
 pub(super) async fn conclude(shared: &Arc<Shared>, witness: &Witness, exit: Option<&Exit>) {
-    let result = exit.filter(|exit| exit.suspension.is_none()).map(|exit| exit.result.is_ok());
-    let (void, written_off) = {
+    let result = exit.filter(|exit| exit.suspension.is_none()).map(|exit| exit.result.as_ref());
+    let (void, written_off, has_raced, may_have_missed) = {
         let inner = shared.lock();
-        let is_the_handlers = matches!(inner.halt, Some(Halt::Over));
-        let void =
-            inner.replay.fresh_failures.iter().filter(|_| result == Some(false) && is_the_handlers);
-        let written_off = inner.failed_children.iter().filter(|_| result == Some(true));
-        let lists = (Vec::from_iter(void.copied()), Vec::from_iter(written_off.copied()));
-        if lists.0.is_empty() && lists.1.is_empty() && inner.notes.version == inner.notes.stored {
+        let result = result.filter(|_| matches!(inner.halt, Some(Halt::Over)));
+        let void = result.and_then(Result::err).map(|failure| inner.replay.causes_of(failure));
+        let written_off = result.and_then(Result::ok).map(|_| inner.failed_children.clone());
+        let (void, written_off) = (void.unwrap_or_default(), written_off.unwrap_or_default());
+        let has_raced = inner.replay.raced > inner.replay.stored;
+        let may_have_missed = result.is_some() && inner.replay.is_concurrent;
+        let has_notes = inner.notes.version != inner.notes.stored;
+        if void.is_empty() && written_off.is_empty() && !(has_raced || may_have_missed || has_notes)
+        {
             return;
         }
-        lists
+        (void, written_off, has_raced, may_have_missed)
     };
     loop {
         let (job, void, written_off) = (shared.clone(), void.clone(), written_off.clone());
         let concluding = witness.ledger.with_lock(move |txn| {
-            let run = txn.run(job.run.id)?;
+            let (run, inner) = (txn.run(job.run.id)?, job.lock());
             if run.end.is_none() {
+                if has_raced {
+                    txn.note_seen(&run, &inner.replay.seen)?;
+                }
+                if may_have_missed {
+                    txn.void_unseen_failures(&run, &inner.replay.seen)?;
+                }
                 void.iter().try_for_each(|number| txn.void_step(&run, *number))?;
                 written_off.iter().try_for_each(|child| txn.write_off(*child))?;
             }
-            job.lock().notes.store(txn, &run)
+            inner.notes.store(txn, &run)
         });
         match concluding.await {
             Err(StateError::DiskFull | StateError::Storage(_) | StateError::OutcomeUnknown(_))
@@ -123,11 +134,21 @@ async fn poll_to_an_end(
         let waker = Waker::from(bell.clone());
         let polled = handler.as_mut().poll(&mut Context::from_waker(&waker));
         let posture = {
-            let inner = shared.lock();
+            let mut inner = shared.lock();
+            let listeners = inner.listeners.values().filter(|it| it.will_wake(&waker)).count();
+            let calls = inner.waits.len() + inner.replay.holding(&waker);
+            inner.awaits_its_own = Arc::strong_count(&bell) > 2 + listeners + calls;
             match (&inner.halt, polled) {
                 (Some(Halt::Fault(failure)), _) => return Some(Exit::new(Err(failure.clone()))),
                 (Some(_), _) => return None,
-                (None, Poll::Ready(outcome)) => {
+                (None, Poll::Ready(mut outcome)) => {
+                    // A usage limit is waited out any number of times, and this one never passes.
+                    if let Err(failure) = &mut outcome
+                        && failure.kind == FailureKind::RateLimited
+                        && inner.replay.is_only_replayed(failure)
+                    {
+                        failure.kind = FailureKind::Failed;
+                    }
                     let misfit = inner
                         .replay
                         .misfit()
@@ -136,7 +157,7 @@ async fn poll_to_an_end(
                 }
                 _ if inner.waits.is_empty() || inner.busy > inner.waits.len() => Posture::Working,
                 _ if !inner.waits.all_hold(&waker) => Posture::SeemsIdle,
-                _ if Arc::strong_count(&bell) > 2 + inner.waits.len() => Posture::Attentive,
+                _ if inner.awaits_its_own => Posture::Attentive,
                 _ => Posture::Idle,
             }
         };
@@ -172,6 +193,8 @@ async fn poll_to_an_end(
             }
             () = leaving, if leave_at.is_some() => {
                 if let Some(wake) = close_if_idle(shared) {
+                    // Whatever else it awaited, the next run must find it.
+                    let wake = if posture == Posture::Idle { wake } else { Wake::default() };
                     let mut exit = Exit::new(Ok(None));
                     exit.suspension = Some(Box::new(wake));
                     return Some(exit);
@@ -188,7 +211,7 @@ fn linger(shared: &Shared, witness: &Witness, posture: Posture) -> Option<Durati
     let is_stopping = shared.lock().is_stopping;
     match posture {
         Posture::Attentive => None,
-        Posture::SeemsIdle => Some(LINGER),
+        Posture::SeemsIdle => is_stopping.then_some(Duration::ZERO),
         _ if is_stopping || witness.crash_point.is_some() => Some(Duration::ZERO),
         _ => {
             let is_crowded =
@@ -246,8 +269,10 @@ async fn until_the_replay_stalls(shared: &Shared) -> Failure {
     let mut before = None;
     loop {
         let patience = {
-            let replay = &shared.lock().replay;
-            let backlog = replay.backlog();
+            let inner = shared.lock();
+            let replay = &inner.replay;
+            // A call that once lost to a timeout of the handler's own has no record, and must lose again.
+            let backlog = replay.backlog().filter(|_| !inner.awaits_its_own);
             if let Some(misfit) = replay.misfit().filter(|_| backlog.is_some() && backlog == before)
             {
                 return replay_fault(&misfit);

@@ -82,7 +82,7 @@ impl<State> Job<State> {
     /// deadline. The handler then has a second to tidy up before its future is dropped, and its
     /// result no longer counts.
     pub async fn cancelled(&self) {
-        self.shared.cancelled.wait().await;
+        self.shared.until_cancelled().await;
     }
 
     /// Whether [`cancelled`](Self::cancelled) would resolve, for [`blocking`](Self::blocking) work.

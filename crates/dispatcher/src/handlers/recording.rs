@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
 use super::Shared;
-use super::replay::Numbered;
-use super::shared::{Busy, Halt, run_is_over};
+use super::replay::{Numbered, Replay};
+use super::shared::{Busy, Halt, IN_A_STEP, run_is_over};
 use super::waits::Wait;
 use crate::engine::{Engine, RETRY_AFTER};
 
@@ -53,11 +53,13 @@ impl Begun {
     /// Waits for the call's turn. With no record, the call is then to be carried out.
     pub(super) async fn turn(self) -> Result<(Underway, Option<Numbered>), Failure> {
         let call = Underway { busy: Busy::begin(&self.shared)?, step: self.step };
-        let number = self.record.as_ref().map(|(number, _)| *number);
-        // No call was over at its first poll, so the calls beside it were polled. They must be again.
-        if number.is_some() {
-            yield_once().await;
+        if IN_A_STEP.try_with(|run| *run == self.shared.run.id) == Ok(true) {
+            let fault = "it is called inside another step, whose work a replay leaves out";
+            return Err(call.fault(fault).await);
         }
+        let number = self.record.as_ref().map(|(number, _)| *number);
+        // So that the calls beside it are under way too before it can end, in every run alike.
+        yield_once().await;
         let turn = poll_fn(|context| {
             let mut inner = self.shared.lock();
             if inner.halt.is_none() && !inner.replay.is_turn_of(number) {
@@ -98,10 +100,11 @@ impl Underway {
         &self,
         (number, record): Numbered,
     ) -> Result<T, Failure> {
+        let place = (number, record.was_alone);
         let fault = match record.outcome.map(|json| serde_json::from_str(json.as_str())) {
             Ok(Err(error)) => format!("its recorded value does not decode: {error}"),
-            Ok(Ok(value)) => return self.given(number, Ok(value)),
-            Err(failure) => return self.given(number, Err(failure)),
+            Ok(Ok(value)) => return self.given(place, Ok(value)),
+            Err(failure) => return self.given(place, Err(failure)),
         };
         Err(self.fault(fault).await)
     }
@@ -133,6 +136,32 @@ impl Underway {
         self.must_go_on().await
     }
 
+    /// Makes the winner of any race so far durable, before work that may follow from it.
+    pub(super) async fn store_races(&self) -> Result<(), Failure> {
+        let has_raced = |replay: &Replay| replay.raced > replay.stored;
+        if !has_raced(&self.shared().lock().replay) {
+            return Ok(());
+        }
+        let (job, seen) = (self.shared().clone(), self.shared().lock().replay.seen.len());
+        let storing =
+            self.write(move |txn, run| txn.note_seen(run, &job.lock().replay.seen).map(|()| None));
+        storing.await?;
+        let replay = &mut self.shared().lock().replay;
+        replay.stored = replay.stored.max(seen);
+        Ok(())
+    }
+
+    /// Lets any other call whose wait is over be recorded first. So a signal that came while the
+    /// job could not run still beats its timeout.
+    pub(super) async fn give_way(&self) -> Result<(), Failure> {
+        yield_once().await;
+        if self.shared().lock().busy > 1 {
+            self.write(|_, _| Ok(None)).await?;
+            yield_once().await;
+        }
+        Ok(())
+    }
+
     /// Records what the call has given.
     pub(super) async fn record(&self, entry: Entry) -> Result<Numbered, Failure> {
         self.record_with(move |_, _| Ok(Some(entry.clone()))).await?.ok_or_else(run_is_over)
@@ -144,10 +173,17 @@ impl Underway {
         &self,
         act: impl Fn(&mut Txn<'_>, &Run) -> Result<Option<Entry>, StateError> + Send + Sync + 'static,
     ) -> Result<Option<Numbered>, Failure> {
-        let (act, shared) = (Arc::new(act), self.shared());
         if self.busy.witness.crash_point.as_ref().is_some_and(|it| it.is_reached_by(&self.step)) {
-            shared.halt(Halt::Crash);
+            self.shared().halt(Halt::Crash);
         }
+        self.write(act).await
+    }
+
+    async fn write(
+        &self,
+        act: impl Fn(&mut Txn<'_>, &Run) -> Result<Option<Entry>, StateError> + Send + Sync + 'static,
+    ) -> Result<Option<Numbered>, Failure> {
+        let (act, shared) = (Arc::new(act), self.shared());
         let (known, mut may_have_landed) = (shared.lock().replay.recorded, false);
         loop {
             self.must_go_on().await?;
@@ -193,7 +229,7 @@ impl Underway {
 
     /// Blocks the task, and names this call. The handler is dropped, so it cannot go past this.
     pub(super) async fn fault(&self, cause: impl std::fmt::Display) -> Failure {
-        let failure = Failure::structural(format_args!("{}: {cause}", self.step)).advising(ADVICE);
+        let failure = Failure::structural(format_args!("{}: {cause}.", self.step)).advising(ADVICE);
         self.shared().halt(Halt::Fault(failure.clone()));
         yield_once().await;
         failure
@@ -208,16 +244,20 @@ impl Underway {
         if is_halted || self.shared().cancelled.initialized() { Err(run_is_over()) } else { Ok(()) }
     }
 
-    fn given<T>(&self, number: u32, outcome: Result<T, Failure>) -> Result<T, Failure> {
+    fn given<T>(
+        &self,
+        (number, was_alone): (u32, bool),
+        outcome: Result<T, Failure>,
+    ) -> Result<T, Failure> {
         self.shared().heartbeat();
-        self.shared().lock().replay.give(number, outcome.is_err());
+        self.shared().lock().replay.give(number, outcome.as_ref().err(), was_alone);
         outcome
     }
 }
 
 /// The failure of a handler that has left its record, as `misfit` tells.
 pub(super) fn replay_fault(misfit: &str) -> Failure {
-    Failure::structural(format_args!("the handler no longer fits its recorded steps: {misfit}"))
+    Failure::structural(format_args!("the handler no longer fits its recorded steps: {misfit}."))
         .advising(ADVICE)
 }
 

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Waker;
 
-use dispatch_state::{Record, StepId, StepKind};
+use dispatch_state::{Failure, Record, StepId, StepKind};
 
 /// A record, and its number.
 pub(super) type Numbered = (u32, Record);
@@ -24,7 +24,15 @@ pub(super) struct Replay {
     /// Every record that any run has been given, in order.
     pub(super) seen: Vec<u32>,
     /// The failures that were given since the handler last began a call.
-    pub(super) fresh_failures: Vec<u32>,
+    fresh_failures: Vec<u32>,
+    /// The failures that were given while other calls were under way, with their messages.
+    concurrent_failures: Vec<(u32, String)>,
+    /// The messages of the failures that earlier runs went past.
+    old_failures: Vec<String>,
+    /// The length of `seen` when it last gained an outcome that may have won a race.
+    pub(super) raced: usize,
+    /// How much of `seen` is durable.
+    pub(super) stored: usize,
     /// How many records there are known to be.
     pub(super) recorded: u32,
     /// True if the handler has had several calls under way at once.
@@ -36,7 +44,7 @@ pub(super) struct Replay {
 }
 
 impl Replay {
-    pub(super) fn of(records: Vec<Record>) -> Self {
+    pub(super) fn of(records: Vec<Record>, seen_since: Vec<u32>) -> Self {
         let mut replay = Self { recorded: records.len() as u32, ..Self::default() };
         let mut void = BTreeSet::new();
         for (number, mut record) in (0..).zip(records) {
@@ -47,6 +55,7 @@ impl Replay {
                 false => _ = replay.unclaimed.insert(record.step.clone(), (number, record)),
             }
         }
+        replay.seen.extend(seen_since);
         replay.due = replay.seen.iter().copied().filter(|number| !void.contains(number)).collect();
         replay.was_seen = replay.due.iter().copied().collect();
         replay
@@ -77,14 +86,38 @@ impl Replay {
     }
 
     /// Notes that the handler is given a record's outcome.
-    pub(super) fn give(&mut self, number: u32, has_failed: bool) {
-        self.fresh_failures.extend(has_failed.then_some(number));
-        if self.due.front() == Some(&number) {
+    pub(super) fn give(&mut self, number: u32, failure: Option<&Failure>, was_alone: bool) {
+        let is_replayed = self.due.front() == Some(&number);
+        self.is_concurrent |= !was_alone;
+        if let Some(Failure { message, .. }) = failure {
+            self.fresh_failures.push(number);
+            self.concurrent_failures.extend((!was_alone).then(|| (number, message.clone())));
+            self.old_failures.extend(is_replayed.then(|| message.clone()));
+        }
+        if is_replayed {
             self.due.pop_front();
             self.wake_the_next();
         } else {
             self.seen.push(number);
+            self.raced = if was_alone { self.raced } else { self.seen.len() };
         }
+    }
+
+    /// Lists the recorded failures that a run has ended with, and not gone past. Another branch may
+    /// have made calls since, so a concurrent one counts if the run's own failure quotes it.
+    pub(super) fn causes_of(&self, failure: &Failure) -> Vec<u32> {
+        let quoted = self.concurrent_failures.iter().filter(|(_, it)| failure.message.contains(it));
+        quoted.map(|(number, _)| number).chain(&self.fresh_failures).copied().collect()
+    }
+
+    /// True if this failure comes from the record, so that another run would only meet it again.
+    pub(super) fn is_only_replayed(&self, failure: &Failure) -> bool {
+        self.old_failures.contains(&failure.message) && self.causes_of(failure).is_empty()
+    }
+
+    /// Counts the calls that wait for their turn with this very waker.
+    pub(super) fn holding(&self, waker: &Waker) -> usize {
+        self.held_up.values().filter(|(_, held)| held.will_wake(waker)).count()
     }
 
     pub(super) fn hold_up(&mut self, call: u64, record: Option<u32>, step: &StepId, waker: &Waker) {

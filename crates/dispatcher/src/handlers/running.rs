@@ -7,7 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dispatch_state::{DispatchState, Exit, Failure, FailureKind, Json, Run, RunId, StepId, View};
+use dispatch_state::{
+    DispatchState, Exit, Failure, FailureKind, Json, Record, Run, RunId, StateError, StepId,
+    Timestamp, View,
+};
 use logger::Instrument;
 use runtime::{Launch, LogChunk, Probe, Runtime, Stop, Supervisor};
 use tokio::sync::{Notify, SetOnce};
@@ -82,6 +85,19 @@ impl Running {
         runs.values().flatten().for_each(|started| started.job.begin_stopping());
     }
 
+    /// Returns the earliest time that a job in memory sleeps until.
+    pub(crate) fn next_alarm(&self) -> Option<Timestamp> {
+        self.runs().values().flatten().filter_map(|it| it.job.lock().waits.next_time()).min()
+    }
+
+    /// True if some job in memory has a wait that is over, and has yet to go on from it.
+    pub(crate) fn is_any_due(&self, view: &impl View) -> Result<bool, StateError> {
+        let jobs = Vec::from_iter(self.runs().values().flatten().map(|it| it.job.clone()));
+        jobs.iter().try_fold(false, |is_any, job| {
+            Ok(is_any || job.lock().waits.is_any_over(view, job.run.task)?)
+        })
+    }
+
     /// Drops every handler's future, and returns once they are gone.
     pub(crate) async fn drop_all(&self) {
         for ended in self.abort_all() {
@@ -102,7 +118,7 @@ impl Running {
         self.runs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn start(&self, launch: Launch, records: Vec<dispatch_state::Record>) -> Started {
+    fn start(&self, launch: Launch, records: (Vec<Record>, Vec<u32>)) -> Started {
         let Launch { run, briefing, payload, timeout, title, .. } = launch;
         let span = logger::info_span!("run", task = %run.task, run = %run.id, attempt = run.attempt, title);
         let ended = Arc::new(Ending::new());
@@ -177,7 +193,9 @@ impl Supervisor for Running {
 impl Runtime for Running {
     async fn launch(&self, launch: Launch) -> Result<(), Failure> {
         let Run { id, task, previous, .. } = launch.run;
-        let read = |view: dispatch_state::Snapshot| view.records(task, 0, usize::MAX);
+        let read = |view: dispatch_state::Snapshot| {
+            Ok((view.records(task, 0, usize::MAX)?, view.recorded(task)?.seen_since))
+        };
         let records = previous.map(|_| self.state.snapshot().and_then(read)).transpose();
         let records = records.map_err(Failure::transient)?.unwrap_or_default();
         let mut runs = self.runs();

@@ -1,10 +1,13 @@
 //! What a job's calls, its driver and its runtime share.
 
+use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Poll, Waker};
 
 use dispatch_state::{
-    Failure, MAX_HANDLER_LOG_BYTES, Reason, Record, Run, StateError, TaskId, Txn, Usage,
+    Failure, MAX_HANDLER_LOG_BYTES, Reason, Record, Run, RunId, StateError, TaskId, Txn, Usage,
 };
 use tokio::sync::{Notify, SetOnce};
 
@@ -16,6 +19,8 @@ use crate::engine::Engine;
 tokio::task_local! {
     /// The job whose handler is being polled.
     pub(super) static CURRENT: Arc<Shared>;
+    /// The run whose step's work is being polled.
+    pub(super) static IN_A_STEP: RunId;
 }
 
 /// One run of a handler.
@@ -45,8 +50,15 @@ pub(super) struct Inner {
     pub(super) is_stopping: bool,
     /// The children that the handler has been told have failed, by a wait that is not recorded.
     pub(super) failed_children: Vec<TaskId>,
+    /// True if the handler was last seen to await something that is no call, such as a timeout.
+    pub(super) awaits_its_own: bool,
+    /// Those who await the run's cancelling, which is no reason to keep it in memory.
+    pub(super) listeners: BTreeMap<u64, Waker>,
     calls: u64,
 }
+
+/// One entry of [`Inner::listeners`].
+struct Listener<'a>(&'a Shared, u64);
 
 /// All that a run has told, beside its steps.
 #[derive(Default)]
@@ -81,11 +93,14 @@ impl Shared {
     pub(super) fn new(
         run: Run,
         feedback: Option<Reason>,
-        records: Vec<Record>,
+        (records, seen_since): (Vec<Record>, Vec<u32>),
         witness: Weak<Witness>,
     ) -> Self {
-        let inner =
-            Inner { waits: Waits::of(&records), replay: Replay::of(records), ..Inner::default() };
+        let inner = Inner {
+            waits: Waits::of(&records),
+            replay: Replay::of(records, seen_since),
+            ..Inner::default()
+        };
         Self {
             run,
             feedback,
@@ -121,6 +136,20 @@ impl Shared {
     pub(super) fn cancel(&self) {
         // An error means that it was cancelled already.
         let _ = self.cancelled.set(());
+        self.lock().listeners.values().for_each(Waker::wake_by_ref);
+    }
+
+    pub(super) async fn until_cancelled(&self) {
+        let listener = {
+            let mut inner = self.lock();
+            inner.calls += 1;
+            Listener(self, inner.calls)
+        };
+        let cancelled = poll_fn(|context| {
+            self.lock().listeners.insert(listener.1, context.waker().clone());
+            if self.cancelled.initialized() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        cancelled.await;
     }
 
     /// Changes the notes, unless an earlier run has been here and told the same.
@@ -175,6 +204,12 @@ impl Busy {
         inner.busy += 1;
         inner.calls += 1;
         Ok(Self { shared: shared.clone(), witness, number: inner.calls })
+    }
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        self.0.lock().listeners.remove(&self.1);
     }
 }
 

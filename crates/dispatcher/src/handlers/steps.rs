@@ -15,7 +15,7 @@ use topology::NewWorkflow;
 
 use super::recording::{Begun, Entry, Underway, value_of};
 use super::replay::Numbered;
-use super::shared::run_is_over;
+use super::shared::{IN_A_STEP, run_is_over};
 use super::waits::Wait;
 use super::{Shared, outcome};
 use crate::engine::Engine;
@@ -44,7 +44,7 @@ impl<State> Job<State> {
     /// Runs `work` and records its result, unless an earlier run has. The result is durable before
     /// this returns. If the process dies before that, the work runs again.
     ///
-    /// A failure is recorded too. If the handler then fails without making another call, the next
+    /// `work` may not make durable calls itself. A failure is recorded too. If the handler then fails without making another call, the next
     /// run does the work again.
     pub fn step<T, Work>(
         &self,
@@ -61,7 +61,9 @@ impl<State> Job<State> {
             if let Some(record) = record {
                 return call.give(record).await;
             }
-            let outcome = match work().await.map(|value| serde_json::to_string(&value)) {
+            call.store_races().await?;
+            let working = IN_A_STEP.scope(call.shared().run.id, async { work().await });
+            let outcome = match working.await.map(|value| serde_json::to_string(&value)) {
                 Ok(Ok(json)) => Ok(Json::from_text(json)),
                 Ok(Err(error)) => {
                     return Err(call.fault(format!("its result is not JSON: {error}")).await);
@@ -98,14 +100,15 @@ impl<State> Job<State> {
             let workflow =
                 engine.admit_workflow(&task, workflow.validate(&engine.settings().names())?)?;
             let runtimes = engine.runtimes.clone();
-            Ok(move |txn: &mut Txn<'_>| {
+            Ok(move |txn: &mut Txn<'_>, _: &Run| {
                 Ok(runtimes.workflows.submit(txn, task.clone(), workflow.clone())?.id)
             })
         };
         async move { Ok(Child { id: add(begun, prepare).await?, name, output: PhantomData }) }
     }
 
-    /// Adds a task that is no child, once. The job does not wait for it.
+    /// Adds a task that is no child, once. The job does not wait for it. With the job's own
+    /// [`unique`](NewTask::unique) key, it takes that key over.
     pub fn submit(
         &self,
         name: impl Into<String>,
@@ -250,7 +253,9 @@ impl Drop for TakenSignal {
 
 async fn add_task(begun: Begun, task: NewTask) -> Result<TaskId, Failure> {
     let prepare = |engine: &Engine| {
-        engine.check(&task).map(|()| move |txn: &mut Txn<'_>| Ok(txn.submit(task.clone())?.id))
+        engine.check(&task).map(|()| {
+            move |txn: &mut Txn<'_>, run: &Run| Ok(txn.submit_from(run, task.clone())?.id)
+        })
     };
     add(begun, prepare).await
 }
@@ -261,7 +266,7 @@ async fn add<Submit>(
     prepare: impl FnOnce(&Engine) -> Result<Submit, DispatchError>,
 ) -> Result<TaskId, Failure>
 where
-    Submit: Fn(&mut Txn<'_>) -> Result<TaskId, StateError> + Send + Sync + 'static,
+    Submit: Fn(&mut Txn<'_>, &Run) -> Result<TaskId, StateError> + Send + Sync + 'static,
 {
     let (call, record) = begun.turn().await?;
     if let Some(record) = record {
@@ -272,7 +277,7 @@ where
         Ok(submit) => submit,
         Err(error) => return Err(call.fault(error).await),
     };
-    let record = call.record_with(move |txn, _| Ok(Some(about(submit(txn)?)))).await?;
+    let record = call.record_with(move |txn, run| Ok(Some(about(submit(txn, run)?)))).await?;
     call.give(record.ok_or_else(run_is_over)?).await
 }
 
@@ -323,6 +328,7 @@ fn sleep(
             return call.give(record).await;
         }
         call.wait(Wait::Until(until)).await?;
+        call.give_way().await?;
         call.give(call.record((Ok(Json::default()), None)).await?).await
     }
 }

@@ -109,6 +109,11 @@ impl Waits {
         Ok(ready)
     }
 
+    pub(super) fn is_any_over(&self, view: &impl View, task: TaskId) -> Result<bool, StateError> {
+        let mut waits = self.calls.values();
+        waits.try_fold(false, |is_any, (wait, _)| Ok(is_any || self.has_come(view, task, wait)?))
+    }
+
     pub(super) fn has_come(
         &self,
         view: &impl View,

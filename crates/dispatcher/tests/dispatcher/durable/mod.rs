@@ -3,6 +3,7 @@
 mod children;
 mod faults;
 mod options;
+mod races;
 mod replay;
 mod waits;
 
