@@ -18,6 +18,8 @@ untracked() {
 before_setup() {
     # A set-up that failed has left its list, and what it made is not work either.
     [ -e "$notes/untracked-before" ] || untracked >"$notes/untracked-before"
+    # `stash create` fails in silence if only the times of files differ from the index.
+    quiet_git update-index -q --refresh >/dev/null || :
     quiet_git -c user.name=Dogwatch -c user.email=dogwatch@localhost stash create >"$notes/tracked-before"
     IFS=
     for pattern; do
