@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, reason = "a benchmark that cannot run has nothing to report")]
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion};
@@ -30,6 +31,7 @@ fn main() {
         .into_iter()
         .for_each(|size| first_section_of_a_large_map(&mut criterion, size));
     [100, 1_000].into_iter().for_each(|size| commit_beside_paused_agents(&mut criterion, size));
+    [10_000, 100_000].into_iter().for_each(|rows| add_a_table(&mut criterion, rows));
     criterion.final_summary();
 }
 
@@ -96,6 +98,36 @@ fn commit_beside_paused_agents(criterion: &mut Criterion, size: u32) {
     let _dispatcher = bench.dispatcher(settings);
     criterion.bench_function(&format!("commit_beside_paused_agents/{size}"), |bencher| {
         bencher.iter(|| bench.write(|txn| txn.submit(external())));
+    });
+}
+
+/// Through the binary, from the file to the sync, into a paused home that is new each time.
+fn add_a_table(criterion: &mut Criterion, rows: u32) {
+    let table = String::from_iter(
+        (0..rows).map(|row| format!("{row},model-{},{}\n", row % 7, 1 + row % 2)),
+    );
+    let once = || {
+        let folder = TempDir::new().expect("a temporary folder");
+        std::fs::write(folder.path().join("t.csv"), format!("seed,model,cores\n{table}"))
+            .expect("a file");
+        let dogwatch = |words: &str| {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_dogwatch"));
+            let ran = command
+                .current_dir(&folder)
+                .args(["--home", "home"])
+                .args(words.split(' '))
+                .output();
+            assert!(ran.expect("the binary").status.success(), "{words}");
+        };
+        dogwatch("pause");
+        let began = Instant::now();
+        dogwatch("add --table t.csv --group g --key {{seed}} --slots {{cores}} -j 8 --shell true");
+        let took = began.elapsed();
+        dogwatch("shutdown");
+        took
+    };
+    criterion.bench_function(&format!("add_a_table/{rows}"), |bencher| {
+        bencher.iter_custom(|rounds| (0..rounds).map(|_| once()).sum());
     });
 }
 

@@ -99,12 +99,12 @@ fn what_only_a_reread_config_can_change_says_how_to_have_it_read() {
         "{PAIR}agents.once = {{ kind = 'command', command = ['cat'], daily_runs = 1 }}"
     ));
     scratch.ok(&["run", "--prompt", "a", "--agent", "once"]);
-    let hup = format!("`kill -HUP {}`", scratch.daemon().unwrap().as_raw_nonzero());
-    scratch.run(&["add", "--prompt", "a", "--agent", "new"]).exits(1).notes(&hup);
+    let advice = "`dogwatch reload`";
+    scratch.run(&["add", "--prompt", "a", "--agent", "new"]).exits(1).notes(advice);
     scratch.run(&["add", "--prompt", "a", "--agent", "dev"]).exits(1).notes("`--team dev`");
     let held = scratch.add(&["--prompt", "a", "--agent", "once"]);
-    scratch.run(&["why", &held]).prints("daily budget").notes(&hup);
-    scratch.run(&["status"]).prints(&hup);
+    scratch.run(&["why", &held]).prints("daily budget").notes(advice);
+    scratch.run(&["status"]).prints(advice);
 }
 
 #[test]

@@ -43,6 +43,14 @@ const HARMLESS: &[&str] = &[
     "shut_down",
     "submit",
     "wait",
+    "edit",
+    "skip",
+    "run_schedule",
+    "pause_schedule",
+    "resume_schedule",
+    "apply_schedules",
+    "set_slots",
+    "reload",
 ];
 
 /// The routes that are not fuzzed. A stream never ends. One that writes to a path, or runs a

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::{DEADLINE, Running, Scratch, eventually, is_alive};
 
-/// A request's head, and its JSON.
+/// A request's head, and its JSON or else its text.
 type Posted = (String, Value);
 
 /// Answers one request with each of these statuses. Gives its port, and what was posted.
@@ -38,7 +38,10 @@ fn answer(stream: impl Read + Write, status: &str) -> Option<Posted> {
     let mut stream = BufReader::new(stream);
     let mut lines = stream.by_ref().lines().map_while(Result::ok);
     let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
-    let body = serde_json::from_str(&lines.next()?).unwrap();
+    let length =
+        head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?;
+    let body = std::io::read_to_string(stream.by_ref().take(length)).ok()?;
+    let body = serde_json::from_str(&body).unwrap_or(body.into());
     let reply = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
     stream.get_mut().write_all(reply.as_bytes()).and_then(|()| stream.get_mut().flush()).ok()?;
     Some((head.join("\n"), body))
@@ -135,6 +138,62 @@ fn webhook_is_retried_follows_no_redirect_and_its_secrets_are_never_shown() {
     await_failure(&scratch, "cannot reach the webhook");
     let shown = [daemon.stderr(), scratch.ok(&["status", "--json"]), scratch.ok(&["events"])];
     assert!(shown.iter().all(|text| !text.contains("swordfish")), "{shown:?}");
+}
+
+#[test]
+fn a_failed_fire_shows_its_schedule_and_cause_in_each_chat_services_own_body() {
+    let noisy = "seq -f '%0900g' 30; echo \"<!channel> \\`\\`\\` $API_TOKEN\"; printf '\\033[31mdisk is full\\n' >&2; exit 3";
+    for (format, field, limit) in
+        [("slack", "/text", 4000), ("discord", "/content", 2000), ("ntfy", "", 4096)]
+    {
+        let (port, posts) = webhook(&["200 OK"], None);
+        let scratch = Scratch::with_config(&format!(
+            "[notify]\nurl = 'http://127.0.0.1:{port}/'\nformat = '{format}'\non = ['blocked']"
+        ));
+        let add = ["schedule", "add", "backup", "@yearly", "--tz", "UTC", "--title", "dump"];
+        scratch.ok(&[&add[..], &["--env", "API_TOKEN=swordfish-12345", "--shell", noisy]].concat());
+        scratch.ok(&["schedule", "run", "backup"]);
+
+        let (head, body) = posts.recv_timeout(DEADLINE).unwrap();
+        let text = body.pointer(field).and_then(Value::as_str).unwrap();
+        for words in ["schedule `backup`", "status 3", "disk is full"] {
+            assert!(text.contains(words), "{text}");
+        }
+        assert!(
+            text.len() <= limit && !text.contains("swordfish") && !text.contains("[31m"),
+            "{text}"
+        );
+        match format {
+            "slack" => {
+                assert!(text.contains("&lt;!channel&gt;") && text.matches("```").count() == 2)
+            }
+            "discord" => assert_eq!(body["allowed_mentions"]["parse"], Value::Array(Vec::new())),
+            _ => assert!(head.contains("title: Dogwatch: blocked") && head.contains("text/plain")),
+        }
+    }
+}
+
+#[test]
+fn a_groups_end_is_one_notice_with_its_counts() {
+    let scratch = Scratch::new();
+    with_script(&scratch, "cat >> told", "on = ['group']");
+    scratch.write("lines", "true\nfalse\ntrue\n");
+    scratch.run(&["run", "--batch", "lines", "--group", "g"]).exits(1);
+    assert_eq!(told(&scratch, 1)[0]["summary"], "group `g` has come to its end: 1 blocked, 2 done");
+}
+
+#[test]
+fn a_body_that_is_refused_is_given_up_at_once_and_a_request_to_wait_is_honoured() {
+    let (port, posts) = webhook(&["400 Bad Request", "429 Slow\r\nRetry-After: 3", "200 OK"], None);
+    let scratch = Scratch::with_config(&format!("notify.url = 'http://127.0.0.1:{port}/'"));
+    scratch.run(&["run", "--", "false"]).exits(1);
+    await_failure(&scratch, "1 given up; last failure: the webhook answered 400");
+
+    let before = std::time::Instant::now();
+    scratch.run(&["run", "--", "false"]).exits(1);
+    let tasks = [(); 3].map(|()| posts.recv_timeout(DEADLINE).unwrap().1["task"].clone());
+    assert_eq!(tasks, [1, 2, 2]);
+    assert!(before.elapsed().as_secs() >= 3);
 }
 
 #[test]

@@ -90,6 +90,7 @@ fn no_route_lets_a_runs_token_reach_another_task() {
             "POST /v1/tasks" => r#"{"work": {"external": "child"}, "parent": 2}"#,
             "POST /v1/wait" => r#"{"select": {"ids": [2]}}"#,
             "POST /v1/cancel" | "POST /v1/retry" => r#"{"ids": [1, 2]}"#,
+            "POST /v1/edit" => r#"{"select": {"ids": [2]}, "change": {"priority": 1}}"#,
             "POST /v1/claim" => r#"{"task": 2}"#,
             _ => "",
         };

@@ -85,6 +85,8 @@ fn every_command_keeps_the_shape_of_its_json() {
     scratch.make_repository();
     scratch.write("flow.yaml", "steps: [{ id: a, map: [1], run: echo }, { id: b, gate: 'On?' }]");
     scratch.write("bad.yaml", "steps: [{ id: a, rnu: echo }]");
+    scratch
+        .write("jobs.toml", "schedules.job = { cron = '@yearly', tz = 'UTC', external = 'job' }");
     scratch.write("lines", "true\ntrue\n");
 
     let mut shapes = Shapes::default();
@@ -94,6 +96,10 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("add", "--external 2 --after 1", 0),
         ("why", "2", 0),
         ("set", "2 --priority 1", 0),
+        ("set --group", "g --priority 0", 0),
+        ("edit", "2", 0),
+        ("slots", "3", 0),
+        ("reload", "", 0),
         ("move", "2 blocked", 0),
         ("retry", "2", 0),
         ("cancel", "2", 0),
@@ -123,7 +129,11 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("check", "bad.yaml", 2),
         ("schedule add", "yearly '0 0 1 1 *' --tz UTC -- true", 0),
         ("schedule list", "", 0),
+        ("schedule pause", "yearly", 0),
+        ("schedule resume", "yearly", 0),
+        ("schedule show", "yearly", 0),
         ("schedule remove", "yearly", 0),
+        ("schedule apply", "jobs.toml", 0),
         ("claim", "1", 0),
         ("heartbeat", "", 0),
         ("ask", "Why? & until dogwatch answer 1 so; do sleep 0.05; done >&2; wait $!", 0),
@@ -136,6 +146,8 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("add", "--external last", 0),
         ("claim", "", 0),
         ("fail", "--reason no", 0),
+        ("skip", "8", 0),
+        ("schedule run", "job", 0),
         ("discard", "--yes 5", 0),
         ("clean", "", 0),
         ("ui", "", 0),
@@ -148,6 +160,7 @@ fn every_command_keeps_the_shape_of_its_json() {
         let token = "DOGWATCH_RUN_TOKEN=$(cat token)";
         let first = match form {
             "heartbeat" | "ask" | "complete" | "fail" => token.into(),
+            "edit" => "EDITOR=true".into(),
             "answer" => format!(
                 "{token} dogwatch ask And? >&2 & until dogwatch list | grep -q And; do :; done;"
             ),
@@ -207,8 +220,10 @@ fn a_worktree_keeps_its_notes_and_refs() {
 /// The help of this command and of all below it. Each command has a space before it.
 fn help_pages(scratch: &Scratch, command: &str) -> Vec<(String, String)> {
     let page = scratch.ok(&Vec::from_iter(command.split_whitespace().chain(["--help"])));
-    let listed = page.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.split_whitespace().next());
+    let first = if command.is_empty() { "Submit:" } else { "Commands:" };
+    let listed =
+        page.lines().skip_while(|line| *line != first).take_while(|line| *line != "Options:");
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split_whitespace().next());
     let mut pages = vec![(command.to_owned(), page.clone())];
     for name in names.filter(|name| *name != "help") {
         pages.extend(help_pages(scratch, &format!("{command} {name}")));

@@ -1,8 +1,10 @@
 //! Runs that cannot start, and what the user is told.
 
+use serde_json::json;
+
 use crate::rig::{Access, Cluster, NODE_MEBIBYTES};
 use crate::site::Site;
-use crate::support::eventually;
+use crate::support::{Running, Scratch, eventually};
 
 #[test]
 #[ignore = "needs Nomad: cargo xtask cluster-test"]
@@ -76,4 +78,38 @@ fn a_command_or_folder_that_the_node_lacks_blocks_the_task_at_once() {
     run(&["--cwd", "/no/such/folder", "--", "true"]).notes("/no/such/folder");
     assert!(["1", "2"].iter().all(|task| site.of_runs(task, "status") == ["failed"]));
     site.await_tidiness();
+}
+
+#[test]
+#[ignore = "needs Nomad: cargo xtask cluster-test"]
+fn doctor_finds_what_would_stop_a_run_from_being_submitted() {
+    let cluster = Cluster::shared();
+    let access = cluster.access();
+    let rules = format!(r#"namespace "{}" {{ policy = "read" }}"#, access.namespace);
+    cluster.admin().put("acl/policy/reader", json!({"Name": "reader", "Rules": rules}));
+    let reader =
+        cluster.admin().put("acl/token", json!({"Type": "client", "Policies": ["reader"]}));
+    let admin = cluster.admin().put("acl/token", json!({"Type": "management"}));
+    let [reader, admin] = [&reader, &admin].map(|token| token["SecretID"].as_str().unwrap());
+
+    let scratch = Scratch::with_config(
+        "http.listen = '127.0.0.1:1'\npools.big = { runtime = 'nomad', slots = 1 }",
+    )
+    .without_autostart();
+    let doctor = |variables: &[(&str, &str)]| {
+        let mut command = scratch.command(&["doctor"]);
+        command.envs(access.variables()).env("NOMAD_NAMESPACE", &access.namespace);
+        Running::start(command.envs(variables.iter().copied())).finish()
+    };
+    doctor(&[]).prints("Nomad answers");
+    doctor(&[("NOMAD_TLS_SERVER_NAME", "server.global.nomad")]).prints("Nomad answers");
+    for (variables, cause) in [
+        (&[("NOMAD_TLS_SERVER_NAME", "server.elsewhere.nomad")][..], "certificate"),
+        (&[("NOMAD_TOKEN", reader)], "denies permission"),
+        (&[("NOMAD_REGION", "nowhere")], "region"),
+        (&[("NOMAD_TOKEN", admin), ("NOMAD_NAMESPACE", "nowhere")], "namespace"),
+    ] {
+        doctor(variables).exits(1).prints("FAULT pool big").prints(cause);
+    }
+    assert_eq!(cluster.jobs(&access), [""; 0]);
 }

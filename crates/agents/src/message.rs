@@ -39,10 +39,15 @@ pub(crate) fn compose(
     parts.extend(earlier_rejections(briefing));
     parts.extend(briefing.feedback.as_ref().map(feedback));
     parts.extend(setbacks(briefing, hung_check.zip(prompt.check.as_deref())));
+    let note =
+        |note: &String| format!("The person who runs this task left a note:\n{}", quoted(note));
+    parts.extend(briefing.notes.iter().map(note));
     parts.extend(draft(briefing, session).or_else(|| last_words_section(briefing, session)));
     match session {
         Some(_) => parts.push(GO_ON.into()),
-        None if history(briefing).next().is_some() => parts.push(LOOK_FIRST.into()),
+        None if briefing.was_edited || history(briefing).next().is_some() => {
+            parts.push(LOOK_FIRST.into())
+        }
         None => {}
     }
     if is_in_a_worktree && tells_the_task && !briefing.split {

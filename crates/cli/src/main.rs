@@ -10,13 +10,15 @@ mod config;
 mod daemon;
 mod error;
 mod executable;
+mod help;
 mod home;
+mod table_file;
 mod terminal;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::Command;
 use crate::home::Home;
@@ -54,7 +56,9 @@ Exit codes: 0 fine; 1 blocked, cancelled or refused; 2 bad usage or a bad file;
 fn main() -> ExitCode {
     service::keep_if_asked();
 
-    let Arguments { home, config, json, command } = Arguments::parse();
+    let parsed =
+        Arguments::from_arg_matches_mut(&mut help::grouped(Arguments::command()).get_matches());
+    let Arguments { home, config, json, command } = parsed.unwrap_or_else(|error| error.exit());
     let output = Output::new(json);
     let exit = Home::locate(home, config)
         .and_then(|home| command.execute(home, output, Arguments::command));

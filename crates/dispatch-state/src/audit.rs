@@ -8,6 +8,7 @@ use crate::batch::Batch;
 use crate::index;
 use crate::model::task::Hold;
 use crate::rows::Rows;
+use crate::rules::groups;
 use crate::rules::obstacle::unmet_dependency;
 use crate::rules::suspend::has_come;
 use crate::schema::{Table, decode};
@@ -164,6 +165,10 @@ impl<V: View> Audit<'_, V> {
                 (index::limit_key(key), is_in_use || !self.view.ready(&task.lane(), 1)?.is_empty())
             }
             Hold::NoRuntime => return Ok(()),
+            Hold::Failures => (
+                index::failures_key(&group, task.policy.max_failures.unwrap_or(0).into()),
+                groups::too_many_failures(self.view, task)?.is_some(),
+            ),
             Hold::PausedGroup => {
                 (index::group_key(&group), self.view.is_paused(&Pause::Group(group))?)
             }

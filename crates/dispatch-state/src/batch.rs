@@ -10,12 +10,15 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::model::new_task::{check_payload, shortened};
 use crate::rows::Sealed;
+use crate::rules::holdings::users_key;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
-    DispatchState, Json, NewTask, Reason, Refusal, StateError, Submitted, Task, TaskId, Txn, View,
+    Assignee, DispatchState, Json, Limit, NewTask, Reason, Refusal, StateError, Submitted, Task,
+    TaskId, Txn, View,
 };
 
 /// The most tasks in one batch.
@@ -30,6 +33,24 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub struct BatchItem {
     title: String,
     payload: Json,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    own: Option<Box<ItemOptions>>,
+}
+
+/// What one task of a batch has in place of the batch's options. Start from the default, and set fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ItemOptions {
+    /// An idempotency key of its own. If another task has that by then, this one is skipped.
+    pub key: Option<String>,
+    /// Its pool.
+    pub pool: Option<String>,
+    /// Its agent or team.
+    pub assignee: Option<Assignee>,
+    /// How many slots it takes.
+    pub slots: Option<u32>,
+    /// Limits beside the batch's.
+    pub limits: Vec<Limit>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,7 +76,30 @@ enum Begun {
 impl BatchItem {
     /// Creates an item with this title and payload.
     pub fn new(title: impl Into<String>, payload: Json) -> Self {
-        Self { title: shortened(title.into()), payload }
+        Self { title: shortened(title.into()), payload, own: None }
+    }
+
+    /// Gives the item options of its own.
+    #[must_use]
+    pub fn with(self, options: ItemOptions) -> Self {
+        Self { own: (options != ItemOptions::default()).then(|| options.into()), ..self }
+    }
+
+    /// Returns its own options, if it has any.
+    pub fn options(&self) -> Option<&ItemOptions> {
+        self.own.as_deref()
+    }
+}
+
+impl ItemOptions {
+    /// Sets these options on a task.
+    #[doc(hidden)]
+    pub fn apply(&self, mut task: NewTask) -> NewTask {
+        let Self { key, pool, assignee, slots, limits } = self.clone();
+        task.key = key.or(task.key);
+        (task.pool, task.assignee) = (pool.or(task.pool), assignee.or(task.assignee));
+        task.policy.slots = slots.or(task.policy.slots).filter(|slots| *slots > 1);
+        limits.into_iter().fold(task, NewTask::limit)
     }
 }
 
@@ -76,6 +120,9 @@ impl DispatchState {
             return Err(Refusal::UniqueBatch.into());
         }
         items.iter().try_for_each(|item| check_payload(&item.payload))?;
+        let bare = NewTask { policy: like.policy.clone(), ..NewTask::new(like.kind, "") };
+        let mut own = items.iter().filter_map(BatchItem::options);
+        own.try_for_each(|options| options.apply(bare.clone()).check_limits())?;
         let count = items.len() as u64;
         let mut chunks = chunked(items);
         let submitted = match chunks.len() {
@@ -204,14 +251,33 @@ impl Txn<'_> {
     fn insert_all(&mut self, next: &mut Task, items: Vec<BatchItem>) -> Result<(), StateError> {
         let parent = next.parent.map(|parent| self.task(parent)).transpose()?;
         let ended_meanwhile = parent.filter(|parent| parent.status.has_ended());
-        for BatchItem { title, payload } in items {
-            self.insert(Task { title, ..next.clone() }, Some(&payload))?;
-            if let Some(parent) = &ended_meanwhile {
+        for BatchItem { title, payload, own } in items {
+            let mut task = Task { title, ..next.clone() };
+            let is_a_twin = own.map_or(Ok(false), |own| self.give_options(&mut task, &own))?;
+            self.insert(task, Some(&payload))?;
+            if is_a_twin {
+                self.skip(next.id)?;
+            } else if let Some(parent) = &ended_meanwhile {
                 self.call_off(next.id, Reason::Abandoned { by: parent.id })?;
             }
             next.id = TaskId::new(next.id.get() + 1);
         }
         Ok(())
+    }
+
+    /// True if the item's key is another task's, which has been added since the submitter looked.
+    fn give_options(&mut self, task: &mut Task, own: &ItemOptions) -> Result<bool, StateError> {
+        let Task { kind, pool, assignee, policy, .. } = task.clone();
+        let new = own.apply(NewTask { pool, assignee, policy, ..NewTask::new(kind, "") });
+        (task.pool, task.assignee, task.policy) = (new.pool, new.assignee, new.policy);
+        task.drop_claimant();
+        let Some(key) = new.key else { return Ok(false) };
+        if self.keyed(&key)?.is_some() {
+            return Ok(true);
+        }
+        self.put(Table::Keys, users_key(&key), &(task.id, 1_u64))?;
+        task.key = Some(key);
+        Ok(false)
     }
 }
 

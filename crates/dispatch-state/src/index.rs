@@ -60,9 +60,8 @@ pub(crate) fn of_task(task: &Task) -> Entries {
         add((Table::Picks, Key::new().name(agent)));
     }
     queue.into_iter().for_each(add);
-    if let Some(run) = task.last_run.filter(|_| task.suspension.is_some()) {
-        let held = task.held_keys().map(|key| Key::new().name(key).number(run.get()));
-        entries.extend(held.map(|key| (Table::Holders, key)));
+    if task.holds_limits_itself() {
+        entries.extend(task.held_keys().map(|key| holder(key, 0, task.id)));
     }
     entries
 }
@@ -79,15 +78,15 @@ pub(crate) fn of_live_run(run: &Run) -> Entries {
     if run.end.is_some() {
         add(Table::FencedRuns, Key::new());
     }
-    if let Some(slot) = run.slot {
+    for slot in run.slots() {
         add(Table::Slots, slot_key(run.pool.as_deref(), slot));
     }
     if let Some(agent) = &run.agent {
         add(Table::AgentRuns, Key::new().name(agent));
     }
-    for key in &run.limits {
-        add(Table::Holders, Key::new().name(key));
-    }
+    let own = run.limits.iter().map(|key| (key, run.task));
+    let above = run.limits_above.iter().map(|(key, workflow)| (key, *workflow));
+    entries.extend(own.chain(above).map(|(key, task)| holder(key, run.id.get(), task)));
     entries
 }
 
@@ -127,6 +126,11 @@ pub(crate) fn limit_lane_key(key: &str, lender: Option<TaskId>, lane: &Lane) -> 
 
 pub(crate) fn runtime_key(kind: Kind) -> Key {
     Key::new().tag(5).tag(kind as u8)
+}
+
+/// Where the tasks of a group wait for it to have fewer blocked tasks than this.
+pub(crate) fn failures_key(group: &str, failures: u64) -> Key {
+    Key::new().tag(6).name(group).number(failures)
 }
 
 pub(crate) fn step_key(parent: TaskId, step: &Step) -> Key {
@@ -182,6 +186,15 @@ pub(crate) fn lane_of(key: &Key) -> Option<Lane> {
     })
 }
 
+fn holder(key: &str, run: u64, task: TaskId) -> (Table, Key) {
+    (Table::Holders, Key::new().name(key).number(run).number(task.get()))
+}
+
+/// Orders the tasks of a lane, before their ids do.
+pub(crate) fn rank(task: &Task) -> u64 {
+    u64::from(i32::MAX.abs_diff(task.priority)) << 32 | u64::from(task.failed_trials)
+}
+
 /// The one place where a task waits, which is where whatever frees it will look.
 fn queue(task: &Task) -> Option<(Table, Key)> {
     if let Some(timer) = task.timer {
@@ -196,7 +209,7 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
     if task.is_asleep() {
         return None;
     }
-    let rank = u64::from(i32::MAX.abs_diff(task.priority)) << 32 | u64::from(task.failed_trials);
+    let rank = rank(task);
     Some(match task.hold {
         Some(Hold::Dependency(dependency)) => (Table::Held, task_key(dependency)),
         Some(Hold::Turn(workflow)) => (Table::Held, turn_key(workflow)),
@@ -205,6 +218,9 @@ fn queue(task: &Task) -> Option<(Table, Key)> {
         }
         Some(Hold::PausedAgent) => {
             (Table::Held, agent_key(task.agent.as_deref().unwrap_or_default()))
+        }
+        Some(Hold::Failures) => {
+            (Table::Held, failures_key(task.group.as_ref()?, task.policy.max_failures?.into()))
         }
         Some(Hold::NoRuntime) => (Table::Held, runtime_key(task.kind)),
         Some(Hold::Limit(place, lender)) => {

@@ -172,13 +172,13 @@ pub enum Refusal {
         limit: usize,
     },
     /// One of the task's limits is reached.
-    #[error("the limit `{key}` is reached, by run {run}")]
+    #[error("the limit `{key}` is reached, by task {holder}")]
     #[non_exhaustive]
     LimitReached {
         /// The limit's key.
         key: String,
-        /// A run that counts against it.
-        run: RunId,
+        /// A task that counts against it.
+        holder: TaskId,
     },
     /// The work of this task is being landed, which cannot be called off.
     #[error("task {0} has passed its check and is being merged, which can no longer be called off")]
@@ -262,12 +262,41 @@ pub enum Refusal {
     /// A batch has a unique key.
     #[error("the tasks of a batch cannot share a unique key")]
     UniqueBatch,
+    /// The task's group has as many blocked tasks as it allows.
+    #[error("group `{group}` has {blocked} blocked tasks")]
+    #[non_exhaustive]
+    TooManyFailures {
+        /// The group.
+        group: String,
+        /// How many of its tasks are blocked.
+        blocked: u64,
+    },
+    /// The task cannot be edited in this way.
+    #[error("task {task} is left as it was: {why}")]
+    #[non_exhaustive]
+    Uneditable {
+        /// The task.
+        task: TaskId,
+        /// Why not, and what to do.
+        why: String,
+    },
+    /// A schedule was fired by hand, and may not overlap a task of its own.
+    #[error("task {0} of that schedule is still going, and its overlap is `skip`")]
+    Overlaps(TaskId),
+    /// A workflow was to go on without its failed items, and has none.
+    #[error("task {0} has no map with failed items; skip a failed step by its own id")]
+    NothingToSkip(TaskId),
 }
 
 impl Task {
     #[doc(hidden)]
     pub fn wrong_status(&self, action: &'static str) -> Refusal {
         Refusal::WrongStatus { task: self.id, status: self.status, action }
+    }
+
+    /// Returns the refusal of an edit to this task.
+    pub fn uneditable(&self, why: impl std::fmt::Display) -> Refusal {
+        Refusal::Uneditable { task: self.id, why: why.to_string() }
     }
 
     /// Returns the refusal of an action that this task's kind does not allow.
@@ -294,6 +323,7 @@ impl Refusal {
                 | Self::NotYet { .. }
                 | Self::Suspended(_)
                 | Self::RateReached(_)
+                | Self::TooManyFailures { .. }
                 | Self::LimitReached { .. }
         )
     }

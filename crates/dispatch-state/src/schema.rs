@@ -124,7 +124,7 @@ tables! {
     Reports = "reports",
     /// parent, digest of a submission, its first task → the parent's runs that asked for it
     Calls = "calls",
-    /// a limit's key, live run or the last run of a suspended task
+    /// a limit's key, live run or 0, task
     Holders = "holders",
     /// live run → its latest signs of life, once it has been silent for a while
     Silences = "silences",
@@ -154,6 +154,8 @@ tables! {
     Logs = "logs",
     /// task → what it asks
     Questions = "questions",
+    /// pool → the size that an operator has given it
+    PoolSizes = "pool_sizes",
 }
 
 /// The last ids given out, and totals. Nearly every section changes them, so a group writes them once.

@@ -50,6 +50,8 @@ pub fn run(id: u64) -> Run {
         consumed_input: false,
         notes: Vec::new(),
         limits: Vec::new(),
+        more_slots: Vec::new(),
+        limits_above: Vec::new(),
     }
 }
 

@@ -219,7 +219,8 @@ impl<'t> Txn<'t> {
         if run.dead {
             self.forget_silence(run.id)?;
         }
-        run.limits.iter().filter(|_| run.dead).try_for_each(|key| self.pass_room(key))
+        let keys = run.limits.iter().chain(run.limits_above.iter().map(|(key, _)| key));
+        keys.filter(|_| run.dead).try_for_each(|key| self.pass_room(key))
     }
 
     /// Counts `count` tasks like this one under its status, and no longer under `from`.

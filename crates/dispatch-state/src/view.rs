@@ -2,13 +2,13 @@
 
 use crate::index;
 use crate::rows::Sealed;
-use crate::rules::{environments, holdings, limits, obstacle, schedule, silence};
+use crate::rules::{environments, holdings, limits, notes, obstacle, schedule, silence};
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::{
     Alert, Counts, Environment, Event, EventId, Filter, Finding, Json, Lane, Moment, Outbox, Park,
-    Pause, Question, Record, Recorded, Refusal, Run, RunEnd, RunId, Schedule, Spending, StateError,
-    Status, Step, Task, TaskId, Timestamp, Token, Usage, Watched, Workspace,
+    Pause, PoolSize, Question, Record, Recorded, Refusal, Run, RunEnd, RunId, Schedule, Spending,
+    StateError, Status, Step, Task, TaskId, Timestamp, Token, Usage, Watched, Workspace,
 };
 
 type Read<T> = Result<T, StateError>;
@@ -281,10 +281,39 @@ pub trait View: Sealed {
         Ok(u32::try_from(slots.len()).unwrap_or(u32::MAX))
     }
 
-    /// Lists the runs that count against the limit with this key: live ones, and the last of each
-    /// suspended task.
-    fn holders(&self, key: &str) -> Read<Vec<RunId>> {
-        self.rows().ids(Table::Holders, &KeyRange::under(Key::new().name(key)), RunId::new)
+    /// Lists the tasks that count against the limit with this key: those with a live run, suspended
+    /// handlers, and workflows under way.
+    fn holders(&self, key: &str) -> Read<Vec<TaskId>> {
+        let range = KeyRange::under(Key::new().name(key));
+        let mut holders = self.rows().ids(Table::Holders, &range, TaskId::new)?;
+        holders.sort();
+        holders.dedup();
+        Ok(holders)
+    }
+
+    /// Counts the tasks that are ready and ahead of this one in its pool, up to `most`.
+    fn ahead_of(&self, task: &Task, most: usize) -> Read<usize> {
+        let mut ahead = 0;
+        for lane in self.lanes()? {
+            if matches!(&lane, Lane::Pool { pool, .. } if *pool == task.pool) && ahead < most {
+                let own = index::lane_key(&lane).number(index::rank(task)).number(task.id.get());
+                let before =
+                    KeyRange::under(index::lane_key(&lane)).backwards(true).beyond(Some(own));
+                ahead += self.rows().keys(Table::Ready, &before.limit(most - ahead))?.len();
+            }
+        }
+        Ok(ahead)
+    }
+
+    /// Lists the notes for a task's next run, oldest first. They hold until it succeeds.
+    fn notes(&self, task: &Task) -> Read<Vec<String>> {
+        notes::of(self, task)
+    }
+
+    /// Lists the sizes that an operator has given to pools.
+    #[doc(hidden)]
+    fn pool_sizes(&self) -> Read<Vec<PoolSize>> {
+        self.rows().values(Table::PoolSizes, &KeyRange::all())
     }
 
     /// Returns the time of a live run's latest sign of life. Without one, returns the later of its
@@ -456,7 +485,7 @@ pub trait View: Sealed {
         for limit in &task.policy.limits {
             let is_full = limits::holder_in_the_way(self, task, limit)?.is_some();
             for holder in if is_full { self.holders(&limit.key)? } else { Vec::new() } {
-                if self.descends_from(self.run(holder)?.task, task.id)? {
+                if self.descends_from(holder, task.id)? {
                     return Ok(true);
                 }
             }
@@ -541,6 +570,13 @@ pub trait View: Sealed {
     #[doc(hidden)]
     fn schedule_document(&self, name: &str) -> Read<Option<Json>> {
         Ok(schedule::template(self, name)?.document)
+    }
+
+    /// Reads the task that a schedule submits, as a row with no id and its payload.
+    #[doc(hidden)]
+    fn schedule_task(&self, name: &str) -> Read<(Task, Json)> {
+        let task = schedule::template(self, name)?.task;
+        Ok((Task::first_row(&task, self.now()), task.payload.unwrap_or_default()))
     }
 
     /// True if [`Txn::fire_schedule`](crate::Txn::fire_schedule) has anything to do for a schedule.

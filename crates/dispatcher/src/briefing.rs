@@ -3,7 +3,7 @@
 use dispatch_state::{EventId, EventKind, Kind, Reason, Run, StateError, Task, View};
 use runtime::{Briefing, Launch, Prompt};
 
-/// Adds every rejection so far and, for an agent, its earlier runs and the answer that was sent back.
+/// Adds every note and rejection so far and, for an agent, its earlier runs and the answer that was sent back.
 pub(crate) fn add_history(
     view: &impl View,
     task: &Task,
@@ -11,6 +11,7 @@ pub(crate) fn add_history(
     launch: &mut Launch,
 ) -> Result<(), StateError> {
     let briefing = &mut launch.briefing;
+    briefing.notes = view.notes(task)?;
     if task.feedback.is_some() {
         for event in view.events(Some(task.id), EventId::new(0), usize::MAX)? {
             if let EventKind::TaskBlocked(Reason::Rejected { comment }) = event.kind {
@@ -27,8 +28,11 @@ pub(crate) fn add_history(
         tasks = topology::replaced_tasks(view, task)?;
         briefing.was_rewound = !tasks.is_empty();
     }
+    // A session that was given other words, or another folder, is not resumed.
+    let counts = |earlier: &Run| earlier.id < run.id && Some(earlier.id) > task.fresh_after;
+    briefing.was_edited = task.fresh_after.is_some();
     for task in tasks.iter().chain([task]) {
-        briefing.earlier.extend(view.runs(task)?.into_iter().filter(|earlier| earlier.id < run.id));
+        briefing.earlier.extend(view.runs(task)?.into_iter().filter(counts));
         if let Some(answer) = view.output(task.id)? {
             let text = serde_json::from_str(answer.as_str());
             briefing.draft = Some(text.unwrap_or_else(|_| answer.as_str().to_owned()));

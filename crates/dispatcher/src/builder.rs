@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::handlers::{CrashPoint, Registry, Running};
 use crate::notices::NoticeQueues;
 use crate::plan::Planner;
+use crate::pool_sizes;
 use crate::routing::Asking;
 use crate::runtimes::{ByKind, Runtimes};
 use crate::{
@@ -139,10 +140,12 @@ impl Builder {
         let workflows = Workflows::new(workflows::encode);
         let (local, remote) = (self.runtimes, self.remote_runtimes);
         let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
+        let settings = pool_sizes::applied_to(&self.settings, &self.state);
         let recovery =
-            Recovery::new(self.state.clone(), runtimes.clone(), self.settings.recovery_policy());
+            Recovery::new(self.state.clone(), runtimes.clone(), settings.recovery_policy());
         let planner = Planner {
-            settings: Arc::new(self.settings),
+            settings: Arc::new(settings),
+            configured: Arc::new(self.settings),
             runtimes: runtimes.clone(),
             draining: false,
         };

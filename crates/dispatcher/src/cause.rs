@@ -11,6 +11,9 @@ use runtime::Delay;
 
 use crate::Overspent;
 
+/// How far a place in a queue is counted.
+pub(crate) const MAX_AHEAD: u32 = 1000;
+
 /// What a task is doing, or waiting for. `Display` describes it for a person.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -68,6 +71,10 @@ pub enum Cause {
         busy: u32,
         /// How many slots the pool has.
         slots: u32,
+        /// How many of them the task takes.
+        needs: u32,
+        /// How many ready tasks are ahead of it, up to 1,000. Only [`why`](crate::Dispatcher::why) counts them.
+        ahead: Option<u32>,
     },
     /// This agent, or every member of this team that is not held back, is at its cap.
     AgentBusy(Assignee),
@@ -151,6 +158,14 @@ pub enum Cause {
     Rate(String),
     /// This dispatcher has nothing that runs its kind of task.
     NoRuntime(Kind),
+    /// Its group has as many blocked tasks as it allows.
+    #[non_exhaustive]
+    Failures {
+        /// The group.
+        group: String,
+        /// How many of its tasks are blocked.
+        blocked: u64,
+    },
 }
 
 impl Cause {
@@ -185,6 +200,7 @@ impl Cause {
             Self::Suspended { .. } => "suspended",
             Self::Question => "question",
             Self::Rate(_) => "rate",
+            Self::Failures { .. } => "failures",
             Self::NoRuntime(_) => "no_runtime",
         }
     }
@@ -222,8 +238,9 @@ impl Cause {
                 Self::Dependency { task: dependency, status: view.task(dependency)?.status }
             }
             Some(Refusal::AwaitsTurn { workflow, .. }) => Self::Turn(workflow),
-            Some(Refusal::LimitReached { key, run, .. }) => {
-                Self::Limit { key, task: view.run(run)?.task }
+            Some(Refusal::LimitReached { key, holder, .. }) => Self::Limit { key, task: holder },
+            Some(Refusal::TooManyFailures { group, blocked, .. }) => {
+                Self::Failures { group, blocked }
             }
             Some(Refusal::RateReached(key)) => Self::Rate(key),
             Some(Refusal::NotYet { until, .. }) => {
@@ -282,12 +299,22 @@ impl Cause {
                 write!(f, "run {run} is starting: {how}")
             }
             Self::Delayed { run, .. } => write!(f, "run {run} has yet to start"),
-            Self::Queued { pool: None, busy, slots } => {
-                write!(f, "queued for a slot; {busy} of {slots} in use")
+            Self::Queued { pool, busy, slots, needs, ahead } => {
+                let wanted = if *needs > 1 { format!("{needs} slots") } else { "a slot".into() };
+                let pool =
+                    pool.as_ref().map(|pool| format!(" in pool `{pool}`")).unwrap_or_default();
+                write!(f, "queued for {wanted}{pool}; {busy} of {slots} in use")?;
+                match ahead {
+                    None => Ok(()),
+                    Some(0) => f.write_str("; it is next"),
+                    Some(MAX_AHEAD..) => write!(f, "; {MAX_AHEAD} or more are ahead of it"),
+                    Some(ahead) => write!(f, "; it is number {} in the queue", ahead + 1),
+                }
             }
-            Self::Queued { pool: Some(pool), busy, slots } => {
-                write!(f, "queued for a slot in pool `{pool}`; {busy} of {slots} in use")
-            }
+            Self::Failures { group, blocked } => write!(
+                f,
+                "held back, since group `{group}` has {blocked} blocked; retry, skip or cancel those"
+            ),
             Self::AgentBusy(Assignee::Team(team)) => {
                 write!(f, "queued until a member of team `{team}` is free")
             }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use dispatch_state::{Assignee, Kind, Pause, StateError, Task, View};
 use team_routing::{Choice, Load};
 
-use crate::lending::Occupancy;
-use crate::plan::{MAX_STARTS, Planner};
+use crate::lending::{FreeSlots, Occupancy};
+use crate::plan::Planner;
 use crate::{Cause, DispatchError};
 
 /// What the planner does with a queued task.
@@ -51,45 +51,33 @@ impl Planner {
         })
     }
 
-    /// Lists the slots that a pool can fill now, or says why there are none.
-    pub(crate) fn room(
-        &self,
-        view: &impl View,
-        pool: Option<&str>,
-    ) -> Result<Result<Vec<u32>, Cause>, StateError> {
-        if self.draining {
-            return Ok(Err(Cause::Draining));
-        }
-        let (free, queued) = self.free_slots(view, pool)?;
-        Ok(if free.is_empty() { Err(queued) } else { Ok(free) })
-    }
-
-    /// Lists a pool's first free slots, as many as one section may fill. With them comes the cause
-    /// of a task that waits for a slot there.
+    /// Finds a pool's free slots. With them comes the cause of a task that waits for one.
     pub(crate) fn free_slots(
         &self,
         view: &impl View,
         pool: Option<&str>,
-    ) -> Result<(Vec<u32>, Cause), StateError> {
+    ) -> Result<(FreeSlots, Cause), StateError> {
         let now = Occupancy::of(view, pool)?;
         let (busy, slots) = (now.busy_for_others(), self.settings.pool_size(pool).ok());
         // A pool that is no longer configured gets slots, so that its tasks are reached and blocked.
-        let size = slots.unwrap_or(u32::MAX);
         // After a pool has shrunk, runs in slots that it no longer has still count against it.
-        let room = (size.saturating_sub(busy) as usize).min(MAX_STARTS);
-        let free = now.free_numbers().take(room).collect();
-        Ok((free, Cause::Queued { pool: pool.map(Into::into), busy, slots: slots.unwrap_or(0) }))
+        let free = now.into_free(slots.unwrap_or(u32::MAX).saturating_sub(busy));
+        let (pool, slots) = (pool.map(Into::into), slots.unwrap_or(0));
+        Ok((free, Cause::Queued { pool, busy, slots, needs: 1, ahead: None }))
     }
 
     /// Refuses a task of this shape if it can never start under these settings.
     pub(crate) fn check(
         &self,
         kind: Kind,
-        pool: Option<&str>,
+        (pool, needs): (Option<&str>, u32),
         assignee: Option<&Assignee>,
     ) -> Result<(), DispatchError> {
-        self.settings.pool_size(pool)?;
+        let slots = self.settings.pool_size(pool)?;
         if kind.has_runs() && kind != Kind::External {
+            if needs > slots.max(1) {
+                return Err(DispatchError::TooFewSlots { needs, slots });
+            }
             self.runtimes.for_kind(kind, self.settings.is_remote(pool))?;
             assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
         }
@@ -122,9 +110,9 @@ impl Planner {
         Ok(limits.budget.overspent(view, agent)?.map(Cause::OverBudget))
     }
 
-    fn check_task(&self, task: &Task) -> Result<(), DispatchError> {
+    pub(crate) fn check_task(&self, task: &Task) -> Result<(), DispatchError> {
         let (pool, picked) = (task.pool.as_deref(), task.agent.clone().map(Assignee::Agent));
-        self.check(task.kind, pool, picked.as_ref().or(task.assignee.as_ref()))?;
+        self.check(task.kind, (pool, task.slots()), picked.as_ref().or(task.assignee.as_ref()))?;
         task.workspace().map_or(Ok(()), |_| self.settings.must_be_local(pool))
     }
 

@@ -91,7 +91,7 @@ impl Engine {
     /// Refuses a task that could never start here.
     pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
         let (pool, assignee) = (task.requested_pool(), task.requested_assignee());
-        self.planner.borrow().check(task.kind(), pool, assignee)?;
+        self.planner.borrow().check(task.kind(), (pool, task.requested_slots()), assignee)?;
         self.check_reach(task, pool)
     }
 
@@ -123,12 +123,18 @@ impl Engine {
     async fn plan(&self) {
         let (mut changes, mut planners) = (self.state.changes(), self.planner.subscribe());
         let (mut timer, mut is_first) = (self.state.timer(), true);
+        let mut configured = None;
         loop {
             changes.mark_unchanged();
             self.changed.notify_waiters();
             let planner = planners.borrow_and_update().clone();
             let longest_rest = planner.settings.watchdog_interval;
+            let earlier = configured.replace(planner.configured.clone());
+            let is_reconfigured = earlier.is_none_or(|it| !Arc::ptr_eq(&it, &planner.configured));
             let planned = self.state.with_lock(move |txn| {
+                if is_reconfigured {
+                    planner.forget_outdated_sizes(txn)?;
+                }
                 for kind in planner.runtimes.local.keys().filter(|_| is_first) {
                     txn.offer_a_runtime(*kind)?;
                 }

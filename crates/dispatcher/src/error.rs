@@ -86,6 +86,15 @@ pub enum DispatchError {
     /// A value cannot be written as JSON, for this reason.
     #[error("the value cannot be written as JSON: {0}")]
     NotJson(String),
+    /// A task takes more slots than its pool has.
+    #[error("it takes {needs} slots, and its pool has {slots}")]
+    #[non_exhaustive]
+    TooFewSlots {
+        /// How many it takes.
+        needs: u32,
+        /// The pool's size.
+        slots: u32,
+    },
     /// The settings cannot work. The text names the field.
     #[error("bad settings: {0}")]
     BadSettings(String),

@@ -45,8 +45,7 @@ impl Dispatcher {
     pub fn try_reconfigure(&self, settings: Settings) -> Result<(), DispatchError> {
         settings.check()?;
         self.engine.notices.reconfigure(self.state(), &settings);
-        self.engine.recovery.set_policy(settings.recovery_policy());
-        self.engine.planner.send_modify(|planner| planner.settings = Arc::new(settings));
+        self.engine.resize(Some(settings));
         Ok(())
     }
 
@@ -78,6 +77,14 @@ impl Dispatcher {
         items: Vec<BatchItem>,
     ) -> Result<Submitted, DispatchError> {
         self.check(&like)?;
+        let mut checked = Vec::new();
+        for own in items.iter().filter_map(BatchItem::options) {
+            let shape = (&own.pool, own.slots, &own.assignee);
+            if !checked.contains(&shape) {
+                self.check(&own.apply(like.clone()))?;
+                checked.push(shape);
+            }
+        }
         Ok(self.engine.state.submit_batch(like, items).await?)
     }
 

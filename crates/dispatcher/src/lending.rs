@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use dispatch_state::{
-    Claim, Filter, Lane, Run, StateError, Status, Task, TaskId, Txn, View, Waiting,
+    Claim, Filter, Lane, Refusal, Run, StateError, Status, Task, TaskId, Txn, View, Waiting,
 };
 use team_routing::Inquiry;
 use tokio::time::{Instant, sleep};
@@ -30,7 +30,7 @@ const MAX_WAIT_FOR_A_SLOT: Duration = Duration::from_secs(30 * 60);
 /// How the slots of one pool are used.
 pub(crate) struct Occupancy {
     /// The numbers that live runs have, in order.
-    pub(crate) taken: Vec<u32>,
+    taken: Vec<u32>,
     /// The slots in which a run works.
     working: BTreeSet<u32>,
     /// How many slots work, or are kept for a run whose wait is over.
@@ -39,6 +39,13 @@ pub(crate) struct Occupancy {
     reserved: u32,
     /// How many belong to jobs that wait for a time or a signal, and so bring no more work.
     asleep: usize,
+}
+
+/// The slots of one pool that can be filled.
+pub(crate) struct FreeSlots {
+    pub(crate) count: u32,
+    taken: Vec<u32>,
+    next: u32,
 }
 
 impl Occupancy {
@@ -71,8 +78,22 @@ impl Occupancy {
             .max(self.taken.len().saturating_sub(MAX_WAITING + self.asleep) as u32)
     }
 
-    pub(crate) fn free_numbers(&self) -> impl Iterator<Item = u32> {
-        (0..u32::MAX).filter(|slot| self.taken.binary_search(slot).is_err())
+    pub(crate) fn into_free(self, count: u32) -> FreeSlots {
+        FreeSlots { count, taken: self.taken, next: 0 }
+    }
+}
+
+impl FreeSlots {
+    /// Lists the lowest numbers that no run has.
+    pub(crate) fn first(&self, count: u32) -> Vec<u32> {
+        let free = (self.next..u32::MAX).filter(|slot| self.taken.binary_search(slot).is_err());
+        free.take(count as usize).collect()
+    }
+
+    /// Counts the slots that [`first`](Self::first) gave as taken.
+    pub(crate) fn take(&mut self, slots: &[u32]) {
+        self.count -= slots.len() as u32;
+        self.next = slots.last().map_or(self.next, |last| last + 1);
     }
 }
 
@@ -125,7 +146,8 @@ impl Planner {
             };
             let now = ordinary.take().map_or_else(|| Occupancy::of(txn, None), Ok)?;
             let has_room = now.busy < self.ordinary_slots();
-            let has_a_slot = can_lend(txn, &lender)? && (has_room || lender.pool.is_some());
+            let lendable = lendable(txn, &lender)?;
+            let has_a_slot = !lendable.is_empty() && (has_room || lender.pool.is_some());
             let is_crowded = has_room && now.busy_for_others() > now.busy;
             ordinary = Some(now);
             if lender.end.is_some()
@@ -136,7 +158,7 @@ impl Planner {
             let mut needed = startable_needs(txn, lender.task, awaited)?;
             needed.sort_by_key(rank);
             for task in needed {
-                let Some(claim) = self.slot_for(txn, &task, &lender, has_a_slot)? else { continue };
+                let Some(claim) = self.slots_for(txn, &task, &lender, &lendable)? else { continue };
                 match self.offer(txn, &task, claim)? {
                     Offer::Blocked | Offer::Declined => continue,
                     Offer::Unrouted(inquiry) => inquiries.push(inquiry),
@@ -150,10 +172,14 @@ impl Planner {
 
     /// True if a run whose wait is over can go on without overfilling its pool.
     fn has_room_again(&self, view: &impl View, run: &Run) -> Result<bool, StateError> {
-        let Some(slot) = run.slot.filter(|_| run.pool.is_none()) else { return Ok(true) };
+        if run.slot.is_none() || run.pool.is_some() {
+            return Ok(true);
+        }
         let Occupancy { working, .. } = Occupancy::of(view, None)?;
-        Ok(working.contains(&slot)
-            || working.len() < self.ordinary_slots() as usize
+        let missing = run.slots().filter(|slot| !working.contains(slot)).count();
+        Ok(missing == 0
+            || working.is_empty()
+            || working.len() + missing <= self.ordinary_slots() as usize
             || view.run(run.id)?.end.is_some())
     }
 
@@ -162,38 +188,45 @@ impl Planner {
         self.settings.max_concurrent.max(1)
     }
 
-    fn slot_for(
+    /// Finds slots for a task that a run waits for: that run's own, if it may borrow them, and free ones.
+    fn slots_for(
         &self,
         view: &impl View,
         task: &Task,
         lender: &Run,
-        has_a_slot: bool,
+        lendable: &[u32],
     ) -> Result<Option<Claim>, StateError> {
-        if has_a_slot && task.pool == lender.pool && view.descends_from(task.id, lender.task)? {
-            return Ok(Some(Claim::new().borrowing_from(lender)));
-        }
-        let slot = match task.pool.as_deref() {
+        let (needs, shares_a_pool) = (task.slots(), task.pool == lender.pool);
+        let may_borrow = shares_a_pool && view.descends_from(task.id, lender.task)?;
+        let lent = if may_borrow { &lendable[..lendable.len().min(needs as usize)] } else { &[] };
+        let more = needs - lent.len() as u32;
+        let free = match task.pool.as_deref() {
             None => {
                 let now = Occupancy::of(view, None)?;
-                now.free_numbers().next().filter(|_| now.busy < self.ordinary_slots())
+                let has_room = now.busy + needs <= self.ordinary_slots();
+                has_room.then(|| now.into_free(more))
             }
             // Nothing else fills free slots during a drain, which cannot end until this wait does.
-            // Nor is a task that borrows a limit in any lane.
-            pool if self.draining || !lender.limits.is_empty() => {
-                self.free_slots(view, pool)?.0.first().copied()
+            // Nor is a task that borrows a limit in any lane. And a large task at the head of the
+            // queue may be waiting for the lender's own slot.
+            pool if self.draining || !lender.limits.is_empty() || shares_a_pool => {
+                Some(self.free_slots(view, pool)?.0).filter(|free| free.count >= more)
             }
             _ => None,
         };
-        Ok(slot.map(|slot| Claim::new().slot(slot)))
+        let claim =
+            if lent.is_empty() { Claim::new() } else { Claim::new().borrowing_from(lender) };
+        Ok(free.map(|free| claim.slots(lent.iter().copied().chain(free.first(more)))))
     }
 }
 
-fn can_lend(view: &impl View, lender: &Run) -> Result<bool, StateError> {
+/// Lists a run's slots that no later run has borrowed.
+fn lendable(view: &impl View, lender: &Run) -> Result<Vec<u32>, StateError> {
     let slots = view.slots(lender.pool.as_deref())?;
-    Ok(slots
-        .iter()
-        .rfind(|(slot, _)| Some(*slot) == lender.slot)
-        .is_some_and(|(_, latest)| *latest == lender.id))
+    let is_its_own = |own: &u32| {
+        slots.iter().rfind(|(slot, _)| slot == own).is_some_and(|(_, latest)| *latest == lender.id)
+    };
+    Ok(lender.slots().filter(is_its_own).collect())
 }
 
 /// The tasks that could start, among a waiter's descendants and all that the awaited tasks need.
@@ -215,11 +248,16 @@ fn startable_needs(
                     .into_iter()
                     .chain(children(Status::Todo)?.into_iter().rev()),
             ),
-            Status::Todo if view.obstacle(&task)?.is_some() => {
-                pending.extend(task.after);
-                pending.extend(task.suspension.into_iter().flat_map(|wake| wake.children));
-            }
-            Status::Todo if matches!(task.lane(), Lane::Pool { .. }) => found.push(task),
+            Status::Todo => match view.obstacle(&task)? {
+                Some(obstacle) => {
+                    pending.extend(task.after);
+                    pending.extend(task.suspension.into_iter().flat_map(|wake| wake.children));
+                    if let Refusal::DependencyUnmet { dependency, .. } = obstacle {
+                        pending.push(dependency);
+                    }
+                }
+                None => found.extend(matches!(task.lane(), Lane::Pool { .. }).then_some(task)),
+            },
             _ => {}
         }
     }

@@ -60,6 +60,7 @@ mod budget;
 mod builder;
 mod cause;
 mod decision;
+mod edit;
 mod embedded;
 mod engine;
 mod error;
@@ -72,6 +73,7 @@ mod minder;
 mod needs_person;
 mod notices;
 mod plan;
+mod pool_sizes;
 mod recheck;
 mod remote;
 mod retention;
@@ -96,6 +98,7 @@ pub use cause::Cause;
 pub use dispatch_state::{
     BackOff, DispatchState, Failure, FailureKind, Limit, NewTask, Question, Status, TaskId,
 };
+pub use edit::{Draft, EditTerms};
 pub use embedded::{embedded_mark, mark_as_embedded};
 pub use error::DispatchError;
 pub use handle::Dispatcher;

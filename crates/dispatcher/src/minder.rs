@@ -62,14 +62,13 @@ impl Engine {
                     let (run, news, policy) = *report;
                     recovery::record(txn, &run, news, &policy, Decider::Dispatcher)?;
                     let run = txn.run(run.id)?;
-                    let status = run.failure.as_ref().map(|_| txn.task(run.task)).transpose()?;
-                    Ok((run.dead, run.failure.zip(status.map(|task| task.status))))
+                    // Here, since a caller that waits for the task may shut down before this future wakes.
+                    if let Some(failure) = run.failure.as_ref().filter(|_| run.dead) {
+                        log_failure(&run, failure, txn.task(run.task)?.status);
+                    }
+                    Ok(run.dead)
                 });
-                let (is_death, failure) = recorded.await?;
-                if let Some((failure, status)) = failure.filter(|_| is_death) {
-                    log_failure(&run, &failure, status);
-                }
-                if is_death {
+                if recorded.await? {
                     forget(runtime, &run).await;
                     return Ok(Minding::IsOver);
                 }
@@ -126,6 +125,10 @@ impl Engine {
         if let Some(Reason::Rejected { .. }) = task.feedback {
             let reasons = launch.briefing.rejections.iter().map(String::as_str);
             give(Briefing::REJECTION_VARIABLE, Briefing::join_reasons(reasons));
+        }
+        if !launch.briefing.notes.is_empty() {
+            let notes = launch.briefing.notes.iter().map(String::as_str);
+            give("DOGWATCH_NOTE", Briefing::join_reasons(notes));
         }
         launch.environment = environment;
         Ok(launch)

@@ -101,6 +101,16 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             Status::Blocked | Status::Review | Status::Cancelled => itself,
             Status::Todo => match self.view.obstacle(task)? {
                 Some(Refusal::AwaitsTurn { workflow, .. }) => self.judge_turn(workflow)?,
+                Some(Refusal::TooManyFailures { group, .. }) => {
+                    let blocked = Filter::new().group(group).statuses(&[Status::Blocked]).limit(1);
+                    Judged::Held(
+                        self.view.task_ids(&blocked)?.pop().map(|it| (it, Status::Blocked)),
+                    )
+                }
+                // It may be one of a group, which `after` does not list.
+                Some(Refusal::DependencyUnmet { dependency, .. }) => {
+                    self.held_by_any([self.unmet_dependencies(task)?, vec![dependency]].concat())
+                }
                 _ => self.held_by_any(self.unmet_dependencies(task)?),
             },
             Status::InProgress if task.live_run.is_some() => Judged::Held(None),
@@ -179,7 +189,11 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             let obstacle = self.view.obstacle(&child)?;
             if !matches!(
                 obstacle,
-                Some(Refusal::DependencyUnmet { .. } | Refusal::AwaitsTurn { .. })
+                Some(
+                    Refusal::DependencyUnmet { .. }
+                        | Refusal::AwaitsTurn { .. }
+                        | Refusal::TooManyFailures { .. }
+                )
             ) {
                 return Ok(Vec::new());
             }

@@ -12,14 +12,16 @@ use crate::runtimes::Runtimes;
 use crate::{Cause, Settings};
 
 /// How many tasks one section starts or blocks in a pool. Its commit wakes the planner for the rest.
-pub(crate) const MAX_STARTS: usize = 256;
+const MAX_STARTS: usize = 256;
 /// How many tasks of one lane a slow router is asked about at once.
 const MAX_INQUIRIES: usize = 8;
 
 /// What a section needs to know to start tasks.
 #[derive(Clone)]
 pub(crate) struct Planner {
+    /// The settings in force: `configured`, with the sizes that an operator has given to pools.
     pub(crate) settings: Arc<Settings>,
+    pub(crate) configured: Arc<Settings>,
     pub(crate) runtimes: Arc<Runtimes>,
     /// While set, nothing starts but what a running task waits for.
     pub(crate) draining: bool,
@@ -127,20 +129,31 @@ impl Planner {
         pool: Option<&str>,
         lanes: Vec<Lane>,
     ) -> Result<Vec<Inquiry>, StateError> {
-        let mut free = self.room(txn, pool)?.unwrap_or_default();
-        free.reverse();
-        let mut inquiries = Vec::new();
+        let (mut free, mut inquiries) = (self.free_slots(txn, pool)?.0, Vec::new());
         // Each lane's first task, by rank. A lane that declines a slot is not asked again.
         let (mut heads, mut unseen, mut starts) = (BTreeMap::new(), lanes, 0);
-        while let Some(slot) = free.last().copied().filter(|_| starts < MAX_STARTS) {
+        while free.count > 0 && starts < MAX_STARTS && !self.draining {
             for lane in std::mem::take(&mut unseen) {
                 heads.extend(txn.next_ready(&lane)?.map(|task| (rank(&task), lane)));
             }
             let Some((_, lane)) = heads.pop_first() else { break };
             let Some(task) = txn.next_ready(&lane)? else { continue };
-            match self.offer(txn, &task, Claim::new().slot(slot))? {
+            if task.slots() > free.count {
+                match self.decide(txn, &task, None)? {
+                    // Slots are kept for it as they come free, or smaller tasks would starve it.
+                    Decision::Start | Decision::Route(_) | Decision::Wait(Cause::Routing(_)) => {
+                        break;
+                    }
+                    // An offer moves it out of its lane's way, and starts nothing.
+                    Decision::Wait(_) | Decision::Never(_) => {}
+                }
+            }
+            let slots = free.first(task.slots().min(free.count));
+            match self.offer(txn, &task, Claim::new().slots(slots.clone()))? {
                 offer @ (Offer::Taken | Offer::Blocked) => {
-                    free.pop_if(|_| matches!(offer, Offer::Taken));
+                    if matches!(offer, Offer::Taken) {
+                        free.take(&slots);
+                    }
                     unseen.push(lane);
                     starts += 1;
                 }
@@ -150,7 +163,7 @@ impl Planner {
                     txn,
                     &task.lane(),
                     inquiry.team(),
-                    free.len(),
+                    free.count as usize,
                 )?),
             }
         }

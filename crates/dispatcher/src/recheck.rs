@@ -1,7 +1,10 @@
-//! A check is about a task's whole work, and its subtasks may go on after its run has been checked.
+//! Running a task's check again, as its child: after subtasks that outlast its run, or once the
+//! check has been edited.
 
-use dispatch_state::{Filter, Kind, MAX_DEPENDENCIES, NewTask, StateError, Status, Task, View};
-use runtime::Payload;
+use dispatch_state::{
+    Filter, Kind, MAX_DEPENDENCIES, NewTask, Reason, StateError, Status, Task, Txn, View,
+};
+use runtime::{Command, Payload, RunSpec};
 
 /// A last child that runs the check again, for a task whose run has ended with children open.
 pub(crate) fn after_children(view: &impl View, task: &Task) -> Result<Option<NewTask>, StateError> {
@@ -11,8 +14,40 @@ pub(crate) fn after_children(view: &impl View, task: &Task) -> Result<Option<New
     let Some(check) = Payload::of(view, task)?.and_then(Payload::into_check) else {
         return Ok(None);
     };
+    Ok(Some(child(task, &check, &open_children(view, task)?)))
+}
+
+/// Voids the pass of a task whose check has changed: work that has succeeded must pass the new one.
+pub(crate) fn after_an_edit(
+    txn: &mut Txn<'_>,
+    task: &Task,
+    spec: &RunSpec,
+) -> Result<(), StateError> {
+    if !task.succeeded && task.status != Status::Review {
+        return Ok(());
+    }
+    let (checks, others): (Vec<_>, Vec<_>) =
+        open_children(txn, task)?.into_iter().partition(|it| it.title == title(task));
+    // First, or the task would be done as soon as it waited for nothing.
+    if let Some(check) = Command::only_the_check(spec) {
+        txn.check_again(task.id, child(task, &check, &others))?;
+    }
+    checks
+        .iter()
+        .try_for_each(|old| txn.call_off(old.id, Reason::Withdrawn { by: task.id }).map(drop))
+}
+
+fn open_children(view: &impl View, task: &Task) -> Result<Vec<Task>, StateError> {
     let open = Filter::new().parent(task.id).statuses(Status::OPEN).newest_first();
-    let awaited = view.task_ids(&open.limit(MAX_DEPENDENCIES))?;
-    let again = NewTask::new(Kind::Command, format!("check of task {}", task.id)).inheriting(task);
-    Ok(Some(awaited.into_iter().fold(again.payload(check.to_payload()), NewTask::after)))
+    view.tasks(&open.limit(MAX_DEPENDENCIES))
+}
+
+fn child(task: &Task, check: &Command, awaited: &[Task]) -> NewTask {
+    let again =
+        NewTask::new(Kind::Command, title(task)).inheriting(task).payload(check.to_payload());
+    awaited.iter().fold(again, |again, other| again.after(other.id))
+}
+
+fn title(task: &Task) -> String {
+    format!("check of task {}", task.id)
 }

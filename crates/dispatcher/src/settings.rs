@@ -92,10 +92,12 @@ impl Settings {
         pool.and_then(|name| self.pools.get(name)).is_some_and(|pool| pool.is_remote)
     }
 
-    /// The variable that tells a run which slot it has, and its value.
+    /// The variable that tells a run which slots it has, and its value.
     #[doc(hidden)]
     pub fn slot_variable(&self, run: &Run) -> Option<(&str, String)> {
-        self.pools.get(run.pool.as_ref()?)?.assignment(run.slot?)
+        let pool = self.pools.get(run.pool.as_ref()?)?;
+        let names = Vec::from_iter(run.slots().map(|slot| pool.name_of(slot)));
+        Some((pool.variable.as_deref()?, names.join(","))).filter(|_| run.slot.is_some())
     }
 
     /// Checks that the settings can work.
@@ -183,6 +185,11 @@ impl Pool {
         self.variable.is_some()
     }
 
+    /// The variable in which each run is told its slot's name.
+    pub fn variable_name(&self) -> Option<&str> {
+        self.variable.as_deref()
+    }
+
     /// This many slots, named by their numbers from 0.
     pub fn of_size(size: u32) -> Self {
         Self { size, names: Vec::new(), variable: None, is_remote: false }
@@ -195,7 +202,7 @@ impl Pool {
         Self { names, ..Self::of_size(size) }
     }
 
-    /// Gives each run its slot's name in this environment variable.
+    /// Gives each run its slot's name in this environment variable. Several are joined by commas.
     pub fn variable(mut self, name: impl Into<String>) -> Self {
         self.variable = Some(name.into());
         self
@@ -213,9 +220,13 @@ impl Pool {
         self.size
     }
 
-    /// The variable and value that tell a run which slot it has.
-    pub(crate) fn assignment(&self, slot: u32) -> Option<(&str, String)> {
-        let name = self.names.get(slot as usize).cloned().unwrap_or_else(|| slot.to_string());
-        Some((self.variable.as_deref()?, name))
+    /// Gives it another size, unless it has too few names for that.
+    pub(crate) fn resized(&self, size: u32) -> Option<Self> {
+        (self.names.is_empty() || size as usize <= self.names.len())
+            .then(|| Self { size, ..self.clone() })
+    }
+
+    fn name_of(&self, slot: u32) -> String {
+        self.names.get(slot as usize).cloned().unwrap_or_else(|| slot.to_string())
     }
 }

@@ -1,6 +1,7 @@
 //! An operator's commands.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dispatch_state::{
@@ -60,13 +61,22 @@ impl Dispatcher {
     /// # Errors
     /// When the ledger fails.
     pub async fn retry(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
-        let selection = selection.into();
-        let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
-        let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
-        self.steer(tasks, statuses, retry).await
+        self.retry_on_terms(selection.into(), false, None).await
     }
 
-    /// Retries handlers' tasks from their first step, as [`Txn::retry_afresh`] does.
+    /// Retries tasks, and leaves a [note](View::notes) for their next runs.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn retry_with_note(
+        &self,
+        selection: impl Into<Selection>,
+        note: impl Into<String>,
+    ) -> Result<Steered, DispatchError> {
+        self.retry_on_terms(selection.into(), false, Some(note.into())).await
+    }
+
+    /// Retries tasks from their very start, as [`Txn::retry_afresh`] does.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -74,8 +84,56 @@ impl Dispatcher {
         &self,
         selection: impl Into<Selection>,
     ) -> Result<Steered, DispatchError> {
-        let tasks = selection.into().ids(&self.state().snapshot()?, &[Status::Blocked])?;
-        self.steer(tasks, None, |txn, task| txn.retry_afresh(task)).await
+        self.retry_on_terms(selection.into(), true, None).await
+    }
+
+    #[doc(hidden)]
+    pub async fn retry_on_terms(
+        &self,
+        selection: Selection,
+        afresh: bool,
+        note: Option<String>,
+    ) -> Result<Steered, DispatchError> {
+        let tasks = selection.ids(&self.state().snapshot()?, &[Status::Blocked])?;
+        let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
+        let command = move |txn: &mut Txn<'_>, task| {
+            note.iter().try_for_each(|note| txn.leave_note(task, note))?;
+            if afresh { txn.retry_afresh(task) } else { retry(txn, task) }
+        };
+        self.steer(tasks, statuses, command).await
+    }
+
+    /// Gives up on tasks, so that what waits for them goes on. For a workflow, it gives up on the
+    /// failed items of its maps, whose outputs are then null. With no status given, a selection
+    /// means its blocked tasks.
+    ///
+    /// # Errors
+    /// When the ledger fails.
+    pub async fn skip(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
+        let (selection, view) = (selection.into(), self.state().snapshot()?);
+        let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
+        let (mut tasks, mut refused) = (BTreeSet::new(), Vec::new());
+        for task in selection.ids(&view, &[Status::Blocked])? {
+            let Some(workflow) = view.task_if_kept(task)?.filter(|it| it.kind == Kind::Workflow)
+            else {
+                tasks.insert(task);
+                continue;
+            };
+            let items = failed_items(&view, workflow)?;
+            let is_named = items.is_empty() && statuses.is_none();
+            refused.extend(is_named.then_some((task, Refusal::NothingToSkip(task))));
+            tasks.extend(items);
+        }
+        drop(view);
+        let skip = |txn: &mut Txn<'_>, task| match txn.task(task)? {
+            row if matches!(row.status, Status::Done | Status::InProgress) => {
+                Err(row.wrong_status("skipped").into())
+            }
+            _ => txn.move_to(task, Status::Skipped),
+        };
+        let mut steered = self.steer(tasks.into_iter().collect(), None, skip).await?;
+        steered.refused.append(&mut refused);
+        Ok(steered)
     }
 
     /// Gives tasks this environment, as [`Txn::refresh_environment`] does. With no status given, a
@@ -202,7 +260,7 @@ impl Dispatcher {
     }
 
     /// The tasks were picked from a snapshot, so any that no longer has one of `statuses` is left.
-    async fn steer(
+    pub(crate) async fn steer(
         &self,
         tasks: Vec<TaskId>,
         statuses: Option<Vec<Status>>,
@@ -245,7 +303,26 @@ fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskI
     Ok(tasks)
 }
 
-fn set_priority(txn: &mut Txn<'_>, task: TaskId, priority: i32) -> Result<Task, StateError> {
+/// Lists the failed items of the maps in a workflow. An item that is a workflow counts whole.
+fn failed_items(view: &impl View, workflow: Task) -> Result<Vec<TaskId>, StateError> {
+    let (mut items, mut pending) = (Vec::new(), vec![workflow]);
+    while let Some(task) = pending.pop() {
+        let has_failed = matches!(task.status, Status::Blocked | Status::Cancelled);
+        if task.step.is_some_and(|step| step.item.is_some()) && has_failed {
+            items.push(task.id);
+        } else if task.kind == Kind::Workflow && !task.status.has_ended() {
+            let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
+            pending.extend(view.tasks(&Filter::new().parent(task.id).statuses(&unfinished))?);
+        }
+    }
+    Ok(items)
+}
+
+pub(crate) fn set_priority(
+    txn: &mut Txn<'_>,
+    task: TaskId,
+    priority: i32,
+) -> Result<Task, StateError> {
     let task = txn.set_priority(task, priority)?;
     if task.kind == Kind::Workflow {
         for step in txn.task_ids(&Filter::new().parent(task.id).statuses(Status::OPEN))? {
@@ -256,7 +333,7 @@ fn set_priority(txn: &mut Txn<'_>, task: TaskId, priority: i32) -> Result<Task, 
 }
 
 /// In alert-only mode a task whose run was lost stays in progress, and it too can be retried.
-fn retry(txn: &mut Txn<'_>, task: TaskId) -> Result<Task, StateError> {
+pub(crate) fn retry(txn: &mut Txn<'_>, task: TaskId) -> Result<Task, StateError> {
     let row = txn.task(task)?;
     if row.live_run.is_none() && txn.alert(&row)?.is_some() {
         txn.move_to(task, Status::Blocked)?;

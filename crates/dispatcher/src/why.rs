@@ -6,6 +6,7 @@ use dispatch_state::{Filter, Kind, Run, StateError, Status, Task, TaskId, View};
 use recovery::ask_runtime;
 use runtime::{Delay, Probe, Supervisor};
 
+use crate::cause::MAX_AHEAD;
 use crate::decision::Decision;
 use crate::plan::Planner;
 use crate::{Cause, DispatchError, Dispatcher};
@@ -22,7 +23,10 @@ impl Dispatcher {
         let view = self.state().snapshot()?;
         let task = view.task(task)?;
         let planner = self.engine.planner.borrow().clone();
-        let cause = cause(&view, &task, &planner)?;
+        let mut cause = cause(&view, &task, &planner)?;
+        if let Cause::Queued { ahead, .. } = &mut cause {
+            *ahead = Some(view.ahead_of(&task, MAX_AHEAD as usize)? as u32);
+        }
         let run = task.live_run.map(|run| view.run(run)).transpose()?;
         drop(view);
         let Some(run) = run.filter(|run| run.kind != Kind::External) else { return Ok(cause) };
@@ -66,11 +70,16 @@ fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<C
     if task.kind == Kind::External {
         return Ok(Cause::AwaitingWorker);
     }
-    let pool = task.pool.as_deref();
-    match planner.decide(view, task, planner.room(view, pool)?.err())? {
+    let (free, mut queued) = planner.free_slots(view, task.pool.as_deref())?;
+    if let Cause::Queued { needs, .. } = &mut queued {
+        *needs = task.slots();
+    }
+    let is_full = free.count < task.slots();
+    let no_room = planner.draining.then_some(Cause::Draining).or(is_full.then(|| queued.clone()));
+    match planner.decide(view, task, no_room)? {
         Decision::Wait(cause) => Ok(cause),
-        // The planner is about to start or block it.
-        _ => Ok(planner.free_slots(view, pool)?.1),
+        // The planner is about to start or block it, or keeps the slots for a larger task.
+        _ => Ok(queued),
     }
 }
 

@@ -62,7 +62,8 @@ impl Server {
         }
         let make = async || self.tls.config().map(|config| Arc::new(config).into());
         let connector = self.connector.get_or_try_init(make).await.map_err(Error::Tls)?;
-        let name = ServerName::try_from(host(url).to_owned());
+        let own = self.tls.server_name.as_deref().filter(|_| *url == self.url);
+        let name = ServerName::try_from(own.unwrap_or(host(url)).to_owned());
         let name = name.map_err(|_| Error::Tls(rustls::Error::UnsupportedNameType))?;
         Ok(Box::new(connector.connect(name, stream).await?))
     }

@@ -15,6 +15,8 @@ pub struct Tls {
     pub roots: Option<Vec<CertificateDer<'static>>>,
     /// The client's own certificate chain and key.
     pub identity: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
+    /// The name that the server's certificate must have, in place of its URL's host.
+    pub server_name: Option<String>,
 }
 
 /// Reads every certificate in a PEM file. There must be at least one.

@@ -54,7 +54,7 @@ async fn distrust_on_either_side_is_a_tls_error() {
     let url = serve(&ours).await;
     let get = async |trusted: &[u8], shown: Option<&[u8]>| {
         let identity = shown.map(|pem| (certificates(pem).unwrap(), private_key(pem).unwrap()));
-        let tls = Tls { roots: certificates(trusted).ok(), identity };
+        let tls = Tls { roots: certificates(trusted).ok(), identity, server_name: None };
         let mut connection = Server::new(url.parse().unwrap(), tls).connect(LIMIT).await?;
         connection.send(Request::get(&url).body(Bytes::new()).unwrap(), LIMIT).await
     };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http_client::Method;
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::error::{Fault, SetupError};
 use crate::nomad::Api;
@@ -76,6 +77,8 @@ pub struct Access {
     pub client_cert: Option<PathBuf>,
     /// A PEM file with the key for `client_cert`. If absent, the key is read from that same file.
     pub client_key: Option<PathBuf>,
+    /// The name in Nomad's certificate, if that is not the host of `address`.
+    pub tls_server_name: Option<String>,
 }
 
 /// A Nomad job constraint, which limits the nodes that may run a task.
@@ -135,12 +138,13 @@ impl Access {
             ca_cert: None,
             client_cert: None,
             client_key: None,
+            tls_server_name: None,
         }
     }
 
     /// Reads the settings as Nomad's own client does: from `NOMAD_ADDR`, `NOMAD_TOKEN`,
-    /// `NOMAD_NAMESPACE`, `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT` and
-    /// `NOMAD_CLIENT_KEY`.
+    /// `NOMAD_NAMESPACE`, `NOMAD_REGION`, `NOMAD_CACERT`, `NOMAD_CLIENT_CERT`, `NOMAD_CLIENT_KEY` and
+    /// `NOMAD_TLS_SERVER_NAME`.
     pub fn from_env() -> Self {
         let text = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let path = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -153,11 +157,12 @@ impl Access {
             ca_cert: path("NOMAD_CACERT"),
             client_cert: path("NOMAD_CLIENT_CERT"),
             client_key: path("NOMAD_CLIENT_KEY"),
+            tls_server_name: text("NOMAD_TLS_SERVER_NAME"),
         }
     }
 
-    /// Checks that jobs can be read with these settings, by asking Nomad about one that does not
-    /// exist.
+    /// Checks that jobs can be read and submitted with these settings. It asks Nomad about a job that
+    /// does not exist, and to plan one, which starts and stores nothing.
     ///
     /// # Errors
     /// Fails if a URL or a file cannot be used, or Nomad is out of reach or refuses.
@@ -165,7 +170,19 @@ impl Access {
         let asking = async {
             let api = Api::new(self)?;
             let asked = api.call(Method::GET, "job/dogwatch-0/allocations?", Vec::new()).await;
-            asked.map(|_: Vec<IgnoredAny>| ()).map_err(Fault::Unanswered)
+            asked.map(|_: Vec<IgnoredAny>| ()).map_err(Fault::Unanswered)?;
+            // Reading is answered even in a namespace that does not exist.
+            let task = json!({"Name": "run", "Driver": "raw_exec", "Config": {"command": "true"}});
+            let trial = json!({"Job": {
+                "ID": "dogwatch-0",
+                "Type": "batch",
+                "Namespace": self.namespace,
+                "Region": self.region,
+                "TaskGroups": [{"Name": "run", "Tasks": [task]}],
+            }});
+            let planned =
+                api.call(Method::POST, "job/dogwatch-0/plan?", trial.to_string().into()).await;
+            planned.map(|_: IgnoredAny| ()).map_err(Fault::Unanswered)
         };
         asking.await.map_err(|fault| SetupError { pool: None, fault })
     }

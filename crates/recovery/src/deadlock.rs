@@ -91,10 +91,11 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
             Needs::All(children(task.id, &[Status::Todo, Status::InProgress])?)
         }
         (Status::Todo, None) => match view.obstacle(task)? {
-            Some(Refusal::DependencyUnmet { .. }) => {
+            Some(Refusal::DependencyUnmet { dependency, .. }) => {
                 let is_unmet =
                     |other: &TaskId| view.task(*other).is_ok_and(|it| !task.can_follow(&it));
-                Needs::All(task.after.iter().copied().filter(is_unmet).collect())
+                let others = task.after.iter().copied().filter(|it| *it != dependency);
+                Needs::All([dependency].into_iter().chain(others.filter(is_unmet)).collect())
             }
             Some(Refusal::AwaitsTurn { workflow, .. })
                 if view.task(workflow)?.status == Status::Todo =>
@@ -110,7 +111,7 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
                 }
                 _ => NOTHING,
             },
-            Some(Refusal::LimitReached { key, .. }) => Needs::AnyOf(tasks_of(view.holders(&key)?)?),
+            Some(Refusal::LimitReached { key, .. }) => Needs::AnyOf(view.holders(&key)?),
             Some(_) => NOTHING,
             None => Needs::AnyOf(tasks_of(slot_holders(view, task, policy)?)?),
         },
@@ -118,7 +119,7 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
     })
 }
 
-/// The runs that keep a ready task from a slot. There are none if one is free or can be lent to it,
+/// The runs that keep a ready task from its slots. There are none if enough are free or can be lent to it,
 /// and none in the default pool, where a run that waits gives up its slot.
 fn slot_holders(view: &impl View, task: &Task, policy: &Policy) -> Result<Vec<RunId>, StateError> {
     let takes_a_slot = matches!(task.lane(), dispatch_state::Lane::Pool { .. });
@@ -128,10 +129,11 @@ fn slot_holders(view: &impl View, task: &Task, policy: &Policy) -> Result<Vec<Ru
     // A slot that was lent is its latest run's.
     let holders: Vec<_> =
         BTreeMap::from_iter(view.slots(task.pool.as_deref())?).into_values().collect();
-    for holder in &holders {
-        if holders.len() < *size as usize || view.descends_from(task.id, view.run(*holder)?.task)? {
-            return Ok(Vec::new());
+    let mut others = Vec::new();
+    for holder in holders {
+        if !view.descends_from(task.id, view.run(holder)?.task)? {
+            others.push(holder);
         }
     }
-    Ok(holders)
+    Ok(if others.len() + task.slots() as usize <= *size as usize { Vec::new() } else { others })
 }

@@ -1,6 +1,6 @@
 //! What the payloads of commands and prompts have in common.
 
-use dispatch_state::{Kind, StateError, Task, View};
+use dispatch_state::{Json, Kind, StateError, Task, View};
 
 use crate::{Command, OsText, Prompt, RunSpec};
 
@@ -21,10 +21,18 @@ impl Payload {
     /// When the ledger fails.
     pub fn of(view: &impl View, task: &Task) -> Result<Option<Self>, StateError> {
         Ok(match task.kind {
-            Kind::Command => Command::from_payload(&view.payload(task.id)?).ok().map(Self::Command),
-            Kind::Prompt => Prompt::from_payload(&view.payload(task.id)?).ok().map(Self::Prompt),
+            Kind::Command | Kind::Prompt => Self::decode(task.kind, &view.payload(task.id)?),
             _ => None,
         })
+    }
+
+    /// Decodes the payload of a task of this kind, if that is a command or a prompt.
+    pub fn decode(kind: Kind, payload: &dispatch_state::Json) -> Option<Self> {
+        match kind {
+            Kind::Command => Command::from_payload(payload).ok().map(Self::Command),
+            Kind::Prompt => Prompt::from_payload(payload).ok().map(Self::Prompt),
+            _ => None,
+        }
     }
 
     /// Copies all of its run options.
@@ -56,9 +64,33 @@ impl Payload {
 
     /// Makes a command that runs only the check, with the same options. `None` if there is no check.
     pub fn into_check(self) -> Option<Command> {
-        let parent = self.spec();
+        Command::only_the_check(&self.spec())
+    }
+
+    /// Replaces all of its run options.
+    #[must_use]
+    pub fn with_spec(self, spec: RunSpec) -> Self {
+        match self {
+            Self::Command(command) => Self::Command(command.with_spec(spec)),
+            Self::Prompt(prompt) => Self::Prompt(prompt.with_spec(spec)),
+        }
+    }
+
+    /// Encodes it as a task's payload.
+    pub fn to_payload(&self) -> Json {
+        match self {
+            Self::Command(command) => command.to_payload(),
+            Self::Prompt(prompt) => prompt.to_payload(),
+        }
+    }
+}
+
+impl Command {
+    /// Makes a command that runs only the check of these options, if they have one.
+    #[doc(hidden)]
+    pub fn only_the_check(parent: &RunSpec) -> Option<Self> {
         // The line stays a check, since a failed command would not quote what it printed.
         let own = RunSpec { check: Some(parent.check.clone()?), ..RunSpec::default() };
-        Some(Command::new(["true"]).with_spec(own.inheriting(&parent)))
+        Some(Self::new(["true"]).with_spec(own.inheriting(parent)))
     }
 }

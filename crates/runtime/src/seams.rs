@@ -180,6 +180,10 @@ pub struct Briefing {
     pub feedback: Option<Reason>,
     /// What reviewers said each time that they rejected the task, oldest first.
     pub rejections: Vec<String>,
+    /// What an operator has said for this run, as with `retry --note`, oldest first.
+    pub notes: Vec<String>,
+    /// True if earlier runs are left out, because the work has been edited or started afresh since.
+    pub was_edited: bool,
     /// True for a step that replaces one which was sent back.
     pub was_rewound: bool,
     /// The latest answer that the task, or the step that it replaces, has given.

@@ -7,7 +7,7 @@ use dispatch_state::Snapshot;
 use dispatcher::Dispatcher;
 use runtime::OsText;
 use service::Service;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use topology::Outlines;
 
 use crate::error::ApiError;
@@ -19,11 +19,16 @@ const DRAIN_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) type Api = Arc<Context>;
 
+/// A client's request to read the config again. The answer is what is wrong with it, if anything.
+#[doc(hidden)]
+pub type Reload = oneshot::Sender<Result<(), String>>;
+
 #[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) service: Service,
     pub(crate) config: Option<OsText>,
     pub(crate) config_error: watch::Sender<Option<String>>,
+    pub(crate) reloads: Option<mpsc::UnboundedSender<Reload>>,
     pub(crate) tcp: Option<Tcp>,
     pub(crate) metrics: Metrics,
     pub(crate) outlines: Arc<Outlines>,
@@ -58,6 +63,7 @@ impl Context {
             service,
             config: None,
             config_error: watch::Sender::new(None),
+            reloads: None,
             tcp: None,
             outlines: Arc::default(),
             leave: watch::Sender::new(Leave::No),

@@ -83,6 +83,8 @@ impl From<Refusal> for ApiError {
             Refusal::NeedsAnAnswer(_) => (StatusCode::CONFLICT, "needs_an_answer"),
             Refusal::Landing(_) => (StatusCode::CONFLICT, "landing"),
             Refusal::BelowNotApproved { .. } => (StatusCode::CONFLICT, "below_not_approved"),
+            Refusal::Uneditable { .. } => (StatusCode::CONFLICT, "uneditable"),
+            Refusal::Overlaps(_) => (StatusCode::CONFLICT, "overlaps"),
             Refusal::NotInDoubt(_) => (StatusCode::CONFLICT, "not_in_doubt"),
             Refusal::NoWorkspace(_) => (StatusCode::CONFLICT, "no_worktree"),
             _ if refusal.is_a_wait() => (StatusCode::CONFLICT, "not_ready"),
@@ -97,6 +99,7 @@ impl From<StateError> for ApiError {
         let (status, code) = match error {
             StateError::Refused(refusal) => return refusal.into(),
             StateError::Closed => return Self::shutting_down(),
+            StateError::Aborted(_) => (StatusCode::CONFLICT, "refused"),
             StateError::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
             StateError::OutcomeUnknown(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, Problem::OUTCOME_UNKNOWN)
@@ -130,6 +133,9 @@ impl From<DispatchError> for ApiError {
             }
             DispatchError::Workflow(WorkflowError::Input(_)) => return Self::bad_request(error),
             DispatchError::Workflow(_) => (StatusCode::BAD_REQUEST, Problem::BAD_WORKFLOW),
+            DispatchError::TooFewSlots { .. } => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "too_few_slots")
+            }
             DispatchError::BadOutput(_) => (StatusCode::CONFLICT, "bad_output"),
             DispatchError::Unanswerable { .. } => (StatusCode::CONFLICT, "not_answered"),
             DispatchError::Unchecked(_) => (StatusCode::CONFLICT, "unchecked"),

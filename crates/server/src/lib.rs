@@ -41,6 +41,8 @@ mod serve;
 mod tcp;
 mod transcripts;
 
+#[doc(hidden)]
+pub use context::Reload;
 pub use serve::Server;
 pub use service::Retention;
 pub use tcp::{BadHostName, HostName, OperatorToken, Tcp, TcpError, TcpSettings};

@@ -49,6 +49,14 @@ impl Server {
         self.0.config_error.send_replace(error);
     }
 
+    /// Passes clients' requests to read the config again on to this channel.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn reloads(mut self, reloads: tokio::sync::mpsc::UnboundedSender<crate::Reload>) -> Self {
+        Arc::make_mut(&mut self.0).reloads = Some(reloads);
+        self
+    }
+
     /// Lets a client ask it to leave, so as to start another in its place.
     #[must_use]
     #[doc(hidden)]

@@ -34,6 +34,7 @@ mod approval;
 mod backup;
 mod builder;
 mod caller;
+mod change;
 mod error;
 mod folder;
 mod handle;
@@ -48,17 +49,20 @@ mod retention;
 mod review;
 mod runtimes;
 mod sameness;
+mod schedules;
 mod settings;
 mod span;
 mod steer;
 mod submission;
 mod submit;
+mod table;
 mod workers;
 
 pub use approval::Approval;
 pub use backup::{restore, salvage};
 pub use builder::{Builder, Prepared};
 pub use caller::Caller;
+pub use change::{Change, Unset, is_a_lock};
 pub use error::ServiceError;
 pub use folder::{Folder, FolderLock};
 pub use handle::Service;
@@ -67,17 +71,19 @@ pub use json::Explanation;
 #[cfg(feature = "nomad")]
 #[doc(no_inline)]
 pub use nomad_runtime;
-pub use notify::{ProgramNotifier, Webhook};
+pub use notify::{Format, ProgramNotifier, Webhook};
 pub use retention::{
     Clean, Cleaned, HistoryCleaned, KeptWorktree, LogsCleaned, Retention, WorktreesCleaned,
 };
 pub use review::gates_below;
 pub use runtimes::keep_if_asked;
+pub use schedules::{Applied, ScheduleSet};
 pub use settings::Settings;
 pub use span::{BadSpan, Patience, Span};
 pub use submission::{
     MAX_INPUT_BYTES, NewSchedule, RUN_VARIABLES, Receipt, Submission, Work, command_line,
     without_echo,
 };
+pub use table::Table;
 #[doc(no_inline)]
 pub use {agents, dispatcher, process_runtime, worktrees};

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use dispatch_state::{
-    Assignee, BatchItem, Environment, Json, Kind, MAX_TEXT_BYTES, NewTask, OnLost, StateError,
-    StuckAfter, Task, View,
+    Assignee, BatchItem, Environment, Json, Kind, Limit, MAX_TEXT_BYTES, NewTask, OnLost,
+    StateError, StuckAfter, Task, Timestamp, View,
 };
 use runtime::{Command, OsText, Payload, Prompt, RunSpec, ShellText};
 use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
@@ -13,6 +13,9 @@ use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
 use crate::error::Result;
 use crate::origin::Start;
 use crate::{RUN_VARIABLES, ServiceError, Submission, Work, command_line};
+
+/// A title keeps 200 characters, so lines that share more bytes than this may be cut before they differ.
+const LONG_START: usize = 140;
 
 /// Reads the run options of a stored task. They are the defaults for a kind that has none.
 pub(crate) fn spec_of(view: &impl View, task: &Task) -> Result<RunSpec, StateError> {
@@ -67,6 +70,24 @@ pub(crate) fn task_of(
     for dependency in &new.after {
         task = task.after(*dependency);
     }
+    if let Some(group) = &new.after_group {
+        task = task.after_group(group);
+    }
+    if let Some(time) = new.at {
+        task = task.at(ledger_time(time));
+    }
+    if let Some(delay) = new.delay {
+        task = task.delay(delay.get());
+    }
+    for name in &new.locks {
+        task = task.limit(Limit::lock(name));
+    }
+    if let Some(slots) = new.slots {
+        task = task.slots(slots.get());
+    }
+    if let Some(failures) = new.max_failures {
+        task = task.max_failures(failures.get());
+    }
     if let Some(parent) = new.parent {
         task = task.parent(parent);
     }
@@ -91,8 +112,31 @@ pub(crate) fn task_of(
 
 pub(crate) fn batch_items(new: &Submission) -> Result<Vec<BatchItem>> {
     let lines = if let Work::Batch(lines) = &new.work { lines.as_slice() } else { &[] };
-    let item = |line| Ok(BatchItem::new(title(new, lossy(line)), payload(new, shell(new, line)?)?));
+    let shared = shared_start(lines);
+    let item = |line: &OsText| {
+        let text = lossy(line);
+        let name = match shared.and_then(|shared| text.get(shared..)) {
+            Some(own) => format!("{}…{own}", &text[..text.floor_char_boundary(LONG_START / 2)]),
+            None => text,
+        };
+        Ok(BatchItem::new(title(new, name), payload(new, shell(new, line)?)?))
+    };
     lines.iter().map(item).collect()
+}
+
+/// Finds where lines begin to differ, if that is so late that their titles would be cut before it.
+fn shared_start(lines: &[OsText]) -> Option<usize> {
+    let (first, others) = lines.split_first()?;
+    let shared = |line: &OsText| {
+        first.as_bytes().iter().zip(line.as_bytes()).take_while(|(a, b)| a == b).count()
+    };
+    let start = &first.as_bytes()[..others.iter().map(shared).min()?];
+    start.iter().rposition(u8::is_ascii_whitespace).filter(|length| *length > LONG_START)
+}
+
+/// A time before 1970 is long past.
+pub(crate) fn ledger_time(time: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_millis(time.as_millisecond().try_into().unwrap_or(0))
 }
 
 fn of_its_kind(new: &Submission, workflow: Option<&CheckedWorkflow>) -> Result<NewTask> {
@@ -117,7 +161,7 @@ fn of_its_kind(new: &Submission, workflow: Option<&CheckedWorkflow>) -> Result<N
     }
 }
 
-fn prompt(text: &str) -> Result<Prompt> {
+pub(crate) fn prompt(text: &str) -> Result<Prompt> {
     if text.trim().is_empty() {
         return Err(ServiceError::invalid("the prompt is empty"));
     }
@@ -128,24 +172,31 @@ fn prompt(text: &str) -> Result<Prompt> {
 }
 
 fn shell(new: &Submission, line: &OsText) -> Result<Command> {
+    shell_command(line, new.spec())
+}
+
+pub(crate) fn shell_command(line: &OsText, spec: RunSpec) -> Result<Command> {
     // An unset variable in a script is the usual cause, and `sh -c ''` would pass for success.
     if line.as_bytes().trim_ascii().is_empty() {
         return Err(ServiceError::invalid("the shell line is empty"));
     }
-    Ok(Command::in_shell(line.clone(), ShellText::of(line.as_bytes()), new.spec()))
+    Ok(Command::in_shell(line.clone(), ShellText::of(line.as_bytes()), spec))
 }
 
-fn payload(new: &Submission, mut command: Command) -> Result<Json> {
-    let fault = if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
-        "the command names no program"
+pub(crate) fn runnable(command: Command) -> Result<Command> {
+    if command.argv.first().is_none_or(|program| program.as_bytes().is_empty()) {
+        Err(ServiceError::invalid("the command names no program"))
     } else if command.argv.iter().any(|word| word.as_bytes().contains(&0)) {
-        "the command holds a NUL byte"
+        Err(ServiceError::invalid("the command holds a NUL byte"))
     } else {
-        (command.stdin_base64, command.attachment) =
-            (new.stdin_base64.clone(), new.attachment.clone());
-        return Ok(command.with_spec(new.spec()).to_payload());
-    };
-    Err(ServiceError::invalid(fault))
+        Ok(command)
+    }
+}
+
+fn payload(new: &Submission, command: Command) -> Result<Json> {
+    let mut command = runnable(command)?;
+    (command.stdin_base64, command.attachment) = (new.stdin_base64.clone(), new.attachment.clone());
+    Ok(command.with_spec(new.spec()).to_payload())
 }
 
 /// An error names an entry by its place, because the entry itself may be a secret.

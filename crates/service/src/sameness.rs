@@ -10,6 +10,7 @@ use topology::CheckedWorkflow;
 
 use crate::error::Result;
 use crate::new_task::{environment, spec_of};
+use crate::table::Row;
 use crate::{RUN_VARIABLES, ServiceError, Submission, Work};
 
 /// Variables that a shell keeps for itself.
@@ -96,6 +97,28 @@ pub(crate) fn is_same_work(
         && (workflow.is_some() || spec.check == new.check)
         && (is_on_a_node || spec.cwd.as_ref().map(real) == new.cwd.as_ref().map(real))
         && has_same_variables(view, &task, new)?)
+}
+
+/// Finds the first of these tasks that does not do what its row of a table asks.
+pub(crate) fn first_that_differs<'a>(
+    view: &impl View,
+    rows: impl IntoIterator<Item = (TaskId, &'a Row)>,
+    new: &Submission,
+) -> Result<Option<TaskId>> {
+    for (place, (id, row)) in rows.into_iter().enumerate() {
+        let Some(task) = view.task_if_kept(id)? else { continue };
+        let same_folder = |old: Payload| {
+            let (mut spec, own) = (old.spec(), row.work.spec());
+            spec.cwd_is_implied = own.cwd_is_implied;
+            old.with_spec(spec)
+        };
+        if Payload::of(view, &task)?.map(same_folder).as_ref() != Some(&row.work)
+            || (place == 0 && !has_same_variables(view, &task, new)?)
+        {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
 }
 
 /// A long title is stored cut.

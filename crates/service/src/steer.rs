@@ -17,14 +17,18 @@ impl Service {
         Ok(self.dispatcher.cancel_as(tasks, by).await?)
     }
 
-    pub async fn retry_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
+    pub async fn retry_as(
+        &self,
+        caller: &Caller,
+        tasks: Selection,
+        afresh: bool,
+        note: Option<String>,
+    ) -> Result<Steered> {
         self.must_reach_all(caller, &tasks)?;
-        Ok(self.dispatcher.retry(tasks).await?)
-    }
-
-    pub async fn retry_afresh_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
-        self.must_reach_all(caller, &tasks)?;
-        Ok(self.dispatcher.retry_afresh(tasks).await?)
+        if note.as_ref().is_some_and(|note| note.trim().is_empty()) {
+            return Err(ServiceError::invalid("the note is empty"));
+        }
+        Ok(self.dispatcher.retry_on_terms(tasks, afresh, note).await?)
     }
 
     /// Gives tasks this environment, as `NAME=value`.
@@ -41,10 +45,8 @@ impl Service {
         is_timed: bool,
     ) -> Result<Vec<Rest>> {
         self.must_reach_all(caller, &tasks)?;
-        if let Selection::Matching { group: Some(group), .. } = &tasks
-            && self.snapshot()?.group_counts(group)?.total() == 0
-        {
-            return Err(ServiceError::NoSuchGroup(group.clone()));
+        if let Selection::Matching { group: Some(group), .. } = &tasks {
+            self.must_have_group(group)?;
         }
         // A run of one home may wait for tasks of another, where it has nothing to lend.
         let is_ours = |token: &Token| self.snapshot().is_ok_and(|view| view.run_of(*token).is_ok());

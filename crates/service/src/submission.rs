@@ -1,10 +1,12 @@
 //! What is asked for when tasks and schedules are added. The API reads these same types as JSON.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{CatchUp, EventId, OnLost, Overlap, TaskId};
+use jiff::Timestamp;
 use runtime::{Attachment, OsText, RunSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -13,7 +15,7 @@ use serde_json::value::RawValue;
 use topology::definition::{Bundle, rounded_integer};
 
 use crate::json::stand_in;
-use crate::{Patience, ServiceError, Span};
+use crate::{Patience, ServiceError, Span, Table};
 
 /// Variables that belong to one run. They are dropped from a submitted environment, so that a task
 /// added from inside a run does not pass for that run.
@@ -24,6 +26,7 @@ pub const RUN_VARIABLES: &[&str] = &[
     "DOGWATCH_CACERT",
     "DOGWATCH_HOME",
     "DOGWATCH_NODE",
+    "DOGWATCH_NOTE",
     "DOGWATCH_OUTPUT",
     "DOGWATCH_REJECTION",
     "DOGWATCH_REPO",
@@ -51,6 +54,31 @@ pub struct Submission {
     #[serde(default)]
     #[schemars(with = "Vec<stand_in::TaskId>")]
     pub after: Vec<TaskId>,
+    /// The group whose present tasks must all be done or skipped before it starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_group: Option<String>,
+    /// The time before which it does not start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<stand_in::Timestamp>")]
+    pub at: Option<Timestamp>,
+    /// How long after it is added it may start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Span>,
+    /// It never runs beside another task that has one of these names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<String>,
+    /// How many of its pool's slots it takes; 1 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<NonZeroU32>,
+    /// One task is added for each row, all or none. The work is a command, a shell line or a prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<Table>,
+    /// For a batch or a table: how many of its tasks may run at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<NonZeroU32>,
+    /// It does not start while this many tasks of its group are blocked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_failures: Option<NonZeroU32>,
     /// The open task that will wait for it.
     #[schemars(with = "Option<stand_in::TaskId>")]
     pub parent: Option<TaskId>,
@@ -167,8 +195,8 @@ pub enum Work {
     },
 }
 
-/// The answer to a [`Submission`]. A batch's ids are consecutive.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+/// The answer to a [`Submission`]. A batch's ids are consecutive, unless `rows` lists them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Receipt {
     /// The task; for a batch, the first.
@@ -184,6 +212,10 @@ pub struct Receipt {
     /// True if an earlier attempt of the parent added it. If it had failed, it is tried again.
     #[serde(default)]
     pub reused: bool,
+    /// For a table whose rows have keys of their own, each row's task, in order. Some may be earlier ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub rows: Vec<TaskId>,
     /// The latest event before the submission: where to follow events from.
     #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
@@ -236,6 +268,14 @@ impl Submission {
             title: None,
             group: None,
             after: Vec::new(),
+            after_group: None,
+            at: None,
+            delay: None,
+            locks: Vec::new(),
+            slots: None,
+            table: None,
+            max_parallel: None,
+            max_failures: None,
             parent: None,
             key: None,
             request_id: None,
@@ -288,6 +328,11 @@ impl Submission {
         self.inherited_env.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
     }
 
+    /// True for a batch or a table.
+    pub(crate) fn is_many(&self) -> bool {
+        self.table.is_some() || matches!(self.work, Work::Batch(_))
+    }
+
     pub(crate) fn needs_a_worktree(&self) -> bool {
         self.worktree || self.base.is_some() || self.on.is_some() || self.setup.is_some()
     }
@@ -309,6 +354,21 @@ impl Submission {
             "only a command or a shell line takes standard input"
         } else if self.env.is_none() && !self.pass_env.is_empty() {
             "`pass_env` names variables of `env`, and there is none"
+        } else if self.at.is_some() && self.delay.is_some() {
+            "give `at` or `delay`, not both"
+        } else if self.table.is_some()
+            && !matches!(self.work, Work::Command(_) | Work::Shell(_) | Work::Prompt { .. })
+        {
+            "a table goes with a command, a shell line or a prompt"
+        } else if self.table.is_some() && (self.stdin_base64.is_some() || self.attachment.is_some())
+        {
+            "the tasks of a table take no standard input"
+        } else if self.max_parallel.is_some() && !self.is_many() {
+            "only a batch or a table takes `max_parallel`"
+        } else if self.max_failures.is_some() && self.group.is_none() {
+            "`max_failures` counts the blocked tasks of a group, so give it one"
+        } else if self.slots.is_some() && is_external {
+            "an external task runs nothing here, so it takes no slots"
         } else if self.split && !matches!(self.work, Work::Prompt { .. }) {
             "only a prompt can be split"
         } else if self.setup.as_ref().is_some_and(|setup| setup.trim().is_empty()) {
@@ -325,14 +385,12 @@ impl Submission {
 }
 
 impl Receipt {
-    /// Lists the id of every task that was added, in order.
-    pub fn ids(&self) -> impl Iterator<Item = TaskId> + use<> {
-        (self.id.get()..self.id.get() + self.count).map(TaskId::new)
-    }
-
-    /// True if this task is one of those that were added.
-    pub fn holds(&self, task: TaskId) -> bool {
-        task.get().checked_sub(self.id.get()).is_some_and(|place| place < self.count)
+    /// Lists the id of each of its tasks, in order.
+    pub fn ids(&self) -> Vec<TaskId> {
+        match self.rows.is_empty() {
+            true => (self.id.get()..self.id.get() + self.count).map(TaskId::new).collect(),
+            false => self.rows.clone(),
+        }
     }
 }
 

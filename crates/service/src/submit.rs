@@ -1,17 +1,24 @@
-//! Adding tasks and schedules.
+//! Adding tasks.
 
 use std::ffi::OsString;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use dispatch_state::{self as ledger, NewTask, Run, Schedule, Submitted, View};
-use dispatcher::{DispatchError, Timetable};
+use dispatch_state::{
+    BatchItem, EventId, Limit, NewTask, Run, StateError, Submitted, TaskId, View,
+};
+use dispatcher::{DispatchError, Pool};
 use runtime::OsText;
 use topology::CheckedWorkflow;
 
 use crate::caller::not_on_a_cluster;
 use crate::error::Result;
 use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
-use crate::sameness::{digest, is_same_work};
-use crate::{Caller, NewSchedule, Receipt, Service, ServiceError, Submission, Work};
+use crate::sameness::{digest, first_that_differs, is_same_work};
+use crate::table::{Row, must_be_no_schedules, take_rows};
+use crate::{Caller, Receipt, Service, ServiceError, Submission, Work};
+
+/// What the key of a batch's own limit begins with.
+pub(crate) const JOBS: &str = "jobs:";
 
 impl Service {
     /// Adds a task, or a batch of them, and resolves once that is durable.
@@ -31,9 +38,10 @@ impl Service {
             .iter()
             .chain(&new.on)
             .try_for_each(|task| self.must_reach(caller, Some(*task)))?;
-        if new.key.as_ref().is_some_and(|key| key.starts_with("schedule:")) {
-            let fault = "keys that begin with `schedule:` are the schedules' own";
-            return Err(ServiceError::invalid(fault));
+        new.key.as_deref().map_or(Ok(()), must_be_no_schedules)?;
+        if let Some(group) = &new.after_group {
+            self.must_reach(caller, None)?;
+            self.must_have_group(group)?;
         }
         new.validate()?;
         let (last_event, mut parent) = (self.snapshot()?.last_event(), None);
@@ -52,68 +60,123 @@ impl Service {
         if let Some(run) = caller.remote_run() {
             self.confine(&mut new, workflow.as_ref(), run)?;
         }
+        let caller = acting.filter(|run| Some(run.task) == new.parent);
+        let call = caller.map(|run| digest(&mut new, &run).map(|it| (run.id, it))).transpose()?;
+        let (new, rows) = self.take_rows(new).await?;
         let mut task = task_of(&new, parent.as_ref(), start, workflow.as_ref())?;
-        if let Some(key) = &new.key
-            && let view = self.snapshot()?
-            && let Some((id, count)) = view.keyed(key)?
-            && !is_same_work(&view, (id, count), &new, workflow.as_ref())?
-        {
-            return Ok(Receipt {
-                id,
-                count,
-                created: false,
-                differs: true,
-                reused: false,
-                last_event,
-            });
+        if let Some((run, digest)) = call {
+            task = task.called_by(run, digest);
         }
-        if let Some(run) = acting.filter(|run| Some(run.task) == new.parent) {
-            task = task.called_by(run.id, digest(&mut new, &run)?);
+        if let Some(most) = new.max_parallel {
+            task = task.limit(Limit::at_once(jobs_key(last_event), most.get()));
         }
-        let Submitted { id, count, created, reused, .. } = match (workflow, &new.work) {
+        let mut receipt = Receipt {
+            id: TaskId::new(0),
+            count: 0,
+            created: false,
+            differs: false,
+            reused: false,
+            rows: Vec::new(),
+            last_event,
+        };
+        if let Some(other) = self.other_work_under_its_key(&new, &rows, workflow.as_ref())? {
+            ((receipt.id, receipt.count), receipt.differs) = (other, true);
+            return Ok(receipt);
+        }
+        let submitted = match (workflow, &new.work) {
             (Some(workflow), _) => self.dispatcher.submit_checked_workflow(task, workflow).await?,
-            (None, Work::Batch(_)) => self.submit_batch(task, new).await?,
+            _ if !rows.is_empty() => return self.submit_rows(task, rows, receipt).await,
+            (None, Work::Batch(_)) => {
+                self.submit_batch(task, self.blocking(move |_| batch_items(&new)).await?).await?
+            }
             (None, _) => self.dispatcher.submit(task).await?,
         };
-        Ok(Receipt { id, count, created, differs: false, reused, last_event })
+        Ok(receipt.of(submitted))
     }
 
-    /// Adds a schedule, and gives its row once that is durable.
-    ///
-    /// # Errors
-    /// As for [`submit`](Self::submit), or when its name is taken or its times cannot be read.
-    pub async fn add_schedule(&self, new: NewSchedule) -> Result<Schedule, ServiceError> {
-        self.add_schedule_as(&Caller::OPERATOR, new).await
-    }
-
-    /// Adds a schedule for this caller, who must bear no run's token.
-    #[doc(hidden)]
-    pub async fn add_schedule_as(&self, caller: &Caller, new: NewSchedule) -> Result<Schedule> {
-        self.must_reach(caller, None)?;
-        let NewSchedule { name, cron, tz, overlap, catch_up, replace, task: mut submission } = new;
-        if matches!(submission.work, Work::Batch(_)) {
-            let fault = "a schedule adds one task, not a batch; use a workflow with a map";
-            return Err(ServiceError::invalid(fault));
+    pub(crate) fn must_have_group(&self, group: &str) -> Result<()> {
+        match self.snapshot()?.group_counts(group)?.total() {
+            0 => Err(ServiceError::NoSuchGroup(group.into())),
+            _ => Ok(()),
         }
-        let timetable = Timetable::new(&cron, &tz).map_err(ServiceError::invalid)?;
-        submission.validate()?;
-        submission.attachment = None;
-        self.fill_in(&mut submission, self.acting_run(caller)?.as_ref())?;
-        let start = self.start_for(&mut submission).await?;
-        let checked = self.checked_workflow(&submission).await?;
-        let task = task_of(&submission, None, start, checked.as_ref())?;
+    }
 
-        let new = ledger::NewSchedule::new(name, task).overlap(overlap).catch_up(catch_up);
-        let (new, dispatcher) = (new.replace(replace), &self.dispatcher);
-        Ok(match workflow_of(&submission) {
-            Some(workflow) => dispatcher.add_workflow_schedule(new, timetable, workflow).await?,
-            None => dispatcher.add_schedule(new, timetable).await?,
+    async fn take_rows(&self, mut new: Submission) -> Result<(Submission, Vec<Row>)> {
+        if new.table.is_none() {
+            return Ok((new, Vec::new()));
+        }
+        let settings = self.dispatcher.settings();
+        let variables =
+            Vec::from_iter(settings.pools.values().filter_map(Pool::variable_name).map(Into::into));
+        self.blocking(move |_| take_rows(&mut new, &variables).map(|rows| (new, rows))).await
+    }
+
+    /// Finds the first task, and their number, if a key of the submission's stands for other work.
+    fn other_work_under_its_key(
+        &self,
+        new: &Submission,
+        rows: &[Row],
+        workflow: Option<&CheckedWorkflow>,
+    ) -> Result<Option<(TaskId, u64)>> {
+        let view = self.snapshot()?;
+        let Some((id, count)) = new.key.as_ref().map(|key| view.keyed(key)).transpose()?.flatten()
+        else {
+            let mut known = Vec::new();
+            for (key, row) in rows.iter().filter_map(|row| Some((row.options.key.as_ref()?, row))) {
+                known.extend(view.keyed(key)?.map(|(id, _)| (id, row)));
+            }
+            return Ok(first_that_differs(&view, known, new)?.map(|id| (id, 1)));
+        };
+        let is_same = match rows.len() as u64 {
+            0 => is_same_work(&view, (id, count), new, workflow)?,
+            length if length != count => false,
+            _ => first_that_differs(&view, (id.get()..).map(TaskId::new).zip(rows), new)?.is_none(),
+        };
+        Ok((!is_same).then_some((id, count)))
+    }
+
+    /// Adds the rows of a table, but for those whose own key is known.
+    async fn submit_rows(
+        &self,
+        like: NewTask,
+        rows: Vec<Row>,
+        mut receipt: Receipt,
+    ) -> Result<Receipt> {
+        let sorting = self.blocking(move |service| {
+            let (view, mut keys, mut items) = (service.snapshot()?, Vec::new(), Vec::new());
+            for row in rows {
+                let known =
+                    row.options.key.as_ref().map(|key| view.keyed(key)).transpose()?.flatten();
+                keys.extend(row.options.key.clone());
+                items.extend(known.is_none().then(|| row.into_item()));
+            }
+            Ok((keys, items))
+        });
+        let (keys, items) = sorting.await?;
+        if !items.is_empty() {
+            receipt = receipt.of(self.submit_batch(like, items).await?);
+        }
+        if keys.is_empty() {
+            return Ok(receipt);
+        }
+        self.blocking(move |service| {
+            let view = service.snapshot()?;
+            for key in &keys {
+                let unwritten = || {
+                    StateError::OutcomeUnknown(
+                        "the table is added, and its rows are yet to be written".into(),
+                    )
+                };
+                receipt.rows.push(view.keyed(key)?.ok_or_else(unwritten)?.0);
+            }
+            Ok(Receipt { id: receipt.rows[0], count: keys.len() as u64, ..receipt })
         })
+        .await
     }
 
     /// Gives a submission the configured shell, and takes from it the variable of its caller's slot,
     /// which the new task will not hold.
-    fn fill_in(&self, new: &mut Submission, caller: Option<&Run>) -> Result<()> {
+    pub(crate) fn fill_in(&self, new: &mut Submission, caller: Option<&Run>) -> Result<()> {
         let settings = self.dispatcher.settings();
         new.worktree |= new.needs_a_worktree();
         new.shell.get_or_insert_with(|| settings.shell.clone());
@@ -132,18 +195,32 @@ impl Service {
         Ok(())
     }
 
-    async fn submit_batch(&self, like: NewTask, new: Submission) -> Result<Submitted> {
-        let items = self.blocking(move |_| batch_items(&new)).await?;
+    async fn submit_batch(&self, like: NewTask, items: Vec<BatchItem>) -> Result<Submitted> {
         // On a task of its own: a caller that gives up must not leave a batch half staged.
         let dispatcher = self.dispatcher.clone();
         let submitting = tokio::spawn(async move { dispatcher.submit_batch(like, items).await });
         Ok(submitting.await.map_err(ServiceError::cannot("add the batch"))??)
     }
 
-    async fn checked_workflow(&self, new: &Submission) -> Result<Option<CheckedWorkflow>> {
+    pub(crate) async fn checked_workflow(
+        &self,
+        new: &Submission,
+    ) -> Result<Option<CheckedWorkflow>> {
         let Some(workflow) = workflow_of(new) else { return Ok(None) };
         let names = self.dispatcher.settings().names();
         self.blocking(move |_| Ok(Some(workflow.validate(&names).map_err(DispatchError::from)?)))
             .await
     }
+}
+
+impl Receipt {
+    fn of(self, Submitted { id, count, created, reused, .. }: Submitted) -> Self {
+        Self { id, count, created, reused, ..self }
+    }
+}
+
+/// Makes a key for the limit of one batch. No two get the same, in this process or a later one.
+fn jobs_key(last_event: EventId) -> String {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    format!("{JOBS}{last_event}.{}", MADE.fetch_add(1, Relaxed))
 }

@@ -40,5 +40,7 @@ pub use flow::{CheckedWorkflow, Instruction, NewWorkflow, Work, WorkflowError, W
 // Not promised: these are for the dispatcher and the server, and show how workflows are stored.
 #[cfg(feature = "workflows")]
 #[doc(hidden)]
-pub use flow::{Outline, Outlines, RETRIES_WITH_CHECK, replaced_tasks, spec_of, unfenced};
+pub use flow::{
+    Correction, Outline, Outlines, RETRIES_WITH_CHECK, replaced_tasks, spec_of, unfenced,
+};
 pub use scope::{Scope, scope};

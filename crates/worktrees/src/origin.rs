@@ -131,6 +131,13 @@ impl Origin {
         self
     }
 
+    /// Has the work merged with no check, whatever the project's file says.
+    #[must_use]
+    pub fn unchecked(mut self) -> Self {
+        (self.0.check, self.0.check_is_the_projects) = (None, false);
+        self
+    }
+
     /// The top of the user's checkout.
     pub fn repository(&self) -> &Path {
         Path::new(self.0.repository.as_os_str())
@@ -187,7 +194,9 @@ impl Origin {
         Git::within(self.git_folder(), variables).env("GIT_DIR", self.git_folder())
     }
 
-    pub(crate) fn from_description(description: &Json) -> Result<Self> {
+    /// Reads what [`to_description`](Self::to_description) gave.
+    #[doc(hidden)]
+    pub fn from_description(description: &Json) -> Result<Self> {
         let read = serde_json::from_str(description.as_str());
         read.map(Self).map_err(|error| WorktreeError::BadDescription { said: error.to_string() })
     }

@@ -15,7 +15,8 @@ pub const WELCOME: Handler<String> = Handler::new("welcome");
 pub const DAY: Duration = Duration::from_secs(86_400);
 
 /// What every handler shares: here, the way to send a mail.
-pub struct App(pub Box<dyn Fn(&str, &str) + Send + Sync>);
+pub struct App(pub Box<Mailer>);
+type Mailer = dyn Fn(&str, &str) + Send + Sync;
 
 #[derive(Serialize, Deserialize)]
 pub struct Mail {

@@ -16,7 +16,7 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(address: String, token: &str) -> Self {
         let ca = std::fs::read(certificates().join(CA)).unwrap();
-        let tls = Tls { roots: Some(http_client::certificates(&ca).unwrap()), identity: None };
+        let tls = Tls { roots: Some(http_client::certificates(&ca).unwrap()), ..Tls::default() };
         Self { server: Server::new(address.parse().unwrap(), tls), address, token: token.into() }
     }
 

@@ -59,6 +59,7 @@ counted! {
         Strand = "an operator moves a task to in_progress",
         Pause = "an operator pauses",
         Prioritise = "an operator sets a priority",
+        Edit = "an operator edits a task",
         Approve = "an operator approves",
         Reject = "an operator rejects",
         Answer = "an operator answers a question",
@@ -110,6 +111,8 @@ counted! {
         ChildRejoined = "a handler is recovered while its child works",
         SignalTaken = "a handler takes a signal",
         AnswerGiven = "a handler gets its answer",
+        EditRefused = "an edit is refused, as when a claim came first",
+        EditedRun = "a run gets an edit",
         Commit = "a commit is checked",
     }
 }

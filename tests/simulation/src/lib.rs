@@ -16,6 +16,7 @@ mod calm;
 mod coverage;
 mod daemon;
 mod durable;
+mod edits;
 mod faults;
 mod job;
 mod link;

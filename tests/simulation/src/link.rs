@@ -89,6 +89,7 @@ impl Runtime for Link {
         let delay = {
             let mut state = self.world.lock();
             state.see_launch(&launch.run);
+            state.see_edition(&launch);
             if state.strikes(Fault::FailedLaunch, 6) {
                 state.witness.conduct(launch.run.id).may_fail = true;
                 let kind =

@@ -6,7 +6,7 @@ use dispatcher::DispatchError;
 use crate::scenario::{AGENTS, GROUP};
 use crate::witness::{Ack, Order};
 use crate::world::World;
-use crate::{Fault, workload};
+use crate::{Fault, Path, edits, workload};
 
 const COMMANDS: &[Fault] = &[
     Fault::Cancel,
@@ -15,6 +15,8 @@ const COMMANDS: &[Fault] = &[
     Fault::Strand,
     Fault::Pause,
     Fault::Prioritise,
+    Fault::Edit,
+    Fault::Edit,
     Fault::Approve,
     Fault::Reject,
     Fault::Answer,
@@ -55,6 +57,7 @@ pub(crate) async fn give(world: &World, command: Fault, task: TaskId) {
     let was_carried_out = match command {
         Fault::Pause => pause_for_a_while(world).await,
         Fault::AddChild => workload::add_child(world, task).await.is_some(),
+        Fault::Edit => edit(world, task).await,
         _ => steer(world, command, task).await,
     };
     if is_stormy && was_carried_out {
@@ -128,6 +131,19 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
     answer.ok().flatten().map(|ack| state.see_ack(ack)).is_some()
 }
 
+async fn edit(world: &World, task: TaskId) -> bool {
+    if !world.lock().witness.tasks.get(&task).is_some_and(edits::suits) {
+        return false;
+    }
+    let edition = world.lock().chance.u64(..1_000);
+    let answer =
+        world.call(async |daemon| edits::edit(&daemon.dispatcher, task, edition).await).await;
+    if let Some(Ok(false)) = answer {
+        world.lock().took(Path::EditRefused);
+    }
+    matches!(answer, Some(Ok(true)))
+}
+
 async fn pause_for_a_while(world: &World) -> bool {
     let (since, pause) = {
         let mut state = world.lock();
@@ -154,6 +170,7 @@ fn suits(command: Fault, task: &Task) -> bool {
         Fault::Approve | Fault::Reject => task.status == Status::Review,
         Fault::Answer => task.status == Status::Review && task.is_question,
         Fault::Retry => matches!(task.status, Status::Blocked | Status::Cancelled),
+        Fault::Edit => edits::suits(task),
         Fault::Move => true,
         Fault::Strand => task.status != Status::InProgress,
         _ => !task.status.has_ended(),

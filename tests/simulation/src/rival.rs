@@ -41,6 +41,7 @@ async fn pass(world: &World, daemon: Daemon) -> Result<(), DispatchError> {
         Fault::AddChild,
         Fault::AddChild,
         Fault::Prioritise,
+        Fault::Edit,
         Fault::Move,
     ]);
     if let Some(command) = command.filter(|_| !world.lock().one_in(4)) {

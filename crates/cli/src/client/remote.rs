@@ -30,7 +30,7 @@ impl Remote {
         let file = variable("DOGWATCH_CACERT").filter(|_| url.scheme_str() == Some("https"));
         let roots = file.map(|file| certificates(&std::fs::read(file)?));
         let roots = roots.transpose().map_err(Error::cannot(&action))?;
-        let server = Server::new(url.clone(), Tls { roots, identity: None });
+        let server = Server::new(url.clone(), Tls { roots, ..Tls::default() });
         loop {
             match server.connect(CONNECT_WITHIN).await {
                 Ok(connection) => return Ok(connection),

@@ -15,7 +15,7 @@ pub(super) async fn add(options: Options, client: &Client, output: Output) -> Re
             receipt.id
         ));
     }
-    let ids: Vec<_> = receipt.ids().collect();
+    let ids = receipt.ids();
     let lines = || ids.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
     let answer = json!({ "id": receipt.id, "ids": output.json.then_some(&ids), "created": receipt.created, "differs": receipt.differs, "reused": receipt.reused });
     Exit::Fine.after(output.show(&answer, |_| lines()))

@@ -1,5 +1,6 @@
 //! `list`.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 
 use clap::Args;
@@ -61,6 +62,29 @@ pub(super) async fn list(options: Options, client: &Client, output: Output) -> R
         ));
     }
     Ok(Exit::Fine)
+}
+
+/// Lists the id of every task that a query selects.
+pub(super) async fn ids(query: TaskQuery, client: &Client) -> Result<Vec<TaskId>> {
+    let mut ids = Vec::new();
+    let note = |task: Summary| {
+        ids.push(task.id);
+        Ok(task.id)
+    };
+    walk("/summaries", query, usize::MAX, client, note).await?;
+    Ok(ids)
+}
+
+/// Picks those of some tasks that have one of these statuses.
+pub(super) async fn among(
+    tasks: &[TaskId],
+    statuses: Vec<Status>,
+    client: &Client,
+) -> Result<HashSet<TaskId>> {
+    let beyond = tasks.iter().min().map(|lowest| TaskId::new(lowest.get().saturating_sub(1)));
+    let query = TaskQuery { status: StatusList(statuses), beyond, ..TaskQuery::default() };
+    let having = HashSet::<_>::from_iter(ids(query, client).await?);
+    Ok(tasks.iter().copied().filter(|task| having.contains(task)).collect())
 }
 
 /// Fills one page with what matters most: what runs, what needs a person, the head of the queue,

@@ -1,25 +1,38 @@
 //! `logs`.
 
 use clap::Args;
-use dispatch_state::{Kind, TaskId};
+use dispatch_state::{Kind, Status, TaskId};
 use runtime::{LogChunk, Source};
 use serde_json::json;
 use server::api::{Run, Task, TreeRow};
 
+use super::log_printer::Printer;
 use super::log_reading::{CUT, Reader, rest_of_attempt, so_far, until_at_rest};
-use super::selection::task_id;
-use super::tree;
 use super::wait::at_rest;
+use super::{run_output, selection, tree};
 use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, Output, Table, counted, folded};
+use crate::terminal::{self, Output, Table, counted, folded, inert};
+
+/// Past this many, the tasks whose output is missing are only counted.
+const MAX_NAMED: usize = 10;
 
 #[derive(Args)]
+#[group(skip)]
 pub(crate) struct Options {
-    /// The task
-    #[arg(value_parser = task_id)]
-    id: TaskId,
-    /// Go on printing, through retries, until the task has ended or needs a person
+    #[command(flatten)]
+    tasks: selection::Options,
+    #[command(flatten)]
+    part: Part,
+}
+
+/// Which part of a task's logs is printed.
+#[derive(Args, Clone, Copy)]
+struct Part {
+    /// Only the last N lines
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<usize>,
+    /// Go on printing, through retries, until the task has ended or needs a person; of many, wait for each in turn
     #[arg(short, long)]
     follow: bool,
     /// Only this attempt, from 1; not a run's id [default: the latest]
@@ -28,7 +41,7 @@ pub(crate) struct Options {
     /// Print an agent's stream of events as it came, not a transcript
     #[arg(long)]
     raw: bool,
-    /// Only standard output, exactly; it is an error if part of the log was cut
+    /// Only standard output, exactly; it is an error if part was cut or, of many tasks, one has failed
     #[arg(long, conflicts_with = "stderr")]
     stdout: bool,
     /// Only standard error, and what the check printed
@@ -36,40 +49,111 @@ pub(crate) struct Options {
     stderr: bool,
 }
 
-pub(super) async fn logs(options: Options, client: &Client, output: Output) -> Result {
-    let Options { id, follow, run, raw, stdout, stderr } = options;
-    let only = stdout.then_some(Source::Stdout).or(stderr.then_some(Source::Stderr));
-    let rows = tree::fetch(id, client).await?.rows;
-    if rows.first().is_some_and(|top| top.kind == Some(Kind::Workflow)) {
-        let exit = if only.is_some() { Exit::Failed } else { Exit::Fine };
-        return exit.after(list_steps(id, &rows, output));
+pub(super) async fn logs(
+    Options { tasks, part }: Options,
+    client: &Client,
+    output: Output,
+) -> Result {
+    if part.follow {
+        client.follow().await?;
     }
-    let mut cursor = LogCursor::new(id, run).with_sources(only.is_some());
-    let mut printer = Printer {
-        task: id,
-        output,
-        whole: !follow,
-        has_begun: false,
-        attempt: None,
-        held: Vec::new(),
-    };
+    let Some(id) = tasks.only_id() else { return many(tasks, part, client, output).await };
+    let task = client.task(id).await?;
+    if task.kind == Kind::Workflow {
+        let exit = if part.stdout || part.stderr { Exit::Failed } else { Exit::Fine };
+        return exit.after(list_steps(id, &tree::fetch(id, client).await?.rows, output));
+    }
+    let printed = print(&task, part, client, output).await?;
+    if printed.is_empty {
+        let task = client.task(id).await?;
+        match (printed.attempt, part.run) {
+            (None, Some(asked)) => return Err(no_such_attempt(&task, asked)),
+            (attempt, _) if !output.json => explain_silence(&task, attempt),
+            _ => {}
+        }
+    }
+    if printed.was_cut {
+        return Err(Error::Failed(format!("that may not be all: part of task {id}'s log {CUT}")));
+    }
+    Ok(Exit::Fine)
+}
+
+/// Standard output that goes to a file or pipe is data. It gets no headings, and must be whole.
+async fn many(tasks: selection::Options, part: Part, client: &Client, output: Output) -> Result {
+    let has_headings = !(output.json || (part.stdout && run_output::is_data()));
+    let must_be_done = part.stdout && !tasks.has_a_status();
+    let (ids, mut gaps, mut gap) = (tasks.list(client).await?, Vec::new(), "");
+    if ids.is_empty() {
+        return Err(Error::Failed("no task fits that".into()));
+    }
+    for id in ids {
+        if part.follow {
+            at_rest(id, client).await?;
+        }
+        let task = client.task(id).await?;
+        if has_headings {
+            terminal::write(
+                format!("{gap}==> task {id}, {}: {} <==\n", task.status, inert(&task.title))
+                    .as_bytes(),
+            )?;
+        }
+        let printed = print(&task, Part { follow: false, ..part }, client, output).await?;
+        gap = if printed.ends_mid_line { "\n\n" } else { "\n" };
+        if printed.was_cut {
+            gaps.push(format!("part of task {id}'s log {CUT}"));
+        } else if must_be_done
+            && !task.status.satisfies_dependents()
+            && task.status != Status::Review
+        {
+            gaps.push(format!("task {id} is {}", task.status));
+        }
+    }
+    let more = gaps.len().saturating_sub(MAX_NAMED);
+    gaps.truncate(MAX_NAMED);
+    gaps.extend((more > 0).then(|| format!("and {more} more")));
+    if gaps.is_empty() {
+        Ok(Exit::Fine)
+    } else {
+        Err(Error::Failed(format!("that may not be all: {}", gaps.join("; "))))
+    }
+}
+
+struct Printed {
+    attempt: Option<u32>,
+    is_empty: bool,
+    ends_mid_line: bool,
+    was_cut: bool,
+}
+
+async fn print(task: &Task, part: Part, client: &Client, output: Output) -> Result<Printed> {
+    let (id, Part { tail, follow, run, raw, stdout, stderr }) = (task.id, part);
+    let only = stdout.then_some(Source::Stdout).or(stderr.then_some(Source::Stderr));
+    // A handler that was suspended goes on in another run, and those are one story.
+    let resumed =
+        task.runs.iter().rev().skip(1).take_while(|it| run.is_none() && it.status == "suspended");
+    let (first, earlier) = (resumed.clone().last().map(|run| run.attempt), resumed.count());
+    let mut cursor = LogCursor::new(id, run.or(first)).with_sources(only.is_some());
+    let printer = std::cell::RefCell::new(Printer::new(id, output, !follow, tail));
     let mut reader = Reader::of(id);
     let (mut is_empty, mut was_cut) = (true, false);
     let mut print = |piece: &Piece| {
         is_empty &= piece.chunk.bytes.is_empty();
         was_cut |= piece.chunk.parts().any(|(source, _)| source == Source::Cut);
+        let mut printer = printer.borrow_mut();
         match only {
             Some(only) => printer.print(&part_of(piece, only)),
             None if raw => printer.print(piece),
             None => printer.print(&reader.read(piece)),
         }
     };
-    if follow {
-        client.follow().await?;
+    for _ in 0..earlier {
+        so_far(&mut cursor, client, &mut print).await?;
     }
+    let is_over = (!follow || tail.is_some()) && so_far(&mut cursor, client, &mut print).await?;
+    printer.borrow_mut().release_tail()?;
     match (follow, run) {
         (true, None) => drop(until_at_rest(id, cursor, client, print).await?),
-        (true, Some(_)) => {
+        (true, Some(_)) if !is_over => {
             let ended = tokio::select! {
                 ended = rest_of_attempt(&mut cursor, client, &mut print) => ended.map(|()| true)?,
                 waited = at_rest(id, client) => waited.map(|_| false)?,
@@ -78,21 +162,14 @@ pub(super) async fn logs(options: Options, client: &Client, output: Output) -> R
                 so_far(&mut cursor, client, &mut print).await?;
             }
         }
-        (false, _) => drop(so_far(&mut cursor, client, &mut print).await?),
+        _ => {}
     }
-    if is_empty {
-        let task = client.task(id).await?;
-        match (printer.attempt, run) {
-            (None, Some(asked)) => return Err(no_such_attempt(&task, asked)),
-            (attempt, _) if !output.json => explain_silence(&task, attempt),
-            _ => {}
-        }
+    let printer = printer.into_inner();
+    let (attempt, ends_mid_line) = (printer.attempt, printer.is_mid_line);
+    if attempt.is_some() || run.is_none() {
+        printer.finish()?;
     }
-    printer.finish()?;
-    if was_cut {
-        return Err(Error::Failed(format!("that may not be all: part of task {id}'s log {CUT}")));
-    }
-    Ok(Exit::Fine)
+    Ok(Printed { attempt, is_empty, ends_mid_line, was_cut })
 }
 
 fn part_of(piece: &Piece, only: Source) -> Piece {
@@ -141,56 +218,4 @@ fn list_steps(id: TaskId, rows: &[TreeRow], output: Output) -> Result<()> {
     output.show(&json!({ "task": id, "steps": steps }), |_| {
         if steps.is_empty() { String::new() } else { table.to_string() }
     })
-}
-
-/// Prints a log's own bytes, or its text in JSON.
-struct Printer {
-    task: TaskId,
-    output: Output,
-    /// Whether the JSON is one object, and not one for each piece.
-    whole: bool,
-    /// Whether the start of that one object has been printed.
-    has_begun: bool,
-    attempt: Option<u32>,
-    held: Vec<u8>,
-}
-
-impl Printer {
-    fn print(&mut self, piece: &Piece) -> Result<()> {
-        self.attempt = Some(piece.attempt);
-        if !self.output.json {
-            return terminal::write(&piece.chunk.bytes);
-        }
-        self.held.extend_from_slice(&piece.chunk.bytes);
-        // A piece may end in the middle of a character, whose rest is in the next.
-        let unfinished = self.held.utf8_chunks().last().map_or(0, |last| last.invalid().len());
-        match self.held.len() - if piece.complete { 0 } else { unfinished } {
-            0 => Ok(()),
-            ready => self.print_json(ready),
-        }
-    }
-
-    fn finish(mut self) -> Result<()> {
-        if self.output.json && (self.whole || !self.held.is_empty()) {
-            self.print_json(self.held.len())?;
-        }
-        if self.has_begun { terminal::write(b"\"}\n") } else { Ok(()) }
-    }
-
-    fn print_json(&mut self, length: usize) -> Result<()> {
-        let bytes: Vec<u8> = self.held.drain(..length).collect();
-        let text = String::from_utf8_lossy(&bytes);
-        if self.whole {
-            if !std::mem::replace(&mut self.has_begun, true) {
-                let (attempt, task) = (json!(self.attempt), self.task);
-                terminal::write(
-                    format!(r#"{{"attempt":{attempt},"task":{task},"text":""#).as_bytes(),
-                )?;
-            }
-            let quoted = terminal::json(&text)?;
-            return terminal::write(&quoted.as_bytes()[1..quoted.len() - 1]);
-        }
-        let object = json!({ "task": self.task, "attempt": self.attempt, "text": text });
-        self.output.show(&object, |_| String::new())
-    }
 }

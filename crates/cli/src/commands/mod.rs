@@ -7,10 +7,12 @@ mod clean;
 mod completions;
 mod diff;
 mod doctor;
+mod edit;
 mod events;
 mod gate;
 mod input;
 mod list;
+mod log_printer;
 mod log_reading;
 mod logs;
 mod mcp;
@@ -19,17 +21,25 @@ mod pause;
 mod questions;
 mod review;
 mod run;
+mod run_many;
 mod run_output;
 mod salvage;
 mod schedule;
+mod schedule_file;
 mod selection;
+mod set;
 mod show;
 mod shutdown;
+mod slots;
 mod standing;
+mod start_time;
 mod status;
 mod steer;
 mod steps;
 mod submission;
+mod surroundings;
+mod task_flags;
+mod toml_flags;
 mod tree;
 mod ui;
 mod wait;
@@ -62,7 +72,7 @@ pub(crate) enum Command {
 pub(crate) enum ClientCommand {
     /// Submit a task, show its progress, and exit with its result
     #[command(override_usage = submission::usage("run"))]
-    Run(submission::Options),
+    Run(run::Run),
     /// Submit a task, and print its id
     #[command(override_usage = submission::usage("add"))]
     Add(submission::Options),
@@ -72,7 +82,7 @@ pub(crate) enum ClientCommand {
     Show(show::Options),
     /// Say what a task is doing or waiting for
     Why(show::Options),
-    /// Print a task's output
+    /// Print the output of a task, or of many
     Logs(logs::Options),
     /// Print what has happened
     Events(events::Options),
@@ -86,8 +96,16 @@ pub(crate) enum ClientCommand {
     Cancel(selection::Options),
     /// Give blocked or cancelled tasks a fresh start
     Retry(steer::Retry),
-    /// Change a task's priority or environment
-    Set(steer::Set),
+    /// Change the work or options of tasks
+    Set(set::Options),
+    /// Change a task in your editor
+    Edit(edit::Options),
+    /// Give up on tasks, or on a workflow's failed items, so that what waits for them goes on
+    Skip(selection::Options),
+    /// Change how many tasks run at once
+    Slots(slots::Options),
+    /// Read the config again, and say what is wrong with it
+    Reload,
     /// Override a task's status
     Move(steer::Move),
     /// Vouch that runs on an unreachable node are dead, so that their tasks go on
@@ -176,7 +194,11 @@ impl ClientCommand {
             Self::Wait(options) => wait::wait(options, client, output).await,
             Self::Cancel(options) => steer::cancel(options, client, output).await,
             Self::Retry(options) => steer::retry(options, client, output).await,
-            Self::Set(options) => steer::set(options, client, output).await,
+            Self::Set(options) => set::set(options, client, output).await,
+            Self::Edit(options) => edit::edit(options, client, output).await,
+            Self::Skip(options) => steer::skip(options, client, output).await,
+            Self::Slots(options) => slots::slots(options, client, output).await,
+            Self::Reload => slots::reload(client, output).await,
             Self::Move(options) => steer::move_to(options, client, output).await,
             Self::DeclareDead(options) => steer::declare_dead(options, client, output).await,
             Self::Pause(options) => pause::pause(options, client, output).await,

@@ -5,7 +5,7 @@ use dispatch_state::{Status, TaskId};
 use serde_json::json;
 use server::api::{Approval, Discarded, Problem, Rejection, Task};
 
-use super::selection::task_id;
+use super::selection::{IdRange, expand, id_range, task_id};
 use super::{merge, standing};
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
@@ -14,9 +14,9 @@ use crate::terminal::{self, Output};
 #[derive(Args)]
 #[command(group(ArgGroup::new("landing").args(["merge", "push"])))]
 pub(crate) struct Approve {
-    /// The tasks
-    #[arg(value_name = "ID", value_parser = task_id, required_unless_present = "push")]
-    ids: Vec<TaskId>,
+    /// The tasks, or ranges of them, as in 190-195
+    #[arg(value_name = "ID", value_parser = id_range, required_unless_present = "push")]
+    ids: Vec<IdRange>,
     /// Put each task's work on its base branch, check that commit, and merge it
     #[arg(long)]
     merge: bool,
@@ -68,10 +68,11 @@ pub(super) async fn approve(options: Approve, client: &Client, output: Output) -
     (approval.squash, approval.message) = (options.squash, options.message);
     (approval.remote, approval.tree) = (options.push.flatten(), options.tree);
     // In `--push 3`, clap takes the id for the remote.
-    if let Some(id) = approval.remote.as_deref().and_then(|remote| task_id(remote).ok()) {
+    if let Some(id) = approval.remote.as_deref().and_then(|remote| id_range(remote).ok()) {
         ids.insert(0, id);
         approval.remote = None;
     }
+    let ids = expand(&ids)?;
     if ids.is_empty() {
         return Err(Error::Usage("name the tasks to approve".into()));
     }

@@ -1,27 +1,26 @@
 //! `run`: submit, follow, and exit with the result.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
+use clap::Args;
 use dispatch_state::{Status, TaskId};
 use process_runtime::attachment::Offer;
-use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt, Selection, Waited};
+use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::run_output::{self, RunOutput};
 use super::submission::Options;
-use super::{log_reading, standing, wait, workflow};
+use super::task_flags::MANY;
+use super::{log_reading, run_many, selection, standing, wait, workflow};
 use crate::client::{Call, Client, LogCursor, Piece, is_inside_a_run_of};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{LiveLine, Output, counted, folded, took};
+use crate::terminal::{LiveLine, Output, folded, took};
 
-const REFRESH: Duration = Duration::from_millis(200);
+pub(super) const REFRESH: Duration = Duration::from_millis(200);
 /// A run that takes longer to reach its node is worth a line.
 const USUAL_START: Duration = Duration::from_secs(5);
-/// Off a terminal, how many refreshes pass between lines about a batch.
-const REFRESHES_A_LINE: u32 = 50;
 
 /// The events that are worth a line of their own while a task runs.
 const NOTABLE: &[&str] = &[
@@ -32,12 +31,28 @@ const NOTABLE: &[&str] = &[
     "alert_raised",
     "run_adopted",
 ];
-/// The events after which a task of a batch counts as finished.
-const FINAL: &[&str] =
-    &["task_done", "task_skipped", "task_blocked", "task_cancelled", "review_requested"];
 
-pub(super) async fn run(options: Options, client: &Client, output: Output) -> Result {
-    let (is_batch, is_workflow) = (options.is_batch(), options.is_workflow());
+#[derive(Args)]
+#[group(skip)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    task: Options,
+    /// Print each task's output, in the order of the input
+    #[arg(short, long, help_heading = MANY)]
+    keep_order: bool,
+}
+
+pub(super) async fn run(
+    Run { task: options, keep_order }: Run,
+    client: &Client,
+    output: Output,
+) -> Result {
+    let (is_batch, is_workflow) = (options.is_many(), options.is_workflow());
+    if keep_order && (!is_batch || output.json) {
+        return Err(Error::Usage(
+            "--keep-order goes with --batch or --table, and not with --json".into(),
+        ));
+    }
     let may_starve = !options.has_parent() && is_inside_a_run_of(client.home());
     let (is_command, may_repeat) = (options.is_command(), options.may_repeat());
     let offer = offer(&options, client, output)?;
@@ -54,7 +69,7 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
     let line = LiveLine::new();
     let following = async {
         if is_batch {
-            return follow_batch(receipt, client, output, &line).await;
+            return run_many::follow(&receipt, keep_order, client, output, &line).await;
         }
         if receipt.created && !output.json {
             line.note(format_args!("task {} added", receipt.id));
@@ -63,7 +78,7 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
             true => workflow::follow(receipt.id, client, output, &line).await,
             false => {
                 let streams = is_command.then(|| RunOutput::new(&line, may_repeat)).transpose()?;
-                follow_task(receipt, streams, offer.as_ref(), client, output, &line).await
+                follow_task(&receipt, streams, offer.as_ref(), client, output, &line).await
             }
         }
     };
@@ -84,9 +99,10 @@ pub(super) async fn run(options: Options, client: &Client, output: Output) -> Re
             result => return result,
         },
     };
-    let (first, last) = (receipt.id, receipt.id.get() + receipt.count - 1);
+    let first = receipt.id;
     line.note(if is_batch {
-        format!("detached; tasks {first} to {last} go on. Reattach with `dogwatch wait $(seq {first} {last})`, or stop them with `dogwatch cancel $(seq {first} {last})`")
+        let ids = selection::as_ranges(&receipt.ids()).join(" ");
+        format!("detached; the tasks go on. Reattach with `dogwatch wait {ids}`, or stop them with `dogwatch cancel {ids}`")
     } else {
         let follower = if is_workflow { "wait" } else { "logs -f" };
         format!("detached; task {first} goes on. Reattach with `dogwatch {follower} {first}`, or stop it with `dogwatch cancel {first}`")
@@ -125,7 +141,7 @@ async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Resul
 
 /// `streams` is for a command. An agent's log is printed as a transcript.
 async fn follow_task(
-    receipt: Receipt,
+    receipt: &Receipt,
     mut streams: Option<RunOutput<'_>>,
     offer: Option<&Offer>,
     client: &Client,
@@ -135,7 +151,7 @@ async fn follow_task(
     let id = receipt.id;
     let mut news = News::since(receipt, client);
     let waited = if output.json {
-        wait_for(receipt, client).await?
+        wait::at_rest(id, client).await?
     } else {
         let cursor = LogCursor::new(id, Some(first_attempt(receipt, client).await?))
             .with_sources(streams.is_some());
@@ -165,7 +181,7 @@ async fn follow_task(
         }
     }
     // An agent's answer is in its log.
-    if let Some(result) = task.output.as_ref().filter(|_| task.prompt.is_none()) {
+    if let Some(result) = task.output.as_ref().filter(|_| task.options.prompt.is_none()) {
         line.note(format_args!("output: {}", result.get().trim()));
     }
     match (task.status, task.started_at) {
@@ -181,43 +197,12 @@ async fn follow_task(
 }
 
 /// A task that was added before has earlier attempts, which are history.
-async fn first_attempt(receipt: Receipt, client: &Client) -> Result<u32> {
+async fn first_attempt(receipt: &Receipt, client: &Client) -> Result<u32> {
     if receipt.created {
         return Ok(1);
     }
     let task = client.task(receipt.id).await?;
     Ok((task.runs.len() as u32 + u32::from(task.status == Status::Todo)).max(1))
-}
-
-async fn follow_batch(
-    receipt: Receipt,
-    client: &Client,
-    output: Output,
-    line: &LiveLine,
-) -> Result {
-    let waited = if output.json {
-        wait_for(receipt, client).await?
-    } else {
-        line.note(format_args!("{} from id {}", counted(receipt.count, "task"), receipt.id));
-        tokio::select! {
-            waited = wait_for(receipt, client) => waited?,
-            Err(error) = narrate_batch(News::since(receipt, client), line) => return Err(error),
-        }
-    };
-    line.clear();
-    let exit = wait::report(&waited, client, output).await;
-    let queued = waited.tasks.iter().filter(|task| task.status == Status::Todo).count() as u64;
-    if queued > 0 && !output.json {
-        line.note(format_args!(
-            "{} will stay queued until that is settled",
-            counted(queued, "task")
-        ));
-    }
-    exit
-}
-
-async fn wait_for(receipt: Receipt, client: &Client) -> Result<Waited> {
-    wait::request(Selection::of(receipt.ids()), None, client).await
 }
 
 /// Off a terminal, a line is printed only when the task starts to wait for something else.
@@ -242,51 +227,28 @@ async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Resul
     }
 }
 
-async fn narrate_batch(mut news: News<'_>, line: &LiveLine) -> Result<Infallible> {
-    let (mut finished, mut blocked) = (HashSet::new(), 0);
-    let (total, mut told, mut refreshes) = (news.receipt.count, 0, 0);
-    loop {
-        tokio::time::sleep(REFRESH).await;
-        news.read(|event| {
-            if FINAL.contains(&event.kind.as_str()) && finished.insert(event.task) {
-                blocked += u64::from(event.kind == "task_blocked");
-            }
-        })
-        .await?;
-        let (count, troubles) = (finished.len() as u64, format!("{blocked} blocked"));
-        line.draw(if blocked > 0 { &troubles } else { "" }, Some((count, total)));
-        refreshes = (refreshes + 1) % REFRESHES_A_LINE;
-        if refreshes == 0 && !line.is_visible() && std::mem::replace(&mut told, count) != count {
-            line.note(format_args!("{count} of {total} finished, {troubles}"));
-        }
-    }
-}
-
-/// The events of a submission's tasks, each read once.
-struct News<'a> {
+/// The events since a submission, each read once: its task's or, if it has many, all.
+pub(super) struct News<'a> {
     client: &'a Client,
-    receipt: Receipt,
     query: EventQuery,
 }
 
 impl<'a> News<'a> {
-    fn since(receipt: Receipt, client: &'a Client) -> Self {
+    pub(super) fn since(receipt: &Receipt, client: &'a Client) -> Self {
         let query = EventQuery {
             task: (receipt.count == 1).then_some(receipt.id),
             after: Some(receipt.last_event),
             limit: Some(MAX_PAGE),
         };
-        Self { client, receipt, query }
+        Self { client, query }
     }
 
-    async fn read(&mut self, mut each: impl FnMut(Event)) -> Result<()> {
+    pub(super) async fn read(&mut self, mut each: impl FnMut(Event)) -> Result<()> {
         loop {
             let page: Page<Event> = self.client.ask(Call::query("/events", &self.query)?).await?;
             for event in page.items {
                 self.query.after = Some(event.id);
-                if event.task.is_some_and(|task| self.receipt.holds(task)) {
-                    each(event);
-                }
+                each(event);
             }
             if !page.more {
                 return Ok(());
@@ -295,9 +257,8 @@ impl<'a> News<'a> {
     }
 
     async fn tell(&mut self, line: &LiveLine) -> Result<()> {
-        let id = self.receipt.id;
         self.read(|event| {
-            if NOTABLE.contains(&event.kind.as_str()) {
+            if let Some(id) = event.task.filter(|_| NOTABLE.contains(&event.kind.as_str())) {
                 line.note(format_args!("task {id}: {}", folded(&event.message)));
             }
         })

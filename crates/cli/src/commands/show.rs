@@ -3,7 +3,7 @@
 use clap::Args;
 use dispatch_state::{Kind, OnLost, Status, TaskId};
 use serde::Serialize;
-use server::api::{RecordedStep, Run, Task};
+use server::api::{RecordedStep, Run, Task, TaskOptions};
 
 use super::questions::how_to_answer;
 use super::selection::task_id;
@@ -50,7 +50,7 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
             .then_some(standing.cause.message),
     };
     let mut parts = vec![details(&task, cause)];
-    parts.extend(task.question.iter().chain(&task.prompt).map(|text| inert_lines(text)));
+    parts.extend(task.question.iter().chain(&task.options.prompt).map(|text| inert_lines(text)));
     if let Some(choices) = task.choices.as_ref().filter(|_| task.status == Status::Review) {
         parts.push(inert(&how_to_answer(task.id, choices)));
     }
@@ -85,7 +85,7 @@ pub(super) async fn why(options: Options, client: &Client, output: Output) -> Re
     let shown = output.show(&standing, |standing| unfolded(&standing::sentence(standing)));
     let deepest = standing.step.as_deref().unwrap_or(&standing);
     if !output.json && deepest.cause.kind == status::OVER_BUDGET {
-        terminal::note(status::how_to_reload(status::overview(client).await?.daemon.pid));
+        terminal::note(status::HOW_TO_RELOAD);
     } else if !output.json && standing.status == Status::Blocked {
         standing::failed_check_advice(standing.id, client)
             .await
@@ -96,18 +96,18 @@ pub(super) async fn why(options: Options, client: &Client, output: Output) -> Re
 }
 
 fn details(task: &Task, cause: Option<String>) -> String {
-    let unless_zero = |number: i64| (number != 0).then(|| number.to_string());
     let cause = cause.or_else(|| task.reason.as_ref().map(|reason| reason.message.clone()));
     let worktree = task.worktree.as_ref();
     let is_on_a_node = task.runs.iter().any(|run| run.node.is_some());
-    let folder = task.cwd.as_ref().filter(|_| !(is_on_a_node && task.cwd_is_implied));
-    fields(&[
+    let folder =
+        task.options.cwd.as_ref().filter(|_| !(is_on_a_node && task.options.cwd_is_implied));
+    let what = [
         ("task", Some(task.id.to_string())),
         ("title", Some(task.title.clone())),
         ("status", Some(task.status.to_string())),
         ("why", cause.as_deref().map(folded)),
         ("kind", Some(task.kind.to_string())),
-        ("command", task.command.as_deref().map(server::api::command_line)),
+        ("command", task.options.command.as_deref().map(server::api::command_line)),
         ("handler", task.handler.clone()),
         ("input", task.input.as_ref().map(|input| beginning(input.get()))),
         ("progress", task.progress.map(|it| format!("{} of {}", it.done, it.total))),
@@ -116,10 +116,9 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("on top of", worktree.and_then(|tree| ids(&tree.below))),
         ("work", worktree.and_then(|tree| tree.work.as_ref()).map(standing::glance)),
         ("worktree", worktree.map(|tree| tree.folder.as_os_str().display().to_string())),
-        ("check", task.check.clone()),
         ("group", task.group.clone()),
         ("key", task.key.clone()),
-        ("pool", task.pool.clone()),
+        ("schedule", task.schedule.clone()),
         ("team", task.team.clone()),
         ("agent", task.agent.clone()),
         ("picked", task.pick_reason.clone()),
@@ -127,13 +126,9 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("step", task.step.clone()),
         ("children", ids(&task.children).filter(|_| task.kind != Kind::Workflow)),
         ("after", ids(&task.after)),
-        ("priority", unless_zero(task.priority.into())),
-        ("retries", unless_zero(task.retries.into())),
-        ("timeout", task.timeout.map(|timeout| timeout.to_string())),
-        ("stuck after", task.stuck_after.map(|patience| patience.to_string())),
-        ("on lost", (task.on_lost == OnLost::Block).then(|| "block".into())),
-        ("review", task.review.then(|| "required".into())),
-        ("split", task.split.then(|| "allowed".into())),
+    ];
+    let history = [
+        ("note", task.notes.last().map(|note| folded(note))),
         ("tokens", task.usage.map(|usage| usage.to_string())),
         ("session", task.runs.iter().rev().find_map(|run| run.session.clone())),
         ("recoveries", unless_zero(task.recoveries.into())),
@@ -141,7 +136,31 @@ fn details(task: &Task, cause: Option<String>) -> String {
         ("not before", task.not_before.map(local_time)),
         ("ended", task.ended_at.map(local_time)),
         ("output", task.output.as_ref().map(|output| beginning(output.get().trim()))),
-    ])
+    ];
+    fields(&[&what[..], &options(&task.options), &history].concat())
+}
+
+/// The options of a task or a schedule that are not at their defaults.
+pub(super) fn options(options: &TaskOptions) -> Vec<(&'static str, Option<String>)> {
+    vec![
+        ("check", options.check.clone()),
+        ("pool", options.pool.clone()),
+        ("slots", options.slots.map(|slots| slots.to_string())),
+        ("locks", Some(options.locks.join(", ")).filter(|locks| !locks.is_empty())),
+        ("after group", options.after_group.clone()),
+        ("max failures", options.max_failures.map(|most| most.to_string())),
+        ("priority", unless_zero(options.priority.into())),
+        ("retries", unless_zero(options.retries.into())),
+        ("timeout", options.timeout.map(|timeout| timeout.to_string())),
+        ("stuck after", options.stuck_after.map(|patience| patience.to_string())),
+        ("on lost", (options.on_lost == OnLost::Block).then(|| "block".into())),
+        ("review", options.review.then(|| "required".into())),
+        ("split", options.split.then(|| "allowed".into())),
+    ]
+}
+
+fn unless_zero(number: i64) -> Option<String> {
+    (number != 0).then(|| number.to_string())
 }
 
 fn beginning(output: &str) -> String {

@@ -71,7 +71,8 @@ pub(super) async fn failed_check_advice(id: TaskId, client: &Client) -> Option<S
     let has_failed_it = task.reason?.kind == FailureKind::CheckFailed.name();
     (task.status == Status::Blocked && has_failed_it).then(|| {
         format!(
-            "task {id} failed its check: `dogwatch retry {id}` runs it again, and \
+            "task {id} failed its check: `dogwatch retry {id}` runs it again, \
+             `dogwatch set {id} --check LINE --retry` corrects the check, and \
              `dogwatch move {id} review` puts its work up for review as it is"
         )
     })

@@ -11,6 +11,8 @@ use crate::error::{Exit, Result};
 use crate::terminal::{Output, counted, fields, folded};
 
 pub(super) const OVER_BUDGET: &str = "over_budget";
+/// The daemon does not watch its config, so an edit seems to do nothing.
+pub(super) const HOW_TO_RELOAD: &str = "a changed config needs `dogwatch reload`";
 const MAX_HELD_UP: usize = 10;
 
 #[derive(Args)]
@@ -58,11 +60,8 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
                 lines.push(("disk", "full; tasks cannot start or end until there is room".into()));
             }
             lines.push(("tasks", tally(counts)));
-            lines.extend(pools.iter().map(|pool| {
-                let name = pool.name.as_deref().unwrap_or("(default)");
-                ("pool", format!("{name}: {} of {} slots busy", pool.busy, pool.slots))
-            }));
-            lines.extend(agents.iter().map(|agent| ("agent", load(agent, daemon.pid))));
+            lines.extend(pools.iter().map(|pool| ("pool", super::slots::describe(pool))));
+            lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
             lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
             lines.extend(worktrees.map(|used| ("worktrees", disk_use(used))));
             lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
@@ -90,11 +89,6 @@ pub(super) fn disk_use(DiskUse { count, bytes, whole }: DiskUse) -> String {
     format!("{count}, taking {over}{size}; `dogwatch clean --dry-run` says which can go")
 }
 
-/// The daemon does not watch its config, so an edit seems to do nothing.
-pub(super) fn how_to_reload(pid: u32) -> String {
-    format!("a changed config needs `kill -HUP {pid}` or `dogwatch shutdown`")
-}
-
 /// As in "2 waiting; 3 failed attempts; last failure: the webhook answered 502 Bad Gateway".
 fn backlog(
     NoticeBacklog { waiting, failed_attempts, given_up, error, .. }: &NoticeBacklog,
@@ -108,12 +102,12 @@ fn backlog(
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-fn load(agent: &AgentUse, pid: u32) -> String {
+fn load(agent: &AgentUse) -> String {
     let cap = agent.max_concurrent.map(|cap| format!(" of {cap}")).unwrap_or_default();
     let teams: String = agent.teams.iter().map(|team| format!(", team {team}")).collect();
     let held_back = agent.held_back.as_ref().filter(|cause| cause.kind != "paused");
     let held_back = held_back.map(|cause| match cause.kind.as_str() {
-        OVER_BUDGET => format!("; {} ({})", folded(&cause.message), how_to_reload(pid)),
+        OVER_BUDGET => format!("; {} ({HOW_TO_RELOAD})", folded(&cause.message)),
         _ => format!("; {}", folded(&cause.message)),
     });
     let more = spending(agent).into_iter().chain(held_back).collect::<String>();

@@ -1,31 +1,16 @@
-//! `cancel`, `retry`, `set`, `move` and `declare-dead`.
+//! `cancel`, `retry`, `skip`, `move` and `declare-dead`.
 
 use clap::Args;
 use dispatch_state::{Status, TaskId};
-use server::api::{self, Affected, Change, Declaration, Refresh, Selection, Task};
+use server::api::{self, Affected, Declaration, Refresh, Selection, Task};
 
 use super::selection::{self, task_id};
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output, counted};
 
-#[derive(Args)]
-pub(crate) struct Set {
-    /// The task
-    #[arg(value_parser = task_id)]
-    id: TaskId,
-    /// Higher starts first
-    #[arg(
-        long,
-        value_name = "N",
-        allow_negative_numbers = true,
-        required_unless_present = "refresh_env"
-    )]
-    priority: Option<i32>,
-    /// Give it this shell's environment, for its next run
-    #[arg(long)]
-    refresh_env: bool,
-}
+/// Past this many, refusals are only counted.
+const MAX_REFUSALS_SHOWN: usize = 20;
 
 #[derive(Args)]
 #[group(skip)]
@@ -35,9 +20,12 @@ pub(crate) struct Retry {
     /// Give them this shell's environment; needed once their own has been erased
     #[arg(long)]
     refresh_env: bool,
-    /// For a handler: forget its recorded steps, so that all of them run again
+    /// Reuse nothing: a handler's recorded steps and a script's children all run again
     #[arg(long)]
     afresh: bool,
+    /// Tell their next runs this: an agent in its prompt, a command in $DOGWATCH_NOTE
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    note: Option<String>,
 }
 
 #[derive(Args)]
@@ -67,12 +55,17 @@ pub(crate) struct DeclareDead {
 }
 
 pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: Output) -> Result {
-    let call = Call::post("/cancel", &Selection::from(tasks))?.repeatable();
+    let call = Call::post("/cancel", &tasks.resolve(client).await?)?.repeatable();
     report(&client.ask(call).await?, "cancelled", output)
 }
 
+pub(super) async fn skip(tasks: selection::Options, client: &Client, output: Output) -> Result {
+    let call = Call::post("/skip", &tasks.resolve(client).await?)?;
+    report(&client.ask(call).await?, "skipped", output)
+}
+
 pub(super) async fn retry(options: Retry, client: &Client, output: Output) -> Result {
-    let tasks = Selection::from(options.tasks);
+    let tasks = options.tasks.resolve(client).await?;
     if options.refresh_env {
         // A retry that is sure to be refused must store no environment.
         for id in &tasks.ids {
@@ -86,13 +79,14 @@ pub(super) async fn retry(options: Retry, client: &Client, output: Output) -> Re
         refresh_environment(tasks.clone(), client).await?;
     }
     let Selection { ids, group, statuses, all } = tasks;
-    let retry = api::Retry { ids, group, statuses, all, afresh: options.afresh };
+    let retry =
+        api::Retry { ids, group, statuses, all, afresh: options.afresh, note: options.note };
     report(&client.ask(Call::post("/retry", &retry)?).await?, "retried", output)
 }
 
 /// Gives tasks this process's environment, and fails if that is refused for any of them.
 pub(super) async fn refresh_environment(select: Selection, client: &Client) -> Result<()> {
-    let env = super::submission::own_environment(None)?.into_iter().map(Into::into).collect();
+    let env = super::surroundings::own_environment(None)?.into_iter().map(Into::into).collect();
     let affected: Affected =
         client.ask(Call::post("/refresh-env", &Refresh { select, env })?.repeatable()).await?;
     affected
@@ -100,19 +94,6 @@ pub(super) async fn refresh_environment(select: Selection, client: &Client) -> R
         .into_iter()
         .next()
         .map_or(Ok(()), |refused| Err(Error::Failed(refused.error.message)))
-}
-
-pub(super) async fn set(options: Set, client: &Client, output: Output) -> Result {
-    if options.refresh_env {
-        refresh_environment(Selection::of([options.id]), client).await?;
-    }
-    let change = Change { priority: options.priority };
-    let call = Call::patch(&format!("/tasks/{}", options.id), &change)?.repeatable();
-    let task: Task = client.ask(call).await?;
-    Exit::Fine.after(output.show(&task, |task| match options.priority {
-        Some(priority) => format!("task {} has priority {priority}", task.id),
-        None => format!("task {} has this environment", task.id),
-    }))
 }
 
 pub(super) async fn move_to(options: Move, client: &Client, output: Output) -> Result {
@@ -132,10 +113,17 @@ pub(super) async fn declare_dead(options: DeclareDead, client: &Client, output: 
     report(&affected, "freed from a dead run", output)
 }
 
-fn report(affected: &Affected, verb: &str, output: Output) -> Result {
+pub(super) fn report(affected: &Affected, verb: &str, output: Output) -> Result {
     let exit = if affected.refused.is_empty() { Exit::Fine } else { Exit::Failed };
     if !output.json {
-        affected.refused.iter().for_each(|refused| terminal::note(&refused.error.message));
+        affected
+            .refused
+            .iter()
+            .take(MAX_REFUSALS_SHOWN)
+            .for_each(|refused| terminal::note(&refused.error.message));
+        if let more @ 1.. = affected.refused.len().saturating_sub(MAX_REFUSALS_SHOWN) {
+            terminal::note(format_args!("and {more} more were refused; `--json` lists them"));
+        }
     }
     exit.after(output.show(affected, |affected| match affected.ids.as_slice() {
         [] if exit == Exit::Failed => String::new(),

@@ -13,7 +13,7 @@ use server::api::{
 use super::{gate, selection, standing, status};
 use crate::client::{Call, Client, enclosing_run_token};
 use crate::error::{Error, Exit, Result};
-use crate::terminal::{self, LiveLine, Output, counted, folded, unfolded};
+use crate::terminal::{self, LiveLine, Output, Pace, counted, folded, unfolded};
 
 const REFRESH: Duration = Duration::from_millis(200);
 const ALERTS_EVERY: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn wait(options: Options, client: &Client, output: Output) -> Result {
-    let selection = Selection::from(options.tasks);
+    let selection = options.tasks.resolve(client).await?;
     let (line, began) = (LiveLine::new(), Instant::now());
     let waiting = async {
         client.follow().await?;
@@ -74,47 +74,59 @@ pub(super) async fn request(
 
 /// Says how each task came out, and gives the exit for the worst.
 pub(super) async fn report(waited: &Waited, client: &Client, output: Output) -> Result {
-    let shown = output.show(waited, |waited| {
-        let many = waited.tasks.len() > MAX_FINE_LINES;
-        let named = waited
-            .tasks
-            .iter()
-            .filter(|task| !(many && task.status.satisfies_dependents() && task.work.is_none()));
-        let mut lines: Vec<_> = named.map(|task| unfolded(&standing::sentence(task))).collect();
-        if many && waited.outcome != Outcome::TimedOut {
-            let mut counts = Counts::new();
-            waited.tasks.iter().for_each(|task| *counts.entry(task.status).or_default() += 1);
-            let total = counted(waited.tasks.len() as u64, "task");
-            lines.push(format!("{total}: {}", status::tally(&counts)));
-        }
-        lines.join("\n")
-    });
+    let shown = output.show(waited, outcomes);
     if !output.json {
-        for id in &waited.reviews {
-            gate::say_how_to_answer(*id, client).await;
-        }
-        let blocked = waited.tasks.iter().filter(|task| task.status == Status::Blocked);
-        for task in blocked.take(MAX_ADVISED) {
-            standing::failed_check_advice(task.id, client)
-                .await
-                .into_iter()
-                .for_each(terminal::note);
-        }
-        if waited.outcome == Outcome::TimedOut {
-            terminal::note("timed out");
-        }
+        advise(waited, client).await;
     }
     Exit::from(waited.outcome).after(shown)
 }
 
+pub(super) fn outcomes(waited: &Waited) -> String {
+    let many = waited.tasks.len() > MAX_FINE_LINES;
+    let is_fine = |task: &Standing| task.status.satisfies_dependents() && task.work.is_none();
+    // Queued tasks of a sweep all wait for the same thing.
+    let mut queued = 0;
+    let named = waited.tasks.iter().filter(|task| {
+        queued += usize::from(task.status == Status::Todo);
+        !(many && is_fine(task)) && (task.status != Status::Todo || queued <= MAX_FINE_LINES)
+    });
+    let mut lines: Vec<_> = named.map(|task| unfolded(&standing::sentence(task))).collect();
+    if many && waited.outcome != Outcome::TimedOut {
+        let mut counts = Counts::new();
+        waited.tasks.iter().for_each(|task| *counts.entry(task.status).or_default() += 1);
+        let total = counted(waited.tasks.len() as u64, "task");
+        lines.push(format!("{total}: {}", status::tally(&counts)));
+    }
+    lines.join("\n")
+}
+
+/// Says on standard error what a person can do about the tasks that need one.
+pub(super) async fn advise(waited: &Waited, client: &Client) {
+    for id in &waited.reviews {
+        gate::say_how_to_answer(*id, client).await;
+    }
+    let blocked = waited.tasks.iter().filter(|task| task.status == Status::Blocked);
+    for task in blocked.take(MAX_ADVISED) {
+        standing::failed_check_advice(task.id, client).await.into_iter().for_each(terminal::note);
+    }
+    if waited.outcome == Outcome::TimedOut {
+        terminal::note("timed out");
+    }
+}
+
 async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Result<Infallible> {
     let query = OverviewQuery { group: selection.group.clone(), measure: None };
-    let mut open = selection.ids.as_slice();
+    let (mut open, mut pace) = (selection.ids.as_slice(), Pace::new(0));
     loop {
         tokio::time::sleep(REFRESH).await;
         if selection.ids.is_empty() {
             let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
-            line.draw(&status::tally(&overview.counts), None);
+            let open = [Status::Todo, Status::InProgress]
+                .iter()
+                .filter_map(|it| overview.counts.get(it))
+                .sum();
+            let left = pace.time_left(open).map(|left| format!("; {left}")).unwrap_or_default();
+            line.draw(&(status::tally(&overview.counts) + &left), None);
         }
         while let [first, rest @ ..] = open {
             let standing: Standing = client.ask(Call::get(&format!("/tasks/{first}/why"))).await?;

@@ -68,6 +68,7 @@ impl Config {
         access.address = value(&pool.address).unwrap_or(&access.address).clone();
         access.namespace = value(&pool.namespace).cloned().or(access.namespace);
         access.region = value(&pool.region).cloned().or(access.region);
+        access.tls_server_name = value(&pool.tls_server_name).cloned().or(access.tls_server_name);
         access.ca_cert = file(&pool.ca_cert).or(access.ca_cert);
         access.client_cert = file(&pool.client_cert).or(access.client_cert);
         access.client_key = file(&pool.client_key).or(access.client_key);

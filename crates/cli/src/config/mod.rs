@@ -8,7 +8,7 @@ pub(crate) mod mcp_flags;
 mod names;
 mod notify;
 mod pool;
-mod problem;
+pub(crate) mod problem;
 mod team;
 mod values;
 
@@ -214,7 +214,7 @@ impl Config {
     }
 }
 
-fn read(path: &Path) -> io::Result<String> {
+pub(crate) fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("too large: the limit is 1 MiB"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dispatcher::{Notices, Notifier, Topic};
 use serde::Deserialize;
-use service::{ProgramNotifier, ServiceError, Webhook};
+use service::{Format, ProgramNotifier, ServiceError, Webhook};
 use toml::Value;
 
 use super::names::CommandLine;
@@ -20,6 +20,7 @@ pub(super) struct NotifySection {
     target: Option<Target>,
     topics: Vec<Topic>,
     timeout: Duration,
+    log_lines: Option<usize>,
 }
 
 enum Target {
@@ -35,6 +36,8 @@ struct Keys {
     headers: Option<Headers>,
     on: Option<Vec<Topic>>,
     timeout: Option<Interval>,
+    format: Option<Format>,
+    log_lines: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -54,20 +57,27 @@ impl NotifySection {
             ),
             Target::Webhook(webhook) => Arc::new(webhook.clone().timeout(self.timeout)),
         };
-        Some(Notices::new(notifier).on(self.topics.clone()).timeout(self.timeout))
+        let notices = Notices::new(notifier).on(self.topics.clone()).timeout(self.timeout);
+        Some(match self.log_lines {
+            Some(lines) => notices.log_lines(lines),
+            None => notices,
+        })
     }
 }
 
 impl TryFrom<Keys> for NotifySection {
     type Error = Box<dyn std::error::Error>;
 
-    fn try_from(Keys { command, url, headers, on, timeout }: Keys) -> Result<Self, Self::Error> {
+    fn try_from(
+        Keys { command, url, headers, on, timeout, format, log_lines }: Keys,
+    ) -> Result<Self, Self::Error> {
         let target = match (command, url, headers) {
             (Some(_), Some(_), _) => {
                 return Err("`[notify]` takes `command` or `url`, not both".into());
             }
             (_, None, Some(_)) => return Err("`headers` needs a `url`".into()),
-            (None, None, None) if on.is_some() || timeout.is_some() => {
+            (_, None, _) if format.is_some() => return Err("`format` needs a `url`".into()),
+            (None, None, None) if on.is_some() || timeout.is_some() || log_lines.is_some() => {
                 return Err("`[notify]` needs a `command` or a `url`".into());
             }
             (command, None, None) => command.map(Target::Command),
@@ -75,11 +85,15 @@ impl TryFrom<Keys> for NotifySection {
                 for (name, value) in headers.into_iter().flat_map(|headers| headers.0) {
                     webhook = webhook.header(&name, &value)?;
                 }
+                if let Some(format) = format {
+                    webhook = webhook.format(format);
+                }
                 Some(Target::Webhook(webhook))
             }
         };
         Ok(Self {
             target,
+            log_lines,
             topics: on.unwrap_or_else(|| Topic::ALL.to_vec()),
             timeout: timeout.map_or(TIMEOUT, |timeout| timeout.0),
         })

@@ -30,6 +30,7 @@ pub(super) struct PoolSection {
     pub(super) ca_cert: Key<PathBuf>,
     pub(super) client_cert: Key<PathBuf>,
     pub(super) client_key: Key<PathBuf>,
+    pub(super) tls_server_name: Key<String>,
     pub(super) namespace: Key<String>,
     pub(super) region: Key<String>,
     pub(super) node_pool: Key<String>,
@@ -155,6 +156,7 @@ impl PoolSection {
             &self.daemon_ca_cert,
         ];
         let others = [
+            offset(&self.tls_server_name),
             offset(&self.driver_config),
             offset(&self.resources),
             offset(&self.constraints),

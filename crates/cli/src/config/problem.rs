@@ -5,7 +5,7 @@ use std::path::Path;
 use topology::definition::closest_name;
 
 /// As in ``config.toml:2:1: unknown key `intervall`; did you mean `interval`?``
-pub(super) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
+pub(crate) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
     let message = suggestion(error.message()).unwrap_or_else(|| unquoted(error.message().trim()));
     let is_pasted = error
         .span()
@@ -17,7 +17,7 @@ pub(super) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Strin
 }
 
 /// A message about this byte of the file.
-pub(super) fn at(path: &Path, text: &str, offset: Option<usize>, message: &str) -> String {
+pub(crate) fn at(path: &Path, text: &str, offset: Option<usize>, message: &str) -> String {
     match offset.and_then(|offset| text.get(..offset)) {
         Some(before) => {
             let line = before.split('\n').count();

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use dispatch_state::DispatchState;
 use dispatcher::DispatchError;
-use server::Server;
+use server::{Reload, Server};
 use service::{FolderLock, Service};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::web::Web;
@@ -26,6 +27,7 @@ pub(super) struct Daemon<'a> {
     idle_exit: Option<Duration>,
     service: Service,
     signals: Signals,
+    reloads: mpsc::UnboundedReceiver<Reload>,
     web: Web,
 }
 
@@ -77,11 +79,13 @@ impl<'a> Daemon<'a> {
 
         // Last, so that a daemon that cannot start has launched nothing.
         let (service, idle_exit) = (prepared.start(), config.idle_exit());
-        let mut server = web.server(service.clone()).replaceable(detached);
+        let (asked, reloads) = mpsc::unbounded_channel();
+        let mut server = web.server(service.clone()).replaceable(detached).reloads(asked);
         if let Some(file) = home.config() {
             server = server.config_file(file);
         }
-        let mut daemon = Self { home, home_lock, detached, idle_exit, service, signals, web };
+        let mut daemon =
+            Self { home, home_lock, detached, idle_exit, service, signals, reloads, web };
         let served = daemon.serve(listener, server).await;
         daemon.service.shutdown().await;
         served
@@ -129,7 +133,8 @@ impl<'a> Daemon<'a> {
                 }
                 _ = self.signals.terminate.recv() => return Ending::Asked,
                 _ = self.signals.interrupt.recv() => return Ending::Asked,
-                _ = self.signals.reload.recv() => server.set_config_error(self.reload().err()),
+                _ = self.signals.reload.recv() => drop(self.reload(server)),
+                Some(answer) = self.reloads.recv() => drop(answer.send(self.reload(server))),
                 _ = checks.tick() => {
                     if let Some(ending) = self.reason_to_close(server, &mut last_busy) {
                         return ending;
@@ -153,18 +158,20 @@ impl<'a> Daemon<'a> {
         (last_busy.elapsed().min(server.unused_for()) >= limit).then_some(Ending::Idle)
     }
 
-    fn reload(&mut self) -> Result<(), String> {
+    fn reload(&mut self, server: &Server) -> Result<(), String> {
         let loaded = Config::load(self.home).and_then(|config| {
             self.service.reconfigure(config.settings(self.web.wanted(&config))?)?;
             Ok(config)
         });
         let config = loaded.map_err(|error| error.to_string());
-        let config =
-            config.inspect_err(|error| logger::error!("keeping the old config: {error}"))?;
-        self.web.reload(&config);
+        server.set_config_error(config.as_ref().err().cloned());
+        let config = config.inspect_err(|error| logger::error!("keeping the old config: {error}"));
+        let config = config.map_err(|fault| format!("{fault}; the old config holds"))?;
         self.idle_exit = config.idle_exit();
         logger::info!("reloaded the config");
-        Ok(())
+        let listening =
+            self.web.reload(&config).map_err(|fault| format!("all else is in force, but {fault}"));
+        listening.inspect_err(|fault| logger::warn!("{fault}"))
     }
 }
 

@@ -61,17 +61,20 @@ impl Web {
     }
 
     /// Takes up new settings and a new token. A listener stays where it is.
-    pub(super) fn reload(&self, config: &Config) {
+    pub(super) fn reload(&self, config: &Config) -> Result<(), String> {
         self.tcp.reconfigure(config.tcp_settings());
         let before = self.tcp.address();
         let wanted = self.wanted(config);
-        let Some(address) = wanted.or(before) else { return };
+        let Some(address) = wanted.or(before) else { return Ok(()) };
         match self.tcp.listen(address) {
             Ok(_) if before.is_none() => self.announce(),
             Ok(bound) if bound == address || address == SocketAddr::new(bound.ip(), 0) => {}
-            Ok(bound) => logger::warn!("still serving on {bound}: a move takes a restart"),
-            Err(error) => logger::error!("{error}"),
+            Ok(bound) => {
+                return Err(format!("it is still serving on {bound}: a move takes a restart"));
+            }
+            Err(error) => return Err(error.to_string()),
         }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Everything that is printed. Results go to standard output; notes and progress to standard error.
 
 mod live_line;
+mod pace;
 mod questions;
 mod table;
 mod text;
@@ -12,6 +13,7 @@ use serde::Serialize;
 use server::api::{ErrorBody, Problem};
 
 pub(crate) use live_line::LiveLine;
+pub(crate) use pace::Pace;
 pub(crate) use questions::{ask, can_ask};
 pub(crate) use table::{Table, fields};
 pub(crate) use text::{counted, duration, folded, inert, inert_lines, local_time, took, unfolded};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::time::roughly;
 use crate::encoding::since;
 use crate::{
-    Actor, EventId, Evidence, Failure, Fire, FireOutcome, Pause, Reason, RunEnd, RunId, Status,
-    TaskId, Timestamp,
+    Actor, Counts, EventId, Evidence, Failure, Fire, FireOutcome, Pause, Reason, RunEnd, RunId,
+    Status, TaskId, Timestamp,
 };
 
 /// An entry in the ledger's history. `Display` shows it as a sentence.
@@ -197,6 +197,32 @@ pub enum EventKind {
     QuestionAnswered(String),
     /// A task's recorded steps were removed, so that it starts afresh.
     StepsForgotten,
+    /// A task's options of these names were changed.
+    TaskEdited(Vec<String>),
+    /// A task was given this note for its next runs.
+    TaskNoted(String),
+    /// A task that had passed its check must pass the one that it has now.
+    PassVoided,
+    /// No task of a group is queued or in progress any more.
+    #[non_exhaustive]
+    GroupEnded {
+        /// The group.
+        group: String,
+        /// Its tasks, by status.
+        counts: Box<Counts>,
+    },
+    /// The schedule of this name was paused.
+    SchedulePaused(String),
+    /// The schedule of this name was resumed.
+    ScheduleResumed(String),
+    /// An operator set the size of a pool.
+    #[non_exhaustive]
+    SlotsSet {
+        /// The pool; the default one when absent.
+        pool: Option<String>,
+        /// Its slots.
+        slots: u32,
+    },
 }
 
 impl EventKind {
@@ -258,6 +284,13 @@ impl EventKind {
             Self::QuestionAsked => "question_asked",
             Self::QuestionAnswered(_) => "question_answered",
             Self::StepsForgotten => "steps_forgotten",
+            Self::TaskEdited(_) => "task_edited",
+            Self::TaskNoted(_) => "task_noted",
+            Self::PassVoided => "pass_voided",
+            Self::GroupEnded { .. } => "group_ended",
+            Self::SchedulePaused(_) => "schedule_paused",
+            Self::ScheduleResumed(_) => "schedule_resumed",
+            Self::SlotsSet { .. } => "slots_set",
         }
     }
 }
@@ -330,6 +363,20 @@ impl fmt::Display for EventKind {
             Self::QuestionAsked => f.write_str("waits for an answer"),
             Self::QuestionAnswered(answer) => write!(f, "answered: {answer}"),
             Self::StepsForgotten => f.write_str("its recorded steps were removed"),
+            Self::TaskEdited(options) => write!(f, "edited: {}", options.join(", ")),
+            Self::TaskNoted(note) => write!(f, "given a note: {note}"),
+            Self::PassVoided => f.write_str("must pass its new check"),
+            Self::GroupEnded { group, counts } => {
+                let present = Status::ALL.iter().filter(|status| counts.of(**status) > 0);
+                let tally = Vec::from_iter(present.map(|it| format!("{} {it}", counts.of(*it))));
+                write!(f, "group `{group}` has come to its end: {}", tally.join(", "))
+            }
+            Self::SchedulePaused(name) => write!(f, "schedule `{name}` paused"),
+            Self::ScheduleResumed(name) => write!(f, "schedule `{name}` resumed"),
+            Self::SlotsSet { pool: None, slots } => write!(f, "slots set to {slots}"),
+            Self::SlotsSet { pool: Some(pool), slots } => {
+                write!(f, "slots of pool `{pool}` set to {slots}")
+            }
             Self::TaskReused => f.write_str("reused by a later attempt of its parent"),
             Self::ApprovalVoided(below) => {
                 write!(f, "back in review, since task {below} below it is no longer approved")

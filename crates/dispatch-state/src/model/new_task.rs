@@ -52,6 +52,8 @@ pub struct NewTask {
     pub(crate) delay: Option<Duration>,
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) unique: Option<String>,
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) after_group: Option<String>,
     #[serde(skip)]
     pub(crate) is_spawned: bool,
     /// The parent's run that asks for it, and a digest of all that is asked.
@@ -98,6 +100,7 @@ impl NewTask {
             not_before: None,
             delay: None,
             unique: None,
+            after_group: None,
             is_spawned: false,
             call: None,
         }
@@ -175,6 +178,25 @@ impl NewTask {
     /// Adds a dependency: the task starts only once `task` is done or skipped. May be repeated.
     pub fn after(mut self, task: TaskId) -> Self {
         self.after.push(task);
+        self
+    }
+
+    /// Starts the task only once every task that is now in this group is done or skipped.
+    pub fn after_group(mut self, group: impl Into<String>) -> Self {
+        self.after_group = Some(group.into());
+        self
+    }
+
+    /// Has each run take this many of its pool's slots. While the task is first in its pool's
+    /// queue, smaller ones do not start ahead of it.
+    pub fn slots(mut self, slots: u32) -> Self {
+        self.policy.slots = (slots > 1).then_some(slots);
+        self
+    }
+
+    /// Holds the task back while this many tasks of its group, and at least one, are blocked.
+    pub fn max_failures(mut self, failures: u32) -> Self {
+        self.policy.max_failures = Some(failures.max(1));
         self
     }
 
@@ -335,6 +357,7 @@ impl NewTask {
             not_before: _,
             delay: _,
             unique: _,
+            after_group: _,
             is_spawned: _,
             call: _,
         } = &mut self;
@@ -351,6 +374,8 @@ impl NewTask {
             max_parallel: _,
             limits: _,
             optional: _,
+            slots: _,
+            max_failures: _,
         } = policy;
         (*priority, *pool) = (parent.priority, parent.pool.clone());
         *timeout = parent.policy.timeout;
@@ -368,6 +393,18 @@ impl NewTask {
     #[doc(hidden)]
     pub fn requested_pool(&self) -> Option<&str> {
         self.pool.as_deref()
+    }
+
+    /// Returns the task's payload.
+    #[doc(hidden)]
+    pub fn requested_payload(&self) -> Option<&Json> {
+        self.payload.as_ref()
+    }
+
+    /// Returns how many slots the task asks for.
+    #[doc(hidden)]
+    pub fn requested_slots(&self) -> u32 {
+        self.policy.slots.unwrap_or(1)
     }
 
     /// Returns the parent that the task asks for.
@@ -393,6 +430,7 @@ impl NewTask {
             self.assignee.as_ref().map(|(Assignee::Agent(name) | Assignee::Team(name))| name);
         for (field, name) in [
             ("group", self.group.as_ref()),
+            ("group", self.after_group.as_ref()),
             ("key", self.key.as_ref()),
             ("request id", self.request.as_ref()),
             ("unique key", self.unique.as_ref()),

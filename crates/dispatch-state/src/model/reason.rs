@@ -111,6 +111,13 @@ pub enum Reason {
         /// The child.
         task: TaskId,
     },
+    /// It had failed, and a later task of the same schedule has succeeded.
+    Overtaken {
+        /// That task.
+        by: TaskId,
+    },
+    /// Its workflow was given a file in which this step is gone, or must start anew.
+    Outdated,
 }
 
 impl Failure {
@@ -214,6 +221,8 @@ impl Reason {
             Self::Damaged(_) => "damaged",
             Self::ChildCancelled { .. } => "child_cancelled",
             Self::ChildFailed { .. } => "child_failed",
+            Self::Overtaken { .. } => "overtaken",
+            Self::Outdated => "outdated",
         }
     }
 }
@@ -237,6 +246,10 @@ impl fmt::Display for Reason {
             Self::MergeFailed(why) => write!(f, "not merged: {why}"),
             Self::Damaged(loss) => write!(f, "the ledger was damaged, and {loss}"),
             Self::Withdrawn { by } => write!(f, "its parent, task {by}, called it off"),
+            Self::Overtaken { by } => {
+                write!(f, "it had failed, and a later fire, task {by}, has succeeded")
+            }
+            Self::Outdated => f.write_str("its workflow's file was corrected"),
             Self::ChildFailed { task } => write!(
                 f,
                 "its child, task {task}, has failed; retry that, or move it to `skipped` to go on without it"

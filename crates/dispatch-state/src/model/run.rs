@@ -79,6 +79,12 @@ pub struct Run {
     /// The keys of the [limits](crate::Limit) that it counts against.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub limits: Vec<String>,
+    /// The slots that it has beside [`slot`](Self::slot), if its task takes several.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub more_slots: Vec<u32>,
+    /// Once it is being stopped, each limit of a workflow above it, with that workflow.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) limits_above: Vec<(String, TaskId)>,
 }
 
 /// The ways that a run ends.
@@ -108,7 +114,7 @@ pub enum RunEnd {
 pub struct Claim {
     pub(crate) agent: Option<String>,
     pub(crate) account: Option<String>,
-    pub(crate) slot: Option<u32>,
+    pub(crate) slots: Vec<u32>,
     pub(crate) lender: Option<RunId>,
     pub(crate) is_remote: bool,
 }
@@ -146,6 +152,11 @@ pub struct Exit {
 }
 
 impl Run {
+    /// Lists all of its slots.
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        self.slot.iter().chain(&self.more_slots).copied()
+    }
+
     /// Returns a name for the run's folder or job. Unlike the id, it differs between ledgers, so
     /// what another ledger left behind is never mistaken for this run.
     pub fn key(&self) -> String {
@@ -212,8 +223,13 @@ impl Claim {
     }
 
     /// Takes this slot of the task's pool, which must be free.
-    pub fn slot(mut self, slot: u32) -> Self {
-        self.slot = Some(slot);
+    pub fn slot(self, slot: u32) -> Self {
+        self.slots([slot])
+    }
+
+    /// Takes all these slots, for a task that [needs several](crate::NewTask::slots).
+    pub fn slots(mut self, slots: impl IntoIterator<Item = u32>) -> Self {
+        self.slots = slots.into_iter().collect();
         self
     }
 
@@ -228,7 +244,7 @@ impl Claim {
     /// run may be in that slot.
     #[doc(hidden)]
     pub fn borrowing_from(mut self, lender: &Run) -> Self {
-        self.slot = lender.slot;
+        self.slots = Vec::from_iter(lender.slot);
         self.lender = Some(lender.id);
         self
     }

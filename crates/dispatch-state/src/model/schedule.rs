@@ -46,6 +46,13 @@ pub struct Schedule {
     #[doc(hidden)]
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub dialect: u8,
+    /// True while it is paused. It then has no `next`.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub is_paused: bool,
+    /// See [`NewSchedule::digest`].
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub digest: Option<u128>,
 }
 
 /// A schedule to add.
@@ -56,6 +63,7 @@ pub struct NewSchedule {
     pub(crate) overlap: Overlap,
     pub(crate) catch_up: CatchUp,
     pub(crate) replace: bool,
+    pub(crate) digest: Option<u128>,
     pub(crate) template: Template,
 }
 
@@ -161,6 +169,15 @@ pub(crate) struct Template {
 }
 
 impl Schedule {
+    /// What the keys of schedules' tasks begin with, and the locks that keep them apart.
+    #[doc(hidden)]
+    pub const PREFIX: &str = "schedule:";
+
+    /// Returns the key of the lock that its tasks take, unless they may overlap.
+    pub(crate) fn lock(&self) -> Option<String> {
+        (self.overlap != Overlap::Allow).then(|| format!("{}{}", Self::PREFIX, self.name))
+    }
+
     /// Checks that a schedule may have this name, which must need no escaping in a URL's path.
     ///
     /// # Errors
@@ -183,6 +200,7 @@ impl NewSchedule {
             overlap: Overlap::default(),
             catch_up: CatchUp::default(),
             replace: false,
+            digest: None,
             template: Template { task, document: None, environment: None, made_by: None },
         }
     }
@@ -202,6 +220,13 @@ impl NewSchedule {
     /// Sets whether the schedule may replace one of the same name.
     pub fn replace(mut self, replace: bool) -> Self {
         self.replace = replace;
+        self
+    }
+
+    /// Stores a digest of all that the schedule was made from, to tell later whether that has changed.
+    #[doc(hidden)]
+    pub fn digest(mut self, digest: u128) -> Self {
+        self.digest = Some(digest);
         self
     }
 

@@ -141,6 +141,16 @@ pub struct Task {
     /// True for a gate that takes an answer in words.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub is_question: bool,
+    /// It starts after the tasks of this group, up to the one with this id.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub after_group: Option<(String, TaskId)>,
+    /// Its latest run when its work was last edited. No later run reuses what that or an earlier one did.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub fresh_after: Option<RunId>,
+    /// True if it has been given a [note](crate::View::notes) since it last succeeded.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub(crate) has_notes: bool,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.
@@ -223,6 +233,12 @@ pub struct Policy {
     /// How long it waits before each retry, unless that is the default.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub back_off: Option<BackOff>,
+    /// How many of its pool's slots a run takes, unless that is one.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub slots: Option<u32>,
+    /// It does not start while this many tasks of its group are blocked.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub max_failures: Option<u32>,
 }
 
 /// How long a task's run may go without progress.
@@ -263,6 +279,8 @@ pub(crate) enum Hold {
     Limit(usize, Option<TaskId>),
     /// The dispatcher has nothing that runs its kind of task.
     NoRuntime,
+    /// Its group has [too many](Policy::max_failures) blocked tasks.
+    Failures,
 }
 
 impl Workspace {
@@ -290,6 +308,16 @@ impl Task {
     #[doc(hidden)]
     pub fn is_splitting(&self) -> bool {
         self.policy.split && self.session_failures > CORRECTIVE_RETRIES
+    }
+
+    /// Returns how many of its pool's slots a run takes.
+    pub fn slots(&self) -> u32 {
+        self.policy.slots.unwrap_or(1).max(1)
+    }
+
+    /// Returns the name of the schedule that added it.
+    pub fn schedule(&self) -> Option<&str> {
+        Some(self.key.as_ref()?.strip_prefix(crate::Schedule::PREFIX)?.split_once('@')?.0)
     }
 
     /// Returns the queue that the task waits in when it is ready.
@@ -323,6 +351,12 @@ impl Task {
     /// Lists the keys of its limits on runs at once.
     pub(crate) fn held_keys(&self) -> impl Iterator<Item = &String> {
         self.policy.limits.iter().filter(|limit| limit.at_once.is_some()).map(|limit| &limit.key)
+    }
+
+    /// True if it counts against its limits with no run: as a suspended handler, or a workflow under way.
+    pub(crate) fn holds_limits_itself(&self) -> bool {
+        self.suspension.is_some()
+            || (self.kind == Kind::Workflow && self.status == Status::InProgress)
     }
 
     /// True if it was cancelled while its parent still needed its work. A workflow and a merge have

@@ -62,7 +62,7 @@ impl Txn<'_> {
         run: &Run,
         content: u128,
     ) -> Result<Option<Submitted>, StateError> {
-        let fresh_start = self.last_verdict(run)?;
+        let fresh_start = self.last_verdict(run)?.max(self.task(run.task)?.fresh_after);
         let mut found = None;
         for (key, bytes) in
             self.rows().scan(Table::Calls, &KeyRange::under(call_key(run.task, content)))?

@@ -28,7 +28,7 @@ impl Txn<'_> {
         if let Some(obstacle) = self.obstacle(&task)? {
             return Err(obstacle.into());
         }
-        self.check_slot(&task, &claim)?;
+        claim.slots.iter().try_for_each(|slot| self.check_slot(&task, &claim, *slot))?;
         if let Some(agent) = claim.agent {
             check_name("agent", &agent)?;
             let pause = Pause::Agent(agent.clone());
@@ -54,7 +54,9 @@ impl Txn<'_> {
             workspace: task.workspace(),
             merges: task.merges,
             pool: task.pool.clone(),
-            slot: claim.slot,
+            slot: claim.slots.first().copied(),
+            more_slots: claim.slots.iter().skip(1).copied().collect(),
+            limits_above: Vec::new(),
             permit: claim.is_remote.then_some(Permit::Open),
             start: self.shared.start,
             claimed: self.now(),
@@ -122,10 +124,9 @@ impl Txn<'_> {
         self.refile(task).map(|()| true)
     }
 
-    /// Checks that the claim's slot is free or lent. A slot passes down a line of borrowers, so
+    /// Checks that a slot of the claim's is free or lent. A slot passes down a line of borrowers, so
     /// only its latest run can lend it.
-    fn check_slot(&self, task: &Task, claim: &Claim) -> Result<(), StateError> {
-        let Some(slot) = claim.slot else { return Ok(()) };
+    fn check_slot(&self, task: &Task, claim: &Claim, slot: u32) -> Result<(), StateError> {
         if let Some(lender) = claim.lender.map(|lender| self.run(lender)).transpose()?
             && (lender.pool != task.pool || !self.descends_from(task.id, lender.task)?)
         {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::limits::first_reached;
 use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
@@ -22,6 +23,10 @@ impl Txn<'_> {
         let mut task = self.draft_coordinator(task, "started without a run")?;
         if let Some(obstacle) = self.obstacle(&task)?.filter(|_| task.status != Status::Blocked) {
             return Err(obstacle.into());
+        }
+        // A blocked workflow has let go of its limits, and must queue for them again.
+        if task.status == Status::Blocked && first_reached(self, &task)?.is_some() {
+            return self.transition(task, EventKind::TaskRetried);
         }
         let event = match task.kind {
             _ if task.is_question => EventKind::QuestionAsked,

@@ -156,7 +156,37 @@ impl Txn<'_> {
             }
             environment.pass(name);
         }
-        let (number, mut pending) = (self.seal(&environment)?, vec![task]);
+        self.replace_environment(&old, &environment)?;
+        self.record(Some(task), EventKind::EnvironmentRefreshed)?;
+        self.task(task)
+    }
+
+    /// Sets variables by name, on top of a task's environment. False if it had those values already.
+    pub(super) fn set_variables(
+        &mut self,
+        task: &Task,
+        named: &Environment,
+    ) -> Result<bool, StateError> {
+        let stored = self.environment_to_run(task)?;
+        let stored = stored.ok_or_else(|| task.uneditable("it has no environment of its own"))?;
+        let mut environment = stored.clone();
+        for (name, value) in named.iter() {
+            environment.set(name, value);
+            environment.pass(name);
+        }
+        environment.check_size()?;
+        if environment == stored {
+            return Ok(false);
+        }
+        self.replace_environment(task, &environment).map(|()| true)
+    }
+
+    fn replace_environment(
+        &mut self,
+        old: &Task,
+        environment: &Environment,
+    ) -> Result<(), StateError> {
+        let (number, mut pending) = (self.seal(environment)?, vec![old.id]);
         while let Some(next) = pending.pop() {
             let mut row = self.draft(next)?;
             if row.environment == old.environment {
@@ -165,11 +195,11 @@ impl Txn<'_> {
                 (row.environment, row.is_sealed) = (Some(number), true);
                 row.refreshed_at = row.status.has_ended().then_some(self.now().wall);
                 row.made_by = row.made_by.or(self.maker);
+                row.named_variables = environment.passed().map(Into::into).collect();
                 self.save(row)?;
             }
         }
-        self.record(Some(task), EventKind::EnvironmentRefreshed)?;
-        self.task(task)
+        Ok(())
     }
 
     /// Stores an environment unless an equal one is there, and returns its number. That outlasts

@@ -3,6 +3,7 @@
 //! A large tree is first *condemned*, in one small write, after which nothing can reopen it or come
 //! to depend on it. Its rows then go a chunk at a time, leaves first, across crashes.
 
+use super::holdings::users_key;
 use super::obstacle::unmet_dependency;
 use crate::index;
 use crate::rows::Sealed;
@@ -30,6 +31,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
         || !is_old(task)
         || view.rows().has(Table::Condemned, &Key::of(task.id.get()))?
         || view.has_cascades()?
+        || !view.waiting_behind(task.id, 1)?.is_empty()
         || view.rows().first_key(Table::Batches, KeyRange::all())?.is_some()
     {
         return Ok(false);
@@ -181,6 +183,12 @@ impl Txn<'_> {
             Table::Questions,
         ];
         rows.extend(own.map(|table| (table, key.clone())));
+        // The key of one item of a batch is in no holdings.
+        if let Some(key) = &task.key
+            && self.keyed(key)? == Some((task.id, 1))
+        {
+            rows.push((Table::Keys, users_key(key)));
+        }
         let mut prefixes = vec![(Table::Joins, key.clone()), (Table::Calls, key.clone())];
         if task.kind == Kind::Handler {
             prefixes.extend([(Table::Records, key.clone()), (Table::Signals, key.clone())]);

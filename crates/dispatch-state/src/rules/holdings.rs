@@ -43,18 +43,27 @@ impl Txn<'_> {
         self.put(Table::Holdings, Key::of(first.get()), &holdings)
     }
 
+    /// Keeps one more blob for as long as a task is kept.
+    pub(super) fn hold_blob(&mut self, task: TaskId, blob: u64) -> Result<(), StateError> {
+        let none = Holdings { first: task, count: 1, key: None, blobs: Vec::new() };
+        let mut holdings = self.holdings_of(task)?.unwrap_or(none);
+        if holdings.blobs.contains(&blob) {
+            return Ok(());
+        }
+        holdings.blobs.push(blob);
+        let shares = self.shares_in(blob)? + 1;
+        self.put(Table::BlobShares, Key::of(blob), &shares)?;
+        self.put(Table::Holdings, Key::of(holdings.first.get()), &holdings)
+    }
+
     /// Gives up the holdings of a removed task's submission, if that has no task left.
     pub(crate) fn release_holdings(&mut self, removed: TaskId) -> Result<(), StateError> {
-        let up_to =
-            KeyRange::all().backwards(true).beyond(Some(Key::of(removed.get() + 1))).limit(1);
-        let Some(Holdings { first, count, key, blobs }) =
-            self.rows().values(Table::Holdings, &up_to)?.pop()
-        else {
+        let Some(Holdings { first, count, key, blobs }) = self.holdings_of(removed)? else {
             return Ok(());
         };
         let (end, onwards) = (first.get() + count, KeyRange::past(&Key::of(first.get() - 1)));
         let next = self.rows().first_key(Table::Tasks, onwards)?;
-        if removed.get() >= end || next.is_some_and(|task| task.last_number() < end) {
+        if next.is_some_and(|task| task.last_number() < end) {
             return Ok(());
         }
         key.map(|key| self.remove(Table::Keys, key[..].into())).transpose()?;
@@ -97,6 +106,12 @@ impl Txn<'_> {
                 }
             }
         }
+    }
+
+    fn holdings_of(&self, task: TaskId) -> Result<Option<Holdings>, StateError> {
+        let up_to = KeyRange::all().backwards(true).beyond(Some(Key::of(task.get() + 1))).limit(1);
+        let latest: Option<Holdings> = self.rows().values(Table::Holdings, &up_to)?.pop();
+        Ok(latest.filter(|it| task.get() < it.first.get() + it.count))
     }
 
     fn shares_in(&self, blob: u64) -> Result<u64, StateError> {

@@ -4,14 +4,14 @@
 //! to all of them at once: only the first of each lane goes back, and when that one leaves its lane,
 //! by starting or otherwise, the next one does.
 //!
-//! A task that waits keeps its share of a limit, and lends it to its descendants. They are filed
+//! A workflow holds its limits while it is under way. A task that waits keeps its share of a limit, and lends it to its descendants. They are filed
 //! apart, or they would queue behind strangers for which there is no room.
 
 use crate::model::task::Hold;
 use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
-use crate::{Limit, Refusal, Run, RunId, StateError, Task, TaskId, Txn, View, index};
+use crate::{Kind, Limit, Refusal, Run, StateError, Task, TaskId, Txn, View, index};
 
 /// How many tasks one call moves on to other holds, and how many attempts it lets lapse.
 const MAX_REFILED: usize = 256;
@@ -25,7 +25,7 @@ pub(crate) fn first_reached(
     for (place, limit) in task.policy.limits.iter().enumerate() {
         let key = || limit.key.clone();
         let refusal = match holder_in_the_way(view, task, limit)? {
-            Some(run) => Refusal::LimitReached { key: key(), run },
+            Some(holder) => Refusal::LimitReached { key: key(), holder },
             None if is_over_its_rate(view, task, limit)? => Refusal::RateReached(key()),
             None => continue,
         };
@@ -38,29 +38,25 @@ pub(crate) fn first_reached(
     Ok(None)
 }
 
-/// Returns a run that counts against a limit, if the limit has no room for this task.
+/// Returns a task that counts against a limit, if the limit has no room for this one.
 pub(crate) fn holder_in_the_way(
     view: &(impl View + ?Sized),
     task: &Task,
     limit: &Limit,
-) -> Result<Option<RunId>, StateError> {
+) -> Result<Option<TaskId>, StateError> {
     let Some(room) = limit.at_once.map(|runs| runs as usize) else { return Ok(None) };
-    let holders = |most| {
-        let range = KeyRange::under(Key::new().name(&limit.key)).limit(most);
-        view.rows().ids(Table::Holders, &range, RunId::new)
-    };
-    if holders(room)?.len() < room {
+    let mut holders = view.holders(&limit.key)?;
+    if holders.len() < room {
         return Ok(None);
     }
     // A wait with a deadline could return before the limit had been given back.
     let lends = |it: &Task| {
-        it.suspension.is_some() || it.live_run.is_some_and(|run| view.rows().progress.lends(run))
+        it.holds_limits_itself() || it.live_run.is_some_and(|run| view.rows().progress.lends(run))
     };
     let lenders = ancestors_with(view, task, limit)?.into_iter().filter(lends);
-    let exempt: Vec<_> = lenders.filter_map(|it| it.last_run).chain(task.last_run).collect();
-    let mut others = holders(room + exempt.len())?;
-    others.retain(|run| !exempt.contains(run));
-    Ok(others.first().copied().filter(|_| others.len() >= room))
+    let exempt: Vec<_> = lenders.map(|it| it.id).chain([task.id]).collect();
+    holders.retain(|holder| !exempt.contains(holder));
+    Ok(holders.first().copied().filter(|_| holders.len() >= room))
 }
 
 impl Txn<'_> {
@@ -85,6 +81,18 @@ impl Txn<'_> {
             }
         }
         self.put_bytes(Table::Releases, all, &[])
+    }
+
+    /// Lists the limits that workflows above a task hold. A run that is being stopped keeps those
+    /// taken, though its workflow may have ended.
+    pub(super) fn limits_above(&self, task: &Task) -> Result<Vec<(String, TaskId)>, StateError> {
+        let (mut limits, mut next) = (Vec::new(), task.parent);
+        while let Some(above) = next.map(|id| self.task(id)).transpose()? {
+            let keys = above.held_keys().filter(|_| above.kind == Kind::Workflow);
+            limits.extend(keys.map(|key| (key.clone(), above.id)));
+            next = above.parent;
+        }
+        Ok(limits)
     }
 
     /// Counts a new attempt against each of its task's rates.

@@ -3,6 +3,7 @@
 //! A claim is refused for any obstacle. A *hold* is an obstacle that the task is filed under, out of
 //! its lane's way. A back-off or a live run files it elsewhere, and a pause of everything need not.
 
+use super::groups;
 use super::limits::first_reached;
 use super::turn::awaited_by;
 use crate::model::task::Hold;
@@ -26,7 +27,9 @@ pub(crate) fn of(view: &(impl View + ?Sized), task: &Task) -> Result<Option<Refu
     } else if let Some(workflow) = awaited_by(view, task)? {
         Some(Refusal::AwaitsTurn { task: task.id, workflow })
     } else if let Some(run) = earlier_merge(view, task)? {
-        Some(Refusal::LimitReached { key: "merge".into(), run })
+        Some(Refusal::LimitReached { key: "merge".into(), holder: view.run(run)?.task })
+    } else if let Some(refusal) = groups::too_many_failures(view, task)? {
+        Some(refusal)
     } else {
         match pause_on(view, task)? {
             Some(pause) => Some(Refusal::Paused(pause)),
@@ -54,6 +57,9 @@ impl Txn<'_> {
         if let Some(workflow) = awaited_by(self, task)? {
             return Ok(Some(Hold::Turn(workflow)));
         }
+        if groups::too_many_failures(self, task)?.is_some() {
+            return Ok(Some(Hold::Failures));
+        }
         Ok(first_reached(self, task)?.map(|(hold, _)| hold))
     }
 }
@@ -78,7 +84,7 @@ pub(crate) fn unmet_dependency(
             return Ok(Some(*dependency));
         }
     }
-    Ok(None)
+    groups::awaited_member(view, task)
 }
 
 /// A merge with no limit of its own runs alone in its pool.

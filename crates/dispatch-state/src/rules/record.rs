@@ -232,14 +232,14 @@ impl Txn<'_> {
 }
 
 impl Txn<'_> {
-    /// Retries a blocked or cancelled handler from its first step. Its records go, and the children
-    /// that they name no longer count.
+    /// Retries a blocked or cancelled task from its very start. A handler's records go, and the
+    /// children that they name no longer count. Any other task reuses no child, answer or session.
     ///
     /// # Errors
     /// [`Refusal::OpenChildren`] while a child is at work, or as for [`retry`](Self::retry).
     pub fn retry_afresh(&mut self, task: TaskId) -> Result<Task, StateError> {
         let mut row = self.draft(task)?;
-        if row.kind != Kind::Handler {
+        if !row.kind.has_runs() {
             return Err(row.wrong_kind("started afresh").into());
         }
         if !matches!(row.status, Status::Blocked | Status::Cancelled) {
@@ -251,7 +251,7 @@ impl Txn<'_> {
         if let open @ 1.. = children.iter().filter(is_at_work).count() as u64 {
             return Err(Refusal::OpenChildren { task, open }.into());
         }
-        row.succeeded = false;
+        (row.succeeded, row.fresh_after) = (false, row.last_run);
         self.save(row)?;
         let retried = self.retry(task)?;
         self.forget_steps(task).map(|()| retried)

@@ -112,6 +112,7 @@ impl Txn<'_> {
         for child in children {
             // What an operator cancelled stays cancelled, unless it is what stopped its parent.
             let is_wanted = match child.reason {
+                Some(Reason::Outdated) => false,
                 _ if child.status != Status::Cancelled || failed_step == Some(child.id) => true,
                 _ if misses_children && child.is_missed_by_its_parent() => true,
                 Some(Reason::StepFailed { .. }) => {

@@ -14,8 +14,8 @@ use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::Key;
 use crate::{
-    Calendar, CatchUp, EventKind, Fire, FireOutcome, NewSchedule, NewTask, Occurrence, Overlap,
-    Refusal, Schedule, StateError, Status, Submitted, TaskId, Timestamp, Txn, View,
+    Calendar, CatchUp, EventKind, Fire, FireOutcome, Limit, NewSchedule, NewTask, Occurrence,
+    Overlap, Refusal, Schedule, StateError, Status, Submitted, TaskId, Timestamp, Txn, View,
 };
 
 /// The most schedules in one ledger.
@@ -34,7 +34,7 @@ const MAX_SETBACK_MILLIS: u64 = 25 * 3600 * 1000;
 #[doc(hidden)]
 impl Txn<'_> {
     /// Adds a schedule, which is first due at its calendar's next occurrence. A replacement keeps
-    /// the old one's last task and waiting fires.
+    /// the old one's last task, due and waiting fires, and pause.
     ///
     /// # Errors
     /// A [`Refusal`] for a name that is bad or taken, a task that could be submitted only once, a
@@ -44,7 +44,7 @@ impl Txn<'_> {
         new: NewSchedule,
         calendar: &impl Calendar,
     ) -> Result<Schedule, StateError> {
-        let NewSchedule { name, overlap, catch_up, replace, mut template } = new;
+        let NewSchedule { name, overlap, catch_up, replace, digest, mut template } = new;
         Schedule::check_name(&name)?;
         check_template(&template)?;
         let request = template.task.request.take();
@@ -59,11 +59,8 @@ impl Txn<'_> {
         let now = self.now().wall;
         let first = calendar.after(now).ok_or(Refusal::Unschedulable("its time never comes"))?;
         // An occurrence that fell due a moment ago must not be lost to the replacement.
-        let overdue = old
-            .as_ref()
-            .filter(|old| old.expression == calendar.expression() && old.zone == calendar.zone())
-            .filter(|old| old.dialect == calendar.dialect())
-            .and_then(|old| old.next.clone().filter(|next| next.at <= now));
+        let overdue = old.as_ref().and_then(|old| old.next.clone().filter(|next| next.at <= now));
+        let is_paused = old.as_ref().is_some_and(|old| old.is_paused);
         let (waiting, last, task) =
             old.map(|old| (old.waiting, old.last, old.task)).unwrap_or_default();
         self.record(None, EventKind::ScheduleAdded(name.clone()))?;
@@ -77,7 +74,9 @@ impl Txn<'_> {
             kind: template.task.kind,
             group: template.task.group.get_or_insert_with(|| name.clone()).clone(),
             created_at: now,
-            next: overdue.or(Some(first)),
+            next: overdue.or(Some(first)).filter(|_| !is_paused),
+            is_paused,
+            digest,
             waiting,
             last,
             task,
@@ -100,6 +99,61 @@ impl Txn<'_> {
         self.remove(Table::Schedules, key(name))?;
         self.remove(Table::Templates, key(name))?;
         self.record(None, EventKind::ScheduleRemoved(name.into())).map(|()| row)
+    }
+
+    /// Pauses a schedule, and drops the fires that wait.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchSchedule`].
+    pub fn pause_schedule(&mut self, name: &str) -> Result<Schedule, StateError> {
+        let mut row = self.schedule(name)?.ok_or_else(|| Refusal::NoSuchSchedule(name.into()))?;
+        if !std::mem::replace(&mut row.is_paused, true) {
+            (row.next, row.waiting) = (None, Vec::new());
+            self.record(None, EventKind::SchedulePaused(name.into()))?;
+            self.put(Table::Schedules, key(name), &row)?;
+        }
+        Ok(row)
+    }
+
+    /// Has a paused schedule go on from its next occurrence. It makes up for none.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchSchedule`] if `seen` has been replaced or removed.
+    pub fn resume_schedule(
+        &mut self,
+        seen: &Schedule,
+        calendar: &impl Calendar,
+    ) -> Result<Schedule, StateError> {
+        let mut row =
+            self.same_schedule(seen)?.ok_or_else(|| Refusal::NoSuchSchedule(seen.name.clone()))?;
+        if std::mem::take(&mut row.is_paused) {
+            row.next = calendar.after(self.now().wall);
+            self.record(None, EventKind::ScheduleResumed(row.name.clone()))?;
+            self.put(Table::Schedules, key(&row.name), &row)?;
+        }
+        Ok(row)
+    }
+
+    /// Has `submit` add a schedule's task now, whatever its calendar says. Under `queue`, that
+    /// task waits for the one that is going.
+    ///
+    /// # Errors
+    /// [`Refusal::NoSuchSchedule`], [`Refusal::Overlaps`], or whatever `submit` returns.
+    pub fn fire_by_hand(
+        &mut self,
+        seen: &Schedule,
+        submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
+    ) -> Result<TaskId, StateError> {
+        let mut row =
+            self.same_schedule(seen)?.ok_or_else(|| Refusal::NoSuchSchedule(seen.name.clone()))?;
+        if let Some(task) = overlapping_task(self, &row)?.filter(|_| row.overlap == Overlap::Skip) {
+            return Err(Refusal::Overlaps(task).into());
+        }
+        let label = format!("request {}", self.last_event().get() + 1);
+        let due = Occurrence { at: self.now().wall, label };
+        let task = self.submit_for(&row, &due, submit)?.id;
+        self.note_fire(&mut row, due, FireOutcome::Added(task))?;
+        self.put(Table::Schedules, key(&row.name), &row).map(|()| task)
     }
 
     /// Moves a schedule past all that is due, and has `submit` add at most one task. Call it again
@@ -129,7 +183,16 @@ impl Txn<'_> {
         self.queue_due(&mut row, due, overlapping_task)?;
         if overlapping_task.is_none() && !row.waiting.is_empty() {
             let due = row.waiting.remove(0);
-            let outcome = self.submit_for(&row.name, &due, submit)?;
+            let outcome = match self.submit_for(&row, &due, submit) {
+                Ok(Submitted { id, created: true, .. }) => FireOutcome::Added(id),
+                Ok(Submitted { id, .. }) => FireOutcome::Repeated(id),
+                Err(
+                    error @ (StateError::Refused(_)
+                    | StateError::Aborted(_)
+                    | StateError::Panicked(_)),
+                ) => FireOutcome::Failed(clipped(error.to_string())),
+                Err(error) => return Err(error),
+            };
             self.note_fire(&mut row, due, outcome)?;
         }
         if row == before { Ok(()) } else { self.put(Table::Schedules, key(&row.name), &row) }
@@ -217,27 +280,25 @@ impl Txn<'_> {
     /// clock went back.
     fn submit_for(
         &mut self,
-        name: &str,
+        row: &Schedule,
         due: &Occurrence,
         submit: impl FnOnce(&mut Self, NewTask) -> Result<Submitted, StateError>,
-    ) -> Result<FireOutcome, StateError> {
-        let Template { mut task, environment, made_by, .. } = template(self, name)?;
+    ) -> Result<Submitted, StateError> {
+        let Template { mut task, environment, made_by, .. } = template(self, &row.name)?;
         if let Some(number) = environment {
             let lost = || Table::Templates.damaged("its environment is missing");
             task.environment = Some(environments::read(self.rows(), number)?.ok_or_else(lost)?);
         }
-        let task = task.key(format!("schedule:{name}@{}", due.label));
-        let maker = std::mem::replace(&mut self.maker, made_by);
+        // The lock keeps retries and fires by hand apart too.
+        if let Some(lock) = row.lock() {
+            task = task.limit(Limit::lock(lock));
+        }
+        let task = task.key(format!("{}{}@{}", Schedule::PREFIX, row.name, due.label));
+        let maker = self.maker;
+        self.maker = made_by.or(maker);
         let submitted = self.attempt(|txn| submit(txn, task));
         self.maker = maker;
-        match submitted {
-            Ok(Submitted { id, created: true, .. }) => Ok(FireOutcome::Added(id)),
-            Ok(Submitted { id, .. }) => Ok(FireOutcome::Repeated(id)),
-            Err(
-                error @ (StateError::Refused(_) | StateError::Aborted(_) | StateError::Panicked(_)),
-            ) => Ok(FireOutcome::Failed(clipped(error.to_string()))),
-            Err(error) => Err(error),
-        }
+        submitted
     }
 
     fn note_fire(
@@ -259,7 +320,7 @@ impl Txn<'_> {
 /// True if a schedule was last handled under a clock that was far ahead, and would now wait for that date.
 pub(crate) fn is_from_the_future(row: &Schedule, now: Timestamp) -> bool {
     let handled = row.last.as_ref().map_or(row.created_at, |last| last.due.at.max(row.created_at));
-    handled.as_millis() > now.as_millis().saturating_add(MAX_SETBACK_MILLIS)
+    !row.is_paused && handled.as_millis() > now.as_millis().saturating_add(MAX_SETBACK_MILLIS)
 }
 
 pub(crate) fn key(name: &str) -> Key {
@@ -271,7 +332,7 @@ pub(crate) fn template(view: &(impl Sealed + ?Sized), name: &str) -> Result<Temp
     template.ok_or_else(|| Refusal::NoSuchSchedule(name.into()).into())
 }
 
-/// Returns the schedule's last task, if the next must not overlap it.
+/// Returns the schedule's last task, or an earlier one that runs again, if the next must not overlap it.
 ///
 /// One that waits for a person is at rest: a single bad night must not stop every later fire. One
 /// that was cancelled is not, until its runs and its descendants' are dead.
@@ -279,7 +340,10 @@ pub(crate) fn overlapping_task(
     view: &(impl View + ?Sized),
     row: &Schedule,
 ) -> Result<Option<TaskId>, StateError> {
-    let Some(last) = row.task.filter(|_| row.overlap != Overlap::Allow) else { return Ok(None) };
+    let Some((last, lock)) = row.task.zip(row.lock()) else { return Ok(None) };
+    if let Some(retried) = view.holders(&lock)?.pop() {
+        return Ok(Some(retried));
+    }
     let Some(task) = view.task_if_kept(last)? else { return Ok(None) };
     if matches!(task.status, Status::Todo | Status::InProgress) {
         return Ok(Some(last));

@@ -206,6 +206,7 @@ impl Txn<'_> {
         }
         self.withdraw_questions(task.id)?;
         (task.succeeded, task.feedback, task.session_failures) = (true, None, 0);
+        task.has_notes = false;
         self.conclude(task).map(drop)
     }
 
@@ -224,6 +225,9 @@ impl Txn<'_> {
         run.dead |= run.kind == Kind::External;
         task.live_run = task.live_run.filter(|_| !run.dead);
         task.timer = None;
+        if !run.dead {
+            run.limits_above = self.limits_above(task)?;
+        }
         if run.reported {
             self.remove(Table::Reports, Key::of(run.id.get()))?;
         }

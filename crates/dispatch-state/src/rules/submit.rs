@@ -64,8 +64,11 @@ impl Txn<'_> {
         for dependency in &new.after {
             self.refuse_condemned(*dependency)?;
         }
-        if let Some(parent) = new.parent.filter(|_| !new.after.is_empty()) {
-            self.refuse_cycle(&new.after, parent)?;
+        if let Some(parent) =
+            new.parent.filter(|_| !new.after.is_empty() || new.after_group.is_some())
+        {
+            let members = self.unfinished_members(self.group_until_now(new).as_ref())?;
+            self.refuse_cycle(&[&new.after[..], &members].concat(), parent)?;
         }
         Ok(parent)
     }
@@ -92,6 +95,7 @@ impl Txn<'_> {
             group: new.group.clone().or(parent.and_then(|parent| parent.group)),
             workspace: shared.or(own.map(|description| (None, description))),
             made_by: self.maker,
+            after_group: self.group_until_now(new),
             ..row
         })
     }
@@ -128,21 +132,38 @@ impl Txn<'_> {
         self.record(Some(task.id), EventKind::TaskAdded)
     }
 
+    fn group_until_now(&self, new: &NewTask) -> Option<(String, TaskId)> {
+        new.after_group.clone().map(|group| (group, TaskId::new(self.counters.tasks)))
+    }
+
     /// Refuses dependencies that wait for `parent`. A task waits for its dependencies and its
     /// children, and `parent` will wait for the new task. Ended tasks count too, because an
     /// operator can reopen them.
     fn refuse_cycle(&self, after: &[TaskId], parent: TaskId) -> Result<(), StateError> {
+        // A sibling that waited for the parent would be a cycle already.
+        let dependency =
+            self.first_that_waits_for(after, parent, |it| it.parent != Some(parent))?;
+        dependency.map_or(Ok(()), |dependency| Err(Refusal::Cycle { dependency, parent }.into()))
+    }
+
+    /// Finds the first of these tasks that is `awaited`, or waits for it through tasks that `may_lead` there.
+    pub(super) fn first_that_waits_for(
+        &self,
+        after: &[TaskId],
+        awaited: TaskId,
+        may_lead: impl Fn(&Task) -> bool,
+    ) -> Result<Option<TaskId>, StateError> {
         let mut seen = BTreeSet::new();
         let to_come = self.tasks_to_unfold()?;
         for dependency in after {
             let mut pending = vec![*dependency];
             while let Some(id) = pending.pop() {
-                if id == parent {
-                    return Err(Refusal::Cycle { dependency: *dependency, parent }.into());
+                if id == awaited {
+                    return Ok(Some(*dependency));
                 }
                 let task = self.task(id)?;
-                // A sibling that waited for the parent would be a cycle already.
-                if task.parent != Some(parent) && seen.insert(id) {
+                if may_lead(&task) && seen.insert(id) {
+                    pending.extend(self.unfinished_members(task.after_group.as_ref())?);
                     pending.extend(task.after);
                     pending.extend(self.children(id)?);
                     let children_to_come = to_come.iter().filter(|child| child.parent == Some(id));
@@ -150,7 +171,7 @@ impl Txn<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -209,6 +230,9 @@ impl Task {
             is_spawned: new.is_spawned,
             is_written_off: false,
             is_question: false,
+            after_group: None,
+            fresh_after: None,
+            has_notes: false,
             named_variables: new
                 .environment
                 .iter()

@@ -52,6 +52,7 @@ impl Txn<'_> {
         }
         self.void_approvals_above(&task)?;
         self.pass_turn(&task, from)?;
+        self.tell_group(&task, from)?;
         if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
             match self.awaiting_merge(&task)?.filter(|_| is_at_rest(to)) {
                 Some(parent) => self.conclude_merge(parent, &task)?,
@@ -220,6 +221,7 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::TaskSkipped => (&[Todo], Skipped, "skipped"),
         EventKind::ReviewRequested => (&[Todo, InProgress], Review, "put up for review"),
         EventKind::ApprovalVoided(_) => (&[InProgress, Done], Review, "put up for review"),
+        EventKind::PassVoided => (&[Review], InProgress, "checked again"),
         EventKind::QuestionAsked => (&[Todo], Review, "asked"),
         EventKind::QuestionAnswered(_) => (&[Review], Done, "answered"),
         EventKind::TaskSuspended => (&[InProgress], Todo, "suspended"),

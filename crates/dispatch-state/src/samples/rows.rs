@@ -125,6 +125,7 @@ impl Reading {
             Table::Rates => Self::typed::<u32>,
             Table::Recorded => Self::typed::<Recorded>,
             Table::Records => Self::typed::<Record>,
+            Table::PoolSizes => Self::typed::<crate::PoolSize>,
             Table::Questions => Self::typed::<Question>,
             Table::Signals
             | Table::Logs

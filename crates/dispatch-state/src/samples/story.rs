@@ -33,6 +33,7 @@ pub(super) const CHAPTERS: &[fn(&mut Txn<'_>) -> Done] = &[
     stacks,
     waits,
     handlers,
+    steering,
     leftovers,
 ];
 
@@ -279,6 +280,46 @@ fn handlers(txn: &mut Txn<'_>) -> Done {
     txn.wait_for_a_runtime(unserved)?;
     txn.add_schedule(NewSchedule::new("delayed", handler("tick").delay(seconds(5))), &FiveMinutes)
         .map(drop)
+}
+
+fn steering(txn: &mut Txn<'_>) -> Done {
+    let swept = |title| NewTask::new(Kind::Command, title).group("sweep").max_failures(1);
+    let failed = txn.submit(swept("fails").slots(2))?.id;
+    perform(txn, failed, Err(Failure::failed("no")))?;
+    txn.submit(swept("waits for fewer failures"))?;
+    txn.submit(NewTask::new(Kind::Command, "sums up").after_group("sweep"))?;
+    let mut edit = Edit::of(txn, &txn.task(failed)?)?;
+    edit.payload = Json::from_text("1");
+    txn.edit(failed, edit)?;
+    txn.leave_note(failed, "mind the gap")?;
+
+    let reviewed = txn.submit(NewTask::new(Kind::Command, "is checked again").review(true))?.id;
+    perform(txn, reviewed, Ok(None))?;
+    let check = txn.check_again(reviewed, NewTask::new(Kind::Command, "check"))?;
+    txn.outdate(check)?;
+
+    let flow = txn.submit(NewTask::new(Kind::Workflow, "locked").limit(Limit::lock("flow")))?.id;
+    txn.start(flow)?;
+    let step =
+        txn.submit(NewTask::new(Kind::Command, "dies under a lock").parent(flow).slots(2))?.id;
+    txn.claim(step, Claim::new().slots([8, 9]))?;
+    txn.cancel(flow)?;
+
+    let nightly =
+        NewTask::new(Kind::Command, "nightly").after_group("none").slots(2).max_failures(9);
+    let nightly = txn.add_schedule(NewSchedule::new("by-hand", nightly).digest(7), &FiveMinutes)?;
+    for result in [Err(Failure::failed("no")), Ok(None)] {
+        let fire = txn.fire_by_hand(&nightly, Txn::submit)?;
+        perform(txn, fire, result)?;
+    }
+    txn.pause_schedule("by-hand")?;
+    txn.resume_schedule(&nightly, &FiveMinutes)?;
+    txn.pause_schedule("by-hand")?;
+    for _ in 0..2 {
+        let member = txn.submit(NewTask::new(Kind::Command, "one of two").group("pair"))?.id;
+        perform(txn, member, Ok(None))?;
+    }
+    txn.set_pool_size(&PoolSize { pool: Some("gpu".into()), slots: 1, configured: 2 })
 }
 
 fn waits(txn: &mut Txn<'_>) -> Done {

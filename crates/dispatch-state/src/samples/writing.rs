@@ -10,7 +10,10 @@ use futures_util::FutureExt;
 use super::story::{BATCH_TASKS, CHAPTERS, prologue};
 use crate::schema::SCHEMA;
 use crate::store::file;
-use crate::{BatchItem, DispatchState, Json, Kind, ManualClock, NewTask, Restore};
+use crate::{
+    Assignee, BatchItem, DispatchState, ItemOptions, Json, Kind, Limit, ManualClock, NewTask,
+    Restore,
+};
 
 const BETWEEN_CHAPTERS: Duration = Duration::from_secs(600);
 
@@ -37,7 +40,15 @@ pub(super) async fn write(killed: &Path, closed: &Path) {
 
     // A batch of two chunks is begun, staged, staged, and published. These two are cut off.
     for (name, sections) in [("never published", 2), ("published", 4)] {
-        let items = vec![BatchItem::new(name, Json::from_text("0")); BATCH_TASKS];
+        let mut items = vec![BatchItem::new(name, Json::from_text("0")); BATCH_TASKS];
+        let own = ItemOptions {
+            key: Some(name.into()),
+            pool: Some("gpu".into()),
+            assignee: Some(Assignee::Agent("mender".into())),
+            slots: Some(2),
+            limits: vec![Limit::lock("item")],
+        };
+        items[0] = items[0].clone().with(own);
         let like = NewTask::new(Kind::Handler, "").group(name);
         let mut batch = pin!(state.submit_batch(like, items));
         for _ in 0..sections {

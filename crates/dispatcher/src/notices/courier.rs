@@ -6,21 +6,24 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dispatch_state::{DispatchState, Event, EventId, Outbox, StateError, View, Watched};
+use dispatch_state::{DispatchState, Event, EventId, EventKind, Outbox, StateError, View, Watched};
 use recovery::catch_panic;
 use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::topic::{Worth, task_if_kept};
-use super::{Notice, Notices, Queue, Subscription, Topic};
-use crate::engine::RETRY_AFTER;
+use super::{Notice, Notices, NotifyError, Queue, Subscription, Topic};
+use crate::engine::{Engine, RETRY_AFTER};
 
 /// How often a notice is tried before it is given up. That takes about an hour.
 const NOTICE_ATTEMPTS: u32 = 20;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);
+const LONGEST_ASKED_DELAY: Duration = Duration::from_secs(3600);
+/// A notice goes without its log rather than wait longer for it.
+const MAX_LOG_READING: Duration = Duration::from_secs(5);
 /// Between two deliveries. Events that come faster pile up, and are then sent together.
 const PACE: Duration = Duration::from_millis(50);
 /// Between two looks at the history, so that a busy ledger does not wake it at each commit.
@@ -33,6 +36,7 @@ const MAX_WAITING: usize = 1000;
 const PAGE: usize = 512;
 
 struct Courier<'a> {
+    engine: &'a Engine,
     state: &'a DispatchState,
     queue: &'a Queue,
     notices: Notices,
@@ -49,7 +53,7 @@ struct Courier<'a> {
 
 /// Serves each new subscription in turn, until the ledger closes.
 pub(super) async fn serve(
-    state: &DispatchState,
+    engine: &Engine,
     queue: &Queue,
     mut subscription: watch::Receiver<Subscription>,
 ) {
@@ -59,11 +63,11 @@ pub(super) async fn serve(
             notices.topics.retain(|topic| queue.topics.contains(topic));
         }
         let served = match notices.filter(|notices| !notices.topics.is_empty()) {
-            Some(notices) => match Courier::new(state, queue, notices, since) {
+            Some(notices) => match Courier::new(engine, queue, notices, since) {
                 Ok(courier) => courier.work(&mut subscription).await,
                 Err(error) => Err(error),
             },
-            None => remove_outbox(state, queue, &mut subscription).await,
+            None => remove_outbox(&engine.state, queue, &mut subscription).await,
         };
         match served {
             Ok(()) => {}
@@ -88,16 +92,17 @@ async fn remove_outbox(
 
 impl<'a> Courier<'a> {
     fn new(
-        state: &'a DispatchState,
+        engine: &'a Engine,
         queue: &'a Queue,
         notices: Notices,
         since: Option<EventId>,
     ) -> Result<Self, StateError> {
-        let view = state.snapshot()?;
+        let view = engine.state.snapshot()?;
         let saved = view.outbox(queue.outbox)?;
         let outbox = saved.clone().unwrap_or(Outbox::new(since.unwrap_or(view.last_event())));
         Ok(Self {
-            state,
+            engine,
+            state: &engine.state,
             queue,
             notices,
             read: outbox.after,
@@ -148,7 +153,8 @@ impl<'a> Courier<'a> {
             yield_now().await;
         }
         self.queue.waiting.store(self.waiting.len(), Relaxed);
-        if let Some(notice) = self.next_notice()? {
+        if let Some(mut notice) = self.next_notice()? {
+            notice.log = self.log_of(&notice).await;
             self.deliver(&notice).await;
             self.queue.waiting.store(self.waiting.len(), Relaxed);
         }
@@ -201,7 +207,18 @@ impl<'a> Courier<'a> {
         {
             root = Some(above);
         }
-        Ok(Some(Notice { topic, event, task, root, more }))
+        let schedule = match &event.kind {
+            EventKind::ScheduleFired { schedule, .. } => Some(schedule.clone()),
+            _ => root.as_ref().or(task.as_ref()).and_then(|top| top.schedule()).map(Into::into),
+        };
+        Ok(Some(Notice { topic, event, task, root, more, schedule, log: None }))
+    }
+
+    async fn log_of(&self, notice: &Notice) -> Option<String> {
+        let lines = self.notices.log_lines;
+        let is_wanted = lines > 0 && matches!(notice.topic, Topic::Blocked | Topic::Stuck);
+        let reading = self.engine.log_tail(notice.task.as_ref().filter(|_| is_wanted)?, lines);
+        timeout(MAX_LOG_READING, catch_panic(reading)).await.ok()?.ok()?
     }
 
     async fn deliver(&mut self, notice: &Notice) {
@@ -212,26 +229,31 @@ impl<'a> Courier<'a> {
             return;
         };
         logger::warn!("the notice of event {event} failed: {why}");
-        self.outbox.fail(why);
-        if self.outbox.failures < NOTICE_ATTEMPTS {
-            let delay = FIRST_DELAY.saturating_mul(1 << (self.outbox.failures - 1));
-            self.not_before = self.state.now().watched + delay.min(LONGEST_DELAY);
+        self.outbox.fail(why.message);
+        if self.outbox.failures < NOTICE_ATTEMPTS && !why.is_final {
+            let own =
+                FIRST_DELAY.saturating_mul(1 << (self.outbox.failures - 1)).min(LONGEST_DELAY);
+            let asked = why.retry_after.map(|delay| delay.clamp(FIRST_DELAY, LONGEST_ASKED_DELAY));
+            self.not_before = self.state.now().watched + asked.unwrap_or(own);
             return;
         }
-        logger::error!("giving up the notice of event {event} after {NOTICE_ATTEMPTS} attempts");
+        logger::error!("giving up the notice of event {event}");
         self.outbox.failures = 0;
         self.outbox.given_up += 1 + more as u64;
         self.given_up = Some((event, more as u64));
         self.waiting.drain(..=more);
     }
 
-    async fn try_once(&self, notice: &Notice) -> Result<(), String> {
+    async fn try_once(&self, notice: &Notice) -> Result<(), NotifyError> {
         let limit = self.notices.timeout;
         let call = async { self.notices.notifier.notify(notice).await };
         match timeout(limit, catch_panic(call)).await {
-            Ok(Ok(delivered)) => delivered.map_err(|error| error.to_string()),
-            Ok(Err(_)) => Err("the notifier panicked".into()),
-            Err(_) => Err(format!("it took longer than {}", humantime::format_duration(limit))),
+            Ok(Ok(delivered)) => delivered,
+            Ok(Err(_)) => Err(NotifyError::new("the notifier panicked")),
+            Err(_) => {
+                let limit = humantime::format_duration(limit);
+                Err(NotifyError::new(format_args!("it took longer than {limit}")))
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Telling someone what needs them: the seam, its settings, and what is still to be sent.
 
 mod courier;
+mod log_tail;
 mod topic;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use crate::engine::Engine;
 use crate::{DispatchError, Dispatcher, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const LOG_LINES: usize = 15;
 
 /// Carries notices to someone. It is never called under the lock, and at most twice at once.
 #[async_trait]
@@ -31,8 +33,12 @@ pub trait Notifier: Send + Sync + 'static {
 
 /// Why a notice was not delivered. It is logged, stored and shown, so it must hold no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct NotifyError(String);
+#[error("{message}")]
+pub struct NotifyError {
+    message: String,
+    is_final: bool,
+    retry_after: Option<Duration>,
+}
 
 /// An event that someone should hear of.
 #[derive(Clone, Debug)]
@@ -48,6 +54,10 @@ pub struct Notice {
     pub root: Option<Task>,
     /// In a flood, the later events of this topic that the notice stands for too.
     pub more: Vec<Event>,
+    /// The schedule that added the task or its root, or that the event is about.
+    pub schedule: Option<String>,
+    /// For a command or handler that is blocked or stuck, the end of its log, with secrets masked.
+    pub log: Option<String>,
 }
 
 /// Who is told, and of what: the value of [`Settings::notices`].
@@ -57,6 +67,7 @@ pub struct Notices {
     notifier: Arc<dyn Notifier>,
     topics: Vec<Topic>,
     timeout: Duration,
+    log_lines: usize,
 }
 
 /// The notices that have not been delivered.
@@ -97,19 +108,37 @@ struct Queue {
 impl NotifyError {
     /// An error with this message.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self(message.to_string())
+        Self { message: message.to_string(), is_final: false, retry_after: None }
+    }
+
+    /// Says that this very notice will never be taken, so that it is given up at once.
+    #[must_use]
+    pub fn for_good(self) -> Self {
+        Self { is_final: true, ..self }
+    }
+
+    /// Has the next attempt wait this long, up to an hour.
+    #[must_use]
+    pub fn retry_after(self, delay: Duration) -> Self {
+        Self { retry_after: Some(delay), ..self }
     }
 }
 
 impl Notices {
     /// Tells this notifier of every topic, and gives it 30 seconds for each notice.
     pub fn new(notifier: Arc<dyn Notifier>) -> Self {
-        Self { notifier, topics: Topic::ALL.to_vec(), timeout: TIMEOUT }
+        Self { notifier, topics: Topic::ALL.to_vec(), timeout: TIMEOUT, log_lines: LOG_LINES }
     }
 
     /// Tells it of these topics alone.
     pub fn on(mut self, topics: impl IntoIterator<Item = Topic>) -> Self {
         self.topics = topics.into_iter().collect();
+        self
+    }
+
+    /// Sends at most this many of a log's last lines, and none for 0. The default is 15.
+    pub fn log_lines(mut self, lines: usize) -> Self {
+        self.log_lines = lines;
         self
     }
 
@@ -151,7 +180,7 @@ impl Dispatcher {
 impl Engine {
     pub(crate) async fn send_notices(self: Arc<Self>) {
         let NoticeQueues { subscription, queues: [urgent, routine] } = &self.notices;
-        let serve = |queue| courier::serve(&self.state, queue, subscription.subscribe());
+        let serve = |queue| courier::serve(&self, queue, subscription.subscribe());
         tokio::join!(biased; serve(urgent), serve(routine));
     }
 }
@@ -166,7 +195,7 @@ impl NoticeQueues {
                     "urgent notices",
                     [Topic::Blocked, Topic::Review, Topic::Stuck, Topic::Question].as_slice(),
                 ),
-                queue("routine notices", [Topic::Finished].as_slice()),
+                queue("routine notices", [Topic::Finished, Topic::Group].as_slice()),
             ],
         }
     }

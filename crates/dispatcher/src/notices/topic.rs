@@ -20,6 +20,8 @@ pub enum Topic {
     Finished,
     /// A question waits for its answer.
     Question,
+    /// No task of a group is queued or in progress any more.
+    Group,
 }
 
 /// Whether an event of some topic makes a notice.
@@ -33,7 +35,7 @@ pub(super) enum Worth {
 impl Topic {
     /// Every topic.
     pub const ALL: &[Self] =
-        &[Self::Blocked, Self::Review, Self::Stuck, Self::Finished, Self::Question];
+        &[Self::Blocked, Self::Review, Self::Stuck, Self::Finished, Self::Question, Self::Group];
 
     /// Its name in JSON.
     pub fn name(self) -> &'static str {
@@ -43,6 +45,7 @@ impl Topic {
             Self::Stuck => "stuck",
             Self::Finished => "finished",
             Self::Question => "question",
+            Self::Group => "group",
         }
     }
 
@@ -57,6 +60,9 @@ impl Topic {
             }
             ReviewRequested | TaskMoved { to: Status::Review, .. } => Some(Self::Review),
             QuestionAsked => Some(Self::Question),
+            GroupEnded { .. } => Some(Self::Group),
+            // Its block has been told of.
+            TaskCancelled(Reason::Overtaken { .. }) => None,
             // Its superseding has told of it.
             TaskRecovered { .. } if matches!(finding, Some(Finding::Superseded { .. })) => None,
             AlertRaised | RunSuperseded | TaskRecovered { .. } => Some(Self::Stuck),

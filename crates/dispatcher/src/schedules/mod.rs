@@ -5,7 +5,9 @@ mod timetable;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dispatch_state::{Json, Kind, NewSchedule, Schedule, StateError, View};
+use dispatch_state::{
+    Json, Kind, NewSchedule, NewTask, Refusal, Schedule, StateError, Submitted, TaskId, Txn, View,
+};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use topology::{CheckedWorkflow, NewWorkflow};
@@ -41,9 +43,7 @@ impl Dispatcher {
         timetable: Timetable,
     ) -> Result<Schedule, DispatchError> {
         self.check(new.task())?;
-        let added = self.state().with_lock(move |txn| txn.add_schedule(new, &timetable)).await;
-        self.engine.schedule_added.notify_one();
-        Ok(added?)
+        self.change_schedules(move |txn| txn.add_schedule(new, &timetable)).await
     }
 
     /// Adds a schedule whose task is of kind `workflow`, and stores a copy of the files with it.
@@ -56,12 +56,70 @@ impl Dispatcher {
         timetable: Timetable,
         workflow: NewWorkflow,
     ) -> Result<Schedule, DispatchError> {
+        self.add_schedule(self.with_workflow(new, workflow).await?, timetable).await
+    }
+
+    /// Checks a workflow, and attaches it to a schedule that is to submit it.
+    #[doc(hidden)]
+    pub async fn with_workflow(
+        &self,
+        new: NewSchedule,
+        workflow: NewWorkflow,
+    ) -> Result<NewSchedule, DispatchError> {
         let (settings, names) = (self.settings(), self.settings().names());
         let workflow = workflow.or_shell(&settings.shell);
         let document = Json::from_text(serde_json::to_string(&workflow).map_err(abort)?);
         let checked = spawn_blocking(move || workflow.validate(&names)).await.map_err(abort)??;
         self.engine.admit_workflow(new.task(), checked)?;
-        self.add_schedule(new.document(document), timetable).await
+        Ok(new.document(document))
+    }
+
+    /// Refuses a schedule whose task could never start here.
+    #[doc(hidden)]
+    pub fn check_schedule(&self, new: &NewSchedule) -> Result<(), DispatchError> {
+        self.check(new.task())
+    }
+
+    /// Runs a section that adds or resumes schedules.
+    #[doc(hidden)]
+    pub async fn change_schedules<T: Send + 'static>(
+        &self,
+        section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
+    ) -> Result<T, DispatchError> {
+        let changed = self.state().with_lock(section).await;
+        self.engine.schedule_added.notify_one();
+        Ok(changed?)
+    }
+
+    /// Adds a schedule's task now, even while it is paused, and gives that task.
+    ///
+    /// # Errors
+    /// When there is none of that name, its task cannot be added, or its overlap is `skip` and an
+    /// earlier task is still going.
+    pub async fn run_schedule(&self, name: &str) -> Result<TaskId, DispatchError> {
+        let seen = self.schedule_named(name)?;
+        let submit = self.engine.submitter_of(&seen).await?;
+        Ok(self.engine.write(move |txn| txn.fire_by_hand(&seen, submit)).await?)
+    }
+
+    /// Has a schedule fire no more until it is resumed. The tasks that it has added go on.
+    ///
+    /// # Errors
+    /// When there is none of that name.
+    pub async fn pause_schedule(&self, name: &str) -> Result<Schedule, DispatchError> {
+        let name = name.to_owned();
+        self.change_schedules(move |txn| txn.pause_schedule(&name)).await
+    }
+
+    /// Has a paused schedule fire again, from its next time on.
+    ///
+    /// # Errors
+    /// When there is none of that name.
+    pub async fn resume_schedule(&self, name: &str) -> Result<Schedule, DispatchError> {
+        let seen = self.schedule_named(name)?;
+        let timetable =
+            Timetable::of(&seen).map_err(|bad| DispatchError::BadSettings(bad.to_string()))?;
+        self.change_schedules(move |txn| txn.resume_schedule(&seen, &timetable)).await
     }
 
     /// Removes a schedule, and gives its last state. The tasks that it has added go on.
@@ -71,6 +129,11 @@ impl Dispatcher {
     pub async fn remove_schedule(&self, name: &str) -> Result<Schedule, DispatchError> {
         let name = name.to_owned();
         Ok(self.state().with_lock(move |txn| txn.remove_schedule(&name)).await?)
+    }
+
+    fn schedule_named(&self, name: &str) -> Result<Schedule, DispatchError> {
+        let found = self.state().snapshot()?.schedule(name)?;
+        Ok(found.ok_or_else(|| Refusal::NoSuchSchedule(name.into()))?)
     }
 }
 
@@ -116,33 +179,42 @@ impl Engine {
             let next = seen.next.map_or(u64::MAX, |next| next.at.as_millis());
             return Ok(Duration::from_millis(next.saturating_sub(view.now().wall.as_millis())));
         }
-        let document = view.schedule_document(&seen.name)?;
         drop(view);
-        let timetable = match Timetable::in_dialect(&seen.expression, &seen.zone, seen.dialect) {
+        let timetable = match Timetable::of(&seen) {
             Ok(timetable) => timetable,
             Err(bad) => {
                 self.state.with_lock(move |txn| txn.stall_schedule(&seen, bad.to_string())).await?;
                 return Ok(RETRY_AFTER);
             }
         };
-        let workflow = match document.filter(|_| seen.kind == Kind::Workflow) {
+        let submit = self.submitter_of(&seen).await?;
+        self.write(move |txn| txn.fire_schedule(&seen, &timetable, submit)).await?;
+        Ok(Duration::ZERO)
+    }
+
+    /// Prepares what adds one task of a schedule.
+    async fn submitter_of(
+        &self,
+        schedule: &Schedule,
+    ) -> Result<
+        impl FnOnce(&mut Txn<'_>, NewTask) -> Result<Submitted, StateError> + use<>,
+        StateError,
+    > {
+        let document = self.state.snapshot()?.schedule_document(&schedule.name)?;
+        let workflow = match document.filter(|_| schedule.kind == Kind::Workflow) {
             Some(document) => Some(self.compile(document).await),
             None => None,
         };
         let planner = self.planner.borrow().clone();
-        self.write(move |txn| {
-            txn.fire_schedule(&seen, &timetable, |txn, task| {
-                // The settings may have lost its pool or agent since it was added.
-                let (pool, assignee) = (task.requested_pool(), task.requested_assignee());
-                planner.check(task.kind(), pool, assignee).map_err(abort)?;
-                match workflow.transpose().map_err(abort)? {
-                    Some(workflow) => planner.runtimes.workflows.submit(txn, task, workflow),
-                    None => txn.submit(task),
-                }
-            })
+        Ok(move |txn: &mut Txn<'_>, task: NewTask| {
+            // The settings may have lost its pool or agent since it was added.
+            let room = (task.requested_pool(), task.requested_slots());
+            planner.check(task.kind(), room, task.requested_assignee()).map_err(abort)?;
+            match workflow.transpose().map_err(abort)? {
+                Some(workflow) => planner.runtimes.workflows.submit(txn, task, workflow),
+                None => txn.submit(task),
+            }
         })
-        .await
-        .map(|()| Duration::ZERO)
     }
 
     /// Large files take long, and must not hold up the threads that dispatch.

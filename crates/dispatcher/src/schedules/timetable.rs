@@ -2,7 +2,7 @@
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
-use dispatch_state::{Calendar, Occurrence, Timestamp};
+use dispatch_state::{Calendar, Occurrence, Schedule, Timestamp};
 use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 
@@ -42,6 +42,11 @@ pub enum BadTimetable {
         "`{0}` is not in this machine's time zone database; write a zone as in America/New_York"
     )]
     Zone(String),
+    /// The expression is cron's `@reboot`.
+    #[error(
+        "`@reboot` names no time, and nothing starts Dogwatch at boot but a service of yours; have that service run `dogwatch add` in its `ExecStartPost=`"
+    )]
+    Reboot,
     /// One of the two is far too long.
     #[error("a cron expression or a time zone is at most {MAX_TEXT_BYTES} bytes long")]
     TooLong,
@@ -57,15 +62,14 @@ impl Timetable {
     }
 
     /// Reads a stored expression as it was meant when it was stored.
-    pub(crate) fn in_dialect(
-        expression: &str,
-        zone: &str,
-        dialect: u8,
-    ) -> Result<Self, BadTimetable> {
+    fn in_dialect(expression: &str, zone: &str, dialect: u8) -> Result<Self, BadTimetable> {
         if expression.len().max(zone.len()) > MAX_TEXT_BYTES {
             return Err(BadTimetable::TooLong);
         }
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+        if expression.eq_ignore_ascii_case("@reboot") {
+            return Err(BadTimetable::Reboot);
+        }
         // By the library's default, `30 1,13 * * *` would be due twice in a repeated hour.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
         // The day fields are the last, and the last but two.
@@ -83,6 +87,14 @@ impl Timetable {
             dialect,
             zone: found.ok_or_else(|| BadTimetable::Zone(zone.into()))?,
         })
+    }
+
+    /// Reads a stored schedule's expression and zone.
+    ///
+    /// # Errors
+    /// When this machine no longer knows its zone.
+    pub fn of(schedule: &Schedule) -> Result<Self, BadTimetable> {
+        Self::in_dialect(&schedule.expression, &schedule.zone, schedule.dialect)
     }
 
     /// Cron knows only whole seconds.

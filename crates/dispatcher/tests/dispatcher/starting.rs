@@ -46,7 +46,7 @@ async fn full_pool_holds_up_no_other_and_a_run_is_told_its_slot() {
     assert_eq!(rig.runtime.launched(2).await.run.task, tasks[3]);
     assert_eq!(
         dispatcher.why(tasks[2]).await.unwrap().to_string(),
-        "queued for a slot in pool `gpu`; 2 of 2 in use"
+        "queued for a slot in pool `gpu`; 2 of 2 in use; it is next"
     );
     rig.runtime.exit(rig.runtime.launched(1).await.run.id, Ok(None));
 

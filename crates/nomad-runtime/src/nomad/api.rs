@@ -103,5 +103,9 @@ fn tls(access: &Access) -> Result<Tls, Fault> {
         let key = read_pem(access.client_key.as_ref().unwrap_or(file), private_key)?;
         Ok((read_pem(file, certificates)?, key))
     });
-    Ok(Tls { roots: roots.transpose()?, identity: identity.transpose()? })
+    Ok(Tls {
+        roots: roots.transpose()?,
+        identity: identity.transpose()?,
+        server_name: access.tls_server_name.clone(),
+    })
 }

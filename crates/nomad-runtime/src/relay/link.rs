@@ -31,7 +31,7 @@ impl Link {
         Ok(Self {
             client: Client::new(
                 url.parse().map_err(io::Error::other)?,
-                Tls { roots, identity: None },
+                Tls { roots, ..Tls::default() },
             ),
             url,
             token: variable(wire::TOKEN_VARIABLE)?,

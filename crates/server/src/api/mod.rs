@@ -7,6 +7,7 @@ mod card;
 mod durable;
 mod error;
 mod listening;
+mod options;
 mod overview;
 mod query;
 mod schedule;
@@ -22,6 +23,7 @@ pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
 pub use durable::{Ask, Asked, Headway, RecordedStep, Reply, Signal, StepQuery};
 pub use error::{ErrorBody, Problem};
 pub use listening::{Health, Listen, Listening};
+pub use options::TaskOptions;
 pub use overview::{
     AgentUse, Alert, Counts, Daemon, Diagnosis, HeldUp, NoticeBacklog, Overview, PoolUse,
 };
@@ -33,13 +35,13 @@ pub use schedule::{Fire, Schedule};
 pub(crate) use service::json::time;
 pub use service::json::{Event, Evidence};
 pub use service::{
-    Approval, BadSpan, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree, LogsCleaned,
-    NewSchedule, Patience, RUN_VARIABLES, Receipt, Span, Submission, Work, WorktreesCleaned,
-    command_line,
+    Applied, Approval, BadSpan, Change, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree,
+    LogsCleaned, NewSchedule, Patience, RUN_VARIABLES, Receipt, ScheduleSet, Span, Submission,
+    Table, Unset, Work, WorktreesCleaned, command_line,
 };
 pub use steering::{
-    Affected, Change, Declaration, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,
-    Rejection, Retry, Selection, Shutdown, Standing, Wait, Waited,
+    Affected, Declaration, Edit, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,
+    Rejection, Retry, Selection, Shutdown, Slots, Standing, Wait, Waited,
 };
 pub(crate) use task::question_of;
 pub use task::{Run, Summary, Task};

@@ -82,6 +82,9 @@ pub struct PoolUse {
     pub name: Option<String>,
     /// How many slots it has.
     pub slots: u32,
+    /// How many the config gives it, if an operator has set another number.
+    #[serde(default)]
+    pub configured: Option<u32>,
     /// How many of them are occupied.
     pub busy: u32,
     /// Whether it runs on a cluster.

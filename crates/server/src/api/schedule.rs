@@ -1,12 +1,18 @@
 //! Schedules as they are shown.
 
-use dispatch_state::{self as ledger, CatchUp, Kind, Overlap, StateError, TaskId, View};
+use std::iter::successors;
+
+use dispatch_state::{self as ledger, Calendar, CatchUp, Kind, Overlap, StateError, TaskId, View};
+use dispatcher::Timetable;
 use jiff::Timestamp;
+use runtime::Payload;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Summary, time};
+use super::{Summary, TaskOptions, time};
 use service::json::stand_in;
+
+const LATER_TIMES: usize = 4;
 
 /// All that is shown of a schedule. Its environment never is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +42,19 @@ pub struct Schedule {
     /// When it is next due.
     #[schemars(with = "Option<stand_in::Timestamp>")]
     pub next: Option<Timestamp>,
+    /// The times after that one, up to four.
+    #[serde(default)]
+    #[schemars(with = "Vec<stand_in::Timestamp>")]
+    pub later: Vec<Timestamp>,
+    /// Whether it is paused. It then has no `next`.
+    #[serde(default)]
+    pub paused: bool,
+    /// Its tasks' agent, or `team:NAME`.
+    #[serde(default)]
+    pub agent: Option<String>,
+    /// What its tasks run, and how; `null` once it is removed.
+    #[serde(default)]
+    pub options: Option<TaskOptions>,
     /// How many fires wait for their turn.
     pub waiting: usize,
     /// What came of it last.
@@ -62,7 +81,19 @@ pub struct Fire {
 impl Schedule {
     pub(crate) fn read(view: &impl View, row: ledger::Schedule) -> Result<Self, StateError> {
         let task = row.task.map_or(Ok(None), |task| view.task_if_kept(task))?;
+        let template =
+            view.schedule(&row.name)?.map(|_| view.schedule_task(&row.name)).transpose()?;
+        let timetable = Timetable::of(&row).ok();
+        let times = successors(row.next.clone(), |due| timetable.as_ref()?.after(due.at));
         Ok(Self {
+            later: times.skip(1).take(LATER_TIMES).map(|due| time(due.at)).collect(),
+            paused: row.is_paused,
+            agent: template
+                .as_ref()
+                .and_then(|(task, _)| Some(task.assignee.as_ref()?.to_string())),
+            options: template.map(|(task, payload)| {
+                TaskOptions::of(&task, Payload::decode(task.kind, &payload))
+            }),
             name: row.name,
             cron: row.expression,
             tz: row.zone,

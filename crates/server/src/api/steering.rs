@@ -4,7 +4,7 @@ use dispatch_state::{Status, TaskId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Explanation, Problem, Span};
+use super::{Change, Explanation, Problem, Span};
 use service::json::stand_in;
 
 /// Picks tasks: by `ids`, or by `group` and `statuses`, or `all`. Picking nothing is an error, so
@@ -38,9 +38,12 @@ pub struct Retry {
     pub statuses: Vec<Status>,
     /// Every task.
     pub all: bool,
-    /// Whether a handler's recorded steps are removed, so that all of them run again.
+    /// Whether all of their steps and children run again, and not only those that failed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub afresh: bool,
+    /// A note for their next runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// Picks the runs that an operator vouches are dead: by `ids`, or by `node`.
@@ -74,12 +77,25 @@ pub struct Refused {
     pub error: Problem,
 }
 
-/// New settings for a task. What is absent stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Change {
-    /// Higher starts first.
-    pub priority: Option<i32>,
+/// Changes tasks, each whole or not at all.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    /// The tasks. With no status given, a group or `all` means the open ones or, with `retry`, the
+    /// blocked ones.
+    pub select: Selection,
+    /// What changes.
+    pub change: Change,
+}
+
+/// Resizes a pool, until the config gives it another size.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Slots {
+    /// The pool; the default one if absent.
+    pub pool: Option<String>,
+    /// How many slots it is to have.
+    pub slots: std::num::NonZeroU32,
 }
 
 /// Overrides a task's status.

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use dispatch_state::{
-    self as ledger, Assignee, Kind, OnLost, RunId, StateError, Status, StuckAfter, TaskId, Version,
-    View,
+    self as ledger, Assignee, Kind, RunId, StateError, Status, TaskId, Version, View,
 };
 use dispatcher::Call;
 use jiff::Timestamp;
-use runtime::{OsText, Payload, RunSpec};
+use runtime::Payload;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Explanation, Headway, Patience, Span, Usage, Worktree, time};
+use super::{Explanation, Headway, Span, TaskOptions, Usage, Worktree, time};
 use service::json::stand_in;
 
 /// All that is shown of a task. Its environment never is.
@@ -56,15 +55,15 @@ pub struct Task {
     /// The tasks that it starts after.
     #[schemars(with = "Vec<stand_in::TaskId>")]
     pub after: Vec<TaskId>,
-    /// Higher starts first.
-    pub priority: i32,
-    /// Its pool, unless that is the default one.
-    pub pool: Option<String>,
-    /// A command's program and arguments.
-    #[schemars(with = "Option<Vec<stand_in::OsText>>")]
-    pub command: Option<Vec<OsText>>,
-    /// What an agent is asked.
-    pub prompt: Option<String>,
+    /// The schedule that added it.
+    #[serde(default)]
+    pub schedule: Option<String>,
+    /// What it runs, and how.
+    #[serde(flatten)]
+    pub options: TaskOptions,
+    /// The notes for its next run, oldest first.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// What a gate or a question asks.
     pub question: Option<String>,
     /// For a question, the answers that it takes. If there are none, it takes any.
@@ -87,31 +86,8 @@ pub struct Task {
     #[serde(default)]
     #[schemars(with = "Option<stand_in::Timestamp>")]
     pub not_before: Option<Timestamp>,
-    /// A command's or prompt's folder.
-    #[schemars(with = "Option<stand_in::OsText>")]
-    pub cwd: Option<OsText>,
-    /// Whether that is only where it was submitted from.
-    pub cwd_is_implied: bool,
-    /// The script that must exit 0 for a run to count.
-    pub check: Option<String>,
-    /// The shell of its text and its check; plain `sh` if absent.
-    #[serde(default)]
-    pub shell: Option<String>,
-    /// How many failures are retried.
-    pub retries: u32,
-    /// How long one run may take.
-    pub timeout: Option<Span>,
-    /// How long a run may go without progress, unless the watchdog's policy decides.
-    pub stuck_after: Option<Patience>,
-    /// What happens when a run is lost.
-    #[schemars(with = "stand_in::OnLost")]
-    pub on_lost: OnLost,
     /// The worktree that it works in. `cwd` stands for the same place there.
     pub worktree: Option<Worktree>,
-    /// Whether success leads to `review`.
-    pub review: bool,
-    /// Whether an agent whose session fails twice is asked for a split into subtasks.
-    pub split: bool,
     /// What its runs and its descendants' have used, if any reported it.
     pub usage: Option<Usage>,
     /// How often it was recovered since an operator last retried it.
@@ -209,15 +185,6 @@ pub struct Run {
 
 impl Task {
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
-        let work = Payload::of(view, &row)?;
-        // A run's variables are never shown, since they may hold secrets.
-        let RunSpec { cwd, cwd_is_implied, check, shell, env: _, non_exhaustive: () } =
-            work.as_ref().map(Payload::spec).unwrap_or_default();
-        let (command, prompt) = match work {
-            Some(Payload::Command(command)) => (Some(command.argv), None),
-            Some(Payload::Prompt(prompt)) => (None, Some(prompt.text)),
-            _ => (None, None),
-        };
         let (question, choices) = question_of(view, &row)?.unzip();
         let (call, recorded) = match row.kind {
             Kind::Handler => (Call::read(&view.payload(row.id)?).ok(), view.recorded(row.id)?),
@@ -231,6 +198,9 @@ impl Task {
             children: view.children(row.id)?,
             runs: view.runs(&row)?.into_iter().map(Run::from_row).collect(),
             reason: Explanation::of_reason(&row),
+            options: TaskOptions::of(&row, Payload::of(view, &row)?),
+            notes: view.notes(&row)?,
+            schedule: row.schedule().map(Into::into),
             id: row.id,
             title: row.title,
             kind: row.kind,
@@ -248,10 +218,6 @@ impl Task {
             group: row.group,
             key: row.key,
             after: row.after,
-            priority: row.priority,
-            pool: row.pool,
-            command,
-            prompt,
             question,
             choices: choices.flatten(),
             handler,
@@ -259,21 +225,7 @@ impl Task {
             steps: recorded.steps,
             progress: recorded.progress.map(|(done, total)| Headway { done, total }),
             not_before: row.not_before.map(time),
-            cwd,
-            cwd_is_implied,
-            check,
-            shell,
-            retries: row.policy.retries.unwrap_or(0),
-            timeout: row.policy.timeout.map(Span::from),
-            stuck_after: match row.policy.stuck_after {
-                StuckAfter::Off => Some(Patience::from(None)),
-                StuckAfter::After(span) => Some(Patience::from(Some(span))),
-                _ => None,
-            },
-            on_lost: row.policy.on_lost,
             worktree: None,
-            review: row.policy.review,
-            split: row.policy.split,
             usage: Usage::if_any(view.usage(row.id)?),
             recoveries: row.recoveries,
             created_at: time(row.created_at),
@@ -284,10 +236,18 @@ impl Task {
 
     /// Roughly how many bytes its parts of no fixed size take.
     pub(crate) fn weight(&self) -> usize {
-        let command: usize = self.command.iter().flatten().map(|word| word.as_bytes().len()).sum();
+        let command: usize =
+            self.options.command.iter().flatten().map(|word| word.as_bytes().len()).sum();
         let output =
             self.output.iter().chain(&self.input).map(|json| json.get().len()).sum::<usize>();
-        let texts: usize = self.prompt.iter().chain(&self.question).map(String::len).sum();
+        let texts: usize = self
+            .options
+            .prompt
+            .iter()
+            .chain(&self.question)
+            .chain(&self.notes)
+            .map(String::len)
+            .sum();
         command + texts + output + size_of_val(&*self.children) + size_of_val(&*self.runs)
     }
 }

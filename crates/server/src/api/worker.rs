@@ -28,6 +28,9 @@ pub struct Claimed {
     pub title: String,
     /// What a reviewer said, if the task was sent back.
     pub rejection: Option<String>,
+    /// The notes that were left for this run, oldest first.
+    #[serde(default)]
+    pub notes: Vec<String>,
     /// The new run.
     #[schemars(with = "stand_in::RunId")]
     pub run: RunId,

@@ -4,12 +4,12 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use dispatch_state::{Filter, StateError, Status, View, audit};
-use dispatcher::{Dispatcher, Settings};
+use dispatcher::{Dispatcher, Pool};
 
 use super::steer::pauses;
 use crate::api::{
     AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, HeldUp, MAX_PAGE, NoticeBacklog,
-    Overview, OverviewQuery, PoolUse, Shutdown,
+    Overview, OverviewQuery, PoolUse, Shutdown, Slots,
 };
 use crate::caller::Operator;
 use crate::context::{Api, Leave, aside};
@@ -42,6 +42,35 @@ pub(super) async fn shutdown(
     };
     api.leave.send_modify(|leave| *leave = asked.max(*leave));
     Ok(Json(daemon(&api)))
+}
+
+pub(super) async fn reload(State(api): State<Api>, _: Operator) -> Answer<Daemon> {
+    let embedded = || {
+        ApiError::new(
+            StatusCode::CONFLICT,
+            "no_config",
+            "this daemon is part of another program, and reads no config file",
+        )
+    };
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    api.reloads
+        .as_ref()
+        .ok_or_else(embedded)?
+        .send(answer)
+        .map_err(|_| ApiError::shutting_down())?;
+    match api.while_open(answered).await?.map_err(|_| ApiError::shutting_down())? {
+        Ok(()) => Ok(Json(daemon(&api))),
+        Err(fault) => Err(ApiError::new(StatusCode::BAD_REQUEST, "bad_config", fault)),
+    }
+}
+
+pub(super) async fn resize(
+    State(api): State<Api>,
+    _: Operator,
+    Body(request): Body<Slots>,
+) -> Answer<PoolUse> {
+    api.dispatcher().set_slots(request.pool.as_deref(), request.slots.get()).await?;
+    pool_use(&api.snapshot()?, api.dispatcher(), request.pool).map(Json)
 }
 
 pub(super) async fn overview(
@@ -102,10 +131,8 @@ pub(super) async fn doctor(State(api): State<Api>, _: Operator) -> Answer<Diagno
 }
 
 pub(super) fn pools(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<PoolUse>, ApiError> {
-    let settings = dispatcher.settings();
-    let named = settings.pools.iter().map(|(name, pool)| (Some(name.clone()), pool.size()));
-    let pools = [(None, settings.max_concurrent)].into_iter().chain(named);
-    pools.map(|(name, slots)| pool_use(view, &settings, name, slots)).collect()
+    let named = Vec::from_iter(dispatcher.settings().pools.keys().cloned().map(Some));
+    [None].into_iter().chain(named).map(|name| pool_use(view, dispatcher, name)).collect()
 }
 
 fn held_up(view: &impl View) -> Result<Vec<HeldUp>, StateError> {
@@ -137,13 +164,22 @@ fn agent_use(view: &impl View, dispatcher: &Dispatcher) -> Result<Vec<AgentUse>,
 
 fn pool_use(
     view: &impl View,
-    settings: &Settings,
+    dispatcher: &Dispatcher,
     name: Option<String>,
-    slots: u32,
 ) -> Result<PoolUse, ApiError> {
-    let busy = view.busy_slots(name.as_deref())?;
-    let remote = settings.is_remote(name.as_deref());
-    Ok(PoolUse { remote, name, slots, busy })
+    let (settings, pool) = (dispatcher.settings(), name.as_deref());
+    let slots =
+        pool.and_then(|name| settings.pools.get(name)).map_or(settings.max_concurrent, Pool::size);
+    Ok(PoolUse {
+        busy: view.busy_slots(pool)?,
+        remote: settings.is_remote(pool),
+        configured: dispatcher
+            .configured_slots(pool)
+            .ok()
+            .filter(|configured| *configured != slots),
+        name,
+        slots,
+    })
 }
 
 fn daemon(api: &Api) -> Daemon {

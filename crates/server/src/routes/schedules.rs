@@ -1,4 +1,4 @@
-//! Adding, showing and removing schedules.
+//! Adding, showing, steering and removing schedules.
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Path, State};
@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use dispatch_state::{self as ledger, Refusal, View};
 
-use crate::api::{NewSchedule, Page, Schedule};
+use crate::api::{Applied, NewSchedule, Page, Schedule, ScheduleSet, Task};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -16,6 +16,8 @@ use crate::openapi::{Describe, Operation};
 
 /// Room for the largest workflow or prompt, and an environment.
 const MAX_SCHEDULE_MIB: usize = 32;
+/// Room for the most schedules, each with an environment.
+const MAX_SET_MIB: usize = 256;
 
 /// The schedule in the path.
 pub(super) struct Named(String);
@@ -29,6 +31,36 @@ pub(super) async fn add(
 ) -> Result<Added, ApiError> {
     let row = api.service.add_schedule_as(&caller, new).await?;
     Ok(Added(Schedule::read(&api.snapshot()?, row)?))
+}
+
+pub(super) async fn apply(
+    State(api): State<Api>,
+    Operator(caller): Operator,
+    Body(set): Body<ScheduleSet, MAX_SET_MIB>,
+) -> Answer<Applied> {
+    Ok(Json(api.service.apply_schedules_as(&caller, set).await?))
+}
+
+pub(super) async fn run(State(api): State<Api>, _: Operator, Named(name): Named) -> Answer<Task> {
+    super::tasks::current(&api, api.dispatcher().run_schedule(&name).await?).await
+}
+
+pub(super) async fn pause(
+    State(api): State<Api>,
+    _: Operator,
+    Named(name): Named,
+) -> Answer<Schedule> {
+    let row = api.dispatcher().pause_schedule(&name).await?;
+    Ok(Json(Schedule::read(&api.snapshot()?, row)?))
+}
+
+pub(super) async fn resume(
+    State(api): State<Api>,
+    _: Operator,
+    Named(name): Named,
+) -> Answer<Schedule> {
+    let row = api.dispatcher().resume_schedule(&name).await?;
+    Ok(Json(Schedule::read(&api.snapshot()?, row)?))
 }
 
 /// The most schedules that there can be fit on one page.

@@ -7,8 +7,8 @@ use dispatcher::Steered;
 
 use super::tasks::current;
 use crate::api::{
-    Affected, Approval, Change, Move, PauseState, PauseTarget, Refresh, Refused, Rejection, Retry,
-    Selection, Task,
+    Affected, Approval, Change, Edit, Move, PauseState, PauseTarget, Refresh, Refused, Rejection,
+    Retry, Selection, Task,
 };
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
@@ -31,13 +31,20 @@ pub(super) async fn cancel(
 pub(super) async fn retry(
     State(api): State<Api>,
     caller: Caller,
-    Body(Retry { ids, group, statuses, all, afresh }): Body<Retry, MAX_SELECTION_MIB>,
+    Body(Retry { ids, group, statuses, all, afresh, note }): Body<Retry, MAX_SELECTION_MIB>,
 ) -> Answer<Affected> {
     let tasks = selection(Selection { ids, group, statuses, all })?;
-    Ok(affected(match afresh {
-        true => api.service.retry_afresh_as(&caller, tasks).await?,
-        false => api.service.retry_as(&caller, tasks).await?,
-    }))
+    Ok(affected(api.service.retry_as(&caller, tasks, afresh, note).await?))
+}
+
+pub(super) async fn skip(
+    State(api): State<Api>,
+    _: Operator,
+    Body(tasks): Selected,
+) -> Answer<Affected> {
+    let tasks = selection(tasks)?;
+    api.service.must_reach_all(&service::Caller::OPERATOR, &tasks)?;
+    Ok(affected(api.dispatcher().skip(tasks).await?))
 }
 
 pub(super) async fn refresh(
@@ -50,13 +57,22 @@ pub(super) async fn refresh(
 
 pub(super) async fn change(
     State(api): State<Api>,
+    caller: Caller,
     Addressed(id): Addressed,
-    Body(change): Body<Change>,
+    Body(change): Body<Change, MAX_SELECTION_MIB>,
 ) -> Answer<Task> {
-    if let Some(priority) = change.priority {
-        api.dispatcher().set_priority(id, priority).await?;
+    match api.service.edit_as(&caller, id.into(), change).await?.refused.pop() {
+        Some((_, refusal)) => Err(refusal.into()),
+        None => current(&api, id).await,
     }
-    current(&api, id).await
+}
+
+pub(super) async fn edit(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(Edit { select, change }): Body<Edit, MAX_SELECTION_MIB>,
+) -> Answer<Affected> {
+    Ok(affected(api.service.edit_as(&caller, selection(select)?, change).await?))
 }
 
 /// For operators alone, like the two below: a run must not get round its own check or review.

@@ -20,9 +20,11 @@ pub(super) async fn claim(
         || ApiError::new(StatusCode::CONFLICT, "nothing_to_claim", "no external task is ready");
     let terms = claim.worker.map_or_else(Terms::new, |worker| Terms::new().agent(worker));
     let run = api.service.claim_as(&caller, claim.task, terms).await?.ok_or_else(none)?;
-    let task = api.snapshot()?.task(run.task)?;
+    let view = api.snapshot()?;
+    let task = view.task(run.task)?;
     Ok(Json(Claimed {
         task: run.task,
+        notes: view.notes(&task)?,
         title: task.title,
         rejection: match task.feedback {
             Some(Reason::Rejected { comment, .. }) => Some(comment),

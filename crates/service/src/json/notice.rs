@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Explanation, time};
 
-/// An event with enough around it to write a message. No prompt, output or environment is in it.
+/// An event with enough around it to write a message. No prompt or environment is in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notice {
     /// What happened. Its `id` is the same when the notice is sent again.
@@ -23,6 +23,10 @@ pub struct Notice {
     pub root: Option<Subject>,
     /// In a flood, the later events that this notice stands for too.
     pub more: Vec<Mention>,
+    /// The schedule that added the task, or that it is about.
+    pub schedule: Option<String>,
+    /// For a blocked or stuck command, the end of its log, with secrets masked and no escapes.
+    pub log: Option<String>,
 }
 
 /// A task in a notice.
@@ -79,6 +83,8 @@ impl From<&dispatcher::Notice> for Notice {
             about: notice.task.clone().map(Subject::from_row),
             root: notice.root.clone().map(Subject::from_row),
             more: notice.more.iter().map(mention).collect(),
+            schedule: notice.schedule.clone(),
+            log: notice.log.as_ref().map(|log| anstream::adapter::strip_str(log).to_string()),
         }
     }
 }
@@ -106,7 +112,11 @@ impl Subject {
 fn summary(notice: &dispatcher::Notice) -> String {
     let named = notice.task.iter().chain(&notice.root);
     let named: Vec<_> = named.map(|task| format!("task {} ({})", task.id, task.title)).collect();
-    let subject = if named.is_empty() { String::new() } else { named.join(" of ") + ": " };
+    let schedule = notice.schedule.as_ref().map(|name| format!(", of schedule `{name}`"));
+    let subject = match named.is_empty() {
+        true => String::new(),
+        false => format!("{}{}: ", named.join(" of "), schedule.unwrap_or_default()),
+    };
     match notice.more.len() {
         0 => format!("{subject}{}", notice.event),
         more => format!("{subject}{}; and {more} more like it", notice.event),

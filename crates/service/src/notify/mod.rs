@@ -1,10 +1,12 @@
-//! The two notifiers that come with Dogwatch: a program and a webhook. Both send a notice as JSON.
+//! The two notifiers that come with Dogwatch: a program and a webhook.
 
+mod format;
 mod program;
 mod webhook;
 
 use dispatcher::{Notice, NotifyError};
 
+pub use format::Format;
 pub use program::ProgramNotifier;
 pub use webhook::Webhook;
 

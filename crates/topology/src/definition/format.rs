@@ -133,6 +133,12 @@ struct Step {
     cwd: Text,
     /// The pool that the step takes a slot of.
     pool: Text,
+    /// How many slots of that pool it takes.
+    slots: NonZeroU32,
+    /// A template for a name. The step never runs beside another task with that lock.
+    lock: Text,
+    /// How long it waits once its turn has come, such as `10m`.
+    delay: String,
     /// A shell script that must exit 0 for a run to count. It is never a template.
     check: Text,
     /// A JSON Schema that the step's output must fit.

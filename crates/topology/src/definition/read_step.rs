@@ -25,15 +25,17 @@ const COMPANIONS: [(&str, &str); 5] = [
     ("max_parallel", "map"),
 ];
 /// Any step takes these, but they are about its runs, and a gate has none.
-const ABOUT_RUNS: [&str; 10] = [
+const ABOUT_RUNS: [&str; 12] = [
     "check",
     "cwd",
     "env",
+    "lock",
     "on_lost",
     "output_schema",
     "pool",
     "retries",
     "shell",
+    "slots",
     "stuck_after",
     "timeout",
 ];
@@ -61,6 +63,7 @@ impl<'a> StepReader<'a, '_> {
         self.visible.sees_item = items.is_some();
         let body = self.body(items);
         let env = self.get("env").and_then(|field| self.reader.env(field, &mut self.visible));
+        let lock = self.get("lock").and_then(|field| self.template(field));
         let on_failure =
             self.get("on_failure").and_then(|field| self.reader.choice(field, &ON_FAILURE));
         let on_lost = self.get("on_lost").and_then(|field| self.reader.choice(field, &ON_LOST));
@@ -89,6 +92,9 @@ impl<'a> StepReader<'a, '_> {
                 non_exhaustive: (),
             },
             pool: self.get("pool").and_then(|field| self.pool(field)),
+            slots: self.get("slots").and_then(|field| self.reader.count(field, 1)),
+            lock,
+            delay: self.get("delay").and_then(|field| self.reader.duration(field, "")),
             output_schema: self.get("output_schema").and_then(|field| self.output_schema(field)),
             references: self.visible.references,
             // Last, so that the options are checked even if the body is bad.

@@ -118,6 +118,12 @@ pub(crate) struct Step {
     pub(crate) spec: RunSpec,
     /// The pool that it takes a slot of.
     pub(crate) pool: Option<String>,
+    /// How many slots it takes, if the file says.
+    pub(crate) slots: Option<u32>,
+    /// The name of its lock.
+    pub(crate) lock: Option<Template>,
+    /// How long it waits once its turn has come.
+    pub(crate) delay: Option<Duration>,
     /// What its output must look like.
     pub(crate) output_schema: Option<OutputSchema>,
     /// What its expressions and templates read.

@@ -6,7 +6,6 @@ use dispatch_state::{Filter, Json, StateError, Status, Step as Position, Task, T
 use serde_json::Value;
 
 use super::frame::{Context, MapFrame, Setting, abort, from_json, to_json};
-use super::library::document;
 use super::spawn::Spawner;
 use super::steps::output_of;
 use super::{Workflows, active_children, failure_of, write_off};
@@ -22,8 +21,8 @@ const WIDEST_WINDOW: u64 = 1024;
 /// A map's list, and what its items' templates see.
 pub(super) struct Items {
     pub(super) list: Vec<Value>,
-    bindings: Bindings,
-    setting: Setting,
+    pub(super) bindings: Bindings,
+    pub(super) setting: Setting,
 }
 
 pub(super) fn advance(
@@ -35,15 +34,11 @@ pub(super) fn advance(
 ) -> Result<(), StateError> {
     let compiled = workflows.library.compiled(txn, frame.place)?;
     let step = frame.place.within(&compiled)?.steps.get(frame.step);
-    let Some((step, Body::Map { items, max_parallel, action })) =
-        step.map(|step| (step, &step.body))
+    let Some((step, Body::Map { max_parallel, action, .. })) = step.map(|step| (step, &step.body))
     else {
         return Err(abort("the stored workflow lacks this map"));
     };
-    let items = workflows
-        .library
-        .maps
-        .get_or_make(*frame, || Items::new(items, document(txn, frame.context)?))?;
+    let items = workflows.items_of(txn, *frame)?;
 
     match step.on_failure {
         OnFailure::Block => {}
@@ -67,8 +62,8 @@ pub(super) fn advance(
     let spawner =
         Spawner { workflows, compiled: &compiled, place: frame.place, parent: task, step };
     let mut spawned = 0;
-    for item in (next..).zip(items.list.iter().skip(next as usize).take(room)) {
-        spawner.spawn_item(txn, action, item, &items.bindings, &items.setting)?;
+    for index in (next..items.list.len() as u32).take(room) {
+        spawner.spawn_item(txn, action, &items, index)?;
         spawned += 1;
     }
     if spawned > 0 {

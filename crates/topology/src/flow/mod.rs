@@ -4,6 +4,7 @@
 //! function of the ledger that can be repeated at any time: after a child comes to rest, after a
 //! retry, or after a recovery. A step becomes a task only when its turn has come.
 
+mod correct;
 mod frame;
 mod library;
 mod map;
@@ -20,6 +21,7 @@ use dispatch_state::{
     Failure, FailureKind, Json, Kind, Lane, Reason, StateError, Status, Task, TaskId, Txn, View,
 };
 
+pub use self::correct::Correction;
 use self::frame::Frame;
 pub use self::frame::spec_of;
 use self::library::Library;

@@ -1,13 +1,15 @@
 //! Making the task that stands for one step, or one item of a map.
 
 use dispatch_state::{
-    Assignee, Json, Kind, NewTask, StateError, Step as Position, StuckAfter, Task, Txn,
+    Assignee, Json, Kind, Limit, NewTask, StateError, Step as Position, StuckAfter, Task, Txn,
 };
 use runtime::{Briefing, RunSpec};
 use serde_json::{Map, Value};
 
 use super::Workflows;
 use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, to_json};
+use super::map::Items;
+use super::steps::CHECK_STEP;
 use super::work::{Instruction, Work};
 use crate::definition::{Action, Bindings, Body, Compiled, Data, OnFailure, Step};
 
@@ -33,41 +35,57 @@ impl Spawner<'_> {
         context: impl FnOnce(&Txn<'_>) -> Result<Context, StateError>,
     ) -> Result<(), StateError> {
         self.or_broken(txn, Position::new(&*self.step.id), |txn, position| {
-            let context = &context(txn)?;
-            let bindings = context.bindings().after_a_failure(follows_a_failure);
-            let title = self.step.description.as_ref().unwrap_or(&self.step.id);
-            let wanted = self
-                .step
-                .condition
-                .as_ref()
-                .map_or(Ok(true), |condition| condition.is_true(&bindings));
-            if !wanted.map_err(abort)? {
-                let skipped = txn.submit(self.child(kind_of(&self.step.body), title, position))?;
-                return txn.skip(skipped.id).map(drop);
+            let context = context(txn)?;
+            match self.task_of_step(txn, index, follows_a_failure, &context)? {
+                Some(task) => txn.submit(task).map(drop),
+                None => {
+                    let skipped = self.child(kind_of(&self.step.body), self.title(), position);
+                    let skipped = txn.submit(skipped)?;
+                    txn.skip(skipped.id).map(drop)
+                }
             }
-            let task = match &self.step.body {
-                Body::Single(action) => {
-                    self.task_for(action, title, position, &bindings, &context.setting)?
-                }
-                Body::Map { max_parallel, .. } => {
-                    let frame = MapFrame {
-                        place: self.place,
-                        step: index,
-                        context: txn.store_document(&to_json(context)?)?,
-                    };
-                    let mut map = self.child(Kind::Workflow, title, position);
-                    if let Some(most) = max_parallel {
-                        map = map.max_parallel(*most);
-                    }
-                    map.holding(frame.context).payload(to_json(&Frame::Map(frame))?)
-                }
-                Body::Gate { question, .. } => {
-                    let question = question.render(&bindings).map_err(abort)?;
-                    self.child(Kind::Gate, question.trim(), position).payload(to_json(&question)?)
-                }
-            };
-            txn.submit(task).map(drop)
         })
+    }
+
+    /// Makes the task of the step with this index, unless its condition is false.
+    pub(super) fn task_of_step(
+        &self,
+        txn: &mut Txn<'_>,
+        index: usize,
+        follows_a_failure: bool,
+        context: &Context,
+    ) -> Result<Option<NewTask>, StateError> {
+        let bindings = context.bindings().after_a_failure(follows_a_failure);
+        let (title, position) = (self.title(), Position::new(&*self.step.id));
+        let wanted = self.step.condition.as_ref().map_or(Ok(true), |it| it.is_true(&bindings));
+        if !wanted.map_err(abort)? {
+            return Ok(None);
+        }
+        let task = match &self.step.body {
+            Body::Single(action) => {
+                self.task_for(action, title, position, &bindings, &context.setting)?
+            }
+            Body::Map { max_parallel, .. } => {
+                let frame = MapFrame {
+                    place: self.place,
+                    step: index,
+                    context: txn.store_document(&to_json(context)?)?,
+                };
+                let mut map = self.child(Kind::Workflow, title, position);
+                if let Some(most) = max_parallel {
+                    map = map.max_parallel(*most);
+                }
+                map.holding(frame.context).payload(to_json(&Frame::Map(frame))?)
+            }
+            Body::Gate { question, .. } => {
+                let question = question.render(&bindings).map_err(abort)?;
+                self.child(Kind::Gate, question.trim(), position).payload(to_json(&question)?)
+            }
+        };
+        Ok(Some(match self.step.delay {
+            Some(delay) => task.delay(delay),
+            None => task,
+        }))
     }
 
     /// Adds the task of one item of this map step.
@@ -75,24 +93,30 @@ impl Spawner<'_> {
         &self,
         txn: &mut Txn<'_>,
         action: &Action,
-        (index, item): (u32, &Value),
-        bindings: &Bindings,
-        setting: &Setting,
+        items: &Items,
+        index: u32,
     ) -> Result<(), StateError> {
-        self.or_broken(txn, Position::item(&*self.step.id, index), |txn, position| {
-            let title = format!(
-                "{position} {}",
-                item.as_str().map_or_else(|| item.to_string(), str::to_owned)
-            );
-            let task = self.task_for(
-                action,
-                &title,
-                position,
-                &bindings.for_item(index as usize, item),
-                setting,
-            )?;
-            txn.submit(task).map(drop)
+        self.or_broken(txn, Position::item(&*self.step.id, index), |txn, _| {
+            txn.submit(self.task_of_item(action, items, index)?).map(drop)
         })
+    }
+
+    pub(super) fn task_of_item(
+        &self,
+        action: &Action,
+        items: &Items,
+        index: u32,
+    ) -> Result<NewTask, StateError> {
+        let item = items.list.get(index as usize).ok_or_else(|| abort("the map lacks an item"))?;
+        let position = Position::item(&*self.step.id, index);
+        let title =
+            format!("{position} {}", item.as_str().map_or_else(|| item.to_string(), str::to_owned));
+        let bindings = items.bindings.for_item(index as usize, item);
+        self.task_for(action, &title, position, &bindings, &items.setting)
+    }
+
+    fn title(&self) -> &str {
+        self.step.description.as_ref().unwrap_or(&self.step.id)
     }
 
     /// A step that cannot be made still gets a task, which blocks and says why. So it shows in the
@@ -125,7 +149,7 @@ impl Spawner<'_> {
             let schema = self.step.output_schema.as_ref().map(|schema| schema.as_json().clone());
             self.workflows.payload_of(instruction, &setting, schema)
         };
-        Ok(match action {
+        let task = match action {
             Action::Run(line) => self
                 .child(Kind::Command, title, position)
                 .payload(payload(Instruction::Shell(line.clone()))?),
@@ -157,6 +181,10 @@ impl Spawner<'_> {
                 let frame = Frame::Steps(StepsFrame::new(place, file, inputs, setting)?);
                 self.child(Kind::Workflow, title, position).payload(to_json(&frame)?)
             }
+        };
+        Ok(match &self.step.lock {
+            Some(name) => task.limit(Limit::lock(name.render(bindings).map_err(abort)?.trim())),
+            None => task,
         })
     }
 
@@ -191,23 +219,24 @@ impl Spawner<'_> {
         if let Some(pool) = &step.pool {
             task = task.pool(pool);
         }
+        if let Some(slots) = step.slots.or(self.parent.policy.slots) {
+            task = task.slots(slots);
+        }
         task
     }
 }
 
 impl Workflows {
-    /// Adds the task that runs a workflow's own check.
-    pub(super) fn spawn_check(
+    /// Makes the task that runs a workflow's own check.
+    pub(super) fn task_of_check(
         &self,
-        txn: &mut Txn<'_>,
         parent: &Task,
-        position: Position,
         line: &str,
         setting: &Setting,
-    ) -> Result<(), StateError> {
+    ) -> Result<NewTask, StateError> {
         let setting = setting.inherited_by(RunSpec::default());
         let payload = self.payload_of(Instruction::Shell(line.to_owned()), &setting, None)?;
-        txn.submit(child_of(parent, Kind::Command, line, position).payload(payload)).map(drop)
+        Ok(child_of(parent, Kind::Command, line, Position::new(CHECK_STEP)).payload(payload))
     }
 
     fn payload_of(

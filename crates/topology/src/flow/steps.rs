@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{Json, Reason, StateError, Status, Step as Position, Task, Txn, View};
+use dispatch_state::{
+    Json, NewTask, Reason, StateError, Status, Step as Position, Task, Txn, View,
+};
 use serde_json::Value;
 
 use super::frame::{Context, StepsFrame, abort, exact_value, to_json};
@@ -15,11 +17,11 @@ use crate::definition::{Body, Compiled, OnFailure, References, Workflow};
 pub(super) const CHECK_STEP: &str = "(check)";
 
 pub(super) struct Flow<'a> {
-    workflows: &'a Workflows,
-    compiled: &'a Compiled,
+    pub(super) workflows: &'a Workflows,
+    pub(super) compiled: &'a Compiled,
     pub(super) definition: &'a Workflow,
     pub(super) task: &'a Task,
-    frame: &'a StepsFrame,
+    pub(super) frame: &'a StepsFrame,
     pub(super) rewinds: Rewinds,
 }
 
@@ -106,19 +108,31 @@ impl Flow<'_> {
         index: usize,
         follows_a_failure: bool,
     ) -> Result<(), StateError> {
-        let step = &self.definition.steps[index];
-        let spawner = Spawner {
+        let context = |txn: &Txn<'_>| self.context_of(txn, index);
+        self.spawner(index).spawn_step(txn, index, follows_a_failure, context)
+    }
+
+    pub(super) fn spawner(&self, index: usize) -> Spawner<'_> {
+        Spawner {
             workflows: self.workflows,
             compiled: self.compiled,
             place: self.frame.place,
             parent: self.task,
-            step,
-        };
-        spawner.spawn_step(txn, index, follows_a_failure, |txn| {
-            let mut context = self.context(txn, &step.references)?;
-            context.setting.rejection = self.reasons_for(&step.id);
-            Ok(context)
-        })
+            step: &self.definition.steps[index],
+        }
+    }
+
+    pub(super) fn context_of(&self, view: &impl View, index: usize) -> Result<Context, StateError> {
+        let step = &self.definition.steps[index];
+        let mut context = self.context(view, &step.references)?;
+        context.setting.rejection = self.reasons_for(&step.id);
+        Ok(context)
+    }
+
+    pub(super) fn task_of_check(&self, line: &str) -> Result<NewTask, StateError> {
+        let mut setting = self.frame.setting.clone();
+        setting.rejection = self.reasons_for(CHECK_STEP);
+        self.workflows.task_of_check(self.task, line, &setting)
     }
 
     fn reasons_for(&self, step: &str) -> Option<String> {
@@ -147,11 +161,7 @@ impl Flow<'_> {
             match latest.filter(|check| !self.rewinds.is_void(CHECK_STEP, *check)) {
                 Some(check) => failed = Some(txn.task(check)?).filter(has_failed),
                 None if self.rewinds.is_dying(txn, CHECK_STEP)? => return Ok(()),
-                None => {
-                    let mut setting = self.frame.setting.clone();
-                    setting.rejection = self.reasons_for(CHECK_STEP);
-                    return self.workflows.spawn_check(txn, self.task, position, line, &setting);
-                }
+                None => return txn.submit(self.task_of_check(line)?).map(drop),
             }
         }
         match failed {
@@ -183,7 +193,7 @@ impl Flow<'_> {
             && !self.rewinds.after_failure.contains(&step.id)
     }
 
-    fn needs_are_met(&self, view: &impl View, index: usize) -> Result<bool, StateError> {
+    pub(super) fn needs_are_met(&self, view: &impl View, index: usize) -> Result<bool, StateError> {
         for need in self.definition.steps[index].needs.iter().copied() {
             if !self.current(view, need)?.is_some_and(|step| self.lets_others_go_on(need, &step)) {
                 return Ok(false);

@@ -51,6 +51,15 @@ impl State {
                     );
                 }
             }
+            (EventKind::TaskEdited(_), _) => {
+                let mut own = self.witness.attempts.values().filter(|it| it.run.task == task.id);
+                if let Some(run) = own.find(|it| it.end.is_none()).map(|it| it.run.id) {
+                    self.breach(
+                        Promise::Sound,
+                        format_args!("task {} is edited under run {run}", task.id),
+                    );
+                }
+            }
             (EventKind::TaskAdded, _) => self.see_step(&task),
             (EventKind::TaskMoved { .. }, _) => {
                 self.witness.finished.remove(&task.id);

@@ -99,7 +99,7 @@ impl std::ops::Deref for Bed {
 
 async fn double(job: Job<World>, number: u32) -> Result<u32, Failure> {
     job.state().did(format!("double({number})"));
-    match number % 2 == 0 || job.state().is_mended() {
+    match number.is_multiple_of(2) || job.state().is_mended() {
         true => Ok(2 * number),
         false => Err(Failure::failed("odd")),
     }

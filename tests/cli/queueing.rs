@@ -1,0 +1,85 @@
+//! When a queued task starts: `--at`, `--after-group`, `--lock`, `--slots`, `slots` and `reload`.
+
+use crate::support::{Scratch, until_exists};
+
+fn add_until(scratch: &Scratch, file: &str, flags: &[&str]) -> String {
+    scratch.add(&[flags, &["--shell", &until_exists(file)]].concat())
+}
+
+#[test]
+fn a_task_waits_for_its_time_across_a_restart() {
+    let scratch = Scratch::new();
+    let id = scratch.add(&["--at", "2090-01-05T06:00:00Z", "--", "true"]);
+    scratch.kill_daemon();
+    assert_eq!(scratch.task(&id)["not_before"], "2090-01-05T06:00:00Z");
+    scratch.run(&["why", &id]).prints("todo");
+    scratch.run(&["set", &id, "--at", "2001-01-01 00:00"]).exits(0).notes("has passed");
+    scratch.ok(&["wait", &id]);
+    scratch.run(&["add", "--at", "tonight", "--", "true"]).exits(2).notes("22:00");
+}
+
+#[test]
+fn a_task_starts_after_the_tasks_that_its_group_had() {
+    let scratch = Scratch::with_config("dispatch.max_concurrent = 4");
+    add_until(&scratch, "go", &["--group", "g"]);
+    let after = scratch.add(&["--after-group", "g", "--", "test", "-e", "go"]);
+    add_until(&scratch, "never", &["--group", "g"]);
+    scratch.run(&["why", &after]).prints("task 1");
+    scratch.write("go", "");
+    scratch.ok(&["wait", &after]);
+    scratch.run(&["add", "--after-group", "gg", "--", "true"]).exits(1).notes("`gg`");
+}
+
+#[test]
+fn tasks_with_one_lock_take_turns_and_hold_up_no_other() {
+    let scratch = Scratch::with_config("dispatch.max_concurrent = 2");
+    scratch.write("flow.yaml", format!("steps: [{{id: a, run: '{}'}}]", until_exists("go")));
+    scratch.add(&["--lock", "db", "--workflow", "flow.yaml"]);
+    scratch.await_status("1", "in_progress");
+    let second = scratch.add(&["--lock", "other", "--lock", "db", "--", "test", "-e", "go"]);
+    scratch.ok(&["run", "--lock", "other", "--", "true"]);
+    scratch.run(&["why", &second]).prints("`db`").prints("task 1");
+    scratch.write("go", "");
+    scratch.ok(&["wait", &second]);
+}
+
+#[test]
+fn a_big_task_is_not_starved_by_small_ones_and_each_knows_its_place() {
+    let scratch = Scratch::with_config("dispatch.max_concurrent = 3");
+    let first = add_until(&scratch, "one", &[]);
+    let big = add_until(&scratch, "two", &["--slots", "3"]);
+    let small = [(); 2].map(|()| scratch.add(&["--", "test", "-e", "two"]));
+    scratch.await_status(&first, "in_progress");
+    scratch.run(&["why", &big]).prints("3 slots");
+    scratch.run(&["why", &small[1]]).prints("number 3 in the queue");
+
+    scratch.write("one", "");
+    scratch.await_status(&big, "in_progress");
+    scratch.kill_daemon();
+    scratch.run(&["slots"]).prints("3 of 3 slots busy");
+    scratch.write("two", "");
+    scratch.ok(&["wait", "1-4"]);
+    scratch.run(&["add", "--slots", "4", "--", "true"]).exits(1).notes("its pool has 3");
+}
+
+#[test]
+fn slots_hold_across_a_restart_until_the_config_changes_them() {
+    let scratch = Scratch::with_config("dispatch.max_concurrent = 1");
+    let ids = [(); 2].map(|()| add_until(&scratch, "go", &[]));
+    scratch.ok(&["slots", "2"]);
+    scratch.await_status(&ids[1], "in_progress");
+    scratch.kill_daemon();
+    scratch.ok(&["reload"]);
+    scratch.run(&["status"]).prints("2 of 2 slots busy (the config has 1)");
+
+    scratch.configure("dispatch.max_concurent = 5");
+    scratch
+        .run(&["reload"])
+        .exits(2)
+        .notes("did you mean `max_concurrent`?")
+        .notes("the old config holds");
+    scratch.configure("dispatch.max_concurrent = 5");
+    scratch.run(&["reload"]).exits(0).prints("reloaded");
+    assert_eq!(scratch.json(&["slots"])["slots"], 5);
+    scratch.run(&["slots", "2", "--pool", "gpu"]).exits(1).notes("`gpu`");
+}
