@@ -34,7 +34,7 @@ fn a_sweep_with_failures_is_three_commands_and_gives_what_gnu_parallel_gives() {
         .prints("8 tasks changed and retried");
     let ours = scratch.shell("dogwatch logs --group s --stdout -f").exits(0).stdout;
 
-    let theirs = "tail -n +2 rows.csv | LIMIT=2 parallel --will-cite -k --csv sh solve {1} {2} {3}";
+    let theirs = r#"tail -n +2 rows.csv | LIMIT=2 parallel --will-cite -k --colsep ',"|",' sh solve {1} {2} '{=3 s/,.*// =}'"#;
     assert_eq!(ours, scratch.shell(theirs).exits(0).stdout);
     assert!(ours.lines().count() == 600 && !scratch.path("pwned").exists());
 }
