@@ -169,3 +169,38 @@ fn a_runs_token_cannot_take_a_childs_check_away() {
         |body| scratch.http(&format!("PATCH /v1/tasks/{child}"), Some(token.trim()), body).0;
     assert_eq!([patch(r#"{"priority": 1}"#), patch(r#"{"unset": ["check"]}"#)], [200, 403]);
 }
+
+#[test]
+fn a_workflow_that_is_corrected_after_its_check_has_passed_must_pass_again() {
+    let scratch = Scratch::new();
+    scratch.write("flow.yaml", "output: steps.a.output.x.y\nsteps: [{id: a, run: 'true'}]");
+    scratch.run(&["run", "--check", "test ! -e spoilt", "flow.yaml"]).exits(1);
+    scratch.write("flow.yaml", "steps: [{id: a, run: 'true'}, {id: b, run: touch spoilt}]");
+    scratch.ok(&["set", "1", "--workflow", "flow.yaml"]);
+    scratch.run(&["wait", "1"]).exits(1).prints("check");
+}
+
+#[test]
+fn a_steps_own_correction_outlasts_an_edit_of_its_workflow_and_a_dropped_step_fails_no_group() {
+    let scratch = Scratch::new();
+    scratch.write("flow.yaml", "steps: [{id: a, run: 'false'}, {id: b, run: 'false'}]");
+    scratch.run(&["run", "--group", "g", "flow.yaml"]).exits(1);
+    scratch.ok(&["set", "2", "--shell", "true"]);
+    scratch.ok(&["set", "1", "--timeout", "1h", "--retry"]);
+    scratch.run(&["wait", "1"]).exits(1).prints("step `b`");
+
+    scratch.write("flow.yaml", "steps: [{id: a, run: 'false'}]");
+    scratch.ok(&["set", "1", "--workflow", "flow.yaml"]);
+    scratch.ok(&["wait", "--group", "g"]);
+    scratch.ok(&["logs", "--group", "g", "--stdout"]);
+}
+
+#[test]
+fn a_group_that_is_named_later_counts_whole_and_cannot_close_a_cycle() {
+    let scratch = Scratch::new();
+    let report = scratch.add(&["--delay", "1h", "--", "test", "-e", "go"]);
+    scratch.add(&["--group", "g", "--shell", &until_exists("go")]);
+    scratch.ok(&["set", &report, "--after-group", "g", "--unset", "at"]);
+    scratch.run(&["why", &report]).prints("waits for task 2");
+    scratch.run(&["set", &report, "--to-group", "g"]).exits(1).notes("cycle");
+}

@@ -43,6 +43,7 @@ const HARMLESS: &[&str] = &[
     "shut_down",
     "submit",
     "wait",
+    "tell",
     "edit",
     "skip",
     "run_schedule",
@@ -55,7 +56,7 @@ const HARMLESS: &[&str] = &[
 
 /// The routes that are not fuzzed. A stream never ends. One that writes to a path, or runs a
 /// program by itself, belongs here too.
-const LEFT_OUT: &[&str] = &["ask", "back_up", "discard", "stream_events"];
+const LEFT_OUT: &[&str] = &["ask", "back_up", "discard", "read_inbox", "stream_events"];
 
 const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
     response_headers_conformance,response_schema_conformance";

@@ -174,6 +174,19 @@ fn a_failed_fire_shows_its_schedule_and_cause_in_each_chat_services_own_body() {
 }
 
 #[test]
+fn a_log_is_not_sent_once_the_secrets_that_its_run_had_are_replaced() {
+    let scratch = Scratch::new();
+    with_script(&scratch, "test -e up && cat >> told", "");
+    scratch
+        .run(&["run", "--env", "API_TOKEN=swordfish-12345", "--shell", "echo $API_TOKEN; false"])
+        .exits(1);
+    scratch.ok(&["set", "1", "--env", "API_TOKEN=another-67890"]);
+    scratch.write("up", "");
+    scratch.ok(&["reload"]);
+    assert!(!told(&scratch, 1)[0].to_string().contains("swordfish"));
+}
+
+#[test]
 fn a_groups_end_is_one_notice_with_its_counts() {
     let scratch = Scratch::new();
     with_script(&scratch, "cat >> told", "on = ['group']");

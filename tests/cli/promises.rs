@@ -149,6 +149,7 @@ fn every_command_keeps_the_shape_of_its_json() {
         ("skip", "8", 0),
         ("schedule run", "job", 0),
         ("discard", "--yes 5", 0),
+        ("tell", "$(dogwatch add --delay 1h --agent echo --prompt later) hello", 0),
         ("clean", "", 0),
         ("ui", "", 0),
         ("doctor", "", 0),

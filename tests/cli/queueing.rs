@@ -83,3 +83,24 @@ fn slots_hold_across_a_restart_until_the_config_changes_them() {
     assert_eq!(scratch.json(&["slots"])["slots"], 5);
     scratch.run(&["slots", "2", "--pool", "gpu"]).exits(1).notes("`gpu`");
 }
+
+#[test]
+fn workflows_that_wait_for_each_others_locks_are_named() {
+    let scratch = Scratch::with_config("watchdog.interval = '100ms'");
+    for (own, other) in [("a", "b"), ("b", "a")] {
+        scratch.write(
+            "flow.yaml",
+            format!(
+                "steps: [{{id: one, run: '{}'}}, {{id: two, lock: {other}, run: 'true'}}]",
+                until_exists("go")
+            ),
+        );
+        scratch
+            .await_status(&scratch.add(&["--lock", own, "--workflow", "flow.yaml"]), "in_progress");
+    }
+    scratch.write("go", "");
+    scratch.run(&["wait", "1"]).exits(1);
+    scratch.run(&["status"]).prints("wait for one another's locks");
+    scratch.ok(&["cancel", "3"]);
+    scratch.await_status("1", "done");
+}

@@ -70,6 +70,10 @@ fn a_bad_table_is_refused_with_its_line_and_cause_and_adds_nothing() {
         (b"learning rate,name\n1,caf\xe9\n", "line 2 is not UTF-8"),
         (b"\xff\xfel\0", "line 1 is not UTF-8"),
         (b"learning rate,name\n", "rows below that"),
+        (
+            b"learning rate,name\n1,\"x\n2,y\n3,\"z\"\n",
+            "line 2 opens a quote that has text after its end",
+        ),
         (b"learning rate,name,name\n1,a,b\n", "`name` needs a name of its own"),
         (b"learning rate,Name\n1,a\n", "did you mean `Name`?"),
         (b"learning rate,name,PATH\n1,a,b\n", "`PATH`"),
@@ -90,7 +94,26 @@ fn a_bad_table_is_refused_with_its_line_and_cause_and_adds_nothing() {
         .run(&["add", "--table", "t", "--pool", "{{ n }}", "--shell", "true"])
         .exits(1)
         .notes("pool `1`");
+    for work in [
+        &["--shell", "echo {}"][..],
+        &["--shell", "echo \"$1\""],
+        &["--", "echo", "$n"],
+        &["--env", "X={{ n }}", "--", "true"],
+        &["--shell", "# don't\necho $nn"],
+    ] {
+        scratch.run(&[&["add", "--table", "t"], work].concat()).exits(2);
+    }
     assert_eq!(scratch.json(&["list"]), json!([]));
+}
+
+#[test]
+fn a_rows_title_follows_a_corrected_cell_and_shows_no_secret() {
+    let scratch = Scratch::new();
+    scratch.write("t", "seed,API_TOKEN\n1,swordfish-12345\n");
+    scratch.run(&["run", "--table", "t", "--", "false"]).exits(1);
+    scratch.ok(&["set", "1", "--env", "seed=2"]);
+    let title = scratch.task("1")["title"].to_string();
+    assert!(title.contains("seed=2 ") && !title.contains("swordfish"), "{title}");
 }
 
 #[test]

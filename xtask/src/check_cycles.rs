@@ -13,6 +13,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("logger", &[]),
     ("http-client", &[]),
     ("process-group", &[]),
+    // Only the programs may use it: its protocol crate turns on serde_json's `preserve_order` for a whole build.
+    ("acp-bridge", &[]),
     ("dispatch-state", &[]),
     ("runtime", &["dispatch-state"]),
     ("topology", &["runtime"]),
@@ -74,6 +76,7 @@ pub(crate) fn run(options: Options) -> crate::Result {
     faults.extend(forbidden_edges(&inner));
     faults.extend(weight_on_the_core(&third_party));
     faults.extend(parsers_in_libraries(&third_party));
+    faults.extend(protocol_outside_the_bridge(&third_party));
     if !faults.is_empty() {
         return Err(Vec::from_iter(faults).join("\n").into());
     }
@@ -160,6 +163,14 @@ fn parsers_in_libraries(third_party: &[Edge]) -> Vec<String> {
         .iter()
         .filter(|edge| edge.to.starts_with("clap") && !PARSE_ARGUMENTS.contains(&edge.from))
         .map(|edge| format!("argument parser in a library: {}", path(&[edge])))
+        .collect()
+}
+
+fn protocol_outside_the_bridge(third_party: &[Edge]) -> Vec<String> {
+    third_party
+        .iter()
+        .filter(|edge| edge.to.starts_with("agent-client-protocol") && edge.from != "acp-bridge")
+        .map(|edge| format!("changes serde_json for embedders: {}", path(&[edge])))
         .collect()
 }
 

@@ -3,7 +3,7 @@
 use dispatch_state::{Failure, FailureKind, MAX_TEXT_BYTES};
 use runtime::Ending;
 
-use crate::event::Fault;
+use crate::event::{Category, Fault};
 use crate::heading::Heading;
 use crate::reset;
 use crate::turn::Outcome;
@@ -22,6 +22,10 @@ const OVERFLOW: &[&str] = &[
 const TOO_LARGE: &[&str] = &["request too large"];
 const CREDENTIALS: &[&str] = &[
     "api key not valid",
+    "api key expired",
+    "api key has expired",
+    "token has expired",
+    "token is expired",
     "api_key_invalid",
     "invalid api key",
     "incorrect api key",
@@ -30,19 +34,40 @@ const CREDENTIALS: &[&str] = &[
     "/login",
     "sign in again",
 ];
-const LIMIT: &[&str] = &[
-    "usage limit",
-    "rate limit",
-    "hit your",
-    "quota",
-    "too many requests",
-    "resource_exhausted",
+const LIMIT: &[&str] =
+    &["usage limit", "rate limit", "hit your", "quota", "too many requests", "resource_exhausted"];
+/// These often come as a limit, which no wait ends.
+const NO_CREDIT: &[&str] = &[
+    "credit balance",
     "out of credits",
+    "insufficient_quota",
+    "insufficient credits",
+    "quota exceeded. check your plan",
+    "limit: 0,",
+];
+const OVERLOADED: &[&str] = &["overloaded", "at capacity", "high demand"];
+const REFUSAL: &[&str] =
+    &["invalid prompt", "content policy", "usage polic", "flagged", "content_filter"];
+/// In a message that speaks of a model.
+const NO_SUCH_MODEL: &[&str] = &[
+    "does not exist",
+    "not found",
+    "not_found",
+    "is not supported",
+    "unknown model",
+    "invalid model",
 ];
 /// A quota that no wait renews.
 const FULL_DISK: &[&str] = &["disk quota"];
-const BAD_USAGE: &[&str] =
-    &["unknown option", "unknown argument", "unexpected argument", "cannot be used"];
+const BAD_USAGE: &[&str] = &[
+    "unknown option",
+    "unknown argument",
+    "unexpected argument",
+    "cannot be used",
+    "is invalid",
+    "invalid value",
+    "error loading config",
+];
 
 /// The answer, or the failure. `now` is in the program's own time zone.
 pub(crate) fn judge(
@@ -75,12 +100,20 @@ pub(crate) fn judge(
         // Stray words on standard error prove nothing about a crash. Only a typed sign does.
         (Outcome::BrokenOff(fault), _) => Some(fault.clone().or(by_code.clone()))
             .filter(|fault| {
-                ending.code.is_some() && (fault.kind.is_some() || fault.http_status.is_some())
+                ending.code.is_some() && (fault.category.is_some() || fault.http_status.is_some())
             })
             .and_then(|fault| recognised(&fault))
             .unwrap_or_else(|| {
                 failure(FailureKind::SessionDied, format!("{name} {fate} in mid-turn"), &fault)
             }),
+        (Outcome::NeverOpened(fault), _)
+            if matches!(
+                fault.category,
+                Some(Category::Protocol | Category::Settings | Category::Credentials)
+            ) =>
+        {
+            failure_of(fault.category.unwrap_or(Category::Settings), &fault, heading, now)
+        }
         // The next run starts afresh, and finds out whether more than the session is wrong.
         (Outcome::NeverOpened(fault), Some(session)) => failure(
             FailureKind::Transient,
@@ -96,40 +129,91 @@ pub(crate) fn judge(
                     &fault,
                 )
             } else {
-                failure(FailureKind::Transient, what, &fault)
+                // It has not reached its provider, so this is no reason to park the account.
+                failure(FailureKind::SessionDied, what, &fault)
             }
         }),
     })
 }
 
 fn recognise(fault: Fault, heading: &Heading, now: &jiff::ZonedDateTime) -> Option<Failure> {
-    use FailureKind::{ContextOverflow, Failed, RateLimited, Structural};
-    let advice = heading.program.description().how_to_sign_in;
-    let sign_in = || format!("has no valid credentials; {advice}");
-    let limited = || (RateLimited, "met a usage limit".to_owned());
-    let overflowed = || (ContextOverflow, "ran out of context".to_owned());
-    let (kind, what) = match (fault.kind, fault.http_status) {
-        (Some(Structural), _) => {
-            (Structural, "refused to work; check its own settings, and the agent's `args`".into())
-        }
-        (Some(Failed), _) => (Failed, "stopped at a limit that was set for it".into()),
-        (Some(ContextOverflow), _) => overflowed(),
-        _ if mentions(&fault, TOO_LARGE) => overflowed(),
-        (_, Some(401)) => (Structural, sign_in()),
-        (Some(RateLimited), _) | (_, Some(429)) => limited(),
-        (_, Some(402)) => (Structural, "was refused for billing; add credit to its account".into()),
-        (_, Some(404)) => {
-            (Structural, "found no such model or address; check the agent's `model`".into())
-        }
-        _ if mentions(&fault, OVERFLOW) => overflowed(),
-        _ if mentions(&fault, CREDENTIALS) => (Structural, sign_in()),
-        _ if mentions(&fault, LIMIT) && !mentions(&fault, FULL_DISK) => limited(),
-        (_, Some(403)) => (Structural, sign_in()),
+    category_of(&fault).map(|category| failure_of(category, &fault, heading, now))
+}
+
+fn category_of(fault: &Fault) -> Option<Category> {
+    use Category::*;
+    Some(match (fault.category, fault.http_status) {
+        // Providers put both of these under the category and the status of a limit.
+        (None | Some(Limit), _) if mentions(fault, TOO_LARGE) => Overflow,
+        (None | Some(Limit), _) if mentions(fault, NO_CREDIT) => NoCredit,
+        (Some(category), _) => category,
+        (_, Some(401)) => Credentials,
+        (_, Some(402)) => NoCredit,
+        (_, Some(404)) => UnknownModel,
+        (_, Some(429)) => Limit,
+        (_, Some(503 | 529)) => Overloaded,
+        _ if mentions(fault, OVERFLOW) => Overflow,
+        _ if mentions(fault, CREDENTIALS) => Credentials,
+        _ if mentions(fault, LIMIT) && !mentions(fault, FULL_DISK) => Limit,
+        _ if mentions(fault, OVERLOADED) => Overloaded,
+        _ if mentions(fault, REFUSAL) => Refusal,
+        _ if mentions(fault, &["model"]) && mentions(fault, NO_SUCH_MODEL) => UnknownModel,
+        (_, Some(403)) => Credentials,
+        (_, Some(400 | 413 | 422)) => BadRequest,
         _ => return None,
+    })
+}
+
+fn failure_of(
+    category: Category,
+    fault: &Fault,
+    heading: &Heading,
+    now: &jiff::ZonedDateTime,
+) -> Failure {
+    use FailureKind::{ContextOverflow, Failed, NoCredit, RateLimited, SessionDied, Structural};
+    let sign_in =
+        format!("has no valid credentials; {}", heading.program.description().how_to_sign_in);
+    let (kind, what) = match category {
+        Category::Limit => (RateLimited, "met a usage limit"),
+        Category::Overloaded => (RateLimited, "found its provider overloaded"),
+        Category::NoCredit => {
+            (NoCredit, "has no credit; add some, and run `dogwatch resume --agent` for it")
+        }
+        Category::Credentials => (Structural, sign_in.as_str()),
+        Category::UnknownModel => {
+            (Structural, "found no such model or address; check the agent's `model`")
+        }
+        Category::Overflow => (ContextOverflow, "ran out of context"),
+        Category::Refusal => (Failed, "was refused this work by its model"),
+        Category::BadRequest => (Failed, "sent a request that its provider refused"),
+        Category::Settings => (
+            Structural,
+            "refused to work; check its own settings, and the agent's `command` and `args`",
+        ),
+        Category::OwnLimit => (Failed, "stopped at a limit that was set for it"),
+        Category::TaskBudget => (
+            Structural,
+            "was stopped at the agent's `task_tokens` or `task_cost`; raise that, and retry",
+        ),
+        Category::Loop => (Failed, "found that it was in a loop, and stopped"),
+        Category::LocalCommand => (
+            Structural,
+            "took the prompt for a command of its own, and asked no model; begin the prompt with a word",
+        ),
+        Category::WorkCutShort => {
+            (Failed, "ended its turn, but cut short work that it had left in the background")
+        }
+        Category::Protocol => {
+            (Structural, "agent does not keep to the protocol; check its `command`")
+        }
+        Category::Died => (SessionDied, "agent stopped in mid-turn"),
     };
-    let failure = Failure::new(kind, format!("{} {what}{}", heading.program.name(), quote(&fault)));
-    let reset = fault.resets_at.or_else(|| reset::in_prose(&fault.message, now));
-    Some(reset.filter(|_| kind == RateLimited).into_iter().fold(failure, Failure::resetting_at))
+    let failure = Failure::new(kind, format!("{} {what}{}", heading.program.name(), quote(fault)));
+    let asked = fault.retry_after.and_then(|delay| reset::after(delay, now.timestamp()));
+    match fault.resets_at.or(asked).or_else(|| reset::in_prose(&fault.message, now)) {
+        Some(reset) if kind == RateLimited => failure.resetting_at(reset),
+        _ => failure,
+    }
 }
 
 fn mentions(fault: &Fault, phrases: &[&str]) -> bool {

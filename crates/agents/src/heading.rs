@@ -23,9 +23,32 @@ pub(crate) struct Heading {
     /// The program's `TZ`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) time_zone: Option<String>,
+    /// The notes that this run was given, for its transcript.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) told: Vec<String>,
+    /// How many tokens the run may use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tokens_left: Option<u64>,
+    /// How many millionths of a dollar it may cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cost_left: Option<u64>,
 }
 
 impl Heading {
+    pub(crate) fn new(task: TaskId, program: Program) -> Self {
+        Self {
+            task,
+            program,
+            resumes: None,
+            spent: Usage::default(),
+            is_aside: false,
+            time_zone: None,
+            told: Vec::new(),
+            tokens_left: None,
+            cost_left: None,
+        }
+    }
+
     /// How the line of this task's heading begins. It holds the task, since a command may well
     /// print the log of another.
     pub(crate) fn opening(task: TaskId) -> String {

@@ -32,15 +32,17 @@ mod heading;
 mod lines;
 mod listeners;
 mod log;
+mod loops;
 mod message;
 mod programs;
 mod reset;
 mod runtime;
 mod session;
+mod surroundings;
 mod transcript;
 mod turn;
 
-pub use self::agent::Agent;
+pub use self::agent::{Agent, Permissions};
 pub use self::listeners::listener;
 pub use self::programs::Program;
 pub use self::runtime::AgentRuntime;

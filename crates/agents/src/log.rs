@@ -28,6 +28,10 @@ impl LogReplay {
         self.log.heading.as_ref().map(|_| self.turn.has_ended_well())
     }
 
+    pub(crate) fn its_loop(&self) -> Option<(dispatch_state::Loop, String)> {
+        self.turn.its_loop()
+    }
+
     pub(crate) fn recap(self) -> Option<Recap> {
         self.log.heading.map(|heading| self.turn.recap(&heading))
     }
@@ -95,7 +99,10 @@ fn read(
             .for_each(|event| take(Some(heading), event));
     }
     match serde_json::from_slice(line.bytes) {
-        Ok(first) => *heading = Some(first),
+        Ok(first) => {
+            let heading: &Heading = heading.insert(first);
+            heading.told.iter().for_each(|note| take(Some(heading), Event::Told(note.clone())));
+        }
         // A later version's, perhaps. Its lines are shown as they are.
         Err(_) => take(None, Event::Notice(String::from_utf8_lossy(line.bytes).into_owned())),
     }

@@ -1,6 +1,6 @@
 //! What an agent is told: the task, and what has happened to it so far.
 
-use dispatch_state::{FailureKind, Reason, Run, RunEnd, RunId};
+use dispatch_state::{FailureKind, Loop, Reason, Run, RunEnd, RunId};
 use runtime::{Briefing, Launch, Prompt};
 
 use crate::session::{Session, history, last_words};
@@ -24,12 +24,20 @@ enum Severity {
     Verdict,
 }
 
+/// What the log shows of why a run was stopped as stuck.
+pub(crate) enum Hang {
+    /// Its agent had finished, and its check had not.
+    Check,
+    /// Its agent kept making these calls.
+    Loop(Loop, String),
+}
+
 pub(crate) fn compose(
     launch: &Launch,
     prompt: &Prompt,
     session: Option<&Session<'_>>,
     is_in_a_worktree: bool,
-    hung_check: Option<RunId>,
+    hang: Option<&(RunId, Hang)>,
 ) -> String {
     let briefing = &launch.briefing;
     let tells_the_task = session.is_none_or(|session| !session.knows_the_task(launch.run.task));
@@ -38,7 +46,14 @@ pub(crate) fn compose(
     parts.extend(handover(&launch.run, briefing, session));
     parts.extend(earlier_rejections(briefing));
     parts.extend(briefing.feedback.as_ref().map(feedback));
-    parts.extend(setbacks(briefing, hung_check.zip(prompt.check.as_deref())));
+    parts.extend(setbacks(briefing, hang, prompt));
+    parts.extend(briefing.answers.iter().map(|(question, answer)| {
+        format!(
+            "Earlier, the person who runs this task was asked:\n{}\nThey answered:\n{}",
+            quoted(question),
+            quoted(answer)
+        )
+    }));
     let note =
         |note: &String| format!("The person who runs this task left a note:\n{}", quoted(note));
     parts.extend(briefing.notes.iter().map(note));
@@ -88,7 +103,7 @@ fn earlier_rejections(briefing: &Briefing) -> Option<String> {
 /// The rejected answer, unless this session gave it.
 fn draft(briefing: &Briefing, session: Option<&Session<'_>>) -> Option<String> {
     let is_unseen = unseen(briefing, session).any(|run| run.end == Some(RunEnd::Succeeded));
-    let draft = briefing.draft.as_ref().filter(|_| is_unseen)?;
+    let draft = briefing.draft.as_ref().filter(|_| is_unseen && !briefing.is_another_turn)?;
     Some(format!("The answer that was sent back was:\n{}", quoted(draft)))
 }
 
@@ -109,11 +124,11 @@ fn feedback(reason: &Reason) -> String {
 }
 
 /// The latest end of each weight that nothing has hidden, oldest first.
-fn setbacks(briefing: &Briefing, hung_check: Option<(RunId, &str)>) -> Vec<String> {
+fn setbacks(briefing: &Briefing, hang: Option<&(RunId, Hang)>, prompt: &Prompt) -> Vec<String> {
     let mut notes: Vec<(Severity, String)> = Vec::new();
     for run in history(briefing) {
-        let hung = hung_check.filter(|(id, _)| *id == run.id);
-        match hung.map(|(_, check)| hang_of(check)).or_else(|| setback(run)) {
+        let hung = hang.filter(|(id, _)| *id == run.id);
+        match hung.map(|(_, hang)| hang_of(hang, prompt)).or_else(|| setback(run)) {
             Some((weight, note)) => {
                 notes.retain(|(earlier, _)| *earlier > weight);
                 notes.push((weight, format!("Attempt {} {note}", run.attempt)));
@@ -124,7 +139,15 @@ fn setbacks(briefing: &Briefing, hung_check: Option<(RunId, &str)>) -> Vec<Strin
     notes.into_iter().map(|(_, note)| note).collect()
 }
 
-fn hang_of(check: &str) -> (Severity, String) {
+fn hang_of(hang: &Hang, prompt: &Prompt) -> (Severity, String) {
+    if let Hang::Loop(pattern, calls) = hang {
+        let advice = "Try another way, or end your turn and say what stands in the way. If you are waiting for something, sleep between looks.";
+        return (
+            Severity::Breakdown,
+            format!("was stopped, because it kept {pattern}:\n{}\n{advice}", quoted(calls)),
+        );
+    }
+    let check = prompt.check.as_deref().unwrap_or_default();
     let what = "finished its turn, but then the task's check hung, and was stopped. Find out whether the work makes it hang; if you run it, give it a time limit. The check is";
     (Severity::Verdict, format!("{what}:\n{}", quoted(check)))
 }
@@ -136,7 +159,7 @@ fn setback(run: &Run) -> Option<(Severity, String)> {
             RunEnd::Succeeded => return None,
             RunEnd::Superseded => (
                 Severity::Breakdown,
-                "made no progress for too long, and was stopped. Avoid commands that wait for input or never end.".into(),
+                "made no progress for too long, and was stopped. Avoid commands that wait for input or never end, and stop any server of yours before you end your turn.".into(),
             ),
             RunEnd::Lost => (Severity::Interruption, "was lost in a crash.".into()),
             _ => (Severity::Interruption, "was stopped before it had finished.".into()),
@@ -156,7 +179,7 @@ fn setback(run: &Run) -> Option<(Severity, String)> {
             Severity::Breakdown,
             "overflowed its context. Read less at a time, and keep outputs short",
         ),
-        FailureKind::RateLimited => {
+        FailureKind::RateLimited | FailureKind::NoCredit => {
             return Some((Severity::Interruption, "was cut short by a usage limit.".into()));
         }
         _ => {

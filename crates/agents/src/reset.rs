@@ -39,6 +39,10 @@ pub(crate) fn in_retry_after(value: &str, now: jiff::Timestamp) -> Option<Timest
     stored(reset)
 }
 
+pub(crate) fn after(delay: std::time::Duration, now: jiff::Timestamp) -> Option<Timestamp> {
+    stored(now.checked_add(delay).ok()?)
+}
+
 /// The zone that `TZ` names; the machine's without it.
 pub(crate) fn time_zone(name: Option<&str>) -> TimeZone {
     let named = |name: &str| {

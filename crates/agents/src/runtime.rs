@@ -9,6 +9,7 @@ use runtime::{Launch, LogChunk, Probe, Prompt, Runtime, Stop, Supervisor};
 
 use crate::Agent;
 use crate::log::LogReplay;
+use crate::message::Hang;
 use crate::session::history;
 
 const LOG_PIECE_BYTES: usize = 256 << 10;
@@ -40,12 +41,14 @@ impl AgentRuntime {
         agents.get(name).cloned().ok_or_else(|| format!("agent `{name}` is not configured"))
     }
 
-    /// The latest run that was stopped as stuck, if by then only its check was left.
-    async fn hung_check(&self, launch: &Launch, prompt: &Prompt) -> Option<RunId> {
-        prompt.check.as_ref()?;
+    /// The latest run that was stopped as stuck, if its log shows why.
+    async fn hang(&self, launch: &Launch, prompt: &Prompt) -> Option<(RunId, Hang)> {
         let run = history(&launch.briefing).rfind(|run| run.end == Some(RunEnd::Superseded))?;
-        let had_finished = self.read_log(run).await.has_ended_well();
-        had_finished.unwrap_or(run.exit_code == Some(0)).then_some(run.id)
+        let replay = self.read_log(run).await;
+        if replay.has_ended_well().unwrap_or(run.exit_code == Some(0)) {
+            return prompt.check.as_ref().map(|_| (run.id, Hang::Check));
+        }
+        replay.its_loop().map(|(pattern, calls)| (run.id, Hang::Loop(pattern, calls)))
     }
 
     /// Replays a dead run's whole log. This ends, since the log is capped and no longer grows.
@@ -88,8 +91,8 @@ impl Runtime for AgentRuntime {
         let prompt = Prompt::from_payload(&launch.payload).map_err(|error| {
             Failure::structural(format!("the payload is not a prompt: {error}"))
         })?;
-        let hung_check = self.hung_check(&launch, &prompt).await;
-        launch.payload = agent.command_for(&launch, &prompt, hung_check).to_payload();
+        let hang = self.hang(&launch, &prompt).await;
+        launch.payload = agent.command_for(&launch, &prompt, hang.as_ref())?.to_payload();
         self.commands.launch(launch).await
     }
 

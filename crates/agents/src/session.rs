@@ -40,7 +40,8 @@ impl<'a> Session<'a> {
 /// The agents' runs that lead up to this one. A success that nobody sent back closes the matter: if
 /// the task runs again, it starts over.
 pub(crate) fn history(briefing: &Briefing) -> impl DoubleEndedIterator<Item = &Run> {
-    let was_sent_back = briefing.feedback.is_some() || briefing.was_rewound;
+    let was_sent_back =
+        briefing.feedback.is_some() || briefing.was_rewound || briefing.is_another_turn;
     let closes = |run: &Run| run.end == Some(RunEnd::Succeeded) && !was_sent_back;
     let start = briefing.earlier.iter().rposition(closes).map_or(0, |last| last + 1);
     briefing.earlier[start..].iter().filter(|run| run.agent.is_some())

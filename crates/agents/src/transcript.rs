@@ -79,9 +79,12 @@ impl Renderer {
             }
             Event::Message(text) => self.message(text),
             Event::MessagePart(text) => self.write(&text),
+            Event::MessageBegun => self.end_line(),
+            Event::Told(text) => self.excerpt("> ", &text),
+            Event::Asked(text) => self.excerpt("? ", &text),
             Event::Reasoning(text) => self.excerpt("~ ", &text),
             Event::ToolCalled { id, .. } if self.calling.as_ref() == Some(&id) => {}
-            Event::ToolCalled { id, what } => {
+            Event::ToolCalled { id, what, .. } => {
                 self.excerpt("$ ", &what);
                 self.calling = Some(id);
             }
@@ -93,8 +96,9 @@ impl Renderer {
             Event::Error(fault) => self.excerpt("! ", &fault.message),
             Event::Failed(fault) => self.excerpt("-- ", &format!("failed: {}", fault.message)),
             Event::Overlong => self.excerpt("! ", "an event that is too long to show"),
-            Event::SubagentStarted(_)
-            | Event::SubagentEnded(_)
+            Event::BackgroundStarted(_)
+            | Event::BackgroundEnded { .. }
+            | Event::Busy(_)
             | Event::UsageReport(_)
             | Event::OtherProgress
             | Event::ErrorUnlessAnswered(_)

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{MAX_TEXT_BYTES, Recap, Secrets, Usage};
+use dispatch_state::{Loop, MAX_TEXT_BYTES, Recap, Secrets, Usage};
 
-use crate::event::{Event, Fault, UsageReport};
+use crate::event::{Category, Event, Fault, UsageReport};
 use crate::heading::Heading;
+use crate::loops::Calls;
 
 /// A session's id becomes an argument, and tools' ids are kept.
 const MAX_ID_BYTES: usize = 128;
@@ -24,7 +25,10 @@ pub(crate) struct Turn {
     /// Whether a line that could not be read may have been the answer.
     has_gap: bool,
     tools: BTreeSet<String>,
-    subagents: BTreeSet<String>,
+    background: BTreeSet<String>,
+    is_busy: bool,
+    is_over_budget: bool,
+    calls: Calls,
     is_retrying: bool,
     warnings: String,
     hint: Fault,
@@ -75,15 +79,28 @@ impl Turn {
                     self.message.push_str(&text);
                 }
             }
-            Event::ToolCalled { id, .. } => {
+            Event::MessageBegun => self.is_speaking = false,
+            Event::ToolCalled { id, what, digest } => {
+                self.calls.called(&id, &what, digest);
                 self.is_speaking = false;
                 open(&mut self.tools, id);
             }
-            Event::ToolReturned { id, .. } => drop(self.tools.remove(&id)),
-            Event::SubagentStarted(id) => open(&mut self.subagents, id),
-            Event::SubagentEnded(id) => drop(self.subagents.remove(&id)),
+            Event::ToolReturned { id, output, failed } => {
+                self.calls.returned(&id, &output, failed);
+                self.tools.remove(&id);
+            }
+            Event::BackgroundStarted(id) => open(&mut self.background, id),
+            Event::BackgroundEnded { id, was_cut } => {
+                // Before the turn's end, the model has stopped it on purpose, or hears of it.
+                if self.background.remove(&id) && was_cut && matches!(self.end, Some(Ok(()))) {
+                    self.end = Some(Err(Fault::of(Category::WorkCutShort, "")));
+                }
+            }
+            Event::Busy(is_busy) => self.is_busy = is_busy,
+            // It may now do on purpose what it did before.
+            Event::Told(_) => self.calls = Calls::default(),
             Event::UsageReport(spent) => self.meter.count(spent),
-            Event::Reasoning(_) | Event::OtherProgress => {}
+            Event::Reasoning(_) | Event::Asked(_) | Event::OtherProgress => {}
             Event::Notice(text) => {
                 let text = tail_of(&self.secrets.mask(&text));
                 self.warnings = tail_of(&format!("{}\n{text}", self.warnings));
@@ -119,11 +136,29 @@ impl Turn {
     }
 
     pub(crate) fn waits_for_its_model(&self) -> bool {
-        self.is_open && self.tools.is_empty() && self.subagents.is_empty()
+        self.is_open && self.tools.is_empty() && self.background.is_empty()
     }
 
     pub(crate) fn has_final_word(&self) -> bool {
-        self.end.as_ref().is_some_and(|end| end.is_err() || self.subagents.is_empty())
+        let is_at_rest = self.background.is_empty() && !self.is_busy;
+        self.is_over_budget || self.end.as_ref().is_some_and(|end| end.is_err() || is_at_rest)
+    }
+
+    /// Ends the turn if it has used what it may, and wants to go on.
+    pub(crate) fn hold_to_its_budget(&mut self, heading: &Heading) {
+        let used = self.meter.own_usage(heading.spent);
+        let is_spent = heading.tokens_left.is_some_and(|left| used.tokens() >= left)
+            || heading.cost_left.zip(used.cost_micros).is_some_and(|(left, cost)| cost >= left);
+        self.is_over_budget |= is_spent && !self.tools.is_empty();
+    }
+
+    pub(crate) fn looping(&self) -> Option<(Loop, u64)> {
+        let has_other_work = !self.background.is_empty() || self.tools.len() > 1;
+        self.calls.looping(has_other_work).filter(|_| !self.has_final_word())
+    }
+
+    pub(crate) fn its_loop(&self) -> Option<(Loop, String)> {
+        self.calls.describe()
     }
 
     pub(crate) fn has_ended_well(&self) -> bool {
@@ -145,6 +180,10 @@ impl Turn {
         let masked = |fault: Fault| Fault { message: secrets.mask(&fault.message), ..fault };
         let hint = masked(self.hint).or(warnings);
         match self.end.map(|end| end.map_err(masked)) {
+            _ if self.is_over_budget => Outcome::Failed(Fault::of(Category::TaskBudget, "")),
+            Some(Ok(())) if !self.background.is_empty() => {
+                Outcome::Failed(Fault::of(Category::WorkCutShort, ""))
+            }
             Some(Ok(())) if self.has_gap => Outcome::Unreadable,
             None if self.has_gap && has_exited_well => Outcome::Unreadable,
             Some(Ok(())) => Outcome::Answered(Some(self.message).filter(|text| !text.is_empty())),
@@ -212,11 +251,14 @@ impl UsageMeter {
             None => self.turns,
         };
         // Claude Code carries a session's cost over a resume if it had saved it, and not otherwise.
-        own.cost_micros = self.cost.map(|(micros, tokens)| {
-            let is_carried = tokens.is_none_or(|tokens| tokens > own.tokens());
-            let carried = before.cost_micros.filter(|_| is_carried).unwrap_or(0);
-            micros.checked_sub(carried).unwrap_or(micros)
-        });
+        own.cost_micros = self
+            .cost
+            .map(|(micros, tokens)| {
+                let is_carried = tokens.is_none_or(|tokens| tokens > own.tokens());
+                let carried = before.cost_micros.filter(|_| is_carried).unwrap_or(0);
+                micros.checked_sub(carried).unwrap_or(micros)
+            })
+            .or(self.turns.cost_micros);
         own
     }
 }

@@ -5,7 +5,7 @@ use clap::Command;
 const GROUPS: [(&str, &str); 7] = [
     ("Submit", "run add schedule check"),
     ("Look", "list show why logs wait events status ui"),
-    ("Steer", "set edit retry skip cancel move pause resume slots signal"),
+    ("Steer", "tell set edit retry skip cancel move pause resume slots signal"),
     ("Review and answer", "diff approve reject discard answer"),
     ("Inside a run, or as a worker", "ask claim heartbeat complete fail mcp"),
     ("The daemon", "serve reload shutdown doctor completions"),
@@ -37,7 +37,9 @@ mod tests {
     #[test]
     fn each_command_is_in_one_group() {
         let syntax = crate::Arguments::command();
-        let mut all = Vec::from_iter(syntax.get_subcommands().map(Command::get_name));
+        let mut all = Vec::from_iter(
+            syntax.get_subcommands().filter(|it| !it.is_hide_set()).map(Command::get_name),
+        );
         let mut listed = Vec::from_iter(GROUPS.iter().flat_map(|(_, names)| names.split(' ')));
         all.sort_unstable();
         listed.sort_unstable();

@@ -15,8 +15,6 @@ use crate::error::{Error, Result};
 const MAX_FILE_MIB: u64 = 256;
 /// In a tie, the last wins.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
-/// A last line that is added to the text. A quote that is never closed swallows it.
-const END: &str = "\0";
 /// How many rows are looked at to tell a title from a header of one column.
 const SAMPLE_ROWS: usize = 20;
 
@@ -110,19 +108,18 @@ fn json_lines(text: &str) -> Result<Table, Fault> {
 /// The delimiter is the one that splits the header best, unless Excel's `sep=` line names it.
 fn separated(text: &str) -> Result<Table, Fault> {
     let (named, text) = match text.as_bytes() {
-        [b's', b'e', b'p', b'=', named, b'\n', ..] => {
-            (Some(*named), format!("{}\n{END}", &text[5..]))
-        }
-        _ => (None, format!("{text}\n{END}")),
+        [b's', b'e', b'p', b'=', named, b'\n', ..] => (Some(*named), &text[5..]),
+        _ => (None, text),
     };
     let width = |delimiter: &u8| {
-        records(&text, *delimiter).next().map(|it| it.map_or(0, |(_, header)| header.len()))
+        records(text, *delimiter).next().map(|it| it.map_or(0, |(_, header)| header.len()))
     };
     let delimiter = named.or(DELIMITERS.into_iter().max_by_key(width)).unwrap_or(b',');
-    let mut rows = records(&text, delimiter);
+    check_quotes(text, delimiter)?;
+    let mut rows = records(text, delimiter);
     let (first, header) = rows.next().ok_or(Fault::Empty)??;
     let not_a_header = || format!("line {first} must name the columns, with no title above it");
-    if header.len() == 1 && named.is_none() && has_columns_below(&text) {
+    if header.len() == 1 && named.is_none() && has_columns_below(text) {
         return Err(Fault::Line(first, "names one column, and the lines below have more; delete a title above the header, or put each cell in quotes".into()));
     }
     // A header such as `a, b` shows that the spaces around cells are only for the eye.
@@ -200,12 +197,35 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<(u64, Strin
                 + text.bytes().skip(at.byte() as usize).take_while(|byte| *byte == b'\n').count()
                     as u64
         });
-        match row.as_slice() != END && row.as_slice().ends_with(END) {
-            true => Err(Fault::Line(line, "opens a quote that is never closed".into())),
-            false => Ok((line, row)),
-        }
+        Ok((line, row))
     });
-    numbered.filter(|row| {
-        !row.as_ref().is_ok_and(|(_, row)| ["", END].contains(&row.as_slice().trim()))
-    })
+    numbered.filter(|row| !row.as_ref().is_ok_and(|(_, row)| row.as_slice().trim().is_empty()))
+}
+
+/// The reader takes any quoting, so a stray quote would silently join rows into one cell.
+fn check_quotes(text: &str, delimiter: u8) -> Result<(), Fault> {
+    let (mut bytes, mut line, mut is_at_start) = (text.bytes().peekable(), 1, true);
+    let ends_a_cell = |byte: u8| [delimiter, b'\n', b'\r'].contains(&byte);
+    while let Some(byte) = bytes.next() {
+        line += u64::from(byte == b'\n');
+        if std::mem::replace(&mut is_at_start, ends_a_cell(byte)) && byte == b'"' {
+            let opened = line;
+            loop {
+                match bytes.next() {
+                    None => {
+                        return Err(Fault::Line(
+                            opened,
+                            "opens a quote that is never closed".into(),
+                        ));
+                    }
+                    Some(b'"') if bytes.next_if_eq(&b'"').is_none() => break,
+                    Some(byte) => line += u64::from(byte == b'\n'),
+                }
+            }
+            if bytes.peek().is_some_and(|byte| !ends_a_cell(*byte)) {
+                return Err(Fault::Line(opened, "opens a quote that has text after its end; put the whole cell in quotes, and double those inside".into()));
+            }
+        }
+    }
+    Ok(())
 }

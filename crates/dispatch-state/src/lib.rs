@@ -68,7 +68,7 @@ pub use encoding::FORMAT_VERSION;
 pub use error::{StateError, panic_message};
 pub use model::environment::Environment;
 pub use model::event::{Event, EventKind};
-pub use model::evidence::{Alert, Decider, Evidence, Finding};
+pub use model::evidence::{Alert, Decider, Evidence, Finding, Loop};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
 pub use model::limit::{BackOff, Limit};

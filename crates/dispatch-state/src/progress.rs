@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::state::Shared;
-use crate::{RunId, TaskId, Watched};
+use crate::{Loop, RunId, TaskId, Watched};
 
 /// How many of the tasks that a wait is for are looked at in one go.
 const MAX_GLANCED: usize = 256;
@@ -66,6 +66,8 @@ struct Tracked {
     earlier_beat: Option<Watched>,
     is_stored: bool,
     unstoppable: u32,
+    /// The loop that it is in, and its count of repeats when they last began to count.
+    looping: Option<(Loop, u64)>,
 }
 
 #[derive(Clone)]
@@ -121,7 +123,7 @@ impl Runs {
 impl Tracked {
     fn fresh(now: Watched) -> Self {
         let signs = Silence { at: now, new_at: now, ..Silence::default() };
-        Self { signs, earlier_beat: None, is_stored: false, unstoppable: 0 }
+        Self { signs, earlier_beat: None, is_stored: false, unstoppable: 0, looping: None }
     }
 
     /// A run that lives by heartbeats gets a fresh start, and keeps only its alert.
@@ -129,7 +131,7 @@ impl Tracked {
         let earlier_beat = signs.was_a_beat.then_some(signs.new_at);
         let signs =
             if signs.was_a_beat { Silence { at: now, new_at: now, ..signs } } else { signs };
-        Self { signs, earlier_beat, is_stored: true, unstoppable: 0 }
+        Self { signs, earlier_beat, is_stored: true, unstoppable: 0, looping: None }
     }
 
     fn progress(&mut self, now: Watched, was_a_beat: bool) {
@@ -178,6 +180,29 @@ impl Progress {
             tracked.signs.at = tracked.signs.at.max(now);
         }
         (tracked.signs.mark, tracked.signs.repeats) = (mark, repeats);
+    }
+
+    /// Call this before [`mark`](Self::mark), with the same mark.
+    pub(crate) fn note_loop(
+        &self,
+        run: RunId,
+        (mark, repeats): (u64, u64),
+        pattern: Option<Loop>,
+        is_excused: bool,
+    ) {
+        if let Some(tracked) = self.lock().by_run.get_mut(&run) {
+            let goes_on = tracked.looping.filter(|_| tracked.signs.mark == mark && !is_excused);
+            tracked.looping = pattern.map(|pattern| goes_on.unwrap_or((pattern, repeats)));
+        }
+    }
+
+    /// Returns the loop that a run is in, and whether it has since gone round twice with no excuse.
+    pub(crate) fn looping(&self, run: RunId) -> Option<(Loop, bool)> {
+        let runs = self.lock();
+        let tracked = runs.by_run.get(&run)?;
+        let (pattern, from) = tracked.looping?;
+        let calls = if let Loop::Cycle(calls) = pattern { calls.into() } else { 1 };
+        Some((pattern, pattern != Loop::Polling && tracked.signs.repeats >= from + 2 * calls))
     }
 
     /// Returns a run's latest signs of life. Those are `now` for a run that waits, and for one that

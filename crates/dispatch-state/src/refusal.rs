@@ -280,6 +280,11 @@ pub enum Refusal {
         /// Why not, and what to do.
         why: String,
     },
+    /// A message came too late for a task's agent.
+    #[error(
+        "the agent of task {0} has finished; to have it go on, use `reject --retry` or `retry --note`"
+    )]
+    AgentHasFinished(TaskId),
     /// A schedule was fired by hand, and may not overlap a task of its own.
     #[error("task {0} of that schedule is still going, and its overlap is `skip`")]
     Overlaps(TaskId),

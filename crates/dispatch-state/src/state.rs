@@ -199,6 +199,19 @@ impl DispatchState {
         self.0.shared.progress.mark(run, (mark, repeats), self.now().watched);
     }
 
+    /// Notes the loop that a mark shows, ahead of [`note_output`](Self::note_output). What a run repeats
+    /// while it is excused does not count.
+    #[doc(hidden)]
+    pub fn note_loop(
+        &self,
+        run: RunId,
+        mark: (u64, u64),
+        pattern: Option<crate::Loop>,
+        is_excused: bool,
+    ) {
+        self.0.shared.progress.note_loop(run, mark, pattern, is_excused);
+    }
+
     /// Marks a run as waiting for its descendants, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting(&self, run: RunId) -> Waiting {

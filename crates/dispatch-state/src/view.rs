@@ -307,6 +307,12 @@ pub trait View: Sealed {
 
     /// Lists the notes for a task's next run, oldest first. They hold until it succeeds.
     fn notes(&self, task: &Task) -> Read<Vec<String>> {
+        Ok(self.dated_notes(task)?.into_iter().map(|(_, note)| note).collect())
+    }
+
+    /// Lists the same notes, each with its event.
+    #[doc(hidden)]
+    fn dated_notes(&self, task: &Task) -> Read<Vec<(EventId, String)>> {
         notes::of(self, task)
     }
 
@@ -325,6 +331,12 @@ pub trait View: Sealed {
     /// Like [`last_progress`](Self::last_progress), but output that only repeats itself does not count.
     fn last_news(&self, run: RunId) -> Watched {
         self.rows().progress.last(run, self.now().watched).new_at
+    }
+
+    /// Returns the loop that a live run is in, and whether that is sure to be no wait.
+    #[doc(hidden)]
+    fn looping(&self, run: RunId) -> Option<(crate::Loop, bool)> {
+        self.rows().progress.looping(run)
     }
 
     /// True if a crash now would lose more than `slack` of a run's silence.
@@ -540,6 +552,7 @@ pub trait View: Sealed {
         Ok(alert.filter(|alert| match alert.evidence.finding {
             Finding::Stale { run, .. }
             | Finding::Unreachable { run, .. }
+            | Finding::Looping { run, .. }
             | Finding::Repeating { run, .. } => {
                 let signs = self.rows().progress.last_known(run, self.now().watched);
                 task.live_run == Some(run) && signs.new_at < alert.raised.watched

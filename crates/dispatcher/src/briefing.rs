@@ -1,7 +1,12 @@
 //! What a run is told of its task's past.
 
-use dispatch_state::{EventId, EventKind, Kind, Reason, Run, StateError, Task, View};
+use dispatch_state::{
+    EventId, EventKind, Filter, Kind, Reason, Run, RunEnd, StateError, Status, Task, View,
+};
 use runtime::{Briefing, Launch, Prompt};
+
+/// How many of a task's latest finished children are looked at for answers.
+const MAX_ANSWERS: usize = 64;
 
 /// Adds every note and rejection so far and, for an agent, its earlier runs and the answer that was sent back.
 pub(crate) fn add_history(
@@ -11,7 +16,12 @@ pub(crate) fn add_history(
     launch: &mut Launch,
 ) -> Result<(), StateError> {
     let briefing = &mut launch.briefing;
-    briefing.notes = view.notes(task)?;
+    let mut notes = view.dated_notes(task)?;
+    // An agent hears later ones in mid-turn, or in another turn. A step's may be its workflow's.
+    notes.retain(|(event, _)| {
+        run.kind != Kind::Prompt || task.step.is_some() || Some(*event) <= task.heard
+    });
+    briefing.notes = notes.into_iter().map(|(_, note)| note).collect();
     if task.feedback.is_some() {
         for event in view.events(Some(task.id), EventId::new(0), usize::MAX)? {
             if let EventKind::TaskBlocked(Reason::Rejected { comment }) = event.kind {
@@ -38,5 +48,25 @@ pub(crate) fn add_history(
             briefing.draft = Some(text.unwrap_or_else(|_| answer.as_str().to_owned()));
         }
     }
+    briefing.is_another_turn = task.has_another_turn;
+    briefing.answers = answers(view, task, &briefing.earlier)?;
     Ok(())
+}
+
+/// A run may have died before its agent took an answer in.
+fn answers(
+    view: &impl View,
+    task: &Task,
+    earlier: &[Run],
+) -> Result<Vec<(String, String)>, StateError> {
+    let unfinished = earlier.iter().rev().take_while(|run| run.end != Some(RunEnd::Succeeded));
+    let Some(since) = unfinished.last().map(|run| run.claimed.wall) else { return Ok(Vec::new()) };
+    let (done, mut answers) = (Filter::new().parent(task.id).statuses(&[Status::Done]), Vec::new());
+    for child in view.tasks(&done.newest_first().limit(MAX_ANSWERS))?.into_iter().rev() {
+        let question = view.question(child.id)?.filter(|_| child.created_at >= since);
+        let answer =
+            view.output(child.id)?.and_then(|json| serde_json::from_str(json.as_str()).ok());
+        answers.extend(question.map(|question| question.text).zip(answer));
+    }
+    Ok(answers)
 }

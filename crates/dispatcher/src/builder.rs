@@ -139,7 +139,13 @@ impl Builder {
             .extend(handlers.clone().map(|handlers| (Kind::Handler, handlers as Arc<dyn Runtime>)));
         let workflows = Workflows::new(workflows::encode);
         let (local, remote) = (self.runtimes, self.remote_runtimes);
-        let runtimes = Arc::new(Runtimes { local, remote, workflows, state: self.state.clone() });
+        let runtimes = Arc::new(Runtimes {
+            routers: Default::default(),
+            local,
+            remote,
+            workflows,
+            state: self.state.clone(),
+        });
         let settings = pool_sizes::applied_to(&self.settings, &self.state);
         let recovery =
             Recovery::new(self.state.clone(), runtimes.clone(), settings.recovery_policy());

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use dispatch_state::{Assignee, Kind, Pause, StateError, Task, View};
-use team_routing::{Choice, Load};
+use team_routing::{Choice, Load, Router};
 
 use crate::lending::{FreeSlots, Occupancy};
 use crate::plan::Planner;
@@ -146,7 +146,14 @@ impl Planner {
         Ok(match (soonest_over, team.choose(&loads)) {
             (Some(cause), _) => Decision::Wait(cause),
             (_, Choice::Member { .. }) => Decision::Route(name.into()),
-            (_, Choice::AskRouter) => Decision::Wait(Cause::Routing(name.into())),
+            (_, Choice::AskRouter) => {
+                let asked =
+                    if let Router::Slow(router) = &team.router { router.agent() } else { None };
+                match asked.map(|agent| self.decide_for_agent(view, agent)).transpose()? {
+                    Some(Decision::Wait(cause)) => Decision::Wait(cause),
+                    _ => Decision::Wait(Cause::Routing(name.into())),
+                }
+            }
             (_, Choice::Nobody) => Decision::Wait(Cause::AgentBusy(Assignee::Team(name.into()))),
         })
     }
@@ -156,7 +163,14 @@ impl Planner {
         let waiting = view.waiting_runs();
         let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();
         let cap = self.settings.agents.get(agent).and_then(|limits| limits.max_concurrent);
-        Ok(if cap.is_some_and(|cap| runs >= cap as usize) { Load::Full } else { Load::Free(runs) })
+        let asked = self.runtimes.routers.of(agent);
+        // A parked account gets one trial at a time.
+        let is_on_trial = asked > 0 && view.park(self.settings.account_of(agent))?.is_some();
+        Ok(if is_on_trial || cap.is_some_and(|cap| runs + asked >= cap as usize) {
+            Load::Full
+        } else {
+            Load::Free(runs)
+        })
     }
 }
 

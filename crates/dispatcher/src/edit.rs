@@ -97,6 +97,9 @@ impl Planner {
         }
         let check = |draft: &Draft| draft.spec.as_ref().and_then(|spec| spec.check.clone());
         let has_a_new_check = check(&draft) != check(&before);
+        if has_a_new_check && old.succeeded && old.status == Status::Cancelled {
+            return Err(old.uneditable("it was cancelled after its work had succeeded; `retry` it, and then change its check").into());
+        }
         self.encode(txn, id, &mut draft, &before, &terms.correction)?;
         let payload = draft.row.payload.clone();
         let task = txn.edit(id, draft.row)?;
@@ -107,7 +110,7 @@ impl Planner {
         let reaches_steps =
             (&task.pool, &task.policy, &payload) != (&old.pool, &old.policy, &before.row.payload);
         if task.kind == Kind::Workflow && reaches_steps {
-            self.runtimes.workflows.remake_children(txn, id)?;
+            self.runtimes.workflows.remake_children(txn, id, is_corrected)?;
         }
         if let Some(spec) = draft.spec.filter(|_| has_a_new_check) {
             recheck::after_an_edit(txn, &task, &spec)?;
@@ -116,7 +119,11 @@ impl Planner {
             txn.leave_note(id, note)?;
         }
         let task = txn.task(id)?;
-        let has_stopped = matches!(task.status, Status::Blocked | Status::Cancelled);
+        let is_held_by_a_child = task.status == Status::InProgress
+            && task.live_run.is_none()
+            && txn.child_counts(id)?.of(Status::Blocked) > 0;
+        let has_stopped =
+            is_held_by_a_child || matches!(task.status, Status::Blocked | Status::Cancelled);
         if has_stopped && (terms.retry || is_corrected) { retry(txn, id) } else { Ok(task) }
     }
 

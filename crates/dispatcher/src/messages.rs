@@ -1,11 +1,54 @@
-//! Words for work that is under way: signals, and questions with their answers.
+//! Words for work that is under way: messages for agents, signals, and questions with their answers.
 
-use dispatch_state::{Json, Question, Status, Task, TaskId, Token, View, WaitTerms};
+use dispatch_state::{EventId, Json, Question, Status, Task, TaskId, Token, View, WaitTerms};
 use serde::Serialize;
 
 use crate::{Cause, DispatchError, Dispatcher};
 
 impl Dispatcher {
+    /// Gives a prompt's agent a message, and resolves once that is durable. The agent gets it in
+    /// mid-turn if it can, and otherwise as another turn before the task may end.
+    ///
+    /// # Errors
+    /// When the task is no prompt, its agent has finished, or the message is over 8 KiB.
+    pub async fn tell(
+        &self,
+        task: TaskId,
+        message: impl Into<String>,
+    ) -> Result<Task, DispatchError> {
+        let message = message.into();
+        Ok(self.engine.write(move |txn| txn.tell(task, &message)).await?)
+    }
+
+    /// Waits until the run that holds `caller` has notes after this event that it has not heard.
+    #[doc(hidden)]
+    pub async fn unheard_notes(
+        &self,
+        caller: Token,
+        after: Option<EventId>,
+    ) -> Result<Vec<(EventId, String)>, DispatchError> {
+        let (mut changes, mut seen) = (self.state().changes(), None);
+        loop {
+            let view = self.state().snapshot()?;
+            let run = view.run_of(caller)?;
+            if let Some(end) = run.end {
+                return Err(dispatch_state::Refusal::run_ended(run.id, end).into());
+            }
+            let task = view.task(run.task)?;
+            if seen.replace(task.version) != Some(task.version) {
+                let mut notes = view.dated_notes(&task)?;
+                notes.retain(|(event, _)| {
+                    Some(*event) > after.max(task.heard) && Some(*event) <= task.noted
+                });
+                if !notes.is_empty() {
+                    return Ok(notes);
+                }
+            }
+            drop(view);
+            changes.changed().await.map_err(|_| dispatch_state::StateError::Closed)?;
+        }
+    }
+
     /// Sends a handler's task a signal, and resolves once that is durable. It is kept until the
     /// handler [asks for it](crate::Job::signal).
     ///
@@ -48,7 +91,10 @@ impl Dispatcher {
     ) -> Result<dispatch_state::Submitted, DispatchError> {
         let asking = self.engine.write(move |txn| {
             let run = txn.claimant(caller)?;
-            let mut task = question.task().parent(run.task).called_by(run.id, digest);
+            let mut task = question.task().parent(run.task);
+            if !question.is_for_one_run {
+                task = task.called_by(run.id, digest);
+            }
             if let Some(id) = request_id {
                 task = task.request_id(id);
             }

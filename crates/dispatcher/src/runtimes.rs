@@ -18,6 +18,7 @@ pub(crate) struct Runtimes {
     pub(crate) remote: ByKind,
     /// Workflows have no runs, but they have a say in what their steps' runs give.
     pub(crate) workflows: Workflows,
+    pub(crate) routers: crate::routing::RouterLoads,
     pub(crate) state: DispatchState,
 }
 

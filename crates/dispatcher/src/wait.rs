@@ -216,6 +216,17 @@ fn select(
 ) -> Result<Vec<TaskId>, DispatchError> {
     let is_everything = *selection == Selection::all();
     let mut tasks = selection.ids(view, if is_everything { Status::OPEN } else { Status::ALL })?;
+    if let Selection::Matching { group: Some(group), statuses } = selection
+        && statuses.is_empty()
+    {
+        let cancelled =
+            view.tasks(&dispatch_state::Filter::new().group(group).statuses(&[Status::Cancelled]))?;
+        let replaced = cancelled.iter().filter(|task| {
+            task.reason.as_ref().is_some_and(dispatch_state::Reason::has_a_successor)
+        });
+        let replaced = BTreeSet::from_iter(replaced.map(|task| task.id));
+        tasks.retain(|task| !replaced.contains(task));
+    }
     if is_everything {
         for run in view.fenced_runs()? {
             tasks.push(view.run(run)?.task);

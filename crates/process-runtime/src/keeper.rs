@@ -221,8 +221,16 @@ impl Observer for Recorder<'_> {
     }
 
     fn worked(&mut self) {
-        self.mark = Mark { progress: self.mark.progress + 1, repeats: 0 };
+        self.mark = Mark { progress: self.mark.progress + 1, ..Mark::default() };
         let _ = self.state.set_progress(self.mark.into());
+    }
+
+    fn looping(&mut self, pattern: dispatch_state::Loop) {
+        if self.mark.looping != Some(pattern) {
+            self.mark =
+                Mark { progress: self.mark.progress + 1, repeats: 0, looping: Some(pattern) };
+            let _ = self.state.set_progress(self.mark.into());
+        }
     }
 
     fn repeated(&mut self) {

@@ -66,7 +66,9 @@ impl Recovery {
         match self.supervisor.probe(run).await {
             Probe::NotStarted => Observation::NotStarted,
             Probe::Alive { progress } => {
-                let Mark { progress, repeats } = progress.into();
+                let Mark { progress, repeats, looping } = progress.into();
+                let is_excused = looping.is_some() && self.has_open_children(run);
+                self.state.note_loop(run.id, (progress, repeats), looping, is_excused);
                 self.state.note_output(run.id, progress, repeats);
                 if self.has_outstayed_its_report(run) {
                     self.stop_reported(run).await
@@ -114,6 +116,12 @@ impl Recovery {
             // The next probe finds how it has ended, and whether it has work to save.
             _ => Observation::Dying,
         }
+    }
+
+    /// An agent that keeps looking at its subtasks is in no loop.
+    fn has_open_children(&self, run: &Run) -> bool {
+        let counts = self.state.snapshot().and_then(|view| view.child_counts(run.task));
+        counts.map_or(true, |counts| counts.open() > 0)
     }
 
     fn has_outstayed_its_report(&self, run: &Run) -> bool {

@@ -18,6 +18,9 @@ pub struct Policy {
     pub auto_recover: bool,
     /// What happens to a stale command whose task sets no `stuck_after` of its own.
     pub quiet_commands: QuietCommands,
+    /// Whether an agent that makes the same calls again and again is stopped without waiting for
+    /// `stuck_after`. The default is true.
+    pub stop_loops: bool,
     /// How many slots each named pool has. A dispatcher fills this in.
     #[doc(hidden)]
     pub pool_sizes: BTreeMap<String, u32>,
@@ -40,6 +43,7 @@ impl Default for Policy {
             stuck_after: Some(Duration::from_secs(30 * 60)),
             max_recoveries: 3,
             auto_recover: true,
+            stop_loops: true,
             quiet_commands: QuietCommands::default(),
             pool_sizes: BTreeMap::new(),
         }

@@ -59,11 +59,17 @@ pub(crate) fn nominate(
 ) -> Result<Option<Candidate>, StateError> {
     let task = view.task(task)?;
     let stale_run = match finding(view, &task, policy, by)? {
-        Some(Finding::Stale { run, .. } | Finding::Repeating { run, .. }) => {
-            Some((run, view.last_news(run)))
+        Some(
+            Finding::Stale { run, .. }
+            | Finding::Repeating { run, .. }
+            | Finding::Looping { run, .. },
+        ) => Some((run, view.last_news(run))),
+        Some(Finding::Deadlock { .. } | Finding::CrossedLocks { .. })
+            if view.alert(&task)?.is_none() =>
+        {
+            None
         }
-        Some(Finding::Deadlock { .. }) if view.alert(&task)?.is_none() => None,
-        Some(Finding::Deadlock { .. }) => return Ok(None),
+        Some(Finding::Deadlock { .. } | Finding::CrossedLocks { .. }) => return Ok(None),
         Some(_) if task.kind == Kind::Handler && !task.succeeded => None,
         // Spares every healthy workflow a walk of its whole scope on every tick.
         Some(_) if view.child_counts(task.id)?.open() == 0 => None,

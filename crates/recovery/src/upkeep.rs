@@ -47,5 +47,11 @@ fn due(view: &impl View, policy: &Policy) -> Result<(Vec<RunId>, Vec<TaskId>), S
             _ => {}
         }
     }
+    for alert in view.alerts()? {
+        let is_about_locks = matches!(alert.evidence.finding, Finding::CrossedLocks { .. });
+        if is_about_locks && cycle_of(view, alert.task, policy)?.is_none() {
+            freed.push(alert.task);
+        }
+    }
     Ok((silent, freed))
 }

@@ -72,7 +72,16 @@ pub(crate) fn finding(
             };
             let stale =
                 too_long(view.last_progress(run)).map(|quiet| Finding::Stale { run, quiet });
-            stale.or(too_long(view.last_news(run)).map(|quiet| Finding::Repeating { run, quiet }))
+            let looping = view.looping(run);
+            let is_plain = threshold.is_some()
+                && policy.stop_loops
+                && looping.is_some_and(|(_, is_sure)| is_sure);
+            let repeated =
+                too_long(view.last_news(run)).or(is_plain.then(|| now.since(view.last_news(run))));
+            stale.or(repeated.map(|quiet| match looping {
+                Some((pattern, _)) => Finding::Looping { run, pattern, quiet },
+                None => Finding::Repeating { run, quiet },
+            }))
         }
         Some(run) if !run.dead => None,
         Some(run) if run.end == Some(RunEnd::Superseded) => {
@@ -80,6 +89,10 @@ pub(crate) fn finding(
         }
         Some(run) => Some(Finding::Lost { run: run.id }),
         None => {
+            let holds_a_lock = task.kind == Kind::Workflow && !task.policy.limits.is_empty();
+            if holds_a_lock && let Some(cycle) = cycle_of(view, task.id, policy)? {
+                return Ok(Some(Finding::CrossedLocks { cycle }));
+            }
             let unchanged = now.since(task.changed.watched);
             let is_due = |limit: &_| by == Decider::RestartRecovery || unchanged >= *limit;
             threshold.filter(is_due).map(|_| Finding::Runless { unchanged })
@@ -118,7 +131,20 @@ pub(crate) fn verdict(
         {
             return Ok(Verdict::Supersede(run, evidence));
         }
-        Finding::Stale { .. } | Finding::Repeating { .. } | Finding::Deadlock { .. } => {
+        Finding::Looping { run, .. }
+            if is_alone
+                && !scope.has_open_descendant()
+                && policy.auto_recover
+                && policy.stop_loops
+                && view.looping(run).is_some_and(|(_, is_sure)| is_sure) =>
+        {
+            return Ok(Verdict::Supersede(run, evidence));
+        }
+        Finding::Stale { .. }
+        | Finding::Looping { .. }
+        | Finding::Repeating { .. }
+        | Finding::Deadlock { .. }
+        | Finding::CrossedLocks { .. } => {
             return alert();
         }
         _ if !is_alone => return Ok(Verdict::Leave(Because::DescendantLive)),

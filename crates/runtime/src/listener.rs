@@ -1,6 +1,6 @@
 //! The seam through which a program's output is understood beside the program, with no daemon.
 
-use dispatch_state::{Failure, Recap};
+use dispatch_state::{Failure, Loop, Recap};
 use serde::{Deserialize, Serialize};
 
 /// Understands what one run of a program prints. Whatever watches the program feeds it.
@@ -13,6 +13,11 @@ pub trait Listener {
     /// Whether the tree's use of the CPU and of I/O counts as progress just now.
     fn trusts_activity(&self) -> bool {
         true
+    }
+
+    /// The loop that the program is in, if any, and how many calls it has repeated in it.
+    fn looping(&self) -> Option<(Loop, u64)> {
+        None
     }
 
     /// Whether the program has given its final word. If it lingers then, it is ended.

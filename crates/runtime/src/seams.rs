@@ -182,6 +182,10 @@ pub struct Briefing {
     pub rejections: Vec<String>,
     /// What an operator has said for this run, as with `retry --note`, oldest first.
     pub notes: Vec<String>,
+    /// The questions that its earlier runs have asked since it last succeeded, each with its answer.
+    pub answers: Vec<(String, String)>,
+    /// True if the last run that succeeded had not heard all of its notes, so that this one goes on from it.
+    pub is_another_turn: bool,
     /// True if earlier runs are left out, because the work has been edited or started afresh since.
     pub was_edited: bool,
     /// True for a step that replaces one which was sent back.

@@ -69,7 +69,9 @@ impl From<Refusal> for ApiError {
             }
             Refusal::OverLimit { .. } => (StatusCode::BAD_REQUEST, "over_limit"),
             Refusal::RunEnded { .. } => (StatusCode::CONFLICT, "run_ended"),
-            Refusal::WrongStatus { .. } => (StatusCode::CONFLICT, Problem::WRONG_STATUS),
+            Refusal::WrongStatus { .. } | Refusal::AgentHasFinished(_) => {
+                (StatusCode::CONFLICT, Problem::WRONG_STATUS)
+            }
             Refusal::WrongKind { .. } => (StatusCode::CONFLICT, "wrong_kind"),
             Refusal::ParentEnded { .. } => (StatusCode::CONFLICT, "parent_ended"),
             Refusal::OpenChildren { .. } => (StatusCode::CONFLICT, "open_children"),

@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use dispatch_state::{
-    Assignee, Environment, Kind, Limit, OnLost, Schedule, StuckAfter, Task, TaskId, Timestamp,
+    Assignee, Environment, Kind, Limit, OnLost, Schedule, Secrets, Status, StuckAfter, Task,
+    TaskId, Timestamp,
 };
 use dispatcher::{DispatchError, Draft, EditTerms, Selection, Steered};
 use runtime::{Command, OsText, Payload, RunSpec};
@@ -247,7 +248,11 @@ impl Change {
                 policy.limits.push(Limit::lock(name));
             }
         }
-        if let Some(most) = self.max_parallel {
+        // Each task is held to its own limit as it starts, so one that has started needs no other.
+        if let Some(most) = self
+            .max_parallel
+            .filter(|_| !matches!(task.status, Status::InProgress | Status::Review))
+        {
             let jobs = policy.limits.iter_mut().find(|limit| limit.key.starts_with(JOBS));
             jobs.ok_or_else(|| ServiceError::invalid("it was added without `-j`"))?.at_once =
                 Some(most.get());
@@ -287,7 +292,19 @@ impl Change {
             (*cwd, *cwd_is_implied) = (Some(folder.clone()), false);
         }
         // A table's column or a step's `env` would hide the new value.
-        env.retain(|name, _| task.kind == Kind::Workflow || variables.get(name).is_none());
+        for (name, new) in variables.texts() {
+            let Some(old) = env.remove(name) else { continue };
+            if task.kind == Kind::Workflow {
+                return Err(ServiceError::Invalid(format!(
+                    "its file sets `{name}`; correct that, and use `--workflow`"
+                )));
+            }
+            let (old, new) = (
+                format!(" {name}={old} "),
+                Secrets::among([(name, new)]).mask(&format!(" {name}={new} ")),
+            );
+            row.title = format!(" {} ", row.title).replacen(&old, &new, 1).trim().into();
+        }
         let new_check = self.or_unset(Unset::Check, self.check.clone(), check);
         let has_a_new_check = std::mem::replace(check, new_check) != *check;
         let has_a_new_shell =

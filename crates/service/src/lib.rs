@@ -30,6 +30,7 @@
 //! }
 //! ```
 
+mod agent_router;
 mod approval;
 mod backup;
 mod builder;
@@ -58,6 +59,7 @@ mod submit;
 mod table;
 mod workers;
 
+pub use agent_router::AgentRouter;
 pub use approval::Approval;
 pub use backup::{restore, salvage};
 pub use builder::{Builder, Prepared};

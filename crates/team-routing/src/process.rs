@@ -78,23 +78,40 @@ impl ProcessRouter {
 #[async_trait]
 impl SlowRouter for ProcessRouter {
     async fn pick(&self, question: &Question) -> Answer {
-        let mut input = describe(question).to_string();
         if self.asks_in_prose {
-            input = format!(
-                "Choose which of the members should do the task below. Do not do the task.\n\
-                 Answer with JSON alone: {{\"agent\": \"a member's name\", \"reason\": \"one sentence\"}}\n\n{input}"
-            );
+            return Pick::in_prose(&self.run(question.in_prose()).await.map_err(RouterError::new)?);
         }
-        let output = self.run(input + "\n").await.map_err(RouterError::new)?;
-        let choice = if self.asks_in_prose {
-            last_choice_in(&output)
-        } else {
-            serde_json::from_str(&output).ok()
-        };
-        let Choice { agent, reason } = choice
-            .ok_or_else(|| RouterError::new(r#"it did not print {"agent": "…", "reason": "…"}"#))?;
-        Ok(Pick::new(agent, reason))
+        let output =
+            self.run(format!("{}\n", describe(question))).await.map_err(RouterError::new)?;
+        pick_of(serde_json::from_str(&output).ok())
     }
+}
+
+impl Question {
+    /// Words it as a prompt for an agent.
+    pub fn in_prose(&self) -> String {
+        format!(
+            "Choose which of the members should do the task below. Do not do the task.\n\
+             Answer with JSON alone: {{\"agent\": \"a member's name\", \"reason\": \"one sentence\"}}\n\n{}\n",
+            describe(self)
+        )
+    }
+}
+
+impl Pick {
+    /// Finds the last choice in an agent's answer to [`Question::in_prose`].
+    ///
+    /// # Errors
+    /// When there is none.
+    pub fn in_prose(answer: &str) -> Answer {
+        pick_of(last_choice_in(answer))
+    }
+}
+
+fn pick_of(choice: Option<Choice>) -> Answer {
+    let choice = choice
+        .ok_or_else(|| RouterError::new(r#"it did not print {"agent": "…", "reason": "…"}"#))?;
+    Ok(Pick::new(choice.agent, choice.reason))
 }
 
 /// Builds the router's input. Of the payload it shows only the prompt, since variables may be

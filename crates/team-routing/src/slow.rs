@@ -1,7 +1,9 @@
 //! Routers that take time: what they are asked, and what becomes of their answers.
 
 use async_trait::async_trait;
-use dispatch_state::{Failure, FailureKind, Json, StateError, Task, TaskId, Txn, Version, View};
+use dispatch_state::{
+    Failure, FailureKind, Json, StateError, Task, TaskId, Txn, Usage, Version, View,
+};
 
 use crate::Team;
 
@@ -13,6 +15,12 @@ pub trait SlowRouter: Send + Sync {
     /// # Errors
     /// Any failure is transient: the task is routed again after a back-off, a few times.
     async fn pick(&self, question: &Question) -> Answer;
+
+    /// Names the agent that it asks, if any. Each call then counts as one of that agent's runs: it
+    /// obeys that agent's cap, pause, parking and budget.
+    fn agent(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A [`SlowRouter`]'s choice, or its failure.
@@ -46,12 +54,20 @@ pub struct Pick {
     pub agent: String,
     /// The reason for the choice, which is shown to users.
     pub reason: String,
+    /// What its [agent](SlowRouter::agent) has used.
+    pub usage: Usage,
 }
 
 /// Why a router gave no choice.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct RouterError(String);
+#[error("{}", failure.message)]
+#[non_exhaustive]
+pub struct RouterError {
+    /// How it failed. A usage limit parks the account of its [agent](SlowRouter::agent).
+    pub failure: Box<Failure>,
+    /// What that agent has used.
+    pub usage: Usage,
+}
 
 /// What [`record`] did with an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +100,7 @@ pub fn record(
             return txn.assign(inquiry.task, &pick.agent, pick.reason).map(|_| Recorded::Picked);
         }
         Ok(pick) => format!("it picked {:?}, which is not a member", pick.agent),
-        Err(error) => error.0,
+        Err(error) => error.failure.message,
     };
     let failure = Failure::new(
         FailureKind::Transient,
@@ -129,13 +145,19 @@ impl Inquiry {
 impl Pick {
     /// Creates a choice of this member, with its reason.
     pub fn new(agent: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { agent: agent.into(), reason: reason.into() }
+        Self { agent: agent.into(), reason: reason.into(), usage: Usage::default() }
     }
 }
 
 impl RouterError {
     /// Creates an error. The message says what the router did, as in "it exited with status 3".
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Failure::failed(message.into()).into()
+    }
+}
+
+impl From<Failure> for RouterError {
+    fn from(failure: Failure) -> Self {
+        Self { failure: Box::new(failure), usage: Usage::default() }
     }
 }

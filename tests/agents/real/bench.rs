@@ -48,6 +48,16 @@ pub(super) fn offline(body: impl FnOnce()) {
 impl Bench {
     /// `config` goes on from the keys of the agent.
     pub(super) fn new(kind: &str, config: &str, replies: Vec<Reply>) -> Self {
+        Self::launched_with(&[], (kind, kind), config, replies)
+    }
+
+    /// The agent's `command` sets these variables too.
+    pub(super) fn launched_with(
+        variables: &[&str],
+        (kind, program): (&str, &str),
+        config: &str,
+        replies: Vec<Reply>,
+    ) -> Self {
         let devices = fs::read_to_string("/proc/net/dev").unwrap();
         let names: Vec<_> =
             devices.lines().filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
@@ -61,14 +71,27 @@ impl Bench {
             .for_each(|folder| fs::create_dir(folder).unwrap());
         fs::write(home(".codex/config.toml"), codex_settings(&model)).unwrap();
         fs::write(home(".gemini/settings.json"), gemini_settings().to_string()).unwrap();
-        let command = json!([
+        // With no install script run, `.bin/claude` is only a stub.
+        let machine = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+        let claude = format!("../@anthropic-ai/claude-code-linux-{machine}/claude");
+        let program = format!(
+            "{}/{}",
+            env::var(PROGRAMS).unwrap(),
+            if program == "claude" { &claude } else { program }
+        );
+        let urls = ["GOOGLE_GEMINI_BASE_URL", "ANTHROPIC_BASE_URL"]
+            .map(|name| format!("{name}={}", model.address));
+        let temporary = format!("TMPDIR={}", home("tmp").display());
+        let fixed = [
             "env",
             "MOCK_KEY=dummy",
             "GEMINI_API_KEY=dummy",
-            format!("GOOGLE_GEMINI_BASE_URL={}", model.address),
-            format!("TMPDIR={}", home("tmp").display()),
-            format!("{}/{kind}", env::var(PROGRAMS).unwrap()),
-        ]);
+            "ANTHROPIC_API_KEY=dummy",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+            "DISABLE_AUTOUPDATER=1",
+        ];
+        let command =
+            json!([&fixed[..], &[&urls[0], &urls[1], &temporary], variables, &[&program]].concat());
         scratch.configure(format!(
             "watchdog.interval = '200ms'\ndispatch.stop_grace = '2s'\n\
              [agents.real]\nkind = '{kind}'\ncommand = {command}\n{config}"
@@ -103,6 +126,42 @@ impl Bench {
         assert_eq!(column(&task["runs"], "failure").len(), 1, "{task:#}");
         assert_eq!(task["runs"][0]["failure"]["kind"], "rate_limited", "{task:#}");
         assert_eq!((&task["status"], &why["cause"]["kind"]), (&json!("todo"), &json!("parked")));
+    }
+
+    /// The task's one run has failed in this way, and no other task of the agent is held back.
+    #[track_caller]
+    pub(super) fn expect_to_fail_alone(&self, kind: &str) {
+        let task = self.perform(&[], &["failed"]);
+        assert_eq!(task["reason"]["kind"], kind, "{task:#}");
+        assert!(self.scratch.json(&["status"])["agents"][0]["held_back"].is_null());
+    }
+
+    /// Its account is parked, a person is told, and its team goes on.
+    pub(super) fn expect_no_credit(kind: &str, config: &str, refusal: Reply) {
+        let team = "[agents.spare]\nkind = 'command'\ncommand = ['cat']\n[teams.dev]\nmembers = ['real', 'spare']\nrouter = 'ordered'\n\
+                    [notify]\non = ['blocked']\ncommand = ['sh', '-c', 'cat >> ../work/told']";
+        let bench = Self::new(kind, &format!("{config}\n{team}"), vec![refusal]);
+        let task = bench.scratch.json(&["run", "--prompt", TASK, "--team", "dev"]);
+        assert_eq!(column(&task["runs"], "agent"), ["real", "spare"]);
+        assert_eq!(task["runs"][0]["failure"]["kind"], "no_credit", "{task:#}");
+        eventually("a person is told", || bench.scratch.read("told").contains("has no credit"));
+    }
+
+    /// Waits for the task's open question, and gives it.
+    #[track_caller]
+    pub(super) fn await_question(&self, task: &str) -> Value {
+        let mut open = Value::Null;
+        eventually("it asks", || {
+            let status = self.scratch.task(task)["status"].clone();
+            assert!(
+                status != "done" && status != "blocked",
+                "{}",
+                self.scratch.ok(&["logs", task])
+            );
+            open = self.scratch.json(&["list", "--parent", task, "--status", "review"])[0].clone();
+            open.is_object()
+        });
+        open
     }
 
     /// A failed check goes back to the same session, and each run is charged its own tokens.

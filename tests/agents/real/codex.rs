@@ -141,3 +141,59 @@ fn it_adds_a_subtask_over_mcp_from_inside_its_sandbox() {
 fn it_serves_as_a_router() {
     offline(|| Bench::expect_to_route("codex", ""));
 }
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_time_zone_in_its_command_counts_for_the_reset() {
+    offline(|| {
+        let reset = jiff::Timestamp::now().as_second() + 3600 + 25 * 60;
+        let limit = Refuse(
+            429,
+            json!({"type": "usage_limit_reached", "plan_type": "plus", "resets_at": reset}),
+        );
+        let bench = Bench::launched_with(&["TZ=JST-9"], ("codex", "codex"), "", vec![limit]);
+        bench.await_parking(&bench.add(&[]));
+        bench.scratch.run(&["why", "1"]).prints("will try it in 1h 2");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn with_no_credit_a_person_is_told_and_its_team_goes_on() {
+    offline(|| {
+        Bench::expect_no_credit(
+            "codex",
+            "",
+            Refuse(429, json!({"type": "insufficient_quota", "message": "No."})),
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_fault_of_one_task_holds_back_no_other() {
+    offline(|| {
+        let bad = |code: &str, message: &str| {
+            codex(vec![Refuse(400, json!({"code": code, "message": message}))])
+        };
+        bad("model_not_found", "The requested model 'x' does not exist.")
+            .expect_to_fail_alone("structural");
+        bad("invalid_prompt", "Invalid prompt: it was flagged.").expect_to_fail_alone("failed");
+        Bench::new("codex", "args = ['-c', 'approval_policy=\"x\"']", vec![Stall])
+            .expect_to_fail_alone("structural");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn its_users_own_read_only_sandbox_holds() {
+    offline(|| {
+        let bench = codex(vec![shell("touch inside"), Say("Done.")]);
+        let config = "../.codex/config.toml";
+        bench
+            .scratch
+            .write(config, format!("sandbox_mode = 'read-only'\n{}", bench.scratch.read(config)));
+        bench.perform(&[], &["succeeded"]);
+        assert!(!bench.scratch.path("inside").exists());
+    });
+}

@@ -89,3 +89,34 @@ fn a_stall_is_superseded_and_resumed() {
 fn it_serves_as_a_router() {
     offline(|| Bench::expect_to_route("gemini", MODEL));
 }
+
+#[test]
+#[ignore = "needs the real program"]
+fn a_loop_that_it_finds_itself_is_a_failure() {
+    offline(|| {
+        gemini(vec![Call("list_directory", json!({"dir_path": "."}))])
+            .expect_to_fail_alone("failed");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn with_no_credit_a_person_is_told_and_its_team_goes_on() {
+    offline(|| {
+        let message = "Quota exceeded for metric: free_tier_requests, limit: 0, model: x\nPlease retry in 30s.";
+        Bench::expect_no_credit("gemini", MODEL, refusal(429, "RESOURCE_EXHAUSTED", message));
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn an_expired_key_holds_back_no_other_task() {
+    offline(|| {
+        gemini(vec![refusal(
+            400,
+            "INVALID_ARGUMENT",
+            "API key expired. Please renew the API key.",
+        )])
+        .expect_to_fail_alone("structural");
+    });
+}

@@ -2,7 +2,9 @@
 //!
 //! `.ci/run` installs the two, and names their folder in `DOGWATCH_TEST_AGENTS`.
 
+mod acp;
 mod bench;
+mod claude;
 mod codex;
 mod gemini;
 mod model;

@@ -14,11 +14,15 @@ pub(super) enum Reply {
     Call(&'static str, Value),
     /// An HTTP status, and the error in its body.
     Refuse(u16, Value),
+    /// Status 429, with `retry-after` in seconds.
+    PutOff(u32),
+    /// An answer that the model stops as a refusal.
+    Decline,
     /// Nothing, for as long as the client waits.
     Stall,
 }
 
-/// Speaks OpenAI's Responses API and Google's `streamGenerateContent`. Each reply that is not an
+/// Speaks Anthropic's Messages API, OpenAI's Responses API and Google's `streamGenerateContent`. Each reply that is not an
 /// error counts 100 tokens in, 20 of them cached, and 10 out.
 pub(super) struct Model {
     pub(super) address: String,
@@ -70,6 +74,9 @@ fn answer(mut connection: &TcpStream, exchanges: &Mutex<Exchanges>) -> io::Resul
     };
     let events: fn(&Reply, usize) -> Vec<Value> = match head.first() {
         Some(line) if line.starts_with("POST /v1/responses") => openai,
+        Some(line) if line.starts_with("POST /v1/messages") && !line.contains("count_tokens") => {
+            anthropic
+        }
         Some(line) if line.contains(":streamGenerateContent") => google,
         _ => return respond(404, "text/plain", String::new()),
     };
@@ -83,15 +90,53 @@ fn answer(mut connection: &TcpStream, exchanges: &Mutex<Exchanges>) -> io::Resul
     };
     match reply {
         Reply::Stall => io::copy(&mut reader, &mut io::sink()).map(drop),
-        Reply::Refuse(status, error) => {
-            respond(status, "application/json", json!({ "error": error }).to_string())
+        Reply::PutOff(seconds) => {
+            let error = json!({"type": "error", "error": {"type": "rate_limit_error", "message": "Slow down"}});
+            respond(429, &format!("application/json\r\nretry-after: {seconds}"), error.to_string())
         }
+        Reply::Refuse(status, error) => respond(
+            status,
+            "application/json",
+            json!({ "type": "error", "error": error }).to_string(),
+        ),
         reply => {
-            let stream =
-                events(&reply, number).iter().map(|event| format!("data: {event}\n\n")).collect();
+            let named = |event: &Value| {
+                event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default()
+            };
+            let stream = events(&reply, number)
+                .iter()
+                .map(|event| format!("{}data: {event}\n\n", named(event)))
+                .collect();
             respond(200, "text/event-stream", stream)
         }
     }
+}
+
+fn anthropic(reply: &Reply, number: usize) -> Vec<Value> {
+    let words = |text: &str| {
+        (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}))
+    };
+    let ((block, delta), stop) = match reply {
+        Reply::Call(name, arguments) => {
+            let block = json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": name, "input": {}});
+            (
+                (block, json!({"type": "input_json_delta", "partial_json": arguments.to_string()})),
+                "tool_use",
+            )
+        }
+        Reply::Say(text) => (words(text), "end_turn"),
+        _ => (words("No."), "refusal"),
+    };
+    let usage = json!({"input_tokens": 80, "cache_read_input_tokens": 20, "output_tokens": 1});
+    let message = json!({"id": format!("msg_{number}"), "type": "message", "role": "assistant", "model": "claude-sonnet-4-5", "content": [], "usage": usage});
+    vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}}),
+        json!({"type": "message_stop"}),
+    ]
 }
 
 fn openai(reply: &Reply, number: usize) -> Vec<Value> {
@@ -105,7 +150,7 @@ fn openai(reply: &Reply, number: usize) -> Vec<Value> {
             })
         }
         Reply::Say(text) => {
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
+            json!({"type": "message", "id": format!("message_{number}"), "role": "assistant", "content": [{"type": "output_text", "text": text}]})
         }
         _ => unreachable!("only an answer has events"),
     };

@@ -42,6 +42,10 @@ impl Listener for Events {
         self.reader.turn.works_on_this_machine()
     }
 
+    fn looping(&self) -> Option<(dispatch_state::Loop, u64)> {
+        self.reader.turn.looping()
+    }
+
     fn has_final_word(&self) -> bool {
         self.reader.turn.has_final_word()
     }
@@ -82,6 +86,7 @@ impl Reader {
         };
         let is_progress = events.iter().any(|event| event.is_progress());
         events.into_iter().for_each(|event| self.turn.apply(event));
+        self.turn.hold_to_its_budget(&self.heading);
         is_progress
     }
 }

@@ -1,12 +1,12 @@
 //! Claude Code: `claude --print --output-format stream-json`.
 
-use dispatch_state::{FailureKind, Timestamp, Usage};
+use std::time::Duration;
+
+use dispatch_state::{Timestamp, Usage};
 use serde_json::{Value, json};
 
-use super::{
-    Arguments, Description, MCP_SERVER, Options, Purpose, call, content, count, list, text, usage,
-};
-use crate::event::{Event, Fault, UsageReport};
+use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage};
+use crate::event::{Category, Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "claude",
@@ -14,6 +14,11 @@ pub(super) const DESCRIPTION: Description = Description {
     mcp_refusal: None,
     how_to_sign_in: "sign in by running `claude`, or submit with a valid ANTHROPIC_API_KEY",
     forgets_its_turn_on_term: false,
+    variables: &[
+        ("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1"),
+        // Or it kills its subagents ten minutes after its last turn, and reports success.
+        ("CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS", "0"),
+    ],
     arguments,
     events,
     text_events: |line| vec![Event::Notice(line)],
@@ -22,10 +27,22 @@ pub(super) const DESCRIPTION: Description = Description {
 
 const BYPASS: &str = "--dangerously-skip-permissions";
 
+/// The first two put work off until the program has gone. The last leaves the task's folder.
+const BARRED_TOOLS: &str = "--disallowedTools=ScheduleWakeup,CronCreate,EnterWorktree";
+/// A retry that is put off for this long is better waited for with the account parked.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
+
 fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     words.add(["--print"]);
-    if let Purpose::Work { resume } = purpose {
+    if purpose.wants_events() {
         words.add(["--output-format", "stream-json", "--verbose"]);
+    }
+    if let Purpose::Work { resume, cost_left, .. } = purpose {
+        words.add([BARRED_TOOLS]);
+        // It tells its cost only at the end of a turn.
+        if let Some(micros) = cost_left.filter(|_| !options.sets(&["--max-budget-usd"])) {
+            words.add(["--max-budget-usd", &(micros as f64 / 1e6).to_string()]);
+        }
         match options.unrestricted {
             _ if options.sets(&["--permission-mode", BYPASS]) => {}
             true => words.add([BYPASS]),
@@ -33,7 +50,7 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
         }
         if let [program, arguments @ ..] = &options.mcp_server[..] {
             let servers =
-                json!({ "mcpServers": { MCP_SERVER: { "command": program, "args": arguments } } });
+                json!({ "mcpServers": { MCP_SERVER: { "command": program, "args": arguments, "timeout": MCP_TOOL_SECONDS * 1000 } } });
             words.add(["--mcp-config", &servers.to_string()]);
             words.add(["--allowedTools", &format!("mcp__{MCP_SERVER}")]);
         }
@@ -49,7 +66,7 @@ fn events(event: &Value) -> Vec<Event> {
         // It words an API error as a message of its own.
         "assistant" if event["error"].is_string() => {
             let message = content(&event["message"]["content"]);
-            vec![Event::FailureHint(Fault { message, ..category(&event["error"]) })]
+            vec![Event::FailureHint(Fault { category: category(&event["error"]), ..Fault::with_message(message) })]
         }
         "assistant" => {
             let is_subagent = event["parent_tool_use_id"].is_string();
@@ -79,22 +96,31 @@ fn events(event: &Value) -> Vec<Event> {
 }
 
 fn system(event: &Value) -> Option<Event> {
-    let task = text(&event["task_id"]);
-    let is_over = |status: &Value| {
-        status.as_str().is_some_and(|status| !["pending", "running", "paused"].contains(&status))
+    let ended = |status: &Value| {
+        let status = status.as_str().filter(|status| !["pending", "running", "paused"].contains(status))?;
+        Some(Event::BackgroundEnded { id: text(&event["task_id"]), was_cut: ["stopped", "killed"].contains(&status) })
     };
     match event["subtype"].as_str().unwrap_or_default() {
         "init" => Some(Event::SessionStarted(text(&event["session_id"]))),
-        "api_retry" => Some(Event::Retrying(format!(
-            "retry {} after an API error: {}",
-            event["attempt"],
-            text(&event["error"])
-        ))),
-        // A shell in the background, such as a server, may never end, and is not waited for.
-        "task_started" if event["task_type"] != "local_bash" => Some(Event::SubagentStarted(task)),
-        "task_notification" => Some(Event::SubagentEnded(task)),
-        "task_updated" if is_over(&event["patch"]["status"]) => Some(Event::SubagentEnded(task)),
+        "api_retry" => Some(retry(event)),
+        "session_state_changed" => Some(Event::Busy(event["state"] != "idle")),
+        // Any command that outlasts its timeout is moved there.
+        "task_started" => Some(Event::BackgroundStarted(text(&event["task_id"]))),
+        "task_notification" => ended(&event["status"]).or_else(|| ended(&"completed".into())),
+        "task_updated" => ended(&event["patch"]["status"]).or(Some(Event::OtherProgress)),
         other => Event::unknown(other),
+    }
+}
+
+/// Left alone it tries ten times, for up to nine minutes.
+fn retry(event: &Value) -> Event {
+    let (attempt, delay) = (count(&event["attempt"]), Duration::from_millis(count(&event["retry_delay_ms"])));
+    let message = format!("retry {attempt} after an API error: {}", text(&event["error"]));
+    let category = category(&event["error"]);
+    let is_far = category.is_some() && delay >= LONGEST_RETRY_DELAY;
+    match is_far || (category.is_some() && attempt >= MAX_REFUSED_ATTEMPTS) {
+        true => Event::Failed(Fault { category, retry_after: is_far.then_some(delay), ..Fault::with_message(message) }),
+        false => Event::Retrying(message),
     }
 }
 
@@ -106,6 +132,7 @@ fn block_event(block: &Value, is_subagent: bool) -> Option<Event> {
         "tool_use" => Event::ToolCalled {
             id: text(&block["id"]),
             what: call(&block["name"], &block["input"]),
+            digest: digest(&block["name"], &block["input"]),
         },
         _ => return None,
     })
@@ -116,35 +143,43 @@ fn limit(limit: &Value) -> Option<Event> {
     let resets_at = limit["resetsAt"]
         .as_u64()
         .map(|seconds| Timestamp::from_millis(seconds.saturating_mul(1000)));
-    let fault = Fault { kind: Some(FailureKind::RateLimited), resets_at, ..Fault::default() };
+    let fault = Fault { resets_at, ..Fault::of(Category::Limit, "") };
     (limit["status"] == "rejected" && limit["isUsingOverage"] != true)
         .then_some(Event::FailureHint(fault))
 }
 
-fn category(error: &Value) -> Fault {
-    let (kind, http_status) = match error.as_str().unwrap_or_default() {
-        "rate_limit" => (Some(FailureKind::RateLimited), None),
-        "authentication_failed" | "oauth_org_not_allowed" => (None, Some(401)),
-        "billing_error" => (None, Some(402)),
-        "model_not_found" => (None, Some(404)),
-        _ => (None, None),
+/// Its category is truer than its status: a lack of credit comes with 400.
+pub(super) fn category(error: &Value) -> Option<Category> {
+    Some(match error.as_str()? {
+        "rate_limit" => Category::Limit,
+        "overloaded" => Category::Overloaded,
+        "billing_error" | "account_on_hold" => Category::NoCredit,
+        "authentication_failed" | "oauth_org_not_allowed" | "verification_required" | "cloud_credential_error" => Category::Credentials,
+        "model_not_found" => Category::UnknownModel,
+        _ => return None,
+    })
+}
+
+/// `usage` leaves subagents out, and `modelUsage` may or may not count from the session's start.
+fn spending(event: &Value) -> Vec<UsageReport> {
+    let micros = |dollars: f64| (dollars * 1e6).round() as u64;
+    let of_model = |model: &Value| {
+        let [input, written, read, output] = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"].map(|name| count(&model[name]));
+        let mut used = usage(input.saturating_add(written), read, output);
+        used.cost_micros = model["costUSD"].as_f64().map(micros);
+        used
     };
-    Fault { kind, http_status, ..Fault::default() }
+    let total = |models: &Value| models.as_object().map(|models| models.values().map(of_model).sum::<Usage>());
+    if let Some(own) = total(&event["model_usage_since_last_result"]) {
+        return vec![UsageReport::Turn(own)];
+    }
+    let all = total(&event["modelUsage"]).map(|all| all.tokens());
+    let cost = event["total_cost_usd"].as_f64().map(|dollars| UsageReport::Cost { micros: micros(dollars), tokens: all });
+    [UsageReport::Turn(tokens(&event["usage"]))].into_iter().chain(cost).collect()
 }
 
 fn result(event: &Value) -> Vec<Event> {
-    let mut events = vec![Event::UsageReport(UsageReport::Turn(tokens(&event["usage"])))];
-    if let Some(dollars) = event["total_cost_usd"].as_f64() {
-        let tokens = event["modelUsage"].as_object().map(|models| {
-            let kinds = ["inputTokens", "cacheCreationInputTokens", "outputTokens"];
-            let counts = models.values().flat_map(|model| kinds.map(|kind| count(&model[kind])));
-            counts.fold(0, u64::saturating_add)
-        });
-        events.push(Event::UsageReport(UsageReport::Cost {
-            micros: (dollars * 1e6).round() as u64,
-            tokens,
-        }));
-    }
+    let mut events = Vec::from_iter(spending(event).into_iter().map(Event::UsageReport));
     events.extend(list(&event["permission_denials"]).map(|denial| {
         Event::Notice(format!(
             "not permitted: {}",
@@ -153,7 +188,10 @@ fn result(event: &Value) -> Vec<Event> {
     }));
     // The subtype can say success on a failure.
     let subtype = text(&event["subtype"]);
-    if event["is_error"] != true && !subtype.starts_with("error") {
+    if event["local_command"].is_string() && count(&event["num_turns"]) == 0 {
+        events.push(Event::Failed(Fault::of(Category::LocalCommand, "")));
+        return events;
+    } else if event["is_error"] != true && !subtype.starts_with("error") {
         let structured = Some(&event["structured_output"]).filter(|output| !output.is_null());
         let answer = structured
             .map(Value::to_string)
@@ -166,7 +204,9 @@ fn result(event: &Value) -> Vec<Event> {
     fault.http_status = event["api_error_status"].as_u64();
     if subtype.starts_with("error_max_") {
         // A limit that its user set, on turns or on cost.
-        fault = Fault { kind: Some(FailureKind::Failed), ..fault }.or(Fault::with_message(subtype));
+        fault = fault.or(Fault::of(Category::OwnLimit, subtype));
+    } else if event["stop_reason"] == "refusal" {
+        fault.category = Some(Category::Refusal);
     }
     events.push(Event::Failed(fault));
     events

@@ -1,11 +1,14 @@
 //! Codex: `codex exec --json`.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use super::{
-    Arguments, Description, MCP_SERVER, Options, Purpose, call, content, count, list, text, usage,
+    Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage,
 };
 use crate::event::{Event, Fault, UsageReport};
+use crate::surroundings::Surroundings;
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "codex",
@@ -13,6 +16,7 @@ pub(super) const DESCRIPTION: Description = Description {
     mcp_refusal: None,
     how_to_sign_in: "run `codex login`, or submit with a valid key for its provider",
     forgets_its_turn_on_term: false,
+    variables: &[],
     arguments,
     events,
     text_events: |line| vec![Event::Notice(line)],
@@ -21,12 +25,10 @@ pub(super) const DESCRIPTION: Description = Description {
 
 const BYPASS: &str = "--dangerously-bypass-approvals-and-sandbox";
 const SANDBOX_FLAGS: [&str; 5] = ["--sandbox", "--approve-for-me", "--full-auto", "--yolo", BYPASS];
-/// Codex gives a tool a minute, and waiting for subtasks can take all night.
-const MCP_TOOL_SECONDS: u32 = 24 * 60 * 60;
 
 fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     words.add(["exec"]);
-    if matches!(purpose, Purpose::Work { .. }) {
+    if purpose.wants_events() {
         words.add(["--json"]);
     }
     if !options.sets(&["--skip-git-repo-check"]) {
@@ -35,8 +37,9 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     let spells_a_sandbox = |word: &String| word.starts_with("-s") || word.contains("sandbox_mode=");
     match purpose {
         _ if options.sets(&SANDBOX_FLAGS) || options.args.iter().any(spells_a_sandbox) => {}
-        Purpose::Question => words.add(["--sandbox", "read-only"]),
+        Purpose::Question { .. } => words.add(["--sandbox", "read-only"]),
         Purpose::Work { .. } if options.unrestricted => words.add([BYPASS]),
+        Purpose::Work { around: Some(around), .. } if is_set_to_read_only(options, around) => words.add(["--sandbox", "read-only"]),
         Purpose::Work { .. } => words.add(["--sandbox", "workspace-write"]),
     }
     if let (Purpose::Work { .. }, [program, arguments @ ..]) = (purpose, &options.mcp_server[..]) {
@@ -53,10 +56,25 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     }
     // Before `resume`, which takes few of the flags of `exec`.
     words.add_model_and_args(options);
-    if let Purpose::Work { resume: Some(session) } = purpose {
+    if let Purpose::Work { resume: Some(session), .. } = purpose {
         words.add(["resume", session]);
     }
     words.add(["-"]);
+}
+
+/// A flag overrides its config files, and would widen a stricter choice of its user's. The files of
+/// a cluster's node cannot be seen from here.
+fn is_set_to_read_only(options: &Options, around: &Surroundings<'_>) -> bool {
+    let home = around.variable("CODEX_HOME").map(PathBuf::from).or_else(|| Some(PathBuf::from(around.variable("HOME")?).join(".codex")));
+    let read = |file: PathBuf| toml::from_str::<Value>(&std::fs::read_to_string(file).ok()?).ok();
+    let in_home = |name: &str| read(around.folder().join(home.as_ref()?).join(name));
+    let own = in_home("config.toml").unwrap_or_default();
+    let mut args = options.args.iter().flat_map(|word| word.splitn(2, '=')).skip_while(|word| !["-p", "--profile"].contains(word));
+    let profile = args.nth(1).or(own["profile"].as_str());
+    let of_profile = profile.map(|name| in_home(&format!("{name}.config.toml")).unwrap_or_else(|| own["profiles"][name].clone()));
+    let chosen = of_profile.as_ref().and_then(|it| it["sandbox_mode"].as_str()).or(own["sandbox_mode"].as_str());
+    let project = read(around.folder().join(".codex/config.toml")).unwrap_or_default();
+    !around.launch.run.is_remote() && (chosen == Some("read-only") || project["sandbox_mode"] == "read-only")
 }
 
 fn events(event: &Value) -> Vec<Event> {
@@ -94,7 +112,9 @@ fn started(item: &Value) -> Option<Event> {
         }
         _ => return None,
     };
-    Some(Event::ToolCalled { id: text(&item["id"]), what })
+    // Of a change it names only the files.
+    let digest = digest(&what.as_str().into(), &item["arguments"]).filter(|_| item["type"] != "file_change");
+    Some(Event::ToolCalled { id: text(&item["id"]), what, digest })
 }
 
 fn completed(item: &Value) -> Vec<Event> {

@@ -1,10 +1,9 @@
 //! Gemini CLI: `gemini --output-format stream-json`.
 
-use dispatch_state::FailureKind;
 use serde_json::Value;
 
-use super::{Arguments, Description, Options, Purpose, call, count, text, usage};
-use crate::event::{Event, Fault, UsageReport};
+use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose, call, count, digest, text, usage};
+use crate::event::{Category, Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "gemini",
@@ -16,6 +15,7 @@ pub(super) const DESCRIPTION: Description = Description {
     how_to_sign_in: "sign in by running `gemini`, or submit with a valid GEMINI_API_KEY",
     // It takes TERM for a user's cancel.
     forgets_its_turn_on_term: true,
+    variables: &[],
     arguments,
     events,
     text_events,
@@ -23,16 +23,16 @@ pub(super) const DESCRIPTION: Description = Description {
 };
 
 const APPROVAL_FLAGS: [&str; 3] = ["--approval-mode", "-y", "--yolo"];
-/// Left alone it tries ten times in nearly four minutes, while another agent could be working.
-const MAX_REFUSED_ATTEMPTS: u32 = 3;
 /// A run that has sent fewer has filled no model's context.
 const FEWEST_TOKENS_TO_OVERFLOW: u64 = 200_000;
 
 fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     // In a folder that it has not been told to trust, it will not work headless.
     words.add(["--skip-trust"]);
-    if let Purpose::Work { resume } = purpose {
+    if purpose.wants_events() {
         words.add(["--output-format", "stream-json"]);
+    }
+    if let Purpose::Work { resume, .. } = purpose {
         if !options.sets(&APPROVAL_FLAGS) {
             words.add(["--approval-mode", if options.unrestricted { "yolo" } else { "auto_edit" }]);
         }
@@ -49,7 +49,8 @@ fn events(event: &Value) -> Vec<Event> {
             vec![Event::MessagePart(text(&event["content"]))]
         }
         "tool_use" => {
-            vec![Event::ToolCalled { id, what: call(&event["tool_name"], &event["parameters"]) }]
+            let (name, arguments) = (&event["tool_name"], &event["parameters"]);
+            vec![Event::ToolCalled { id, what: call(name, arguments), digest: digest(name, arguments) }]
         }
         "tool_result" => {
             let output = event["output"].as_str().or(event["error"]["message"].as_str());
@@ -58,6 +59,10 @@ fn events(event: &Value) -> Vec<Event> {
         }
         "error" if event["severity"] == "error" => {
             vec![Event::Error(Fault::with_message(text(&event["message"])))]
+        }
+        // Only a warning, after which it reports success.
+        "error" if text(&event["message"]).starts_with("Loop detected, stopping") => {
+            vec![Event::Error(Fault::of(Category::Loop, text(&event["message"])))]
         }
         "error" => vec![Event::Notice(text(&event["message"]))],
         "result" => {
@@ -75,11 +80,7 @@ fn events(event: &Value) -> Vec<Event> {
             let was_never_answered = event["stats"]["input_tokens"] == 0;
             let may_be_full = input >= FEWEST_TOKENS_TO_OVERFLOW || was_never_answered;
             let overflow = (may_be_full && event["status"] == "success").then(|| {
-                let kind = Some(FailureKind::ContextOverflow);
-                Event::ErrorUnlessAnswered(Fault {
-                    kind,
-                    ..Fault::with_message("nothing, in place of an answer")
-                })
+                Event::ErrorUnlessAnswered(Fault::of(Category::Overflow, "nothing, in place of an answer"))
             });
             [Event::UsageReport(spent)].into_iter().chain(overflow).chain([end]).collect()
         }
@@ -91,12 +92,13 @@ fn events(event: &Value) -> Vec<Event> {
 fn text_events(line: String) -> Vec<Event> {
     let attempt = || {
         let (number, why) = line.strip_prefix("Attempt ")?.split_once(" failed")?;
-        Some((number.parse::<u32>().ok()?, why))
+        Some((number.parse::<u64>().ok()?, why))
     };
     match attempt() {
         Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("429") || why.contains("quota") => {
             vec![Event::Failed(Fault { http_status: Some(429), ..Fault::with_message(line) })]
         }
+        Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("status 503") => vec![Event::Failed(Fault::of(Category::Overloaded, line))],
         Some(_) => vec![Event::Retrying(line)],
         None => vec![Event::Notice(line)],
     }
@@ -104,14 +106,14 @@ fn text_events(line: String) -> Vec<Event> {
 
 /// It exits with a code of its own, or with the HTTP status modulo 256.
 fn exit_fault(code: i32) -> Fault {
-    let (kind, http_status) = match code {
+    let (category, http_status) = match code {
         41 => (None, Some(401)),
         // Bad input, sandbox, settings; an untrusted folder.
-        42 | 44 | 52 | 55 => (Some(FailureKind::Structural), None),
+        42 | 44 | 52 | 55 => (Some(Category::Settings), None),
         // Its limit on turns.
-        53 => (Some(FailureKind::Failed), None),
-        145 | 147 | 148 | 173 => (None, Some(u64::from(code.unsigned_abs()) + 256)),
+        53 => (Some(Category::OwnLimit), None),
+        144 | 145 | 147 | 148 | 173 => (None, Some(u64::from(code.unsigned_abs()) + 256)),
         _ => (None, None),
     };
-    Fault { kind, http_status, ..Fault::default() }
+    Fault { category, http_status, ..Fault::default() }
 }

@@ -1,14 +1,22 @@
 //! The known agent programs. Each has one file, which holds its [`Description`].
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use dispatch_state::Usage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Permissions;
 use crate::event::{Event, Fault};
 use crate::lines::Line;
+use crate::surroundings::Surroundings;
 
 /// The name that an agent knows Dogwatch's MCP server by.
 const MCP_SERVER: &str = "dogwatch";
+/// Programs give a tool about a minute, and waiting for subtasks can take all night.
+const MCP_TOOL_SECONDS: u64 = 24 * 60 * 60;
+/// A program is stopped after this many refused requests, while another agent could be working.
+const MAX_REFUSED_ATTEMPTS: u64 = 3;
 
 /// Declares each program's module, and its variant of [`Program`].
 macro_rules! programs {
@@ -42,6 +50,7 @@ programs! {
     Claude in claude: "Claude Code.",
     Codex in codex: "Codex.",
     Gemini in gemini: "Gemini CLI.",
+    Acp in acp: "Any agent that speaks the Agent Client Protocol.",
 }
 
 /// All that Dogwatch knows about one agent program.
@@ -56,6 +65,8 @@ pub(crate) struct Description {
     pub(crate) how_to_sign_in: &'static str,
     /// Whether TERM makes it erase the turn from its saved session, so that KILL does less harm.
     pub(crate) forgets_its_turn_on_term: bool,
+    /// The variables that it gets, unless its task sets them.
+    pub(crate) variables: &'static [(&'static str, &'static str)],
     /// Writes its arguments. The prompt comes on standard input.
     arguments: fn(&Options, Purpose<'_>, &mut Arguments),
     /// Reads one line of its output that is a JSON object with a `type`.
@@ -74,13 +85,21 @@ pub(crate) struct Options {
     pub(crate) unrestricted: bool,
     /// Its program and arguments; empty for none.
     pub(crate) mcp_server: Vec<String>,
+    pub(crate) permissions: Permissions,
+    pub(crate) mode: Option<String>,
 }
 
 /// Whether the program is started to work on a task, or only to answer one question.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
-    Work { resume: Option<&'a str> },
-    Question,
+    Work { resume: Option<&'a str>, cost_left: Option<u64>, around: Option<&'a Surroundings<'a>> },
+    Question { with_events: bool },
+}
+
+impl Purpose<'_> {
+    fn wants_events(self) -> bool {
+        !matches!(self, Self::Question { with_events: false })
+    }
 }
 
 impl Program {
@@ -204,6 +223,22 @@ fn call(name: &Value, arguments: &Value) -> String {
     }
 }
 
+/// A digest of a call, without the model's own description of it.
+fn digest(name: &Value, arguments: &Value) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    name.as_str().hash(&mut hasher);
+    match arguments.as_object() {
+        Some(fields) => {
+            let mut telling =
+                Vec::from_iter(fields.iter().filter(|(name, _)| *name != "description"));
+            telling.sort_by_key(|(name, _)| *name);
+            telling.iter().for_each(|(name, value)| (name, value.to_string()).hash(&mut hasher));
+        }
+        None => arguments.to_string().hash(&mut hasher),
+    }
+    Some(hasher.finish())
+}
+
 /// A tool's result, which is text or a list of blocks.
 fn content(result: &Value) -> String {
     let blocks = || list(result).filter_map(|block| block["text"].as_str()).collect::<Vec<_>>();
@@ -227,7 +262,8 @@ mod tests {
         {
             let args = args.split(' ').map(Into::into).collect();
             let options = Options { args, ..Options::default() };
-            let words = Program::Codex.arguments(&options, Purpose::Work { resume: None });
+            let words = Program::Codex
+                .arguments(&options, Purpose::Work { resume: None, cost_left: None, around: None });
             assert!(!words.contains(&"workspace-write".into()), "{words:?}");
         }
     }

@@ -116,8 +116,13 @@ impl Client {
         if self.dialer.stage.get() == Stage::Fresh && self.dialer.remote.is_none() {
             self.ask::<Daemon>(Call::get("/daemon")).await?;
         }
-        self.dialer.stage.set(Stage::Following);
+        self.outlast_the_daemon();
         Ok(())
+    }
+
+    /// The same, without asking for a daemon first.
+    pub(crate) fn outlast_the_daemon(&self) {
+        self.dialer.stage.set(Stage::Following);
     }
 
     /// Sends a request if a daemon listens just now, and neither starts one nor waits for one.

@@ -37,8 +37,7 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
     let config = served.and_then(|home| Config::load(&home));
     let mut checks = vec![Check::new("config", config_file(home, &config))];
     for (name, agent) in config.iter().flat_map(|config| config.agents(Place::Here)) {
-        let found =
-            agent.argv_for_a_question().first().map_or(Err("it has no program".into()), program);
+        let found = agent.executable().map_or(Err("it has no program".into()), program);
         checks.push(Check::new(format!("agent {name}"), found));
     }
     #[cfg(feature = "nomad")]

@@ -42,11 +42,12 @@ pub(super) async fn edit(
     open_in_editor(&file)?;
 
     let changed = match read_changes(&file, &before, output) {
-        Ok(None) => {
+        Ok(None) if !retry => {
             return Exit::Fine
                 .after(output.show(&task, |_| format!("task {id} is left as it was")));
         }
-        Ok(Some(mut change)) => {
+        Ok(change) => {
+            let mut change = change.unwrap_or_default();
             change.retry |= retry;
             set::change_one(id, &change, client, output).await
         }
@@ -96,16 +97,18 @@ fn read_changes(file: &Path, before: &str, output: Output) -> Result<Option<Chan
         .keys()
         .filter(|key| new.get(*key).is_none_or(is_off))
         .map(|key| key.get_ref().replace('_', "-"));
-    let mut flags = Vec::from_iter(
-        gone.filter(|flag| Removable::from_str(flag, false).is_ok())
-            .map(|flag| format!("--unset={flag}")),
-    );
+    let flag_for = |flag: String| match flag.as_str() {
+        "retries" | "priority" => Some(format!("--{flag}=0")),
+        "slots" => Some("--slots=1".into()),
+        "on-lost" => Some("--on-lost=retry".into()),
+        _ => Removable::from_str(&flag, false).ok().map(|_| format!("--unset={flag}")),
+    };
+    let flags = Vec::from_iter(gone.filter_map(flag_for));
     new.retain(|key, value| old.get(key) != Some(value));
     // As a flag of `set`, `--group` selects.
     if let Some((key, group)) = new.remove_entry("group") {
         new.insert(toml::Spanned::new(key.span(), "to_group".into()), group);
     }
-    flags.dedup();
     let changes = toml_flags::parse::<Changes>(&new, flags, &[]);
     let changes = changes.map_err(|Fault { offset, message }| {
         Error::Usage(problem::at(file, &text, offset, &message))

@@ -104,6 +104,10 @@ async fn many(tasks: selection::Options, part: Part, client: &Client, output: Ou
         } else if must_be_done
             && !task.status.satisfies_dependents()
             && task.status != Status::Review
+            && !task
+                .reason
+                .as_ref()
+                .is_some_and(|it| ["outdated", "overtaken"].contains(&it.kind.as_str()))
         {
             gaps.push(format!("task {id} is {}", task.status));
         }

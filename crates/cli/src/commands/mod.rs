@@ -1,5 +1,6 @@
 //! The commands. Each has its arguments, its requests and its output in one place.
 
+mod acp;
 mod add;
 mod backup;
 mod check;
@@ -124,6 +125,11 @@ pub(crate) enum ClientCommand {
     Discard(review::Discard),
     /// Answer a question that a task has asked
     Answer(questions::Answer),
+    /// Give a task's agent a message, which it hears before the task may end
+    Tell(questions::Tell),
+    /// Run an agent that speaks the Agent Client Protocol
+    #[command(hide = true)]
+    Acp(acp::Options),
     /// Send a signal to a task whose handler waits for one
     Signal(questions::Signal),
     /// Submit tasks at set times
@@ -209,6 +215,8 @@ impl ClientCommand {
             Self::Discard(options) => review::discard(options, client, output).await,
             Self::Ask(options) => questions::ask(options, client, output).await,
             Self::Answer(options) => questions::answer(options, client, output).await,
+            Self::Tell(options) => questions::tell(options, client, output).await,
+            Self::Acp(options) => acp::bridge(options, client).await,
             Self::Signal(options) => questions::signal(options, client, output).await,
             Self::Schedule(command) => schedule::schedule(command, client, output).await,
             Self::Claim(options) => worker::claim(options, client, output).await,

@@ -1,4 +1,4 @@
-//! `ask`, `answer` and `signal`.
+//! `ask`, `answer`, `tell` and `signal`.
 
 use std::time::Duration;
 
@@ -36,6 +36,16 @@ pub(crate) struct Answer {
 }
 
 #[derive(Args)]
+pub(crate) struct Tell {
+    /// The prompt's task
+    #[arg(value_parser = task_id)]
+    id: TaskId,
+    /// The message
+    #[arg(allow_hyphen_values = true)]
+    text: String,
+}
+
+#[derive(Args)]
 pub(crate) struct Signal {
     /// The handler's task
     #[arg(value_parser = task_id)]
@@ -51,7 +61,13 @@ pub(crate) struct Signal {
 pub(super) async fn ask(options: Ask, client: &Client, output: Output) -> Result {
     let (token, request_id) = (options.holder.token()?.reveal(), Some(request_id()));
     let Ask { question, choices, .. } = options;
-    let mut ask = api::Ask { question, choices, request_id, timeout: Some(Duration::ZERO.into()) };
+    let mut ask = api::Ask {
+        question,
+        choices,
+        request_id,
+        timeout: Some(Duration::ZERO.into()),
+        for_this_run: false,
+    };
     let call = |ask: &api::Ask| {
         Call::post("/run/ask", ask).map(|it| it.bearer(token.clone()).repeatable())
     };
@@ -80,6 +96,16 @@ pub(super) async fn answer(options: Answer, client: &Client, output: Output) -> 
     let call = Call::post(&format!("/tasks/{}/answer", options.id), &Reply { text: options.text })?;
     let question: Task = client.ask(call).await?;
     Exit::Fine.after(output.show(&question, |question| format!("answered task {}", question.id)))
+}
+
+pub(super) async fn tell(Tell { id, text }: Tell, client: &Client, output: Output) -> Result {
+    let task: Task = client.ask(Call::post(&format!("/tasks/{id}/tell"), &Reply { text })?).await?;
+    Exit::Fine.after(output.show(&task, |task| match task.status {
+        dispatch_state::Status::Blocked => {
+            format!("task {id} is blocked; its agent gets the message after `dogwatch retry {id}`")
+        }
+        _ => format!("the agent of task {id} gets the message before the task ends"),
+    }))
 }
 
 pub(super) async fn signal(

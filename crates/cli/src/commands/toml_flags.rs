@@ -41,8 +41,12 @@ pub(super) fn parse<A: Args>(keys: &Keys, first: Vec<String>, barred: &[&str]) -
         };
         let flag = format!("--{}", name.replace('_', "-"));
         let values = || {
-            values(name, value)
-                .ok_or_else(|| fault(format!("`{name}` takes text, a number, or a list of those")))
+            values(name, value).ok_or_else(|| {
+                fault(match name {
+                    "env" => "each value in `env` is text, so put it in quotes".into(),
+                    _ => format!("`{name}` takes text, a number, or a list of those"),
+                })
+            })
         };
         match value {
             Value::Array(_) if name == COMMAND => command = values()?,
@@ -67,6 +71,8 @@ fn values(key: &str, value: &Value) -> Option<Vec<String>> {
     let word = |value: &Value| match value {
         Value::String(text) => Some(text.clone()),
         Value::Array(_) | Value::Table(_) => None,
+        // It would be spelled anew, as `3.1` for `3.10`.
+        _ if key == "env" => None,
         Value::Boolean(_) if !is_a_map => None,
         other => Some(other.to_string()),
     };

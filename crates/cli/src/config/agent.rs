@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use agents::{Agent, Program};
+use agents::{Agent, Permissions, Program};
 use dispatcher::AgentLimits;
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 use super::mcp_flags;
 use super::names::{CommandLine, Name};
 use super::pool::offset;
-use super::values::{Amount, Count, Dollars};
+use super::values::{Amount, Count, Dollars, Interval};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `kind`")]
@@ -27,6 +27,11 @@ pub(super) struct AgentSection {
     daily_runs: Option<Amount>,
     daily_tokens: Option<Spanned<Amount>>,
     daily_cost: Option<Spanned<Dollars>>,
+    task_tokens: Option<Spanned<Amount>>,
+    task_cost: Option<Spanned<Dollars>>,
+    permissions: Option<Spanned<Permissions>>,
+    mode: Option<Spanned<String>>,
+    start_timeout: Option<Spanned<Interval>>,
 }
 
 /// Where an agent runs.
@@ -71,18 +76,20 @@ impl AgentSection {
                     "an agent of kind `command` is handed no server; it can start `dogwatch mcp` itself",
                 ),
                 (
-                    offset(&agent.daily_tokens),
+                    offset(&agent.daily_tokens).or(offset(&agent.task_tokens)),
                     "an agent of kind `command` reports no tokens; use `daily_runs`",
                 ),
                 (
-                    offset(&agent.daily_cost),
+                    offset(&agent.daily_cost).or(offset(&agent.task_cost)),
                     "an agent of kind `command` reports no cost; use `daily_runs`",
                 ),
             ],
             Some(program) => vec![
                 (
-                    offset(&agent.daily_cost).filter(|_| !program.reports_cost()),
-                    "an agent of this kind reports no cost; use `daily_tokens` or `daily_runs`",
+                    offset(&agent.daily_cost)
+                        .or(offset(&agent.task_cost))
+                        .filter(|_| !program.reports_cost()),
+                    "an agent of this kind reports no cost; limit its tokens, or use `daily_runs`",
                 ),
                 (
                     offset(&agent.mcp)
@@ -92,7 +99,25 @@ impl AgentSection {
                 ),
             ],
         };
-        faults.into_iter().find_map(|(offset, fault)| Some((offset?, fault.to_owned())))
+        let own_keys =
+            offset(&agent.permissions).or(offset(&agent.mode)).or(offset(&agent.start_timeout));
+        let of_acp = match agent.kind.0 == Some(Program::Acp) {
+            true => vec![
+                (
+                    agent.command.is_none().then_some(start),
+                    "an agent of this kind needs a `command`",
+                ),
+                (
+                    offset_if_on(&agent.unrestricted),
+                    "for an agent of kind `acp`, use `permissions = \"allow\"`",
+                ),
+            ],
+            false => vec![(own_keys, "only an agent of kind `acp` takes this key")],
+        };
+        faults
+            .into_iter()
+            .chain(of_acp)
+            .find_map(|(offset, fault)| Some((offset?, fault.to_owned())))
     }
 
     pub(super) fn agent(&self, folder: &Path, place: Place) -> Agent {
@@ -108,8 +133,25 @@ impl AgentSection {
             agent = agent.model(&model.get_ref().0);
         }
         if let Some(flags) = self.mcp_flags() {
-            agent = agent.mcp(mcp_server(flags, place));
+            agent = agent.mcp(own_command("mcp", flags, place));
         }
+        if let Some(permissions) = &self.permissions {
+            agent = agent.permissions(*permissions.get_ref());
+        }
+        if let Some(mode) = &self.mode {
+            agent = agent.mode(mode.get_ref());
+        }
+        if let Some(tokens) = &self.task_tokens {
+            agent = agent.task_tokens(tokens.get_ref().0);
+        }
+        if let Some(cost) = &self.task_cost {
+            agent = agent.task_cost_micros(cost.get_ref().0);
+        }
+        let patience = self
+            .start_timeout
+            .iter()
+            .map(|it| format!("--start-timeout={}ms", it.get_ref().0.as_millis()));
+        agent = agent.bridge(own_command("acp", &Vec::from_iter(patience), place));
         agent.args(&self.args).unrestricted(offset_if_on(&self.unrestricted).is_some())
     }
 
@@ -168,13 +210,13 @@ impl TryFrom<Value> for Mcp {
 }
 
 /// On a node, the relay has put its own folder on the `PATH`.
-fn mcp_server(flags: &[String], place: Place) -> Vec<String> {
+fn own_command(name: &str, flags: &[String], place: Place) -> Vec<String> {
     let program = if place == Place::Here {
         crate::executable::this_program().to_string_lossy().into()
     } else {
         "dogwatch".into()
     };
-    [&[program, "mcp".into()], flags].concat()
+    [&[program, name.into()], flags].concat()
 }
 
 fn offset_if_on(key: &Option<Spanned<bool>>) -> Option<usize> {

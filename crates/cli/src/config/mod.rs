@@ -76,6 +76,7 @@ struct Watchdog {
     stuck_after: Option<Patience>,
     max_recoveries: Option<u32>,
     auto_recover: Option<bool>,
+    stop_loops: Option<bool>,
     quiet_commands: Option<Quiet>,
 }
 
@@ -166,6 +167,7 @@ impl Config {
         policy.stuck_after = watchdog.stuck_after.map_or(policy.stuck_after, Patience::get);
         policy.max_recoveries = watchdog.max_recoveries.unwrap_or(policy.max_recoveries);
         policy.auto_recover = watchdog.auto_recover.unwrap_or(policy.auto_recover);
+        policy.stop_loops = watchdog.stop_loops.unwrap_or(policy.stop_loops);
         policy.quiet_commands = match watchdog.quiet_commands {
             Some(Quiet::Alert) => QuietCommands::Alert,
             Some(Quiet::Recover) => QuietCommands::Recover,

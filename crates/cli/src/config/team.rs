@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use agents::Agent;
 use serde::Deserialize;
 use team_routing::{ProcessRouter, Router, Team};
 use toml::Spanned;
@@ -58,10 +57,10 @@ impl TeamSection {
             None | Some(RouterChoice::LeastBusy) => Router::LeastBusy,
             Some(RouterChoice::Ordered) => Router::Ordered,
             Some(RouterChoice::Agent(name)) => {
-                let agent = agents
-                    .get(name.as_str())
-                    .map(|agent| agent.get_ref().agent(folder, Place::Here));
-                slow(ProcessRouter::agent(agent.iter().flat_map(Agent::argv_for_a_question)))
+                agents.get(name.as_str()).map_or(Router::LeastBusy, |section| {
+                    let agent = section.get_ref().agent(folder, Place::Here);
+                    Router::Slow(Arc::new(service::AgentRouter::new(name, agent, folder)))
+                })
             }
             Some(RouterChoice::Command(program)) => {
                 slow(ProcessRouter::command(program.argv(folder)))

@@ -223,6 +223,16 @@ pub enum EventKind {
         /// Its slots.
         slots: u32,
     },
+    /// An agent has ended its turn without having heard the notes after this event, so it gets another.
+    TurnAdded(EventId),
+    /// An account is parked for a cause that may not pass by itself.
+    #[non_exhaustive]
+    AccountStuck {
+        /// The account.
+        account: String,
+        /// What its provider said.
+        cause: String,
+    },
 }
 
 impl EventKind {
@@ -286,6 +296,8 @@ impl EventKind {
             Self::StepsForgotten => "steps_forgotten",
             Self::TaskEdited(_) => "task_edited",
             Self::TaskNoted(_) => "task_noted",
+            Self::TurnAdded(_) => "turn_added",
+            Self::AccountStuck { .. } => "account_stuck",
             Self::PassVoided => "pass_voided",
             Self::GroupEnded { .. } => "group_ended",
             Self::SchedulePaused(_) => "schedule_paused",
@@ -364,6 +376,10 @@ impl fmt::Display for EventKind {
             Self::QuestionAnswered(answer) => write!(f, "answered: {answer}"),
             Self::StepsForgotten => f.write_str("its recorded steps were removed"),
             Self::TaskEdited(options) => write!(f, "edited: {}", options.join(", ")),
+            Self::TurnAdded(_) => f.write_str("gets another turn, to hear its messages"),
+            Self::AccountStuck { account, cause } => {
+                write!(f, "account `{account}` needs a person: {cause}")
+            }
             Self::TaskNoted(note) => write!(f, "given a note: {note}"),
             Self::PassVoided => f.write_str("must pass its new check"),
             Self::GroupEnded { group, counts } => {

@@ -80,6 +80,20 @@ pub enum Finding {
         /// Its task, and then each task that the one before waits for. The last waits for an earlier one.
         cycle: Vec<TaskId>,
     },
+    /// The task's agent makes the same calls again and again.
+    Looping {
+        /// The run.
+        run: RunId,
+        /// What it repeats.
+        pattern: Loop,
+        /// How long it has done so.
+        quiet: Duration,
+    },
+    /// The task is a workflow that holds a lock, and a step of it waits for one that cannot be freed before that.
+    CrossedLocks {
+        /// The task, and then each that the one before waits for.
+        cycle: Vec<TaskId>,
+    },
 }
 
 /// A stored warning that a task looks stuck, raised instead of recovering the task.
@@ -125,7 +139,8 @@ impl Finding {
             Self::Runless { .. } => "runless",
             Self::Unreachable { .. } => "unreachable",
             Self::Repeating { .. } => "repeating",
-            Self::Deadlock { .. } => "deadlock",
+            Self::Deadlock { .. } | Self::CrossedLocks { .. } => "deadlock",
+            Self::Looping { .. } => "looping",
         }
     }
 }
@@ -141,6 +156,16 @@ impl fmt::Display for Finding {
             }
             Self::Repeating { run, quiet } => {
                 write!(f, "run {run} has only repeated itself for {}", roughly(quiet))
+            }
+            Self::Looping { run, pattern, quiet } => {
+                write!(f, "run {run} has kept {pattern}, for {}", roughly(quiet))
+            }
+            Self::CrossedLocks { ref cycle } => {
+                let tasks = Vec::from_iter(cycle.iter().map(ToString::to_string)).join(" → ");
+                write!(
+                    f,
+                    "it is in a deadlock: tasks {tasks} wait for one another's locks; cancel one"
+                )
             }
             Self::Deadlock { run, ref cycle } => {
                 let tasks: Vec<_> = cycle.iter().map(ToString::to_string).collect();
@@ -162,5 +187,30 @@ impl fmt::Display for Finding {
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (seen by {})", self.finding, self.by.name().replace('_', " "))
+    }
+}
+
+/// How an agent repeats itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Loop {
+    /// It waits for something, and keeps looking at it.
+    Polling,
+    /// Its calls differ, and all meet the same error.
+    SameError,
+    /// It goes round this many calls, each with the same result as before.
+    Cycle(u8),
+}
+
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Polling => f.write_str("waiting for something that does not change"),
+            Self::SameError => f.write_str("meeting the same error"),
+            Self::Cycle(1) => f.write_str("making the same call, with the same result"),
+            Self::Cycle(calls) => {
+                write!(f, "going round the same {calls} calls, with the same results")
+            }
+        }
     }
 }

@@ -58,6 +58,9 @@ pub enum FailureKind {
     MergeConflict,
     /// The work can never succeed, and nobody need look at it. The task is cancelled at once.
     Fatal,
+    /// An agent's account has no credit. It is parked. A team's task goes to another member, and any
+    /// other is blocked.
+    NoCredit,
 }
 
 /// Why a task is blocked or cancelled.
@@ -201,11 +204,17 @@ impl FailureKind {
             Self::ContextOverflow => "context_overflow",
             Self::MergeConflict => "merge_conflict",
             Self::Fatal => "fatal",
+            Self::NoCredit => "no_credit",
         }
     }
 }
 
 impl Reason {
+    /// True if a later fire or a corrected file has taken the task's place, so that it is no failure of its group's.
+    pub fn has_a_successor(&self) -> bool {
+        matches!(self, Self::Overtaken { .. } | Self::Outdated)
+    }
+
     /// Returns the variant's name, as used in JSON.
     pub fn name(&self) -> &'static str {
         match self {

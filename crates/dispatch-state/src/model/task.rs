@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::encoding::since;
 use crate::rules::retry::CORRECTIVE_RETRIES;
 use crate::{
-    BackOff, Json, Lane, Limit, Moment, Reason, RunId, Status, TaskId, Timestamp, Version, Wake,
-    Watched,
+    BackOff, EventId, Json, Lane, Limit, Moment, Reason, RunId, Status, TaskId, Timestamp, Version,
+    Wake, Watched,
 };
 
 /// A task, as a copy of its row. Its payload, output and environment are read separately.
@@ -151,6 +151,22 @@ pub struct Task {
     /// True if it has been given a [note](crate::View::notes) since it last succeeded.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) has_notes: bool,
+    /// The event of its latest note.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub noted: Option<EventId>,
+    /// Its live run has been given the notes up to this event.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub heard: Option<EventId>,
+    /// True if a run has succeeded, and the next is to go on from there with the notes that it missed.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub has_another_turn: bool,
+    /// True for a step that was edited apart from its workflow. Only a corrected file undoes that.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub has_its_own_edit: bool,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.

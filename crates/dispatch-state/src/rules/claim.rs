@@ -80,7 +80,7 @@ impl Txn<'_> {
             self.count_against_rates(&task, &run)?;
             self.prepare_replay(&run)?;
         }
-        (task.live_run, task.landed) = (Some(id), false);
+        (task.live_run, task.landed, task.heard) = (Some(id), false, task.noted);
         self.write_run(Vec::new(), &run)?;
         self.transition(task, EventKind::RunClaimed { attempt: run.attempt }.of_run(id))?;
         self.shared.progress.track(id, run.claimed.watched);

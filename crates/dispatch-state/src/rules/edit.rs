@@ -52,6 +52,7 @@ pub struct Edit {
     #[doc(hidden)]
     pub documents: Vec<u64>,
     kind: Kind,
+    is_by_its_workflow: bool,
 }
 
 /// How far into a task's life an option can still change.
@@ -91,6 +92,7 @@ impl Edit {
             is_the_same_work: false,
             documents: Vec::new(),
             kind: task.kind,
+            is_by_its_workflow: false,
         })
     }
 
@@ -132,7 +134,7 @@ impl Edit {
             ("max_parallel", Run, *max_parallel != was.max_parallel),
             ("on_failure", Run, *optional != was.optional),
             ("work", Run, has_other_payload && self.parts.is_empty()),
-            ("limits", Start, *limits != was.limits),
+            ("lock", Start, *limits != was.limits),
             ("after", Start, self.after != old.after || self.after_group != old.after_group),
             ("at", Start, self.not_before != old.not_before),
         ];
@@ -184,11 +186,24 @@ impl Txn<'_> {
         if is_other_work && old.succeeded {
             return Err(old.uneditable("its work has succeeded; reject it first").into());
         }
-        if edit.group != old.group {
+        let is_regrouped = edit.group != old.group;
+        let is_its_own = old.step.is_some()
+            && !edit.is_by_its_workflow
+            && changes.iter().any(|(_, reach)| *reach == Reach::Run);
+        let has_its_own_edit = is_its_own || (old.has_its_own_edit && !edit.is_by_its_workflow);
+        if is_regrouped {
             self.regroup(&old, edit.group.as_ref())?;
         }
         self.store_parts(task, &edit, &before)?;
-        self.store_row(&old, edit, is_other_work || changes.contains(&("env", Reach::Run)))?;
+        self.store_row(
+            &old,
+            edit,
+            has_its_own_edit,
+            is_other_work || changes.contains(&("env", Reach::Run)),
+        )?;
+        if is_regrouped {
+            self.must_not_wait_for_itself(&self.task(task)?)?;
+        }
         let names = changes.into_iter().map(|(name, _)| name.into()).collect();
         self.record(Some(task), EventKind::TaskEdited(names))?;
         self.task(task)
@@ -211,6 +226,7 @@ impl Txn<'_> {
                 payload,
                 documents,
                 is_the_same_work,
+                is_by_its_workflow: true,
                 ..old
             },
         )
@@ -310,12 +326,26 @@ impl Txn<'_> {
         Ok(())
     }
 
-    fn store_row(&mut self, old: &Task, edit: Edit, starts_afresh: bool) -> Result<(), StateError> {
+    fn store_row(
+        &mut self,
+        old: &Task,
+        edit: Edit,
+        has_its_own_edit: bool,
+        starts_afresh: bool,
+    ) -> Result<(), StateError> {
         let mut task = self.draft(old.id)?;
         if edit.after_group.as_ref() != old.after_group.as_ref().map(|(group, _)| group) {
-            task.after_group = edit.after_group.map(|it| (it, TaskId::new(old.id.get() - 1)));
+            // Within its own group it comes after the older tasks, or the members would wait for one another.
+            let last = match &edit.after_group {
+                Some(group) if task.group.as_ref() != Some(group) => {
+                    self.task_ids(&Filter::new().group(group).newest_first().limit(1))?.pop()
+                }
+                _ => None,
+            };
+            task.after_group =
+                edit.after_group.map(|it| (it, last.unwrap_or(TaskId::new(old.id.get() - 1))));
         }
-        task.after = edit.after;
+        (task.after, task.has_its_own_edit) = (edit.after, has_its_own_edit);
         if (&task.after, &task.after_group) != (&old.after, &old.after_group) {
             self.change_dependencies(old, &task)?;
         }
@@ -334,6 +364,17 @@ impl Txn<'_> {
         if old.status == Status::Todo { self.pass_turn(old, old.status) } else { Ok(()) }
     }
 
+    fn must_not_wait_for_itself(&self, task: &Task) -> Result<(), StateError> {
+        let awaited =
+            [task.after.clone(), self.unfinished_members(task.after_group.as_ref())?].concat();
+        match self.first_that_waits_for(&awaited, task.id, |_| true)? {
+            Some(other) => Err(task
+                .uneditable(format!("task {other} would wait for it, so that is a cycle"))
+                .into()),
+            None => Ok(()),
+        }
+    }
+
     fn change_dependencies(&mut self, old: &Task, new: &Task) -> Result<(), StateError> {
         let added = Vec::from_iter(new.after.iter().copied().filter(|it| !old.after.contains(it)));
         for dependency in &added {
@@ -345,12 +386,7 @@ impl Txn<'_> {
                 return Err(old.uneditable(why).into());
             }
         }
-        let awaited = [added, self.unfinished_members(new.after_group.as_ref())?].concat();
-        if let Some(other) = self.first_that_waits_for(&awaited, old.id, |_| true)? {
-            return Err(old
-                .uneditable(format!("task {other} waits for it, so that is a cycle"))
-                .into());
-        }
+        self.must_not_wait_for_itself(new)?;
         for entry in self.dependent_entries(old)? {
             self.remove(Table::Dependents, entry)?;
         }

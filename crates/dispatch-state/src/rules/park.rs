@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use crate::schema::Table;
 use crate::store::key::Key;
+use crate::txn::NewEvent;
 use crate::{
-    EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Task, Timestamp, Txn,
-    View,
+    Assignee, EventKind, Failure, FailureKind, Park, Refusal, Run, RunEnd, StateError, Task,
+    Timestamp, Txn, View,
 };
 
 /// A trial run that lasts this long has not been refused. Some programs retry for four minutes
@@ -19,6 +20,8 @@ pub(crate) const TRIAL_TIME: Duration = Duration::from_secs(300);
 const FIRST_WAIT_WITH_A_RESET: Duration = Duration::from_secs(1);
 const FIRST_WAIT_AFTER_A_FAULT: Duration = Duration::from_secs(5);
 const FIRST_WAIT_AFTER_A_LIMIT: Duration = Duration::from_secs(30);
+/// After this many refusals in a row that name no reset, which take about an hour, a person is told.
+const STRIKES_UNTIL_TOLD: u32 = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 /// A reset further away than this was misread. It allows for weekly limits.
 pub(crate) const FARTHEST_RESET: Duration = Duration::from_secs(8 * 24 * 3600);
@@ -51,24 +54,41 @@ impl Txn<'_> {
     /// Parks or unparks a run's account, by how the run ended. The caller saves `task`.
     pub(crate) fn update_park(&mut self, task: &mut Task, run: &Run) -> Result<(), StateError> {
         let Some(account) = &run.account else { return Ok(()) };
-        let refusal = run.failure.as_ref().filter(|failure| {
-            matches!(failure.kind, FailureKind::RateLimited | FailureKind::Transient)
-        });
-        match (self.park(account)?, refusal.map(|failure| self.without_implausible_reset(failure)))
-        {
-            (None, None) => Ok(()),
-            (None, Some(failure)) => self.park_with_back_off(run, account, failure, 1),
-            (Some(park), Some(failure)) if park.probe == Some(run.id) => {
-                task.failed_trials = task.failed_trials.saturating_add(1);
-                self.park_with_back_off(run, account, failure, park.strikes.saturating_add(1))
-            }
-            // It started before the account was parked, so it is no new strike. It may know more.
-            (Some(park), Some(failure)) if failure.resets_at > park.failure.resets_at => {
-                self.park_with_back_off(run, account, failure, park.strikes)
-            }
-            (Some(park), _) if park.probe != Some(run.id) => Ok(()),
-            (Some(_), _) if reached_its_model(run) => self.unpark(account).map(drop),
-            (Some(park), _) => self.write_park(&Park { probe: None, ..park }),
+        let is_a_trial = self.park(account)?.is_some_and(|park| park.probe == Some(run.id));
+        let Some(failure) = run.failure.as_ref().filter(|failure| is_a_refusal(failure)) else {
+            return match self.park(account)?.filter(|_| is_a_trial) {
+                Some(_) if reached_its_model(run) => self.unpark(account).map(drop),
+                Some(park) => self.write_park(&Park { probe: None, ..park }),
+                None => Ok(()),
+            };
+        };
+        task.failed_trials = task.failed_trials.saturating_add(is_a_trial.into());
+        let is_blocked = failure.kind == FailureKind::NoCredit
+            && !matches!(task.assignee, Some(Assignee::Team(_)));
+        self.park_for(
+            account,
+            failure,
+            Refused { run: Some(run), is_a_trial, is_told_of: is_blocked },
+        )
+    }
+
+    /// Parks or unparks an account by what came of a question that its agent was asked with no run,
+    /// as a router is. It counts as a trial if the account was parked when it was asked.
+    #[doc(hidden)]
+    pub fn update_park_without_a_run(
+        &mut self,
+        account: &str,
+        is_a_trial: bool,
+        failure: Option<&Failure>,
+    ) -> Result<(), StateError> {
+        match failure {
+            Some(failure) if is_a_refusal(failure) => self.park_for(
+                account,
+                failure,
+                Refused { run: None, is_a_trial, is_told_of: false },
+            ),
+            None if is_a_trial => self.unpark(account).map(drop),
+            _ => Ok(()),
         }
     }
 
@@ -87,20 +107,42 @@ impl Txn<'_> {
         Ok(())
     }
 
-    fn park_with_back_off(
+    fn park_for(
         &mut self,
-        run: &Run,
         account: &str,
-        failure: Failure,
-        strikes: u32,
+        failure: &Failure,
+        refused: Refused<'_>,
     ) -> Result<(), StateError> {
+        let (failure, before) = (self.without_implausible_reset(failure), self.park(account)?);
+        let lacks_credit = |failure: &Failure| failure.kind == FailureKind::NoCredit;
+        let has_run_out = lacks_credit(&failure)
+            && !before.as_ref().is_some_and(|park| lacks_credit(&park.failure));
+        let strikes = match &before {
+            None => 1,
+            Some(park) if refused.is_a_trial => park.strikes.saturating_add(1),
+            // It started before the account was parked, so it is no new strike. It may know more.
+            Some(park) if failure.resets_at > park.failure.resets_at || has_run_out => park.strikes,
+            Some(_) => return Ok(()),
+        };
+        let has_lasted =
+            refused.is_a_trial && strikes == STRIKES_UNTIL_TOLD && failure.resets_at.is_none();
+        let is_stuck = (has_run_out || has_lasted) && !refused.is_told_of;
+        let stuck = is_stuck.then(|| EventKind::AccountStuck {
+            account: account.into(),
+            cause: failure.message.clone(),
+        });
         let back_off_ends = self.now().watched + back_off(&failure, strikes);
         let park =
             Park { account: account.to_owned(), failure, strikes, probe: None, back_off_ends };
         self.write_park(&park)?;
-        let event =
+        let parked =
             EventKind::AccountParked { account: account.to_owned(), wait: park.wait(self.now()) };
-        self.record(Some(run.task), event.of_run(run.id))
+        [parked].into_iter().chain(stuck).try_for_each(|event| {
+            self.record(
+                refused.run.map(|run| run.task),
+                NewEvent { run: refused.run.map(|run| run.id), ..event.into() },
+            )
+        })
     }
 
     fn without_implausible_reset(&self, failure: &Failure) -> Failure {
@@ -120,6 +162,21 @@ impl Txn<'_> {
     }
 }
 
+/// Who was refused by a provider.
+struct Refused<'a> {
+    run: Option<&'a Run>,
+    is_a_trial: bool,
+    /// True if a person hears of it in any case, because its task is blocked.
+    is_told_of: bool,
+}
+
+fn is_a_refusal(failure: &Failure) -> bool {
+    matches!(
+        failure.kind,
+        FailureKind::RateLimited | FailureKind::Transient | FailureKind::NoCredit
+    )
+}
+
 fn reached_its_model(run: &Run) -> bool {
     use FailureKind::{BadOutput, CheckFailed, ContextOverflow, Failed};
     let kind = run.failure.as_ref().map(|failure| failure.kind);
@@ -131,6 +188,7 @@ fn back_off(failure: &Failure, strikes: u32) -> Duration {
     let first = match (failure.resets_at, failure.kind) {
         (Some(_), _) => FIRST_WAIT_WITH_A_RESET,
         (None, FailureKind::RateLimited) => FIRST_WAIT_AFTER_A_LIMIT,
+        (None, FailureKind::NoCredit) => LONGEST_WAIT,
         (None, _) => FIRST_WAIT_AFTER_A_FAULT,
     };
     first.saturating_mul(2u32.saturating_pow(strikes.saturating_sub(1))).min(LONGEST_WAIT)

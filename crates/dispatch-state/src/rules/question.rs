@@ -21,12 +21,15 @@ pub struct Question {
     pub text: String,
     /// The answers that it takes. With none, it takes any.
     pub choices: Vec<String>,
+    /// True for a request for permission, whose answer no later run may use.
+    #[doc(hidden)]
+    pub is_for_one_run: bool,
 }
 
 impl Question {
     /// Creates a question that takes any answer.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), choices: Vec::new() }
+        Self { text: text.into(), choices: Vec::new(), is_for_one_run: false }
     }
 
     /// Has it take only these answers. Their letter case does not matter, and the asker gets the
@@ -111,19 +114,45 @@ impl Txn<'_> {
             self.question(task)?.ok_or_else(|| row.wrong_kind("answered"))?.accept(text)?;
         self.put_bytes(Table::Outputs, Key::of(task.get()), to_json(&answer).as_str().as_bytes())?;
         let told = crate::model::reason::clipped(self.secrets_of(&row).mask(&answer));
+        self.pass_answer_on(&row, &answer)?;
         self.transition(row, EventKind::QuestionAnswered(told))
     }
 
-    /// Cancels the questions that a task has left open. Its work has succeeded, so nothing would
-    /// read their answers.
-    pub(super) fn withdraw_questions(&mut self, asker: TaskId) -> Result<(), StateError> {
+    /// Cancels such of a task's open questions as nothing would read the answers of.
+    pub(super) fn withdraw_questions(
+        &mut self,
+        asker: TaskId,
+        is_such: fn(&Question) -> bool,
+    ) -> Result<(), StateError> {
         if self.child_counts(asker)?.of(Status::Review) == 0 {
             return Ok(());
         }
-        let waiting = self.tasks(&Filter::new().parent(asker).statuses(&[Status::Review]))?;
-        for question in waiting.into_iter().filter(|child| child.is_question) {
-            self.call_off(question.id, Reason::Withdrawn { by: asker })?;
+        for child in self.task_ids(&Filter::new().parent(asker).statuses(&[Status::Review]))? {
+            if self.question(child)?.as_ref().is_some_and(is_such) {
+                self.call_off(child, Reason::Withdrawn { by: asker })?;
+            }
         }
         Ok(())
+    }
+
+    /// An agent's next run seldom asks again in the very same words, so it gets the answer as a note.
+    fn pass_answer_on(&mut self, question: &Task, answer: &str) -> Result<(), StateError> {
+        let Some(asker) = question.parent.map(|parent| self.task(parent)).transpose()? else {
+            return Ok(());
+        };
+        let run = asker
+            .live_run
+            .filter(|_| asker.kind == Kind::Prompt)
+            .map(|run| self.run(run))
+            .transpose()?;
+        let Some(run) = run.filter(|run| run.end.is_none()) else { return Ok(()) };
+        let is_its_own = question.created_at > run.claimed.wall
+            || self.awaited_by(run.id)?.is_some_and(|tasks| tasks.contains(&question.id));
+        let note = format!(
+            "You asked: {}\nThe answer is: {}",
+            question.title,
+            crate::model::reason::clipped(answer.into())
+        );
+        if is_its_own { Ok(()) } else { self.leave_note(asker.id, &note) }
     }
 }

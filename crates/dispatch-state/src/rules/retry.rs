@@ -54,7 +54,9 @@ impl Txn<'_> {
                 return self.transition(task, EventKind::TaskCancelled(Reason::Failed(failure)));
             }
             FailureKind::RateLimited if asked.is_some() => (&mut 0, 1),
-            FailureKind::Structural | FailureKind::MergeConflict => (&mut 0, 0),
+            FailureKind::Structural | FailureKind::MergeConflict | FailureKind::NoCredit => {
+                (&mut 0, 0)
+            }
             // A limit gets here only if there is no account to park.
             FailureKind::Transient | FailureKind::RateLimited => {
                 (&mut task.transient_failures, TRANSIENT_RETRIES)

@@ -7,8 +7,8 @@ use crate::schema::Table;
 use crate::store::key::Key;
 use crate::txn::{NewEvent, TaskDraft};
 use crate::{
-    EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Reason, Refusal,
-    Run, RunEnd, RunId, StateError, TaskId, Token, Txn, View,
+    Assignee, EventKind, Exit, Failure, FailureKind, Json, Kind, MAX_TEXT_BYTES, NewTask, Reason,
+    Refusal, Run, RunEnd, RunId, StateError, TaskId, Token, Txn, View,
 };
 
 /// The most notes that are kept of one run.
@@ -124,6 +124,8 @@ impl Txn<'_> {
         if let Some(wake) = suspension {
             return self.suspend(task, Run { dead: true, ..run }, wake);
         }
+        // The next turn's exit will bring them again.
+        let subtasks = if task.has_unheard_notes() { Vec::new() } else { subtasks };
         let result = match result {
             Ok(output) => match self.accept(task.id, output.as_ref(), subtasks) {
                 Err(StateError::Refused(refusal)) => {
@@ -168,10 +170,17 @@ impl Txn<'_> {
         match result.map_err(Failure::clipped) {
             Ok(output) => {
                 self.fence(&mut task, run, RunEnd::Succeeded, EventKind::RunSucceeded.into())?;
-                self.succeed(task, output)
+                if task.has_unheard_notes() {
+                    self.add_turn(task)
+                } else {
+                    self.succeed(task, output)
+                }
             }
             Err(failure) => {
-                let is_parked = failure.kind == FailureKind::RateLimited && run.account.is_some();
+                let has_a_team = matches!(task.assignee, Some(Assignee::Team(_)));
+                let is_parked = run.account.is_some()
+                    && (failure.kind == FailureKind::RateLimited
+                        || (failure.kind == FailureKind::NoCredit && has_a_team));
                 let would_repeat =
                     task.policy.retries > Some(0) || failure.kind == FailureKind::Transient;
                 let cannot_repeat = run.consumed_input && would_repeat;
@@ -204,9 +213,9 @@ impl Txn<'_> {
             Some(output) => self.put_bytes(Table::Outputs, key, output.as_str().as_bytes())?,
             None => self.remove(Table::Outputs, key)?,
         }
-        self.withdraw_questions(task.id)?;
+        self.withdraw_questions(task.id, |_| true)?;
         (task.succeeded, task.feedback, task.session_failures) = (true, None, 0);
-        task.has_notes = false;
+        (task.has_notes, task.has_another_turn) = (false, false);
         self.conclude(task).map(drop)
     }
 
@@ -233,6 +242,9 @@ impl Txn<'_> {
         }
         self.write_run(entries, &run)?;
         self.record(Some(task.id), NewEvent { run: Some(run.id), ..event })?;
+        if run.kind == Kind::Prompt {
+            self.withdraw_questions(task.id, |question| question.is_for_one_run)?;
+        }
         self.update_park(task, &run)
     }
 

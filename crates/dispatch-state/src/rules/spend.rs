@@ -30,9 +30,14 @@ impl Txn<'_> {
     /// Adds to the hourly spending of a run's agent. An external worker has a name too, but no
     /// account and no budget.
     fn charge_agent(&mut self, run: &Run, more: Spending) -> Result<(), StateError> {
-        let Some(agent) = run.agent.as_ref().filter(|_| run.account.is_some()) else {
-            return Ok(());
-        };
+        let agent = run.agent.as_ref().filter(|_| run.account.is_some());
+        agent.map_or(Ok(()), |agent| self.charge(agent, more.runs, more.usage))
+    }
+
+    /// Adds to an agent's hourly spending, as for a question that it answers with no run.
+    #[doc(hidden)]
+    pub fn charge(&mut self, agent: &str, runs: u64, usage: Usage) -> Result<(), StateError> {
+        let more = Spending { runs, usage };
         let now = self.now().wall.as_millis();
         for key in self.rows().keys(Table::Spending, &KeyRange::under(Key::new().name(agent)))? {
             if key.last_number() <= now {

@@ -233,6 +233,10 @@ impl Task {
             after_group: None,
             fresh_after: None,
             has_notes: false,
+            noted: None,
+            has_its_own_edit: false,
+            heard: None,
+            has_another_turn: false,
             named_variables: new
                 .environment
                 .iter()

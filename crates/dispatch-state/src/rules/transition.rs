@@ -224,6 +224,7 @@ fn destination(task: &Task, event: &EventKind) -> Result<Status, Refusal> {
         EventKind::PassVoided => (&[Review], InProgress, "checked again"),
         EventKind::QuestionAsked => (&[Todo], Review, "asked"),
         EventKind::QuestionAnswered(_) => (&[Review], Done, "answered"),
+        EventKind::TurnAdded(_) => (&[InProgress], Todo, "given another turn"),
         EventKind::TaskSuspended => (&[InProgress], Todo, "suspended"),
         EventKind::TaskApproved => (&[Review], Done, "approved"),
         EventKind::MergeRequested(_) => (&[Review, Blocked], InProgress, "merged"),

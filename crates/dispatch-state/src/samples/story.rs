@@ -319,6 +319,29 @@ fn steering(txn: &mut Txn<'_>) -> Done {
         let member = txn.submit(NewTask::new(Kind::Command, "one of two").group("pair"))?.id;
         perform(txn, member, Ok(None))?;
     }
+    let told = txn.submit(NewTask::new(Kind::Prompt, "is told"))?.id;
+    let run = txn.claim(told, Claim::new())?;
+    txn.tell(told, "one")?;
+    txn.mark_heard(run.token, txn.last_event())?;
+    txn.tell(told, "two")?;
+    txn.settle(run.id, Exit::new(Ok(None)))?;
+    for pattern in [crate::Loop::Polling, crate::Loop::SameError, crate::Loop::Cycle(2)] {
+        let task = txn.submit(NewTask::new(Kind::Prompt, "loops"))?.id;
+        let finding =
+            Finding::Looping { run: txn.claim(task, Claim::new())?.id, pattern, quiet: seconds(9) };
+        txn.raise_alert(task, Evidence::new(Decider::Watchdog, finding, 1))?;
+    }
+    let crossed = txn.submit(NewTask::new(Kind::Workflow, "crossed"))?.id;
+    txn.start(crossed)?;
+    txn.raise_alert(
+        crossed,
+        Evidence::new(Decider::Watchdog, Finding::CrossedLocks { cycle: vec![crossed] }, 1),
+    )?;
+    txn.update_park_without_a_run(
+        "broke",
+        false,
+        Some(&Failure::new(FailureKind::NoCredit, "no credit")),
+    )?;
     txn.set_pool_size(&PoolSize { pool: Some("gpu".into()), slots: 1, configured: 2 })
 }
 

@@ -1,9 +1,10 @@
 //! The end of a task's log, fit to be sent elsewhere.
 
-use dispatch_state::{Kind, Secrets, Task, View};
+use dispatch_state::{EventId, EventKind, Kind, Secrets, Task, View};
 use runtime::Payload;
 
 use crate::engine::Engine;
+use crate::needs_person::with_ancestors;
 
 const PIECE_BYTES: usize = 1 << 20;
 /// Far more is masked than is sent, so that no cut leaves the end of a secret.
@@ -17,6 +18,19 @@ impl Engine {
         let (run, secrets) = {
             let view = self.state.snapshot().ok()?;
             let run = view.run(task.last_run?).ok().filter(|run| run.kind != Kind::Prompt)?;
+            // The secrets that the run had are not known once they have been replaced.
+            for bearer in with_ancestors(&view, Some(task.id)).ok()? {
+                let events = view.events(Some(bearer), EventId::new(0), usize::MAX).ok()?;
+                let replaces = |kind: &EventKind| match kind {
+                    EventKind::TaskEdited(parts) => parts
+                        .iter()
+                        .any(|it| ["env", "variables", "workflow"].contains(&it.as_str())),
+                    other => *other == EventKind::EnvironmentRefreshed,
+                };
+                if events.iter().any(|event| event.at > run.claimed.wall && replaces(&event.kind)) {
+                    return None;
+                }
+            }
             let environment = view.environment_to_run(task).ok()?;
             let environment = environment.unwrap_or_else(dispatch_state::Environment::current);
             let own = Payload::of(&view, task).ok()?.map(|it| it.spec().env).unwrap_or_default();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Topic {
-    /// A task needs a person, or a schedule could not add its task.
+    /// A task or an account needs a person, or a schedule could not add its task.
     Blocked,
     /// A task or a gate waits for approval.
     Review,
@@ -54,7 +54,9 @@ impl Topic {
         use EventKind::*;
         let finding = event.evidence.as_ref().map(|evidence| &evidence.finding);
         match &event.kind {
-            TaskBlocked(_) | TaskMoved { to: Status::Blocked, .. } => Some(Self::Blocked),
+            TaskBlocked(_) | AccountStuck { .. } | TaskMoved { to: Status::Blocked, .. } => {
+                Some(Self::Blocked)
+            }
             ScheduleFired { fire, .. } if matches!(fire.outcome, FireOutcome::Failed(_)) => {
                 Some(Self::Blocked)
             }

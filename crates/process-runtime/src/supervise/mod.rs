@@ -8,6 +8,7 @@ mod bash;
 mod input;
 mod leftovers;
 mod listening;
+mod loops;
 pub(crate) mod output;
 mod repeats;
 mod sigpipe;
@@ -104,6 +105,8 @@ pub(crate) trait Observer {
     fn worked(&mut self);
     /// The job has printed only what it has printed before.
     fn repeated(&mut self);
+    /// The job is in this loop, until it next makes progress.
+    fn looping(&mut self, pattern: dispatch_state::Loop);
 }
 
 /// Returns once nothing of the job is left. The job may leave its result in `output_file`.

@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 
 use super::Observer;
+use super::loops::LoopWatch;
 use super::repeats::RecentLines;
 
 /// What a pipe holds by default.
@@ -36,6 +37,7 @@ pub(super) struct Streams {
     order: OwnedFd,
     capture: Capture,
     recent: RecentLines,
+    loops: LoopWatch,
 }
 
 struct Pipe {
@@ -62,7 +64,16 @@ impl Streams {
             Capture::Tail(_) => pipe(Stream::Error).and_then(|end| Ok([end.try_clone()?, end]))?,
             _ => [pipe(Stream::Output)?, pipe(Stream::Error)?],
         };
-        Ok((Self { pipes, order, capture, recent: RecentLines::default() }, ends))
+        Ok((
+            Self {
+                pipes,
+                order,
+                capture,
+                recent: RecentLines::default(),
+                loops: LoopWatch::default(),
+            },
+            ends,
+        ))
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
@@ -75,6 +86,18 @@ impl Streams {
 
     pub(super) fn must_not_be_warned(&self) -> bool {
         matches!(&self.capture, Capture::Listener(listener) if listener.must_not_be_warned())
+    }
+
+    pub(super) fn is_looping(&self) -> bool {
+        self.capture.looping().is_some()
+    }
+
+    pub(super) fn look_for_a_loop(
+        &mut self,
+        now: std::time::Duration,
+        observer: &mut dyn Observer,
+    ) {
+        self.loops.look(now, self.capture.looping(), observer);
     }
 
     pub(super) fn trusts_activity(&self) -> bool {
@@ -98,7 +121,12 @@ impl Streams {
             pipe.read(room.min(READ_BYTES));
         }
         for pipe in self.pipes.iter().filter(|pipe| !pipe.bytes.is_empty()) {
-            match self.capture.take(pipe.stream, &pipe.bytes, observer) {
+            let heard = self.capture.take(pipe.stream, &pipe.bytes, observer);
+            if heard == Heard::Progress && matches!(self.capture, Capture::Listener(_)) {
+                self.loops.note_its_own_processes();
+            }
+            match heard {
+                _ if self.capture.looping().is_some() => {}
                 Heard::Progress if self.recent.is_new(&pipe.bytes) => observer.worked(),
                 Heard::Progress => observer.repeated(),
                 _ => {}
@@ -133,6 +161,10 @@ impl Pipe {
 }
 
 impl Capture {
+    fn looping(&self) -> Option<(dispatch_state::Loop, u64)> {
+        if let Self::Listener(listener) = self { listener.looping() } else { None }
+    }
+
     fn take(&mut self, stream: Stream, bytes: &[u8], observer: &mut dyn Observer) -> Heard {
         let source = if stream == Stream::Output { Source::Stdout } else { Source::Stderr };
         match self {

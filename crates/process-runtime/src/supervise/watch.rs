@@ -165,6 +165,7 @@ impl<'a> Watch<'a> {
             self.sleep(&streams, &input, nap);
             let logged = self.observer.logged();
             self.exchange(&mut streams, &mut input);
+            streams.look_for_a_loop(self.now, self.observer);
             if self.observer.logged() > logged {
                 self.last_worked = self.now;
             }
@@ -219,7 +220,9 @@ impl<'a> Watch<'a> {
             }
             if self.now >= self.activity.due() {
                 let has_worked = self.activity.sample(self.now) && streams.trusts_activity();
-                if has_worked || phase.is_leaving() || self.room() == 0 {
+                if has_worked && streams.is_looping() && !phase.is_leaving() {
+                    self.observer.repeated();
+                } else if has_worked || phase.is_leaving() || self.room() == 0 {
                     self.observer.worked();
                     self.last_worked = self.now;
                 } else if let Some(limit) =

@@ -81,6 +81,33 @@ pub struct Ask {
     pub request_id: Option<String>,
     /// How long to wait for the answer at most.
     pub timeout: Option<Span>,
+    /// True for a request for permission. No later run gets its answer, and it is withdrawn when this run ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_this_run: bool,
+}
+
+/// Asks for a run's messages.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Inbox {
+    /// Give only the messages after the one with this id.
+    #[schemars(with = "Option<stand_in::EventId>")]
+    pub after: Option<dispatch_state::EventId>,
+    /// The run's agent has been given the messages up to the one with this id.
+    #[schemars(with = "Option<stand_in::EventId>")]
+    pub heard: Option<dispatch_state::EventId>,
+    /// How long to wait for one; not at all if absent.
+    pub timeout: Option<Span>,
+}
+
+/// What a person has told a running agent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Message {
+    /// Its event.
+    #[schemars(with = "stand_in::EventId")]
+    pub id: dispatch_state::EventId,
+    /// Its words.
+    pub text: String,
 }
 
 /// A question that was asked.

@@ -20,7 +20,7 @@ mod worktree;
 
 pub use backup::{BackedUp, Backup};
 pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
-pub use durable::{Ask, Asked, Headway, RecordedStep, Reply, Signal, StepQuery};
+pub use durable::{Ask, Asked, Headway, Inbox, Message, RecordedStep, Reply, Signal, StepQuery};
 pub use error::{ErrorBody, Problem};
 pub use listening::{Health, Listen, Listening};
 pub use options::TaskOptions;

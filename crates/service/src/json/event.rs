@@ -40,7 +40,7 @@ pub struct Evidence {
     /// Who looked.
     #[schemars(with = "stand_in::Decider")]
     pub by: Decider,
-    /// `stale`, `repeating`, `deadlock`, `lost`, `superseded`, `runless` or `unreachable`.
+    /// `stale`, `repeating`, `looping`, `deadlock`, `lost`, `superseded`, `runless` or `unreachable`.
     pub finding: String,
     /// The run that it is about.
     #[schemars(with = "Option<stand_in::RunId>")]
@@ -75,6 +75,7 @@ impl Evidence {
         let (run, quiet) = match row.finding {
             Finding::Stale { run, quiet }
             | Finding::Repeating { run, quiet }
+            | Finding::Looping { run, quiet, .. }
             | Finding::Unreachable { run, quiet } => (Some(run), Some(quiet)),
             Finding::Lost { run } | Finding::Deadlock { run, .. } | Finding::Superseded { run } => {
                 (Some(run), None)
@@ -83,8 +84,13 @@ impl Evidence {
             _ => (None, None),
         };
         let finding = row.finding.name().into();
-        let cycle =
-            if let Finding::Deadlock { cycle, .. } = row.finding { cycle } else { Vec::new() };
+        let cycle = if let Finding::Deadlock { cycle, .. } | Finding::CrossedLocks { cycle } =
+            row.finding
+        {
+            cycle
+        } else {
+            Vec::new()
+        };
         Self { by: row.by, cycle, finding, run, quiet: quiet.map(Span::from), scope: row.scope }
     }
 }

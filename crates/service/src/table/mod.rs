@@ -164,7 +164,7 @@ impl<'a> Mould<'a> {
                 )
             }
             Work::Command(argv) => {
-                variables::must_have_no_template(&crate::command_line(argv), table)?;
+                variables::must_need_no_shell(argv, table)?;
                 (Payload::Command(runnable(Command::new(argv.clone()))?), None, None, None)
             }
             Work::Prompt { text, agent } => {
@@ -176,6 +176,15 @@ impl<'a> Mould<'a> {
             }
             _ => return Err(ServiceError::invalid("that work takes no table")),
         };
+        let passed = new.env.iter().flatten().map(|entry| entry.as_os_str().to_string_lossy());
+        let is_named = |entry: &str| {
+            new.pass_env
+                .iter()
+                .any(|name| Some(name.as_bytes()) == entry.split('=').next().map(str::as_bytes))
+        };
+        passed
+            .filter(|entry| is_named(entry))
+            .try_for_each(|entry| variables::must_have_no_template(&entry, table))?;
         let has_variables = text.is_none() || new.check.is_some();
         if has_variables {
             let is_set = |name: &str| {
@@ -253,6 +262,9 @@ impl<'a> Mould<'a> {
             .title
             .as_ref()
             .map_or_else(|| Vec::from_iter(pairs).join(" "), |it| it.fill(cells));
+        let named =
+            self.table.columns.iter().map(String::as_str).zip(cells.iter().map(String::as_str));
+        let title = dispatch_state::Secrets::among(named).mask(&title);
         Ok(Row { title, work: work.with_spec(spec), options })
     }
 }

@@ -1,5 +1,8 @@
 //! Columns as the variables of a shell line. A slip here would run every task with an empty value.
 
+use runtime::OsText;
+use topology::definition::closest_name;
+
 use super::Table;
 use crate::ServiceError;
 use crate::error::Result;
@@ -71,8 +74,11 @@ pub(super) fn must_find_its_columns(
     is_set: impl Fn(&str) -> bool,
 ) -> Result<()> {
     must_have_no_template(text, table)?;
+    must_use_no_position(text, table)?;
     let variables = Vec::from_iter(table.columns.iter().map(|column| variable_of(column)));
-    for name in expansions(text).filter(|name| !is_set(name)) {
+    for name in
+        expansions(text).filter(|name| name.starts_with(char::is_alphabetic) && !is_set(name))
+    {
         let like_it = variables.iter().find(|it| it.to_lowercase() == name.to_lowercase());
         // A line may set a variable itself, and those in capitals may be the shell's or a pool's.
         let words = || text.split(|it: char| it.is_whitespace() || ";()".contains(it));
@@ -87,7 +93,18 @@ pub(super) fn must_find_its_columns(
                 format!("a shell cannot read `${name}`; rename that column in ASCII")
             }
             _ if is_assigned => continue,
-            None if !name.contains(char::is_lowercase) => continue,
+            None if !name.contains(char::is_lowercase)
+                && closest_name(
+                    name,
+                    variables
+                        .iter()
+                        .map(String::as_str)
+                        .filter(|it| it.len() > 2 && !it.contains(char::is_lowercase)),
+                )
+                .is_none() =>
+            {
+                continue;
+            }
             _ => format!(
                 "the line uses `${name}`, but {}; write `${{{name}-}}` if it may be unset",
                 table.lacks(name)
@@ -96,6 +113,40 @@ pub(super) fn must_find_its_columns(
         return Err(ServiceError::Invalid(fault));
     }
     Ok(())
+}
+
+/// Refuses `{}` and `$1`, with which GNU parallel and scripts get their values.
+fn must_use_no_position(text: &str, table: &Table) -> Result<()> {
+    let has_its_own = ["()", "set ", "function ", "find ", "xargs ", "parallel ", "jq "]
+        .iter()
+        .any(|it| text.contains(it));
+    let is_a_place = |word: &str| ["{}", "{1}", "{2}", "{.}", "{/}"].contains(&word);
+    let uses_one = text.split_whitespace().any(is_a_place)
+        || expansions(text).any(|name| name.starts_with(|it| ('1'..='9').contains(&it)));
+    let first = table.columns.first().map(|column| variable_of(column)).unwrap_or_default();
+    match uses_one && !has_its_own {
+        true => Err(ServiceError::Invalid(format!(
+            "`{{}}` and `$1` get no value; the table's first line names its columns, so write \"${first}\""
+        ))),
+        false => Ok(()),
+    }
+}
+
+/// Refuses a program's argument that only a shell would fill in.
+pub(super) fn must_need_no_shell(argv: &[OsText], table: &Table) -> Result<()> {
+    must_have_no_template(&crate::command_line(argv), table)?;
+    let mut words = argv.iter().filter_map(|word| word.as_os_str().to_str());
+    let is_a_column = |word: &str| {
+        word.strip_prefix('$')
+            .is_some_and(|name| !name.contains(' ') && table.place_of(name).is_some())
+    };
+    match words.find(|word| is_a_column(word) || (*word == "{}" && !argv.contains(&"-exec".into())))
+    {
+        Some(word) => Err(ServiceError::Invalid(format!(
+            "no shell fills in `{word}` after `--`; use `--shell`, where each column is a variable"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A command is never a template, since a cell would then be code.
@@ -115,9 +166,12 @@ fn expansions(text: &str) -> impl Iterator<Item = &str> {
     text.char_indices().filter_map(move |(place, letter)| {
         match (letter, quote) {
             _ if std::mem::take(&mut is_escaped) => {}
+            ('#', None) if text[..place].ends_with(char::is_whitespace) || place == 0 => {
+                quote = Some('\n')
+            }
             ('\'' | '"', None) => quote = Some(letter),
             (_, Some(open)) if letter == open => quote = None,
-            (_, Some('\'')) => {}
+            (_, Some('\'' | '\n')) => {}
             ('\\', _) => is_escaped = true,
             ('$', _) => {
                 let rest = &text[place + 1..];
@@ -128,7 +182,7 @@ fn expansions(text: &str) -> impl Iterator<Item = &str> {
                 let (name, after) = rest.split_at(end);
                 let has_a_default =
                     is_braced && after.trim_start_matches(':').starts_with(['-', '=', '+']);
-                return (name.starts_with(char::is_alphabetic) && !has_a_default).then_some(name);
+                return (!name.is_empty() && !has_a_default).then_some(name);
             }
             _ => {}
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use dispatch_state::{
-    Edit, Filter, Kind, NewTask, Reason, StateError, Status, Task, TaskId, Txn, View,
+    Edit, Filter, Kind, NewTask, Reason, StateError, Status, Step, Task, TaskId, Txn, View,
 };
 use runtime::RunSpec;
 use serde_json::{Map, Value};
@@ -101,11 +101,16 @@ impl Workflows {
 
     /// Brings the unfinished steps of a workflow that was edited into line with it. False for a map
     /// with an item that cannot be made again in its place.
-    pub fn remake_children(&self, txn: &mut Txn<'_>, workflow: TaskId) -> Result<bool, StateError> {
+    pub fn remake_children(
+        &self,
+        txn: &mut Txn<'_>,
+        workflow: TaskId,
+        has_a_new_file: bool,
+    ) -> Result<bool, StateError> {
         let task = txn.task(workflow)?;
         let unfinished = [Status::OPEN, &[Status::Cancelled]].concat();
         let mut children = txn.tasks(&Filter::new().parent(workflow).statuses(&unfinished))?;
-        children.retain(|child| !child.succeeded);
+        children.retain(|child| !child.succeeded && (has_a_new_file || !child.has_its_own_edit));
         match Frame::read(txn, workflow)? {
             Frame::Steps(frame) => {
                 let compiled = self.library.compiled(txn, frame.place)?;
@@ -119,7 +124,10 @@ impl Workflows {
                     frame: &frame,
                     rewinds,
                 };
-                children.iter().try_for_each(|step| flow.remake_or_outdate(txn, step))?;
+                children
+                    .iter()
+                    .try_for_each(|step| flow.remake_or_outdate(txn, step, has_a_new_file))?;
+                flow.void_a_passed_check(txn)?;
             }
             Frame::Map(frame) => {
                 let (compiled, items) =
@@ -135,7 +143,12 @@ impl Workflows {
                 };
                 for child in &children {
                     let Some(index) = child.step.as_ref().and_then(|it| it.item) else { continue };
-                    if !self.remake(txn, child, spawner.task_of_item(action, &items, index)?)? {
+                    if !self.remake(
+                        txn,
+                        child,
+                        spawner.task_of_item(action, &items, index)?,
+                        has_a_new_file,
+                    )? {
                         return Ok(false);
                     }
                 }
@@ -146,7 +159,13 @@ impl Workflows {
     }
 
     /// Makes a step or an item anew in its place. False if what it has done so far would not fit.
-    fn remake(&self, txn: &mut Txn<'_>, old: &Task, new: NewTask) -> Result<bool, StateError> {
+    fn remake(
+        &self,
+        txn: &mut Txn<'_>,
+        old: &Task,
+        new: NewTask,
+        has_a_new_file: bool,
+    ) -> Result<bool, StateError> {
         let is_bare = txn.child_counts(old.id)?.total() == 0;
         let was = (old.kind == Kind::Workflow).then(|| Frame::read(txn, old.id)).transpose()?;
         let frame = new.requested_payload().filter(|_| new.kind() == Kind::Workflow);
@@ -162,7 +181,7 @@ impl Workflows {
             return Ok(false);
         }
         let remade = txn.remake(old.id, new)?;
-        Ok(remade.kind != Kind::Workflow || self.remake_children(txn, old.id)?)
+        Ok(remade.kind != Kind::Workflow || self.remake_children(txn, old.id, has_a_new_file)?)
     }
 
     pub(super) fn items_of(
@@ -181,7 +200,12 @@ impl Workflows {
 }
 
 impl Flow<'_> {
-    fn remake_or_outdate(&mut self, txn: &mut Txn<'_>, step: &Task) -> Result<(), StateError> {
+    fn remake_or_outdate(
+        &mut self,
+        txn: &mut Txn<'_>,
+        step: &Task,
+        has_a_new_file: bool,
+    ) -> Result<(), StateError> {
         let Some(position) = &step.step else { return Ok(()) };
         let (name, index) = (&position.name, self.definition.step_index(&position.name));
         let is_history = txn.step(self.task.id, position)? != Some(step.id)
@@ -202,10 +226,22 @@ impl Flow<'_> {
             }
             _ => None,
         };
-        if !new.map_or(Ok(false), |new| self.workflows.remake(txn, step, new))? {
+        if !new.map_or(Ok(false), |new| self.workflows.remake(txn, step, new, has_a_new_file))? {
             self.rewinds.void_step(txn, self.task.id, name, &Reason::Outdated)?;
             self.rewinds.write(txn, self.task.id)?;
             txn.outdate(step.id)?;
+        }
+        Ok(())
+    }
+
+    /// The check may be another now, or have more steps to vouch for.
+    fn void_a_passed_check(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        let latest =
+            txn.step(self.task.id, &Step::new(CHECK_STEP))?.map(|id| txn.task(id)).transpose()?;
+        let has_passed = latest.is_some_and(|check| check.status.satisfies_dependents());
+        if has_passed && !self.task.succeeded && self.task.status != Status::Review {
+            self.rewinds.void_step(txn, self.task.id, CHECK_STEP, &Reason::Outdated)?;
+            self.rewinds.write(txn, self.task.id)?;
         }
         Ok(())
     }

@@ -151,6 +151,7 @@ fn standing_after(event: &EventKind) -> Option<Standing> {
         EventKind::TaskAdded
         | EventKind::TaskRetried
         | EventKind::TaskSuspended
+        | EventKind::TurnAdded(_)
         | EventKind::TaskRecovered { .. }
         | EventKind::RetryScheduled { .. } => Status::Todo,
         EventKind::TaskStarted | EventKind::RunClaimed { .. } => Status::InProgress,

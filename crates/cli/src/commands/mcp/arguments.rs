@@ -48,6 +48,9 @@ pub(super) struct Query {
 pub(super) struct Which {
     /// A subtask's id; your own task if absent.
     pub(super) id: Option<u64>,
+    /// The byte at which to go on in a long output.
+    #[serde(default)]
+    pub(super) offset: usize,
 }
 
 #[derive(Deserialize, JsonSchema)]

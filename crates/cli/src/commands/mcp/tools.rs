@@ -24,6 +24,10 @@ use crate::error::{Error, Result};
 /// Agents' programs commonly give up on a tool after a minute.
 const DEFAULT_WAIT_SECONDS: u32 = 50;
 
+/// Of all the outputs in one reply. Claude Code puts a much longer reply in a file, and shows only its path.
+const MAX_OUTPUT_BYTES: usize = 20_000;
+const LEAST_OUTPUT_BYTES: usize = 100;
+
 const INSTRUCTIONS: &str = "You are running as a Dogwatch task. These tools reach that task and its \
     subtasks. You need not call `complete`: ending your turn reports your answer.";
 
@@ -80,12 +84,12 @@ impl Tools {
 
     /// Get a task's status, output and subtasks.
     #[tool]
-    async fn get_task(&self, Parameters(Which { id }): Parameters<Which>) -> Said {
+    async fn get_task(&self, Parameters(Which { id, offset }): Parameters<Which>) -> Said {
         let task = match id {
             Some(id) => self.task(TaskId::new(id)).await,
             None => self.own_task().await,
         };
-        said(async { self.outline(task?).await }.await)
+        said(async { self.outline(task?, offset, MAX_OUTPUT_BYTES).await }.await)
     }
 
     /// Call off a subtask that is no longer wanted, or that is blocked and would hold up your task.
@@ -165,9 +169,10 @@ impl Tools {
             };
             outcome = self.ask::<Waited>(Call::post("/wait", &wait)?).await?.outcome;
         }
-        let mut subtasks = Vec::new();
+        let (mut subtasks, room) =
+            (Vec::new(), (MAX_OUTPUT_BYTES / ids.len().max(1)).max(LEAST_OUTPUT_BYTES));
         for id in ids {
-            subtasks.push(self.outline(self.task(id).await?).await?);
+            subtasks.push(self.outline(self.task(id).await?, 0, room).await?);
         }
         Ok(json!({ "outcome": outcome, "subtasks": subtasks }))
     }
@@ -182,7 +187,8 @@ impl Tools {
             self.open_questions.lock().await.entry(key.clone()).or_insert_with(request_id).clone(),
         );
         let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
-        let ask = Ask { question, choices, request_id, timeout: Some(limit.into()) };
+        let ask =
+            Ask { question, choices, request_id, timeout: Some(limit.into()), for_this_run: false };
         let asked = self.ask::<Asked>(Call::post("/run/ask", &ask)?).await;
         if !matches!(asked, Ok(Asked { answer: None, .. }) | Err(Error::Unreachable(_))) {
             self.open_questions.lock().await.remove(&key);
@@ -219,7 +225,7 @@ impl Tools {
     }
 
     /// All of a task would only fill the model's context.
-    async fn outline(&self, task: Task) -> Result<Value> {
+    async fn outline(&self, task: Task, offset: usize, room: usize) -> Result<Value> {
         let mut cause = None;
         if matches!(task.status, Status::Todo | Status::InProgress | Status::Review) {
             let standing: Standing =
@@ -232,7 +238,7 @@ impl Tools {
             "status": task.status,
             "cause": cause,
             "reason": task.reason.as_ref().map(|reason| &reason.message),
-            "output": task.output,
+            "output": task.output.as_deref().map(|output| part_of(output, offset, room)),
             "subtasks": task.children,
         }))
     }
@@ -241,6 +247,19 @@ impl Tools {
     async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         self.client.ask(call.bearer(self.token.reveal()).repeatable()).await
     }
+}
+
+/// An output that does not fit is given as text, with the way to the rest.
+fn part_of(output: &serde_json::value::RawValue, offset: usize, room: usize) -> Value {
+    if offset == 0 && output.get().len() <= room {
+        return json!(output);
+    }
+    let text = serde_json::from_str(output.get()).unwrap_or_else(|_| output.get().to_owned());
+    let (start, end) =
+        (text.floor_char_boundary(offset), text.floor_char_boundary(offset.saturating_add(room)));
+    let rest = (end < text.len())
+        .then(|| format!("\n[{} more bytes: call get_task with offset {end}]", text.len() - end));
+    format!("{}{}", &text[start..end], rest.unwrap_or_default()).into()
 }
 
 fn said(result: Result<Value>) -> Said {

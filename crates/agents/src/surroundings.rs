@@ -1,0 +1,32 @@
+//! What one run's program will find around it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use runtime::{Launch, Prompt};
+
+pub(crate) struct Surroundings<'a> {
+    pub(crate) launch: &'a Launch,
+    pub(crate) prompt: &'a Prompt,
+    pub(crate) launcher: &'a [OsString],
+}
+
+impl<'a> Surroundings<'a> {
+    /// The variables that the launcher sets, as `env NAME=value codex` does.
+    pub(crate) fn set_by_launcher(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.launcher.iter().filter_map(|word| word.to_str()?.split_once('='))
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&'a str> {
+        let launchers =
+            self.set_by_launcher().rfind(|(set, _)| *set == name).map(|(_, value)| value);
+        let own = || self.prompt.env.get(name).map(String::as_str);
+        launchers.or_else(own).or_else(|| self.launch.environment.get(name)?.to_str())
+    }
+
+    pub(crate) fn folder(&self) -> PathBuf {
+        self.prompt.spec().cwd.map(|cwd| cwd.as_os_str().into()).unwrap_or_default()
+    }
+}
