@@ -197,3 +197,17 @@ fn its_users_own_read_only_sandbox_holds() {
         assert!(!bench.scratch.path("inside").exists());
     });
 }
+
+#[test]
+#[ignore = "needs the real program"]
+fn the_manuals_local_model_is_the_one_that_it_asks() {
+    offline(|| {
+        let local = super::model::Model::replying(vec![Say("Painted here.")]);
+        let manual = include_str!("../../../docs/agents.md");
+        let keys = manual.split_once("[agents.local]\nkind = \"codex\"\n").unwrap().1;
+        let keys = keys.split_once("```").unwrap().0.replace("http://127.0.0.1:11434", &local.address);
+        let bench = Bench::new("codex", &keys, Vec::new());
+        assert_eq!(bench.perform(&[], &["succeeded"])["output"], "Painted here.");
+        assert!(local.requests()[0].contains("qwen3-coder") && bench.model.requests().is_empty());
+    });
+}
