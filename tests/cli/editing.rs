@@ -141,7 +141,7 @@ fn the_editor_changes_what_was_edited_and_a_bad_edit_keeps_the_text() {
     scratch
         .run(&["run", "--timeout", "1h", "--group", "g", "--shell", "ehco \"it's\"\necho two"])
         .exits(1);
-    edit(&scratch, "1", "").exits(0).prints("left as it was");
+    scratch.shell("EDITOR=true dogwatch edit 1").exits(0).prints("left as it was");
     let refused =
         edit(&scratch, "1", "s/^retries/retrise/").exits(2).notes("did you mean `retries`?");
     let kept = refused.stderr.rsplit('`').nth(1).unwrap();

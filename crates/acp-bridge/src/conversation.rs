@@ -194,7 +194,7 @@ impl<H: Host> Conversation<'_, H> {
                 }
             }
         };
-        lock(&self.updates).end_turn();
+        let failure = lock(&self.updates).end_turn();
         let ended = ended?;
         if let Some(total) = ended["usage"]["totalTokens"].as_u64() {
             // Some agents count cached tokens as input too, so the input is what the others leave.
@@ -206,6 +206,9 @@ impl<H: Host> Conversation<'_, H> {
                 output,
             }
             .write();
+        }
+        if let Some(text) = failure {
+            return Err(Report::Error { code: Value::Null, text, data: Value::Null });
         }
         ended["stopReason"]
             .as_str()

@@ -141,11 +141,12 @@ fn is_a_tool_of_ours(call: &Value) -> bool {
     let is_codexs = call["rawInput"]["server"] == MCP_SERVER
         && call["rawInput"]["tool"]
             .as_str()
-            .is_some_and(|tool| title == format!("mcp.{MCP_SERVER}.{tool}"));
+            .is_some_and(|tool| title == format!("{MCP_SERVER}: {tool}"));
+    let id = call["toolCallId"].as_str().unwrap_or_default();
     let is_geminis = call["kind"] == "other"
         && title
-            .strip_suffix(&format!(" ({MCP_SERVER} MCP Server)"))
-            .is_some_and(|tool| !tool.contains(' '));
+            .split_once('(')
+            .is_some_and(|(tool, _)| id.starts_with(&format!("mcp_{MCP_SERVER}_{tool}__")));
     is_codexs
         || (!is_a_command && (name.starts_with(&format!("mcp__{MCP_SERVER}__")) || is_geminis))
 }

@@ -18,6 +18,8 @@ pub(crate) struct Updates {
     /// False while the agent replays the history of a session.
     pub(crate) is_live: bool,
     message_id: Option<Value>,
+    last_chunk: String,
+    has_failed: bool,
     thought: String,
     calls: BTreeMap<String, Call>,
 }
@@ -55,6 +57,7 @@ impl Updates {
                 {
                     Report::MessageBegun.write();
                 }
+                self.last_chunk = clipped(text).into();
                 Report::Message { text: text.into() }.write();
             }
             "tool_call" | "tool_call_update" => _ = self.call(update),
@@ -64,15 +67,25 @@ impl Updates {
                 }
                 .write();
             }
+            "session_info_update" => {
+                match update["_meta"]["codex"]["threadStatus"]["type"].as_str() {
+                    Some("systemError") => self.has_failed = true,
+                    Some("active") => self.has_failed = false,
+                    _ => {}
+                }
+            }
             "plan" => Report::Progress.write(),
             _ => {}
         }
     }
 
-    /// Ends a turn. What the agent says next is another message.
-    pub(crate) fn end_turn(&mut self) {
+    /// Ends a turn. What the agent says next is another message. Gives the error of a turn that has
+    /// failed whatever its stop reason: Codex's adapter words most errors as an answer.
+    pub(crate) fn end_turn(&mut self) -> Option<String> {
         self.end_thought();
         self.message_id = None;
+        let last_words = std::mem::take(&mut self.last_chunk);
+        std::mem::take(&mut self.has_failed).then_some(last_words)
     }
 
     /// Takes in news of a tool call, and gives all that is known of it.
@@ -122,9 +135,17 @@ impl Call {
             self.input =
                 Some(hash(&if input.is_null() { &update["content"] } else { &input }.to_string()));
         }
-        for name in
-            ["name", "title", "kind", "status", "locations", "content", "rawInput", "rawOutput"]
-        {
+        for name in [
+            "toolCallId",
+            "name",
+            "title",
+            "kind",
+            "status",
+            "locations",
+            "content",
+            "rawInput",
+            "rawOutput",
+        ] {
             match &update[name] {
                 Value::Null => {}
                 Value::String(text) => _ = self.fields.insert(name.into(), clipped(text).into()),

@@ -150,7 +150,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unmerged { branch } => write!(f, "not merged; on `{branch}`"),
-            Self::Empty => f.write_str("nothing to merge"),
+            Self::Empty => f.write_str("changed nothing"),
             Self::Merged { into, commit: None, .. } => write!(f, "merged into `{into}`"),
             Self::Merged { into, commit: Some(commit), squashed } => {
                 write!(

@@ -173,7 +173,17 @@ fn a_limit_parks_the_account_and_a_bad_key_blocks() {
             );
             bench.await_parking(&bench.add(&[]));
         }
-        for real in [Real::Claude, Real::Gemini] {
+        let bad_request =
+            Refuse(400, json!({"type": "invalid_request_error", "message": "No such setting"}));
+        for real in Real::ALL {
+            let bench = real.bench("", vec![bad_request.clone()]);
+            let id = bench.add(&[]);
+            eventually("the run ends", || {
+                bench.scratch.task(&id)["runs"][0]["ended_at"].is_string()
+            });
+            assert_eq!(bench.scratch.task(&id)["runs"][0]["status"], "failed");
+        }
+        for real in Real::ALL {
             let refusal = Refuse(
                 401,
                 json!({"type": "authentication_error", "code": 401, "message": "invalid api key"}),

@@ -216,6 +216,29 @@ impl Bench {
     }
 }
 
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let ends = self.model.requests().into_iter().map(|body| {
+                let body: Value = serde_json::from_str(&body).unwrap_or_default();
+                let last = ["messages", "input", "contents"]
+                    .iter()
+                    .find_map(|name| body[name].as_array()?.last());
+                format!(
+                    "{} tools, and last {:.400}",
+                    body["tools"].as_array().map_or(0, Vec::len),
+                    json!(last).to_string()
+                )
+            });
+            eprintln!(
+                "requests: {:#?}\n{}",
+                Vec::from_iter(ends),
+                self.scratch.run(&["logs", "--all"]).stdout
+            );
+        }
+    }
+}
+
 fn codex_settings(model: &Model) -> String {
     format!(
         "model = 'mock'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\n\

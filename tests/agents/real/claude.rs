@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::bench::{Bench, offline};
+use super::model::NEVER_ANSWERED;
 use super::model::Reply::{self, Call, Decline, PutOff, Refuse, Say, Stall};
 use crate::support::{column, until_exists};
 
@@ -59,8 +60,11 @@ fn it_is_told_never_to_give_up_on_a_subagent_and_fails_if_it_does() {
         bench.perform(&[], &["succeeded"]);
         assert_eq!(bench.scratch.read("ceiling"), "0\n");
 
-        let slow = Call("Bash", json!({"command": "sleep 600", "run_in_background": true}));
-        let replies = vec![slow, Say("It is running."), Stall];
+        let slow = Call(
+            "Agent",
+            json!({"description": "Sand", "prompt": NEVER_ANSWERED, "run_in_background": true}),
+        );
+        let replies = vec![slow, Say("It is running.")];
         let impatient = Bench::launched_with(
             &["CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS=1000"],
             ("claude", "claude"),

@@ -205,7 +205,8 @@ fn the_manuals_local_model_is_the_one_that_it_asks() {
         let local = super::model::Model::replying(vec![Say("Painted here.")]);
         let manual = include_str!("../../../docs/agents.md");
         let keys = manual.split_once("[agents.local]\nkind = \"codex\"\n").unwrap().1;
-        let keys = keys.split_once("```").unwrap().0.replace("http://127.0.0.1:11434", &local.address);
+        let keys =
+            keys.split_once("```").unwrap().0.replace("http://127.0.0.1:11434", &local.address);
         let bench = Bench::new("codex", &keys, Vec::new());
         assert_eq!(bench.perform(&[], &["succeeded"])["output"], "Painted here.");
         assert!(local.requests()[0].contains("qwen3-coder") && bench.model.requests().is_empty());

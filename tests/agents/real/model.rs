@@ -7,6 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+/// A conversation that begins with this stalls, whatever is lined up.
+pub(super) const NEVER_ANSWERED: &str = "Take all night.";
+/// The ACP adapters make such a request beside the work. It is not counted.
+const ASKS_FOR_A_TITLE: [&str; 2] = ["Write the title in", "generate a very short title"];
+
 #[derive(Clone)]
 pub(super) enum Reply {
     Say(&'static str),
@@ -80,7 +85,13 @@ fn answer(mut connection: &TcpStream, exchanges: &Mutex<Exchanges>) -> io::Resul
         Some(line) if line.contains(":streamGenerateContent") => google,
         _ => return respond(404, "text/plain", String::new()),
     };
-    let (reply, number) = {
+    let first_message =
+        serde_json::from_str::<Value>(&body).unwrap_or_default()["messages"][0].to_string();
+    let (reply, number) = if ASKS_FOR_A_TITLE.iter().any(|words| body.contains(words)) {
+        (Reply::Say(r#"{"title": "A fence"}"#), 0)
+    } else if first_message.contains(NEVER_ANSWERED) {
+        (Reply::Stall, 0)
+    } else {
         let Exchanges { replies, requests } = &mut *exchanges.lock().unwrap();
         requests.push(body);
         (

@@ -246,7 +246,7 @@ fn each_outcome_says_which_it_is_and_where() {
     let glance = format!("(1 file +1 -1; merged into `main` as {}; \"Changed a.\")", main.trim());
     scratch.run(&["wait", "1", "4"]).prints(&glance).prints("not merged; on `dogwatch/4`");
     let list =
-        scratch.run(&["list"]).prints("1 file +1 -1  merged into main").prints("nothing to merge");
+        scratch.run(&["list"]).prints("1 file +1 -1  merged into main").prints("changed nothing");
     list.prints("\"Changed a.\"").prints("not merged; on dogwatch/4");
     scratch.run(&["approve", "--merge", "1"]).exits(1).notes("is done: merged into `main`");
     sh(

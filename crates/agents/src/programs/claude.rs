@@ -21,7 +21,7 @@ pub(super) const DESCRIPTION: Description = Description {
     ],
     arguments,
     events,
-    text_events: |line| vec![Event::Notice(line)],
+    text_events,
     exit_fault: |_| Fault::default(),
 };
 
@@ -93,6 +93,12 @@ fn events(event: &Value) -> Vec<Event> {
         "result" => result(event),
         other => Event::unknown(other).into_iter().collect(),
     }
+}
+
+/// Under a ceiling that its user has set, this line is the only sign that it has killed a subagent.
+fn text_events(line: String) -> Vec<Event> {
+    let cut = line.starts_with("Background tasks still running").then(|| Event::Failed(Fault::of(Category::WorkCutShort, "")));
+    [Event::Notice(line)].into_iter().chain(cut).collect()
 }
 
 fn system(event: &Value) -> Option<Event> {

@@ -59,10 +59,10 @@ fn the_result_gives_the_answer_usage_and_cost() {
 fn is_error_outweighs_the_subtype_and_the_exit_code() {
     for (error, text, kind) in [
         ("authentication_failed", "Invalid API key · Please run /login", FailureKind::Structural),
-        ("billing_error", "Credit balance is too low", FailureKind::Structural),
+        ("billing_error", "Credit balance is too low", FailureKind::NoCredit),
         ("rate_limit", "New words for it", FailureKind::RateLimited),
         ("invalid_request", "Prompt is too long", FailureKind::ContextOverflow),
-        ("server_error", "API Error: 529 Overloaded", FailureKind::Transient),
+        ("server_error", "API Error: 529 Overloaded", FailureKind::RateLimited),
         ("something_new", "Nobody knows", FailureKind::Transient),
     ] {
         let conclusion = claude().events(api_error(error, text)).exits(0);
@@ -143,7 +143,7 @@ fn a_resumed_run_costs_only_its_own_whether_or_not_the_total_is_carried() {
 }
 
 #[test]
-fn a_result_is_not_final_while_a_subagent_works() {
+fn a_result_is_not_final_while_a_subagent_or_a_command_works() {
     let started = |id, kind| json!({"type": "system", "subtype": "task_started", "task_id": id, "task_type": kind});
     let played = claude().events([
         started("a", "local_agent"),
@@ -156,7 +156,13 @@ fn a_result_is_not_final_while_a_subagent_works() {
         init(),
     ]);
     assert!(!played.listener.has_final_word());
-    let played = played.events([success("Now done.", 0.2, 240)]);
+    let played = played.events([success("Wait more.", 0.15, 200)]);
+    assert!(!played.listener.has_final_word());
+    let played = played.events([
+        json!({"type": "system", "subtype": "task_notification", "task_id": "b"}),
+        init(),
+        success("Now done.", 0.2, 240),
+    ]);
     assert!(played.listener.has_final_word());
     assert_eq!(played.exits(0).result, Ok(Some("Now done.".into())));
 }

@@ -97,7 +97,7 @@ fn a_program_that_never_begins_blocks_only_if_it_was_started_wrongly() {
         (2, "error: unexpected argument '--fsat' found", FailureKind::Structural),
         (127, "env: 'node': No such file or directory", FailureKind::Structural),
         (1, "Not logged in", FailureKind::Structural),
-        (1, "database is locked", FailureKind::Transient),
+        (1, "database is locked", FailureKind::SessionDied),
     ] {
         let mut played = Playback::of(Agent::of(Program::Codex));
         played.hear(Stream::Error, complaint);
@@ -119,7 +119,7 @@ fn codex_failures_are_typed_by_their_words() {
             "unexpected status 429 Too Many Requests: Request too large for gpt-5 on tokens per min (TPM): Limit 30000, Requested 45000.",
             FailureKind::ContextOverflow,
         ),
-        ("unexpected status 503, request id 401429", FailureKind::Transient),
+        ("unexpected status 500, request id 401429", FailureKind::Transient),
         ("cannot write: Disk quota exceeded", FailureKind::Transient),
         ("Your allowance for today is spent.", FailureKind::Transient),
     ] {

@@ -167,6 +167,7 @@ fn stored_enums() -> BTreeMap<String, Vec<String>> {
         variants::<FireOutcome>(),
         variants::<Hold>(),
         variants::<Kind>(),
+        variants::<Loop>(),
         variants::<OnLost>(),
         variants::<Overlap>(),
         variants::<Pause>(),
