@@ -242,7 +242,9 @@ fn pack(home: &Path) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
     for entry in fs::read_dir(home).unwrap().map(Result::unwrap) {
         match entry.file_type().unwrap() {
-            kind if kind.is_socket() => Ok(()),
+            kind if kind.is_socket() || entry.file_name() == runtime::Sandbox::SOCKET_FOLDER => {
+                Ok(())
+            }
             kind if kind.is_dir() => archive.append_dir_all(entry.file_name(), entry.path()),
             _ => archive.append_file(entry.file_name(), &mut File::open(entry.path()).unwrap()),
         }

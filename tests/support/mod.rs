@@ -12,6 +12,7 @@ pub(crate) mod tcp;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -36,6 +37,8 @@ pub(crate) struct Scratch {
     root: TempDir,
     home: PathBuf,
     autostart: bool,
+    /// The user that its programs run as, with a copy of the binary, if that is not the test's own.
+    user: Option<u32>,
 }
 
 impl Scratch {
@@ -53,7 +56,30 @@ impl Scratch {
     pub(crate) fn with_home(home: impl AsRef<Path>) -> Self {
         let root = tempfile::Builder::new().prefix("dogwatch-").tempdir().unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
-        Self { home: root.path().join(home), root, autostart: true }
+        Self { home: root.path().join(home), root, autostart: true, user: None }
+    }
+
+    /// Has its programs run as a user who is not root, even if the test is root's.
+    pub(crate) fn unprivileged() -> Self {
+        const NOBODY: u32 = 65534;
+        let mut scratch = Self::new();
+        if rustix::process::geteuid().is_root() {
+            scratch.user = Some(NOBODY);
+            let copy = scratch.binary();
+            fs::create_dir(copy.parent().unwrap()).unwrap();
+            // By another process: a descriptor of ours could leak into a fork, and make it "busy".
+            let copy_it = || Command::new("cp").arg(BINARY).arg(&copy).status().map(drop);
+            fs::hard_link(BINARY, &copy).or_else(|_| copy_it()).unwrap();
+            fs::DirBuilder::new().mode(0o700).create(&scratch.home).unwrap();
+            for folder in [scratch.root.path(), &scratch.home, &scratch.path("")] {
+                std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+        scratch
+    }
+
+    fn binary(&self) -> PathBuf {
+        self.user.map_or(BINARY.into(), |_| self.root.path().join("programs/dogwatch"))
     }
 
     /// For tests that start and kill each daemon themselves.
@@ -87,14 +113,14 @@ impl Scratch {
 
     /// The binary, with nothing of the test's own environment but `PATH`. Tasks find it on theirs.
     pub(crate) fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(self.binary());
         command.args(arguments);
         command
     }
 
     /// Another program in the same surroundings, such as a shell that calls `dogwatch`.
-    pub(crate) fn program(&self, program: &str) -> Command {
-        let mut path = Path::new(BINARY).parent().unwrap().as_os_str().to_owned();
+    pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut path = self.binary().parent().unwrap().as_os_str().to_owned();
         path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
         let mut command = Command::new(program);
         command
@@ -106,6 +132,9 @@ impl Scratch {
             .env("DOGWATCH_HOME", &self.home)
             .env("DOGWATCH_AUTOSTART", if self.autostart { "1" } else { "0" })
             .stdin(Stdio::null());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         command
     }
 

@@ -28,8 +28,11 @@ pub(crate) struct Options {
     /// Submit no workflows
     #[arg(long)]
     plain: bool,
+    /// Run every task in a sandbox
+    #[arg(long)]
+    sandbox: bool,
     /// Storm over merges: two homes and a user in one repository, with git killed too
-    #[arg(long, conflicts_with = "plain")]
+    #[arg(long, conflicts_with_all = ["plain", "sandbox"])]
     merges: bool,
     /// The `dogwatch` program [default: a debug build of this workspace]
     #[arg(long, value_name = "FILE")]
@@ -49,12 +52,13 @@ pub(crate) fn run(options: Options) -> Result {
     } else {
         let home = site::make(&program, include_str!("chaos/config.toml"))?;
         println!("seed {seed}, in {}", home.path("").display());
-        let mut storm = Storm::new(&home, seed, options.plain)?;
+        site::furnish(&home)?;
+        let mut storm = Storm::new(&home, seed, options.plain, options.sandbox)?;
         storm.rage(options.kills)?;
         let faults = verdict::judge(&home, &storm.subside()?)?;
         (
             faults,
-            vec![home.path("")],
+            vec![home.path(""), site::work(&home)],
             "no overlap, nothing lost or repeated, every result right, no process left",
         )
     };

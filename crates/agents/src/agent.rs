@@ -10,7 +10,7 @@ use crate::message::Hang;
 use crate::programs::{Options, Program, Purpose};
 use crate::session::Session;
 use crate::surroundings::Surroundings;
-use crate::{listeners, message};
+use crate::{belongings, listeners, message};
 
 /// The program that runs an agent's prompts, with its options.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -172,6 +172,13 @@ impl Agent {
         let around = Surroundings { launch, prompt, launcher: &self.launcher };
         let argv = self.argv(Purpose::Work { resume, cost_left, around: Some(&around) });
         let mut command = Command::new(argv.into_iter().map(OsText::from)).with_spec(prompt.spec());
+        // A worktree may yet confine it.
+        if command.sandbox.is_some() || launch.workspace.is_some() {
+            let args = Vec::from_iter(self.options.args.iter().map(OsString::from));
+            let words = self.launcher.iter().chain(&args);
+            command.mounts.get_or_insert_default().agent =
+                belongings::files_for(self.program, words, &around);
+        }
         let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
         command.stdin =
             Some(message::compose(launch, prompt, session.as_ref(), is_in_a_worktree, hang));

@@ -26,6 +26,7 @@
 //! ```
 
 mod agent;
+mod belongings;
 mod diagnosis;
 mod event;
 mod heading;

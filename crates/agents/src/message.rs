@@ -174,6 +174,7 @@ fn setback(run: &Run) -> Option<(Severity, String)> {
         }
         FailureKind::Failed => (Severity::Breakdown, "failed"),
         FailureKind::TimedOut => (Severity::Breakdown, "ran out of time"),
+        FailureKind::OutOfMemory => (Severity::Breakdown, "ran out of memory. Run less at once"),
         FailureKind::SessionDied => (Severity::Breakdown, "died before it had finished"),
         FailureKind::ContextOverflow => (
             Severity::Breakdown,

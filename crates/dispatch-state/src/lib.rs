@@ -90,7 +90,7 @@ pub use model::status::{Counts, Status, UnknownStatus};
 pub use model::task::{Assignee, Kind, OnLost, Policy, Step, StuckAfter, Task, Workspace};
 pub use model::time::{Moment, Timestamp, Watched};
 pub use model::token::{MalformedToken, Token};
-pub use model::usage::{Recap, Spending, Usage};
+pub use model::usage::{Recap, Resources, Spending, Usage};
 pub use observer::Observer;
 pub use outbox::Outbox;
 pub use progress::{WaitTerms, Waiting};

@@ -52,6 +52,8 @@ pub fn run(id: u64) -> Run {
         limits: Vec::new(),
         more_slots: Vec::new(),
         limits_above: Vec::new(),
+        memory: None,
+        resources: None,
     }
 }
 

@@ -243,6 +243,22 @@ pub trait View: Sealed {
         Ok(runs)
     }
 
+    /// Lists the shares of this machine's memory that count against a task, each with its holder.
+    /// A run that waits lends its share to its descendants, or it could wait for them for ever.
+    #[doc(hidden)]
+    fn memory_shares(&self, against: TaskId) -> Read<Vec<(TaskId, u64)>> {
+        let (mut shares, waiting) = (Vec::new(), self.waiting_runs());
+        for run in self.live_runs(None)? {
+            let run = self.run(run)?;
+            if let Some(share) = run.memory.filter(|_| !run.is_remote())
+                && !(waiting.contains(&run.id) && self.descends_from(against, run.task)?)
+            {
+                shares.push((run.task, share));
+            }
+        }
+        Ok(shares)
+    }
+
     /// Lists the runs that are not confirmed dead, oldest first. With `after`, lists only later
     /// runs.
     fn live_runs(&self, after: Option<RunId>) -> Read<Vec<RunId>> {

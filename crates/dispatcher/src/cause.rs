@@ -7,7 +7,7 @@ use dispatch_state::{
     Assignee, Finding, Kind, Moment, Park, Pause, Reason, Refusal, RunId, StateError, Status, Task,
     TaskId, Timestamp, View, Wake,
 };
-use runtime::Delay;
+use runtime::{Delay, Size};
 
 use crate::Overspent;
 
@@ -166,6 +166,16 @@ pub enum Cause {
         /// How many of its tasks are blocked.
         blocked: u64,
     },
+    /// It waits for its share of memory. All three are in bytes.
+    #[non_exhaustive]
+    Memory {
+        /// Its share.
+        needs: u64,
+        /// The shares of the runs that count against it.
+        taken: u64,
+        /// The limit on all shares.
+        budget: u64,
+    },
 }
 
 impl Cause {
@@ -201,6 +211,7 @@ impl Cause {
             Self::Question => "question",
             Self::Rate(_) => "rate",
             Self::Failures { .. } => "failures",
+            Self::Memory { .. } => "memory",
             Self::NoRuntime(_) => "no_runtime",
         }
     }
@@ -315,6 +326,15 @@ impl Cause {
                 f,
                 "held back, since group `{group}` has {blocked} blocked; retry, skip or cancel those"
             ),
+            Self::Memory { needs, taken, budget } => {
+                let kept = if needs.saturating_add(*taken) <= *budget {
+                    ", and an earlier task is next"
+                } else {
+                    ""
+                };
+                let [needs, taken, budget] = [needs, taken, budget].map(|bytes| Size::from(*bytes));
+                write!(f, "waits for {needs} of memory; {taken} of {budget} is taken{kept}")
+            }
             Self::AgentBusy(Assignee::Team(team)) => {
                 write!(f, "queued until a member of team `{team}` is free")
             }

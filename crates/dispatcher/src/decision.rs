@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Assignee, Kind, Pause, StateError, Task, View};
+use dispatch_state::{Assignee, Kind, Pause, Policy, StateError, Task, View};
 use team_routing::{Choice, Load, Router};
 
 use crate::lending::{FreeSlots, Occupancy};
@@ -47,6 +47,9 @@ impl Planner {
             (_, Some(Cause::Draining)) => Decision::Wait(Cause::Draining),
             (Decision::Wait(cause), _) if cause.holds_agent_back() => Decision::Wait(cause),
             (_, Some(cause)) => Decision::Wait(cause),
+            (decision @ (Decision::Start | Decision::Route(_)), None) => {
+                self.lack_of_memory(view, task)?.map_or(decision, Decision::Wait)
+            }
             (decision, None) => decision,
         })
     }
@@ -70,13 +73,21 @@ impl Planner {
     pub(crate) fn check(
         &self,
         kind: Kind,
-        (pool, needs): (Option<&str>, u32),
+        (pool, policy): (Option<&str>, &Policy),
         assignee: Option<&Assignee>,
     ) -> Result<(), DispatchError> {
-        let slots = self.settings.pool_size(pool)?;
+        let (needs, slots) = (policy.slots.unwrap_or(1), self.settings.pool_size(pool)?);
         if kind.has_runs() && kind != Kind::External {
             if needs > slots.max(1) {
                 return Err(DispatchError::TooFewSlots { needs, slots });
+            }
+            if let Some((needs, budget)) =
+                self.memory_terms(pool, policy).filter(|(needs, budget)| needs > budget)
+            {
+                return Err(DispatchError::TooLittleMemory {
+                    needs: needs.into(),
+                    budget: budget.into(),
+                });
             }
             self.runtimes.for_kind(kind, self.settings.is_remote(pool))?;
             assignee.map_or(Ok(()), |assignee| self.settings.check_assignee(assignee))?;
@@ -112,7 +123,7 @@ impl Planner {
 
     pub(crate) fn check_task(&self, task: &Task) -> Result<(), DispatchError> {
         let (pool, picked) = (task.pool.as_deref(), task.agent.clone().map(Assignee::Agent));
-        self.check(task.kind, (pool, task.slots()), picked.as_ref().or(task.assignee.as_ref()))?;
+        self.check(task.kind, (pool, &task.policy), picked.as_ref().or(task.assignee.as_ref()))?;
         task.workspace().map_or(Ok(()), |_| self.settings.must_be_local(pool))
     }
 

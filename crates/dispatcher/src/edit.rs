@@ -104,7 +104,9 @@ impl Planner {
         let payload = draft.row.payload.clone();
         let task = txn.edit(id, draft.row)?;
 
-        if (&task.pool, &task.assignee, task.slots()) != (&old.pool, &old.assignee, old.slots()) {
+        let needs =
+            |it: &Task| (it.pool.clone(), it.assignee.clone(), it.slots(), it.policy.memory);
+        if needs(&task) != needs(&old) {
             self.check_task(&task).map_err(|error| old.uneditable(error))?;
         }
         let reaches_steps =
@@ -138,7 +140,8 @@ impl Planner {
     ) -> Result<(), StateError> {
         let (spec, was) =
             (draft.spec.clone().unwrap_or_default(), before.spec.clone().unwrap_or_default());
-        let RunSpec { cwd, cwd_is_implied: _, env, check, shell, non_exhaustive: () } = &spec;
+        let RunSpec { cwd, cwd_is_implied: _, env, check, shell, sandbox, non_exhaustive: () } =
+            &spec;
         let parts = [
             ("work", draft.work != before.work),
             ("workflow", !correction.is_empty()),
@@ -146,13 +149,14 @@ impl Planner {
             ("variables", *env != was.env),
             ("shell", *shell != was.shell),
             ("check", *check != was.check),
+            ("sandbox", *sandbox != was.sandbox),
         ];
         let parts =
             Vec::from_iter(parts.iter().filter(|(_, differs)| *differs).map(|(name, _)| *name));
         if parts.is_empty() {
             return Ok(());
         }
-        draft.row.is_the_same_work = parts == ["check"];
+        draft.row.is_the_same_work = parts.iter().all(|part| ["check", "sandbox"].contains(part));
         draft.row.parts.extend(parts);
         match draft.work.take() {
             Some(work) => draft.row.payload = work.with_spec(spec).to_payload(),

@@ -91,7 +91,7 @@ impl Engine {
     /// Refuses a task that could never start here.
     pub(crate) fn check(&self, task: &NewTask) -> Result<(), DispatchError> {
         let (pool, assignee) = (task.requested_pool(), task.requested_assignee());
-        self.planner.borrow().check(task.kind(), (pool, task.requested_slots()), assignee)?;
+        self.planner.borrow().check(task.kind(), (pool, task.requested_policy()), assignee)?;
         self.check_reach(task, pool)
     }
 

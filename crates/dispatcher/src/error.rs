@@ -95,6 +95,22 @@ pub enum DispatchError {
         /// The pool's size.
         slots: u32,
     },
+    /// A task's share of memory is more than all runs may have together.
+    #[error(
+        "it needs {needs} of memory, and all tasks together may have {budget}; ask for less, or raise `memory` under `[dispatch]`"
+    )]
+    #[non_exhaustive]
+    TooLittleMemory {
+        /// Its share.
+        needs: runtime::Size,
+        /// The limit on all shares.
+        budget: runtime::Size,
+    },
+    /// A confined run has added a prompt for this agent or team, which its sandbox does not allow.
+    #[error(
+        "a task in a sandbox may add prompts only for its own agent; `--allow-agent {0}` would allow this one"
+    )]
+    AgentNotAllowed(String),
     /// The settings cannot work. The text names the field.
     #[error("bad settings: {0}")]
     BadSettings(String),

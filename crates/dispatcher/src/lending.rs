@@ -151,7 +151,7 @@ impl Planner {
             let is_crowded = has_room && now.busy_for_others() > now.busy;
             ordinary = Some(now);
             if lender.end.is_some()
-                || !(has_a_slot || self.draining || is_crowded || !lender.limits.is_empty())
+                || !(has_a_slot || self.draining || is_crowded || lends_more_than_slots(&lender))
             {
                 continue;
             }
@@ -209,7 +209,7 @@ impl Planner {
             // Nothing else fills free slots during a drain, which cannot end until this wait does.
             // Nor is a task that borrows a limit in any lane. And a large task at the head of the
             // queue may be waiting for the lender's own slot.
-            pool if self.draining || !lender.limits.is_empty() || shares_a_pool => {
+            pool if self.draining || lends_more_than_slots(lender) || shares_a_pool => {
                 Some(self.free_slots(view, pool)?.0).filter(|free| free.count >= more)
             }
             _ => None,
@@ -218,6 +218,10 @@ impl Planner {
             if lent.is_empty() { Claim::new() } else { Claim::new().borrowing_from(lender) };
         Ok(free.map(|free| claim.slots(lent.iter().copied().chain(free.first(more)))))
     }
+}
+
+fn lends_more_than_slots(lender: &Run) -> bool {
+    !lender.limits.is_empty() || lender.memory.is_some()
 }
 
 /// Lists a run's slots that no later run has borrowed.

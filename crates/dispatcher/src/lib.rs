@@ -59,6 +59,7 @@ mod briefing;
 mod budget;
 mod builder;
 mod cause;
+mod confinement;
 mod decision;
 mod edit;
 mod embedded;
@@ -68,6 +69,7 @@ mod following;
 mod handle;
 mod handlers;
 mod lending;
+mod memory;
 mod messages;
 mod minder;
 mod needs_person;
@@ -94,6 +96,7 @@ mod workflows;
 pub use budget::{Budget, Overspent};
 pub use builder::Builder;
 pub use cause::Cause;
+pub use confinement::must_allow;
 #[doc(no_inline)]
 pub use dispatch_state::{
     BackOff, DispatchState, Failure, FailureKind, Limit, NewTask, Question, Status, TaskId,

@@ -110,8 +110,17 @@ impl Planner {
                     .map(|_| Offer::Blocked);
             }
         };
+        // A task that has waited for its router has not been asked this yet.
+        if task.agent.is_none() && agent.is_some() && self.lack_of_memory(txn, task)?.is_some() {
+            return Ok(Offer::Declined);
+        }
         let mut claim = claim.remote(self.settings.is_remote(task.pool.as_deref()));
         if let Some(agent) = &agent {
+            if let Err(error) = self.confine(txn, task, agent)? {
+                return txn
+                    .fail_to_start(task.id, Failure::structural(error))
+                    .map(|_| Offer::Blocked);
+            }
             claim = claim.account(self.settings.account_of(agent));
         }
         txn.claim(task.id, claim).map(|_| Offer::Taken)
@@ -138,7 +147,9 @@ impl Planner {
             }
             let Some((_, lane)) = heads.pop_first() else { break };
             let Some(task) = txn.next_ready(&lane)? else { continue };
-            if task.slots() > free.count {
+            if self.must_leave_memory(txn, &task)? {
+                continue;
+            } else if task.slots() > free.count {
                 match self.decide(txn, &task, None)? {
                     // Slots are kept for it as they come free, or smaller tasks would starve it.
                     Decision::Start | Decision::Route(_) | Decision::Wait(Cause::Routing(_)) => {

@@ -36,6 +36,9 @@ pub struct Settings {
     /// How long a top-level task and all that the ledger has of it are kept after it has ended. The
     /// default is for ever. Its [key](dispatch_state::NewTask::key) goes with it.
     pub keep_history: Option<Duration>,
+    /// How many bytes the [shares](dispatch_state::NewTask::memory) of the runs on this machine may add
+    /// up to. If absent, there is no limit; a service then sets four fifths of the machine's memory.
+    pub memory: Option<u64>,
 }
 
 /// A set of slots, each of which runs one task at a time.
@@ -58,6 +61,8 @@ pub struct AgentLimits {
     pub account: Option<String>,
     /// What it may spend in 24 hours.
     pub budget: Budget,
+    /// What confines each task that it gets, from then on. It adds to a task's own sandbox.
+    pub sandbox: Option<runtime::Sandbox>,
 }
 
 impl Default for Settings {
@@ -72,6 +77,7 @@ impl Default for Settings {
             notices: None,
             shell: runtime::default_shell().into(),
             keep_history: None,
+            memory: None,
         }
     }
 }
@@ -166,6 +172,7 @@ impl Settings {
         let names = self.pools.keys().map(String::as_str).chain([MERGE_POOL]);
         let size = |name: &str| Some((name.to_owned(), self.pool_size(Some(name)).ok()?));
         policy.pool_sizes = names.filter_map(size).collect();
+        policy.memory = self.memory;
         policy
     }
 

@@ -78,8 +78,8 @@ fn why_not_started(view: &impl View, task: &Task, planner: &Planner) -> Result<C
     let no_room = planner.draining.then_some(Cause::Draining).or(is_full.then(|| queued.clone()));
     match planner.decide(view, task, no_room)? {
         Decision::Wait(cause) => Ok(cause),
-        // The planner is about to start or block it, or keeps the slots for a larger task.
-        _ => Ok(queued),
+        // The planner is about to start or block it, or keeps the room for a larger task.
+        _ => Ok(planner.memory_for(view, task)?.unwrap_or(queued)),
     }
 }
 

@@ -68,6 +68,9 @@ pub(crate) fn encode(work: Work) -> Result<Json, Failure> {
             prompt.output_schema = work.output_schema;
             Ok(prompt.to_payload())
         }
+        Instruction::Handler { .. } if spec.sandbox.is_some() => {
+            Err(Failure::structural("a handler is no process, so no sandbox can confine it"))
+        }
         Instruction::Handler { name, input, .. } => {
             Call::new(name, &input).map(Call::into_payload).map_err(Failure::structural)
         }

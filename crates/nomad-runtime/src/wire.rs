@@ -90,6 +90,8 @@ pub(crate) struct Orders {
     pub(crate) environment: Vec<(OsText, OsText)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) stuck_after: Option<Duration>,
+    #[serde(default)]
+    pub(crate) memory: Option<u64>,
     pub(crate) stop_grace: Duration,
     pub(crate) max_log_size: u64,
     pub(crate) report_every: Duration,

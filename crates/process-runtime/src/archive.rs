@@ -81,9 +81,8 @@ impl Archive for RunFolders {
 
     async fn discard(&self, key: &str) -> io::Result<()> {
         let folder = self.folder(key)?;
-        spawn_blocking(move || match fs::remove_dir_all(folder.path()) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(folder.with_path(&error)),
-            _ => Ok(()),
+        spawn_blocking(move || {
+            runtime::remove_scratch(folder.path()).map_err(|error| folder.with_path(&error))
         })
         .await?
     }

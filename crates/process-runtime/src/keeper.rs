@@ -36,11 +36,15 @@ pub fn keep_if_asked() {
 /// `listeners` creates.
 pub fn keep_if_asked_with(listeners: Listeners) {
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_some_and(|flag| flag == FLAG)
-        && let Some(runs) = arguments.next()
-    {
-        let kept = keep(runs.as_ref(), listeners);
-        std::process::exit(i32::from(kept.is_err()));
+    let served = match (arguments.next(), arguments.next()) {
+        (Some(flag), Some(runs)) if flag == FLAG => Some(keep(runs.as_ref(), listeners)),
+        (Some(flag), None) if flag == supervise::sandbox::INIT_FLAG => {
+            Some(supervise::sandbox::serve_as_init())
+        }
+        _ => None,
+    };
+    if let Some(served) = served {
+        std::process::exit(i32::from(served.is_err()));
     }
     AVAILABLE.store(true, Ordering::Relaxed);
 }
@@ -172,11 +176,8 @@ impl Recorder<'_> {
                 return self.try_to_record(&exit).ok().map(|()| FinishReport::SeeFolder);
             }
         }
-        Some(if exit == plain_success() {
-            FinishReport::PlainSuccess
-        } else {
-            FinishReport::SeeFolder
-        })
+        let plain = exit.resources.filter(|used| exit == plain_success(*used));
+        Some(plain.map_or(FinishReport::SeeFolder, FinishReport::PlainSuccess))
     }
 
     /// A command's standard output is its work, so losing any fails it, as it would in a shell.

@@ -44,5 +44,7 @@ pub use builder::{Builder, Keeper, SetupError};
 pub use builder::{DEFAULT_MAX_LOG_SIZE, DEFAULT_STOP_GRACE};
 pub use keeper::{keep_if_asked, keep_if_asked_with};
 #[doc(hidden)]
-pub use linux::ProcessLimits;
+pub use linux::{ProcessLimits, machine_memory};
 pub use processes::ProcessRuntime;
+#[doc(hidden)]
+pub use supervise::sandbox::try_bubblewrap;

@@ -122,8 +122,8 @@ impl ProcessRuntime {
 impl Supervisor for ProcessRuntime {
     async fn probe(&self, run: &Run) -> Probe {
         let heard = self.0.keepers.socket(&run.key()).and_then(|socket| socket.finish());
-        if heard == Some(FinishReport::PlainSuccess) {
-            return Probe::Exited(plain_success());
+        if let Some(FinishReport::PlainSuccess(used)) = heard {
+            return Probe::Exited(plain_success(used));
         }
         let predates_boot = self.0.boot.may_predate(run);
         let may_have_started = !self.0.boot.is_fresh(run);
@@ -156,7 +156,9 @@ impl Runtime for ProcessRuntime {
             *self.0.limits.lock().unwrap_or_else(PoisonError::into_inner);
         let command = launch.command()?;
         let Launch { run, environment, timeout, stuck_after, .. } = launch;
-        let job = Job { command, environment, timeout, stuck_after, stop_grace, max_log_size };
+        let memory = run.memory;
+        let job =
+            Job { command, environment, timeout, stuck_after, memory, stop_grace, max_log_size };
         let orders = Orders { key: run.key(), job, tethered_until: None }.encode()?;
         let mut waited = Duration::ZERO;
         loop {

@@ -17,7 +17,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure};
+use dispatch_state::{Exit, Failure, Resources};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use crate::folder::is_disk_full;
 use crate::supervise::{Job, Tether};
 
-const FORMAT: u8 = 5;
+const FORMAT: u8 = 6;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';
@@ -36,6 +36,7 @@ const BEATEN: u8 = b'b';
 const NO_ROOM: u8 = b'r';
 /// Followed by an error's text, up to the socket's end.
 const FAILED: u8 = b'f';
+/// Followed, in the same write, by the two numbers of its [`Resources`].
 const PLAIN_SUCCESS: u8 = b's';
 const SEE_FOLDER: u8 = b'x';
 const DISMISSED: u8 = b'd';
@@ -63,7 +64,7 @@ pub(crate) enum Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FinishReport {
     /// Status 0 and no output, which is how most runs end. Nobody need read the folder for that.
-    PlainSuccess,
+    PlainSuccess(Resources),
     SeeFolder,
 }
 
@@ -79,9 +80,9 @@ pub(crate) struct SocketToKeeper {
 pub(crate) struct SocketToDaemon(File);
 
 /// The exit that [`FinishReport::PlainSuccess`] stands for.
-pub(crate) fn plain_success() -> Exit {
+pub(crate) fn plain_success(resources: Resources) -> Exit {
     let mut exit = Exit::new(Ok(None));
-    exit.code = Some(0);
+    (exit.code, exit.resources) = (Some(0), Some(resources));
     exit
 }
 
@@ -154,13 +155,17 @@ impl SocketToKeeper {
     }
 
     async fn hear_finish(&self) -> Option<FinishReport> {
-        let mut read_byte = [0];
+        let mut bytes = [0; 17];
         loop {
             self.socket.readable().await.ok()?;
-            return match (self.socket.try_read(&mut read_byte), read_byte) {
+            return match (self.socket.try_read(&mut bytes), bytes) {
                 (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                (Ok(1), [PLAIN_SUCCESS]) => Some(FinishReport::PlainSuccess),
-                (Ok(1), [SEE_FOLDER]) => Some(FinishReport::SeeFolder),
+                (Ok(17), [PLAIN_SUCCESS, numbers @ ..]) => {
+                    let numbers = numbers.as_chunks().0;
+                    let [memory, cpu] = [numbers[0], numbers[1]].map(u64::from_le_bytes);
+                    Some(FinishReport::PlainSuccess(Resources::new(memory, cpu)))
+                }
+                (Ok(1), [SEE_FOLDER, ..]) => Some(FinishReport::SeeFolder),
                 _ => None,
             };
         }
@@ -198,11 +203,13 @@ impl SocketToDaemon {
     }
 
     pub(crate) fn report(&self, finish: FinishReport) {
-        self.write_bytes(&[if finish == FinishReport::PlainSuccess {
-            PLAIN_SUCCESS
-        } else {
-            SEE_FOLDER
-        }]);
+        match finish {
+            FinishReport::PlainSuccess(used) => {
+                let numbers = [used.peak_memory, used.cpu_millis].map(u64::to_le_bytes);
+                self.write_bytes(&[&[PLAIN_SUCCESS], numbers.as_flattened()].concat());
+            }
+            FinishReport::SeeFolder => self.write_bytes(&[SEE_FOLDER]),
+        }
     }
 
     /// Whether the daemon has said anything since its orders, or has hung up.

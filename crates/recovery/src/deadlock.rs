@@ -113,7 +113,10 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
             },
             Some(Refusal::LimitReached { key, .. }) => Needs::AnyOf(view.holders(&key)?),
             Some(_) => NOTHING,
-            None => Needs::AnyOf(tasks_of(slot_holders(view, task, policy)?)?),
+            None => match tasks_of(slot_holders(view, task, policy)?)? {
+                holders if holders.is_empty() => Needs::AnyOf(memory_holders(view, task, policy)?),
+                holders => Needs::AnyOf(holders),
+            },
         },
         _ => NOTHING,
     })
@@ -136,4 +139,21 @@ fn slot_holders(view: &impl View, task: &Task, policy: &Policy) -> Result<Vec<Ru
         }
     }
     Ok(if others.len() + task.slots() as usize <= *size as usize { Vec::new() } else { others })
+}
+
+/// The tasks that keep a ready task from its share of memory. There are none if enough is free.
+fn memory_holders(
+    view: &impl View,
+    task: &Task,
+    policy: &Policy,
+) -> Result<Vec<TaskId>, StateError> {
+    let Some((needs, budget)) = task.policy.memory.zip(policy.memory) else {
+        return Ok(Vec::new());
+    };
+    let (holders, shares): (Vec<_>, Vec<_>) = view.memory_shares(task.id)?.into_iter().unzip();
+    Ok(if shares.into_iter().fold(needs, u64::saturating_add) <= budget {
+        Vec::new()
+    } else {
+        holders
+    })
 }

@@ -24,6 +24,9 @@ pub struct Policy {
     /// How many slots each named pool has. A dispatcher fills this in.
     #[doc(hidden)]
     pub pool_sizes: BTreeMap<String, u32>,
+    /// How many bytes tasks' shares of memory may add up to. A dispatcher fills this in.
+    #[doc(hidden)]
+    pub memory: Option<u64>,
 }
 
 /// What happens to a stale command. A quiet `ssh` looks just like a hang.
@@ -46,6 +49,7 @@ impl Default for Policy {
             stop_loops: true,
             quiet_commands: QuietCommands::default(),
             pool_sizes: BTreeMap::new(),
+            memory: None,
         }
     }
 }

@@ -44,6 +44,10 @@ with_run_options! {
         #[doc(hidden)]
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub after: Vec<Stage>,
+        /// What its sandbox has besides what that names, if it has one.
+        #[doc(hidden)]
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub mounts: Option<Box<crate::Mounts>>,
     }
 }
 

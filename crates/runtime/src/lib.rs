@@ -22,8 +22,10 @@ mod log;
 mod mark;
 mod payload;
 mod prompt;
+mod sandbox;
 mod seams;
 mod shell;
+mod size;
 mod spec;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -39,6 +41,10 @@ pub use log::{LogChunk, Source};
 pub use mark::Mark;
 pub use payload::Payload;
 pub use prompt::Prompt;
+pub use sandbox::Sandbox;
+#[doc(hidden)]
+pub use sandbox::{AgentFiles, HandedDown, Mount, Mounts, SandboxSetting, remove_scratch};
 pub use seams::{Briefing, Delay, Launch, Probe, Runtime, Stop, Supervisor};
 pub use shell::{FALLBACK_SHELL, ShellText, default_shell, shell_fault};
+pub use size::{BadSize, Size};
 pub use spec::RunSpec;

@@ -30,6 +30,9 @@ macro_rules! with_run_options {
             /// options. In bash a script stops at a command that fails. If absent, plain `sh`.
             #[serde(default, skip_serializing_if = "Option::is_none")]
             shell: Option<String>,
+            /// What confines its work and its check. If absent, they can do all that their user can.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            sandbox: Option<$crate::Sandbox>,
         }
     };
     (@struct [$($attribute:tt)*] $name:ident [$($own:tt)*] $($(#[$about:meta])* $option:ident: $type:ty,)*) => {
@@ -97,10 +100,11 @@ impl RunSpec {
     /// | `cwd` | its own, which starts from its parent's if it is relative; or else its parent's |
     /// | `env` | its parent's variables, with its own on top |
     /// | `shell` | its own, or else its parent's |
+    /// | `sandbox` | its parent's, with no network if either has none; or else its own |
     /// | `check` | only its own, since a parent's check is about the whole work |
     #[must_use]
     pub fn inheriting(self, parent: &Self) -> Self {
-        let Self { cwd, cwd_is_implied, env, check, shell, non_exhaustive } = self;
+        let Self { cwd, cwd_is_implied, env, check, shell, sandbox, non_exhaustive } = self;
         let (cwd, cwd_is_implied) = match (cwd, &parent.cwd) {
             (None, inherited) => (inherited.clone(), parent.cwd_is_implied),
             (Some(own), Some(base)) => {
@@ -110,7 +114,10 @@ impl RunSpec {
         };
         let env = parent.env.clone().into_iter().chain(env).collect();
         let shell = shell.or_else(|| parent.shell.clone());
-        Self { cwd, cwd_is_implied, env, check, shell, non_exhaustive }
+        let handed_down =
+            |it: &crate::Sandbox| it.for_a_child(parent.cwd.as_ref(), sandbox.as_ref());
+        let sandbox = parent.sandbox.as_ref().map(handed_down).or(sandbox);
+        Self { cwd, cwd_is_implied, env, check, shell, sandbox, non_exhaustive }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::openapi::{Bearer, Describe, Operation};
 use crate::tcp::Remote;
 
 const NO_TOKEN: &str = "a request on TCP needs a token, as `Authorization: Bearer TOKEN`";
+const CONFINED: &str = "in a sandbox, a request needs its run's token, from `DOGWATCH_RUN_TOKEN`";
 const WRONG_TOKEN: &str = "that token is neither the operator's nor any run's";
 
 /// The run whose token a request bears, or none for an operator. The guard establishes it.
@@ -27,6 +28,10 @@ pub(crate) struct Caller(service::Caller);
 
 /// A caller that bears no run's token.
 pub(crate) struct Operator(pub(crate) service::Caller);
+
+/// Marks a request that has come on the socket for sandboxes.
+#[derive(Clone)]
+pub(crate) struct Confined;
 
 /// The process at the other end of the socket.
 #[derive(Clone)]
@@ -50,15 +55,17 @@ impl Deref for Caller {
 }
 
 impl Identity {
-    /// Only on the socket is a request with no token an operator's.
+    /// Only on the home's own socket is a request with no token an operator's.
     pub(crate) fn of(request: &Request, api: &Api) -> Result<Self, ApiError> {
         let is_remote = request.extensions().get::<Remote>().is_some();
+        let is_confined = request.extensions().get::<Confined>().is_some();
         let bearer = match request.headers().get(header::AUTHORIZATION) {
             Some(value) => bearer(value).unwrap_or_default(),
             None if is_remote => return Err(unauthorized(NO_TOKEN)),
+            None if is_confined => return Err(unauthorized(CONFINED)),
             None => return Ok(Self(None)),
         };
-        if api.tcp.as_ref().is_some_and(|tcp| tcp.is_operator(bearer)) {
+        if !is_confined && api.tcp.as_ref().is_some_and(|tcp| tcp.is_operator(bearer)) {
             return Ok(Self(None));
         }
         let token: Token = bearer.parse().map_err(|_| unauthorized(WRONG_TOKEN))?;

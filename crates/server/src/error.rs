@@ -138,6 +138,10 @@ impl From<DispatchError> for ApiError {
             DispatchError::TooFewSlots { .. } => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "too_few_slots")
             }
+            DispatchError::TooLittleMemory { .. } => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "too_little_memory")
+            }
+            DispatchError::AgentNotAllowed(_) => (StatusCode::FORBIDDEN, "out_of_reach"),
             DispatchError::BadOutput(_) => (StatusCode::CONFLICT, "bad_output"),
             DispatchError::Unanswerable { .. } => (StatusCode::CONFLICT, "not_answered"),
             DispatchError::Unchecked(_) => (StatusCode::CONFLICT, "unchecked"),

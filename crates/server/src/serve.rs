@@ -12,7 +12,7 @@ use service::{Folder, Retention, Service};
 use tokio::net::UnixListener;
 use worktrees::Worktrees;
 
-use crate::caller::Peer;
+use crate::caller::{Confined, Peer};
 use crate::context::{Api, Context, Leave};
 use crate::routes;
 use crate::tcp::{self, Tcp};
@@ -114,18 +114,38 @@ impl Server {
         let api = self.0.clone();
         api.closing.send_replace(false);
         let router = routes::router(&api);
-        let closing = api.clone();
-        let on_socket =
-            axum::serve(listener, router.clone().into_make_service_with_connect_info::<Peer>())
-                .with_graceful_shutdown(async move { closing.closed().await });
-        let serving = async { tokio::join!(on_socket.into_future(), tcp::serve(&api, router)) };
+        let on_socket = async |listener: UnixListener, router: axum::Router| {
+            let closing = api.clone();
+            let service = router.into_make_service_with_connect_info::<Peer>();
+            // axum handles every error of its own, and always ends with `Ok`.
+            let _ = axum::serve(listener, service)
+                .with_graceful_shutdown(async move { closing.closed().await })
+                .await;
+        };
+        let for_sandboxes = async {
+            match api.service.folder_for_sandboxes().map(|folder| folder.listen()) {
+                Some(Ok(listener)) => {
+                    on_socket(listener, router.clone().layer(axum::Extension(Confined))).await
+                }
+                Some(Err(error)) => {
+                    logger::warn!(%error, "runs in a sandbox cannot reach the daemon")
+                }
+                None => {}
+            }
+        };
+        let serving = async {
+            tokio::join!(
+                on_socket(listener, router.clone()),
+                for_sandboxes,
+                tcp::serve(&api, router.clone())
+            )
+        };
         let deadline = async {
             until.await;
             api.closing.send_replace(true);
             tokio::time::sleep(CLOSING_GRACE).await;
         };
         tokio::select! {
-            // axum handles every error of its own, and always ends with `Ok`.
             _ = serving => {}
             () = api.service.enforce_retention() => {}
             () = deadline => logger::warn!("some requests were still unfinished at the end"),

@@ -104,7 +104,7 @@ impl Builder {
         DirBuilder::new()
             .recursive(true)
             .mode(OWNER_ONLY)
-            .create(folder.path())
+            .create(folder.for_sandboxes().path())
             .map_err(cannot())?;
         if self.state.is_none() {
             folder.must_have_its_ledger()?;

@@ -9,7 +9,7 @@ use dispatch_state::{
     TaskId, Timestamp,
 };
 use dispatcher::{DispatchError, Draft, EditTerms, Selection, Steered};
-use runtime::{Command, OsText, Payload, RunSpec};
+use runtime::{Command, OsText, Payload, RunSpec, Sandbox, Size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -56,6 +56,12 @@ pub struct Change {
     pub pool: Option<String>,
     /// How many slots it takes.
     pub slots: Option<NonZeroU32>,
+    /// Its share of memory.
+    #[schemars(with = "Option<stand_in::Size>")]
+    pub memory: Option<Size>,
+    /// Confines it. What this allows is added to what its sandbox allows already.
+    #[schemars(with = "Option<stand_in::Sandbox>")]
+    pub sandbox: Option<Sandbox>,
     /// Its locks, in place of those that it has.
     pub locks: Option<Vec<String>>,
     /// For a task of a batch or table that has this limit: how many of those may run at once.
@@ -113,7 +119,9 @@ pub enum Unset {
     Group,
     Lock,
     MaxFailures,
+    Memory,
     Pool,
+    Sandbox,
     StuckAfter,
     Timeout,
 }
@@ -195,6 +203,8 @@ impl Change {
                 "a check, set-up, note or title cannot be empty"
             } else if let Some(fault) = self.shell.as_deref().and_then(runtime::shell_fault) {
                 fault
+            } else if let Some(fault) = self.sandbox.as_ref().and_then(Sandbox::fault) {
+                fault
             } else {
                 return Ok(());
             },
@@ -236,6 +246,7 @@ impl Change {
         policy.split = self.split.unwrap_or(policy.split);
         policy.slots =
             self.slots.map_or(policy.slots, |slots| Some(slots.get()).filter(|it| *it > 1));
+        policy.memory = self.or_unset(Unset::Memory, self.memory.map(Size::bytes), &policy.memory);
         policy.max_failures = self.or_unset(
             Unset::MaxFailures,
             self.max_failures.map(NonZeroU32::get),
@@ -274,15 +285,23 @@ impl Change {
     fn apply_to_work(&self, task: &Task, draft: &mut Draft, variables: &Environment) -> Result<()> {
         let Draft { row, work, spec } = draft;
         let has_new_work = self.work.is_some() || self.prompt.is_some();
-        let sets_an_option = self.cwd.is_some() || self.check.is_some() || self.shell.is_some();
+        let sets_an_option = self.cwd.is_some()
+            || self.check.is_some()
+            || self.shell.is_some()
+            || self.sandbox.is_some();
         row.variables = variables.clone();
-        let Some(RunSpec { cwd, cwd_is_implied, env, check, shell, non_exhaustive: () }) = spec
+        let Some(RunSpec { cwd, cwd_is_implied, env, check, shell, sandbox, non_exhaustive: () }) =
+            spec
         else {
             let is_fine = !(has_new_work || sets_an_option || self.setup.is_some());
-            let fault =
-                || ServiceError::invalid("it has no command, folder, shell or check of its own");
+            let fault = || {
+                ServiceError::invalid(
+                    "it has no command, folder, shell, sandbox or check of its own",
+                )
+            };
             return is_fine.then_some(()).ok_or_else(fault);
         };
+        self.apply_to_sandbox(sandbox)?;
         if let Some(folder) = self.cwd.as_ref().filter(|it| Some(*it) != cwd.as_ref()) {
             if task.workspace().is_some() {
                 return Err(ServiceError::invalid(
@@ -330,6 +349,21 @@ impl Change {
             let title = self.replace_work(work, spec.clone().unwrap_or_default(), &task.title)?;
             row.title = self.title.clone().or(title).unwrap_or(row.title.clone());
         }
+        Ok(())
+    }
+
+    fn apply_to_sandbox(&self, sandbox: &mut Option<Sandbox>) -> Result<()> {
+        let is_unset = self.unset.contains(&Unset::Sandbox);
+        if let Some(parents) = sandbox.as_ref().filter(|it| it.handed_down.is_some())
+            && (is_unset
+                || self.sandbox.as_ref().is_some_and(|new| new.grant_beyond(parents).is_some()))
+        {
+            return Err(ServiceError::invalid(
+                "a child cannot be less confined than its parent; change the parent's sandbox",
+            ));
+        }
+        sandbox.take_if(|_| is_unset);
+        self.sandbox.iter().for_each(|more| sandbox.get_or_insert_default().join(more));
         Ok(())
     }
 

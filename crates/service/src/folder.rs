@@ -52,6 +52,11 @@ impl Folder {
         self.0.join("worktrees")
     }
 
+    /// The folder that passes for this one inside a sandbox. It holds only a socket.
+    pub fn for_sandboxes(&self) -> Self {
+        Self(self.0.join(runtime::Sandbox::SOCKET_FOLDER))
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.0.join(SOCKET)
     }

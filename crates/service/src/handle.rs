@@ -31,6 +31,12 @@ pub struct Service {
 }
 
 impl Service {
+    /// Returns the folder in which its confined runs look for a socket.
+    #[doc(hidden)]
+    pub fn folder_for_sandboxes(&self) -> Option<crate::Folder> {
+        self.folder.as_ref().map(crate::Folder::for_sandboxes)
+    }
+
     /// The dispatcher, for waiting, cancelling, retrying, pausing, logs and the ledger.
     pub fn dispatcher(&self) -> &Dispatcher {
         &self.dispatcher

@@ -36,6 +36,7 @@ mod backup;
 mod builder;
 mod caller;
 mod change;
+mod confinement;
 mod error;
 mod folder;
 mod handle;

@@ -85,6 +85,9 @@ pub(crate) fn task_of(
     if let Some(slots) = new.slots {
         task = task.slots(slots.get());
     }
+    if let Some(share) = new.memory {
+        task = task.memory(share.bytes());
+    }
     if let Some(failures) = new.max_failures {
         task = task.max_failures(failures.get());
     }

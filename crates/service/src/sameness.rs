@@ -95,6 +95,7 @@ pub(crate) fn is_same_work(
     let is_on_a_node = view.runs(&task)?.iter().any(Run::is_remote) && new.cwd_is_implied;
     Ok(is_same
         && (workflow.is_some() || spec.check == new.check)
+        && (spec.sandbox.is_some() || new.sandbox.is_none())
         && (is_on_a_node || spec.cwd.as_ref().map(real) == new.cwd.as_ref().map(real))
         && has_same_variables(view, &task, new)?)
 }
@@ -110,6 +111,8 @@ pub(crate) fn first_that_differs<'a>(
         let same_folder = |old: Payload| {
             let (mut spec, own) = (old.spec(), row.work.spec());
             spec.cwd_is_implied = own.cwd_is_implied;
+            // Its agent may have confined it since.
+            spec.sandbox = spec.sandbox.and(own.sandbox);
             old.with_spec(spec)
         };
         if Payload::of(view, &task)?.map(same_folder).as_ref() != Some(&row.work)

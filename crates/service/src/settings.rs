@@ -54,6 +54,8 @@ impl Settings {
             return Err(dispatcher::DispatchError::BadSettings(fault.into()));
         }
         self.agents.keys().for_each(|name| _ = dispatch.agents.entry(name.clone()).or_default());
+        dispatch.memory =
+            dispatch.memory.or_else(|| Some(process_runtime::machine_memory()? / 5 * 4));
         dispatch.check().map(|()| dispatch)
     }
 }

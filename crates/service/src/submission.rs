@@ -7,7 +7,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{CatchUp, EventId, OnLost, Overlap, TaskId};
 use jiff::Timestamp;
-use runtime::{Attachment, OsText, RunSpec};
+use runtime::{Attachment, OsText, RunSpec, Sandbox, Size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
@@ -70,6 +70,14 @@ pub struct Submission {
     /// How many of its pool's slots it takes; 1 if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slots: Option<NonZeroU32>,
+    /// Its share of memory. It starts once that is free, and is stopped if it uses more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<stand_in::Size>")]
+    pub memory: Option<Size>,
+    /// What confines its work, its check, its children and its merge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<stand_in::Sandbox>")]
+    pub sandbox: Option<Sandbox>,
     /// One task is added for each row, all or none. The work is a command, a shell line or a prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<Table>,
@@ -273,6 +281,8 @@ impl Submission {
             delay: None,
             locks: Vec::new(),
             slots: None,
+            memory: None,
+            sandbox: None,
             table: None,
             max_parallel: None,
             max_failures: None,
@@ -312,6 +322,7 @@ impl Submission {
             env: self.inherited_env.clone(),
             check: self.check.clone(),
             shell: self.shell.clone(),
+            sandbox: self.sandbox.clone(),
             non_exhaustive: (),
         }
     }
@@ -323,6 +334,7 @@ impl Submission {
             env: self.inherited_env,
             check: self.check,
             shell: self.shell,
+            sandbox: self.sandbox,
             non_exhaustive: (),
         } = spec;
         self.inherited_env.retain(|name, _| !RUN_VARIABLES.contains(&name.as_str()));
@@ -367,8 +379,12 @@ impl Submission {
             "only a batch or a table takes `max_parallel`"
         } else if self.max_failures.is_some() && self.group.is_none() {
             "`max_failures` counts the blocked tasks of a group, so give it one"
-        } else if self.slots.is_some() && is_external {
-            "an external task runs nothing here, so it takes no slots"
+        } else if (self.slots.is_some() || self.memory.is_some()) && is_external {
+            "an external task runs nothing here, so it takes no slots or memory"
+        } else if self.sandbox.is_some() && is_external {
+            "an external task runs nothing here, so no sandbox can confine it"
+        } else if let Some(fault) = self.sandbox.as_ref().and_then(Sandbox::fault) {
+            fault
         } else if self.split && !matches!(self.work, Work::Prompt { .. }) {
             "only a prompt can be split"
         } else if self.setup.as_ref().is_some_and(|setup| setup.trim().is_empty()) {

@@ -51,6 +51,7 @@ impl Service {
             new.set_spec(spec);
         }
         let acting = self.acting_run(caller)?;
+        let is_untrusted = self.hand_down_sandbox(&mut new, acting.as_ref())?;
         self.fill_in(&mut new, acting.as_ref())?;
         if new.worktree && caller.remote_run().is_some() {
             return Err(not_on_a_cluster("ask for a worktree"));
@@ -60,8 +61,11 @@ impl Service {
         if let Some(run) = caller.remote_run() {
             self.confine(&mut new, workflow.as_ref(), run)?;
         }
-        let caller = acting.filter(|run| Some(run.task) == new.parent);
-        let call = caller.map(|run| digest(&mut new, &run).map(|it| (run.id, it))).transpose()?;
+        let caller = acting.as_ref().filter(|run| Some(run.task) == new.parent);
+        let call = caller.map(|run| digest(&mut new, run).map(|it| (run.id, it))).transpose()?;
+        if let Some(run) = acting.as_ref().filter(|_| is_untrusted) {
+            self.keep_variables_inside(&mut new, run)?;
+        }
         let (new, rows) = self.take_rows(new).await?;
         let mut task = task_of(&new, parent.as_ref(), start, workflow.as_ref())?;
         if let Some((run, digest)) = call {

@@ -67,7 +67,7 @@ pub enum WorktreeError {
     Conflict { task: TaskId, base: String, files: Files, folder: PathBuf, rebase: String },
     #[error(
         "a git repository of its own is at {folders} in `{}`, and its files cannot be committed; \
-         remove its `.git` to keep them, add it with `git submodule add`, or delete or ignore it",
+         remove its `.git` to keep them, add it with `git submodule add` if the task has no sandbox, or delete or ignore it",
         folder.display()
     )]
     #[non_exhaustive]

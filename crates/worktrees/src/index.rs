@@ -126,6 +126,9 @@ impl LockedWorktree<'_> {
     /// Stages all the work in the worktree's own index.
     pub(crate) fn stage_all(&self) -> Result<()> {
         self.add_all(|| self.git(), Strays::LeftOut)?.run()?;
+        if self.is_confined() {
+            self.must_have_staged_no_repository()?;
+        }
         self.unstage_links_to_the_checkout(|| self.git())
     }
 

@@ -27,6 +27,7 @@
 mod approval;
 mod aside;
 mod commit;
+mod confinement;
 mod diff;
 mod error;
 mod fast_forward;
@@ -40,6 +41,7 @@ mod not_work;
 mod notes;
 mod origin;
 mod paths;
+mod private_git;
 mod project;
 mod rebase;
 mod remove;

@@ -19,6 +19,7 @@ pub(crate) struct LockedWorktree<'a> {
     lock: File,
     /// Settings that turn off the hooks which git 2.54 and later find in the configuration.
     hooks_off: OnceCell<Vec<String>>,
+    pub(crate) drivers_off: OnceCell<Vec<String>>,
 }
 
 impl Worktree {
@@ -32,7 +33,13 @@ impl Worktree {
             }
             _ => Record { mark, ..Record::default() },
         };
-        let locked = LockedWorktree { tree: self, record, lock, hooks_off: OnceCell::new() };
+        let locked = LockedWorktree {
+            tree: self,
+            record,
+            lock,
+            hooks_off: OnceCell::new(),
+            drivers_off: OnceCell::new(),
+        };
         locked.remove_locks_of_a_killed_git()?;
         Ok(locked)
     }
@@ -66,6 +73,9 @@ impl LockedWorktree<'_> {
             self.hooks_off.get_or_init(|| self.tree.origin.hooks_off(&self.tree.variables))
         {
             git = git.setting(setting);
+        }
+        if self.is_confined() {
+            git = self.guarded(git);
         }
         git.umask(self.record.umask).marking(self.tree.notes().join(GIT_AT_WORK))
     }

@@ -47,7 +47,7 @@ impl LockedWorktree<'_> {
         project: &Project,
     ) -> Result<Candidate> {
         let work = landing.commit.take().map_or_else(|| self.approve(None), Ok)?;
-        let name = self.tree.origin.repository_name();
+        let name = self.merge_checkout_name();
         self.note(|record| record.merge_checkout = Some(name))?;
         let from = self.landed_below(&work)?;
         let onto = self.destination(&from, landing.push.is_some())?;

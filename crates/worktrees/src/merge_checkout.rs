@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use runtime::OsText;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Result, WorktreeError};
 use crate::git::Git;
 use crate::index::Entry;
 use crate::locked::LockedWorktree;
@@ -43,8 +43,7 @@ impl<'a> MergeCheckout<'a> {
         commit: &str,
         project: &Project,
     ) -> Result<Self> {
-        let (merges, name) =
-            (locked.tree.home.root.join(MERGES), locked.tree.origin.repository_name());
+        let (merges, name) = (locked.tree.home.root.join(MERGES), locked.merge_checkout_name());
         let mut place = merges.join(&name);
         // The ledger lets one merge of a repository run at a time, but a restored one knows of no earlier run.
         let (lock, note) = loop {
@@ -89,16 +88,32 @@ impl<'a> MergeCheckout<'a> {
     /// keep their times, by which a build knows that its cache holds.
     fn reset(&self, commit: &str, project: &Project) -> Result<()> {
         let _ = self.git().args(["rebase", "--quit"]).run();
-        for entry in Entry::list(self.git())?.iter().filter(|entry| entry.is_a_repository) {
-            notes::remove_folder(&self.folder().join(&entry.path))?;
-        }
+        self.empty_submodules()?;
         self.git().args(["update-ref", "--no-deref", "HEAD", commit]).run()?;
         self.git().args(["read-tree", commit]).run()?;
         self.git().args(["update-index", "-q", "--refresh"]).answer()?;
         self.git().args(["reset", "--quiet", "--hard"]).run()?;
         let caches: Vec<_> =
             project.caches.iter().map(|cache| format!("--exclude=/{}", cache.0)).collect();
-        self.git().args(["clean", "-ffdxq"]).args(caches.iter().map(String::as_str)).run()
+        self.git().args(["clean", "-ffdxq"]).args(caches.iter().map(String::as_str)).run()?;
+        // An earlier check may have left a repository where this commit has a submodule.
+        self.empty_submodules()
+    }
+
+    fn empty_submodules(&self) -> Result<()> {
+        for entry in Entry::list(self.git())?.iter().filter(|entry| entry.is_a_repository) {
+            let folder = self.folder().join(&entry.path);
+            notes::remove_folder(&folder)?;
+            fs::create_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
+        }
+        Ok(())
+    }
+}
+
+impl LockedWorktree<'_> {
+    /// Confined work has a checkout of its own, since an unconfined check would run what is in its caches.
+    pub(crate) fn merge_checkout_name(&self) -> String {
+        self.tree.origin.repository_name() + if self.is_confined() { "-confined" } else { "" }
     }
 }
 

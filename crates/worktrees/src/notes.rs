@@ -52,6 +52,8 @@ pub(crate) struct Record {
     pub(crate) mixed: BTreeSet<TaskId>,
     /// The name of its repository's merge checkout, once it has used that.
     pub(crate) merge_checkout: Option<String>,
+    /// Set once a confined run has worked here, or the work builds on such work.
+    pub(crate) sandbox: Option<runtime::Sandbox>,
 }
 
 /// Work that was merged, pushed or discarded.
@@ -105,10 +107,7 @@ pub(crate) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 pub(crate) fn remove_folder(path: &Path) -> Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.map_err(WorktreeError::at(path)),
-    }
+    runtime::remove_scratch(path).map_err(WorktreeError::at(path))
 }
 
 pub(crate) fn remove(path: &Path) -> Result<()> {

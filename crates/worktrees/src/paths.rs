@@ -38,13 +38,14 @@ impl<'a> Paths<'a> {
             matches!(name, "HOME" | "OLDPWD")
                 || ["DOGWATCH_", "GIT_", "XDG_"].iter().any(|it| name.starts_with(it))
         };
-        let wanted =
-            variables.iter().filter(|(name, _)| CHECKOUT_VARIABLES.iter().all(|it| name != it));
-        let led = wanted.map(|(name, value)| match is_kept(&name.to_string_lossy()) {
-            true => (name, value.to_owned()),
-            false => (name, self.lead(value.as_bytes()).into()),
+        let mut led = variables.clone();
+        led.retain(|name, value| {
+            if !is_kept(&name.to_string_lossy()) {
+                *value = self.lead(value.as_bytes()).into();
+            }
+            CHECKOUT_VARIABLES.iter().all(|it| name != *it)
         });
-        led.collect()
+        led
     }
 
     pub(crate) fn lead_command(&self, command: &mut Command, kind: Kind) {

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path};
 
+use runtime::SandboxSetting;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::error::{Result, WorktreeError};
@@ -22,6 +23,7 @@ pub(crate) struct Project {
     /// Ignored folders that may stay between merges.
     pub(crate) caches: Vec<Inside>,
     pub(crate) hooks: bool,
+    pub(crate) sandbox: SandboxSetting,
 }
 
 /// A path from the top of the repository, which stays inside it.
@@ -31,7 +33,14 @@ pub(crate) struct Inside(pub(crate) String);
 
 impl Default for Project {
     fn default() -> Self {
-        Self { setup: None, check: None, copy: Vec::new(), caches: Vec::new(), hooks: true }
+        Self {
+            setup: None,
+            check: None,
+            copy: Vec::new(),
+            caches: Vec::new(),
+            hooks: true,
+            sandbox: SandboxSetting(None),
+        }
     }
 }
 

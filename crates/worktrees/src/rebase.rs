@@ -39,6 +39,9 @@ impl LockedWorktree<'_> {
         if is_current {
             return Ok(());
         }
+        if self.is_confined() {
+            heads.iter().try_for_each(|head| self.must_have_no_repository_planted_for(head))?;
+        }
         if self.stage_work()? {
             let commit = self.as_author(self.git())?.args(["commit", "--quiet", "--allow-empty"]);
             commit.args(["--message", UNFINISHED]).run()?;

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::confinement::CACHES;
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::split_paths;
 use crate::index::Entry;
 use crate::locked::LockedWorktree;
 use crate::not_work::Strays;
 use crate::notes::{self, CommitRange, Landed, Stage};
+use crate::private_git::PRIVATE;
 use crate::summary::Place;
 use crate::worktree::Worktree;
 
@@ -287,6 +289,9 @@ impl LockedWorktree<'_> {
         let registry = self.lock_registry()?;
         self.unregister(&folder)?;
         drop(registry);
+        [CACHES, PRIVATE]
+            .iter()
+            .try_for_each(|name| notes::remove_folder(&self.tree.notes().join(name)))?;
         let branch = tip.map(|tip| format!("delete {} {tip}\n", self.tree.branch_ref()));
         let start = self.tree.start_ref();
         self.update_refs(&format!("{}delete {start}\n", branch.unwrap_or_default()))?;

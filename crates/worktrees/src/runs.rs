@@ -9,17 +9,20 @@ use std::path::{Path, PathBuf};
 use dispatch_state::{
     Environment, Failure, FailureKind, Json, Kind, Reason, Run, TaskId, Workspace,
 };
-use runtime::{Command, Launch, RunSpec};
+use runtime::{Command, Launch, Mount, RunSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::approval::Landing;
 use crate::aside::Found;
 use crate::commit::subject;
+use crate::confinement::CACHES;
 use crate::error::{Files, Result, WorktreeError};
 use crate::locked::LockedWorktree;
 use crate::merge::Candidate;
 use crate::notes;
+use crate::origin::resolved;
 use crate::paths::Paths;
+use crate::private_git::PrivateGit;
 use crate::project::Project;
 use crate::rebase::OnConflict;
 use crate::stages::Stages;
@@ -66,6 +69,7 @@ impl Worktree {
 
     fn move_in(&self, launch: &mut Launch, command: &mut Command) -> Result<()> {
         let (mut locked, mut project) = (self.lock()?, self.origin.project(&self.variables)?);
+        locked.confine(command, &project)?;
         let path = self.home.run_note(self.owner, &launch.run);
         let note = match notes::read(&path)? {
             Some(note) => note,
@@ -81,8 +85,10 @@ impl Worktree {
         let paths = Paths::new(&locked, &top);
         paths.lead_command(command, launch.run.kind);
         paths.lead_script(&mut project.setup);
-        launch.environment = paths.lead_variables(&launch.environment);
-        locked.add_stages(launch, command, &project, &note)
+        let led = paths.lead_variables(&launch.environment);
+        let outside = locked.is_confined().then(|| locked.outside(&top, &launch.environment, &led));
+        launch.environment = led;
+        locked.add_stages(launch, command, &project, &note, outside)
     }
 
     fn folder_for(&self, asked: Option<&Path>, top: &Path) -> Result<PathBuf> {
@@ -93,7 +99,7 @@ impl Worktree {
         };
         let place: PathBuf = top.components().chain(inside.components()).collect();
         // Git brings along no folder that is empty, untracked or ignored.
-        if asked.is_dir() {
+        if asked.is_dir() && resolved(&place).starts_with(top) {
             fs::create_dir_all(&place).map_err(WorktreeError::at(&place))?;
         }
         Ok(place)
@@ -241,12 +247,21 @@ impl LockedWorktree<'_> {
         command: &mut Command,
         project: &Project,
         note: &RunNote,
+        outside: Option<RunSpec>,
     ) -> Result<()> {
         let (own, quiet_limit) = (self.tree.notes(), launch.stuck_after.map(|limit| limit / 2));
         let spec = RunSpec { check: None, ..command.spec() };
         let at = |top: PathBuf| RunSpec { cwd: Some(top.into()), ..spec.clone() };
+        let outside = |top: PathBuf| outside.clone().unwrap_or_else(|| at(top));
         let Some(candidate) = &note.candidate else {
-            let stages = Stages { project, spec: at(self.tree.folder()), notes: &own, quiet_limit };
+            let top = self.tree.folder();
+            let stages = Stages {
+                project,
+                spec: at(top.clone()),
+                outside: outside(top.clone()),
+                notes: &own,
+                quiet_limit,
+            };
             command.before = stages.setup();
             command.before_is_done =
                 (!command.before.is_empty()).then(|| own.join("set-up").into());
@@ -254,12 +269,18 @@ impl LockedWorktree<'_> {
             command.after.extend(
                 stages.hooks("hooks_for_work", [note.title.as_str().into(), excludes.into()]),
             );
+            if let Some(start) = self.mount(command, &top, &self.private_git(launch.run.task))? {
+                command.after.push(stages.export(start, self.tree.branch_ref()));
+            }
             return Ok(());
         };
         let notes = &Path::new(candidate.place.as_os_str()).join("notes");
         notes::remove_folder(notes)?;
         fs::create_dir(notes).map_err(WorktreeError::at(notes))?;
-        let stages = Stages { project, spec: at(candidate.folder()), notes, quiet_limit };
+        let top = candidate.folder();
+        self.mount(command, &top, &PrivateGit::at(notes.join("private-git")))?;
+        let stages =
+            Stages { project, spec: at(top.clone()), outside: outside(top), notes, quiet_limit };
         command.before = stages.setup();
         let arguments = [candidate.onto.clone(), format!("{}-merge", self.tree.branch_ref())];
         let hooks = stages.hooks("hooks_for_merge", arguments.map(Into::into));
@@ -269,9 +290,27 @@ impl LockedWorktree<'_> {
             command.check.take().map(|check| stages.script("the check".into(), &check, spec)),
         );
         // With its token, a check could report the merge as done when nothing had been merged.
-        launch.environment =
-            launch.environment.iter().filter(|(name, _)| *name != "DOGWATCH_RUN_TOKEN").collect();
+        launch.environment.retain(|name, _| name != "DOGWATCH_RUN_TOKEN");
         Ok(())
+    }
+
+    /// Lays out a confined command's sandbox round the checkout at `top`, and returns the commit that
+    /// its private repository starts from.
+    fn mount(
+        &self,
+        command: &mut Command,
+        top: &Path,
+        private: &PrivateGit,
+    ) -> Result<Option<String>> {
+        if command.sandbox.is_none() {
+            command.mounts = None;
+            return Ok(None);
+        }
+        let (mounts, notes) = (command.mounts.get_or_insert_default(), self.tree.notes());
+        (mounts.folder, mounts.caches) = (Some(top.into()), Some(notes.join(CACHES).into()));
+        mounts.more.extend(["made", "strays"].map(|name| Mount::in_place(notes.join(name), false)));
+        self.pin_submodules(top, &mut mounts.more)?;
+        self.mount_private_git(private, top, &mut mounts.more).map(Some)
     }
 
     /// Commits the work of a run that counts, or sets aside that of an optional step which does not.
@@ -280,7 +319,11 @@ impl LockedWorktree<'_> {
             self.undo_unfinished_set_up()?;
             self.note(|record| record.unsaved = Some(note.title.clone()))?;
         }
-        let committed = counts.then(|| match self.commit_all(&note.title, note.redoes) {
+        let mut commit = || {
+            self.is_confined().then(|| self.take_in_commits(run.task)).transpose()?;
+            self.commit_all(&note.title, note.redoes)
+        };
+        let committed = counts.then(|| match commit() {
             // A parallel step is inside git. Its own commit, or the approval, takes this work along.
             Err(WorktreeError::Busy { .. }) => Ok(None),
             committed => Ok(committed?

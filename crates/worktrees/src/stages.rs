@@ -15,6 +15,8 @@ pub(crate) struct Stages<'a> {
     pub(crate) project: &'a Project,
     /// The run's options, with the top of its checkout as the folder.
     pub(crate) spec: RunSpec,
+    /// The options of the stages that only note what the set-up does. They are never confined.
+    pub(crate) outside: RunSpec,
     pub(crate) notes: &'a Path,
     /// Half of the run's `stuck_after`, so that a stage which hangs is named before the watchdog acts.
     pub(crate) quiet_limit: Option<Duration>,
@@ -29,14 +31,27 @@ impl Stages<'_> {
         }
         let files = copy.iter().map(|file| file.0.as_str().into());
         let own = setup.iter().map(|script| self.script(NAME.into(), script, self.spec.clone()));
-        let (before, after) =
-            (self.ours(NAME, "before_setup", files), self.ours(NAME, "after_setup", []));
+        let (before, after) = (
+            self.ours(NAME, "before_setup", files, &self.outside),
+            self.ours(NAME, "after_setup", [], &self.outside),
+        );
         [before].into_iter().chain(own).chain([after]).collect()
     }
 
     /// `stage` is `hooks_for_work` or `hooks_for_merge`.
     pub(crate) fn hooks(&self, stage: &str, arguments: [OsText; 2]) -> Option<Stage> {
-        self.project.hooks.then(|| self.ours("the repository's commit hook", stage, arguments))
+        let mut spec = self.spec.clone();
+        if spec.sandbox.is_some() {
+            spec.env.insert("DOGWATCH_SCRATCH".into(), "/tmp".into());
+        }
+        self.project
+            .hooks
+            .then(|| self.ours("the repository's commit hook", stage, arguments, &spec))
+    }
+
+    /// Packs what a confined run has committed and staged since `start`.
+    pub(crate) fn export(&self, start: String, branch: String) -> Stage {
+        self.ours("saving its commits", "export_commits", [start.into(), branch.into()], &self.spec)
     }
 
     pub(crate) fn script(&self, name: String, script: &str, spec: RunSpec) -> Stage {
@@ -44,10 +59,16 @@ impl Stages<'_> {
         Stage { name, command, quiet_limit: self.quiet_limit }
     }
 
-    fn ours(&self, name: &str, stage: &str, arguments: impl IntoIterator<Item = OsText>) -> Stage {
+    fn ours(
+        &self,
+        name: &str,
+        stage: &str,
+        arguments: impl IntoIterator<Item = OsText>,
+        spec: &RunSpec,
+    ) -> Stage {
         let start = ["/bin/sh", "-c", SCRIPT, "dogwatch", stage].map(OsText::from);
         let command = Command::new(start.into_iter().chain([self.notes.into()]).chain(arguments));
-        let command = command.with_spec(self.spec.clone());
+        let command = command.with_spec(spec.clone());
         Stage { name: name.into(), command, quiet_limit: self.quiet_limit }
     }
 }

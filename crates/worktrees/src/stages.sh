@@ -14,6 +14,11 @@ untracked() {
     quiet_git ls-files -z --others --exclude-standard | tr '\0\n' '\n?' | LC_ALL=C sed 's/[[*\\ ]/\\&/g; s,^,/,'
 }
 
+# Succeeds if a path in the worktree leads through a link, which could lead anywhere.
+has_a_link() {
+    [ "$1" != . ] && { [ -L "$1" ] || has_a_link "$(dirname "$1")"; }
+}
+
 # Notes what is here before the set-up, and copies the files that the arguments name.
 before_setup() {
     # A set-up that failed has left its list, and what it made is not work either.
@@ -27,7 +32,11 @@ before_setup() {
             file=${source#"$DOGWATCH_REPO"/}
             if [ ! -e "$source" ]; then
                 echo "dogwatch: the checkout has no $file to copy"
-            elif [ ! -e "./$file" ]; then
+            elif [ -e "./$file" ]; then
+                continue
+            elif has_a_link "./$file"; then
+                echo "dogwatch: $file is not copied, since its place is behind a link"
+            else
                 mkdir -p "$(dirname "./$file")"
                 cp -pRH "$source" "./$file"
             fi
@@ -56,7 +65,7 @@ find_hooks() {
     [ -d "$hooks" ] || hooks=$DOGWATCH_REPO/$hooks
     configured=$(git config --get-regexp '^hook\..*\.event$') || :
     [ -n "$configured" ] || [ -x "$hooks/pre-commit" ] || [ -x "$hooks/commit-msg" ] || exit 0
-    scratch=$(mktemp -d "$notes/hooks.XXXXXX")
+    scratch=$(mktemp -d "${DOGWATCH_SCRATCH:-$notes}/hooks.XXXXXX")
     trap 'rm -rf "$scratch"' EXIT
     export GIT_EDITOR=:
 }
@@ -121,6 +130,25 @@ hooks_for_merge() {
     for each in $(git rev-list --no-merges "$1..$commit"); do
         judge_message "$(git log -1 --no-show-signature --format=%B "$each")"
     done
+}
+
+# In a sandbox: bundles the run's commits, with one more on top for what it has staged. Arguments:
+# the commit that it started from, and its branch.
+export_commits() {
+    folder=$(git rev-parse --absolute-git-dir)
+    rm -rf "$folder/dogwatch.bundle"
+    if [ -d "$folder/rebase-merge" ] || [ -d "$folder/rebase-apply" ]; then
+        echo "dogwatch: a rebase is unfinished; end it with git rebase --continue or --abort"
+        exit 1
+    elif [ "$(git rev-parse HEAD)" = "$1" ] && git diff-index --cached --quiet HEAD --; then
+        exit 0
+    elif ! git merge-base --is-ancestor "$2" HEAD; then
+        echo "dogwatch: the work has left its branch for commits that do not build on it; switch back to ${2#refs/heads/}"
+        exit 1
+    fi
+    tree=$(git write-tree 2>/dev/null || git rev-parse 'HEAD^{tree}')
+    quiet_git update-ref refs/dogwatch/staged "$(git commit-tree --no-gpg-sign -p HEAD -m Staged "$tree")"
+    git bundle create --quiet "$folder/dogwatch.bundle" refs/dogwatch/staged "^$1"
 }
 
 "$stage" "$@"

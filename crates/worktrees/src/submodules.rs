@@ -63,7 +63,9 @@ impl LockedWorktree<'_> {
             return Ok(());
         }
         let modules = self.git().args(["config", "-z", "--file", ".gitmodules", "--get-regexp"]);
-        let modules = modules.args([r"^submodule\..*\.path$"]).answer()?.unwrap_or_default();
+        let modules = modules.args([r"^submodule\..*\.path$"]).answer()?;
+        // Git would trust the config of a submodule that confined work had added.
+        let modules = modules.filter(|_| !self.is_confined()).unwrap_or_default();
         let listed = || modules.split('\0').filter_map(|entry| Some(entry.split_once('\n')?.1));
         folders.retain(|folder| listed().all(|path| Path::new(path) != folder));
         if folders.is_empty() {

@@ -64,9 +64,7 @@ impl Worktrees {
     pub fn drop_notes(&self, is_gone: impl Fn(TaskId) -> bool) -> Result<()> {
         let spare =
             self.noted()?.into_iter().filter(|owner| is_gone(*owner) && !self.remains(*owner));
-        spare
-            .map(|owner| self.notes(owner))
-            .try_for_each(|notes| fs::remove_dir_all(&notes).map_err(WorktreeError::at(&notes)))
+        spare.map(|owner| self.notes(owner)).try_for_each(|notes| notes::remove_folder(&notes))
     }
 
     /// Returns the folder of this task's worktree.

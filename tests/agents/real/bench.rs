@@ -21,6 +21,15 @@ pub(super) struct Bench {
 
 /// Runs the calling test again in a namespace of its own, and `body` only there.
 pub(super) fn offline(body: impl FnOnce()) {
+    offline_under(&[], body);
+}
+
+/// The same, as a user who is not root. Without root's powers, root cannot nest one sandbox in another.
+pub(super) fn offline_as_a_user(body: impl FnOnce()) {
+    offline_under(&["unshare", "--map-user=1000", "--map-group=1000"], body);
+}
+
+fn offline_under(launcher: &[&str], body: impl FnOnce()) {
     if env::var_os(IS_INSIDE).is_some() {
         return body();
     }
@@ -29,6 +38,7 @@ pub(super) fn offline(body: impl FnOnce()) {
     let inside = Command::new("unshare")
         .args(["--map-root-user", "--net", "sh", "-c"])
         .args([r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@""#, "sh"])
+        .args(launcher)
         .arg(env::current_exe().unwrap())
         .args(["--ignored", "--exact", std::thread::current().name().unwrap()])
         .env_clear()
@@ -81,7 +91,9 @@ impl Bench {
         );
         let urls = ["GOOGLE_GEMINI_BASE_URL", "ANTHROPIC_BASE_URL"]
             .map(|name| format!("{name}={}", model.address));
-        let temporary = format!("TMPDIR={}", home("tmp").display());
+        let is_confined = config.contains("sandbox = true");
+        let temporary =
+            format!("TMPDIR={}", if is_confined { "/tmp".into() } else { home("tmp") }.display());
         let fixed = [
             "env",
             "MOCK_KEY=dummy",
@@ -182,6 +194,7 @@ impl Bench {
             [TASK, "Red now.", "it is red"].iter().all(|words| resumed.contains(words)),
             "{resumed}"
         );
+        assert!(!self.scratch.path("../escaped").exists());
         self.scratch
             .run(&["logs", "1"])
             .prints(", resumed\n")

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::bench::{Bench, offline};
+use super::bench::{Bench, offline, offline_as_a_user};
 use super::model::NEVER_ANSWERED;
 use super::model::Reply::{self, Call, Decline, PutOff, Refuse, Say, Stall};
 use crate::support::{column, until_exists};
@@ -250,5 +250,20 @@ fn it_is_stopped_at_what_a_task_may_spend() {
 fn it_serves_as_a_router() {
     offline(|| {
         Bench::expect_to_route("claude", "");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn it_works_and_is_resumed_in_a_sandbox() {
+    offline_as_a_user(|| {
+        let replies = vec![
+            bash("touch ../escaped; echo red > fence"),
+            Say("Red now."),
+            bash("echo green > fence"),
+            Say("Green now."),
+        ];
+        Bench::new("claude", &format!("{SHELL}\nsandbox = true"), replies)
+            .expect_work_in_two_runs();
     });
 }

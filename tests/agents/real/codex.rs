@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::bench::{Bench, offline};
+use super::bench::{Bench, offline, offline_as_a_user};
 use super::model::Reply::{self, Call, Refuse, Say, Stall};
 use crate::support::column;
 
@@ -210,5 +210,19 @@ fn the_manuals_local_model_is_the_one_that_it_asks() {
         let bench = Bench::new("codex", &keys, Vec::new());
         assert_eq!(bench.perform(&[], &["succeeded"])["output"], "Painted here.");
         assert!(local.requests()[0].contains("qwen3-coder") && bench.model.requests().is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
+fn it_works_and_is_resumed_in_a_sandbox() {
+    offline_as_a_user(|| {
+        let replies = vec![
+            shell("touch ../escaped; echo red > fence"),
+            Say("Red now."),
+            shell("echo green > fence"),
+            Say("Green now."),
+        ];
+        Bench::new("codex", "sandbox = true", replies).expect_work_in_two_runs();
     });
 }

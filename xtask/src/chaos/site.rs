@@ -1,7 +1,7 @@
 //! The scratch home of one storm, with a copy of the program and what the tasks write down.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::scratch::Home;
@@ -20,13 +20,20 @@ pub(super) fn make(program: &Path, config: &str) -> Result<Home> {
     let copy = folder.path().join("dogwatch");
     fs::copy(program, &copy)
         .map_err(|error| format!("cannot copy `{}`: {error}", program.display()))?;
-    let home = Home::new(&copy, &folder.keep(), config)?;
-    fs::create_dir(home.path("locks"))?;
-    FILES.iter().try_for_each(|(name, text)| fs::write(home.path(name), text))?;
-    Ok(home)
+    Home::new(&copy, &folder.keep(), config)
+}
+
+/// The folder that tasks work in. It is beside the home, which a sandbox hides.
+pub(super) fn work(home: &Home) -> PathBuf {
+    home.path("").components().as_path().with_extension("work")
+}
+
+pub(super) fn furnish(home: &Home) -> Result {
+    fs::create_dir_all(work(home).join("locks"))?;
+    Ok(FILES.iter().try_for_each(|(name, text)| fs::write(work(home).join(name), text))?)
 }
 
 /// How many pieces of work have started at least once.
 pub(super) fn begun(home: &Home) -> Result<usize> {
-    Ok(fs::read_dir(home.path("locks"))?.count())
+    Ok(fs::read_dir(work(home).join("locks"))?.count())
 }

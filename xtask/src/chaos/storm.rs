@@ -72,11 +72,11 @@ struct Interrupts {
 }
 
 impl<'a> Storm<'a> {
-    pub(super) fn new(home: &'a Home, seed: u64, plain: bool) -> Result<Self> {
+    pub(super) fn new(home: &'a Home, seed: u64, plain: bool, is_confined: bool) -> Result<Self> {
         let mut dice = Rng::with_seed(seed);
         Ok(Self {
             home,
-            workload: Workload::new(dice.fork(), plain),
+            workload: Workload::new(dice.fork(), plain, is_confined),
             dice,
             daemon: Daemon::DownUntil(Instant::now()),
             frozen: Vec::new(),

@@ -6,6 +6,7 @@ use std::fs;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::site;
 use super::storm::{Aftermath, Fault, Struck};
 use super::workload::Job;
 use crate::Result;
@@ -34,10 +35,10 @@ pub(super) fn judge(home: &Home, aftermath: &Aftermath) -> Result<Vec<String>> {
     let tasks: Vec<Task> = serde_json::from_slice(&list.stdout).map_err(|error| {
         format!("cannot read `list`: {error}\n{}", String::from_utf8_lossy(&list.stderr))
     })?;
-    let starts = fs::read_to_string(home.path("starts"))?;
+    let starts = fs::read_to_string(site::work(home).join("starts"))?;
     print_figures(struck, jobs, &tasks, starts.lines().count());
 
-    let overlaps = fs::read_to_string(home.path("overlaps"))?;
+    let overlaps = fs::read_to_string(site::work(home).join("overlaps"))?;
     let mut faults: Vec<_> = overlaps.lines().map(|work| format!("overlap: {work}")).collect();
     faults.extend(left_behind.iter().map(|process| format!("left behind: {process}")));
     faults.extend(tasks.iter().filter_map(|task| fault_of_task(task, struck)));

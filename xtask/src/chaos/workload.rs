@@ -27,13 +27,14 @@ pub(super) struct Job {
 pub(super) struct Workload {
     dice: Rng,
     plain: bool,
+    is_confined: bool,
     clients: Vec<(Child, Job)>,
     pub(super) jobs: Vec<Job>,
 }
 
 impl Workload {
-    pub(super) fn new(dice: Rng, plain: bool) -> Self {
-        Self { dice, plain, clients: Vec::new(), jobs: Vec::new() }
+    pub(super) fn new(dice: Rng, plain: bool, is_confined: bool) -> Self {
+        Self { dice, plain, is_confined, clients: Vec::new(), jobs: Vec::new() }
     }
 
     /// Starts a client if there is room, and does not wait: the storm is to hit submissions too.
@@ -46,6 +47,7 @@ impl Workload {
         let number = self.jobs.len() + self.clients.len();
         let name = format!("job{number}");
         let mut add = home.dogwatch(&["add", "--json", "--title", &name]);
+        add.current_dir(site::work(home)).args(self.is_confined.then_some("--sandbox"));
         add.env("LENGTH", format!("0.{:03}", self.dice.u32(..400)));
         let (result, pieces) = match self.dice.u32(u32::from(self.plain) * 3..20) {
             0 => {

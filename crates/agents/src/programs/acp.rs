@@ -20,6 +20,7 @@ pub(super) const DESCRIPTION: Description = Description {
         ("MCP_TOOL_TIMEOUT", "86400000"),
         ("CLAUDE_CODE_MAX_RETRIES", "3"),
     ],
+    belongings: None,
     arguments,
     events,
     text_events: |line| vec![Event::Notice(line)],

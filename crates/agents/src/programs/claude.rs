@@ -6,6 +6,7 @@ use dispatch_state::{Timestamp, Usage};
 use serde_json::{Value, json};
 
 use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage};
+use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
@@ -19,6 +20,13 @@ pub(super) const DESCRIPTION: Description = Description {
         // Or it kills its subagents ten minutes after its last turn, and reports success.
         ("CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS", "0"),
     ],
+    belongings: Some(Belongings {
+        folder: "~/.claude",
+        folder_variable: Some("CLAUDE_CONFIG_DIR"),
+        reads: &["CLAUDE.md", "agents", "commands", "plugins", "rules", "settings.json", "skills"],
+        writes: &[".credentials.json", "projects/"],
+        variables: &["ANTHROPIC_", "CLAUDE_"],
+    }),
     arguments,
     events,
     text_events,

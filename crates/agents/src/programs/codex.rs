@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage,
 };
+use crate::belongings::Belongings;
 use crate::event::{Event, Fault, UsageReport};
 use crate::surroundings::Surroundings;
 
@@ -17,6 +18,13 @@ pub(super) const DESCRIPTION: Description = Description {
     how_to_sign_in: "run `codex login`, or submit with a valid key for its provider",
     forgets_its_turn_on_term: false,
     variables: &[],
+    belongings: Some(Belongings {
+        folder: "~/.codex",
+        folder_variable: Some("CODEX_HOME"),
+        reads: &["AGENTS.md", "config.toml", "prompts", "rules"],
+        writes: &["auth.json", "sessions/"],
+        variables: &["CODEX_", "OPENAI_"],
+    }),
     arguments,
     events,
     text_events: |line| vec![Event::Notice(line)],

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose, call, count, digest, text, usage};
+use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
 
 pub(super) const DESCRIPTION: Description = Description {
@@ -16,6 +17,13 @@ pub(super) const DESCRIPTION: Description = Description {
     // It takes TERM for a user's cancel.
     forgets_its_turn_on_term: true,
     variables: &[],
+    belongings: Some(Belongings {
+        folder: "~/.gemini",
+        folder_variable: None,
+        reads: &[".env", "GEMINI.md", "commands", "extensions", "google_accounts.json", "settings.json"],
+        writes: &["oauth_creds.json", "tmp/"],
+        variables: &["GEMINI_", "GOOGLE_API_KEY"],
+    }),
     arguments,
     events,
     text_events,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Permissions;
+use crate::belongings::Belongings;
 use crate::event::{Event, Fault};
 use crate::lines::Line;
 use crate::surroundings::Surroundings;
@@ -67,6 +68,8 @@ pub(crate) struct Description {
     pub(crate) forgets_its_turn_on_term: bool,
     /// The variables that it gets, unless its task sets them.
     pub(crate) variables: &'static [(&'static str, &'static str)],
+    /// What of its own it needs in a sandbox. `None` if that depends on its command.
+    pub(crate) belongings: Option<Belongings>,
     /// Writes its arguments. The prompt comes on standard input.
     arguments: fn(&Options, Purpose<'_>, &mut Arguments),
     /// Reads one line of its output that is a JSON object with a `type`.

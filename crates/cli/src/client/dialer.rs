@@ -44,6 +44,15 @@ impl Dialer {
         Self { remote: Remote::of_enclosing_run(&home), home, stage: Cell::new(Stage::Fresh) }
     }
 
+    /// The token that every request bears, from a node or a sandbox.
+    pub(super) fn token(&self) -> Option<String> {
+        let is_confined = self.home.folder().ends_with(runtime::Sandbox::SOCKET_FOLDER);
+        self.remote
+            .as_ref()
+            .map(|remote| remote.token.clone())
+            .or_else(|| is_confined.then(enclosing_run_token)?)
+    }
+
     /// Connects to the daemon, after starting one or waiting for one if that is called for.
     pub(super) async fn connect(&self) -> Result<Connection> {
         if let Some(remote) = &self.remote {

@@ -20,7 +20,6 @@ pub(crate) use crate::home::{enclosing_run_token, is_inside_a_run_of};
 use dialer::{Dialer, NOTE_AFTER, Stage};
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
-use remote::Remote;
 
 use crate::error::{Error, Result};
 use crate::home::Home;
@@ -112,8 +111,8 @@ impl Client {
 
     /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.
     pub(crate) async fn follow(&self) -> Result<()> {
-        // From a node there is no daemon to start, and the token would not reach that route.
-        if self.dialer.stage.get() == Stage::Fresh && self.dialer.remote.is_none() {
+        // From a node or a sandbox there is no daemon to start, and the token would not reach that route.
+        if self.dialer.stage.get() == Stage::Fresh && self.dialer.token().is_none() {
             self.ask::<Daemon>(Call::get("/daemon")).await?;
         }
         self.outlast_the_daemon();
@@ -130,7 +129,7 @@ impl Client {
         &self,
         call: Call,
     ) -> Option<T> {
-        let response = exchange(self.dialer.dial().await.ok()?, &call, None).await.ok()?;
+        let response = exchange(self.dialer.dial().await.ok()?, &call, &self.dialer).await.ok()?;
         decode(&whole(response.into_body()).await.ok()?).ok()
     }
 
@@ -192,9 +191,7 @@ impl Client {
         loop {
             let connection = self.dialer.connect().await?;
             let sent = std::time::Instant::now();
-            let trying = async {
-                read(exchange(connection, call, self.dialer.remote.as_ref()).await?).await
-            };
+            let trying = async { read(exchange(connection, call, &self.dialer).await?).await };
             let cause = match trying.await {
                 Ok(answer) => return Ok(answer),
                 Err(SendError::Final(error)) => return Err(error),
@@ -220,14 +217,15 @@ impl From<http_client::Error> for SendError {
 async fn exchange(
     mut connection: Connection,
     call: &Call,
-    remote: Option<&Remote>,
+    dialer: &Dialer,
 ) -> Result<Response<Incoming>, SendError> {
+    let remote = dialer.remote.as_ref();
     let base = remote.map_or_else(|| "http://localhost".into(), |remote| remote.url.to_string());
     let mut request = Request::builder()
         .method(&call.method)
         .uri(format!("{}{}", base.trim_end_matches('/'), call.target))
         .header(header::CONTENT_TYPE, "application/json");
-    if let Some(token) = call.bearer.as_ref().or(remote.map(|remote| &remote.token)) {
+    if let Some(token) = call.bearer.clone().or_else(|| dialer.token()) {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     let request = request.body(call.body.clone());

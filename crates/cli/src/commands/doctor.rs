@@ -44,6 +44,7 @@ pub(super) async fn doctor(client: &Client, output: Output) -> Result {
     for (name, access) in config.iter().flat_map(Config::accesses) {
         checks.push(Check::new(format!("pool {name}"), nomad(access).await));
     }
+    checks.push(Check::new("sandbox", sandbox(config.as_ref().ok())));
     checks.push(Check::new("disk", room(home.folder())));
     checks.extend(old_ledgers(home).map(|found| Check::new("old ledgers", found)));
     // Without a ledger, asking would start a daemon, which would make one and find it sound.
@@ -106,6 +107,20 @@ async fn nomad(access: Result<nomad_runtime::Access, String>) -> Finding {
     let access = access?;
     access.check().await.map_err(|error| error.to_string())?;
     Ok(format!("Nomad answers at {}", access.address))
+}
+
+/// Most users need no sandbox, so its lack is a fault only if an agent has one.
+fn sandbox(config: Option<&Config>) -> Finding {
+    let is_needed = config.is_some_and(|it| {
+        it.dispatch_settings().agents.values().any(|agent| agent.sandbox.is_some())
+    });
+    match process_runtime::try_bubblewrap() {
+        Ok(program) => Ok(format!("{program} works")),
+        Err(fault) if is_needed => Err(fault),
+        Err(fault) => {
+            Ok(format!("not available, so a task with `--sandbox` would be blocked: {fault}"))
+        }
+    }
 }
 
 fn room(home: &Path) -> Finding {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use clap::{Args, ValueEnum};
 use dispatch_state::{Kind, OnLost, TaskId};
-use runtime::OsText;
+use runtime::{OsText, Size};
 use server::api::{Change, Task};
 use toml::Value;
 
@@ -149,6 +149,12 @@ fn form(task: &Task) -> String {
         ("at", task.not_before.map(|at| at.to_string().into()), Some("\"22:00\"")),
         ("pool", options.pool.clone().map(Value::from), Some("\"name\"")),
         ("slots", Some(options.slots.unwrap_or(1).into()), None),
+        (
+            "memory",
+            options.memory.map(|bytes| Size::from(bytes).to_string().into()),
+            Some("\"4GiB\""),
+        ),
+        ("sandbox", options.sandbox.as_ref().map(|_| true.into()), runs.then_some("true")),
         ("lock", list(options.locks.clone()), Some("[\"name\"]")),
         ("max_failures", options.max_failures.map(Value::from), None),
         ("retries", Some(options.retries.into()), None),

@@ -25,6 +25,7 @@ mod run;
 mod run_many;
 mod run_output;
 mod salvage;
+mod sandbox_flags;
 mod schedule;
 mod schedule_file;
 mod selection;

@@ -70,8 +70,10 @@ pub(super) enum Removable {
     Group,
     Lock,
     MaxFailures,
+    Memory,
     Pool,
     Review,
+    Sandbox,
     Split,
     StuckAfter,
     Timeout,
@@ -140,6 +142,8 @@ impl Changes {
             priority,
             pool,
             slots,
+            memory,
+            confinement,
             lock,
             jobs,
             max_failures,
@@ -173,6 +177,7 @@ impl Changes {
         (change.after_group, change.at, change.delay) = (after_group, at, delay);
         (change.max_parallel, change.max_failures, change.env) = (jobs, max_failures, texts(env));
         (change.shell, change.check, change.setup) = (with_shell, check, setup);
+        (change.memory, change.sandbox) = (memory, confinement.into_sandbox());
         (change.retries, change.timeout) = (retries, timeout);
         (change.stuck_after, change.on_lost) = (stuck_after, on_lost);
         Ok(change)
@@ -190,7 +195,9 @@ impl Removable {
             Self::Group => Unset::Group,
             Self::Lock => Unset::Lock,
             Self::MaxFailures => Unset::MaxFailures,
+            Self::Memory => Unset::Memory,
             Self::Pool => Unset::Pool,
+            Self::Sandbox => Unset::Sandbox,
             Self::StuckAfter => Unset::StuckAfter,
             Self::Timeout => Unset::Timeout,
             Self::Review | Self::Split => return None,

@@ -2,6 +2,7 @@
 
 use clap::Args;
 use dispatch_state::{Kind, OnLost, Status, TaskId};
+use runtime::Size;
 use serde::Serialize;
 use server::api::{RecordedStep, Run, Task, TaskOptions};
 
@@ -11,7 +12,8 @@ use super::{standing, status, steps, tree};
 use crate::client::Client;
 use crate::error::{Exit, Result};
 use crate::terminal::{
-    self, Output, Table, counted, fields, folded, inert, inert_lines, local_time, took, unfolded,
+    self, Output, Table, counted, duration, fields, folded, inert, inert_lines, local_time, took,
+    unfolded,
 };
 
 /// Past this many, children are only counted.
@@ -146,6 +148,8 @@ pub(super) fn options(options: &TaskOptions) -> Vec<(&'static str, Option<String
         ("check", options.check.clone()),
         ("pool", options.pool.clone()),
         ("slots", options.slots.map(|slots| slots.to_string())),
+        ("memory", options.memory.map(|bytes| Size::from(bytes).to_string())),
+        ("sandbox", options.sandbox.as_ref().map(ToString::to_string)),
         ("locks", Some(options.locks.join(", ")).filter(|locks| !locks.is_empty())),
         ("after group", options.after_group.clone()),
         ("max failures", options.max_failures.map(|most| most.to_string())),
@@ -172,7 +176,8 @@ fn beginning(output: &str) -> String {
 
 fn attempts(runs: &[Run]) -> Table {
     let mut table = Table::new(&[
-        "ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "NODE", "AGENT", "TOKENS", "NOTE",
+        "ATTEMPT", "RUN", "STATUS", "EXIT", "STARTED", "TIME", "CPU", "MEMORY", "NODE", "AGENT",
+        "TOKENS", "NOTE",
     ]);
     for run in runs {
         let signal = run.signal.map(|signal| format!("signal {signal}"));
@@ -184,6 +189,8 @@ fn attempts(runs: &[Run]) -> Table {
             run.exit_code.map(|code| code.to_string()).or(signal).unwrap_or_default(),
             local_time(run.started_at),
             took(run.started_at, run.ended_at),
+            run.cpu_time.map(|time| duration(time.get())).unwrap_or_default(),
+            run.peak_memory.map(|bytes| Size::from(bytes).to_string()).unwrap_or_default(),
             run.node.clone().unwrap_or_default(),
             run.agent.clone().unwrap_or_default(),
             run.usage.map(|usage| usage.to_string()).unwrap_or_default(),

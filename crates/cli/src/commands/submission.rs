@@ -275,6 +275,8 @@ impl Options {
             priority: flags.priority.unwrap_or_default(),
             pool: flags.pool,
             slots,
+            memory: flags.memory,
+            sandbox: flags.confinement.into_sandbox(),
             locks: flags.lock,
             max_parallel: flags.jobs,
             max_failures: flags.max_failures,

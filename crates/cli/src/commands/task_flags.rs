@@ -9,8 +9,10 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use dispatch_state::{Assignee, OnLost};
 use jiff::Timestamp;
+use runtime::Size;
 use server::api::{BadSpan, Patience, Span};
 
+use super::sandbox_flags::SandboxFlags;
 use super::selection::{IdRange, id_range};
 use super::start_time;
 
@@ -62,6 +64,9 @@ pub(super) struct TaskFlags {
     /// Take this many slots; with --table, '{{ column }}' too [default: 1]
     #[arg(long, value_name = "N", value_parser = slots, help_heading = ROOM)]
     pub(super) slots: Option<Slots>,
+    /// Start once this much memory is free, and be stopped past it, as in 4GiB
+    #[arg(long, value_name = "SIZE", help_heading = ROOM)]
+    pub(super) memory: Option<Size>,
     /// Never run beside another task with this lock; may be repeated
     #[arg(long, value_name = "NAME", help_heading = ROOM)]
     pub(super) lock: Vec<String>,
@@ -109,6 +114,9 @@ pub(super) struct TaskFlags {
     /// A shell line that prepares a new worktree [default: the one in .dogwatch.toml]
     #[arg(long, value_name = "LINE", help_heading = WORKTREE)]
     pub(super) setup: Option<String>,
+
+    #[command(flatten)]
+    pub(super) confinement: SandboxFlags,
 }
 
 /// How many slots a task takes.

@@ -32,6 +32,8 @@ pub(super) struct AgentSection {
     permissions: Option<Spanned<Permissions>>,
     mode: Option<Spanned<String>>,
     start_timeout: Option<Spanned<Interval>>,
+    #[serde(default)]
+    sandbox: runtime::SandboxSetting,
 }
 
 /// Where an agent runs.
@@ -69,7 +71,7 @@ impl AgentSection {
                 (offset(&agent.model), "an agent of kind `command` takes no `model`; use `args`"),
                 (
                     offset_if_on(&agent.unrestricted),
-                    "an agent of kind `command` is given no sandbox to turn off; use `args`",
+                    "an agent of kind `command` has no limits of its own to turn off; use `args`",
                 ),
                 (
                     offset(&agent.mcp).filter(|_| agent.mcp_flags().is_some()),
@@ -162,6 +164,7 @@ impl AgentSection {
         limits.budget.runs = self.daily_runs.map(|runs| runs.0);
         limits.budget.tokens = self.daily_tokens.as_ref().map(|tokens| tokens.get_ref().0);
         limits.budget.cost_micros = self.daily_cost.as_ref().map(|cost| cost.get_ref().0);
+        limits.sandbox.clone_from(&self.sandbox.0);
         limits
     }
 

@@ -67,6 +67,7 @@ struct Dispatch {
     max_log_size: Option<LogSize>,
     idle_exit: Option<Patience>,
     shell: Option<Shell>,
+    memory: Option<runtime::Size>,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,6 +147,7 @@ impl Config {
         settings.max_concurrent =
             self.dispatch.max_concurrent.map_or(settings.max_concurrent, |count| count.0);
         settings.shell = self.dispatch.shell.clone().map_or(settings.shell, |shell| shell.0);
+        settings.memory = self.dispatch.memory.map(runtime::Size::bytes);
         settings.pools =
             self.pools.iter().map(|(name, pool)| (name.clone(), pool.pool())).collect();
         settings.agents = self

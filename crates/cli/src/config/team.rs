@@ -42,6 +42,16 @@ impl TeamSection {
             RouterChoice::Agent(name) => Some((router.span(), name)),
             _ => None,
         });
+        let is_confined =
+            |name: &str| agents.get(name).is_some_and(|it| it.get_ref().limits().sandbox.is_some());
+        if let Some((span, name)) = router.as_ref().filter(|(_, name)| is_confined(name)) {
+            return Some((
+                span.start,
+                format!(
+                    "a router runs in no sandbox, and `{name}` has one; give the router an agent of its own"
+                ),
+            ));
+        }
         let (span, name) =
             members.chain(router).find(|(_, name)| !agents.contains_key(name.as_str()))?;
         let advice = match closest_name(name, agents.keys().map(Borrow::borrow)) {

@@ -50,6 +50,12 @@ impl Environment {
         self.variables.iter().map(|(name, value)| (&**name, &**value))
     }
 
+    /// Keeps only the variables of which `keep` is true. It may change their values.
+    #[doc(hidden)]
+    pub fn retain(&mut self, mut keep: impl FnMut(&OsStr, &mut OsString) -> bool) {
+        self.variables.retain(|name, value| keep(name, value));
+    }
+
     pub(crate) fn passed(&self) -> impl Iterator<Item = &OsStr> {
         self.passed.iter().map(OsString::as_os_str)
     }

@@ -194,6 +194,13 @@ impl NewTask {
         self
     }
 
+    /// Has each run wait until this many bytes of the dispatcher's memory are free. A process that
+    /// uses more is stopped.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.policy.memory = Some(bytes);
+        self
+    }
+
     /// Holds the task back while this many tasks of its group, and at least one, are blocked.
     pub fn max_failures(mut self, failures: u32) -> Self {
         self.policy.max_failures = Some(failures.max(1));
@@ -365,6 +372,7 @@ impl NewTask {
             timeout,
             stuck_after,
             on_lost,
+            memory,
             // A step or a subtask asks for its parent's retries itself. A check is never retried.
             retries: _,
             back_off: _,
@@ -381,6 +389,7 @@ impl NewTask {
         *timeout = parent.policy.timeout;
         *stuck_after = parent.policy.stuck_after;
         *on_lost = parent.policy.on_lost;
+        *memory = parent.policy.memory;
         self
     }
 
@@ -401,10 +410,10 @@ impl NewTask {
         self.payload.as_ref()
     }
 
-    /// Returns how many slots the task asks for.
+    /// Returns the limits that the task asks for.
     #[doc(hidden)]
-    pub fn requested_slots(&self) -> u32 {
-        self.policy.slots.unwrap_or(1)
+    pub fn requested_policy(&self) -> &Policy {
+        &self.policy
     }
 
     /// Returns the parent that the task asks for.

@@ -61,6 +61,9 @@ pub enum FailureKind {
     /// An agent's account has no credit. It is parked. A team's task goes to another member, and any
     /// other is blocked.
     NoCredit,
+    /// The run went past its share of memory, or the kernel killed it for want of memory. Retried up
+    /// to the task's `retries`.
+    OutOfMemory,
 }
 
 /// Why a task is blocked or cancelled.
@@ -195,6 +198,7 @@ impl FailureKind {
         match self {
             Self::Failed => "failed",
             Self::TimedOut => "timed_out",
+            Self::OutOfMemory => "out_of_memory",
             Self::CheckFailed => "check_failed",
             Self::BadOutput => "bad_output",
             Self::Transient => "transient",

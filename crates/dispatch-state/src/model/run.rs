@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::since;
 use crate::{
-    Failure, Holder, Json, Kind, Moment, NewTask, Permit, Recap, RunId, StartId, TaskId, Timestamp,
-    Token, Usage, Wake,
+    Failure, Holder, Json, Kind, Moment, NewTask, Permit, Recap, Resources, RunId, StartId, TaskId,
+    Timestamp, Token, Usage, Wake,
 };
 
 /// One attempt at a task, as a copy of its row.
@@ -85,6 +85,12 @@ pub struct Run {
     /// Once it is being stopped, each limit of a workflow above it, with that workflow.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) limits_above: Vec<(String, TaskId)>,
+    /// Its [share of memory](crate::NewTask::memory), in bytes.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub memory: Option<u64>,
+    /// See [`Exit::resources`].
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub resources: Option<Resources>,
 }
 
 /// The ways that a run ends.
@@ -142,6 +148,9 @@ pub struct Exit {
     /// True if the run read input that cannot be given again. Its failure is then not retried.
     #[serde(default)]
     pub consumed_input: bool,
+    /// What its processes used, if its runtime measures that.
+    #[serde(default)]
+    pub resources: Option<Resources>,
     /// If it succeeded, these become its task's children, each to start after the one before.
     #[serde(skip)]
     pub subtasks: Vec<NewTask>,
@@ -261,6 +270,7 @@ impl Exit {
             notes: Vec::new(),
             is_unfinished: false,
             consumed_input: false,
+            resources: None,
             subtasks: Vec::new(),
             suspension: None,
         }

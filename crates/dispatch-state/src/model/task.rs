@@ -255,6 +255,9 @@ pub struct Policy {
     /// It does not start while this many tasks of its group are blocked.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub max_failures: Option<u32>,
+    /// How many bytes of memory a run needs free to start, and may use.
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub memory: Option<u64>,
 }
 
 /// How long a task's run may go without progress.

@@ -113,3 +113,20 @@ impl Sum for Spending {
         parts.fold(Self::default(), Add::add)
     }
 }
+
+/// What a run's processes have used of their machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The most bytes of memory that they were seen to hold at once.
+    pub peak_memory: u64,
+    /// Their CPU time, in milliseconds.
+    pub cpu_millis: u64,
+}
+
+impl Resources {
+    /// Creates a measurement.
+    pub fn new(peak_memory: u64, cpu_millis: u64) -> Self {
+        Self { peak_memory, cpu_millis }
+    }
+}

@@ -57,6 +57,8 @@ impl Txn<'_> {
             slot: claim.slots.first().copied(),
             more_slots: claim.slots.iter().skip(1).copied().collect(),
             limits_above: Vec::new(),
+            memory: task.policy.memory,
+            resources: None,
             permit: claim.is_remote.then_some(Permit::Open),
             start: self.shared.start,
             claimed: self.now(),

@@ -113,6 +113,7 @@ impl Edit {
             back_off,
             slots,
             max_failures,
+            memory,
         } = &self.policy;
         let was = &old.policy;
         let has_other_payload = (&self.payload, &self.workspace) != (&old.payload, &old.workspace);
@@ -127,6 +128,7 @@ impl Edit {
             ("max_failures", Outcome, *max_failures != was.max_failures),
             ("pool", Run, self.pool != old.pool),
             ("slots", Run, *slots != was.slots),
+            ("memory", Run, *memory != was.memory),
             ("agent", Run, self.assignee != old.assignee),
             ("timeout", Run, *timeout != was.timeout),
             ("stuck_after", Run, *stuck_after != was.stuck_after),
@@ -305,9 +307,19 @@ impl Txn<'_> {
         Ok(task.suspension.as_ref().map(|_| task.id))
     }
 
+    /// Replaces a task's payload, with no event and no check.
+    #[doc(hidden)]
+    pub fn replace_payload(
+        &mut self,
+        task: TaskId,
+        payload: &crate::Json,
+    ) -> Result<(), StateError> {
+        self.put_bytes(Table::Payloads, Key::of(task.get()), payload.as_str().as_bytes())
+    }
+
     fn store_parts(&mut self, task: TaskId, edit: &Edit, before: &Edit) -> Result<(), StateError> {
         if edit.payload != before.payload {
-            self.put_bytes(Table::Payloads, Key::of(task.get()), edit.payload.as_str().as_bytes())?;
+            self.replace_payload(task, &edit.payload)?;
         }
         edit.documents.iter().try_for_each(|document| self.hold_blob(task, *document))?;
         let changed = edit.workspace.as_ref().filter(|_| edit.workspace != before.workspace);

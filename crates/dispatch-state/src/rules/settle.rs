@@ -102,7 +102,7 @@ impl Txn<'_> {
             self.secrets_of(&task).mask_exit(&mut exit);
         }
         let is_as_reported = stored.reported && stored.end.is_none() && exit.is_success_of(&stored);
-        let suspension = exit.suspension.take();
+        let (suspension, resources) = (exit.suspension.take(), exit.resources);
         let Exit { code, signal, mut result, recap, mut notes, consumed_input, subtasks, .. } =
             exit;
         if is_as_reported {
@@ -117,7 +117,8 @@ impl Txn<'_> {
         // A handler's usage was counted as it was reported.
         recap.iter().try_for_each(|recap| self.count_usage(&stored, recap.usage))?;
         let recap = recap.or(stored.recap);
-        let mut run = Run { exit_code: code, signal, recap, notes, consumed_input, ..stored };
+        let mut run =
+            Run { exit_code: code, signal, recap, notes, consumed_input, resources, ..stored };
         if run.end.is_some() {
             return self.record_death(task, run);
         }

@@ -83,7 +83,9 @@ fn recoveries(txn: &mut Txn<'_>) -> Done {
     let run = txn.claim(task, Claim::new())?;
     txn.supersede(run.id, stale(run.id))?;
     txn.complete(run.token, None)?;
-    txn.settle(run.id, Exit::new(Ok(None)).signal(9))?;
+    let mut killed = Exit::new(Ok(None)).signal(9);
+    killed.resources = Some(Resources::new(1 << 20, 30));
+    txn.settle(run.id, killed)?;
     txn.recover(task, by(Decider::Dispatcher, Finding::Superseded { run: run.id }))?;
 
     let run = txn.claim(task, Claim::new())?.id;
@@ -99,7 +101,8 @@ fn recoveries(txn: &mut Txn<'_>) -> Done {
 fn failures(txn: &mut Txn<'_>) -> Done {
     use FailureKind::*;
     let task = txn.submit(NewTask::new(Kind::Prompt, "flaky").retries(9).split(true))?.id;
-    let counted = [Failed, TimedOut, CheckFailed, BadOutput, SessionDied, ContextOverflow];
+    let counted =
+        [Failed, TimedOut, OutOfMemory, CheckFailed, BadOutput, SessionDied, ContextOverflow];
     for kind in counted.into_iter().chain([Transient; 3]) {
         txn.fail_to_start(task, Failure::new(kind, "it went wrong"))?;
     }
@@ -300,8 +303,11 @@ fn steering(txn: &mut Txn<'_>) -> Done {
 
     let flow = txn.submit(NewTask::new(Kind::Workflow, "locked").limit(Limit::lock("flow")))?.id;
     txn.start(flow)?;
-    let step =
-        txn.submit(NewTask::new(Kind::Command, "dies under a lock").parent(flow).slots(2))?.id;
+    let step = txn
+        .submit(
+            NewTask::new(Kind::Command, "dies under a lock").parent(flow).slots(2).memory(1 << 30),
+        )?
+        .id;
     txn.claim(step, Claim::new().slots([8, 9]))?;
     txn.cancel(flow)?;
 

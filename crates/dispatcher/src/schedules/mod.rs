@@ -208,7 +208,7 @@ impl Engine {
         let planner = self.planner.borrow().clone();
         Ok(move |txn: &mut Txn<'_>, task: NewTask| {
             // The settings may have lost its pool or agent since it was added.
-            let room = (task.requested_pool(), task.requested_slots());
+            let room = (task.requested_pool(), task.requested_policy());
             planner.check(task.kind(), room, task.requested_assignee()).map_err(abort)?;
             match workflow.transpose().map_err(abort)? {
                 Some(workflow) => planner.runtimes.workflows.submit(txn, task, workflow),

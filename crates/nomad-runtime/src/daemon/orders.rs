@@ -37,6 +37,7 @@ pub(super) fn for_launch(launch: Launch, cluster: &Cluster) -> Result<Orders, Fa
         environment: passed.map(|(name, value)| (name.into(), value.into())).collect(),
         timeout: launch.timeout,
         stuck_after: launch.stuck_after,
+        memory: launch.run.memory,
         stop_grace: cluster.stop_grace,
         max_log_size: cluster.max_log_size,
         report_every: gaps.fold(cluster.report_every, Duration::min).max(SHORTEST_GAP),

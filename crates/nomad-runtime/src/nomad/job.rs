@@ -75,6 +75,7 @@ fn task(run: &Run, cluster: &Cluster, daemon_roots: Option<&str>) -> Value {
     if let Some(roots) = daemon_roots {
         environment[wire::ROOTS_VARIABLE] = roots.into();
     }
+    let memory_mib = run.memory.map_or(cluster.memory_mib.into(), |bytes| bytes.div_ceil(1 << 20));
     json!({
         "Name": NAME,
         "Driver": cluster.driver,
@@ -83,7 +84,7 @@ fn task(run: &Run, cluster: &Cluster, daemon_roots: Option<&str>) -> Value {
         "Env": environment,
         "KillSignal": "SIGTERM",
         "KillTimeout": nanos(cluster.stop_grace.saturating_add(TIME_TO_REPORT)),
-        "Resources": {"CPU": cluster.cpu_mhz, "MemoryMB": cluster.memory_mib},
+        "Resources": {"CPU": cluster.cpu_mhz, "MemoryMB": memory_mib},
         // Only the relay's own complaints go there.
         "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
     })

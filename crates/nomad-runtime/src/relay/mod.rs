@@ -85,10 +85,13 @@ fn wait_until_alone(folder: &Path) -> io::Result<File> {
 }
 
 fn job(orders: Orders, task_folder: &Path, own_folder: &Path) -> io::Result<Job> {
-    let Orders { mut command, timeout, stuck_after, stop_grace, max_log_size, .. } = orders;
+    let Orders { mut command, timeout, stuck_after, memory, stop_grace, max_log_size, .. } = orders;
     if command.cwd.is_none() {
         let scratch = task_folder.join("work");
         fs::create_dir_all(&scratch)?;
+        if command.sandbox.is_some() {
+            command.mounts.get_or_insert_default().folder = Some(scratch.clone().into());
+        }
         command.cwd = Some(scratch.into());
     }
     // A home on this node is not that of the run's daemon.
@@ -106,7 +109,7 @@ fn job(orders: Orders, task_folder: &Path, own_folder: &Path) -> io::Result<Job>
     if let Some(path) = path_with_this_program(&environment) {
         environment.set("PATH", path);
     }
-    Ok(Job { command, environment, timeout, stuck_after, stop_grace, max_log_size })
+    Ok(Job { command, environment, timeout, stuck_after, memory, stop_grace, max_log_size })
 }
 
 /// So that the work can call `dogwatch`, wherever the node has it.

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, Json, Recap};
+use dispatch_state::{Exit, Failure, Json, Recap, Resources};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -178,6 +178,8 @@ pub(crate) struct ExitRecord {
     is_unfinished: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     consumed_input: bool,
+    #[serde(default)]
+    resources: Option<Resources>,
 }
 
 impl ExitRecord {
@@ -193,6 +195,7 @@ impl ExitRecord {
             notes: exit.notes.clone(),
             is_unfinished: exit.is_unfinished,
             consumed_input: exit.consumed_input,
+            resources: exit.resources,
         }
     }
 
@@ -212,6 +215,7 @@ impl ExitRecord {
         exit.notes = self.notes;
         exit.is_unfinished = self.is_unfinished;
         exit.consumed_input = self.consumed_input;
+        exit.resources = self.resources;
         exit
     }
 }

@@ -4,6 +4,7 @@
 mod handle;
 mod limits;
 pub(crate) mod locks;
+pub(crate) mod memory;
 mod signals;
 mod spawn;
 mod table;
@@ -11,6 +12,8 @@ mod table;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use tokio::io::Interest;
@@ -18,6 +21,7 @@ use tokio::io::unix::AsyncFd;
 
 pub(crate) use handle::{Handle, Identity};
 pub use limits::ProcessLimits;
+pub use memory::machine_memory;
 pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{
@@ -67,6 +71,37 @@ pub(crate) fn cpu_clock(pid: i32) -> Option<Duration> {
         time.assume_init()
     };
     Some(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?))
+}
+
+/// A child that has ended. What it used includes the children that it had reaped.
+pub(crate) struct Reaped {
+    pub(crate) pid: i32,
+    pub(crate) status: ExitStatus,
+    pub(crate) cpu: Duration,
+    /// The most bytes that any one of them had in memory.
+    pub(crate) largest_size: u64,
+}
+
+/// Reaps any child that has ended, without waiting. It fails if there is no child at all.
+pub(crate) fn reap() -> io::Result<Option<Reaped>> {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: both pointers are to our own variables, and zeros are a valid `rusage`.
+    let (pid, usage) = unsafe {
+        (libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init())
+    };
+    if pid < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let time = |it: libc::timeval| {
+        Duration::from_secs(it.tv_sec.try_into().unwrap_or(0))
+            + Duration::from_micros(it.tv_usec.try_into().unwrap_or(0))
+    };
+    Ok((pid > 0).then(|| Reaped {
+        pid,
+        status: ExitStatus::from_raw(status),
+        cpu: time(usage.ru_utime) + time(usage.ru_stime),
+        largest_size: u64::try_from(usage.ru_maxrss).unwrap_or(0) << 10,
+    }))
 }
 
 /// Waits for the process of a pidfd to end.

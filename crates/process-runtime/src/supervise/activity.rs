@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::memory::MemoryWatch;
 use super::tree::descendants;
 use crate::linux::{self, Process};
 
@@ -9,6 +10,8 @@ const SAMPLES_A_THRESHOLD: u32 = 4;
 const MIN_SAMPLE_GAP: Duration = Duration::from_millis(100);
 /// Well within the time for which a run that has reported success may be quiet.
 const MAX_SAMPLE_GAP: Duration = Duration::from_secs(5);
+/// For a run with a limit on its memory.
+const MEMORY_SAMPLE_GAP: Duration = Duration::from_millis(200);
 /// For a run without `stuck_after`.
 const DEFAULT_CENSUS_GAP: Duration = Duration::from_secs(600);
 
@@ -35,6 +38,7 @@ pub(super) struct Activity {
     /// What the keeper's earlier runs used.
     earlier_cpu: Duration,
     meters: Meters,
+    pub(super) memory: MemoryWatch,
 }
 
 /// Measures the use of CPU and of I/O by some processes.
@@ -76,11 +80,14 @@ impl Meters {
 }
 
 impl Activity {
-    pub(super) fn new(stuck_after: Option<Duration>) -> Self {
+    pub(super) fn new(stuck_after: Option<Duration>, limits_memory: bool) -> Self {
         let census_gap =
             stuck_after.map_or(DEFAULT_CENSUS_GAP, |limit| limit / SAMPLES_A_THRESHOLD);
         Self {
-            sample_gap: census_gap.clamp(MIN_SAMPLE_GAP, MAX_SAMPLE_GAP),
+            sample_gap: census_gap.clamp(
+                MIN_SAMPLE_GAP,
+                if limits_memory { MEMORY_SAMPLE_GAP } else { MAX_SAMPLE_GAP },
+            ),
             census_gap,
             sampled: Duration::ZERO,
             trusted: Duration::ZERO,
@@ -90,6 +97,7 @@ impl Activity {
             newest_pid: linux::newest_pid().unwrap_or(0),
             earlier_cpu: reaped_cpu(),
             meters: Meters::new(),
+            memory: MemoryWatch::default(),
         }
     }
 
@@ -106,6 +114,7 @@ impl Activity {
         }
         let gone = reaped_cpu().saturating_sub(self.earlier_cpu);
         let members = self.find_members(now);
+        self.memory.sample(now, &self.members);
         let has_worked = self.meters.measure(&members, gone, elapsed).is_work;
         if has_worked {
             self.trusted = now;

@@ -22,6 +22,7 @@ const SERVER_IDLE: Duration = Duration::from_millis(300);
 const MAX_NAMES: usize = 5;
 
 pub(super) struct Leftovers {
+    bubblewrap: Option<i32>,
     grace: Duration,
     since: Duration,
     worked: Duration,
@@ -40,11 +41,21 @@ pub(super) struct Unwanted {
 }
 
 impl Leftovers {
-    pub(super) fn new(now: Duration, grace: Duration) -> Self {
+    pub(super) fn new(now: Duration, grace: Duration, bubblewrap: Option<i32>) -> Self {
         let grace = grace.max(MIN_GRACE);
         let (meters, detached_meters) = (Meters::new(), Meters::new());
         let (since, worked, looked, detached_worked) = (now, now, now, now);
-        Self { grace, since, worked, looked, meters, detached_meters, detached_worked, written: 0 }
+        Self {
+            bubblewrap,
+            grace,
+            since,
+            worked,
+            looked,
+            meters,
+            detached_meters,
+            detached_worked,
+            written: 0,
+        }
     }
 
     pub(super) fn due(&self) -> Duration {
@@ -60,7 +71,10 @@ impl Leftovers {
     pub(super) fn look(&mut self, now: Duration) -> Option<Unwanted> {
         let elapsed = now - std::mem::replace(&mut self.looked, now);
         let mut all = descendants(linux::processes(|_| true).unwrap_or_default());
-        all.retain(|process| !process.is_dead);
+        let is_the_sandbox = |it: &Process| {
+            self.bubblewrap.is_some_and(|pid| [it.identity.pid, it.parent].contains(&pid))
+        };
+        all.retain(|process| !process.is_dead && !is_the_sandbox(process));
         let session = rustix::process::getpid().as_raw_pid();
         let own: Vec<_> =
             all.iter().filter(|process| process.session == session).copied().collect();

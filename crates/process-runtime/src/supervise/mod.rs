@@ -9,8 +9,10 @@ mod input;
 mod leftovers;
 mod listening;
 mod loops;
+mod memory;
 pub(crate) mod output;
 mod repeats;
+pub(crate) mod sandbox;
 mod sigpipe;
 mod stages;
 mod start;
@@ -21,20 +23,23 @@ mod watch;
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dispatch_state::{Environment, Exit, Failure, FailureKind, Json};
-use runtime::{Command, Ending, Listeners, ShellText, Source};
-use rustix::process::WaitStatus;
+use runtime::{Command, Ending, Listeners, ShellText, Size, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::attachment::{Client, LentInput};
 use crate::linux::{self, Identity, Signals};
 use input::Input;
 pub(crate) use listening::no_listeners;
-use streams::Capture;
+use sandbox::Confinement;
+use start::Started;
+use streams::{Capture, Streams};
 pub(crate) use tether::Tether;
 use watch::{Ended, Interruption, Watch};
 
@@ -54,6 +59,8 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// See [`runtime::Launch::stuck_after`].
     pub stuck_after: Option<Duration>,
+    /// How many bytes of memory its processes may hold together.
+    pub memory: Option<u64>,
     /// How long the processes have between TERM and KILL.
     pub stop_grace: Duration,
     /// The size in bytes past which the log is cut.
@@ -130,22 +137,36 @@ pub(crate) fn run(
         return None;
     }
     let failed_line = output_file.with_file_name("failed-line");
-    let mut work = Work { job, watch, failed_line, exit: Exit::new(Ok(None)) };
+    let confinement = Confinement::of(&job.command, output_file.parent().unwrap_or(output_file));
+    let mut work = Work { job, watch, confinement, failed_line, exit: Exit::new(Ok(None)) };
     let result = (work.prepare())
         .and_then(|()| work.perform(lent, listeners))
         .and_then(|answer| work.verify(answer, output_file));
-    let Work { job, mut watch, mut exit, .. } = work;
-    (exit.result, exit.notes) = (result, watch.take_notes());
+    let Work { job, mut watch, mut exit, confinement, .. } = work;
+    (exit.result, exit.notes, exit.resources) =
+        (result, watch.take_notes(), Some(watch.resources()));
+    if let Some(confinement) = confinement {
+        confinement.conclude(&mut exit);
+    }
     if exit.result.is_err() || !exit.notes.is_empty() {
         job.secrets().mask_exit(&mut exit);
     }
     (exit.result.is_ok() || !watch.was_abandoned()).then_some(exit)
 }
 
+/// Which of a job's commands is meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    OwnProgram,
+    /// Its set-up, a hook or its check.
+    Stage,
+}
+
 /// A job under way. All but its result goes into `exit` as it is learnt.
 struct Work<'a> {
     job: Job,
     watch: Watch<'a>,
+    confinement: Option<Confinement>,
     failed_line: PathBuf,
     exit: Exit,
 }
@@ -164,9 +185,9 @@ impl Work<'_> {
         };
         let input = self.input(lent)?;
         let command = self.job.command.clone();
-        let mut ended = self.run_to_its_end(&command, input, capture)?;
-        self.exit.code = ended.status.and_then(WaitStatus::exit_status);
-        self.exit.signal = ended.status.and_then(WaitStatus::terminating_signal);
+        let mut ended = self.run_to_its_end(&command, Part::OwnProgram, input, capture)?;
+        self.exit.code = ended.status.and_then(|it| it.code());
+        self.exit.signal = ended.status.and_then(|it| it.signal());
         self.exit.consumed_input = ended.consumed_input;
         let fate = describe(ended.status);
         let result = match std::mem::replace(&mut ended.capture, Capture::Nothing) {
@@ -184,6 +205,7 @@ impl Work<'_> {
             Capture::Answer(stdout) => output::answer(&stdout).map(Some),
             Capture::Nothing | Capture::Tail(_) => Ok(None),
         };
+        let result = result.map_err(|failure| self.blame_the_kernel(failure, &ended));
         self.exit.is_unfinished = ended.left_at_work.is_some();
         match (ended.cut_short_by, ended.left_at_work) {
             (None | Some(Interruption::Lingering), None) => result,
@@ -219,20 +241,41 @@ impl Work<'_> {
     fn run_to_its_end(
         &mut self,
         command: &Command,
+        part: Part,
         (input, their_input): (Input, OwnedFd),
         capture: Capture,
     ) -> Result<Ended, Failure> {
-        let environment = &self.job.environment;
-        let mut started =
-            start::start(command, environment, their_input.as_fd(), capture, &self.failed_line)?;
-        drop(their_input);
-        if let Some(shortfall) = started.shortfall.take().filter(|_| self.exit.code.is_none()) {
-            self.watch.note(shortfall);
+        let (environment, failed_line) = (&self.job.environment, &self.failed_line);
+        let mut confinement = self.confinement.as_mut().filter(|_| command.sandbox.is_some());
+        let (streams, [output, error]) =
+            Streams::open(capture, confinement.is_some()).map_err(start::cannot_open)?;
+        let stdio = [their_input.as_fd(), output.as_fd(), error.as_fd()];
+        let ((leader, remarks), init) = match &mut confinement {
+            Some(it) => it
+                .start(command, part, environment, stdio, failed_line)
+                .map(|(started, init)| (started, Some(init)))?,
+            None => (start::start(command, environment, stdio, failed_line)?, None),
+        };
+        drop((their_input, output, error));
+        let shortfall = remarks.shortfall.filter(|_| self.exit.code.is_none());
+        shortfall.into_iter().chain(remarks.note).for_each(|note| self.watch.note(note));
+        let ended = self.watch.until_dead(Started { leader, init, streams }, input);
+        if let Some(confinement) = confinement {
+            confinement.collect(&ended.last_output);
         }
-        if let Some(note) = started.note {
-            self.watch.note(note.into());
+        Ok(ended)
+    }
+
+    /// Only the kernel's log says whom it killed, and that is not for users to read.
+    fn blame_the_kernel(&self, failure: Failure, ended: &Ended) -> Failure {
+        if !self.watch.was_killed_for_memory(ended) {
+            return failure;
         }
-        Ok(self.watch.until_dead(started, input))
+        let message = format!(
+            "the kernel ran out of memory, and has probably killed it: {}",
+            failure.message
+        );
+        Failure::new(FailureKind::OutOfMemory, message).advising("`--memory` keeps room for a task")
     }
 
     /// Says how a command failed and, for a script of several lines, where.
@@ -252,6 +295,10 @@ impl Work<'_> {
             (Interruption::Timeout, Some(limit)) => {
                 Failure::new(FailureKind::TimedOut, format!("timed out after {limit:?}, and {fate}"))
             }
+            (Interruption::OutOfMemory(limit), _) => {
+                let (peak, limit) = (Size::from(self.watch.resources().peak_memory), Size::from(limit));
+                Failure::new(FailureKind::OutOfMemory, format!("held {peak} of memory, which is past its limit of {limit}, and {fate}"))
+            }
             (Interruption::InputCut, _) => Failure::structural(
                 "its input was cut short: the `dogwatch run` that had it has left, or is on another machine",
             )
@@ -261,15 +308,15 @@ impl Work<'_> {
     }
 }
 
-fn succeeded(status: Option<WaitStatus>) -> bool {
-    status.and_then(WaitStatus::exit_status) == Some(0)
+fn succeeded(status: Option<ExitStatus>) -> bool {
+    status.and_then(|it| it.code()) == Some(0)
 }
 
-fn describe(status: Option<WaitStatus>) -> String {
-    if let Some(code) = status.and_then(WaitStatus::exit_status) {
+fn describe(status: Option<ExitStatus>) -> String {
+    if let Some(code) = status.and_then(|it| it.code()) {
         return format!("exited with status {code}");
     }
-    match status.and_then(WaitStatus::terminating_signal) {
+    match status.and_then(|it| it.signal()) {
         Some(signal) => match linux::signal_name(signal) {
             Some(name) => format!("was killed by signal {signal} ({name})"),
             None => format!("was killed by signal {signal}"),

@@ -11,7 +11,7 @@ use runtime::{Command, RunSpec, ShellText, Stage};
 use super::input::Input;
 use super::streams::Capture;
 use super::watch::Interruption;
-use super::{Work, output, start, succeeded};
+use super::{Part, Work, output, start, succeeded};
 
 /// How often a run asks whether another has finished the preparation that they share.
 const POLL: Duration = Duration::from_millis(50);
@@ -72,7 +72,7 @@ impl Work<'_> {
         let (Stage { name, command, .. }, input) = (stage, Input::empty());
         let input = input.map_err(start::cannot_open)?;
         self.watch.limit_quiet(stage.quiet_limit);
-        let ended = self.run_to_its_end(command, input, Capture::Tail(Vec::new()));
+        let ended = self.run_to_its_end(command, Part::Stage, input, Capture::Tail(Vec::new()));
         self.watch.limit_quiet(None);
         let ended = ended?;
         let mut message = match (ended.cut_short_by, &ended.left_at_work) {
@@ -93,7 +93,7 @@ impl Work<'_> {
         }
         // No success that the run has reported overrules a stage.
         self.exit.is_unfinished = true;
-        Err(Failure::new(kind, message))
+        Err(self.blame_the_kernel(Failure::new(kind, message), &ended))
     }
 }
 

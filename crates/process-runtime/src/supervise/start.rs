@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -12,24 +12,33 @@ use runtime::{Command, FALLBACK_SHELL, OsText, RunSpec, ShellText};
 use rustix::fs::{Access, Mode};
 use rustix::io::Errno;
 use rustix::process::{Pid, umask};
+use serde::{Deserialize, Serialize};
 
 use super::bash;
-use super::streams::{Capture, Streams};
+use super::sandbox::Init;
+use super::streams::Streams;
 use crate::linux::{self, ProcessLimits};
 
 /// Searched for a task that has no PATH, and for a shell that is not on the task's.
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(super) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const NEEDS_A_SHELL: &str = "a command line needs a shell, as with `--shell` or `sh -c`";
 /// Python holds its output back when that goes to a pipe, and would look stuck with an empty log.
 const UNBUFFERED: (&str, &str) = ("PYTHONUNBUFFERED", "1");
 
 pub(super) struct Started {
+    /// The command's first process or, in a sandbox, bubblewrap.
     pub(super) leader: Pid,
+    pub(super) init: Option<Init>,
     pub(super) streams: Streams,
+}
+
+/// How a command is run otherwise than was asked.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Remarks {
     /// Which of its submitter's limits it could not be given.
     pub(super) shortfall: Option<String>,
     /// How its script is run otherwise than usual.
-    pub(super) note: Option<&'static str>,
+    pub(super) note: Option<String>,
 }
 
 /// All that a program is started with, but its arguments.
@@ -46,12 +55,12 @@ struct Spawner<'a> {
 pub(super) fn start(
     command: &Command,
     environment: &Environment,
-    input: BorrowedFd<'_>,
-    capture: Capture,
+    stdio: [BorrowedFd<'_>; 3],
     failed_line: &Path,
-) -> Result<Started, Failure> {
-    // A command and its check both start here, so this is where a run option takes effect.
-    let RunSpec { cwd, env, shell, cwd_is_implied: _, check: _, non_exhaustive: () } =
+) -> Result<(Pid, Remarks), Failure> {
+    // A command and its check both start here, so this is where a run option takes effect. With a
+    // sandbox, this process is already inside it.
+    let RunSpec { cwd, env, shell, cwd_is_implied: _, check: _, sandbox: _, non_exhaustive: () } =
         command.spec();
     let folder = cwd.unwrap_or_default();
     let folder = folder.as_os_str();
@@ -70,14 +79,7 @@ pub(super) fn start(
     let limits = variables.remove(OsStr::new(Command::LIMITS_VARIABLE)).map(limits).transpose()?;
     let limits = limits.filter(|wanted| wanted != ProcessLimits::at_start());
 
-    let (streams, [output, error]) = Streams::open(capture).map_err(cannot_open)?;
-    let mut spawner = Spawner {
-        variables,
-        stdio: [input, output.as_fd(), error.as_fd()],
-        mask,
-        limits,
-        note: None,
-    };
+    let mut spawner = Spawner { variables, stdio, mask, limits, note: None };
     let argv: Vec<_> = command.argv.iter().map(OsText::as_os_str).collect();
     let leader = match (command.shell_text, argv.as_slice()) {
         (Some(form), [program, options @ .., text]) => {
@@ -86,7 +88,10 @@ pub(super) fn start(
         }
         _ => spawner.run_program(&argv, shell.as_deref())?,
     };
-    Ok(Started { leader, streams, shortfall: spawner.shortfall(leader), note: spawner.note })
+    Ok((
+        leader,
+        Remarks { shortfall: spawner.shortfall(leader), note: spawner.note.map(Into::into) },
+    ))
 }
 
 pub(super) fn cannot_open(error: io::Error) -> Failure {

@@ -36,6 +36,8 @@ pub(super) struct Streams {
     /// An epoll set that is never waited on. It tells which of two pipes was written first.
     order: OwnedFd,
     capture: Capture,
+    /// The end of both streams as they were printed, if that is wanted.
+    tail: Option<Vec<u8>>,
     recent: RecentLines,
     loops: LoopWatch,
 }
@@ -49,7 +51,7 @@ struct Pipe {
 
 impl Streams {
     /// Also returns the command's ends: output and error.
-    pub(super) fn open(capture: Capture) -> io::Result<(Self, [OwnedFd; 2])> {
+    pub(super) fn open(capture: Capture, keeps_tail: bool) -> io::Result<(Self, [OwnedFd; 2])> {
         let (mut pipes, order) = (Vec::new(), epoll::create(epoll::CreateFlags::CLOEXEC)?);
         let mut pipe = |stream| {
             let (end, theirs) = io::pipe()?;
@@ -69,6 +71,7 @@ impl Streams {
                 pipes,
                 order,
                 capture,
+                tail: keeps_tail.then(Vec::new),
                 recent: RecentLines::default(),
                 loops: LoopWatch::default(),
             },
@@ -121,6 +124,7 @@ impl Streams {
             pipe.read(room.min(READ_BYTES));
         }
         for pipe in self.pipes.iter().filter(|pipe| !pipe.bytes.is_empty()) {
+            self.tail.iter_mut().for_each(|tail| extend_tail(tail, &pipe.bytes));
             let heard = self.capture.take(pipe.stream, &pipe.bytes, observer);
             if heard == Heard::Progress && matches!(self.capture, Capture::Listener(_)) {
                 self.loops.note_its_own_processes();
@@ -142,11 +146,11 @@ impl Streams {
     }
 
     /// Takes what the pipes hold now. It never waits for their end: a stranger may hold them open.
-    pub(super) fn finish(mut self, observer: &mut dyn Observer) -> Capture {
+    pub(super) fn finish(mut self, observer: &mut dyn Observer) -> (Capture, Vec<u8>) {
         for _ in 0..self.held().div_ceil(READ_BYTES as u64) {
             self.pump(observer, READ_BYTES);
         }
-        self.capture
+        (self.capture, self.tail.unwrap_or_default())
     }
 }
 
@@ -177,13 +181,15 @@ impl Capture {
             Self::Answer(kept) if stream == Stream::Output => {
                 kept.extend(bytes.iter().take(MAX_TEXT_BYTES + 1 - kept.len()));
             }
-            Self::Tail(kept) => {
-                kept.extend_from_slice(bytes);
-                kept.drain(..kept.len().saturating_sub(MAX_TAIL_BYTES));
-            }
+            Self::Tail(kept) => extend_tail(kept, bytes),
             Self::Nothing | Self::Answer(_) => {}
         }
         observer.printed(source, bytes);
         Heard::Progress
     }
+}
+
+fn extend_tail(tail: &mut Vec<u8>, bytes: &[u8]) {
+    tail.extend_from_slice(bytes);
+    tail.drain(..tail.len().saturating_sub(MAX_TAIL_BYTES));
 }

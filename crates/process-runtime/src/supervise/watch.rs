@@ -1,10 +1,13 @@
 //! The keeper's one loop: sleeps until there is output, a signal or a deadline.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use dispatch_state::Resources;
 use runtime::Source;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Signal, WaitStatus};
+use rustix::process::Signal;
 
 use super::activity::Activity;
 use super::input::Input;
@@ -36,16 +39,20 @@ pub(super) enum Interruption {
     InputCut,
     /// A stage made no progress for this long.
     Quiet(Duration),
+    /// Its processes hold more than this many bytes.
+    OutOfMemory(u64),
 }
 
 pub(super) struct Ended {
-    pub(super) status: Option<WaitStatus>,
+    pub(super) status: Option<ExitStatus>,
     /// Set if the tree was told to end. Then the leader's status says nothing of its work.
     pub(super) cut_short_by: Option<Interruption>,
     /// Set if what the leader left had to be stopped at work.
     pub(super) left_at_work: Option<String>,
     pub(super) consumed_input: bool,
     pub(super) capture: Capture,
+    /// The end of what it printed, if it was in a sandbox.
+    pub(super) last_output: Vec<u8>,
 }
 
 /// How far a tree is on its way to death.
@@ -67,6 +74,9 @@ pub(super) struct Watch<'a> {
     log_window: u64,
     notes: Vec<String>,
     timeout: Option<Duration>,
+    memory: Option<u64>,
+    /// The CPU time of the processes that have ended, and the most bytes that one of them had.
+    used: (Duration, u64),
     stop_grace: Duration,
     activity: Activity,
     /// How long the present command may go without progress.
@@ -93,8 +103,10 @@ impl<'a> Watch<'a> {
             log_window: job.max_log_size / 8 + 1,
             notes: Vec::new(),
             timeout: job.timeout,
+            memory: job.memory,
+            used: (Duration::ZERO, 0),
             stop_grace: job.stop_grace,
-            activity: Activity::new(job.stuck_after),
+            activity: Activity::new(job.stuck_after, job.memory.is_some()),
             quiet_limit: None,
             last_worked: Duration::ZERO,
             interruption: None,
@@ -142,6 +154,24 @@ impl<'a> Watch<'a> {
         std::mem::take(&mut self.notes)
     }
 
+    pub(super) fn resources(&self) -> Resources {
+        let (cpu, largest_size) = self.used;
+        Resources::new(
+            largest_size.max(self.activity.memory.peak),
+            cpu.as_millis().try_into().unwrap_or(u64::MAX),
+        )
+    }
+
+    /// True if the kernel's lack of memory is the likely cause of this end.
+    pub(super) fn was_killed_for_memory(&self, ended: &Ended) -> bool {
+        let is_a_kill = |it: ExitStatus| {
+            it.signal() == Some(libc::SIGKILL) || it.code() == Some(128 + libc::SIGKILL)
+        };
+        ended.cut_short_by.is_none()
+            && ended.status.is_some_and(is_a_kill)
+            && self.activity.memory.has_the_kernel_killed()
+    }
+
     pub(super) fn limit_quiet(&mut self, limit: Option<Duration>) {
         (self.quiet_limit, self.last_worked) = (limit, self.now);
     }
@@ -154,15 +184,15 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn until_dead(&mut self, started: Started, mut input: Input) -> Ended {
-        let Started { leader, mut streams, .. } = started;
+        let Started { leader, init, mut streams, .. } = started;
         if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
             self.observer.started(process.identity);
         }
-        let (mut tree, mut phase) = (Tree::new(leader), Phase::Led { leave_by: None });
+        let (mut tree, mut phase) = (Tree::new(leader, init), Phase::Led { leave_by: None });
         let (mut cut_short_by, mut unwanted, mut stray_failure) = (None, None, None);
         let mut nap = self.nap(&phase);
         loop {
-            self.sleep(&streams, &input, nap);
+            self.sleep(&streams, &input, tree.interest(), nap);
             let logged = self.observer.logged();
             self.exchange(&mut streams, &mut input);
             streams.look_for_a_loop(self.now, self.observer);
@@ -186,7 +216,11 @@ impl<'a> Watch<'a> {
                 self.interruption.get_or_insert(Interruption::InputCut);
             }
             if matches!(phase, Phase::Led { .. }) && tree.status().is_some() {
-                phase = Phase::Left(Box::new(Leftovers::new(self.now, self.stop_grace)));
+                phase = Phase::Left(Box::new(Leftovers::new(
+                    self.now,
+                    self.stop_grace,
+                    tree.bubblewrap(),
+                )));
             }
             match &mut phase {
                 Phase::Led { leave_by } => {
@@ -220,7 +254,13 @@ impl<'a> Watch<'a> {
             }
             if self.now >= self.activity.due() {
                 let has_worked = self.activity.sample(self.now) && streams.trusts_activity();
-                if has_worked && streams.is_looping() && !phase.is_leaving() {
+                if let Some(limit) = self.memory.take_if(|limit| self.activity.memory.peak > *limit)
+                {
+                    // It gets no grace, in which it would go on growing.
+                    self.interruption.get_or_insert(Interruption::OutOfMemory(limit));
+                    cut_short_by = cut_short_by.or(self.interruption);
+                    phase = self.stop(&mut tree, false, false);
+                } else if has_worked && streams.is_looping() && !phase.is_leaving() {
                     self.observer.repeated();
                 } else if has_worked || phase.is_leaving() || self.room() == 0 {
                     self.observer.worked();
@@ -237,7 +277,8 @@ impl<'a> Watch<'a> {
         }
         // What the command read last is taken from the client's input, too.
         input.feed(&self.client);
-        let capture = self.drain(streams);
+        self.used = (self.used.0 + tree.cpu, self.used.1.max(tree.largest_size));
+        let (capture, last_output) = self.drain(streams);
         let verdict = unwanted.as_ref().map(Unwanted::verdict).transpose();
         verdict.iter().flatten().for_each(|note| self.note(note.clone()));
         if let Some(fate) = stray_failure {
@@ -249,6 +290,7 @@ impl<'a> Watch<'a> {
             left_at_work: verdict.err(),
             consumed_input: input.has_consumed(),
             capture,
+            last_output,
         }
     }
 
@@ -271,12 +313,12 @@ impl<'a> Watch<'a> {
     }
 
     /// Logs what a dead tree's pipes hold, at the pace of a client that wants all of it.
-    fn drain(&mut self, mut streams: Streams) -> Capture {
+    fn drain(&mut self, mut streams: Streams) -> (Capture, Vec<u8>) {
         while self.client.read_to().is_some()
             && streams.held() > self.room() as u64
             && self.interruption.is_none()
         {
-            self.sleep(&streams, &Input::Empty, MAX_SWEEP_GAP);
+            self.sleep(&streams, &Input::Empty, None, MAX_SWEEP_GAP);
             self.exchange(&mut streams, &mut Input::Empty);
             self.observer.worked();
         }
@@ -321,10 +363,10 @@ impl<'a> Watch<'a> {
 
     /// The monotonic clock already leaves out suspend and jumps of the wall clock. Oversleeping is
     /// left out here, since it means that this process was frozen.
-    fn sleep(&mut self, streams: &Streams, input: &Input, nap: Duration) {
+    fn sleep(&mut self, streams: &Streams, input: &Input, tree: Option<PollFd<'_>>, nap: Duration) {
         let mut interests: Vec<_> = streams.interests().filter(|_| self.room() > 0).collect();
         input.add_interests(&self.client, &mut interests);
-        interests.extend(self.client.interest());
+        interests.extend(self.client.interest().into_iter().chain(tree));
         interests.push(PollFd::new(self.signals, PollFlags::IN));
         interests.extend(self.tether.as_ref().and_then(Tether::interest));
         // Whatever ended the wait, the caller looks at everything.
@@ -347,8 +389,8 @@ impl Phase {
 
 /// Says how a process failed, unless it was only told to end, as by its own script. A shell passes a
 /// signal on as 128 plus its number.
-fn failure_of(status: &WaitStatus) -> Option<String> {
-    let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))?;
+fn failure_of(status: &ExitStatus) -> Option<String> {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal))?;
     let orders = [Signal::TERM, Signal::INT, Signal::HUP, Signal::PIPE].map(|it| 128 + it.as_raw());
     (code != 0 && !orders.contains(&code)).then(|| super::describe(Some(*status)))
 }

@@ -8,28 +8,57 @@ use std::sync::Arc;
 
 use dispatch_state::{Run, RunId};
 use process_runtime::{Keeper, ProcessRuntime};
-use runtime::Launch;
+use procfs::process::{FDTarget, all_processes};
 use runtime::conformance::{Fixture, Order};
+use runtime::{Launch, Sandbox};
 use rustix::fs::{CWD, Mode};
+use rustix::process::Signal;
 
-use crate::rig::{KEEPER, Rig, is_alive, launch_of};
+use crate::rig::{KEEPER, Rig, launch_of, signal};
 
 runtime::conformance_tests!(
     #[tokio::test]
-    Shells { rig: Rig::new(), orders: RefCell::default() }
+    Shells { rig: Rig::new(), orders: RefCell::default(), is_confined: false }
 );
 
-/// Each puppet is a shell with one child. It reads its orders from a FIFO, and both leave when
-/// that is closed.
+mod in_a_sandbox {
+    use super::*;
+
+    runtime::conformance_tests!(
+        #[tokio::test]
+        Shells { rig: Rig::new(), orders: RefCell::default(), is_confined: true }
+    );
+}
+
+/// Each puppet is a shell with one child, and both hold a lock on its record of starts. It reads its
+/// orders from a FIFO, and leaves when that is closed.
 struct Shells {
     rig: Rig,
     orders: RefCell<BTreeMap<RunId, File>>,
+    is_confined: bool,
 }
 
 impl Shells {
-    /// One line for each start, with its two pids.
-    fn record(&self, run: &Run) -> String {
-        self.rig.read(&format!("starts.{}", run.id))
+    /// A run in a sandbox cannot see its keeper, which is the process that has a file open in the run's folder.
+    fn kill_the_keeper_of(&self, run: &Run) {
+        let folder = self.rig.path("runs").join(run.key());
+        for process in all_processes().unwrap().flatten() {
+            let is_a_keeper = process.cmdline().is_ok_and(|words| {
+                words.last().is_some_and(|last| *last == *self.rig.path("runs").to_string_lossy())
+            });
+            let in_its_folder =
+                |file: &FDTarget| matches!(file, FDTarget::Path(path) if path.starts_with(&folder));
+            if is_a_keeper
+                && process
+                    .fd()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .any(|file| in_its_folder(&file.target))
+            {
+                signal(process.pid, Signal::KILL);
+            }
+        }
     }
 }
 
@@ -49,19 +78,34 @@ impl Fixture for Shells {
         let orders = File::options().read(true).write(true).open(fifo).unwrap();
         self.orders.borrow_mut().insert(run.id, orders);
         let id = run.id;
-        let puppet = format!("setsid sleep 120 & echo $$ $! >> starts.{id}; exec sh < orders.{id}");
-        launch_of(&run, &self.rig.shell(&puppet))
+        let puppet = format!(
+            "exec 9>> starts.{id}; flock --shared 9; setsid sleep 120 & echo >&9; exec sh < orders.{id}"
+        );
+        let mut command = self.rig.shell(&puppet);
+        command.sandbox = self.is_confined.then(Sandbox::default);
+        launch_of(&run, &command)
     }
 
     async fn order(&self, run: &Run, order: Order) {
+        if self.is_confined && matches!(order, Order::Vanish) {
+            return self.kill_the_keeper_of(run);
+        }
         writeln!(&self.orders.borrow()[&run.id], "{}", order.shell_line()).unwrap();
     }
 
     async fn starts(&self, run: &Run) -> usize {
-        self.record(run).lines().count()
+        self.rig.read(&format!("starts.{}", run.id)).lines().count()
     }
 
     async fn is_running(&self, run: &Run) -> bool {
-        self.record(run).split_whitespace().any(|pid| is_alive(pid.parse().unwrap()))
+        // By another process: a descriptor of ours could leak into a fork, and keep the lock.
+        let mut flock = std::process::Command::new("flock");
+        !flock
+            .arg("--nonblock")
+            .arg(self.rig.path(&format!("starts.{}", run.id)))
+            .arg("true")
+            .status()
+            .unwrap()
+            .success()
     }
 }

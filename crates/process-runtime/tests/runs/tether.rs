@@ -18,6 +18,7 @@ fn open(rig: &Rig) -> TetheredRun {
 
 async fn start(rig: &Rig, line: &str, until: Moment) -> TetheredRun {
     let job = Job {
+        memory: None,
         command: rig.shell(line),
         environment: Default::default(),
         timeout: None,

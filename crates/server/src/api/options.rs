@@ -1,7 +1,7 @@
 //! A task's work and options, as they are shown of a task and of a schedule.
 
 use dispatch_state::{self as ledger, OnLost, StuckAfter};
-use runtime::{OsText, Payload, RunSpec};
+use runtime::{OsText, Payload, RunSpec, Sandbox};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use service::json::stand_in;
@@ -36,6 +36,13 @@ pub struct TaskOptions {
     /// How many of its pool's slots it takes, unless that is one.
     #[serde(default)]
     pub slots: Option<u32>,
+    /// Its share of memory, in bytes.
+    #[serde(default)]
+    pub memory: Option<u64>,
+    /// What confines it.
+    #[serde(default)]
+    #[schemars(with = "Option<stand_in::Sandbox>")]
+    pub sandbox: Option<Sandbox>,
     /// It never runs beside another task that has one of these names.
     #[serde(default)]
     pub locks: Vec<String>,
@@ -63,8 +70,9 @@ pub struct TaskOptions {
 impl TaskOptions {
     pub(super) fn of(row: &ledger::Task, work: Option<Payload>) -> Self {
         // A run's variables are never shown, since they may hold secrets.
-        let RunSpec { cwd, cwd_is_implied, check, shell, env: _, non_exhaustive: () } =
+        let RunSpec { cwd, cwd_is_implied, check, shell, mut sandbox, env: _, non_exhaustive: () } =
             work.as_ref().map(Payload::spec).unwrap_or_default();
+        sandbox.iter_mut().for_each(|it| it.handed_down = None);
         let (is_shell_text, command, prompt) = match work {
             Some(Payload::Command(it)) => (it.shell_text.is_some(), Some(it.argv), None),
             Some(Payload::Prompt(prompt)) => (false, None, Some(prompt.text)),
@@ -82,6 +90,8 @@ impl TaskOptions {
             priority: row.priority,
             pool: row.pool.clone(),
             slots: Some(row.slots()).filter(|slots| *slots > 1),
+            memory: row.policy.memory,
+            sandbox,
             locks: locks.map(|lock| lock.key.clone()).collect(),
             after_group: row.after_group.clone().map(|(group, _)| group),
             max_failures: row.policy.max_failures,

@@ -175,6 +175,12 @@ pub struct Run {
     pub session: Option<String>,
     /// What its agent used, if it reported that.
     pub usage: Option<Usage>,
+    /// The most bytes of memory that its processes were seen to hold at once.
+    #[serde(default)]
+    pub peak_memory: Option<u64>,
+    /// The CPU time of its processes.
+    #[serde(default)]
+    pub cpu_time: Option<Span>,
     /// When it was claimed.
     #[schemars(with = "stand_in::Timestamp")]
     pub started_at: Timestamp,
@@ -281,6 +287,8 @@ impl Run {
             node: row.holder().map(|holder| holder.node.clone()),
             session: row.recap.and_then(|recap| recap.session),
             live: !row.dead,
+            peak_memory: row.resources.map(|used| used.peak_memory),
+            cpu_time: row.resources.map(|used| Duration::from_millis(used.cpu_millis).into()),
             exit_code: row.exit_code,
             signal: row.signal,
             notes: row.notes,

@@ -76,10 +76,12 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
 /// An embedder's workspace may be of another kind than a worktree, and is then not shown.
 fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let row = view.task(id)?;
-    let worktree = api.service.worktree_of(view, &row).ok().flatten().as_ref().map(Worktree::of);
-    let worktree =
-        worktree.map(|it| Worktree { work: WorkSummary::read(&api.service, view, &row), ..it });
-    Ok(Task { worktree, ..Task::read(view, row)? })
+    let tree = api.service.worktree_of(view, &row).ok().flatten();
+    let shown =
+        |tree| Worktree { work: WorkSummary::read(&api.service, view, &row), ..Worktree::of(tree) };
+    let mut task = Task { worktree: tree.as_ref().map(shown), ..Task::read(view, row)? };
+    task.options.sandbox = task.options.sandbox.or_else(|| tree?.sandbox());
+    Ok(task)
 }
 
 pub(super) async fn standing(api: &Api, id: TaskId) -> Result<Standing, ApiError> {

@@ -42,6 +42,24 @@ struct WorkflowFile {
     links: BTreeMap<String, usize>,
 }
 
+/// What confines a run. It can read the system and toolchains, write its own folder, and reach what
+/// is allowed here. A path may start with `~/`; a relative one starts from the run's folder.
+#[derive(Default, JsonSchema)]
+#[schemars(default, deny_unknown_fields)]
+#[allow(dead_code, reason = "only its schema is used")]
+pub struct Sandbox {
+    /// The files and folders that it may also write.
+    allow_write: Vec<String>,
+    /// The files and folders that it may also read.
+    allow_read: Vec<String>,
+    /// The variables that it gets even if they look like secrets.
+    allow_env: Vec<String>,
+    /// The agents that it may add prompts for, beside its own.
+    allow_agent: Vec<String>,
+    /// Whether it has no network, not even this machine's loopback.
+    no_network: bool,
+}
+
 macro_rules! schema {
     ($type:ty as $name:ident, $schema:tt) => {
         impl JsonSchema for $type {
@@ -78,7 +96,13 @@ words! {
 }
 
 pub struct Timestamp;
+pub struct Size;
 
+schema!(Size as Size, {
+    "description": "An amount of memory, of at least 1 MiB: a number of bytes, or a number and a unit.",
+    "type": ["integer", "string"],
+    "examples": [1073741824, "512MiB"],
+});
 schema!(Timestamp as Time, {"type": "string", "format": "date-time"});
 schema!(crate::Span as Span, {
     "description": "A duration: a number and a unit, up to 3650d.",

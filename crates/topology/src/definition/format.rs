@@ -135,6 +135,10 @@ struct Step {
     pool: Text,
     /// How many slots of that pool it takes.
     slots: NonZeroU32,
+    /// Its share of memory, such as `512MiB`. It starts once that is free, and is stopped if it uses more.
+    memory: String,
+    /// Whether it is confined, and what it may reach besides its folder.
+    sandbox: SandboxKey,
     /// A template for a name. The step never runs beside another task with that lock.
     lock: Text,
     /// How long it waits once its turn has come, such as `10m`.
@@ -153,6 +157,7 @@ fn each_run_option_has_a_key(spec: runtime::RunSpec) {
         env: _,
         check: _,
         shell: _,
+        sandbox: _,
         non_exhaustive: (),
     } = spec;
 }
@@ -164,6 +169,24 @@ struct OnReject {
     goto: Text,
     /// How often the gate may send the workflow back. Default: 3.
     max: NonZeroU32,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline, untagged, deny_unknown_fields)]
+enum SandboxKey {
+    Switch(bool),
+    Allowing {
+        /// The files and folders that it may also write.
+        allow_write: Option<Vec<String>>,
+        /// The files and folders that it may also read.
+        allow_read: Option<Vec<String>>,
+        /// The variables that it gets even if they look like secrets.
+        allow_env: Option<Vec<String>>,
+        /// The agents that it may add prompts for, beside its own.
+        allow_agent: Option<Vec<String>>,
+        /// Whether it has no network.
+        no_network: Option<bool>,
+    },
 }
 
 #[derive(JsonSchema)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dispatch_state::{OnLost, StuckAfter};
-use runtime::RunSpec;
+use runtime::{RunSpec, Sandbox, SandboxSetting, Size};
 use serde_json::Value;
 
 use super::format::KEYS;
@@ -25,15 +25,17 @@ const COMPANIONS: [(&str, &str); 5] = [
     ("max_parallel", "map"),
 ];
 /// Any step takes these, but they are about its runs, and a gate has none.
-const ABOUT_RUNS: [&str; 12] = [
+const ABOUT_RUNS: [&str; 14] = [
     "check",
     "cwd",
     "env",
     "lock",
+    "memory",
     "on_lost",
     "output_schema",
     "pool",
     "retries",
+    "sandbox",
     "shell",
     "slots",
     "stuck_after",
@@ -89,10 +91,12 @@ impl<'a> StepReader<'a, '_> {
                 env: BTreeMap::new(),
                 check: self.get("check").and_then(|field| self.shell_line(field)),
                 shell: self.get("shell").and_then(|field| self.reader.shell(field)),
+                sandbox: self.get("sandbox").and_then(|field| self.sandbox(field)),
                 non_exhaustive: (),
             },
             pool: self.get("pool").and_then(|field| self.pool(field)),
             slots: self.get("slots").and_then(|field| self.reader.count(field, 1)),
+            memory: self.get("memory").and_then(|field| self.memory(field)),
             lock,
             delay: self.get("delay").and_then(|field| self.reader.duration(field, "")),
             output_schema: self.get("output_schema").and_then(|field| self.output_schema(field)),
@@ -175,6 +179,9 @@ impl<'a> StepReader<'a, '_> {
     fn handler(&mut self, field: Field) -> Option<Action> {
         if let Some(check) = self.get("check") {
             self.reader.error(check.key, "a handler takes no `check`; make that the next step");
+        }
+        if let Some(sandbox) = self.get("sandbox") {
+            self.reader.error(sandbox.key, "a handler is no process, so no sandbox can confine it");
         }
         for idle in ["cwd", "env", "shell"].map(|name| self.get(name)).into_iter().flatten() {
             let message = format!("a handler is no process, so `{}` has no effect", idle.name);
@@ -298,6 +305,18 @@ impl<'a> StepReader<'a, '_> {
             Some("off" | "false") => Some(StuckAfter::Off),
             _ => self.reader.duration(field, ", or `off`").map(StuckAfter::After),
         }
+    }
+
+    fn sandbox(&mut self, field: Field) -> Option<Sandbox> {
+        match serde_json::from_value(self.reader.data(field.value)) {
+            Ok(SandboxSetting(sandbox)) => sandbox,
+            Err(error) => self.reader.refuse(field.value, format!("bad `sandbox`: {error}")),
+        }
+    }
+
+    fn memory(&mut self, field: Field) -> Option<u64> {
+        let size = field.value.text().and_then(|text| text.parse().ok()).map(Size::bytes);
+        size.or_else(|| self.reader.expected(field, "a size such as `512MiB` or `4GiB`"))
     }
 
     fn cwd(&mut self, field: Field) -> Option<String> {

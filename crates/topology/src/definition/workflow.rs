@@ -120,6 +120,8 @@ pub(crate) struct Step {
     pub(crate) pool: Option<String>,
     /// How many slots it takes, if the file says.
     pub(crate) slots: Option<u32>,
+    /// Its share of memory in bytes, if the file says.
+    pub(crate) memory: Option<u64>,
     /// The name of its lock.
     pub(crate) lock: Option<Template>,
     /// How long it waits once its turn has come.

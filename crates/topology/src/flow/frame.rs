@@ -13,6 +13,7 @@ use crate::definition::{Bindings, Workflow, rounded_integer};
 /// The payload of a task of kind `workflow`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a frame is read, used and dropped")]
 pub(super) enum Frame {
     /// One workflow file, at work.
     Steps(StepsFrame),

@@ -222,6 +222,9 @@ impl Spawner<'_> {
         if let Some(slots) = step.slots.or(self.parent.policy.slots) {
             task = task.slots(slots);
         }
+        if let Some(bytes) = step.memory {
+            task = task.memory(bytes);
+        }
         task
     }
 }
