@@ -45,16 +45,21 @@ fn only_edits_that_really_stay_in_its_folder_need_no_permission() {
     ];
     let tries = paths.map(|path| {
         format!(
-            r#"may '"kind":"edit","locations":[{{"path":"{path}"}}]' && echo '{path}' >> granted"#
+            r#"may '"kind":"edit","rawInput":{{}},"locations":[{{"path":"{path}"}}]' && echo '{path}' >> granted"#
         )
     });
     let others = r#"may '"kind":"edit"' && echo unnamed >> granted
+        may '"kind":"edit","locations":[{"path":"a"},{"path":"b"}],"content":[{"type":"diff","path":"a"}]' && echo unshown >> granted
+        large=$(printf '%070000d' 0)
+        may '"kind":"edit","locations":[{"path":"a"}],"content":[{"type":"diff","path":"../a","newText":"'$large'"}]' && echo moved >> granted
+        may '"kind":"edit","locations":[{"path":"a"}],"content":[{"type":"diff","path":"a","newText":"'$large'"}]' && echo large >> granted
+        may '"title":"dogwatch: x","rawInput":{"command":"x","server":"dogwatch","tool":"x"}' && echo disguised >> granted
         may '"kind":"execute","name":"mcp__dogwatch__x","locations":[{"path":"file"}]' && echo command >> granted"#;
     let scratch =
         scripted(&format!("{}\n{others}", tries.join("\n")), "permissions = 'deny'\nmcp = true");
     std::os::unix::fs::symlink("..", scratch.path("link")).unwrap();
     scratch.ok(&["wait", &add(&scratch, &[])]);
-    assert_eq!(scratch.read("granted"), "new/file\n");
+    assert_eq!(scratch.read("granted"), "new/file\nlarge\n");
     assert!(!scratch.read("heard").contains(r#""ever""#));
 }
 
@@ -174,4 +179,39 @@ fn a_cancelled_task_cancels_its_agents_turn() {
     scratch.await_file("begun");
     scratch.ok(&["cancel", "1"]);
     eventually("it has been told", || scratch.read("heard").contains("session/cancel"));
+}
+
+#[test]
+fn a_question_shows_all_of_a_calls_input_and_a_turn_that_a_refusal_ends_goes_on() {
+    let turn = r#"if [ -e refused ]; then say Without.; else
+        may '"title":"rm x","rawInput":{"command":"rm x","cwd":"/elsewhere"}' || { touch refused; result='{"stopReason":"cancelled"}'; }; fi"#;
+    let scratch = scripted(turn, "");
+    let id = add(&scratch, &[]);
+    eventually("it asks", || open_questions(&scratch).len() == 1);
+    scratch.run(&["show", "2"]).prints("/elsewhere");
+    scratch.ok(&["answer", &id, "deny"]);
+    scratch.ok(&["wait", &id]);
+    assert_eq!(column(&scratch.task(&id)["runs"], "status"), ["succeeded"]);
+}
+
+#[test]
+fn a_message_starts_no_turn_once_the_tasks_tokens_are_spent() {
+    let scratch = scripted("echo turn >> turns; await go", "task_tokens = 100");
+    let id = add(&scratch, &[]);
+    scratch.await_file("turns");
+    scratch.ok(&["tell", &id, "More."]);
+    scratch.write("go", "");
+    scratch.run(&["wait", &id]).exits(1).prints("task_tokens");
+    assert_eq!(scratch.read("turns"), "turn\n");
+}
+
+#[test]
+fn calls_that_differ_only_in_their_files_or_the_end_of_their_output_are_no_loop() {
+    let turn = r#"long=$(printf '%070000d' 0)
+        call() { update '{"sessionUpdate":"tool_call","toolCallId":"t","title":"Read","status":"completed",'"$1"'}'; sleep 0.1; }
+        for name in a b c d e f g h i j k l; do call '"locations":[{"path":"'$name'"}]'; done
+        for name in a b c d e f g h i j k l; do call '"rawOutput":"'$long$name'"'; done"#;
+    let scratch = scripted(turn, "");
+    scratch.ok(&["wait", &add(&scratch, &[])]);
+    assert_eq!(column(&scratch.task("1")["runs"], "status"), ["succeeded"]);
 }

@@ -15,7 +15,8 @@ ask() { request elicitation/create '{"message":"'"$1"'","requestedSchema":{"prop
 # Succeeds if it is permitted. The argument is more fields of the call.
 may() {
     options='[{"optionId":"ever","name":"","kind":"allow_always"},{"optionId":"yes","name":"","kind":"allow_once"},{"optionId":"no","name":"","kind":"reject_once"}]'
-    request session/request_permission '{"toolCall":{"toolCallId":"p",'"$1"'},"options":'"$options"'}'
+    asked=$((${asked:-0} + 1))
+    request session/request_permission '{"toolCall":{"toolCallId":"p'$asked'",'"$1"'},"options":'"$options"'}'
     case $line in *'"optionId":"no"'*) return 1 ;; esac
 }
 

@@ -1,5 +1,6 @@
 //! One run: starting the agent, its turns, the requests that it makes meanwhile, and its end.
 
+use std::cell::Cell;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -26,10 +27,17 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long the end of a turn waits for the host. A message that this misses gets a run of its own.
 const HOST_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Codex gives up its turn when an edit is refused. It is told to go on, this many times in a run.
+const MAX_TURNS_AFTER_A_REFUSAL: u32 = 5;
+const AFTER_A_REFUSAL: &str = "That was not permitted. Go on without it, or say why you cannot.";
+
 struct Conversation<'a, H> {
     options: &'a Options,
     host: &'a H,
     updates: Arc<Mutex<Updates>>,
+    tokens: Cell<u64>,
+    /// True if a permission has been refused in this turn.
+    has_refused: Cell<bool>,
 }
 
 /// The person's messages that have been fetched.
@@ -58,8 +66,15 @@ pub async fn converse(options: &Options, prompt: String, host: &impl Host) {
                 .write();
         }
     };
-    let last =
-        Conversation { options, host, updates: Arc::default() }.hold(&mut child, prompt).await;
+    let last = Conversation {
+        options,
+        host,
+        updates: Arc::default(),
+        tokens: Cell::new(0),
+        has_refused: Cell::new(false),
+    }
+    .hold(&mut child, prompt)
+    .await;
     let is_unruly = matches!(last, Report::Broken { .. });
     last.write();
     if is_unruly || timeout(GRACE, child.wait()).await.is_err() {
@@ -141,19 +156,26 @@ impl<H: Host> Conversation<'_, H> {
         let session =
             timeout(limit, Session::open(agent, self.options)).await.map_err(too_slow)??;
         lock(&self.updates).is_live = true;
-        let (mut inbox, mut has_turned) = (Inbox::default(), false);
+        let (mut inbox, mut has_turned, mut refusals) = (Inbox::default(), false, 0);
         loop {
             let reason = self
                 .turn(&session, &prompt, &mut inbox, std::mem::replace(&mut has_turned, true))
                 .await?;
-            if reason == "end_turn" {
+            let is_spent = self.options.tokens_left.is_some_and(|left| self.tokens.get() >= left);
+            if self.has_refused.take() && reason == "cancelled" {
+                (prompt, refusals) = (AFTER_A_REFUSAL.into(), refusals + 1);
+                if refusals > MAX_TURNS_AFTER_A_REFUSAL || is_spent {
+                    return Ok(Report::End { reason: "max_turn_requests".into() });
+                }
+                continue;
+            } else if reason == "end_turn" {
                 inbox.take(
                     timeout(HOST_PATIENCE, self.host.messages(inbox.latest, false))
                         .await
                         .unwrap_or_default(),
                 );
             }
-            if reason != "end_turn" || inbox.unheard.is_empty() {
+            if reason != "end_turn" || inbox.unheard.is_empty() || is_spent {
                 if let Some(latest) = inbox.latest.filter(|_| inbox.unheard.is_empty()) {
                     let _ = timeout(HOST_PATIENCE, self.host.heard(latest)).await;
                 }
@@ -186,17 +208,19 @@ impl<H: Host> Conversation<'_, H> {
                     let cancel = UntypedMessage { method: "session/cancel".into(), params: json!({ "sessionId": session.id }) };
                     let _ = session.agent.send_notification(cancel);
                     let _ = timeout(GRACE, prompting).await;
+                    self.has_refused.set(false);
                     return Ok("cancelled".into());
                 }
                 messages = self.host.messages(inbox.latest, true), if session.can_be_steered && inbox.unheard.is_empty() => {
                     inbox.take(messages);
-                    steer(session, inbox).await;
+                    let _ = timeout(GRACE, steer(session, inbox)).await;
                 }
             }
         };
         let failure = lock(&self.updates).end_turn();
         let ended = ended?;
         if let Some(total) = ended["usage"]["totalTokens"].as_u64() {
+            self.tokens.set(self.tokens.get().saturating_add(total));
             // Some agents count cached tokens as input too, so the input is what the others leave.
             let [cached, output] = ["cachedReadTokens", "outputTokens"]
                 .map(|name| ended["usage"][name].as_u64().unwrap_or(0));
@@ -234,7 +258,10 @@ impl<H: Host> Conversation<'_, H> {
                     serde_json::from_value(params["options"].clone())
                         .map_err(|_| Error::invalid_params())?;
                 let call = lock(&self.updates).call(&params["toolCall"]);
-                Ok(json!(permission::decide(&call, &offered, self.options, self.host).await))
+                let (response, is_granted) =
+                    permission::decide(&call, &offered, self.options, self.host).await;
+                self.has_refused.set(self.has_refused.get() || !is_granted);
+                Ok(json!(response))
             }
             "elicitation/create" if self.options.permissions == Permissions::None => {
                 Ok(json!({ "action": "decline" }))

@@ -38,6 +38,8 @@ pub struct Options {
     pub mcp_server: Vec<String>,
     /// How long the agent may take to open its session.
     pub start_timeout: Duration,
+    /// No further turn starts once this many tokens are used.
+    pub tokens_left: Option<u64>,
 }
 
 /// What happens to a request for permission. All but `None` grant reads and edits within the folder.

@@ -31,13 +31,13 @@ const ALLOW: &str = "allow";
 const ALWAYS: &str = "always";
 const DENY: &str = "deny";
 
-/// `call` is all that is known of the tool call.
+/// `call` is all that is known of the tool call. Also returns whether it is granted.
 pub(crate) async fn decide(
     call: &Value,
     offered: &[PermissionOption],
     options: &Options,
     host: &impl Host,
-) -> RequestPermissionResponse {
+) -> (RequestPermissionResponse, bool) {
     let find = |kind| offered.iter().find(|option| option.kind == kind);
     let (once, always) = (find(Kind::AllowOnce), find(Kind::AllowAlways));
     let is_its_own_business = || {
@@ -72,28 +72,31 @@ pub(crate) async fn decide(
         }
         .write();
     }
-    RequestPermissionResponse::new(
+    let response = RequestPermissionResponse::new(
         match granted.or(find(Kind::RejectOnce)).or(find(Kind::RejectAlways)) {
             Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(
                 option.option_id.clone(),
             )),
             None => RequestPermissionOutcome::Cancelled,
         },
-    )
+    );
+    (response, granted.is_some())
 }
 
 /// The title may be the agent's own wording, so the input is shown too.
 fn describe(call: &Value) -> String {
     let title = call["title"].as_str().unwrap_or("a tool");
     let mut lines = vec![format!("Allow this? {title}")];
-    let input = &call["rawInput"];
-    if !input.is_null() && input["command"] != title {
-        lines.push(
-            input["command"]
-                .as_str()
-                .or(input.as_str())
-                .map_or_else(|| format!("{input:#}"), Into::into),
-        );
+    let mut input = call["rawInput"].clone();
+    if let Some(command) = input["command"].as_str().map(String::from) {
+        input.as_object_mut().map(|fields| fields.remove("command"));
+        lines.extend(Some(command).filter(|command| command != title));
+    }
+    match input {
+        Value::Null => {}
+        Value::Object(fields) if fields.is_empty() => {}
+        Value::String(text) => lines.push(text),
+        other => lines.push(format!("{other:#}")),
     }
     lines.extend(paths(call).map(|path| format!("on {path}")));
     lines.join("\n")
@@ -116,9 +119,16 @@ fn stays_within(call: &Value, folder: &Path) -> bool {
                 !rest.iter().any(|part| GUARDED.iter().any(|name| part == *name))
             })
     };
-    // A list of files that was too long to keep has become text.
+    // Codex names where a file moves to only in its diff, and leaves out a diff that is too large.
+    let count = |name: &str| call[name].as_array().map_or(0, Vec::len);
+    let is_known = call["kind"] != "edit"
+        || !call["rawInput"].is_null()
+        || count("content") >= count("locations");
+    // A list that was too long to keep has become text.
     matches!(call["kind"].as_str(), Some("read" | "search" | "edit"))
+        && is_known
         && !call["locations"].is_string()
+        && !call["content"].is_string()
         && paths(call).next().is_some()
         && paths(call).all(is_inside)
 }
@@ -139,6 +149,9 @@ fn is_a_tool_of_ours(call: &Value) -> bool {
         (call["name"].as_str().unwrap_or_default(), call["title"].as_str().unwrap_or_default());
     let is_a_command = call["kind"] == "execute" || !call["rawInput"]["command"].is_null();
     let is_codexs = call["rawInput"]["server"] == MCP_SERVER
+        && call["rawInput"].as_object().is_some_and(|it| {
+            it.keys().all(|key| ["server", "tool", "arguments"].contains(&key.as_str()))
+        })
         && call["rawInput"]["tool"]
             .as_str()
             .is_some_and(|tool| title == format!("{MCP_SERVER}: {tool}"));

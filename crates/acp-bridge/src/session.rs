@@ -8,8 +8,8 @@ use agent_client_protocol::v1::schema::{
 use agent_client_protocol::{Agent, UntypedMessage};
 use serde_json::{Value, json};
 
-use crate::Options;
 use crate::report::{Breakage, Report};
+use crate::{Options, Permissions};
 
 /// The name that an agent knows Dogwatch's MCP server by.
 pub(crate) const MCP_SERVER: &str = "dogwatch";
@@ -18,7 +18,8 @@ const MCP_VARIABLES: [&str; 5] =
     ["DOGWATCH_CACERT", "DOGWATCH_HOME", "DOGWATCH_RUN_TOKEN", "DOGWATCH_TASK", "DOGWATCH_URL"];
 /// The modes in which known agents ask before they act. Several start in one where a model decides instead.
 const ASKING_MODES: [&str; 2] = ["default", "workspace-write"];
-const STRICTER_MODES: [&str; 3] = ["read-only", "plan", "dontAsk"];
+const READ_ONLY: &str = "read-only";
+const STRICTER_MODES: [&str; 3] = [READ_ONLY, "plan", "dontAsk"];
 /// Claude Code's tools that put work off until it has gone, or leave the task's folder.
 const BARRED_TOOLS: [&str; 3] = ["ScheduleWakeup", "CronCreate", "EnterWorktree"];
 
@@ -68,7 +69,7 @@ impl Session {
         };
         let session =
             Self { agent, id, can_be_steered: about["_meta"]["steering"]["supported"] == true };
-        session.choose_mode(&opened, options.mode.as_deref()).await?;
+        session.choose_mode(&opened, options).await?;
         if let Some(model) = &options.model {
             session.choose_model(&opened, model).await?;
         }
@@ -81,14 +82,17 @@ impl Session {
         request(&self.agent, method, terms).await
     }
 
-    async fn choose_mode(&self, opened: &Value, wanted: Option<&str>) -> Result<(), Report> {
+    async fn choose_mode(&self, opened: &Value, options: &Options) -> Result<(), Report> {
         let offered = opened["modes"]["availableModes"].as_array().into_iter().flatten();
         let offered = Vec::from_iter(offered.filter_map(|mode| mode["id"].as_str()));
         let current = opened["modes"]["currentModeId"].as_str().unwrap_or_default();
         let asking = ASKING_MODES
             .into_iter()
             .find(|mode| offered.contains(mode) && !STRICTER_MODES.contains(&current));
-        match wanted.or(asking).filter(|mode| *mode != current) {
+        // Codex edits its folder without asking, in any other.
+        let harmless = Some(READ_ONLY)
+            .filter(|mode| options.permissions == Permissions::None && offered.contains(mode));
+        match harmless.or(options.mode.as_deref()).or(asking).filter(|mode| *mode != current) {
             Some(mode) if !offered.contains(&mode) => Err(Breakage::Settings
                 .because(format!("it has no mode `{mode}`; it has: {}", offered.join(", ")))),
             Some(mode) => {

@@ -22,6 +22,8 @@ const MAX_OPEN_REQUESTS: usize = 64;
 const MAX_MESSAGES: u32 = 100_000;
 const MAX_MIB: usize = 256;
 const WINDOW: Duration = Duration::from_secs(60);
+/// So is this much talk with nothing between, however slowly it comes.
+const MAX_TALK_MIB: usize = 32;
 const MAX_QUOTE_BYTES: usize = 200;
 
 /// Why nothing more will be read.
@@ -34,6 +36,7 @@ struct Reader {
     pipe: BufReader<ChildStdout>,
     open_requests: Arc<AtomicUsize>,
     strays: u32,
+    talk: usize,
     window: (Instant, u32, usize),
 }
 
@@ -49,6 +52,7 @@ pub(crate) fn lines(
         pipe: BufReader::new(output),
         open_requests: open_requests.clone(),
         strays: 0,
+        talk: 0,
         window: (Instant::now(), 0, 0),
     };
     let incoming = stream::unfold((reader, closed), async |(mut reader, closed)| {
@@ -81,6 +85,15 @@ impl Reader {
         loop {
             let line = self.next_line().await?;
             let message: Value = serde_json::from_str(&line).unwrap_or_default();
+            let is_talk = message["params"]["update"]["sessionUpdate"]
+                .as_str()
+                .is_some_and(|it| it.ends_with("_chunk"));
+            self.talk = if is_talk { self.talk + line.len() } else { 0 };
+            if self.talk > MAX_TALK_MIB << 20 {
+                return Err(Closed::Breach(format!(
+                    "it sent a flood: over {MAX_TALK_MIB} MiB in one message"
+                )));
+            }
             let (is_a_call, has_an_id) =
                 (message["method"].is_string(), message.get("id").is_some());
             let is_an_answer =

@@ -103,7 +103,7 @@ impl Updates {
         let digest = call
             .input
             .or((known["kind"] != "edit").then_some(0))
-            .map(|input| hash(&(title, input)));
+            .map(|input| hash(&(title, input, known["locations"].to_string())));
         let is_still_being_written = known["rawInput"].as_object().is_some_and(Map::is_empty);
         let is_due = has_ended || (call.written.is_none() && !is_still_being_written);
         if is_due && call.written.replace(digest.unwrap_or(0)) != Some(digest.unwrap_or(0)) {
@@ -148,9 +148,14 @@ impl Call {
         ] {
             match &update[name] {
                 Value::Null => {}
-                Value::String(text) => _ = self.fields.insert(name.into(), clipped(text).into()),
+                Value::String(text) => _ = self.fields.insert(name.into(), both_ends(text).into()),
                 large if large.to_string().len() > MAX_KEPT_BYTES => {
-                    _ = self.fields.insert(name.into(), clipped(&large.to_string()).into())
+                    let kept = only_paths(large)
+                        .filter(|it| is_a_change && it.to_string().len() <= MAX_KEPT_BYTES);
+                    self.fields.insert(
+                        name.into(),
+                        kept.unwrap_or_else(|| both_ends(&large.to_string()).into()),
+                    );
                 }
                 value => _ = self.fields.insert(name.into(), value.clone()),
             }
@@ -187,6 +192,25 @@ impl Call {
 
 pub(crate) fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_KEPT_BYTES)]
+}
+
+/// What changes in a long output is often its end.
+fn both_ends(text: &str) -> String {
+    let (head, tail) = (
+        text.floor_char_boundary(MAX_KEPT_BYTES / 2),
+        text.len().saturating_sub(MAX_KEPT_BYTES / 2),
+    );
+    if tail <= head {
+        text.into()
+    } else {
+        format!("{}\n…\n{}", &text[..head], &text[text.ceil_char_boundary(tail)..])
+    }
+}
+
+/// Of a large change, the files must still be known, since a permission rests on them.
+fn only_paths(parts: &Value) -> Option<Value> {
+    let path_of = |part: &Value| serde_json::json!({ "type": part["type"], "path": part["path"] });
+    Some(parts.as_array()?.iter().map(path_of).collect())
 }
 
 fn hash(value: &impl Hash) -> u64 {

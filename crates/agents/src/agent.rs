@@ -170,7 +170,8 @@ impl Agent {
         let session = self.program.and_then(|_| Session::to_resume(&launch.run, &launch.briefing));
         let resume = session.as_ref().map(|session| session.id);
         let around = Surroundings { launch, prompt, launcher: &self.launcher };
-        let argv = self.argv(Purpose::Work { resume, cost_left, around: Some(&around) });
+        let argv =
+            self.argv(Purpose::Work { resume, cost_left, tokens_left, around: Some(&around) });
         let mut command = Command::new(argv.into_iter().map(OsText::from)).with_spec(prompt.spec());
         // A worktree may yet confine it.
         if command.sandbox.is_some() || launch.workspace.is_some() {

@@ -1,10 +1,10 @@
-//! What an agent means for the sandbox of a prompt that it gets.
+//! How a task's sandbox follows its agent's, and its parent's.
 
-use dispatch_state::{Assignee, Kind, StateError, Task, Txn, View};
+use dispatch_state::{Assignee, Filter, Kind, StateError, Status, Task, TaskId, Txn, View};
 use runtime::{Prompt, Sandbox};
 
-use crate::DispatchError;
 use crate::plan::Planner;
+use crate::{DispatchError, Draft, EditTerms};
 
 impl Planner {
     /// Stores an agent's sandbox in its task, where the task's children, checks and merge find it.
@@ -36,6 +36,38 @@ impl Planner {
             txn.replace_payload(task.id, &prompt.to_payload())?;
         }
         Ok(Ok(()))
+    }
+
+    /// Lets a task's confined children reach what its sandbox has come to allow. A child that cannot
+    /// be edited just now keeps what it has.
+    pub(crate) fn hand_down(
+        &self,
+        txn: &mut Txn<'_>,
+        parent: TaskId,
+        new: &Sandbox,
+    ) -> Result<(), StateError> {
+        let follow = |_: &Task, child: &mut Draft| {
+            if let Some(own) = child
+                .spec
+                .as_mut()
+                .and_then(|spec| spec.sandbox.as_mut())
+                .filter(|it| it.handed_down.is_some())
+            {
+                let handed_down = own.handed_down.take();
+                own.join(new);
+                own.handed_down = handed_down;
+            }
+            Ok(())
+        };
+        let children = txn.tasks(&Filter::new().parent(parent).statuses(Status::OPEN))?;
+        // A workflow makes its steps anew.
+        for child in children.iter().filter(|child| child.step.is_none()) {
+            match txn.attempt(|txn| self.edit(txn, child.id, &EditTerms::default(), &follow)) {
+                Ok(_) | Err(StateError::Refused(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 }
 

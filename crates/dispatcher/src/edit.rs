@@ -74,12 +74,12 @@ impl Dispatcher {
 }
 
 impl Planner {
-    fn edit(
+    pub(crate) fn edit(
         &self,
         txn: &mut Txn<'_>,
         id: TaskId,
         terms: &EditTerms,
-        change: impl Fn(&Task, &mut Draft) -> Result<(), Refusal>,
+        change: &dyn Fn(&Task, &mut Draft) -> Result<(), Refusal>,
     ) -> Result<Task, StateError> {
         if let Some(environment) = &terms.environment {
             txn.refresh_environment(id, environment)?;
@@ -113,6 +113,13 @@ impl Planner {
             (&task.pool, &task.policy, &payload) != (&old.pool, &old.policy, &before.row.payload);
         if task.kind == Kind::Workflow && reaches_steps {
             self.runtimes.workflows.remake_children(txn, id, is_corrected)?;
+        }
+        let sandbox =
+            |draft: &Option<RunSpec>| draft.as_ref().and_then(|spec| spec.sandbox.clone());
+        if let Some(new) =
+            sandbox(&draft.spec).filter(|new| Some(new) != sandbox(&before.spec).as_ref())
+        {
+            self.hand_down(txn, id, &new)?;
         }
         if let Some(spec) = draft.spec.filter(|_| has_a_new_check) {
             recheck::after_an_edit(txn, &task, &spec)?;

@@ -90,7 +90,7 @@ pub(crate) struct Orders {
     pub(crate) environment: Vec<(OsText, OsText)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) stuck_after: Option<Duration>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) memory: Option<u64>,
     pub(crate) stop_grace: Duration,
     pub(crate) max_log_size: u64,

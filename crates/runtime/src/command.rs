@@ -44,6 +44,10 @@ with_run_options! {
         #[doc(hidden)]
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub after: Vec<Stage>,
+        /// What is run at the end, however the rest has gone, unless the run is being stopped.
+        #[doc(hidden)]
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub last: Option<Box<Stage>>,
         /// What its sandbox has besides what that names, if it has one.
         #[doc(hidden)]
         #[serde(default, skip_serializing_if = "Option::is_none")]

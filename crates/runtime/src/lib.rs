@@ -25,6 +25,7 @@ mod prompt;
 mod sandbox;
 mod seams;
 mod shell;
+#[cfg(feature = "sizes")]
 mod size;
 mod spec;
 #[cfg(feature = "testing")]
@@ -46,5 +47,6 @@ pub use sandbox::Sandbox;
 pub use sandbox::{AgentFiles, HandedDown, Mount, Mounts, SandboxSetting, remove_scratch};
 pub use seams::{Briefing, Delay, Launch, Probe, Runtime, Stop, Supervisor};
 pub use shell::{FALLBACK_SHELL, ShellText, default_shell, shell_fault};
+#[cfg(feature = "sizes")]
 pub use size::{BadSize, Size};
 pub use spec::RunSpec;

@@ -174,7 +174,16 @@ impl Service {
             note: change.note.clone(),
         };
         let (variables, now) = (environment(&change.env, &[])?, self.dispatcher.state().now().wall);
+        let adds_to_the_sandbox =
+            change.sandbox.is_some() && !change.unset.contains(&Unset::Sandbox);
+        let worktrees = self.worktrees.clone().filter(|_| adds_to_the_sandbox);
         let apply = move |task: &Task, draft: &mut Draft| {
+            // Its sandbox so far may be its repository's, which only its worktree has noted.
+            if let Some(spec) = draft.spec.as_mut().filter(|spec| spec.sandbox.is_none())
+                && let Some((all, owner)) = worktrees.as_ref().zip(task.workspace())
+            {
+                spec.sandbox = all.sandbox_of(owner);
+            }
             change
                 .apply_to_row(task, draft, now)
                 .and_then(|()| change.apply_to_work(task, draft, &variables))
@@ -359,7 +368,7 @@ impl Change {
                 || self.sandbox.as_ref().is_some_and(|new| new.grant_beyond(parents).is_some()))
         {
             return Err(ServiceError::invalid(
-                "a child cannot be less confined than its parent; change the parent's sandbox",
+                "a child cannot be less confined than its parent; change the parent's sandbox, and its children follow",
             ));
         }
         sandbox.take_if(|_| is_unset);

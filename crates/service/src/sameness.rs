@@ -35,10 +35,13 @@ pub(crate) fn digest(new: &mut Submission, caller: &Run) -> Result<u128> {
         take(&mut new.env),
         take(&mut new.cwd),
     );
+    // A parent's sandbox may be edited between two attempts.
+    let parents = new.sandbox.take_if(|it| it.handed_down.is_some());
     let env: Vec<_> = aside.2.iter().flatten().filter(counts).collect();
     let cwd = aside.3.as_ref().filter(|_| !(is_remote && new.cwd_is_implied));
     let digest = digest_of(&(&*new, env, cwd));
     (new.request_id, new.attachment, new.env, new.cwd) = aside;
+    new.sandbox = parents.or(new.sandbox.take());
     digest
 }
 

@@ -11,21 +11,30 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use dispatch_state::Environment;
+use dispatch_state::{Environment, TaskId};
 use runtime::{Command, Mount, RunSpec, Sandbox};
 
 use crate::error::{Files, Result, WorktreeError};
 use crate::git::Git;
 use crate::index::{Change, Entry};
 use crate::locked::LockedWorktree;
+use crate::notes::{self, Record};
 use crate::project::Project;
-use crate::worktree::Worktree;
+use crate::worktree::{Worktree, Worktrees};
 
 const SEARCH_PATHS: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
 const SAFE_DRIVERS: [&str; 4] = ["cat", "git-crypt", "git-lfs", "true"];
 const REFUSING_DRIVER: &str = "echo This driver could run a file that a task in a sandbox wrote, so Dogwatch does not use it. >&2; false";
 /// The folder of a worktree's notes that holds its private caches.
 pub(crate) const CACHES: &str = "caches";
+
+impl Worktrees {
+    /// Returns the [sandbox](Worktree::sandbox) of the worktree that was made for this task.
+    #[doc(hidden)]
+    pub fn sandbox_of(&self, owner: TaskId) -> Option<Sandbox> {
+        notes::read::<Record>(&self.record(owner)).ok()??.sandbox
+    }
+}
 
 impl Worktree {
     /// Returns the sandbox of its runs that have none of their own, once it holds confined work.
@@ -41,7 +50,12 @@ impl LockedWorktree<'_> {
 
     /// Settles a run's sandbox, and notes it before anything is run. A project's file cannot widen a
     /// sandbox that the user has set.
-    pub(crate) fn confine(&mut self, command: &mut Command, project: &Project) -> Result<()> {
+    pub(crate) fn confine(
+        &mut self,
+        command: &mut Command,
+        project: &Project,
+        task: TaskId,
+    ) -> Result<()> {
         let projects = project.sandbox.0.clone();
         let lacks_network = projects.as_ref().is_some_and(|it| it.no_network);
         let earlier = || {
@@ -52,6 +66,9 @@ impl LockedWorktree<'_> {
         };
         command.sandbox = command.sandbox.take().or(projects).or_else(earlier);
         let Some(sandbox) = &mut command.sandbox else { return Ok(()) };
+        if let Some(other) = self.unconfined_beside(task) {
+            return Err(WorktreeError::BesideUnconfined { other, owner: self.tree.owner });
+        }
         sandbox.no_network |= lacks_network;
         let mut kept = sandbox.clone();
         kept.handed_down = None;

@@ -151,6 +151,12 @@ pub enum WorktreeError {
     )]
     #[non_exhaustive]
     CopiedFromBelow { commit: String, folder: PathBuf },
+    #[error(
+        "task {other} works in the same worktree with no sandbox, and could run what this one writes; \
+         retry once that has ended, or give task {owner} `--sandbox`"
+    )]
+    #[non_exhaustive]
+    BesideUnconfined { other: TaskId, owner: TaskId },
 }
 
 /// A list of paths within a repository. `Display` shows only the first few.

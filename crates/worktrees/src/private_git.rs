@@ -12,7 +12,7 @@ use dispatch_state::TaskId;
 use runtime::Mount;
 
 use crate::error::{Result, WorktreeError};
-use crate::git::Git;
+use crate::git::{Git, join_paths};
 use crate::index::{Change, copy_index};
 use crate::locked::LockedWorktree;
 use crate::notes;
@@ -21,6 +21,8 @@ use crate::notes;
 pub(crate) const PRIVATE: &str = "private-git";
 /// `stages.sh` writes it.
 const BUNDLE: &str = "dogwatch.bundle";
+/// The private ref of the latest bundle's commit, whose other parents are the stash.
+pub(crate) const STAGED: &str = "staged";
 /// The settings that are copied. Others may hold secrets, as a remote's address can.
 const COPIED: &str = concat!(
     r"^(user\.(name|email)|extensions\.objectformat|filter\.lfs\..*|hook\..*|",
@@ -37,6 +39,15 @@ impl PrivateGit {
 
     fn folder(&self) -> PathBuf {
         self.0.join("git")
+    }
+
+    /// True if a run has ended before it could bundle its commits, so that they are only in here.
+    pub(crate) fn holds_unsaved_commits(&self) -> bool {
+        self.folder().exists() && !self.has_a_bundle()
+    }
+
+    fn has_a_bundle(&self) -> bool {
+        self.folder().join(BUNDLE).symlink_metadata().is_ok_and(|it| it.is_file())
     }
 
     fn start(&self) -> Result<Option<String>> {
@@ -62,7 +73,7 @@ impl LockedWorktree<'_> {
             git().args(["rev-parse", "HEAD"]).line()?,
             git().args(["rev-parse", "--absolute-git-dir"]).printed_path()?,
         );
-        let (shared, checkout) = (self.tree.origin.git_folder(), self.tree.origin.repository());
+        let shared = self.tree.origin.git_folder();
         let settings = Git::with_hooks(top, &self.tree.variables).pinned_to(top);
         let settings =
             settings.args(["config", "-z", "--get-regexp", COPIED]).answer()?.unwrap_or_default();
@@ -75,6 +86,7 @@ impl LockedWorktree<'_> {
                 "refs/remotes",
                 "refs/tags",
             ]);
+            let (stash_ref, stash_log) = self.stash()?;
             let files = [
                 (
                     "HEAD",
@@ -82,7 +94,8 @@ impl LockedWorktree<'_> {
                         .into_bytes(),
                 ),
                 ("config", config(&settings).into_bytes()),
-                ("packed-refs", refs.bytes()?),
+                ("packed-refs", [refs.bytes()?, stash_ref.into()].concat()),
+                ("logs/refs/stash", stash_log.into()),
                 (
                     "objects/info/alternates",
                     shared.join("objects").into_os_string().into_encoded_bytes(),
@@ -94,13 +107,12 @@ impl LockedWorktree<'_> {
                 .map_err(WorktreeError::at(&private.0))?;
             notes::write(&private.0.join("start"), &head)?;
         }
-        let hooks = Git::with_hooks(checkout, &self.tree.variables)
-            .args(["rev-parse", "--git-path", "hooks"])
-            .printed_path();
+        // What an earlier run exported must not pass for this run's.
+        let _ = fs::remove_file(private.folder().join(BUNDLE));
         let alternates =
             fs::read_to_string(shared.join("objects/info/alternates")).unwrap_or_default();
         let alternates = alternates.lines().map(PathBuf::from).filter(|it| it.is_absolute());
-        let hooks = hooks.ok().map(|folder| checkout.join(folder)).filter(|it| it.is_dir());
+        let hooks = self.hook_files();
         mounts.extend(
             [shared.join("objects")]
                 .into_iter()
@@ -116,31 +128,92 @@ impl LockedWorktree<'_> {
         Ok(head)
     }
 
-    /// Brings a confined run's commits to the branch, and what it has staged to the index. If that cannot
-    /// be, its files still get a commit of ours.
-    pub(crate) fn take_in_commits(&self, task: TaskId) -> Result<()> {
-        let private = self.private_git(task);
-        let (bundle, head) = (private.folder().join(BUNDLE), self.head()?);
-        // Otherwise a step beside it has committed meanwhile.
-        if !bundle.symlink_metadata().is_ok_and(|it| it.is_file())
-            || private.start()?.as_ref() != Some(&head)
-        {
-            return Ok(());
-        }
-        let heads =
-            self.repository().args(["bundle", "unbundle"]).path(&bundle).line().unwrap_or_default();
-        let Some(staged) = heads
-            .split(' ')
-            .next()
-            .filter(|id| id.len() >= 40 && id.bytes().all(|it| it.is_ascii_hexdigit()))
-        else {
-            return Ok(());
+    /// Brings a confined run's commits to the branch, and what it has staged to the index. Returns a
+    /// remark if its commits must be kept aside. Its files then still get a commit of ours.
+    pub(crate) fn take_in_commits(&self, task: TaskId) -> Result<Option<String>> {
+        let (private, head) = (self.private_git(task), self.head()?);
+        let Some(start) = private.start()?.filter(|_| private.has_a_bundle()) else {
+            return Ok(None);
         };
-        if self.is_fit_to_take_in(&head, staged).unwrap_or(false) {
-            self.git().args(["update-ref", "HEAD", &format!("{staged}^"), &head]).run()?;
-            self.git().args(["read-tree", "--reset", staged]).run()?;
+        // An empty file says that it has nothing.
+        let heads = self
+            .repository()
+            .args(["bundle", "unbundle"])
+            .path(private.folder().join(BUNDLE))
+            .line()
+            .unwrap_or_default();
+        let is_an_id = |id: &&str| id.len() >= 40 && id.bytes().all(|it| it.is_ascii_hexdigit());
+        let Some(staged) = heads.split(' ').next().filter(is_an_id) else { return Ok(None) };
+        if !self.is_fit_to_take_in(&start, staged).unwrap_or(false) {
+            return Ok(Some("its own commits are left out, since one adds a submodule".into()));
         }
-        Ok(())
+        let (tip, kept) = (
+            self.commit_at(&format!("{staged}^"))?.unwrap_or(start.clone()),
+            self.tree.private_ref(&format!("commits-{task}")),
+        );
+        self.update_refs(&format!("update {} {staged}\n", self.tree.private_ref(STAGED)))?;
+        if head == start || head == tip {
+            self.git().args(["update-ref", "HEAD", &tip, &head]).run()?;
+            self.git().args(["read-tree", "--reset", staged]).run()?;
+            return notes::write(&private.0.join("start"), &tip).map(|()| None);
+        }
+        // A run beside it has committed meanwhile. What it added stays work, even if git ignores it.
+        let mut added = Change::list(self.repository().args(["diff-tree"]), [&start, staged])?;
+        added.retain(|it| !it.was_a_file() && self.tree.folder().join(&it.path).is_file());
+        if !added.is_empty() {
+            let paths = join_paths(added.iter().map(|it| &it.path));
+            self.git().input(paths).args(["update-index", "--add", "-z", "--stdin"]).run()?;
+        }
+        if tip == start {
+            return Ok(None);
+        }
+        self.update_refs(&format!("update {kept} {tip}\n"))?;
+        Ok(Some(format!(
+            "a run beside it committed first, so its work is in one commit; `git log {kept}` has its own"
+        )))
+    }
+
+    /// The stash that the latest run left, as a line of `packed-refs` and as its log.
+    fn stash(&self) -> Result<(String, String)> {
+        let staged = self.commit_at(&self.tree.private_ref(STAGED))?;
+        let parents = staged
+            .map(|it| self.repository().args(["rev-parse", &format!("{it}^@")]).line())
+            .transpose()?
+            .unwrap_or_default();
+        let entries = Vec::from_iter(parents.lines().skip(1));
+        let logged = |id: &&str| {
+            format!(
+                "{} {id} Dogwatch <dogwatch@localhost> 1 +0000\tOf an earlier run\n",
+                "0".repeat(id.len())
+            )
+        };
+        Ok((
+            entries.first().map(|id| format!("{id} refs/stash\n")).unwrap_or_default(),
+            entries.iter().rev().map(logged).collect(),
+        ))
+    }
+
+    /// The repository's hooks, and what they need of the checkout: the files that they link to, and
+    /// the folder above one such as husky's `.husky/_`.
+    fn hook_files(&self) -> Vec<PathBuf> {
+        let checkout = self.tree.origin.repository();
+        let asked = Git::with_hooks(checkout, &self.tree.variables).args([
+            "rev-parse",
+            "--git-path",
+            "hooks",
+        ]);
+        let Some(folder) =
+            asked.printed_path().ok().map(|it| checkout.join(it)).filter(|it| it.is_dir())
+        else {
+            return Vec::new();
+        };
+        let hooks = fs::read_dir(&folder).into_iter().flatten().flatten().map(|it| it.path());
+        let linked = hooks
+            .filter(|it| it.is_symlink())
+            .filter_map(|it| it.canonicalize().ok())
+            .filter(|it| it.is_file());
+        let whole = folder.parent().filter(|_| folder.ends_with("_")).unwrap_or(&folder);
+        linked.chain([whole.to_owned()]).collect()
     }
 
     /// True if all its objects are there, and no commit adds a submodule, whose config git would trust.
@@ -176,11 +249,11 @@ impl LockedWorktree<'_> {
 
 fn lay_out(
     folder: &Path,
-    files: [(&str, Vec<u8>); 5],
+    files: [(&str, Vec<u8>); 6],
     real: &Path,
     shared: &Path,
 ) -> io::Result<()> {
-    ["refs", "info", "objects/info"]
+    ["refs", "logs/refs", "info", "objects/info"]
         .iter()
         .try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
     files.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;

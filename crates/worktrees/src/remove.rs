@@ -10,7 +10,7 @@ use crate::index::Entry;
 use crate::locked::LockedWorktree;
 use crate::not_work::Strays;
 use crate::notes::{self, CommitRange, Landed, Stage};
-use crate::private_git::PRIVATE;
+use crate::private_git::{PRIVATE, STAGED};
 use crate::summary::Place;
 use crate::worktree::Worktree;
 
@@ -294,7 +294,11 @@ impl LockedWorktree<'_> {
             .try_for_each(|name| notes::remove_folder(&self.tree.notes().join(name)))?;
         let branch = tip.map(|tip| format!("delete {} {tip}\n", self.tree.branch_ref()));
         let start = self.tree.start_ref();
-        self.update_refs(&format!("{}delete {start}\n", branch.unwrap_or_default()))?;
+        self.update_refs(&format!(
+            "{}delete {start}\ndelete {}\n",
+            branch.unwrap_or_default(),
+            self.tree.private_ref(STAGED)
+        ))?;
         self.note(|record| {
             (record.stage, record.undo_to, record.unresolved) = (Stage::Removed, None, Vec::new());
         })

@@ -42,6 +42,8 @@ struct RunNote {
     /// True if it does work again that was sent back.
     #[serde(default)]
     redoes: bool,
+    #[serde(default)]
+    is_confined: bool,
     /// What the run's row is to say.
     #[serde(default)]
     remarks: Vec<String>,
@@ -69,7 +71,7 @@ impl Worktree {
 
     fn move_in(&self, launch: &mut Launch, command: &mut Command) -> Result<()> {
         let (mut locked, mut project) = (self.lock()?, self.origin.project(&self.variables)?);
-        locked.confine(command, &project)?;
+        locked.confine(command, &project, launch.run.task)?;
         let path = self.home.run_note(self.owner, &launch.run);
         let note = match notes::read(&path)? {
             Some(note) => note,
@@ -136,7 +138,10 @@ impl Worktrees {
                     landed => landed,
                 },
                 Some(_) => Ok(None),
-                None => locked.save_work(run, counts, &note),
+                None => locked.take_in_commits(run.task).and_then(|remark| {
+                    note.remarks.extend(remark);
+                    locked.save_work(run, counts, &note)
+                }),
             };
             note.remarks.extend(outcome.iter().flatten().cloned());
             if counts && note.candidate.is_none() {
@@ -163,6 +168,12 @@ impl LockedWorktree<'_> {
         self.run_notes()
             .filter(|(_, note)| note.outcome.is_none() && note.candidate.is_none())
             .count()
+    }
+
+    /// Finds another task whose run is at work here with no sandbox.
+    pub(crate) fn unconfined_beside(&self, task: TaskId) -> Option<TaskId> {
+        let mut notes = self.run_notes().map(|(_, note)| note);
+        notes.find(|it| it.outcome.is_none() && !it.is_confined && it.task != Some(task))?.task
     }
 
     fn run_notes(&self) -> impl Iterator<Item = (PathBuf, RunNote)> {
@@ -196,6 +207,7 @@ impl LockedWorktree<'_> {
             found: None,
             outcome: None,
             redoes: launch.briefing.feedback.is_some(),
+            is_confined: command.sandbox.is_some(),
             remarks: Vec::new(),
         };
         if run.merges {
@@ -222,7 +234,10 @@ impl LockedWorktree<'_> {
                     .into(),
             );
         }
-        if is_alone && (launch.run.attempt > 1 || feedback.is_some()) {
+        if self.private_git(launch.run.task).holds_unsaved_commits() && feedback.is_none() {
+            note.remarks
+                .push("it stays on its base, since its last run was cut short in a sandbox".into());
+        } else if is_alone && (launch.run.attempt > 1 || feedback.is_some()) {
             let is_a_repair = matches!(feedback, Some(Reason::MergeFailed(_)));
             match self.catch_up(if is_a_repair { OnConflict::Mark } else { OnConflict::Stay }) {
                 Err(error @ WorktreeError::Conflict { .. }) => {
@@ -270,7 +285,7 @@ impl LockedWorktree<'_> {
                 stages.hooks("hooks_for_work", [note.title.as_str().into(), excludes.into()]),
             );
             if let Some(start) = self.mount(command, &top, &self.private_git(launch.run.task))? {
-                command.after.push(stages.export(start, self.tree.branch_ref()));
+                command.last = Some(stages.export(start, self.tree.branch_ref()).into());
             }
             return Ok(());
         };
@@ -319,11 +334,7 @@ impl LockedWorktree<'_> {
             self.undo_unfinished_set_up()?;
             self.note(|record| record.unsaved = Some(note.title.clone()))?;
         }
-        let mut commit = || {
-            self.is_confined().then(|| self.take_in_commits(run.task)).transpose()?;
-            self.commit_all(&note.title, note.redoes)
-        };
-        let committed = counts.then(|| match commit() {
+        let committed = counts.then(|| match self.commit_all(&note.title, note.redoes) {
             // A parallel step is inside git. Its own commit, or the approval, takes this work along.
             Err(WorktreeError::Busy { .. }) => Ok(None),
             committed => Ok(committed?

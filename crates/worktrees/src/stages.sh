@@ -63,6 +63,12 @@ find_hooks() {
     hooks=$(git rev-parse --git-path hooks)
     # A tool such as husky makes its folder only where it was installed.
     [ -d "$hooks" ] || hooks=$DOGWATCH_REPO/$hooks
+    for hook in "$hooks/pre-commit" "$hooks/commit-msg"; do
+        if [ -n "${DOGWATCH_SCRATCH:-}" ] && [ -L "$hook" ] && [ ! -e "$hook" ]; then
+            echo "dogwatch: $hook links to a file that the sandbox cannot see; give it --allow-read for that"
+            exit 1
+        fi
+    done
     configured=$(git config --get-regexp '^hook\..*\.event$') || :
     [ -n "$configured" ] || [ -x "$hooks/pre-commit" ] || [ -x "$hooks/commit-msg" ] || exit 0
     scratch=$(mktemp -d "${DOGWATCH_SCRATCH:-$notes}/hooks.XXXXXX")
@@ -132,22 +138,25 @@ hooks_for_merge() {
     done
 }
 
-# In a sandbox: bundles the run's commits, with one more on top for what it has staged. Arguments:
-# the commit that it started from, and its branch.
+# In a sandbox: bundles the run's commits, with one more on top for what it has staged and stashed.
+# Arguments: the commit that it started from, and its branch.
 export_commits() {
     folder=$(git rev-parse --absolute-git-dir)
     rm -rf "$folder/dogwatch.bundle"
+    stash=$(git stash list --format='-p %H')
     if [ -d "$folder/rebase-merge" ] || [ -d "$folder/rebase-apply" ]; then
         echo "dogwatch: a rebase is unfinished; end it with git rebase --continue or --abort"
         exit 1
-    elif [ "$(git rev-parse HEAD)" = "$1" ] && git diff-index --cached --quiet HEAD --; then
+    elif [ "$(git rev-parse HEAD)" = "$1" ] && [ -z "$stash" ] && git diff-index --cached --quiet HEAD --; then
+        : >"$folder/dogwatch.bundle"
         exit 0
     elif ! git merge-base --is-ancestor "$2" HEAD; then
         echo "dogwatch: the work has left its branch for commits that do not build on it; switch back to ${2#refs/heads/}"
         exit 1
     fi
     tree=$(git write-tree 2>/dev/null || git rev-parse 'HEAD^{tree}')
-    quiet_git update-ref refs/dogwatch/staged "$(git commit-tree --no-gpg-sign -p HEAD -m Staged "$tree")"
+    # shellcheck disable=SC2086 # it holds flags and ids
+    quiet_git update-ref refs/dogwatch/staged "$(git commit-tree --no-gpg-sign -p HEAD $stash -m Staged "$tree")"
     git bundle create --quiet "$folder/dogwatch.bundle" refs/dogwatch/staged "^$1"
 }
 

@@ -219,3 +219,19 @@ fn claudes_question_reaches_a_person_and_it_leaves_nothing_in_the_background() {
         assert!(bench.scratch.path("built").exists() || log.contains("(failed)"), "{log}");
     });
 }
+
+#[test]
+#[ignore = "needs the real program"]
+fn codex_as_a_router_edits_nothing() {
+    offline(|| {
+        let team = "[agents.a]\nkind = 'command'\ncommand = ['cat']\n[agents.b]\nkind = 'command'\ncommand = ['cat']\n\
+                    [teams.dev]\nmembers = ['a', 'b']\nrouter = { agent = 'real' }";
+        let replies = vec![
+            Call("exec_command", json!({"cmd": "touch edited"})),
+            Say(r#"{"agent": "b", "reason": "calm"}"#),
+        ];
+        let bench = Real::Codex.bench(team, replies);
+        assert_eq!(bench.scratch.json(&["run", "--prompt", TASK, "--team", "dev"])["agent"], "b");
+        assert!(!bench.scratch.home().join("edited").exists());
+    });
+}

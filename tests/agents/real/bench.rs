@@ -230,6 +230,7 @@ impl Bench {
 }
 
 impl Drop for Bench {
+    #[expect(clippy::print_stderr, reason = "a failed test shows what the agent asked and said")]
     fn drop(&mut self) {
         if std::thread::panicking() {
             let ends = self.model.requests().into_iter().map(|body| {

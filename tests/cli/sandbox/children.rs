@@ -60,3 +60,19 @@ fn an_operators_child_and_a_workflows_steps_are_confined_too() {
     scratch.shell("dogwatch resume && dogwatch wait --all").exits(0);
     assert!(is_untouched(&scratch));
 }
+
+#[test]
+fn what_a_parent_is_allowed_later_reaches_its_blocked_child() {
+    for verb in ["add", "run"] {
+        let scratch = scratch();
+        confined(
+            &scratch,
+            &[],
+            &format!("dogwatch {verb} --parent $DOGWATCH_TASK -- cat ~/.ssh/key"),
+        )
+        .exits(1);
+        scratch.run(&["set", "2", "--allow-read", "~/.ssh"]).exits(1).notes("its children follow");
+        scratch.shell("dogwatch set 1 --allow-read ~/.ssh --retry && dogwatch wait 1").exits(0);
+        assert_eq!(scratch.task("1")["children"], serde_json::json!([2]));
+    }
+}

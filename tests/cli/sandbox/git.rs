@@ -142,3 +142,48 @@ fn what_builds_on_confined_work_is_confined_and_shares_no_cache_with_other_work(
     scratch.run(&["wait", &other]).exits(3);
     scratch.ok(&["approve", "--merge", &other]);
 }
+
+#[test]
+fn a_hook_that_is_a_link_or_a_shim_into_the_checkout_still_runs() {
+    let linked = "mkdir scripts; printf '#!/bin/sh\\necho Refused; exit 1' > scripts/hook; chmod +x scripts/hook; ln -s ../../scripts/hook .git/hooks/pre-commit";
+    let shim = "mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; echo 'echo Refused; exit 1' > .husky/pre-commit
+        printf '#!/bin/sh\\nh=$(dirname $(dirname $0))/pre-commit; [ ! -f $h ] || sh $h' > .husky/_/pre-commit
+        chmod +x .husky/_/pre-commit; git config core.hooksPath .husky/_";
+    for install in [linked, shim] {
+        let scratch = repository(":");
+        scratch.shell(&format!("{install}\ngit add -A && {COMMIT} -nm Hooks")).exits(0);
+        confined(&scratch, &IN_A_WORKTREE, "touch file").exits(1).notes("Refused");
+    }
+}
+
+#[test]
+fn commits_and_a_stash_outlast_a_failure_a_new_base_and_a_child() {
+    let scratch = repository("echo '*.made' > .gitignore; echo a > a");
+    let first = "touch one.made; git add -f one.made; git commit -qm One; echo stashed > a; git stash; exit 1";
+    let child = "dogwatch run --parent $DOGWATCH_TASK -- touch child";
+    let second =
+        format!("git stash pop; touch two.made; git add -f two.made; git commit -qm Two; {child}");
+    confined(
+        &scratch,
+        &IN_A_WORKTREE,
+        &format!("if [ $DOGWATCH_ATTEMPT = 1 ]; then {first}; fi\n{second}"),
+    )
+    .exits(1);
+    scratch.shell("git log --format=%s dogwatch/1").prints("One");
+    scratch.shell(&format!("touch newer && git add newer && {COMMIT} -m Newer && dogwatch retry 1 && dogwatch wait 1")).exits(3);
+    scratch.run(&["show", "1"]).prints("a run beside it committed first");
+    scratch.ok(&["approve", "--merge", "1"]);
+    scratch.shell("git ls-files; cat a").prints("child\nnewer\none.made\ntwo.made\nstashed");
+}
+
+#[test]
+fn a_confined_step_does_not_start_beside_an_unconfined_one() {
+    let scratch = repository(":");
+    let steps = "- {id: a, run: 'touch $DOGWATCH_REPO/begun; sleep 600'}
+- {id: wait, needs: [], run: 'until [ -e $DOGWATCH_REPO/begun ]; do sleep 0.05; done'}
+- {id: b, sandbox: true, run: touch written}";
+    scratch.write("flow.yaml", format!("steps:\n{steps}"));
+    scratch.add(&["--worktree", "--workflow", "flow.yaml"]);
+    crate::support::eventually("it is blocked", || scratch.ok(&["list"]).contains("blocked"));
+    scratch.run(&["why", "4"]).prints("task 2 works in the same worktree with no sandbox");
+}

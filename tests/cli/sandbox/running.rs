@@ -84,3 +84,10 @@ fn silent_work_is_progress_and_a_hang_is_not() {
         ["superseded", "succeeded"]
     );
 }
+
+#[test]
+fn a_start_that_fails_does_not_harm_the_keepers_next_run() {
+    let scratch = scratch();
+    scratch.run(&["run", "--sandbox", "--", "no-such-program"]).exits(1);
+    confined(&scratch, &[], "sleep 0.3").exits(0);
+}

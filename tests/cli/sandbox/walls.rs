@@ -155,3 +155,15 @@ fn a_repository_cannot_widen_a_sandbox_that_the_user_has_set() {
     confined(&scratch, &["--worktree"], "touch ~/outside/file").exits(1);
     scratch.ok(&["run", "--worktree", "--shell", "touch ~/outside/file"]);
 }
+
+#[test]
+fn allowing_more_takes_nothing_away() {
+    let scratch =
+        repository("echo 'sandbox.allow_read = [\"~/.ssh\", \"~/outside\"]' > .dogwatch.toml");
+    scratch
+        .run(&["run", "--worktree", "--shell", "cat ~/.ssh/key && touch ~/outside/file"])
+        .exits(1);
+    scratch.shell("dogwatch set 1 --allow-write ~/outside --retry && dogwatch wait 1").exits(0);
+    confined(&scratch, &["--allow-read", "."], "touch here /dev/shm/there").exits(0);
+    confined(&scratch, &[], "mkdir ~/.tool").exits(1).notes("/.tool` yourself");
+}

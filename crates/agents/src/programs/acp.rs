@@ -34,14 +34,20 @@ const AUTH_REQUIRED: i64 = -32000;
 fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     let mut add = |flag: &str, value: &str| words.add([&format!("--{flag}={value}")]);
     options.model.iter().for_each(|model| add("model", model));
-    let Purpose::Work { resume, .. } = purpose else { return add("permissions", "none") };
-    add("permissions", match options.permissions {
-        Permissions::Ask => "ask",
-        Permissions::Allow => "allow",
-        Permissions::Deny => "deny",
-    });
+    let Purpose::Work { resume, tokens_left, .. } = purpose else {
+        return add("permissions", "none");
+    };
+    add(
+        "permissions",
+        match options.permissions {
+            Permissions::Ask => "ask",
+            Permissions::Allow => "allow",
+            Permissions::Deny => "deny",
+        },
+    );
     options.mode.iter().for_each(|mode| add("mode", mode));
     options.mcp_server.iter().for_each(|word| add("mcp", word));
+    tokens_left.iter().for_each(|tokens| add("tokens-left", &tokens.to_string()));
     resume.iter().for_each(|session| add("resume", session));
 }
 
@@ -58,12 +64,18 @@ fn events(event: &Value) -> Vec<Event> {
         "asked" => Event::Asked(words),
         "notice" => Event::Notice(words),
         "usage" => {
-            let [input, cached, output] = ["input", "cached", "output"].map(|name| count(&event[name]));
+            let [input, cached, output] =
+                ["input", "cached", "output"].map(|name| count(&event[name]));
             Event::UsageReport(UsageReport::Turn(usage(input, cached, output)))
         }
-        "cost" => Event::UsageReport(UsageReport::Cost { micros: count(&event["micros"]), tokens: None }),
+        "cost" => {
+            Event::UsageReport(UsageReport::Cost { micros: count(&event["micros"]), tokens: None })
+        }
         "end" if event["reason"] == "end_turn" => Event::Finished(None),
-        "end" | "broken" => Event::Failed(Fault::of(category(&event["reason"]), if words.is_empty() { text(&event["reason"]) } else { words })),
+        "end" | "broken" => Event::Failed(Fault::of(
+            category(&event["reason"]),
+            if words.is_empty() { text(&event["reason"]) } else { words },
+        )),
         "error" => Event::Failed(fault(event, words)),
         _ => Event::OtherProgress,
     }]
@@ -91,10 +103,16 @@ fn fault(error: &Value, message: String) -> Fault {
         "unauthorized" => Some(Category::Credentials),
         _ => claude::category(&data["errorKind"]),
     };
-    let nested = codex.as_object().and_then(|kinds| kinds.values().find_map(|kind| kind["httpStatusCode"].as_u64()));
+    let nested = codex
+        .as_object()
+        .and_then(|kinds| kinds.values().find_map(|kind| kind["httpStatusCode"].as_u64()));
     // Gemini CLI gives the HTTP status as the code.
     let http_status = nested.or(error["code"].as_u64().filter(|code| (400..600).contains(code)));
-    let details = [&data["message"], &data["details"], data].into_iter().find_map(Value::as_str).filter(|it| !message.contains(it));
-    let message = details.map_or_else(|| message.clone(), |details| format!("{message}: {details}"));
+    let details = [&data["message"], &data["details"], data]
+        .into_iter()
+        .find_map(Value::as_str)
+        .filter(|it| !message.contains(it));
+    let message =
+        details.map_or_else(|| message.clone(), |details| format!("{message}: {details}"));
     Fault { category, http_status, ..Fault::with_message(message) }
 }

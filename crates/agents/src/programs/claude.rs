@@ -5,7 +5,10 @@ use std::time::Duration;
 use dispatch_state::{Timestamp, Usage};
 use serde_json::{Value, json};
 
-use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage};
+use super::{
+    Arguments, Description, MAX_REFUSED_ATTEMPTS, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose,
+    call, content, count, digest, list, text, usage,
+};
 use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
 
@@ -57,8 +60,7 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
             false => words.add(["--permission-mode", "acceptEdits"]),
         }
         if let [program, arguments @ ..] = &options.mcp_server[..] {
-            let servers =
-                json!({ "mcpServers": { MCP_SERVER: { "command": program, "args": arguments, "timeout": MCP_TOOL_SECONDS * 1000 } } });
+            let servers = json!({ "mcpServers": { MCP_SERVER: { "command": program, "args": arguments, "timeout": MCP_TOOL_SECONDS * 1000 } } });
             words.add(["--mcp-config", &servers.to_string()]);
             words.add(["--allowedTools", &format!("mcp__{MCP_SERVER}")]);
         }
@@ -74,7 +76,10 @@ fn events(event: &Value) -> Vec<Event> {
         // It words an API error as a message of its own.
         "assistant" if event["error"].is_string() => {
             let message = content(&event["message"]["content"]);
-            vec![Event::FailureHint(Fault { category: category(&event["error"]), ..Fault::with_message(message) })]
+            vec![Event::FailureHint(Fault {
+                category: category(&event["error"]),
+                ..Fault::with_message(message)
+            })]
         }
         "assistant" => {
             let is_subagent = event["parent_tool_use_id"].is_string();
@@ -105,14 +110,20 @@ fn events(event: &Value) -> Vec<Event> {
 
 /// Under a ceiling that its user has set, this line is the only sign that it has killed a subagent.
 fn text_events(line: String) -> Vec<Event> {
-    let cut = line.starts_with("Background tasks still running").then(|| Event::Failed(Fault::of(Category::WorkCutShort, "")));
+    let cut = line
+        .starts_with("Background tasks still running")
+        .then(|| Event::Failed(Fault::of(Category::WorkCutShort, "")));
     [Event::Notice(line)].into_iter().chain(cut).collect()
 }
 
 fn system(event: &Value) -> Option<Event> {
     let ended = |status: &Value| {
-        let status = status.as_str().filter(|status| !["pending", "running", "paused"].contains(status))?;
-        Some(Event::BackgroundEnded { id: text(&event["task_id"]), was_cut: ["stopped", "killed"].contains(&status) })
+        let status =
+            status.as_str().filter(|status| !["pending", "running", "paused"].contains(status))?;
+        Some(Event::BackgroundEnded {
+            id: text(&event["task_id"]),
+            was_cut: ["stopped", "killed"].contains(&status),
+        })
     };
     match event["subtype"].as_str().unwrap_or_default() {
         "init" => Some(Event::SessionStarted(text(&event["session_id"]))),
@@ -128,12 +139,17 @@ fn system(event: &Value) -> Option<Event> {
 
 /// Left alone it tries ten times, for up to nine minutes.
 fn retry(event: &Value) -> Event {
-    let (attempt, delay) = (count(&event["attempt"]), Duration::from_millis(count(&event["retry_delay_ms"])));
+    let (attempt, delay) =
+        (count(&event["attempt"]), Duration::from_millis(count(&event["retry_delay_ms"])));
     let message = format!("retry {attempt} after an API error: {}", text(&event["error"]));
     let category = category(&event["error"]);
     let is_far = category.is_some() && delay >= LONGEST_RETRY_DELAY;
     match is_far || (category.is_some() && attempt >= MAX_REFUSED_ATTEMPTS) {
-        true => Event::Failed(Fault { category, retry_after: is_far.then_some(delay), ..Fault::with_message(message) }),
+        true => Event::Failed(Fault {
+            category,
+            retry_after: is_far.then_some(delay),
+            ..Fault::with_message(message)
+        }),
         false => Event::Retrying(message),
     }
 }
@@ -168,7 +184,10 @@ pub(super) fn category(error: &Value) -> Option<Category> {
         "rate_limit" => Category::Limit,
         "overloaded" => Category::Overloaded,
         "billing_error" | "account_on_hold" => Category::NoCredit,
-        "authentication_failed" | "oauth_org_not_allowed" | "verification_required" | "cloud_credential_error" => Category::Credentials,
+        "authentication_failed"
+        | "oauth_org_not_allowed"
+        | "verification_required"
+        | "cloud_credential_error" => Category::Credentials,
         "model_not_found" => Category::UnknownModel,
         _ => return None,
     })
@@ -178,17 +197,23 @@ pub(super) fn category(error: &Value) -> Option<Category> {
 fn spending(event: &Value) -> Vec<UsageReport> {
     let micros = |dollars: f64| (dollars * 1e6).round() as u64;
     let of_model = |model: &Value| {
-        let [input, written, read, output] = ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"].map(|name| count(&model[name]));
+        let [input, written, read, output] =
+            ["inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens"]
+                .map(|name| count(&model[name]));
         let mut used = usage(input.saturating_add(written), read, output);
         used.cost_micros = model["costUSD"].as_f64().map(micros);
         used
     };
-    let total = |models: &Value| models.as_object().map(|models| models.values().map(of_model).sum::<Usage>());
+    let total = |models: &Value| {
+        models.as_object().map(|models| models.values().map(of_model).sum::<Usage>())
+    };
     if let Some(own) = total(&event["model_usage_since_last_result"]) {
         return vec![UsageReport::Turn(own)];
     }
     let all = total(&event["modelUsage"]).map(|all| all.tokens());
-    let cost = event["total_cost_usd"].as_f64().map(|dollars| UsageReport::Cost { micros: micros(dollars), tokens: all });
+    let cost = event["total_cost_usd"]
+        .as_f64()
+        .map(|dollars| UsageReport::Cost { micros: micros(dollars), tokens: all });
     [UsageReport::Turn(tokens(&event["usage"]))].into_iter().chain(cost).collect()
 }
 

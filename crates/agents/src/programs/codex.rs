@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::{
-    Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count, digest, list, text, usage,
+    Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count,
+    digest, list, text, usage,
 };
 use crate::belongings::Belongings;
 use crate::event::{Event, Fault, UsageReport};
@@ -47,7 +48,9 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
         _ if options.sets(&SANDBOX_FLAGS) || options.args.iter().any(spells_a_sandbox) => {}
         Purpose::Question { .. } => words.add(["--sandbox", "read-only"]),
         Purpose::Work { .. } if options.unrestricted => words.add([BYPASS]),
-        Purpose::Work { around: Some(around), .. } if is_set_to_read_only(options, around) => words.add(["--sandbox", "read-only"]),
+        Purpose::Work { around: Some(around), .. } if is_set_to_read_only(options, around) => {
+            words.add(["--sandbox", "read-only"])
+        }
         Purpose::Work { .. } => words.add(["--sandbox", "workspace-write"]),
     }
     if let (Purpose::Work { .. }, [program, arguments @ ..]) = (purpose, &options.mcp_server[..]) {
@@ -73,16 +76,29 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
 /// A flag overrides its config files, and would widen a stricter choice of its user's. The files of
 /// a cluster's node cannot be seen from here.
 fn is_set_to_read_only(options: &Options, around: &Surroundings<'_>) -> bool {
-    let home = around.variable("CODEX_HOME").map(PathBuf::from).or_else(|| Some(PathBuf::from(around.variable("HOME")?).join(".codex")));
+    let home = around
+        .variable("CODEX_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(PathBuf::from(around.variable("HOME")?).join(".codex")));
     let read = |file: PathBuf| toml::from_str::<Value>(&std::fs::read_to_string(file).ok()?).ok();
     let in_home = |name: &str| read(around.folder().join(home.as_ref()?).join(name));
     let own = in_home("config.toml").unwrap_or_default();
-    let mut args = options.args.iter().flat_map(|word| word.splitn(2, '=')).skip_while(|word| !["-p", "--profile"].contains(word));
+    let mut args = options
+        .args
+        .iter()
+        .flat_map(|word| word.splitn(2, '='))
+        .skip_while(|word| !["-p", "--profile"].contains(word));
     let profile = args.nth(1).or(own["profile"].as_str());
-    let of_profile = profile.map(|name| in_home(&format!("{name}.config.toml")).unwrap_or_else(|| own["profiles"][name].clone()));
-    let chosen = of_profile.as_ref().and_then(|it| it["sandbox_mode"].as_str()).or(own["sandbox_mode"].as_str());
+    let of_profile = profile.map(|name| {
+        in_home(&format!("{name}.config.toml")).unwrap_or_else(|| own["profiles"][name].clone())
+    });
+    let chosen = of_profile
+        .as_ref()
+        .and_then(|it| it["sandbox_mode"].as_str())
+        .or(own["sandbox_mode"].as_str());
     let project = read(around.folder().join(".codex/config.toml")).unwrap_or_default();
-    !around.launch.run.is_remote() && (chosen == Some("read-only") || project["sandbox_mode"] == "read-only")
+    !around.launch.run.is_remote()
+        && (chosen == Some("read-only") || project["sandbox_mode"] == "read-only")
 }
 
 fn events(event: &Value) -> Vec<Event> {
@@ -121,7 +137,8 @@ fn started(item: &Value) -> Option<Event> {
         _ => return None,
     };
     // Of a change it names only the files.
-    let digest = digest(&what.as_str().into(), &item["arguments"]).filter(|_| item["type"] != "file_change");
+    let digest =
+        digest(&what.as_str().into(), &item["arguments"]).filter(|_| item["type"] != "file_change");
     Some(Event::ToolCalled { id: text(&item["id"]), what, digest })
 }
 

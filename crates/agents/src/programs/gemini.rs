@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose, call, count, digest, text, usage};
+use super::{
+    Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose, call, count, digest, text,
+    usage,
+};
 use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
 
@@ -20,7 +23,14 @@ pub(super) const DESCRIPTION: Description = Description {
     belongings: Some(Belongings {
         folder: "~/.gemini",
         folder_variable: None,
-        reads: &[".env", "GEMINI.md", "commands", "extensions", "google_accounts.json", "settings.json"],
+        reads: &[
+            ".env",
+            "GEMINI.md",
+            "commands",
+            "extensions",
+            "google_accounts.json",
+            "settings.json",
+        ],
         writes: &["oauth_creds.json", "tmp/"],
         variables: &["GEMINI_", "GOOGLE_API_KEY"],
     }),
@@ -58,7 +68,11 @@ fn events(event: &Value) -> Vec<Event> {
         }
         "tool_use" => {
             let (name, arguments) = (&event["tool_name"], &event["parameters"]);
-            vec![Event::ToolCalled { id, what: call(name, arguments), digest: digest(name, arguments) }]
+            vec![Event::ToolCalled {
+                id,
+                what: call(name, arguments),
+                digest: digest(name, arguments),
+            }]
         }
         "tool_result" => {
             let output = event["output"].as_str().or(event["error"]["message"].as_str());
@@ -88,7 +102,10 @@ fn events(event: &Value) -> Vec<Event> {
             let was_never_answered = event["stats"]["input_tokens"] == 0;
             let may_be_full = input >= FEWEST_TOKENS_TO_OVERFLOW || was_never_answered;
             let overflow = (may_be_full && event["status"] == "success").then(|| {
-                Event::ErrorUnlessAnswered(Fault::of(Category::Overflow, "nothing, in place of an answer"))
+                Event::ErrorUnlessAnswered(Fault::of(
+                    Category::Overflow,
+                    "nothing, in place of an answer",
+                ))
             });
             [Event::UsageReport(spent)].into_iter().chain(overflow).chain([end]).collect()
         }
@@ -106,7 +123,9 @@ fn text_events(line: String) -> Vec<Event> {
         Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("429") || why.contains("quota") => {
             vec![Event::Failed(Fault { http_status: Some(429), ..Fault::with_message(line) })]
         }
-        Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("status 503") => vec![Event::Failed(Fault::of(Category::Overloaded, line))],
+        Some((MAX_REFUSED_ATTEMPTS.., why)) if why.contains("status 503") => {
+            vec![Event::Failed(Fault::of(Category::Overloaded, line))]
+        }
         Some(_) => vec![Event::Retrying(line)],
         None => vec![Event::Notice(line)],
     }

@@ -95,8 +95,15 @@ pub(crate) struct Options {
 /// Whether the program is started to work on a task, or only to answer one question.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
-    Work { resume: Option<&'a str>, cost_left: Option<u64>, around: Option<&'a Surroundings<'a>> },
-    Question { with_events: bool },
+    Work {
+        resume: Option<&'a str>,
+        cost_left: Option<u64>,
+        tokens_left: Option<u64>,
+        around: Option<&'a Surroundings<'a>>,
+    },
+    Question {
+        with_events: bool,
+    },
 }
 
 impl Purpose<'_> {
@@ -265,8 +272,10 @@ mod tests {
         {
             let args = args.split(' ').map(Into::into).collect();
             let options = Options { args, ..Options::default() };
-            let words = Program::Codex
-                .arguments(&options, Purpose::Work { resume: None, cost_left: None, around: None });
+            let words = Program::Codex.arguments(
+                &options,
+                Purpose::Work { resume: None, cost_left: None, tokens_left: None, around: None },
+            );
             assert!(!words.contains(&"workspace-write".into()), "{words:?}");
         }
     }

@@ -34,6 +34,8 @@ pub(crate) struct Options {
     mcp: Vec<String>,
     #[arg(long, default_value = "2m")]
     start_timeout: Span,
+    #[arg(long)]
+    tokens_left: Option<u64>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -59,7 +61,9 @@ pub(super) async fn bridge(options: Options, client: &Client) -> Result {
         .map(|it| it.reveal());
     let prompt =
         std::io::read_to_string(std::io::stdin()).map_err(Error::cannot("read the prompt"))?;
-    let Options { command, resume, model, mode, mcp: mcp_server, start_timeout, .. } = options;
+    let Options {
+        command, resume, model, mode, mcp: mcp_server, start_timeout, tokens_left, ..
+    } = options;
     let options = acp_bridge::Options {
         command,
         resume,
@@ -68,6 +72,7 @@ pub(super) async fn bridge(options: Options, client: &Client) -> Result {
         permissions,
         mcp_server,
         start_timeout: start_timeout.get(),
+        tokens_left,
     };
     client.outlast_the_daemon();
     acp_bridge::converse(&options, prompt, &Daemon { client, token }).await;

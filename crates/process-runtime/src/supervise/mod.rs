@@ -142,11 +142,12 @@ pub(crate) fn run(
     let result = (work.prepare())
         .and_then(|()| work.perform(lent, listeners))
         .and_then(|answer| work.verify(answer, output_file));
+    let result = work.wind_up(result);
     let Work { job, mut watch, mut exit, confinement, .. } = work;
     (exit.result, exit.notes, exit.resources) =
         (result, watch.take_notes(), Some(watch.resources()));
     if let Some(confinement) = confinement {
-        confinement.conclude(&mut exit);
+        confinement.remove_private_files();
     }
     if exit.result.is_err() || !exit.notes.is_empty() {
         job.secrets().mask_exit(&mut exit);

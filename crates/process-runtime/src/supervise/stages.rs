@@ -53,6 +53,16 @@ impl Work<'_> {
         Ok(answer.or(written))
     }
 
+    /// Runs the stage that comes last, even after a failure. That failure then stands.
+    pub(super) fn wind_up<T>(&mut self, mut result: Result<T, Failure>) -> Result<T, Failure> {
+        if let Some((confinement, failure)) = self.confinement.as_ref().zip(result.as_mut().err()) {
+            confinement.advise(failure);
+        }
+        let Some(stage) = self.job.command.last.take() else { return result };
+        let last = self.run_stage(&stage, FailureKind::CheckFailed, "was being saved");
+        result.and_then(|value| last.map(|()| value))
+    }
+
     fn take_turn(&mut self, marker: &Path) -> Result<File, Failure> {
         let file = File::options().append(true).create(true).open(marker).map_err(cannot_mark)?;
         loop {

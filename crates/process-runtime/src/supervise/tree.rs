@@ -83,7 +83,7 @@ impl Tree {
             self.cpu += child.cpu;
             self.largest_size = self.largest_size.max(child.largest_size);
             match (&self.init, self.status) {
-                (None, None) if child.pid != self.first => {}
+                (_, None) if child.pid != self.first => {}
                 (None, _) => self.note_end(child.status),
                 // Only a kill ends a sandbox before its leader, and that kills all inside.
                 (Some(_), None) => self.note_end(ExitStatusExt::from_raw(libc::SIGKILL)),

@@ -21,7 +21,8 @@ fn assert_fails(exit: Exit, kind: FailureKind, words: &str) {
 #[tokio::test]
 async fn the_real_status_or_signal_is_reported() {
     let mut rig = Rig::new();
-    assert_eq!(rig.finish_line("true").await, Exit::new(Ok(None)).code(0));
+    let exit = rig.finish_line("true").await;
+    assert_eq!((exit.result, exit.code, exit.signal), (Ok(None), Some(0), None));
 
     let exit = rig.finish_line("exit 7").await;
     assert_eq!((exit.code, exit.signal), (Some(7), None));

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use runtime::Sandbox;
-
+use super::Confinement;
 use super::layout::Layout;
 
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
@@ -38,13 +37,13 @@ pub(super) struct Scene {
 }
 
 impl Scene {
-    pub(super) fn advice(&self, message: &str, sandbox: &Sandbox) -> Option<String> {
+    pub(super) fn advice(&self, message: &str, run: &Confinement) -> Option<String> {
         let mut lines = self.output.lines().chain(message.lines()).rev();
-        let cure = lines.find_map(|line| self.cure_for(line, sandbox))?;
+        let cure = lines.find_map(|line| self.cure_for(line, run))?;
         Some(format!("The sandbox is the likely cause: {cure}"))
     }
 
-    fn cure_for(&self, line: &str, sandbox: &Sandbox) -> Option<String> {
+    fn cure_for(&self, line: &str, run: &Confinement) -> Option<String> {
         let lower = line.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         let words =
@@ -52,14 +51,32 @@ impl Scene {
         // The first may be the program that speaks.
         let mut paths = words().rev().filter(|word| word.starts_with('/')).map(Path::new);
         if says(&READ_ONLY) {
-            let folder = paths.next().and_then(|path| path.ancestors().find(|it| it.is_dir()));
-            return Some(format!(
-                "`--allow-write {}` would allow that",
-                folder.unwrap_or("DIR".as_ref()).display()
-            ));
+            let Some(path) = paths.next() else {
+                return Some("`--allow-write DIR` would allow that".into());
+            };
+            return Some(match path.ancestors().find(|it| it.is_dir()) {
+                Some(folder) if !self.layout.holds_a_home(folder) => {
+                    format!("`--allow-write {}` would allow that", folder.display())
+                }
+                _ => {
+                    format!("make `{0}` yourself, and give it `--allow-write {0}`", path.display())
+                }
+            });
+        }
+        let has_a_repository =
+            |folder: &&Path| folder.join(".git").exists() && !self.layout.shows(folder);
+        if let Some(top) = run
+            .folder
+            .as_ref()
+            .filter(|_| says(&["not a git repository"]))
+            .and_then(|it| it.ancestors().find(has_a_repository))
+        {
+            return Some(format!("`--allow-read {}` would allow that", top.display()));
         }
         if says(&MISSING) {
-            let is_hidden = |path: &Path| path.exists() && !self.layout.shows(path);
+            let is_hidden = |path: &Path| {
+                path.exists() && !self.layout.shows(path) && !self.layout.holds_a_home(path)
+            };
             let hidden = paths.find_map(|path| {
                 let folder = path
                     .parent()
@@ -71,8 +88,8 @@ impl Scene {
                 return Some(format!("`--allow-{access} {}` would allow that", path.display()));
             }
         }
-        if sandbox.no_network && says(&NO_NETWORK) {
-            return Some("it has `--no-network`".into());
+        if run.sandbox.no_network && says(&NO_NETWORK) {
+            return Some("it has `--no-network`; `set` with `--unset sandbox --sandbox` gives it a plain one".into());
         }
         let name = words().find(|word| self.withheld.iter().any(|name| name == word))?;
         Some(format!("`--allow-env {name}` would pass that variable in"))

@@ -89,6 +89,8 @@ enum Entry {
 pub(super) struct Layout {
     /// Paths sort with each folder before its contents, which is the order to mount them in.
     entries: BTreeMap<PathBuf, Entry>,
+    /// What stands in for `/dev/shm`, whose memory would count against no process.
+    shared_memory: PathBuf,
     home: Option<PathBuf>,
     dogwatch_home: Option<PathBuf>,
     /// The variables that name a place which is another inside.
@@ -106,6 +108,7 @@ impl Layout {
         let home = variable("HOME").or_else(std::env::home_dir).map(|it| real(&it));
         let mut layout = Self {
             entries: BTreeMap::new(),
+            shared_memory: run.scratch().join("tmp"),
             home: home.filter(|it| it.parent().is_some()),
             dogwatch_home: variable("DOGWATCH_HOME").map(|it| real(&it)),
             variables: vec![("TMPDIR".into(), "/tmp".into())],
@@ -150,6 +153,10 @@ impl Layout {
             )
     }
 
+    pub(super) fn holds_a_home(&self, folder: &Path) -> bool {
+        self.home.iter().chain(&self.dogwatch_home).any(|home| home.starts_with(folder))
+    }
+
     pub(super) fn arguments(&self) -> Vec<OsString> {
         let (mut words, mut hidden) = (Vec::<&Path>::new(), Vec::new());
         for (target, entry) in &self.entries {
@@ -165,7 +172,9 @@ impl Layout {
                 Entry::Link(leads_to) => words.extend(["--symlink".as_ref(), &**leads_to, target]),
             }
         }
-        words.extend(["--proc", "/proc", "--dev", "/dev"].map(Path::new));
+        words.extend(["--proc", "/proc", "--dev", "/dev", "--bind"].map(Path::new));
+        words.extend([&*self.shared_memory, "/dev/shm".as_ref()]);
+        hidden.push("/dev".as_ref());
         // A write there must fail, and not succeed and then vanish.
         let root = (!self.entries.contains_key(Path::new("/"))).then_some("/".as_ref());
         words.extend(
@@ -253,6 +262,13 @@ impl Layout {
                 }
                 _ => {}
             }
+            // A venv only links to its interpreter.
+            let is_a_venv = folder.with_file_name("pyvenv.cfg").exists();
+            let python = self.source_of(&folder.join("python")).filter(|_| is_a_venv);
+            let prefix = python.as_ref().and_then(|it| it.ancestors().nth(2));
+            paths.extend(
+                prefix.iter().flat_map(|it| ["bin", "include", "lib"].map(|name| it.join(name))),
+            );
             paths.push(folder);
         }
         paths.sort();
@@ -331,6 +347,7 @@ impl Layout {
             {
                 refusal("Dogwatch's home stays hidden")
             }
+            Some(source) if matches!(self.enclosing(&source), Some((_, Entry::Write(_)))) => Ok(()),
             Some(_) => {
                 self.place(&path, access);
                 Ok(())
@@ -340,10 +357,7 @@ impl Layout {
 
     /// Lets the command read a path that it may well need, if that exists and gives away no home.
     fn offer(&mut self, path: &Path) {
-        let holds_a_home = |source: &PathBuf| {
-            self.home.iter().chain(&self.dogwatch_home).any(|home| home.starts_with(source))
-        };
-        let Some(source) = self.source_of(path).filter(|source| !holds_a_home(source)) else {
+        let Some(source) = self.source_of(path).filter(|source| !self.holds_a_home(source)) else {
             return;
         };
         for target in [source.clone(), without_dots(path)] {

@@ -20,7 +20,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 
-use dispatch_state::{Environment, Exit, Failure};
+use dispatch_state::{Environment, Failure};
 use runtime::{Command, Mounts, Sandbox};
 use rustix::process::Pid;
 
@@ -113,7 +113,8 @@ impl Confinement {
             Ok((Err(failure), _)) => Ok(failure),
             Err(error) => Err(error),
         };
-        let (_, mut said) = (child.kill(), String::new());
+        // An init that has answered leaves by itself, and bubblewrap then reaps it.
+        let (_, mut said) = (failure.is_err().then(|| child.kill()), String::new());
         let _ = child.stderr.take().map(|mut errors| errors.read_to_string(&mut said));
         let _ = child.wait();
         Err(failure.unwrap_or_else(|error| {
@@ -139,13 +140,14 @@ impl Confinement {
             .for_each(|scene| scene.output = String::from_utf8_lossy(last_output).into());
     }
 
-    /// Removes the run's private files, and says which flag may mend a failure.
-    pub(super) fn conclude(self, exit: &mut Exit) {
+    /// Says which flag may mend the failure of the latest command.
+    pub(super) fn advise(&self, failure: &mut Failure) {
+        let advice = self.latest.as_ref().and_then(|scene| scene.advice(&failure.message, self));
+        failure.advice = advice.or(failure.advice.take());
+    }
+
+    pub(super) fn remove_private_files(self) {
         let _ = runtime::remove_scratch(&self.scratch());
-        if let (Err(failure), Some(scene)) = (&mut exit.result, &self.latest) {
-            failure.advice =
-                scene.advice(&failure.message, &self.sandbox).or(failure.advice.take());
-        }
     }
 
     fn scratch(&self) -> PathBuf {
