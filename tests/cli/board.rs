@@ -5,7 +5,7 @@ use std::io::Read;
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, eventually};
+use crate::support::{Scratch, column, eventually};
 
 fn get(scratch: &Scratch, path: &str) -> Value {
     let (status, body) = scratch.http(&format!("GET {path}"), None, "");
@@ -107,4 +107,53 @@ fn a_run_reads_no_card_since_one_names_its_ancestors() {
     for request in ["GET /v1/cards", "GET /v1/tasks/1/card"] {
         assert_eq!(scratch.http(request, Some(token.trim()), "").0, 403, "{request}");
     }
+}
+
+#[test]
+fn no_action_is_carried_out_on_a_task_that_has_changed_since_it_was_shown() {
+    let scratch = Scratch::with_config("agents.a = { kind = 'command', command = ['true'] }");
+    scratch.make_repository();
+    scratch.run(&["run", "--worktree", "--review", "--", "touch", "new"]).exits(3);
+    scratch.run(&["run", "--", "false"]).exits(1);
+    scratch.add(&["--shell", "dogwatch ask Why"]);
+    eventually("it asks", || page(&scratch, "status=review")[0] == json!([1, 4]));
+    scratch.add(&["--prompt", "Wait", "--agent", "a", "--delay", "1h"]);
+    let remote = scratch.sign_in();
+    let ask = |shown: &str, request, body| {
+        let headers = remote.headers(&remote.token);
+        remote.ask_with(request, &format!("{headers}Dogwatch-If-Unchanged: {shown}\r\n"), body)
+    };
+    let version = |id: u64| scratch.task(&id.to_string())["version"].as_u64().unwrap();
+    for (id, request, body) in [
+        (1, "POST /v1/tasks/1/approve", "{}"),
+        (1, "POST /v1/tasks/1/approve", r#"{"merge": true}"#),
+        (1, "POST /v1/tasks/1/reject", r#"{"reason": "no"}"#),
+        (1, "POST /v1/tasks/1/reject", r#"{"reason": "no", "retry": true}"#),
+        (1, "POST /v1/tasks/1/discard", ""),
+        (2, "POST /v1/retry", r#"{"ids": [2], "note": "again"}"#),
+        (2, "POST /v1/cancel", r#"{"ids": [1, 2]}"#),
+        (2, "PATCH /v1/tasks/2", r#"{"work": {"shell": "true"}, "retry": true}"#),
+        (4, "POST /v1/tasks/4/answer", r#"{"text": "because"}"#),
+        (5, "POST /v1/tasks/5/tell", r#"{"text": "hurry"}"#),
+    ] {
+        let before = version(id);
+        ask(&format!("{id}={}", before + 1), request, body).is_refused(409, "changed");
+        assert_eq!(version(id), before, "{request}");
+    }
+    ask("2", "POST /v1/retry", r#"{"ids": [2]}"#).is_refused(400, "bad_request");
+    let shown = format!("1={}, 2={}", version(1), version(2));
+    assert_eq!(ask(&shown, "POST /v1/cancel", r#"{"ids": [1, 2]}"#).json()["ids"], json!([1, 2]));
+}
+
+#[test]
+fn only_an_operator_borrows_variables_and_no_run_puts_a_folder_on_offer() {
+    let scratch = Scratch::new();
+    let line = r#"echo $DOGWATCH_RUN_TOKEN > t; mv t token; cd /; dogwatch add --external x; dogwatch add --delay 1h -- true; touch "$OLDPWD/added"; sleep 600"#;
+    scratch.add(&["--shell", line]);
+    scratch.await_file("added");
+    let folders = get(&scratch, "/v1/folders");
+    assert_eq!(column(&folders["items"], "task"), [json!(1)]);
+    let child = r#"{"work": {"shell": "true"}, "parent": 1}"#;
+    let token = scratch.read("token");
+    assert_eq!(scratch.http("POST /v1/tasks?env_of=1", Some(token.trim()), child).0, 403);
 }

@@ -86,6 +86,11 @@ impl Home {
         self.folder.join("ui.port")
     }
 
+    /// Reads the port of the last link that `ui` printed.
+    pub(crate) fn last_ui_port(&self) -> Option<u16> {
+        std::fs::read_to_string(self.ui_port()).ok()?.trim().parse().ok()
+    }
+
     /// The config file that the user named, which must exist.
     pub(crate) fn named_config(&self) -> Option<&Path> {
         self.config.as_deref()

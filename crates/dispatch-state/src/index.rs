@@ -100,6 +100,11 @@ pub(crate) fn group_key(group: &str) -> Key {
     Key::new().tag(0).name(group)
 }
 
+/// What the keys of all groups that begin with this text have in common.
+pub(crate) fn group_keys(start: &str) -> Key {
+    Key::new().tag(0).start_of_name(start)
+}
+
 /// A task, where a group or a task could stand.
 pub(crate) fn task_key(task: TaskId) -> Key {
     Key::new().tag(1).number(task.get())

@@ -211,6 +211,18 @@ pub trait View: Sealed {
         Ok(self.rows().get(Table::Tallies, &index::group_key(group))?.unwrap_or_default())
     }
 
+    /// Lists the first groups, by name, that begin with this text and have a task.
+    #[doc(hidden)]
+    fn groups(&self, start: &str, limit: usize) -> Read<Vec<String>> {
+        let range = KeyRange::under(index::group_keys(start)).limit(limit);
+        let mut groups = Vec::new();
+        for key in self.rows().keys(Table::Tallies, &range)? {
+            let name = Key::from(&key[1..]).parts().name().unwrap_or_default();
+            groups.extend((self.group_counts(&name)?.total() > 0).then_some(name));
+        }
+        Ok(groups)
+    }
+
     /// Counts a task's children by status.
     fn child_counts(&self, parent: TaskId) -> Read<Counts> {
         Ok(self.rows().get(Table::Tallies, &index::task_key(parent))?.unwrap_or_default())

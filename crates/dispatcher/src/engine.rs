@@ -15,6 +15,7 @@ use crate::notices::NoticeQueues;
 use crate::plan::Planner;
 use crate::routing::Asking;
 use crate::runtimes::Runtimes;
+use crate::unchanged::take_shown;
 use crate::{DispatchError, Settings};
 
 /// How long to rest after the ledger has failed, as when its disk is full.
@@ -105,7 +106,9 @@ impl Engine {
         section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     ) -> Result<T, StateError> {
         let (planner, state) = (self.planner.borrow().clone(), self.state.clone());
+        let shown = take_shown();
         let written = self.state.with_lock(move |txn| {
+            shown.into_iter().try_for_each(|(task, version)| txn.expect_version(task, version))?;
             let value = section(txn)?;
             txn.drop_actor();
             // Planning once serves all the sections of a commit, so it is left to the last of them.

@@ -88,6 +88,7 @@ mod shutdown;
 mod split;
 mod steer;
 mod test_bed;
+mod unchanged;
 mod wait;
 mod why;
 mod workers;
@@ -114,6 +115,7 @@ pub use selection::Selection;
 pub use settings::{AgentLimits, MERGE_POOL, Pool, Settings};
 pub use steer::Steered;
 pub use test_bed::TestBed;
+pub use unchanged::if_unchanged;
 pub use wait::Rest;
 #[doc(no_inline)]
 pub use {async_trait::async_trait, dispatch_state, runtime, team_routing, topology};

@@ -1,12 +1,14 @@
-// What an operator can do. Cards move as the work does, so a click may land on the wrong one:
-// whatever ends work, or repeats a run that was lost, first names its task and asks.
+// What an operator can do with a task, and which of it is the right next step.
 
-import { explain, get, post, Refusal } from './api.js';
+import { taskLink } from './address.js';
+import { commentsOn } from './comments.js';
 import { ask } from './dialog.js';
 import { h } from './dom.js';
-import { toast } from './toast.js';
+import { report } from './report.js';
+import { approve, discard, merge, push, reject } from './review.js';
+import { answer, cancel, edit, retry, tell } from './steer.js';
 
-/** @import { Card, Pause, Task } from './shapes.js' */
+/** @import { Card } from './shapes.js' */
 
 /**
  * @typedef {object} Action
@@ -14,91 +16,112 @@ import { toast } from './toast.js';
  * @property {string} name
  * @property {string} [brief] its name where room is short
  * @property {(card: Card) => boolean} fits
- * @property {(card: Card) => Promise<boolean>} run false if the operator thought better of it
- * @property {string} outcome
+ * @property {(card: Card) => Promise<string | false>} run gives the outcome, or false if nothing was done
  */
 
-/** Fires `change` after each action, since its effect should show at once. */
-export const acted = new EventTarget();
+/** @type {Action} */
+const ANSWER = { key: 'a', name: 'Answer', fits: (card) => isInReview(card) && card.choices !== null, run: answer };
+/** @type {Action} */
+const APPROVE = { key: 'a', name: 'Approve', fits: (card) => isInReview(card) && card.choices === null, run: approve };
+/** @type {Action} */
+const MERGE = { key: 'm', name: 'Approve and merge', brief: 'Merge', fits: canLand, run: merge };
+/** @type {Action} */
+const REJECT = { key: 'x', name: 'Reject', fits: isInReview, run: reject };
+/** @type {Action} */
+export const RETRY = { key: 'r', name: 'Retry', fits: canRetry, run: (card) => retry([card]) };
+/** @type {Action} */
+const TELL = { key: 'w', name: 'Message', fits: canBeTold, run: tell };
+/** @type {Action} */
+export const CANCEL = { key: 'c', name: 'Cancel', fits: ({ task }) => !task.ended_at, run: (card) => cancel([card]) };
 
 /** @type {Action[]} */
 export const ACTIONS = [
-  { key: 'a', name: 'Approve', fits: isInReview, run: approve, outcome: 'approved' },
-  {
-    key: 'm',
-    name: 'Approve and merge',
-    brief: 'Merge',
-    fits: canMerge,
-    run: merge,
-    outcome: 'approved, and is being merged',
-  },
-  { key: 'x', name: 'Reject', fits: isInReview, run: reject, outcome: 'rejected' },
-  { key: 'r', name: 'Retry', fits: canRetry, run: retry, outcome: 'retried' },
-  { key: 'c', name: 'Cancel', fits: ({ task }) => !task.ended_at, run: cancel, outcome: 'cancelled' },
+  ANSWER,
+  MERGE,
+  APPROVE,
+  { key: 'P', name: 'Approve and push', fits: canLand, run: push },
+  REJECT,
+  RETRY,
+  { key: 'e', name: 'Edit and retry', fits: (card) => isHalted(card) && card.kind !== 'gate', run: edit },
+  { key: 'e', name: 'Edit', fits: (card) => card.task.status === 'todo' && hasText(card), run: edit },
+  TELL,
+  CANCEL,
+  { key: 'D', name: 'Discard', fits: canDiscard, run: discard },
 ];
 
 /**
- * The buttons for all that can be done with a task.
+ * The button for a task's next step, and one that leads to all else.
  * @param {Card} card
- * @param {{ but?: string | null, lead?: boolean }} [options] one to leave out; whether they have room, and
- *   the first stands out
+ * @param {{ roomy?: boolean }} [options] with room, the next step stands out and a second is shown
  */
-export function actionButtons(card, { but, lead = false } = {}) {
-  const fitting = ACTIONS.filter((action) => action.fits(card) && action.name !== but);
-  return fitting.map((action, index) =>
-    h(
-      lead && index === 0 && action.run !== cancel ? 'button.primary' : 'button',
-      {
-        key: action.key,
-        'aria-label': `${action.name} task ${card.task.id}`,
-        'aria-keyshortcuts': action.key,
-        onclick: () => perform(action, card),
-      },
-      lead ? action.name : (action.brief ?? action.name),
-    ),
-  );
+export function actionButtons(card, { roomy = false } = {}) {
+  const lower = isInReview(card) ? card.unapproved_below[0] : undefined;
+  const fitting = ACTIONS.filter((action) => action.fits(card));
+  const lead = lower ? undefined : leadOf(card);
+  const second = roomy && [REJECT, CANCEL].find((action) => action !== lead && action.fits(card));
+  const rest = fitting.filter((action) => action !== lead && action !== second);
+  const more = { 'aria-label': `More for task ${card.task.id}`, onclick: () => choose(card, rest) };
+  return [
+    lower && h('a.button', { href: taskLink(lower) }, `Review #${lower} first`),
+    lead && button(roomy && lead !== CANCEL ? 'button.primary' : 'button', lead, card, roomy),
+    second && button('button', second, card, roomy),
+    rest.length > 0 && h('button', { key: 'more', ...more }, 'More'),
+  ];
 }
 
 /**
  * @param {Action} action
  * @param {Card} card
  */
-export function perform(action, card) {
-  return report(async () => (await action.run(card)) && `Task ${card.task.id} ${action.outcome}.`);
+export const perform = (action, card) => report(() => action.run(card));
+
+/** @param {Card} card */
+function leadOf(card) {
+  const { task, merge_was_hindered } = card;
+  if (commentsOn(card).length && REJECT.fits(card)) return REJECT;
+  // A conflict or a failed check would only fail again.
+  const mayLand = task.status === 'blocked' ? merge_was_hindered : task.work?.place.kind !== 'empty';
+  const steps = [ANSWER, mayLand && MERGE, APPROVE, RETRY, TELL, card.cause?.kind === 'alert' && CANCEL];
+  return steps.find((step) => step && step.fits(card)) || undefined;
 }
 
 /**
- * @param {Pause} target
- * @param {boolean} paused
+ * @param {string} selector
+ * @param {Action} action
+ * @param {Card} card
+ * @param {boolean} roomy
  */
-export function setPaused(target, paused) {
-  return report(async () => {
-    await post(paused ? 'pause' : 'resume', target);
-    return `${pauseName(target)} ${paused ? 'paused' : 'resumed'}.`;
+function button(selector, action, card, roomy) {
+  const props = { key: action.name, ...labelOf(action, card), onclick: () => perform(action, card) };
+  return h(selector, props, roomy ? action.name : (action.brief ?? action.name));
+}
+
+/**
+ * @param {Action} action
+ * @param {Card} card
+ */
+function labelOf({ name, key }, { task }) {
+  return { 'aria-label': `${name} task ${task.id}`, 'aria-keyshortcuts': key };
+}
+
+/**
+ * @param {Card} card
+ * @param {Action[]} actions
+ */
+async function choose(card, actions) {
+  /** @type {Action | undefined} */
+  let chosen;
+  const buttons = actions.map((action) => {
+    /** @param {{ currentTarget: HTMLElement }} event */
+    const onclick = ({ currentTarget }) => {
+      chosen = action;
+      currentTarget.closest('dialog')?.close();
+    };
+    return h('button', { type: 'button', ...labelOf(action, card), onclick }, action.name, h('kbd', {}, action.key));
   });
-}
-
-/** @param {Pause} pause */
-export function pauseName({ group, agent }) {
-  if (group) return `Group \`${group}\``;
-  return agent ? `Agent \`${agent}\`` : 'Dispatch';
-}
-
-/**
- * @param {Pause[]} pauses
- * @param {Pause} target
- */
-export const isPaused = (pauses, target) => pauses.some((pause) => pauseName(pause) === pauseName(target));
-
-/** @param {() => Promise<string | false>} act */
-async function report(act) {
-  try {
-    const outcome = await act();
-    if (outcome) toast(outcome);
-  } catch (error) {
-    toast(explain(error), { failed: true });
-  }
-  acted.dispatchEvent(new Event('change'));
+  const body = [h('p.subject', {}, card.task.title), h('div.buttons.choices', {}, buttons)];
+  await ask({ title: `Task ${card.task.id}`, body });
+  if (chosen) await perform(chosen, card);
 }
 
 /** @param {Card} card */
@@ -107,88 +130,34 @@ function isInReview({ task }) {
 }
 
 /** @param {Card} card */
-function canMerge({ task, worktree_of }) {
-  const hasConflicted = task.status === 'blocked' && task.reason?.kind === 'merge_failed';
-  return worktree_of === task.id && (task.status === 'review' || hasConflicted);
+function isHalted({ task }) {
+  return task.status === 'blocked' || task.status === 'cancelled';
 }
 
 /** @param {Card} card */
-function canRetry({ task, cause, live }) {
-  const isLeftLost = cause?.kind === 'alert' && !live;
-  return ['blocked', 'cancelled'].includes(task.status) || cause?.kind === 'back_off' || isLeftLost;
+function hasText({ kind }) {
+  return kind === 'command' || kind === 'prompt';
 }
 
 /** @param {Card} card */
-async function approve(card) {
-  const { id } = card.task;
-  const note = card.worktree_of === id && h('p', {}, 'Its branch is left as it is, and is not merged.');
-  const act = () => post(`tasks/${id}/approve`, {});
-  return ask({ title: `Approve task ${id}?`, body: [await subject(card), note], confirm: 'Approve', act });
+function canLand({ task, worktree_of }) {
+  const hasFailedTo = task.status === 'blocked' && task.reason?.kind === 'merge_failed';
+  const isLeft = task.status === 'done' && task.work?.place.kind === 'unmerged';
+  return worktree_of === task.id && (task.status === 'review' || hasFailedTo || isLeft);
 }
 
 /** @param {Card} card */
-async function merge(card) {
-  const { id } = card.task;
-  const note = h('p', {}, 'Its branch is rebased, checked again and merged. A conflict blocks the task.');
-  const act = () => post(`tasks/${id}/approve`, { merge: true });
-  return ask({ title: `Merge task ${id}?`, body: [await subject(card), note], confirm: 'Approve and merge', act });
+function canDiscard({ task, worktree_of }) {
+  return worktree_of === task.id && !['merged', 'discarded'].includes(task.work?.place.kind ?? '');
 }
 
 /** @param {Card} card */
-async function reject(card) {
-  const { id } = card.task;
-  const again = h('input', { type: 'checkbox', name: 'retry' });
-  return ask({
-    title: `Reject task ${id}?`,
-    body: [
-      await subject(card),
-      h('label.field', {}, 'Reason', h('textarea', { name: 'reason', rows: 4, required: true, autofocus: true })),
-      card.kind !== 'gate' && h('label.check', {}, again, 'Send it back to work with this reason'),
-    ],
-    confirm: 'Reject',
-    act: (fields) => post(`tasks/${id}/reject`, { reason: fields.get('reason'), retry: fields.has('retry') }),
-  });
+function canRetry(card) {
+  const { cause, live } = card;
+  return isHalted(card) || cause?.kind === 'back_off' || (cause?.kind === 'alert' && !live);
 }
 
 /** @param {Card} card */
-async function retry(card) {
-  const { id, status, reason } = card.task;
-  const act = () => steer('retry', id);
-  if (status !== 'in_progress' && reason?.kind !== 'lost') return act().then(() => true);
-  const note = h('p', {}, 'Its last attempt may have had effects, which another would repeat.');
-  const body = [await subject(card), note];
-  return ask({ title: `Run task ${id} again?`, body, confirm: 'Retry', destructive: true, act });
-}
-
-/** @param {Card} card */
-async function cancel(card) {
-  const { id } = card.task;
-  const note = card.progress && h('p', {}, 'All that is open below it is cancelled too.');
-  const body = [await subject(card), note];
-  const act = () => steer('cancel', id);
-  return ask({ title: `Cancel task ${id}?`, body, confirm: 'Cancel task', destructive: true, act });
-}
-
-/**
- * These routes take many tasks, so a refusal comes inside a success.
- * @param {'retry' | 'cancel'} route
- * @param {number} id
- */
-async function steer(route, id) {
-  /** @type {{ refused: { error: { message: string } }[] }} */
-  const { refused } = await post(route, { ids: [id] });
-  if (refused[0]) throw new Refusal(409, refused[0].error.message);
-}
-
-/**
- * A card holds only the start of a question, and nobody should answer half of one.
- * @param {Card} card
- */
-async function subject({ task, ancestors, question }) {
-  /** @type {Pick<Task, 'question'>} */
-  const whole = question?.endsWith('…') ? await get(`tasks/${task.id}`) : { question };
-  return [
-    h('p.subject', {}, [...ancestors, ...(question ? [] : [task])].map(({ title }) => title).join(' › ')),
-    whole.question && h('blockquote', {}, whole.question),
-  ];
+function canBeTold({ kind, task, live }) {
+  return kind === 'prompt' && task.status === 'in_progress' && live;
 }

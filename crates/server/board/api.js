@@ -9,6 +9,9 @@ const READ_TIMEOUT_MS = 30_000;
 
 /** The daemon answered, and said no. Any other error means that it was not reached. */
 export class Refusal extends Error {
+  /** True if the request was carried out for some of its tasks. */
+  isPartial = false;
+
   /**
    * @param {number} status
    * @param {string} message
@@ -71,9 +74,10 @@ export async function get(...what) {
  * @template T
  * @param {string} route
  * @param {object} body
+ * @param {{ headers?: Record<string, string>, method?: string | undefined, query?: Query }} [options]
  * @returns {Promise<T>}
  */
-export async function post(route, body) {
-  const init = { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(body) };
-  return (await request(route, {}, init)).json();
+export async function post(route, body, { headers, method = 'POST', query = {} } = {}) {
+  const init = { method, headers: { 'content-type': 'application/json', ...headers }, body: JSON.stringify(body) };
+  return (await request(route, query, init)).json();
 }

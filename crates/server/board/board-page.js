@@ -10,6 +10,7 @@ import { filterBar, filtersIn } from './filters.js';
 import { exact } from './format.js';
 import { Lane } from './lane.js';
 import { nameOf } from './marks.js';
+import { Selection } from './selection.js';
 
 /** @import { Settings } from './address.js' */
 /** @import { Column } from './columns.js' */
@@ -23,7 +24,6 @@ const PAGE_SIZES = { shared: 10, column: 30, board: 60 };
 /** When all lanes share one column. The style sheet has the same width. */
 const STACKED = '(width < 900px)';
 const TYPING_PAUSE_MS = 150;
-const MAX_GROUPS_SUGGESTED = 200;
 
 /** @implements {Page} */
 export class BoardPage {
@@ -41,6 +41,7 @@ export class BoardPage {
   /** @param {Host} host */
   constructor(host) {
     this.#host = host;
+    this.selection = new Selection(host.draw);
   }
 
   /** @param {Settings} settings */
@@ -73,9 +74,18 @@ export class BoardPage {
    */
   async read(overview, isAwaited) {
     const [columns, { group, parent }, { signal }] = [this.#wanted, this.#filters, this.#reading];
-    /** @type {Overview} */
-    const counted = group ? await get('status', { group }, signal) : overview;
-    const reads = columns.flatMap(({ lanes }) => lanes.map((lane) => lane.read(counted, isAwaited, signal)));
+    /** @type {[Overview, { items: { name: string }[] }]} */
+    const [counted, groups] = await Promise.all([
+      group ? get('status', { group, echoes: true }, signal) : overview,
+      get('groups', { start: group }, signal),
+    ]);
+    this.#groups = new Set(groups.items.map(({ name }) => name));
+    // A long search shows what it has found as it goes.
+    const onSlow = () => {
+      this.#shown = columns;
+      this.#host.draw();
+    };
+    const reads = columns.flatMap(({ lanes }) => lanes.map((lane) => lane.read(counted, isAwaited, signal, onSlow)));
     const changes = await Promise.all(reads).catch((error) => {
       // A link may name a parent that has been cleaned away, which then has no children.
       if (parent && isRefusal(error, 404)) return [];
@@ -83,22 +93,24 @@ export class BoardPage {
     });
     changes.forEach((change) => change());
     this.#shown = columns;
-    for (const { task } of this.#newestCards().values()) {
-      if (task.group && this.#groups.size < MAX_GROUPS_SUGGESTED) this.#groups.add(task.group);
-    }
   }
 
   /** @param {Overview} overview */
   view(overview) {
     const isNew = Object.values(overview.counts).every((count) => count === 0);
-    const known = { groups: this.#groups, pauses: overview.pauses };
+    const known = { groups: this.#groups, pauses: overview.pauses, agents: overview.agents, selection: this.selection };
     const newest = this.#newestCards();
     const columns = h(
       this.#shown.length === 1 ? 'div.columns.single' : 'div.columns',
       { 'aria-busy': this.#shown !== this.#wanted },
       this.#shown.map((filled) => this.#column(filled, newest, overview)),
     );
-    const work = [filterBar(this.#filters, known, (change) => this.#narrow(change)), this.#tallies(), columns];
+    const work = [
+      filterBar(this.#filters, known, (change) => this.#narrow(change)),
+      this.#tallies(),
+      columns,
+      this.selection.bar(),
+    ];
     return h(
       'div.board',
       { key: 'board' },
@@ -144,6 +156,7 @@ export class BoardPage {
   #column({ id, column, lanes }, newest, { alerts }) {
     const { search, group, parent, top } = this.#filters;
     const isEmpty = lanes.every((lane) => !lane.cards.length);
+    const isSearching = lanes.some((lane) => lane.isUnread && lane.next !== null);
     const lists = lanes.map((lane) => {
       const { look } = lane.plan;
       const cards = lane.cards.filter((card) => newest.get(card.task.id) === card);
@@ -153,7 +166,7 @@ export class BoardPage {
           h(
             'ul',
             {},
-            cards.map((card) => cardView(card, alerts)),
+            cards.map((card) => cardView(card, alerts, this.selection.checkbox(card))),
           ),
           this.#pager(lane, lanes.length > 1 ? nameOf(look) : column.name),
         ]
@@ -163,12 +176,22 @@ export class BoardPage {
     return h(
       'section.column',
       { key: id, 'aria-label': column.name },
-      h('h2', {}, column.name, count),
+      h(
+        'h2',
+        {},
+        column.name,
+        count,
+        this.selection.allButton(
+          lanes.flatMap((lane) => lane.cards),
+          column.name,
+        ),
+      ),
       h(
         'div.lanes',
         {},
         lists,
-        isEmpty && h('p.empty', {}, search || group || parent || top ? 'No match.' : column.empty),
+        isSearching && h('p.empty', { role: 'status' }, 'Searching…'),
+        isEmpty && !isSearching && h('p.empty', {}, search || group || parent || top ? 'No match.' : column.empty),
       ),
     );
   }
@@ -190,6 +213,7 @@ export class BoardPage {
       return h('button.plain', { 'aria-disabled': !isPossible, onclick }, label);
     };
     return (
+      !lane.isUnread &&
       (lane.skipped > 0 || lane.next !== null) &&
       h(
         'nav.pager',

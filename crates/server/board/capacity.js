@@ -1,9 +1,9 @@
 // Pools and agents at a glance.
 
-import { isPaused, setPaused } from './actions.js';
 import { h } from './dom.js';
 import { compact, counted, dollars, exact } from './format.js';
 import { sentence } from './marks.js';
+import { isPaused, setPaused } from './pauses.js';
 
 /** @import { Agent, Daily, Overview, Pause } from './shapes.js' */
 

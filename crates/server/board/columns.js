@@ -14,9 +14,9 @@ const STUCK = { look: 'stuck', statuses: ['in_progress'], alert: true, needsYou:
 /** The columns of the whole board, each under the value that it has in the status filter. */
 export const COLUMNS = new Map(
   /** @type {[string, Column][]} */ ([
-    ['needs_you', { name: 'Needs you', empty: 'Nothing needs you.', lanes: [REVIEW, BLOCKED, STUCK] }],
+    ['needs_you', { name: 'Needs you', empty: 'Nothing needs you.', lanes: [REVIEW, ...[BLOCKED, STUCK].map(once)] }],
     ['in_progress', alone('In progress', { look: 'in_progress', statuses: ['in_progress'], alert: false })],
-    ['todo', alone('Queued', { look: 'todo', statuses: ['todo'] })],
+    ['todo', alone('Queued', { look: 'todo', statuses: ['todo'], byPriority: true })],
     ['ended', alone('Finished', { look: 'done', statuses: ['done', 'cancelled', 'skipped'], hasEnded: true })],
   ]),
 );
@@ -38,4 +38,12 @@ export const PARTS = new Map([
  */
 function alone(name, lane) {
   return { name, empty: `Nothing is ${name.toLowerCase()}.`, lanes: [lane] };
+}
+
+/**
+ * @param {Plan} lane
+ * @returns {Plan} with one card for each incident
+ */
+function once(lane) {
+  return { ...lane, incidents: true };
 }

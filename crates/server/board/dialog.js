@@ -16,26 +16,60 @@ import { sentence } from './marks.js';
  *   does what was typed
  */
 
+/** The daemon keeps no longer reason, note or message. */
+const MAX_SHORT_BYTES = 8192;
+
+/** An answer could not be carried out, for a reason that takes more than a sentence. */
+export class Hindrance extends Error {
+  /**
+   * @param {Child} view
+   * @param {boolean} isFinal then the question can only be left
+   */
+  constructor(view, isFinal) {
+    super();
+    this.view = view;
+    this.isFinal = isFinal;
+  }
+}
+
+/**
+ * A field for several lines. One that is required takes no blank text.
+ * @param {string} label
+ * @param {string} name
+ * @param {{ value?: string, required?: boolean, autofocus?: boolean, isCode?: boolean, isShort?: boolean }} options
+ */
+export function textField(label, name, { value = '', required = false, autofocus = false, isCode, isShort }) {
+  const rows = Math.min(Math.max(value.split('\n').length, 3), 12);
+  const props = { name, value, rows, required, autofocus, spellcheck: `${!isCode}`, 'data-short': isShort };
+  return h('label.field', {}, label, h(isCode ? 'textarea.code' : 'textarea', props));
+}
+
 /**
  * @param {Question} question
  * @returns {Promise<boolean>} whether the answer was yes, and was carried out
  */
 export function ask({ title, body, confirm, destructive = false, act }) {
-  if (document.querySelector('dialog')) return Promise.resolve(false);
+  if (document.querySelector('dialog[open]')) return Promise.resolve(false);
   const dialog = document.createElement('dialog');
-  let [isActing, hasActed, problem] = [false, false, ''];
+  let [isActing, hasActed] = [false, false];
+  /** @type {Child} */
+  let problem;
 
   /** @param {SubmitEvent & { target: HTMLFormElement }} event */
   async function onsubmit(event) {
     event.preventDefault();
-    if (isActing) return;
+    if (isActing || !confirm) return;
+    problem = [...event.target.querySelectorAll('textarea')].map(faultOf).find(Boolean);
+    if (problem) return draw();
     isActing = true;
     try {
       await act?.(new FormData(event.target));
       hasActed = true;
       dialog.close();
     } catch (error) {
-      [isActing, problem] = [false, explain(error)];
+      isActing = false;
+      problem = error instanceof Hindrance ? error.view : h('p.problem', {}, sentence(explain(error)));
+      if (error instanceof Hindrance && error.isFinal) confirm = undefined;
       draw();
     }
   }
@@ -53,7 +87,7 @@ export function ask({ title, body, confirm, destructive = false, act }) {
         { onsubmit, onkeydown },
         h('h2', { id: 'dialog-title' }, title),
         h('div.dialog-body', { id: 'dialog-body' }, body),
-        problem && h('p.problem', { role: 'alert' }, sentence(problem)),
+        problem && h('div.hindrance', { role: 'alert' }, problem),
         h(
           'div.buttons',
           {},
@@ -62,6 +96,7 @@ export function ask({ title, body, confirm, destructive = false, act }) {
         ),
       ),
     ]);
+    if (dialog.open && !dialog.contains(document.activeElement)) dialog.querySelector('button')?.focus();
   }
 
   dialog.setAttribute('aria-labelledby', 'dialog-title');
@@ -75,4 +110,11 @@ export function ask({ title, body, confirm, destructive = false, act }) {
       resolve(hasActed);
     };
   });
+}
+
+/** @param {HTMLTextAreaElement} field */
+function faultOf({ name, value, required, dataset }) {
+  const isTooLong = 'short' in dataset && new Blob([value]).size > MAX_SHORT_BYTES;
+  const fault = required && !value.trim() ? 'is blank' : isTooLong && 'is too long: the limit is 8 KiB';
+  return fault && h('p.problem', {}, `The ${name} ${fault}.`);
 }

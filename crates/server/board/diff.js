@@ -1,10 +1,14 @@
 // What has changed in a task's worktree.
 
-import { get, Refusal } from './api.js';
+import { explain, get, Refusal } from './api.js';
+import { comment, commentsOn } from './comments.js';
 import { h } from './dom.js';
 import { counted, exact } from './format.js';
+import { hunks, partsOf } from './hunks.js';
 import { sentence } from './marks.js';
+import { treesShown } from './review.js';
 
+/** @import { Place } from './comments.js' */
 /** @import { Child } from './dom.js' */
 /** @import { Card, Diff, FileChange } from './shapes.js' */
 
@@ -12,23 +16,31 @@ import { sentence } from './marks.js';
 const REREAD_MS = 5000;
 /** Files are open from the start until they hold this many lines together. */
 const MAX_LINES_OPEN = 1500;
-const MAX_LINES_A_FILE = 5000;
-const MAX_FILES = 500;
+/** How many are shown at first, and how many more with each request. */
+const [LINES_A_STEP, FILES_A_STEP] = [2000, 500];
 
 export class DiffPanel {
   #task;
   #draw;
+  /** @type {Card | undefined} */
+  #card;
   /** @type {Diff | undefined} */
   #diff;
+  /**
+   * Each file's lines, or a note in their place. A file that the patch was cut before is read when it is opened.
+   * @type {Map<string, string[] | string>}
+   */
+  #lines = new Map();
   #problem = '';
   #read = { version: -1, at: 0 };
   /**
-   * The files that the reader has opened or closed.
-   * @type {Map<string, boolean>}
+   * How many lines the reader wants of the files that they have opened or closed.
+   * @type {Map<string, number>}
    */
-  #opened = new Map();
-  /** @type {Child} */
-  #view;
+  #wanted = new Map();
+  #filesWanted = FILES_A_STEP;
+  /** @type {{ view: Child, comments: string } | undefined} */
+  #drawn;
 
   /**
    * @param {number} task
@@ -43,105 +55,133 @@ export class DiffPanel {
    * @param {Card} card
    * @param {AbortSignal} signal
    */
-  async read({ version, task }, signal) {
+  async read(card, signal) {
+    const { version, task } = card;
     const mayHaveChanged = !task.ended_at && performance.now() > this.#read.at + REREAD_MS;
     if (version === this.#read.version && !mayHaveChanged) return;
     try {
       /** @type {Diff} */
       const diff = await get(`tasks/${this.#task}/diff`, {}, signal);
-      if (diff.patch !== this.#diff?.patch) [this.#diff, this.#view] = [diff, undefined];
+      if (diff.tree !== this.#diff?.tree || diff.from !== this.#diff.from) this.#take(diff);
+      if (diff.tree && !['todo', 'in_progress'].includes(task.status)) treesShown.set(task.id, diff.tree);
       this.#problem = '';
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       this.#problem = error.message;
     }
-    this.#read = { version, at: performance.now() };
+    if (version !== this.#read.version) this.#drawn = undefined;
+    [this.#card, this.#read] = [card, { version, at: performance.now() }];
   }
 
   view() {
-    if (this.#problem || !this.#diff) return h('p.note', {}, sentence(this.#problem || 'Reading…'));
-    return (this.#view ??= this.#describe(this.#diff));
+    const [card, diff] = [this.#card, this.#diff];
+    if (this.#problem || !card || !diff) return h('p.note', {}, sentence(this.#problem || 'Reading…'));
+    const comments = JSON.stringify(commentsOn(card));
+    if (this.#drawn?.comments !== comments) this.#drawn = { view: this.#describe(card, diff), comments };
+    return this.#drawn.view;
   }
 
   /** @param {Diff} diff */
-  #describe({ worktree, files, patch, truncated }) {
-    const parts = partsOf(patch ?? '');
-    let room = MAX_LINES_OPEN;
-    const sections = files.slice(0, MAX_FILES).map((file, index) => {
-      const lines = parts[index] ?? [];
-      const fits = lines.length <= room;
-      if (fits) room -= lines.length;
-      return this.#file(file, lines, this.#opened.get(file.path) ?? fits);
-    });
-    const changed = `${counted(files.length, 'file')} changed on \`${worktree.branch}\`, against \`${worktree.base}\`.`;
-    const isCut = truncated || files.length > MAX_FILES;
-    return h('div.diff', {}, h('p.note', {}, sentence(changed), isCut && [' ', this.#cutNote()]), sections);
+  #take(diff) {
+    const parts = partsOf(diff.patch ?? '');
+    if (diff.truncated) parts.pop();
+    this.#lines = new Map(parts.map((lines, index) => [diff.files[index]?.path ?? '', lines]));
+    [this.#diff, this.#drawn] = [diff, undefined];
+  }
+
+  #redraw() {
+    this.#drawn = undefined;
+    this.#draw();
+  }
+
+  /** @param {string} path */
+  async #fetch(path) {
+    const [lines, shown] = [this.#lines, this.#diff];
+    lines.set(path, 'Reading…');
+    try {
+      /** @type {Diff} */
+      const diff = await get(`tasks/${this.#task}/diff`, { file: path });
+      const part = diff.truncated ? undefined : partsOf(diff.patch ?? '')[0];
+      const whole = part ?? `This file cannot be shown here; see \`dogwatch diff ${this.#task}\`.`;
+      lines.set(path, diff.tree === shown?.tree ? whole : 'The work has changed, and is being read again…');
+    } catch (error) {
+      lines.set(path, `This file cannot be read: ${explain(error)}.`);
+    }
+    this.#redraw();
   }
 
   /**
-   * @param {FileChange} file
-   * @param {string[]} lines
-   * @param {boolean} open
+   * @param {Card} card
+   * @param {Diff} diff
    */
-  #file({ path, renamed_from, added, removed }, lines, open) {
+  #describe(card, { worktree, files }) {
+    let room = MAX_LINES_OPEN;
+    const sections = files.slice(0, this.#filesWanted).map((file) => {
+      const size = this.#lines.get(file.path)?.length ?? (file.added ?? 0) + (file.removed ?? 0) + MAX_LINES_OPEN / 50;
+      const fits = size <= room;
+      if (fits) room -= size;
+      return this.#file(card, file, this.#wanted.get(file.path) ?? (fits ? LINES_A_STEP : 0));
+    });
+    const changed = `${counted(files.length, 'file')} changed on \`${worktree.branch}\`, against \`${worktree.base}\`.`;
+    const comments = commentsOn(card).length;
+    const advice = comments
+      ? `Reject sends ${counted(comments, 'comment')} back.`
+      : 'Choose a line’s number to comment on it.';
+    const note = h('p.note', {}, sentence(changed), takesComments(card) && files.length > 0 && ` ${advice}`);
+    const more = this.#more(files.length - sections.length, 'file', () => (this.#filesWanted += FILES_A_STEP));
+    return h('div.diff', {}, note, sections, more);
+  }
+
+  /**
+   * @param {Card} card
+   * @param {FileChange} file
+   * @param {number} wanted how many of its lines are shown
+   */
+  #file(card, { path, renamed_from, added, removed }, wanted) {
+    const open = wanted > 0;
     /** @param {{ target: HTMLDetailsElement }} event */
     const ontoggle = ({ target }) => {
       if (target.open === open) return;
-      this.#opened.set(path, target.open);
-      this.#view = undefined;
-      this.#draw();
+      this.#wanted.set(path, target.open ? LINES_A_STEP : 0);
+      this.#redraw();
     };
     const counts =
       added === null || removed === null
         ? h('span.faint', {}, 'binary')
         : [h('span.gain', {}, `+${exact(added)}`), h('span.loss', {}, `−${exact(removed)}`)];
-    return h(
-      'details',
-      { key: path, open, ontoggle },
-      h('summary', {}, h('span.path', {}, renamed_from && `${renamed_from} → `, path), counts),
-      open && h('div.hunks', {}, numbered(lines.slice(0, MAX_LINES_A_FILE))),
-      open && lines.length > MAX_LINES_A_FILE && h('p.note', {}, this.#cutNote()),
-    );
+    const summary = h('summary', {}, h('span.path', {}, renamed_from && `${renamed_from} → `, path), counts);
+    return h('details', { key: path, open, ontoggle }, summary, open && this.#content(card, path, wanted));
   }
 
-  #cutNote() {
-    return sentence(`This is too large to show whole; see \`dogwatch diff ${this.#task}\`.`);
+  /**
+   * @param {Card} card
+   * @param {string} path
+   * @param {number} wanted
+   */
+  #content(card, path, wanted) {
+    if (!this.#lines.has(path)) void this.#fetch(path);
+    const lines = this.#lines.get(path) ?? [];
+    if (typeof lines === 'string') return h('p.note', {}, sentence(lines));
+    const onComment = (/** @type {Place} */ place) => comment(card, place).then(this.#draw);
+    return [
+      hunks(path, lines.slice(0, wanted), takesComments(card) ? { comments: commentsOn(card), onComment } : undefined),
+      this.#more(lines.length - wanted, 'line', () => this.#wanted.set(path, wanted * 2)),
+    ];
+  }
+
+  /**
+   * @param {number} left
+   * @param {string} noun
+   * @param {() => unknown} widen
+   */
+  #more(left, noun, widen) {
+    const onclick = () => {
+      widen();
+      this.#redraw();
+    };
+    return left > 0 && h('p.note', {}, `${counted(left, `more ${noun}`)} `, h('button', { onclick }, 'Show more'));
   }
 }
 
-/**
- * The lines of a patch, file by file. A file that changed its type comes twice under one heading.
- * @param {string} patch
- */
-function partsOf(patch) {
-  /** @type {string[][]} */
-  const parts = [];
-  for (const line of patch.split('\n')) {
-    if (line.startsWith('diff --git ') && line !== parts.at(-1)?.[0]) parts.push([]);
-    if (line) parts.at(-1)?.push(line);
-  }
-  return parts;
-}
-
-/** @param {string[]} lines */
-function numbered(lines) {
-  let [before, after, isInHunk] = [0, 0, false];
-  /** @type {(look: string, line: string, old?: number | false, now?: number | false) => Child} */
-  const row = (look, line, old, now) =>
-    h(
-      `div.${look}`,
-      {},
-      [old, now].map((number) => h('span.number', { 'aria-hidden': true }, number)),
-      h('span', {}, line),
-    );
-  return lines.map((line) => {
-    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
-    if (hunk) [before, after, isInHunk] = [Number(hunk[1]), Number(hunk[2]), true];
-    else if (line.startsWith('diff --git ')) isInHunk = false;
-    // Of a heading, only what the summary does not say is shown, such as a change of mode.
-    if (!isInHunk) return !/^(diff|index|---|\+\+\+|rename|similarity) /.test(line) && row('hunk', line);
-    if (hunk || line.startsWith('\\')) return row('hunk', line);
-    const look = line.startsWith('+') ? 'added' : line.startsWith('-') ? 'removed' : 'same';
-    return row(look, line, look !== 'added' && before++, look !== 'removed' && after++);
-  });
-}
+/** @param {Card} card */
+const takesComments = ({ task }) => task.status === 'review';

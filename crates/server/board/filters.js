@@ -1,14 +1,17 @@
 // The row of filters above the board.
 
-import { isPaused, setPaused } from './actions.js';
+import { addTask } from './add-task.js';
 import { link, taskLink } from './address.js';
 import { COLUMNS, PARTS } from './columns.js';
 import { h } from './dom.js';
+import { isPaused, setPaused } from './pauses.js';
+import { report } from './report.js';
 
 /** @import { Settings } from './address.js' */
 /** @import { Column } from './columns.js' */
 /** @import { Filter } from './lane.js' */
-/** @import { Pause } from './shapes.js' */
+/** @import { Selection } from './selection.js' */
+/** @import { Agent, Pause } from './shapes.js' */
 
 /** @typedef {Filter & { status: string }} Filters */
 
@@ -26,10 +29,10 @@ export function filtersIn({ search = '', group = '', status = '', parent = '', t
 
 /**
  * @param {Filters} filters
- * @param {{ groups: Set<string>, pauses: Pause[] }} known
+ * @param {{ groups: Set<string>, pauses: Pause[], agents: Agent[], selection: Selection }} known
  * @param {(change: Settings) => void} change
  */
-export function filterBar(filters, { groups, pauses }, change) {
+export function filterBar(filters, { groups, pauses, agents, selection }, change) {
   const { search, group, status, parent, top } = filters;
   /** @param {string} name */
   const bound =
@@ -39,7 +42,7 @@ export function filterBar(filters, { groups, pauses }, change) {
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    const id = /^#?(\d{1,15})$/.exec(search.trim())?.[1];
+    const id = /^#(\d{1,15})$/.exec(search.trim())?.[1];
     if (id) location.hash = taskLink(Number(id));
   };
   /** @param {Map<string, Column>} columns */
@@ -56,8 +59,8 @@ export function filterBar(filters, { groups, pauses }, change) {
       h('input', {
         type: 'search',
         maxlength: MAX_LETTERS,
-        placeholder: 'Search titles, or #id',
-        'aria-label': 'Search titles, or #id',
+        placeholder: 'Search, or #id',
+        'aria-label': 'Search, or #id',
         'aria-keyshortcuts': '/',
         value: search,
         oninput: bound('search'),
@@ -93,5 +96,11 @@ export function filterBar(filters, { groups, pauses }, change) {
     parent && h('span', {}, 'Children of ', h('a', { href: taskLink(Number(parent)) }, `task ${parent}`)),
     groups.has(group) && h('button', pause, paused ? 'Resume group' : 'Pause group'),
     Object.values(filters).some(Boolean) && h('a', { href: link('') }, 'Clear filters'),
+    h(
+      'button.plain.select',
+      { 'aria-pressed': selection.isOn, onclick: () => selection.turn(!selection.isOn) },
+      'Select',
+    ),
+    h('button', { 'aria-keyshortcuts': 'n', onclick: () => report(() => addTask(agents)) }, 'Add a task'),
   );
 }

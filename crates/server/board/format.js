@@ -1,6 +1,6 @@
 // Values as people read them.
 
-/** @import { OsText, Usage } from './shapes.js' */
+/** @import { OsText, Task, Usage } from './shapes.js' */
 
 const EXACT = new Intl.NumberFormat('en');
 const COMPACT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
@@ -88,6 +88,17 @@ export function moment(time) {
   return isToday ? CLOCK.format(date) : `${DAY.format(date)}, ${CLOCK.format(date)}`;
 }
 
+/**
+ * With the zone's name. The browser may not know the daemon's zone, and then gives the reader's.
+ * @param {string} time
+ * @param {string} zone
+ */
+export function momentIn(time, zone) {
+  const timeZone = zone === 'UTC' || Intl.supportedValuesOf('timeZone').includes(zone) ? zone : undefined;
+  const parts = /** @type {const} */ ({ month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit' });
+  return new Date(time).toLocaleString(undefined, { ...parts, hourCycle: 'h23', timeZone, timeZoneName: 'short' });
+}
+
 /** @param {OsText} text */
 export function osText(text) {
   return typeof text === 'string' ? text : new TextDecoder().decode(new Uint8Array(text));
@@ -95,10 +106,11 @@ export function osText(text) {
 
 /**
  * As it would be typed into a shell.
- * @param {OsText[]} command
+ * @param {Pick<Task, 'command' | 'is_shell_text'>} task
  */
-export function commandLine(command) {
-  const words = command.map(osText);
-  if (words.length === 3 && /(^|\/)sh$/.test(words[0] ?? '') && words[1] === '-c') return words[2] ?? '';
+export function commandLine({ command, is_shell_text }) {
+  const words = (command ?? []).map(osText);
+  const isForTheShell = words.length === 3 && /(^|\/)sh$/.test(words[0] ?? '') && words[1] === '-c';
+  if (is_shell_text || isForTheShell) return words.at(-1) ?? '';
   return words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
 }

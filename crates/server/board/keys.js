@@ -6,7 +6,7 @@ import { h } from './dom.js';
 import { focusedTask, focusPage, moveAcross, moveDown } from './focus.js';
 import { recall, remember } from './stored.js';
 
-/** @import { Card } from './shapes.js' */
+/** @import { Page } from './main.js' */
 
 /** @type {Record<string, [keys: string, does: string][]>} */
 const LIST = {
@@ -18,11 +18,15 @@ const LIST = {
     ['b', 'Back to the board'],
     ['s', 'Schedules'],
     ['1 2 3', "A task's tabs"],
+    ['g', 'Steps as a graph'],
     ['/', 'Search'],
     ['t', 'Top level only'],
   ],
   Act: [
     ...ACTIONS.map(({ key, name }) => /** @type {[string, string]} */ ([key, name])),
+    ['n', 'Add a task'],
+    ['v', 'Select the task'],
+    ['R C', 'Retry or cancel the selected'],
     ['p', 'Pause or resume dispatch'],
     ['Esc', 'Leave a field or a dialog'],
     ['?', 'This list'],
@@ -36,16 +40,23 @@ const ARROWS = { ArrowDown: 'j', ArrowUp: 'k', ArrowLeft: 'h', ArrowRight: 'l' }
 
 /**
  * @param {KeyboardEvent} event
- * @param {(id: number | undefined) => Card[]} cardsFor
+ * @param {Page} page
  */
-export function onKey(event, cardsFor) {
+export function onKey(event, page) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (document.querySelector('dialog')) return;
+  const dialog = document.querySelector('dialog[open]');
+  if (dialog) {
+    // A list of actions takes their keys.
+    const choice = dialog.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
+    if (!(choice instanceof HTMLElement) || recall('keys') === 'off') return;
+    event.preventDefault();
+    return choice.click();
+  }
   if (document.activeElement?.matches('input:not([type=checkbox]), select, textarea')) {
     if (event.key === 'Escape') focusPage();
     return;
   }
-  const command = commandFor(event, cardsFor);
+  const command = commandFor(event, page);
   if (command) {
     event.preventDefault();
     command();
@@ -75,19 +86,22 @@ export function listKeys() {
 
 /**
  * @param {KeyboardEvent} event
- * @param {(id: number | undefined) => Card[]} cardsFor
+ * @param {Page} page
  * @returns {(() => unknown) | undefined}
  */
-function commandFor({ key, repeat }, cardsFor) {
+function commandFor({ key, repeat }, page) {
   const task = focusedTask();
   // Away from a task, the arrows scroll as they always do.
   if (key in ARROWS) return task === undefined ? undefined : MOVES[ARROWS[key] ?? ''];
+  if (key === 'Escape' && page.selection?.isOn) return () => page.selection?.turn(false);
   if (key.length !== 1 || recall('keys') === 'off') return undefined;
   if (key in MOVES) return MOVES[key];
   if (repeat) return undefined;
-  const action = ACTIONS.find((action) => action.key === key);
-  const card = action && cardsFor(task).find(action.fits);
-  if (action) return card && (() => perform(action, card));
+  const [cards, { selection }] = [page.cardsFor(task), page];
+  if (key === 'v' && selection) return () => (cards[0] ? selection.toggle(cards[0]) : selection.turn(!selection.isOn));
+  const actions = ACTIONS.filter((action) => action.key === key);
+  const deeds = cards.flatMap((card) => actions.filter(({ fits }) => fits(card)).map((it) => () => perform(it, card)));
+  if (actions.length) return deeds[0];
   // Any other key belongs to the control that declares it.
   const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
   if (control instanceof HTMLInputElement && control.type === 'search') return () => control.focus();

@@ -3,16 +3,12 @@
 import { explain, read, Refusal } from './api.js';
 import { h } from './dom.js';
 import { sentence } from './marks.js';
+import { Screen } from './screen.js';
+import { visible } from './visible.js';
 import { sleep, whileSeen } from './waiting.js';
 
-/** @import { Child, View } from './dom.js' */
-
 /** @typedef {{ task: number, attempt: number, isAgent: boolean, raw: boolean }} Source */
-/** @typedef {{ key: number, text: string, view?: View }} Block */
 
-const MAX_LETTERS_KEPT = 200_000;
-/** A line that is longer is broken, so that it too can be dropped from the start. */
-const MAX_BLOCK_LETTERS = 8000;
 const REST_MS = 100;
 const RETRY_MS = 2000;
 /** A piece this large means that more is waiting, so it is not worth drawing yet. */
@@ -20,15 +16,8 @@ const BACKLOG_BYTES = 128 << 10;
 /** How near its end a log must be scrolled for it to follow. */
 const FOLLOWING_PX = 24;
 
-// eslint-disable-next-line no-control-regex
-const ESCAPES = /((?:\x1b\[[0-?]*[ -/]*[@-~])+)/;
-/** The marks with which a transcript's lines begin. */
-const VOICES = Object.entries({ '$ ': 'call', '  | ': 'faint', '~ ': 'thought', '! ': 'warning', '-- ': 'faint' });
-
 export class Log {
-  /** @type {Block[]} */
-  #blocks = [];
-  #isCut = false;
+  #screen;
   #isComplete = false;
   #isFollowing = true;
   /** @type {Element | null} */
@@ -43,6 +32,7 @@ export class Log {
    */
   constructor(source, draw) {
     this.source = source;
+    this.#screen = new Screen(source.isAgent && !source.raw);
     this.#draw = draw;
     void this.#follow();
   }
@@ -52,19 +42,15 @@ export class Log {
   }
 
   view() {
-    const { task, attempt, isAgent, raw } = this.source;
+    const [{ task, attempt, raw }, screen] = [this.source, this.#screen];
     // Asked before each change, since a scroll event may come only after the next one.
     const shown = this.#element;
     this.#isFollowing = !shown || shown.scrollHeight - shown.scrollTop - shown.clientHeight < FOLLOWING_PX;
-    const blocks = this.#blocks.map(
-      (block) =>
-        (block.view ??= h('span', { key: block.key }, isAgent && !raw ? transcript(block.text) : output(block.text))),
-    );
     const cut = `Only the end is shown. \`dogwatch logs ${task} --run ${attempt}\` prints it all.`;
     const note =
       this.#problem ||
-      (this.#isCut && cut) ||
-      (!blocks.length && (this.#isComplete ? 'It printed nothing.' : 'Nothing yet.'));
+      (screen.dropped > 0 && cut) ||
+      (screen.isEmpty && (this.#isComplete ? 'It printed nothing.' : 'Nothing yet.'));
     // Read aloud as it came, a log would drown all else.
     const region = {
       key: `${task} ${attempt} ${raw}`,
@@ -74,7 +60,7 @@ export class Log {
     };
     return [
       note && h('p.note', {}, sentence(note)),
-      blocks.length > 0 && h('pre.text.log', { ...region, tabindex: 0 }, blocks),
+      !screen.isEmpty && h('pre.text.log', { ...region, tabindex: 0 }, screen.view()),
     ];
   }
 
@@ -92,13 +78,14 @@ export class Log {
       try {
         const response = await read(
           `tasks/${task}/log`,
-          { attempt, offset, wait: true, transcript: (isAgent && !raw) || null },
+          { attempt, offset, wait: true, transcript: isAgent && !raw, terminal: !raw },
           seen.signal,
         );
         const bytes = await response.arrayBuffer();
         offset = response.headers.get('dogwatch-next-offset') ?? offset;
         this.#isComplete = response.headers.get('dogwatch-complete') === 'true';
-        this.#append(decoder.decode(bytes, { stream: !this.#isComplete }));
+        const text = decoder.decode(bytes, { stream: !this.#isComplete });
+        if (text) this.#screen.write(raw ? [visible(text)] : JSON.parse(text));
         this.#problem = '';
         if (bytes.byteLength >= BACKLOG_BYTES) rest = 0;
       } catch (error) {
@@ -112,52 +99,4 @@ export class Log {
       }
     }
   }
-
-  /**
-   * Only the last block is ever drawn again. The others end with a line, so none splits an escape.
-   * @param {string} text
-   */
-  #append(text) {
-    const last = this.#blocks.pop() ?? { key: 0, text: '' };
-    let [key, rest] = [last.key, last.text + text];
-    while (rest) {
-      const fits = rest.length <= MAX_BLOCK_LETTERS;
-      const end = fits ? rest.length : rest.lastIndexOf('\n', MAX_BLOCK_LETTERS) + 1 || wholeLetters(rest);
-      this.#blocks.push({ key: key++, text: rest.slice(0, end) });
-      rest = rest.slice(end);
-    }
-    let kept = this.#blocks.reduce((sum, block) => sum + block.text.length, 0);
-    while (kept > MAX_LETTERS_KEPT) {
-      kept -= this.#blocks.shift()?.text.length ?? kept;
-      this.#isCut = true;
-    }
-  }
-}
-
-/**
- * Where to break a long line without parting a surrogate pair.
- * @param {string} line
- */
-function wholeLetters(line) {
-  return MAX_BLOCK_LETTERS + Number((line.codePointAt(MAX_BLOCK_LETTERS - 1) ?? 0) > 0xffff);
-}
-
-/**
- * Escapes stay in the text, and are only set fainter than the words between them.
- * @param {string} text
- * @returns {Child}
- */
-function output(text) {
-  return text.split(ESCAPES).map((part, index) => (index % 2 ? h('span.escape', {}, part) : part));
-}
-
-/**
- * @param {string} text
- * @returns {Child}
- */
-function transcript(text) {
-  return text.split(/(?<=\n)/).map((line) => {
-    const voice = VOICES.find(([start]) => line.startsWith(start));
-    return voice ? h(`span.${voice[1]}`, {}, line) : output(line);
-  });
 }

@@ -1,6 +1,5 @@
 // Starts the board, and joins its parts: the address picks a page, reads fill it, and `draw` shows it.
 
-import { acted } from './actions.js';
 import { here, link, takeToken } from './address.js';
 import { explain, get, isRefusal } from './api.js';
 import { BoardPage } from './board-page.js';
@@ -8,6 +7,7 @@ import { render } from './dom.js';
 import { focusPage, focusTask, keepingFocus } from './focus.js';
 import { onKey } from './keys.js';
 import { Live } from './live.js';
+import { acted, dropSecondClick } from './report.js';
 import { SchedulesPage } from './schedules-page.js';
 import { applyTheme, needingYou, shell } from './shell.js';
 import { signIn, signInPage, WRONG_TOKEN } from './sign-in.js';
@@ -16,6 +16,7 @@ import { TaskPage } from './task-page.js';
 import { visible } from './visible.js';
 
 /** @import { Child } from './dom.js' */
+/** @import { Selection } from './selection.js' */
 /** @import { Card, Overview } from './shapes.js' */
 /** @import { Outage } from './shell.js' */
 
@@ -33,6 +34,7 @@ import { visible } from './visible.js';
  * @property {(overview: Overview) => Child} view
  * @property {() => string} title
  * @property {(id: number | undefined) => Card[]} cardsFor what a key may act on, with the focus on this task
+ * @property {Selection} [selection]
  * @property {() => void} [drawn]
  * @property {() => void} close
  */
@@ -56,7 +58,8 @@ let isAwaited = false;
 
 applyTheme();
 addEventListener('hashchange', arrive);
-addEventListener('keydown', (event) => live && onKey(event, (id) => page.cardsFor(id)));
+addEventListener('keydown', (event) => live && onKey(event, page));
+addEventListener('click', dropSecondClick, { capture: true });
 // Another tab has signed in or out.
 addEventListener('storage', ({ key }) => key === 'dogwatch.token' && navigate());
 document.addEventListener('visibilitychange', hurry);
@@ -78,6 +81,7 @@ async function offer(token) {
 /** @param {string} [problem] */
 function signOut(problem) {
   remember('token', null);
+  if (!problem) remember('comments', null);
   signInProblem = problem;
   navigate();
 }
@@ -114,9 +118,12 @@ async function read() {
   isAwaited = false;
   try {
     /** @type {Overview} */
-    const latest = await get('status');
+    const latest = await get('status', { echoes: true });
+    // A first read may draw its page before it has ended.
+    const isFirst = !overview;
+    overview ??= latest;
     // A hidden tab shows only its title.
-    if (!document.hidden || !overview) await reader.read(latest, wasAwaited);
+    if (!document.hidden || isFirst) await reader.read(latest, wasAwaited);
     [overview, outage] = [latest, undefined];
   } catch (error) {
     if (isRefusal(error, 401) && token && token === recall('token')) signOut(WRONG_TOKEN);

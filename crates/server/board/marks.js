@@ -4,7 +4,7 @@ import { taskLink } from './address.js';
 import { h } from './dom.js';
 import { exact } from './format.js';
 
-/** @import { Card, Progress, Status } from './shapes.js' */
+/** @import { Card, Headway, Progress, Status } from './shapes.js' */
 /** @typedef {Status | 'stuck'} Look */
 
 const RING = 'M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 0 0 0-12.5z';
@@ -65,6 +65,10 @@ export function progressBar({ counts, total }) {
     `${exact((counts.done ?? 0) + (counts.skipped ?? 0))}/${exact(total)}`,
   );
 }
+
+/** @param {Headway} headway */
+export const headwayBar = ({ done, total }) =>
+  progressBar({ counts: { done: Math.min(done, total) }, total: Math.max(total, 1) });
 
 /**
  * One of the daemon's messages, with its `names` set as code.

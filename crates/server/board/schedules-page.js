@@ -1,15 +1,16 @@
 // The schedules: when each fires next, and what came of its last time.
 
 import { link, taskLink } from './address.js';
-import { get } from './api.js';
+import { get, post } from './api.js';
 import { h } from './dom.js';
-import { ago, counted, duration, moment } from './format.js';
+import { ago, counted, duration, momentIn } from './format.js';
 import { mark, sentence } from './marks.js';
+import { report } from './report.js';
 
 /** @import { Page } from './main.js' */
 /** @import { Schedule } from './shapes.js' */
 
-const HEADINGS = ['Schedule', 'When', 'Next', 'Latest task'];
+const HEADINGS = ['Schedule', 'When', 'Next', 'Latest task', 'Actions'];
 
 /** @implements {Page} */
 export class SchedulesPage {
@@ -52,7 +53,7 @@ export class SchedulesPage {
 }
 
 /** @param {Schedule} schedule */
-function row({ name, title, group, cron, tz, next, waiting, last, task }) {
+function row({ name, title, group, cron, tz, next, paused, waiting, last, task }) {
   const wait = next && duration(Math.max((Date.parse(next) - Date.now()) / 1000, 1));
   const missed = last && last.outcome !== 'fired' && last.message;
   return h(
@@ -63,7 +64,11 @@ function row({ name, title, group, cron, tz, next, waiting, last, task }) {
     h(
       'td',
       {},
-      next ? [`in ${wait}`, h('p.faint', {}, h('time', { datetime: next }, moment(next)))] : 'never',
+      next
+        ? [`in ${wait}`, h('p.faint', {}, h('time', { datetime: next }, momentIn(next, tz)))]
+        : paused
+          ? h('span.warning', {}, 'paused')
+          : 'never',
       waiting > 0 && h('p', {}, `${counted(waiting, 'fire')} waiting`),
     ),
     h(
@@ -81,5 +86,29 @@ function row({ name, title, group, cron, tz, next, waiting, last, task }) {
       task?.reason && h('p.why', {}, sentence(task.reason.message)),
       missed && h(last.outcome === 'failed' ? 'p.problem' : 'p.faint', {}, sentence(missed, { links: true })),
     ),
+    h(
+      'td',
+      {},
+      h(
+        'div.buttons',
+        {},
+        button(name, 'run', 'Run now'),
+        paused ? button(name, 'resume', 'Resume') : button(name, 'pause', 'Pause'),
+      ),
+    ),
   );
+}
+
+/**
+ * @param {string} name
+ * @param {'run' | 'pause' | 'resume'} verb
+ * @param {string} label
+ */
+function button(name, verb, label) {
+  const act = async () => {
+    /** @type {{ id?: number }} */
+    const { id } = await post(`schedules/${encodeURIComponent(name)}/${verb}`, {});
+    return verb === 'run' ? `Task ${id} added.` : `Schedule \`${name}\` ${verb}d.`;
+  };
+  return h('button', { 'aria-label': `${label}: schedule ${name}`, onclick: () => report(act) }, label);
 }

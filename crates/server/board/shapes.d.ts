@@ -29,6 +29,39 @@ export interface Summary {
   started_at: string | null;
   ended_at: string | null;
   time: string | null;
+  work?: Work;
+}
+
+export interface Work {
+  place: Explanation;
+  files: number | null;
+  added: number | null;
+  removed: number | null;
+  answer: string | null;
+}
+
+export interface Headway {
+  done: number;
+  total: number;
+}
+
+export interface RecordedStep {
+  number: number;
+  kind: string;
+  name: string;
+  count: number;
+  result: unknown;
+  failure: Explanation | null;
+  task: number | null;
+  at: string;
+}
+
+export interface Folder {
+  path: OsText;
+  task: number;
+  has_environment: boolean;
+  worktree: boolean;
+  sandbox: object | null;
 }
 
 export interface Progress {
@@ -45,6 +78,12 @@ export interface Card {
   agent: string | null;
   live: boolean;
   question: string | null;
+  choices: string[] | null;
+  times_stuck: number;
+  headway: Headway | null;
+  unapproved_below: number[];
+  merge_was_hindered: boolean;
+  priority: number;
   cause: Explanation | null;
   step: { id: number; title: string; status: Status; cause: Explanation } | null;
   progress: Progress | null;
@@ -82,7 +121,11 @@ export interface Task {
   priority: number;
   pool: string | null;
   command: OsText[] | null;
+  is_shell_text: boolean;
   prompt: string | null;
+  handler: string | null;
+  steps: number;
+  progress: Headway | null;
   question: string | null;
   cwd: OsText | null;
   check: string | null;
@@ -101,6 +144,7 @@ export interface TreeRow {
   task: Summary | null;
   kind: Kind | null;
   agent: string | null;
+  needs?: string[];
   items: number | null;
   counts: Counts;
 }
@@ -108,6 +152,9 @@ export interface TreeRow {
 export interface Tree {
   rows: TreeRow[];
   gates: number[];
+  questions: number[];
+  rejections: Summary[];
+  stack: Summary[];
 }
 
 export interface Evidence {
@@ -116,6 +163,7 @@ export interface Evidence {
   run: number | null;
   quiet: string | null;
   scope: number;
+  cycle?: number[];
 }
 
 export interface TaskEvent {
@@ -164,6 +212,7 @@ export interface Overview {
   alerts: Alert[];
   schedules: number;
   notices: { waiting: number; given_up: number; error: string | null } | null;
+  echoes?: { blocked: number; alerts: number };
   last_event: number;
 }
 
@@ -174,6 +223,7 @@ export interface Schedule {
   title: string;
   group: string;
   next: string | null;
+  paused: boolean;
   waiting: number;
   last: { outcome: string; message: string } | null;
   task: Summary | null;
@@ -188,6 +238,8 @@ export interface FileChange {
 
 export interface Diff {
   worktree: { branch: string; base: string };
+  from: string | null;
+  tree: string | null;
   files: FileChange[];
   patch: string | null;
   truncated: boolean;

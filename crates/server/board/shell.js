@@ -1,11 +1,11 @@
 // What surrounds every page: the header, and the banners for what affects them all.
 
-import { isPaused, pauseName, setPaused } from './actions.js';
 import { h } from './dom.js';
 import { focusPage } from './focus.js';
 import { exact, moment } from './format.js';
 import { listKeys } from './keys.js';
 import { sentence } from './marks.js';
+import { isPaused, pauseName, resumeAll, setPaused } from './pauses.js';
 import { recall, remember } from './stored.js';
 
 /** @import { Child } from './dom.js' */
@@ -38,8 +38,8 @@ export function shell(surroundings, page) {
 }
 
 /** @param {Overview} overview */
-export function needingYou({ counts, alerts }) {
-  return counts.review + counts.blocked + alerts.length;
+export function needingYou({ counts, alerts, echoes }) {
+  return counts.review + counts.blocked + alerts.length - (echoes ? echoes.blocked + echoes.alerts : 0);
 }
 
 export function brand() {
@@ -66,7 +66,7 @@ function header({ overview, outage, places, signOut }) {
     h(`span.connection.is-${look}`, {}, connection),
     h(
       'button.plain',
-      { 'aria-keyshortcuts': 'p', onclick: () => setPaused({}, !paused) },
+      { 'aria-keyshortcuts': 'p', onclick: () => (paused ? resumeAll(overview?.pauses ?? []) : setPaused({}, true)) },
       paused ? 'Resume all' : 'Pause all',
     ),
     h('button.plain.needs-keyboard', { 'aria-keyshortcuts': '?', onclick: listKeys }, 'Keys'),

@@ -3,18 +3,20 @@
 import { link, taskLink } from './address.js';
 import { h } from './dom.js';
 import { counted, seconds, span } from './format.js';
+import { stepGraph } from './graph.js';
 import { mark, progressBar, sentence } from './marks.js';
 
 /** @import { Look } from './marks.js' */
-/** @import { Summary, TreeRow } from './shapes.js' */
+/** @import { Summary, Tree, TreeRow } from './shapes.js' */
 
 /** @typedef {{ start: number, end: number }} Period */
 
 /**
- * @param {TreeRow[]} rows the task's own, and then those below it
+ * @param {Tree} tree
  * @param {Set<number>} alerted
+ * @param {{ isOn: boolean, toggle: () => void }} graph
  */
-export function stepTree([top, ...rows], alerted) {
+export function stepTree({ rows: [top, ...rows], rejections }, alerted, graph) {
   const total = top ? totalOf(top) : 0;
   if (!top?.task || (!rows.length && !total)) return undefined;
   const periods = rows.flatMap(({ task }) => periodOf(task) ?? []);
@@ -24,6 +26,11 @@ export function stepTree([top, ...rows], alerted) {
   };
   const [heading, noun] =
     top.items !== null ? ['Items', 'item'] : top.kind === 'workflow' ? ['Steps', 'step'] : ['Children', 'task'];
+  const lookOf = (/** @type {TreeRow} */ { task }) =>
+    task && alerted.has(task.id) ? 'stuck' : (task?.status ?? 'todo');
+  const ownSteps = rows.filter(({ depth }) => depth === 1);
+  const hasEdges = ownSteps.some(({ needs }) => needs?.length);
+  const toGraph = { 'aria-pressed': graph.isOn, 'aria-keyshortcuts': 'g', onclick: graph.toggle };
   const all = link('', { parent: `${top.task.id}` });
   return h(
     'section.panel',
@@ -33,28 +40,30 @@ export function stepTree([top, ...rows], alerted) {
       {},
       h('h2', {}, heading),
       total > 0 && progressBar({ counts: top.counts, total }),
+      hasEdges && h('button.plain', toGraph, 'Graph'),
       h('a', { href: all }, total ? `All ${counted(total, noun)}` : 'On the board'),
     ),
-    h(
-      'ol.steps',
-      {},
-      rows.map((row) => step(row, whole, alerted)),
-    ),
+    hasEdges && graph.isOn
+      ? stepGraph(ownSteps, lookOf)
+      : h(
+          'ol.steps',
+          {},
+          rows.map((row) => step(row, whole, lookOf(row))),
+        ),
+    rejections.length > 0 && h('ul.rejections', { 'aria-label': 'Rejections' }, rejections.map(rejection)),
   );
 }
 
 /**
  * @param {TreeRow} row
  * @param {Period} whole
- * @param {Set<number>} alerted
+ * @param {Look} look
  */
-function step(row, whole, alerted) {
+function step(row, whole, look) {
   const { task, name, depth, agent, counts } = row;
   const place = { 'aria-level': depth, '--depth': depth - 1 };
   if (!task) return h('li.pending', place, h('span.name', {}, mark('todo', 'Not started'), h('span', {}, name)));
 
-  /** @type {Look} */
-  const look = alerted.has(task.id) ? 'stuck' : task.status;
   const [period, total] = [periodOf(task), totalOf(row)];
   const share = (/** @type {number} */ milliseconds) => milliseconds / (whole.end - whole.start || 1);
   const extent = period && { '--from': share(period.start - whole.start), '--share': share(period.end - period.start) };
@@ -74,6 +83,15 @@ function step(row, whole, alerted) {
     h('span.took', {}, task.time && row.kind !== 'gate' && span(task.time)),
     task.reason && task.reason.kind !== 'step_failed' && h('p.why', {}, sentence(task.reason.message)),
   );
+}
+
+/**
+ * A gate that sent its workflow back. Another has taken its row.
+ * @param {Summary} gate
+ */
+function rejection({ id, title, reason }) {
+  const told = sentence(reason?.message ?? '', { capital: false });
+  return h('li.note', { key: id }, h('a', { href: taskLink(id) }, title), ' was ', told);
 }
 
 /**

@@ -1,6 +1,6 @@
 // What the browser remembers. Where it refuses storage, a value lasts as long as the page.
 
-/** @typedef {'token' | 'theme' | 'keys'} Name */
+/** @typedef {'token' | 'theme' | 'keys' | 'comments'} Name */
 
 /** @type {Map<Name, string | null>} */
 const unsaved = new Map();

@@ -60,7 +60,7 @@ export class Tabs {
     const { task, kind } = known.step ?? known.card;
     const chosen = known.task.runs.find(({ attempt }) => `${attempt}` === this.#settings.attempt);
     const [attempt, isAgent] = [chosen?.attempt ?? task.attempts, kind === 'prompt'];
-    const source = { task: task.id, attempt, isAgent, raw: isAgent && Boolean(this.#settings.raw) };
+    const source = { task: task.id, attempt, isAgent, raw: Boolean(this.#settings.raw) };
     if (tab !== 'log' || JSON.stringify(source) !== JSON.stringify(this.#log?.source)) this.close();
     if (tab === 'log' && attempt > 0) this.#log ??= new Log(source, this.#host.draw);
     if (tab === 'diff') await this.#diff.read(known.card, signal);
@@ -123,7 +123,7 @@ export class Tabs {
     const chosen = { 'aria-label': 'Attempt', value: this.#settings.attempt ?? '', onchange: chooseAttempt };
     return [
       step && h('a', { href: taskLink(step.task.id) }, step.task.title),
-      (step ?? card).kind === 'prompt' && h('label.check', {}, raw, 'Raw stream'),
+      h('label.check', {}, raw, (step ?? card).kind === 'prompt' ? 'Raw stream' : 'Raw'),
       runs.length > 1 && h('select', chosen, h('option', { value: '' }, 'Latest attempt'), attempts),
     ];
   }

@@ -106,13 +106,18 @@ function attempt({ attempt, status, agent, node, exit_code, signal, usage, start
  * @param {Evidence} evidence
  * @param {Run[]} runs
  */
-function grounds({ by, finding, run, quiet, scope }, runs) {
+export function grounds({ by, finding, run, quiet, scope, cycle }, runs) {
   const number = runs.find(({ id }) => id === run)?.attempt;
   const facts = [
     ['Finding', finding],
     ['Seen by', by.replaceAll('_', ' ')],
     ['Run', run && (number ? `${run}, attempt ${number}` : run)],
     ['Quiet for', quiet && span(quiet)],
+    [
+      'Circle',
+      cycle &&
+        sentence([...cycle, cycle[0]].map((id) => `task ${id}`).join(' waits for '), { links: true, capital: false }),
+    ],
     ['Scope', counted(scope, 'task')],
   ];
   return h(

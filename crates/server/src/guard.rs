@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use dispatch_state::Actor;
+use dispatch_state::{Actor, TaskId, Version};
 use futures_util::FutureExt;
 
 use crate::caller::Identity;
@@ -14,6 +14,7 @@ use crate::context::Api;
 use crate::error::ApiError;
 use crate::tcp::Remote;
 
+const IF_UNCHANGED: &str = "dogwatch-if-unchanged";
 const MAX_TARGET_KIB: usize = 8;
 const MAX_HEADERS_KIB: usize = 32;
 
@@ -60,9 +61,23 @@ pub(crate) async fn admit(
     if *api.closing.borrow() {
         return Err(ApiError::shutting_down());
     }
+    let answer = dispatcher::if_unchanged(shown(&request)?, next.run(request));
     Ok(match actor {
-        Some(run) => Actor::scope(&run, next.run(request)).await,
-        None => next.run(request).await,
+        Some(run) => Actor::scope(&run, answer).await,
+        None => answer.await,
+    })
+}
+
+/// Reads the versions that a request expects its tasks to have, as in `7=3, 9=1`.
+fn shown(request: &Request) -> Result<Vec<(TaskId, Version)>, ApiError> {
+    let entry = |entry: &str| {
+        let (task, version) = entry.trim().split_once('=')?;
+        Some((task.parse().ok()?, Version::new(version.parse().ok()?)))
+    };
+    let headers = request.headers().get_all(IF_UNCHANGED).iter();
+    let entries = headers.flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    entries.map(entry).collect::<Option<_>>().ok_or_else(|| {
+        ApiError::bad_request(format!("{IF_UNCHANGED}: give TASK=VERSION, with commas between"))
     })
 }
 

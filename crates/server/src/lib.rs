@@ -39,6 +39,7 @@ mod openapi;
 mod routes;
 mod serve;
 mod tcp;
+mod terminal;
 mod transcripts;
 
 #[doc(hidden)]

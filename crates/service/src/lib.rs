@@ -78,7 +78,7 @@ pub use notify::{Format, ProgramNotifier, Webhook};
 pub use retention::{
     Clean, Cleaned, HistoryCleaned, KeptWorktree, LogsCleaned, Retention, WorktreesCleaned,
 };
-pub use review::gates_below;
+pub use review::{gates_below, questions_below};
 pub use runtimes::keep_if_asked;
 pub use schedules::{Applied, ScheduleSet};
 pub use settings::Settings;

@@ -6,7 +6,7 @@ use dispatch_state::{Question, Run, Submitted, Task, TaskId, View};
 use tokio::time::timeout;
 
 use crate::error::Result;
-use crate::review::in_review_below;
+use crate::review::questions_below;
 use crate::sameness::digest_of;
 use crate::{Service, ServiceError};
 
@@ -21,7 +21,7 @@ impl Service {
             if view.task(task)?.is_question {
                 return Ok(task);
             }
-            match in_review_below(&view, task, |it| it.is_question)?[..] {
+            match questions_below(&view, task)?[..] {
                 [only] => Ok(only),
                 ref questions => {
                     Err(ServiceError::NotOneQuestion { task, questions: questions.into() })

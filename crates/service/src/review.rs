@@ -27,6 +27,12 @@ impl Service {
         self.blocking(move |service| Ok(service.worktree(task)?.diff(detail)?)).await
     }
 
+    /// Shows the changes to one file of a task's worktree.
+    #[doc(hidden)]
+    pub async fn diff_of(&self, task: TaskId, path: String) -> Result<Diff, ServiceError> {
+        self.blocking(move |service| Ok(service.worktree(task)?.diff_of(&path)?)).await
+    }
+
     /// Shows what would turn one task's files into another's.
     ///
     /// # Errors
@@ -117,8 +123,14 @@ pub fn gates_below(view: &impl View, top: TaskId) -> Result<Vec<TaskId>, StateEr
     in_review_below(view, top, |task| task.kind == Kind::Gate && !task.is_question)
 }
 
+/// Lists the oldest questions under a task that wait for an answer.
+#[doc(hidden)]
+pub fn questions_below(view: &impl View, top: TaskId) -> Result<Vec<TaskId>, StateError> {
+    in_review_below(view, top, |task| task.is_question)
+}
+
 /// Lists the oldest such tasks in review under a task.
-pub(crate) fn in_review_below(
+fn in_review_below(
     view: &impl View,
     top: TaskId,
     is_such: impl Fn(&Task) -> bool,

@@ -1,5 +1,7 @@
 //! All that a task has changed.
 
+use std::fs;
+
 use crate::error::{Result, WorktreeError};
 use crate::git::Git;
 use crate::locked::LockedWorktree;
@@ -10,6 +12,8 @@ use crate::worktree::Worktree;
 
 /// Where a patch is cut, and likewise the list of files.
 const MAX_DIFF_BYTES: usize = 4 << 20;
+/// The same for a patch that is asked for whole, which is still held in memory.
+const MAX_WHOLE_BYTES: usize = 256 << 20;
 
 /// The same form whatever the user's configuration, and no program of theirs is run.
 const PLAIN: [&str; 9] = [
@@ -30,8 +34,10 @@ const PLAIN: [&str; 9] = [
 pub enum Detail {
     /// Only the changed files, with their counts of lines.
     Files,
-    /// The changed files and the patch.
+    /// The changed files, and the first 4 MiB of the patch.
     Patch,
+    /// The changed files, and up to 256 MiB of the patch.
+    WholePatch,
 }
 
 /// A task's changes, compared with the commit that they build on. Bytes that are not UTF-8 are
@@ -47,7 +53,7 @@ pub struct Diff {
     pub files: Vec<FileChange>,
     /// The patch, if it was asked for. It names binary files, and leaves out their contents.
     pub patch: String,
-    /// True if the list of files or the patch was cut at 4 MiB.
+    /// True if the list of files or the patch was cut.
     pub truncated: bool,
 }
 
@@ -74,9 +80,24 @@ impl Worktree {
     /// worktree's lock stays taken for 15 minutes.
     pub fn diff(&self, detail: Detail) -> Result<Diff> {
         let locked = self.lock()?;
-        locked
-            .work()?
-            .map_or(Ok(Diff::default()), |work| compare(|| locked.reader(), &work, detail))
+        let Some(work) = locked.work()? else { return Ok(Diff::default()) };
+        compare(|| locked.reader(), &work, detail, &[])
+    }
+
+    /// Returns the task's changes to one file, whole, whatever else it has changed.
+    ///
+    /// # Errors
+    /// As for [`diff`](Self::diff).
+    pub fn diff_of(&self, path: &str) -> Result<Diff> {
+        let locked = self.lock()?;
+        let Some(work) = locked.work()? else { return Ok(Diff::default()) };
+        let mut all = compare(|| locked.reader(), &work, Detail::Files, &[])?;
+        all.files.retain(|file| file.path == path);
+        let Some(file) = all.files.first() else { return Ok(all) };
+        // Git sees a rename only if it is given both names.
+        let paths = file.renamed_from.iter().chain([&file.path]);
+        let paths = Vec::from_iter(paths.map(|path| format!(":(top,literal){path}")));
+        compare(|| locked.reader(), &work, Detail::WholePatch, &paths)
     }
 
     /// Returns what would turn this task's files into another's, as for two tries at one change.
@@ -89,7 +110,7 @@ impl Worktree {
         let to = other.lock()?.work()?.filter(|_| is_related).ok_or_else(incomparable)?.to;
         let locked = self.lock()?;
         let from = locked.work()?.ok_or_else(incomparable)?.to;
-        compare(|| locked.reader(), &CommitRange { from, to }, detail)
+        compare(|| locked.reader(), &CommitRange { from, to }, detail, &[])
     }
 }
 
@@ -98,7 +119,7 @@ impl LockedWorktree<'_> {
     pub(crate) fn measure(&self) -> Result<Size> {
         let to = self.head()?;
         let work = CommitRange { from: self.fork_point(&to)?, to };
-        let files = compare(|| self.reader(), &work, Detail::Files)?.files;
+        let files = compare(|| self.reader(), &work, Detail::Files, &[])?.files;
         let (added, removed) =
             (files.iter().filter_map(|it| it.added), files.iter().filter_map(|it| it.removed));
         Ok(Size { files: files.len() as u64, added: added.sum(), removed: removed.sum() })
@@ -107,7 +128,12 @@ impl LockedWorktree<'_> {
     /// The commit that the work builds on, and the tree that it leads to.
     fn work(&self) -> Result<Option<CommitRange>> {
         if self.exists() && self.record.undo_to.is_none() {
-            let from = self.fork_point(&self.head()?)?;
+            // In mid-rebase the files stand on the commit that they are being moved to.
+            let from = match fs::read_to_string(self.git_file("rebase-merge/onto")?) {
+                Ok(onto) => self.commit_at(&format!("{}^{{commit}}", onto.trim()))?,
+                Err(_) => None,
+            };
+            let from = from.map_or_else(|| self.fork_point(&self.head()?), Ok)?;
             return Ok(Some(CommitRange { from, to: self.snapshot(Strays::Shown)?.0 }));
         }
         let range = match self.record.undo_to.clone().or(self.own_tip()?) {
@@ -125,13 +151,21 @@ impl LockedWorktree<'_> {
     }
 }
 
-fn compare<'a>(git: impl Fn() -> Git<'a>, work: &CommitRange, detail: Detail) -> Result<Diff> {
+fn compare<'a>(
+    git: impl Fn() -> Git<'a>,
+    work: &CommitRange,
+    detail: Detail,
+    paths: &[String],
+) -> Result<Diff> {
     let CommitRange { from, to } = work;
-    let diff = |form: [&str; 2]| git().args(PLAIN).args(form).args([from, to, "--"]);
+    let diff = |form: [&str; 2]| {
+        git().args(PLAIN).args(form).args([from, to, "--"]).args(paths.iter().map(String::as_str))
+    };
     let (counts, more_files) = diff(["--numstat", "-z"]).head(MAX_DIFF_BYTES, 0)?;
     let (patch, more_patch) = match detail {
         Detail::Files => (String::new(), false),
         Detail::Patch => diff(["--patch", "--unified=3"]).head(MAX_DIFF_BYTES, b'\n')?,
+        Detail::WholePatch => diff(["--patch", "--unified=3"]).head(MAX_WHOLE_BYTES, b'\n')?,
     };
     let mut entries = counts.split_terminator('\0');
     let files = std::iter::from_fn(|| next_file(&mut entries)).collect();

@@ -70,9 +70,7 @@ boardTest(
 boardTest('work in review opens on its diff, and can be approved with a merge', async (scene) => {
   const { daemon, page } = scene;
   daemon.write('notes.txt', 'kept\nold\n');
-  daemon.shell(
-    'git init -qb main; git config user.name test; git config user.email test@example.com; git add .; git commit -qm start',
-  );
+  daemon.commitAll();
   const edit = String.raw`printf 'kept\n<i>new</i>\033[2J\n' > notes.txt; echo added > '<u>.txt'`;
   await daemon.run('run', '--worktree', '--review', '--shell', edit).catch((error) => assert.equal(error.code, 3));
   await open(scene, 'tasks/1');

@@ -30,7 +30,7 @@ boardTest(
     await holds(page, 'Queued', [1]);
     assert.equal(await region(page, 'Needs you').count(), 0);
 
-    await page.getByRole('searchbox').fill('99');
+    await page.getByRole('searchbox').fill('#99');
     await page.keyboard.press('Enter');
     await page.getByRole('heading', { name: 'There is no task 99' }).waitFor();
   },
@@ -98,6 +98,10 @@ boardTest(
       await page.goto(`${daemon.origin}/#/${place}`);
       await shows(region(page, part), part === 'Steps' ? 'step-2' : word);
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, place);
+    }
+    await page.keyboard.press('b');
+    for (const filter of [page.getByLabel('Group'), page.getByRole('combobox', { name: 'Status' })]) {
+      assert.ok((await filter.boundingBox()).width > 140);
     }
 
     const red = () => page.evaluate(() => Number(/\d+/.exec(getComputedStyle(document.body).backgroundColor)[0]));

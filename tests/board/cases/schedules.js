@@ -1,4 +1,4 @@
-import { boardTest, holds, open, region, shows } from '../support/board.js';
+import { boardTest, button, holds, open, region, shows } from '../support/board.js';
 
 boardTest('a schedule shows when it is due and what came of it, and leads to its tasks', async (scene) => {
   const { daemon, page } = scene;
@@ -21,3 +21,17 @@ boardTest(
   },
   { config: '[notify]\ncommand = ["false"]' },
 );
+
+boardTest('a schedule is run, paused and resumed, and its time names its zone', async (scene) => {
+  const { daemon, page } = scene;
+  await daemon.run('schedule', 'add', 'yearly', '30 2 1 1 *', '--tz', 'Asia/Tokyo', '--', 'true');
+  await open(scene, 'schedules');
+  const row = page.getByRole('row', { name: 'yearly' });
+  await shows(row, '02:30 GMT+9');
+  await button(page, 'Run now: schedule yearly').click();
+  await shows(row, '#1');
+  await button(page, 'Pause: schedule yearly').click();
+  await shows(row, 'paused');
+  await button(page, 'Resume: schedule yearly').click();
+  await shows(row, '02:30');
+});

@@ -106,3 +106,12 @@ boardTest('a long log keeps only its end, and follows it until the reader scroll
   await shows(log, 'two 50');
   assert.ok((await fromEnd()) >= 2000);
 });
+
+boardTest('it finds a daemon that was started again with no address', async (scene) => {
+  const { daemon, page } = scene;
+  await open(scene);
+  await daemon.kill();
+  await shows(page.getByRole('alert'), 'Cut off');
+  await daemon.startUnasked();
+  await page.getByText('Live', { exact: true }).waitFor();
+});

@@ -1,6 +1,20 @@
 import assert from 'node:assert/strict';
 
-import { boardTest, button, focusedTask, holds, open, region, shows } from '../support/board.js';
+import {
+  assertAllIsText,
+  boardTest,
+  button,
+  confirm,
+  focusedTask,
+  holds,
+  MARKUP,
+  more,
+  open,
+  region,
+  SHOWN,
+  shows,
+  TEXT,
+} from '../support/board.js';
 import { eventually, untilExists } from '../support/daemon.js';
 
 /** Its tasks are 1, and then 2, 3 and 4 in turn. The last fails until it is mended. */
@@ -34,8 +48,8 @@ boardTest('by mouse: follow a live workflow, approve its gate, and retry its fai
   await shows(page.getByRole('log'), 'no route to host');
 
   await page.getByRole('navigation', { name: 'Pages' }).getByRole('link', { name: 'Board' }).click();
-  await holds(page, 'Needs you', [1, 4]);
-  await eventually(async () => assert.match(await page.title(), /^\(2\) /));
+  await holds(page, 'Needs you', [4]);
+  await eventually(async () => assert.match(await page.title(), /^\(1\) /));
   daemon.write('mended');
   await button(page, 'Retry task 4').click();
   await holds(page, 'Finished', [4, 3, 2, 1]);
@@ -63,12 +77,12 @@ boardTest('by keyboard: the same, and the focus stays with its task', async (sce
   await press('h', 'h', 'a');
   await shows(page.getByRole('dialog'), 'Approve task 3?');
   await press('Enter');
-  await holds(page, 'Needs you', [1, 4]);
+  await holds(page, 'Needs you', [4]);
   await holds(page, 'Finished', [3, 2]);
   await eventually(async () => assert.equal(await focusedTask(page), 3));
 
   daemon.write('mended');
-  await press('h', 'j', 'r');
+  await press('h', 'r');
   await holds(page, 'Finished', [4, 3, 2, 1]);
   assert.deepEqual(
     (await daemon.task(4)).runs.map((run) => run.status),
@@ -88,14 +102,17 @@ boardTest('a rejection needs a reason, and one that is refused keeps what was ty
   await open(scene);
   const [dialog, reason] = [page.getByRole('dialog'), page.getByRole('textbox', { name: 'Reason' })];
 
-  await button(page, 'Reject task 1').click();
+  await more(page, 'Reject', 1);
+  await reason.fill(' \n ');
   await button(dialog, 'Reject').click();
+  await shows(dialog.getByRole('alert'), 'The reason is blank');
+  await reason.clear();
   // Each of these letters is also a key of the board.
   await reason.pressSequentially('accept a patch');
   await page.keyboard.press('Control+Enter');
   await shows(region(page, 'Needs you'), 'rejected: accept a patch');
 
-  await button(page, 'Reject task 2').click();
+  await more(page, 'Reject', 2);
   await reason.fill('too late');
   await daemon.run('approve', '2');
   await button(dialog, 'Reject').click();
@@ -131,7 +148,67 @@ boardTest('dispatch and a group can be paused and resumed, and a card says which
   await button(page, 'Pause group').click();
   await shows(region(page, 'Pauses'), 'Group nightly is paused');
   await button(page, 'Resume all').click();
+  await holds(page, 'Finished', [1]);
+
+  await button(page, 'Pause group').click();
+  await daemon.run('add', '--group', 'nightly', '--', 'true');
   await shows(region(page, 'Queued'), 'Group nightly is paused');
   await button(page, 'Resume Group nightly').click();
+  await holds(page, 'Finished', [2, 1]);
+});
+
+boardTest('a double click on Retry retries one task, though the next card moves under the pointer', async (scene) => {
+  const { daemon, page } = scene;
+  for (const title of ['one', 'two']) await daemon.settle('--title', title, '--', 'false');
+  await daemon.run('pause');
+  await open(scene);
+  await button(page, 'Retry task 1').hover();
+  for (const clickCount of [1, 2]) {
+    await page.mouse.down({ clickCount });
+    await page.mouse.up({ clickCount });
+    await holds(page, 'Needs you', [2]);
+  }
+  await daemon.run('add', '--external', 'later');
+  await holds(page, 'Queued', [1, 3]);
+  assert.equal((await daemon.task(2)).status, 'blocked');
+});
+
+boardTest('many cards are retried or cancelled at once, and none if one has changed', async (scene) => {
+  const { daemon, page } = scene;
+  for (const title of ['one', 'two', TEXT]) await daemon.settle('--title', title, '--', 'false');
+  await daemon.run('pause');
+  await open(scene);
+  await holds(page, 'Needs you', [1, 2, 3]);
+  for (const key of ['j', 'v', 'j', 'j', 'v', 'R']) await page.keyboard.press(key);
+  await shows(page.getByRole('dialog'), 'Run 2 tasks again?', 'one', SHOWN);
+  await assertAllIsText(page);
+  await confirm(page, 'Retry');
+  await holds(page, 'Queued', [1, 3]);
+
+  await button(page, 'Select').click();
+  await button(page, 'Select all shown in Queued').click();
+  await page.getByLabel('Select task 2').check();
+  await button(page, 'Cancel 3').click();
+  await daemon.run('retry', '2');
+  await confirm(page, 'Cancel tasks');
+  await shows(page.getByRole('dialog').getByRole('alert'), 'Task 2 has changed', 'Retried');
+  assert.equal((await daemon.task(1)).status, 'todo');
+  await confirm(page, 'Cancel tasks');
+  await holds(page, 'Finished', [3, 2, 1]);
+});
+
+boardTest('a failed command is edited, and retried with a note', async (scene) => {
+  const { daemon, page } = scene;
+  await daemon.settle('--shell', 'exit 3');
+  await open(scene);
+  await more(page, 'Edit and retry', 1);
+  assert.equal(await page.getByRole('textbox', { name: 'Command' }).inputValue(), 'exit 3');
+  await page.getByRole('textbox', { name: 'Command' }).fill('printf %s "$DOGWATCH_NOTE" > note');
+  await page.getByRole('textbox', { name: 'Note' }).fill(MARKUP);
+  await confirm(page, 'Retry');
   await holds(page, 'Finished', [1]);
+  assert.ok(daemon.read('note').includes(MARKUP));
+  await page.goto(`${daemon.origin}/#/tasks/1`);
+  await shows(region(page, 'Timeline'), MARKUP);
+  await assertAllIsText(page);
 });

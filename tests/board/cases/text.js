@@ -1,17 +1,17 @@
 import assert from 'node:assert/strict';
 
-import { boardTest, button, open, region, shows } from '../support/board.js';
-
-const MARKUP = '<img src=x onerror=alert(1)><script>alert(2)</script><u>&amp;';
-const CONTROLS = '\x1b[31mred\x1b]0;title\x07\b\x9b\u202eback';
-const TEXT = MARKUP + CONTROLS;
-const SHOWN = MARKUP + String.raw`\u{1b}[31mred\u{1b}]0;title\u{7}\u{8}\u{9b}\u{202e}back`;
-
-/** @param {import('playwright-core').Page} page */
-async function assertAllIsText(page) {
-  assert.equal(await page.locator('body :is(script, u, [onerror], img[src=x])').count(), 0);
-  assert.doesNotMatch(await page.content(), /(?![\n\t])[\p{Cc}\u202e]/u);
-}
+import {
+  assertAllIsText,
+  boardTest,
+  button,
+  MARKUP,
+  more,
+  open,
+  region,
+  SHOWN,
+  shows,
+  TEXT,
+} from '../support/board.js';
 
 // The policy would stop markup too. Without it, this tests the page's own handling of text.
 for (const bypassCSP of [false, true]) {
@@ -34,7 +34,7 @@ for (const bypassCSP of [false, true]) {
       await daemon.run('add', '--workflow', 'flow.yaml', '--title', TEXT);
       await open(scene);
       await shows(region(page, 'Finished'), SHOWN);
-      await button(page, 'Reject task 3').click();
+      await more(page, 'Reject', 3);
       await shows(page.getByRole('dialog').locator('blockquote'), SHOWN);
       await assertAllIsText(page);
       await page.getByRole('textbox', { name: 'Reason' }).fill(`no ${TEXT}`);
@@ -47,6 +47,9 @@ for (const bypassCSP of [false, true]) {
       await assertAllIsText(page);
 
       await page.goto(`${daemon.origin}/#/tasks/1`);
+      await shows(page.getByRole('log'), `${MARKUP}re`, String.raw`\u{202e}back`, '\nwritten\n');
+      await assertAllIsText(page);
+      await page.getByLabel('Raw').check();
       await shows(page.getByRole('log'), `${SHOWN}\nover\\rwritten\\u{0}\n`);
       await shows(region(page, 'Command'), SHOWN);
       assert.ok((await page.title()).includes(SHOWN));

@@ -66,6 +66,34 @@ export const region = (page, name) => page.getByRole('region', { name, exact: tr
 export const button = (within, name) => within.getByRole('button', { name, exact: true });
 
 /**
+ * Starts an action that is a step away.
+ * @param {Page} page
+ * @param {string} action
+ * @param {number} id
+ */
+export async function more(page, action, id) {
+  await button(page, `More for task ${id}`).click();
+  await button(page.getByRole('dialog'), `${action} task ${id}`).click();
+}
+
+/**
+ * @param {Page} page
+ * @param {string} name
+ */
+export const confirm = (page, name) => button(page.getByRole('dialog'), name).click();
+
+export const MARKUP = '<img src=x onerror=alert(1)><script>alert(2)</script><u>&amp;';
+/** Markup and hostile escapes, and how a page must show them. */
+export const TEXT = `${MARKUP}\x1b[31mred\x1b]0;title\x07\b\x9b\u202eback`;
+export const SHOWN = MARKUP + String.raw`\u{1b}[31mred\u{1b}]0;title\u{7}\u{8}\u{9b}\u{202e}back`;
+
+/** @param {Page} page */
+export async function assertAllIsText(page) {
+  assert.equal(await page.locator('body :is(script, u, [onerror], img[src=x])').count(), 0);
+  assert.doesNotMatch(await page.content(), /(?![\n\t])[\p{Cc}\u202e]/u);
+}
+
+/**
  * Waits until an element's text includes each of these.
  * @param {Locator} element
  * @param {string[]} texts

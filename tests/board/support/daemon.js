@@ -1,17 +1,18 @@
 // A daemon in a scratch home, driven through the command line.
 
+import assert from 'node:assert/strict';
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 
 /** Generous, for a busy machine. Only a test that fails waits this long. */
 export const DEADLINE_MS = 30_000;
 
-const PROGRAM = process.env.DOGWATCH_PROGRAM ?? join(cargoTarget(), 'debug', 'dogwatch');
+export const PROGRAM = process.env.DOGWATCH_PROGRAM ?? join(cargoTarget(), 'debug', 'dogwatch');
 
 export class Daemon {
   #folder = mkdtempSync(join(tmpdir(), 'board-'));
@@ -50,13 +51,27 @@ export class Daemon {
     this.#address = new URL(this.link).host;
   }
 
+  /** Starts it as a client does, with no address, and asks for no link. */
+  async startUnasked() {
+    this.#process = spawn(PROGRAM, ['serve'], { ...this.#options, stdio: 'ignore' });
+    await once(this.#process, 'spawn');
+  }
+
+  /** Has the example of an agent loop serve the home instead. Each line for the result is a reply of its model. */
+  async startExample() {
+    const [program, home] = [join(dirname(PROGRAM), 'example-agent-loop'), this.#options.env.DOGWATCH_HOME];
+    this.#process = spawn(program, [home, 'true'], { ...this.#options, stdio: ['pipe', 'ignore', 'ignore'] });
+    await eventually(async () => (this.link = await this.run('ui')));
+    return this.#process.stdin;
+  }
+
   async kill() {
     if (this.#process.kill('SIGKILL')) await once(this.#process, 'exit');
   }
 
   /** Runs outlive a daemon, so they are ended first. */
   async remove() {
-    if (this.#process.killed) await this.start();
+    if (this.#process.killed || this.#process.exitCode !== null) await this.start();
     await this.run('cancel', '--status', 'todo,in_progress,review,blocked');
     const exited = once(this.#process, 'exit');
     await this.run('shutdown', '--drain');
@@ -75,6 +90,25 @@ export class Daemon {
   /** @param {string} line */
   shell(line) {
     return execFileSync('sh', ['-ec', line], { ...this.#options, encoding: 'utf8' });
+  }
+
+  /** Makes a repository of the folder that tasks run in, with the files that it holds. */
+  commitAll() {
+    this.shell('git init -qb main; git config user.name test; git config user.email test@example.com');
+    this.shell('git add .; git commit -q --allow-empty -m start');
+  }
+
+  /**
+   * Adds a task, and waits until it has ended or needs a person.
+   * @param {string[]} words
+   */
+  async settle(...words) {
+    await this.rest(await this.run('add', ...words));
+  }
+
+  /** @param {number | string} id */
+  async rest(id) {
+    await this.run('wait', `${id}`).catch((error) => assert.ok([1, 3].includes(error.code), error));
   }
 
   /** @param {number} id */

@@ -25,7 +25,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn diff(options: Options, client: &Client, output: Output) -> Result {
-    let query = DiffQuery { stat: options.stat, to: options.to };
+    let query = DiffQuery { stat: options.stat, whole: true, file: None, to: options.to };
     let diff: Diff =
         client.ask(Call::query(&format!("/tasks/{}/diff", options.id), &query)?).await?;
     output.show(&diff, |diff| match &diff.patch {

@@ -63,7 +63,7 @@ async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
 
 /// It is not refused, since a group may be paused before it is filled.
 async fn warn_of_an_empty_group(group: &str, client: &Client) -> Result<()> {
-    let query = OverviewQuery { group: Some(group.into()), measure: None };
+    let query = OverviewQuery { group: Some(group.into()), ..OverviewQuery::default() };
     let Overview { counts, .. } = client.ask(Call::query("/status", &query)?).await?;
     if counts.values().all(|count| *count == 0) {
         terminal::note(format_args!("no task is in group `{group}` yet"));

@@ -23,7 +23,7 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn status(options: Options, client: &Client, output: Output) -> Result {
-    let query = OverviewQuery { group: options.group, measure: Some(1) };
+    let query = OverviewQuery { group: options.group, measure: Some(1), echoes: false };
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
     Exit::Fine.after(output.show(
         &overview,

@@ -14,7 +14,7 @@ use crate::terminal::{self, Output};
 /// The token goes after `#`, which a browser sends to no server and no proxy.
 pub(super) async fn ui(client: &Client, output: Output) -> Result {
     let home = client.home();
-    let port = fs::read_to_string(home.ui_port()).ok().and_then(|port| port.trim().parse().ok());
+    let port = home.last_ui_port();
     let Listening { mut address, .. } =
         client.ask(Call::post("/listen", &Listen { port })?.repeatable()).await?;
     let token = OperatorToken::read(home.token());

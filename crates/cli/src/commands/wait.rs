@@ -115,7 +115,7 @@ pub(super) async fn advise(waited: &Waited, client: &Client) {
 }
 
 async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Result<Infallible> {
-    let query = OverviewQuery { group: selection.group.clone(), measure: None };
+    let query = OverviewQuery { group: selection.group.clone(), ..OverviewQuery::default() };
     let (mut open, mut pace) = (selection.ids.as_slice(), Pace::new(0));
     loop {
         tokio::time::sleep(REFRESH).await;

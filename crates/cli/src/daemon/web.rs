@@ -1,7 +1,7 @@
 //! The daemon's TCP side.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use dispatch_state::{DispatchState, EventId, View};
 use server::{Server, Tcp, TcpError};
@@ -35,6 +35,11 @@ impl Web {
         if let Some(Address(address)) = flag.or(config.http.listen) {
             let bound = retry_while(HANDOVER, || web.tcp.listen(address), is_taken);
             bound.map_err(|error| Error::Failed(error.to_string()))?;
+        } else if let Some(port) = home.last_ui_port() {
+            // An open board keeps asking there. The daemon is of use without it.
+            if let Err(error) = web.tcp.listen((Ipv4Addr::LOCALHOST, port).into()) {
+                logger::warn!("the board is not served until `dogwatch ui` is run: {error}");
+            }
         }
         Ok(web)
     }

@@ -64,6 +64,11 @@ impl Key {
         self.followed_by(name.as_bytes()).tag(0)
     }
 
+    /// What the keys of all names that begin so have in common.
+    pub(crate) fn start_of_name(self, start: &str) -> Self {
+        self.followed_by(start.as_bytes())
+    }
+
     /// The id that every index key ends with. A short key gives 0, which names nothing.
     pub(crate) fn last_number(&self) -> u64 {
         self.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))

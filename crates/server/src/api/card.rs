@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Explanation, Standing, StatusList, Summary, Usage};
+use super::{Counts, Explanation, Headway, Standing, StatusList, Summary, Usage};
 use service::json::stand_in;
 
 /// The most cards on a page.
@@ -33,6 +33,25 @@ pub struct Card {
     pub live: bool,
     /// The start of what a gate asks.
     pub question: Option<String>,
+    /// For a question, the answers that it takes. If there are none, it takes any.
+    #[serde(default)]
+    pub choices: Option<Vec<String>>,
+    /// How many of its runs were found stuck, and replaced.
+    #[serde(default)]
+    pub times_stuck: u32,
+    /// How much of its work a handler has said is done.
+    #[serde(default)]
+    pub headway: Option<Headway>,
+    /// The tasks whose work it builds on, and that have yet to be approved.
+    #[serde(default)]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub unapproved_below: Vec<TaskId>,
+    /// True if its merge failed for a cause outside its work, such as edits in the checkout.
+    #[serde(default)]
+    pub merge_was_hindered: bool,
+    /// Higher starts first.
+    #[serde(default)]
+    pub priority: i32,
     /// What it is doing or waiting for. None once it has ended, or if it has just moved on.
     pub cause: Option<Explanation>,
     /// For a workflow, the deepest step that the cause leads to. Its `title` is its path.
@@ -81,13 +100,18 @@ pub struct CardQuery {
     pub top_level: bool,
     /// Only those with a standing alert, or only those without.
     pub alert: Option<bool>,
-    /// Only those with this text in their title, in any case, or with this id. `#7` is task 7 alone.
+    /// Leave out a task that needs a person only because another does, as a workflow whose step has failed.
+    pub incidents: bool,
+    /// Only those with each of these words in their title, command or prompt, in any case, or with this
+    /// id. `#7` is task 7 alone.
     pub search: Option<String>,
     /// The `next` of the page before.
     #[schemars(with = "Option<stand_in::TaskId>")]
     pub beyond: Option<TaskId>,
     /// Highest id first.
     pub newest_first: bool,
+    /// Highest priority first, if at most 5,000 tasks have the group, parent and statuses asked for.
+    pub by_priority: bool,
     /// At most this many; 100 if absent, and never more than 200.
     pub limit: Option<usize>,
 }

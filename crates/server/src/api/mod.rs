@@ -6,6 +6,7 @@ mod backup;
 mod card;
 mod durable;
 mod error;
+mod in_use;
 mod listening;
 mod options;
 mod overview;
@@ -22,10 +23,11 @@ pub use backup::{BackedUp, Backup};
 pub use card::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress};
 pub use durable::{Ask, Asked, Headway, Inbox, Message, RecordedStep, Reply, Signal, StepQuery};
 pub use error::{ErrorBody, Problem};
+pub use in_use::{Folder, Group, GroupQuery, SubmitQuery};
 pub use listening::{Health, Listen, Listening};
 pub use options::TaskOptions;
 pub use overview::{
-    AgentUse, Alert, Counts, Daemon, Diagnosis, HeldUp, NoticeBacklog, Overview, PoolUse,
+    AgentUse, Alert, Counts, Daemon, Diagnosis, Echoes, HeldUp, NoticeBacklog, Overview, PoolUse,
 };
 pub use query::{
     EventQuery, LOG_ATTEMPT, LOG_COMPLETE, LOG_NEXT_OFFSET, LogQuery, LogStream, MAX_LOG_PIECE,

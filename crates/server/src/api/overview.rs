@@ -59,9 +59,21 @@ pub struct Overview {
     /// What the worktrees take, if that was asked for and there are any.
     #[serde(default)]
     pub worktrees: Option<super::DiskUse>,
+    /// The tasks that only echo another's trouble, if that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echoes: Option<Echoes>,
     /// The latest event; 0 if there is none.
     #[schemars(with = "stand_in::EventId")]
     pub last_event: EventId,
+}
+
+/// How many tasks need a person only because another does, as a workflow whose step has failed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Echoes {
+    /// Among the oldest 2,000 blocked tasks.
+    pub blocked: u64,
+    /// Among the alerts.
+    pub alerts: u64,
 }
 
 /// A queued task that waits for a cancelled one.

@@ -89,6 +89,10 @@ pub struct LogQuery {
     /// Dogwatch's, 3 the mark of a cut), and its length, most significant byte first.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub framed: bool,
+    /// Give a JSON list of what a terminal would do: texts, and commands such as `["m", [1, 31]]`. A
+    /// command is a control sequence's last letter, one of `ABCDEFGJKm`, with its numbers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub terminal: bool,
 }
 
 /// One of a command's two output streams.
@@ -117,6 +121,9 @@ pub struct OverviewQuery {
     /// Also measure the worktrees, for at most this many seconds, up to 60.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub measure: Option<u8>,
+    /// Also count the `echoes`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub echoes: bool,
 }
 
 impl TryFrom<String> for StatusList {

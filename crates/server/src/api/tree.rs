@@ -15,6 +15,16 @@ pub struct Tree {
     /// The oldest of the gates below the task that wait for an answer.
     #[schemars(with = "Vec<stand_in::TaskId>")]
     pub gates: Vec<TaskId>,
+    /// The oldest of the questions below the task that wait for an answer.
+    #[serde(default)]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub questions: Vec<TaskId>,
+    /// The latest gates whose rejection sent a workflow back, so that they have no row.
+    #[serde(default)]
+    pub rejections: Vec<Summary>,
+    /// For an operator, if the task's work is stacked: the whole stack, lowest first.
+    #[serde(default)]
+    pub stack: Vec<Summary>,
 }
 
 /// A task in a [`Tree`], or a step whose turn has not come.
@@ -31,6 +41,9 @@ pub struct TreeRow {
     pub kind: Option<Kind>,
     /// The agent that has it.
     pub agent: Option<String>,
+    /// The ids of the steps of its workflow that it starts after.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
     /// For a map, the length of its list.
     pub items: Option<u64>,
     /// The statuses of all its children, unless each step has a row.

@@ -81,6 +81,12 @@ pub struct DiskUse {
 pub struct DiffQuery {
     /// Only the files, and no patch.
     pub stat: bool,
+    /// Up to 256 MiB of the patch, and not 4.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole: bool,
+    /// Only the file with this path, whole. It goes with no other option.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// Compare its files with this task's, and not with the commit that it builds on.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<stand_in::TaskId>")]
@@ -101,7 +107,7 @@ pub struct Diff {
     pub files: Vec<FileChange>,
     /// The patch, as git writes it, unless only the files were asked for.
     pub patch: Option<String>,
-    /// Whether the patch or the list of files was cut, each at 4 MiB.
+    /// Whether the patch or the list of files was cut at its limit.
     pub truncated: bool,
 }
 

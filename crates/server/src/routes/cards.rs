@@ -1,27 +1,24 @@
 //! Tasks with their causes, as a board shows them.
-//!
-//! No index holds titles or depths, since every write would pay for it. Such a search reads rows,
-//! and hands its place back to the client after a bounded number.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Filter, Snapshot, StateError, Task, TaskId, View};
+use dispatch_state::{FailureKind, Kind, Reason, RunEnd, Snapshot, StateError, Status, Task, View};
 use topology::{Outline, Outlines};
 
-use super::page_size;
+use super::card_search::select;
 use super::tasks::standing;
 use super::tree::present;
 use crate::api::question_of;
-use crate::api::{Ancestor, Card, CardQuery, Cards, MAX_CARDS, Progress, Summary, Usage, time};
+use crate::api::{
+    Ancestor, Card, CardQuery, Cards, Headway, Progress, Summary, Usage, WorkSummary, time,
+};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
 use crate::extract::{Addressed, Query};
 
-/// How many rows one request looks at.
-const MAX_ROWS_SEARCHED: usize = 10_000;
 const MAX_QUESTION_BYTES: usize = 500;
 
 pub(super) async fn list(
@@ -33,7 +30,7 @@ pub(super) async fn list(
     let mut cards = api
         .read(move |view| {
             let (rows, next) = select(view, &query)?;
-            let cards = rows.into_iter().map(|row| card(view, &context.outlines, row));
+            let cards = rows.into_iter().map(|row| card(view, &context, row));
             Ok(Cards { items: cards.collect::<Result<_, _>>()?, next })
         })
         .await?;
@@ -50,106 +47,17 @@ pub(super) async fn show(
     Addressed(id): Addressed,
 ) -> Answer<Card> {
     let context = Arc::clone(&api);
-    let mut card = api.read(move |view| Ok(card(view, &context.outlines, view.task(id)?)?)).await?;
+    let mut card = api.read(move |view| Ok(card(view, &context, view.task(id)?)?)).await?;
     explain(&api, &mut card).await?;
     Ok(Json(card))
 }
 
-/// The rows of one page, and where the next begins.
-fn select(view: &Snapshot, query: &CardQuery) -> Result<(Vec<Task>, Option<TaskId>), StateError> {
-    query.parent.map(|parent| view.task(parent)).transpose()?;
-    let size = page_size(query.limit).clamp(1, MAX_CARDS);
-    let search = Search::parse(query.search.as_deref().unwrap_or_default());
-    let (mut rows, mut place, mut searched) = (Vec::new(), query.beyond, 0);
-    // Most pages are filled by their first candidates, so few are fetched at first.
-    for batch in [size + 1, MAX_ROWS_SEARCHED] {
-        let ids = candidates(view, query, &search, place, batch)?;
-        for id in &ids {
-            if rows.len() == size || searched == MAX_ROWS_SEARCHED {
-                return Ok((rows, place));
-            }
-            let row = view.task(*id)?;
-            if search.finds(&row) && admits(view, query, &row)? {
-                rows.push(row);
-            }
-            (place, searched) = (Some(*id), searched + 1);
-        }
-        if ids.len() < batch {
-            break;
-        }
-    }
-    Ok((rows, None))
-}
-
-/// The next ids from the narrowest index that covers the query.
-fn candidates(
-    view: &Snapshot,
-    query: &CardQuery,
-    search: &Search,
-    beyond: Option<TaskId>,
-    limit: usize,
-) -> Result<Vec<TaskId>, StateError> {
-    let mut ids = match (search, query.alert) {
-        (Search::Only(id), _) => Vec::from_iter(view.task_if_kept(*id)?.map(|task| task.id)),
-        (_, Some(true)) => view.alerts()?.into_iter().map(|alert| alert.task).collect(),
-        _ => {
-            let mut filter = Filter::new().statuses(&query.status.0).limit(limit);
-            filter = match (query.parent, &query.group) {
-                (Some(parent), _) => filter.parent(parent),
-                (None, group) => group.iter().fold(filter, Filter::group),
-            };
-            filter = beyond.into_iter().fold(filter, Filter::beyond);
-            return view.task_ids(&if query.newest_first { filter.newest_first() } else { filter });
-        }
-    };
-    if query.newest_first {
-        ids.reverse();
-    }
-    ids.retain(|id| {
-        beyond.is_none_or(|last| if query.newest_first { *id < last } else { *id > last })
-    });
-    ids.truncate(limit);
-    Ok(ids)
-}
-
-fn admits(view: &Snapshot, query: &CardQuery, row: &Task) -> Result<bool, StateError> {
-    let fits = (query.status.0.is_empty() || query.status.0.contains(&row.status))
-        && (query.group.is_none() || query.group == row.group)
-        && (query.parent.is_none() || query.parent == row.parent)
-        && (!query.top_level || row.parent.is_none());
-    match query.alert {
-        Some(wanted) if fits => Ok(view.alert(row)?.is_some() == wanted),
-        _ => Ok(fits),
-    }
-}
-
-enum Search {
-    Anything,
-    Only(TaskId),
-    /// In lower case, and as an id if it is one.
-    Text(String, Option<TaskId>),
-}
-
-impl Search {
-    fn parse(text: &str) -> Self {
-        let text = text.trim();
-        match text.strip_prefix('#').and_then(|digits| digits.parse().ok()) {
-            Some(id) => Self::Only(id),
-            None if text.is_empty() => Self::Anything,
-            None => Self::Text(text.to_lowercase(), text.parse().ok()),
-        }
-    }
-
-    fn finds(&self, row: &Task) -> bool {
-        match self {
-            Self::Anything => true,
-            Self::Only(id) => *id == row.id,
-            Self::Text(text, id) => *id == Some(row.id) || row.title.to_lowercase().contains(text),
-        }
-    }
-}
-
-fn card(view: &Snapshot, outlines: &Outlines, row: Task) -> Result<Card, StateError> {
+fn card(view: &Snapshot, api: &Api, row: Task) -> Result<Card, StateError> {
+    let (question, choices) = question_of(view, &row)?.unzip();
+    let recorded = (row.kind == Kind::Handler).then(|| view.recorded(row.id)).transpose()?;
+    let runs = view.runs(&row)?;
+    let below = view.below(row.id)?.into_iter().filter(|lower| lower.status != Status::Done);
+    let work = WorkSummary::read(&api.service, view, &row);
     Ok(Card {
         kind: row.kind,
         version: row.version,
@@ -157,13 +65,20 @@ fn card(view: &Snapshot, outlines: &Outlines, row: Task) -> Result<Card, StateEr
         ancestors: ancestors(view, &row)?,
         agent: row.agent.clone(),
         live: row.live_run.is_some(),
-        question: question(view, &row)?,
+        question: question.map(start_of),
+        choices: choices.flatten(),
+        times_stuck: runs.iter().filter(|run| run.end == Some(RunEnd::Superseded)).count() as u32,
+        headway: recorded.and_then(|it| it.progress).map(|(done, total)| Headway { done, total }),
+        unapproved_below: below.map(|lower| lower.id).collect(),
+        merge_was_hindered: matches!(&row.reason, Some(Reason::MergeFailed(failure))
+            if matches!(failure.kind, FailureKind::Structural | FailureKind::Transient)),
+        priority: row.priority,
         cause: None,
         step: None,
-        progress: progress(view, outlines, &row)?,
+        progress: progress(view, &api.outlines, &row)?,
         usage: Usage::if_any(view.usage(row.id)?),
         worktree_of: row.workspace(),
-        task: Summary::read(view, row)?,
+        task: Summary { work, ..Summary::read(view, row)? },
     })
 }
 
@@ -188,13 +103,11 @@ fn ancestors(view: &Snapshot, row: &Task) -> Result<Vec<Ancestor>, StateError> {
     Ok(ancestors)
 }
 
-fn question(view: &Snapshot, row: &Task) -> Result<Option<String>, StateError> {
-    Ok(question_of(view, row)?.map(|(text, _)| {
-        match text.floor_char_boundary(MAX_QUESTION_BYTES) {
-            cut if cut < text.len() => format!("{}…", &text[..cut]),
-            _ => text,
-        }
-    }))
+fn start_of(question: String) -> String {
+    match question.floor_char_boundary(MAX_QUESTION_BYTES) {
+        cut if cut < question.len() => format!("{}…", &question[..cut]),
+        _ => question,
+    }
 }
 
 fn progress(

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use dispatch_state::{Filter, StateError, Status, View, audit};
 use dispatcher::{Dispatcher, Pool};
 
+use super::echoes;
 use super::steer::pauses;
 use crate::api::{
     AgentUse, Alert, Daemon, Daily, Diagnosis, Explanation, HeldUp, MAX_PAGE, NoticeBacklog,
@@ -84,6 +85,7 @@ pub(super) async fn overview(
         let limit =
             query.measure.map(|seconds| std::time::Duration::from_secs(seconds.min(60).into()));
         let used = limit.map(|limit| service.disk_use(limit)).transpose()?.flatten();
+        let echoes = query.echoes.then(|| echoes::count(view, query.group.as_ref())).transpose()?;
         let counts = query.group.map_or(Ok(view.counts()), |group| view.group_counts(&group))?;
         Ok(Json(Overview {
             daemon,
@@ -100,6 +102,7 @@ pub(super) async fn overview(
                 bytes: it.bytes,
                 whole: it.is_whole,
             }),
+            echoes,
             last_event: view.last_event(),
         }))
     })

@@ -14,6 +14,7 @@ use crate::context::Api;
 use crate::error::ApiError;
 use crate::extract::{Addressed, Query};
 use crate::openapi::{Describe, Operation};
+use crate::terminal;
 
 /// How long an answer is held back for something new.
 const MAX_HOLD: Duration = Duration::from_secs(20);
@@ -34,6 +35,9 @@ pub(super) async fn read(
     Addressed(task): Addressed,
     Query(query): Query<LogQuery>,
 ) -> Result<Piece, ApiError> {
+    if query.terminal && (query.framed || query.stream.is_some()) {
+        return Err(ApiError::bad_request("`terminal` goes with neither `framed` nor `stream`"));
+    }
     let deadline = Instant::now() + if query.wait { MAX_HOLD } else { Duration::ZERO };
     let (mut wanted, mut offset, mut delay) = (query.attempt, query.offset, FIRST_POLL);
     let mut skipped = 0;
@@ -60,7 +64,12 @@ pub(super) async fn read(
                 ));
             }
         };
-        let complete = is_at_end && run.is_some_and(|run| run.dead);
+        let is_dead = run.is_some_and(|run| run.dead);
+        let complete = is_at_end && is_dead;
+        let chunk = match query.terminal {
+            true => for_a_terminal(chunk, is_dead, query.transcript)?,
+            false => chunk,
+        };
         if query.stream.is_some() && chunk.bytes.is_empty() && !is_at_end && skipped < MAX_SKIPPED {
             (offset, skipped) = (chunk.next, skipped + 1);
             continue;
@@ -89,6 +98,20 @@ fn selected(chunk: LogChunk, query: &LogQuery) -> LogChunk {
         body.extend_from_slice(bytes);
     }
     LogChunk::new(body, chunk.next)
+}
+
+/// Parses a piece. A letter or a sequence that it only begins is left for the next piece.
+fn for_a_terminal(
+    chunk: LogChunk,
+    is_dead: bool,
+    is_transcript: bool,
+) -> Result<LogChunk, ApiError> {
+    let (parts, open) = terminal::parse(&chunk.bytes);
+    // A transcript's bytes are not the log's, and a dead run will never finish what it began.
+    let is_final = is_transcript || (is_dead && open == chunk.bytes.len());
+    let next = chunk.next.saturating_sub(if is_final { 0 } else { open as u64 });
+    let json = if parts.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&parts) };
+    Ok(LogChunk::new(json.map_err(ApiError::internal)?, next))
 }
 
 impl IntoResponse for Piece {

@@ -3,12 +3,15 @@
 
 mod backup;
 mod board;
+mod card_search;
 mod cards;
 mod clean;
 mod daemon;
 mod durable;
+mod echoes;
 mod events;
 mod health;
+mod in_use;
 mod listen;
 mod log;
 mod metrics;
@@ -57,6 +60,8 @@ fn guarded() -> Routes {
         .get("/v1/tasks", tasks::list, "list_tasks", "A page of tasks")
         .get("/v1/summaries", tasks::summaries, "list_summaries", "A page of tasks as short rows")
         .get("/v1/cards", cards::list, "list_cards", "Tasks with their causes, as on the board")
+        .get("/v1/groups", in_use::groups, "list_groups", "The first groups, by name")
+        .get("/v1/folders", in_use::folders, "list_folders", "The folders of the latest tasks")
         .get("/v1/tasks/{id}", tasks::show, "get_task", "A task, with its runs and output")
         .patch("/v1/tasks/{id}", steer::change, "change_task", "Change a task's work or options")
         .get("/v1/tasks/{id}/card", cards::show, "get_card", "A task with its cause and ancestors")

@@ -1,23 +1,47 @@
 //! Adding tasks.
 
+use std::ffi::OsString;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use dispatch_state::{Environment, TaskId, View};
+use runtime::OsText;
 
-use crate::api::{Receipt, Submission};
+use crate::api::{Receipt, Submission, SubmitQuery};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::ApiError;
-use crate::extract::Body;
+use crate::extract::{Body, Query};
 
 /// Room for the largest batch.
 const MAX_SUBMISSION_MIB: usize = 512;
+/// What a task gets of the daemon's own variables. The rest may hold another task's secrets.
+const BASIC_VARIABLES: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "USER"];
 
 pub(super) async fn submit(
     State(api): State<Api>,
     caller: Caller,
-    Body(new): Body<Submission, MAX_SUBMISSION_MIB>,
+    Query(query): Query<SubmitQuery>,
+    Body(mut new): Body<Submission, MAX_SUBMISSION_MIB>,
 ) -> Result<(StatusCode, Json<Receipt>), ApiError> {
+    if let Some(task) = query.env_of {
+        api.service.must_reach(&caller, None)?;
+        if new.env.replace(variables_of(&api, task)?).is_some() {
+            return Err(ApiError::bad_request("give `env` or `env_of`, not both"));
+        }
+    }
     let receipt = api.service.submit_as(&caller, new).await?;
     Ok((if receipt.created { StatusCode::CREATED } else { StatusCode::OK }, Json(receipt)))
+}
+
+fn variables_of(api: &Api, task: TaskId) -> Result<Vec<OsText>, ApiError> {
+    let view = api.snapshot()?;
+    let variables = view.environment(&view.task(task)?)?.unwrap_or_else(|| {
+        let mut own = Environment::current();
+        own.retain(|name, _| BASIC_VARIABLES.iter().any(|basic| name == *basic));
+        own
+    });
+    let entry = |(name, value)| OsString::from_iter([name, "=".as_ref(), value]).into();
+    Ok(variables.iter().map(entry).collect())
 }

@@ -1,15 +1,19 @@
 //! Looking down a workflow. Everything goes by tallies and indexes, so a map of any length costs
 //! the same.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{Counts, Filter, Reason, Snapshot, StateError, Status, Task, TaskId, View};
-use service::gates_below;
+use dispatch_state::{
+    Counts, Filter, Kind, Reason, Snapshot, StateError, Status, Task, TaskId, View,
+};
+use service::{gates_below, questions_below};
 use topology::{Outline, Outlines};
 
-use crate::api::{self, Summary, Tree, TreeRow};
+use crate::api::{self, Summary, Tree, TreeRow, WorkSummary};
+use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::Answer;
 use crate::extract::Addressed;
@@ -20,15 +24,56 @@ const MAX_ROWS: usize = 500;
 const MAX_STEPS: usize = 200;
 /// How many children with one status a summary names.
 const MAX_SAMPLED: usize = 5;
+/// How many tasks of a stack are listed below a task, and likewise above it.
+const MAX_STACKED: usize = 20;
 
-pub(super) async fn tree(State(api): State<Api>, Addressed(id): Addressed) -> Answer<Tree> {
-    let context = Arc::clone(&api);
+pub(super) async fn tree(
+    State(api): State<Api>,
+    caller: Caller,
+    Addressed(id): Addressed,
+) -> Answer<Tree> {
+    let (context, sees_all) = (Arc::clone(&api), api.service.must_reach(&caller, None).is_ok());
     api.read(move |view| {
-        let mut walk = Walk { view, outlines: &context.outlines, rows: Vec::new() };
+        let mut walk =
+            Walk { view, outlines: &context.outlines, rows: Vec::new(), rejections: Vec::new() };
         walk.visit(view.task(id)?, 0)?;
-        Ok(Json(Tree { rows: walk.rows, gates: gates_below(view, id)? }))
+        let stack = if sees_all { stack(view, view.task(id)?)? } else { Vec::new() };
+        let stack = stack.into_iter().map(|row| {
+            let work = WorkSummary::read(&context.service, view, &row);
+            Summary::read(view, row).map(|summary| Summary { work, ..summary })
+        });
+        Ok(Json(Tree {
+            rows: walk.rows,
+            gates: gates_below(view, id)?,
+            questions: questions_below(view, id)?,
+            rejections: walk.rejections,
+            stack: stack.collect::<Result<_, _>>()?,
+        }))
     })
     .await
+}
+
+/// Lists a task with all that it builds on and all that builds on it, unless it stands alone. Work is
+/// always younger than the work below it.
+fn stack(view: &Snapshot, task: Task) -> Result<Vec<Task>, StateError> {
+    if task.workspace() != Some(task.id) {
+        return Ok(Vec::new());
+    }
+    let (mut stack, mut pending) = (BTreeMap::new(), vec![task.clone()]);
+    while let Some(next) = pending.pop().filter(|_| stack.len() < MAX_STACKED) {
+        let id = next.id;
+        if stack.insert(id, next).is_none() {
+            pending.extend(view.below(id)?);
+        }
+    }
+    let mut above = vec![task.id];
+    for later in view.tasks(&Filter::new().beyond(task.id).limit(MAX_ROWS))? {
+        if later.builds_on.iter().any(|lower| above.contains(lower)) && above.len() < MAX_STACKED {
+            above.push(later.id);
+            stack.insert(later.id, later);
+        }
+    }
+    Ok(if stack.len() > 1 { stack.into_values().collect() } else { Vec::new() })
 }
 
 pub(super) fn name_of(task: &Task) -> String {
@@ -39,6 +84,7 @@ struct Walk<'a> {
     view: &'a Snapshot,
     outlines: &'a Outlines,
     rows: Vec<TreeRow>,
+    rejections: Vec<Summary>,
 }
 
 impl Walk<'_> {
@@ -86,10 +132,20 @@ impl Walk<'_> {
         steps: &[(String, Option<TaskId>)],
         depth: u32,
     ) -> Result<(), StateError> {
-        for (name, task) in steps {
+        for ((name, task), needs) in steps.iter().zip(self.outlines.needs(self.view, workflow)?) {
+            let place = self.rows.len();
             match task {
                 Some(task) => self.visit(self.view.task(*task)?, depth)?,
                 None => self.rows.push(TreeRow { depth, name: name.clone(), ..TreeRow::default() }),
+            }
+            let needs = needs.iter().filter_map(|need| steps.get(*need));
+            self.rows[place].needs = needs.map(|(name, _)| name.clone()).collect();
+        }
+        let replaced = Filter::new().parent(workflow).statuses(&[Status::Cancelled]).newest_first();
+        for gate in self.view.tasks(&replaced.limit(MAX_STEPS))?.into_iter().rev() {
+            let is_rejected = matches!(gate.reason, Some(Reason::Rejected { .. }));
+            if gate.kind == Kind::Gate && is_rejected && !gate.is_question {
+                self.rejections.push(Summary::read(self.view, gate)?);
             }
         }
         // Children that were added by hand are in no file.

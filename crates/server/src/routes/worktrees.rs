@@ -7,7 +7,7 @@ use worktrees::Detail;
 use crate::api::{Diff, DiffQuery, Discarded, Worktree};
 use crate::caller::{Caller, Operator};
 use crate::context::Api;
-use crate::error::Answer;
+use crate::error::{Answer, ApiError};
 use crate::extract::{Addressed, Query};
 
 pub(super) async fn diff(
@@ -16,13 +16,19 @@ pub(super) async fn diff(
     Addressed(id): Addressed,
     Query(query): Query<DiffQuery>,
 ) -> Answer<Diff> {
-    let detail = if query.stat { Detail::Files } else { Detail::Patch };
-    let diff = match query.to {
-        Some(to) => {
+    let detail = match query {
+        DiffQuery { stat: true, .. } => Detail::Files,
+        DiffQuery { whole: true, .. } => Detail::WholePatch,
+        _ => Detail::Patch,
+    };
+    let diff = match (query.file, query.to) {
+        (Some(path), None) if detail == Detail::Patch => api.service.diff_of(id, path).await?,
+        (Some(_), _) => return Err(ApiError::bad_request("`file` goes with no other option")),
+        (None, Some(to)) => {
             api.service.must_reach(&caller, Some(to))?;
             api.service.diff_between(id, to, detail).await?
         }
-        None => api.service.diff(id, detail).await?,
+        (None, None) => api.service.diff(id, detail).await?,
     };
     Ok(Json(Diff {
         worktree: Worktree::of(&api.service.worktree(id)?),

@@ -37,6 +37,20 @@ impl Outlines {
         }
     }
 
+    /// Gives, for each of a workflow's [steps](Outline::Steps), the places of those that it needs.
+    ///
+    /// # Errors
+    /// When the ledger fails, or the workflow is broken.
+    pub fn needs(&self, view: &impl View, task: TaskId) -> Result<Vec<Vec<usize>>, StateError> {
+        let Frame::Steps(frame) = Frame::read(view, task)? else { return Ok(Vec::new()) };
+        let compiled = self.0.compiled(view, frame.place)?;
+        let steps = &frame.place.within(&compiled)?.steps;
+        let is_last = |place: &usize| steps.iter().all(|step| !step.needs.contains(place));
+        let of_the_check =
+            frame.check.is_some().then(|| (0..steps.len()).filter(is_last).collect());
+        Ok(steps.iter().map(|step| step.needs.clone()).chain(of_the_check).collect())
+    }
+
     fn read(&self, view: &impl View, task: &Task) -> Result<Outline, StateError> {
         match Frame::read(view, task.id)? {
             Frame::Steps(frame) => {
