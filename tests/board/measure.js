@@ -58,6 +58,9 @@ async function measure(daemon, page, size) {
   figures['search every title (ms)'] = await median(home, () =>
     go(`#/?search=queued+${size / 2 - 1}.`).then(() => until(card(size))),
   );
+  figures['a search, to its first match (ms)'] = await median(home, () =>
+    go('#/?search=queued+40.').then(() => until(card(first + 40))),
+  );
   await home();
   let next = first;
   figures['from a change to its card (ms)'] = await median(
@@ -66,7 +69,7 @@ async function measure(daemon, page, size) {
   );
 
   let reads = 0;
-  page.on('request', (request) => (reads += request.url().endsWith('/status')));
+  page.on('request', (request) => (reads += request.url().includes('/status')));
   await daemon.run('cancel', '--group', 'queued');
   await until('[aria-label=Queued] .empty');
   figures['refreshes while half are cancelled'] = reads;

@@ -6,7 +6,7 @@ import { ask } from './dialog.js';
 import { h } from './dom.js';
 import { report } from './report.js';
 import { approve, discard, merge, push, reject } from './review.js';
-import { answer, cancel, edit, retry, tell } from './steer.js';
+import { answer, cancel, edit, retry, skip, tell } from './steer.js';
 
 /** @import { Card } from './shapes.js' */
 
@@ -44,6 +44,7 @@ export const ACTIONS = [
   RETRY,
   { key: 'e', name: 'Edit and retry', fits: (card) => isHalted(card) && card.kind !== 'gate', run: edit },
   { key: 'e', name: 'Edit', fits: (card) => card.task.status === 'todo' && hasText(card), run: edit },
+  { key: 'S', name: 'Skip', fits: isHalted, run: skip },
   TELL,
   CANCEL,
   { key: 'D', name: 'Discard', fits: canDiscard, run: discard },
@@ -62,7 +63,7 @@ export function actionButtons(card, { roomy = false } = {}) {
   const rest = fitting.filter((action) => action !== lead && action !== second);
   const more = { 'aria-label': `More for task ${card.task.id}`, onclick: () => choose(card, rest) };
   return [
-    lower && h('a.button', { href: taskLink(lower) }, `Review #${lower} first`),
+    lower && h('a.button', { href: taskLink(lower) }, `Decide #${lower} first`),
     lead && button(roomy && lead !== CANCEL ? 'button.primary' : 'button', lead, card, roomy),
     second && button('button', second, card, roomy),
     rest.length > 0 && h('button', { key: 'more', ...more }, 'More'),

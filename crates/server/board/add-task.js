@@ -36,12 +36,17 @@ export async function addTask(agents) {
     addresses.map((address, value) => h('option', { value }, address)),
   ];
   const inWorktree = h('input', { type: 'checkbox', name: 'worktree', checked: folders[0]?.worktree });
+  /** @param {{ target: HTMLSelectElement }} event */
+  const onchange = ({ target }) => {
+    const box = target.form?.elements.namedItem('worktree');
+    if (box instanceof HTMLInputElement) box.checked = Boolean(folders[target.selectedIndex]?.worktree);
+  };
   const body = [
     textField('Command or prompt', 'text', { required: true, autofocus: true, isCode: true }),
     h('label.field', {}, 'Run by', h('select', { name: 'agent' }, runners)),
-    h('label.field', {}, 'Folder', h('select', { name: 'folder' }, folders.map(option))),
+    h('label.field', {}, 'Folder', h('select', { name: 'folder', onchange }, folders.map(option))),
     h('label.check', {}, inWorktree, 'Work in a worktree, and wait for my review'),
-    h('p.faint', {}, 'It gets the variables and the sandbox of the latest task in that folder.'),
+    h('p.faint', {}, 'It gets the sandbox of the task named there, and the variables of the shell that added it.'),
   ];
   return (await ask({ title: 'Add a task', body, confirm: 'Add', act })) && `Task ${added} added.`;
 }
@@ -50,7 +55,9 @@ export async function addTask(agents) {
  * @param {Folder} folder
  * @param {number} value
  */
-function option({ path, sandbox, has_environment }, value) {
-  const notes = [sandbox && 'in a sandbox', !has_environment && 'basic variables only'].filter(Boolean);
-  return h('option', { value }, `${osText(path)}${notes.length ? ` (${notes.join(', ')})` : ''}`);
+function option({ path, task, sandbox, has_environment }, value) {
+  const notes = [`as task ${task}`, sandbox && 'in a sandbox', !has_environment && 'basic variables only'].filter(
+    Boolean,
+  );
+  return h('option', { value }, `${osText(path)} (${notes.join(', ')})`);
 }

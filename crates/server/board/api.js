@@ -15,9 +15,11 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {string} [code]
    */
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
+    this.code = code;
     this.status = status;
   }
 }
@@ -48,7 +50,11 @@ export async function request(route, query, init) {
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw new Refusal(response.status, body?.error?.message ?? `the answer had status ${response.status}`);
+  throw new Refusal(
+    response.status,
+    body?.error?.message ?? `the answer had status ${response.status}`,
+    body?.error?.code,
+  );
 }
 
 /**

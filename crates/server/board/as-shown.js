@@ -90,7 +90,10 @@ async function changesSince(shown, error) {
     const after = now[index];
     return after && after.version !== before.version ? [{ before, after }] : [];
   });
-  if (!changed.length) throw error;
+  if (!changed.length) {
+    if (!(error instanceof Refusal) || error.code !== 'changed') throw error;
+    return { now, told: h('p.problem', {}, 'Its files have changed since you saw its diff. Look at that again.') };
+  }
   const told = await Promise.all(changed.slice(0, MAX_TASKS_TOLD).map(({ before, after }) => story(before, after)));
   const untold = changed.length - told.length;
   return { now, told: [told, untold > 0 && h('p', {}, `So have ${untold} more.`)] };

@@ -25,7 +25,10 @@ export const forgetComments = (card) => keep(card, []);
  * @param {Place} a
  * @param {Place} b
  */
-export const isSamePlace = (a, b) => a.path === b.path && a.line === b.line && a.isRemoved === b.isRemoved;
+export const isSamePlace = (a, b) => nameOf(a) === nameOf(b) && quoted(a) === quoted(b);
+
+/** @param {Place} place */
+const quoted = ({ code }) => code.slice(0, MAX_CODE_QUOTED).toWellFormed();
 
 /**
  * Adds or changes a comment. An empty one is removed.
@@ -39,7 +42,7 @@ export function comment(card, place) {
     body: [h('pre.snippet', {}, place.code), textField('Comment', 'text', { value, autofocus: true, isShort: true })],
     confirm: 'Keep',
     act: async (fields) => {
-      const [text, code] = [`${fields.get('text')}`.trim(), place.code.slice(0, MAX_CODE_QUOTED).toWellFormed()];
+      const [text, code] = [`${fields.get('text')}`.trim(), quoted(place)];
       const others = commentsOn(card).filter((other) => !isSamePlace(other, place));
       keep(card, text ? [...others, { ...place, code, text }] : others);
     },
@@ -56,16 +59,16 @@ export function reasonFrom(comments) {
 }
 
 /** @param {Place} place */
-function nameOf({ path, line, isRemoved }) {
+export function nameOf({ path, line, isRemoved }) {
   return `${path}:${line}${isRemoved ? ' (removed)' : ''}`;
 }
 
 /**
- * They belong to one attempt. The time tells a task from one with its id in an earlier home.
+ * They outlast an attempt, so that none is lost. The time tells a task from one with its id in an earlier home.
  * @param {Card} card
  */
 function keyOf({ task }) {
-  return `${task.id} ${task.attempts} ${task.created_at}`;
+  return `${task.id} ${task.created_at}`;
 }
 
 /** @returns {Record<string, Comment[]>} */

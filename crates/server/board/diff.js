@@ -1,7 +1,7 @@
 // What has changed in a task's worktree.
 
 import { explain, get, Refusal } from './api.js';
-import { comment, commentsOn } from './comments.js';
+import { comment, commentsOn, nameOf } from './comments.js';
 import { h } from './dom.js';
 import { counted, exact } from './format.js';
 import { hunks, partsOf } from './hunks.js';
@@ -16,6 +16,10 @@ import { treesShown } from './review.js';
 const REREAD_MS = 5000;
 /** Files are open from the start until they hold this many lines together. */
 const MAX_LINES_OPEN = 1500;
+/** A long line counts as one for each so many letters. */
+const LINE_LETTERS = 120;
+/** So many lines are added for a file that takes a request of its own, so that few such open by themselves. */
+const LINES_A_REQUEST = 30;
 /** How many are shown at first, and how many more with each request. */
 const [LINES_A_STEP, FILES_A_STEP] = [2000, 500];
 
@@ -57,7 +61,8 @@ export class DiffPanel {
    */
   async read(card, signal) {
     const { version, task } = card;
-    const mayHaveChanged = !task.ended_at && performance.now() > this.#read.at + REREAD_MS;
+    const isOpen = !task.ended_at || task.work?.place.kind === 'unmerged';
+    const mayHaveChanged = isOpen && performance.now() > this.#read.at + REREAD_MS;
     if (version === this.#read.version && !mayHaveChanged) return;
     try {
       /** @type {Diff} */
@@ -117,17 +122,21 @@ export class DiffPanel {
   #describe(card, { worktree, files }) {
     let room = MAX_LINES_OPEN;
     const sections = files.slice(0, this.#filesWanted).map((file) => {
-      const size = this.#lines.get(file.path)?.length ?? (file.added ?? 0) + (file.removed ?? 0) + MAX_LINES_OPEN / 50;
+      const size = sizeOf(file, this.#lines.get(file.path));
       const fits = size <= room;
       if (fits) room -= size;
       return this.#file(card, file, this.#wanted.get(file.path) ?? (fits ? LINES_A_STEP : 0));
     });
     const changed = `${counted(files.length, 'file')} changed on \`${worktree.branch}\`, against \`${worktree.base}\`.`;
-    const comments = commentsOn(card).length;
-    const advice = comments
-      ? `Reject sends ${counted(comments, 'comment')} back.`
-      : 'Choose a line’s number to comment on it.';
-    const note = h('p.note', {}, sentence(changed), takesComments(card) && files.length > 0 && ` ${advice}`);
+    const comments = takesComments(card) ? commentsOn(card) : [];
+    // One whose line has changed since shows only here.
+    const listed = comments.map((it) =>
+      h('button.link', { onclick: () => comment(card, it).then(this.#draw) }, nameOf(it)),
+    );
+    const advice = comments.length
+      ? [` Reject sends ${counted(comments.length, 'comment')} back:`, listed]
+      : ' Choose a line’s number to comment on it.';
+    const note = h('p.note', {}, sentence(changed), takesComments(card) && files.length > 0 && advice);
     const more = this.#more(files.length - sections.length, 'file', () => (this.#filesWanted += FILES_A_STEP));
     return h('div.diff', {}, note, sections, more);
   }
@@ -185,3 +194,13 @@ export class DiffPanel {
 
 /** @param {Card} card */
 const takesComments = ({ task }) => task.status === 'review';
+
+/**
+ * How many rows a file takes.
+ * @param {FileChange} file
+ * @param {string[] | string | undefined} lines
+ */
+function sizeOf({ added, removed }, lines) {
+  if (Array.isArray(lines)) return lines.reduce((sum, line) => sum + Math.ceil(line.length / LINE_LETTERS), 0);
+  return (added ?? 0) + (removed ?? 0) + LINES_A_REQUEST;
+}

@@ -110,7 +110,6 @@ export function osText(text) {
  */
 export function commandLine({ command, is_shell_text }) {
   const words = (command ?? []).map(osText);
-  const isForTheShell = words.length === 3 && /(^|\/)sh$/.test(words[0] ?? '') && words[1] === '-c';
-  if (is_shell_text || isForTheShell) return words.at(-1) ?? '';
+  if (is_shell_text) return words.at(-1) ?? '';
   return words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');
 }

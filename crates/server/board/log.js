@@ -19,6 +19,7 @@ const FOLLOWING_PX = 24;
 export class Log {
   #screen;
   #isComplete = false;
+  #isBehind = false;
   #isFollowing = true;
   /** @type {Element | null} */
   #element = null;
@@ -49,6 +50,7 @@ export class Log {
     const cut = `Only the end is shown. \`dogwatch logs ${task} --run ${attempt}\` prints it all.`;
     const note =
       this.#problem ||
+      (this.#isBehind && 'Reading… This is not yet its end.') ||
       (screen.dropped > 0 && cut) ||
       (screen.isEmpty && (this.#isComplete ? 'It printed nothing.' : 'Nothing yet.'));
     // Read aloud as it came, a log would drown all else.
@@ -78,7 +80,7 @@ export class Log {
       try {
         const response = await read(
           `tasks/${task}/log`,
-          { attempt, offset, wait: true, transcript: isAgent && !raw, terminal: !raw },
+          { attempt, offset, wait: !this.#isBehind, transcript: isAgent && !raw, terminal: !raw },
           seen.signal,
         );
         const bytes = await response.arrayBuffer();
@@ -87,7 +89,8 @@ export class Log {
         const text = decoder.decode(bytes, { stream: !this.#isComplete });
         if (text) this.#screen.write(raw ? [visible(text)] : JSON.parse(text));
         this.#problem = '';
-        if (bytes.byteLength >= BACKLOG_BYTES) rest = 0;
+        this.#isBehind = bytes.byteLength >= BACKLOG_BYTES;
+        if (this.#isBehind) rest = 0;
       } catch (error) {
         if (!seen.signal.aborted) [this.#problem, rest] = [`The log cannot be read: ${explain(error)}.`, RETRY_MS];
         this.#isComplete = error instanceof Refusal && error.status < 500;

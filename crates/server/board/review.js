@@ -1,11 +1,13 @@
 // The verdicts on finished work. Each names its task and asks first, since cards move as the work does.
 
+import { get } from './api.js';
 import { confirm, subject } from './as-shown.js';
 import { commentsOn, forgetComments, reasonFrom } from './comments.js';
 import { textField } from './dialog.js';
 import { h } from './dom.js';
+import { counted } from './format.js';
 
-/** @import { Card } from './shapes.js' */
+/** @import { Card, Summary, Tree } from './shapes.js' */
 
 /**
  * The tree of the last diff that was shown of each task's finished work. An approval names it.
@@ -20,11 +22,12 @@ export async function approve(card) {
   const isLeft = card.worktree_of === id && work?.place.kind !== 'empty';
   const isDone = await confirm([card], {
     title: `Approve task ${id}?`,
-    body: [await subject(card), isLeft && h('p', {}, 'Its branch is left as it is, and is not merged.')],
+    body: [await subject(card), isLeft && h('p', {}, 'Its branch is left as it is, and is not merged.'), unsent(card)],
     confirm: 'Approve',
     isFinal: true,
     act: (send) => send(`tasks/${id}/approve`, terms),
   });
+  if (isDone) forgetComments(card);
   return isDone && `Task ${id} approved${isLeft ? ', and not merged' : ''}.`;
 }
 
@@ -57,9 +60,14 @@ export async function reject(card) {
 /** @param {Card} card */
 export async function discard(card) {
   const { id } = card.task;
+  const above = (await stackOf(card)).filter((other) => other.id > id && !other.ended_at);
   const isDone = await confirm([card], {
     title: `Discard the work of task ${id}?`,
-    body: [await subject(card), h('p', {}, 'It is cancelled, and its worktree and branch are deleted.')],
+    body: [
+      await subject(card),
+      h('p', {}, 'It is cancelled, and its worktree and branch are deleted.'),
+      others('This work builds on it, and waits until you skip it:', above),
+    ],
     confirm: 'Discard',
     destructive: true,
     isFinal: true,
@@ -76,12 +84,17 @@ export async function discard(card) {
 async function land(card, way, note) {
   const { id, title } = card.task;
   const terms = { ...termsFor(card), [way]: true };
+  const isToLand = (/** @type {Summary} */ { status, work }) =>
+    status === 'done' && (work?.place.kind === 'unmerged' || (work?.place.kind === 'pushed' && way === 'merge'));
+  const below = (await stackOf(card)).filter((other) => other.id < id && isToLand(other));
   const message = h('input', { name: 'message', placeholder: title });
   const isDone = await confirm([card], {
     title: `${way === 'merge' ? 'Merge' : 'Push'} task ${id}?`,
     body: [
       await subject(card),
       h('p', {}, note),
+      others('The approved work below it lands first:', below),
+      unsent(card),
       h('label.check', {}, h('input', { type: 'checkbox', name: 'squash' }), 'Squash it into one commit'),
       h('label.field.if-checked', {}, 'Commit message', message),
     ],
@@ -92,6 +105,7 @@ async function land(card, way, note) {
       return send(`tasks/${id}/approve`, { ...terms, ...squash });
     },
   });
+  if (isDone) forgetComments(card);
   return isDone && `Task ${id} approved, and is being ${way === 'merge' ? 'merged' : 'pushed'}.`;
 }
 
@@ -101,4 +115,27 @@ async function land(card, way, note) {
  */
 function termsFor({ task, version, worktree_of }) {
   return { version, tree: worktree_of === task.id ? treesShown.get(task.id) : undefined };
+}
+
+/** @param {Card} card */
+async function stackOf({ task }) {
+  /** @type {Tree} */
+  const { stack } = await get(`tasks/${task.id}/tree`);
+  return stack;
+}
+
+/**
+ * Names the other tasks that a verdict reaches.
+ * @param {string} heading
+ * @param {Summary[]} tasks
+ */
+function others(heading, tasks) {
+  const entries = tasks.map(({ id, title }) => h('li', {}, h('span.id', {}, `#${id} `), title));
+  return tasks.length > 0 && [h('p.warning', {}, heading), h('ul.subjects', {}, entries)];
+}
+
+/** @param {Card} card */
+function unsent(card) {
+  const { length } = commentsOn(card);
+  return length > 0 && h('p.warning', {}, `This drops ${counted(length, 'comment')} that you have not sent.`);
 }

@@ -35,6 +35,8 @@ export class Screen {
   dropped = 0;
   #row = 0;
   #column = 0;
+  /** A place to come back to, with its line counted from the log's start. */
+  #saved = { line: -1, column: 0 };
   #pen = new Pen();
   /** @type {Map<number, View>} */
   #blocks = new Map();
@@ -118,7 +120,11 @@ export class Screen {
     else if (command === 'G') this.#moveTo(count - 1);
     else if (command === 'K') this.#erase(way);
     else if (this.#isTranscript) return;
-    else if (command === 'J') {
+    else if (command === 's') this.#saved = { line: this.dropped + this.#row, column: this.#column };
+    else if (command === 'u') {
+      const row = this.#saved.line - this.dropped;
+      if (row >= this.#top) [this.#row, this.#column] = [row, this.#saved.column];
+    } else if (command === 'J') {
       // Only what lies below is erased. A log is a record, so clearing the screen clears nothing.
       if (way) return;
       this.#erase(0);

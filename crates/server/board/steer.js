@@ -64,9 +64,22 @@ export async function edit(card) {
       textField('Note for its next run', 'note', { autofocus: true, isShort: true }),
     ],
     confirm: retry ? 'Retry' : 'Save',
+    isFinal: true,
     act,
   });
   return isDone && `Task ${id} ${retry ? 'retried' : 'edited'}.`;
+}
+
+/** @param {Card} card */
+export async function skip(card) {
+  const isDone = await confirm([card], {
+    title: `Skip task ${card.task.id}?`,
+    body: [await subject(card), h('p', {}, 'What waits for it goes on without it.')],
+    confirm: 'Skip',
+    destructive: true,
+    act: steer('skip', [card]),
+  });
+  return isDone && `Task ${card.task.id} skipped.`;
 }
 
 /** @param {Card} card */
@@ -114,14 +127,17 @@ export async function answer(card) {
 
 /**
  * These routes take many tasks, so a refusal comes inside a success.
- * @param {'retry' | 'cancel'} route
+ * @param {'retry' | 'cancel' | 'skip'} route
  * @param {Card[]} cards
  * @param {object} [terms]
  */
 function steer(route, cards, terms) {
   return async (/** @type {Send} */ send) => {
-    /** @type {{ ids: number[], refused: { error: { message: string } }[] }} */
-    const { ids, refused } = await send(route, { ids: cards.map(({ task }) => task.id), ...terms });
+    /** @type {{ ids: number[], refused: { error: { code: string, message: string } }[] }} */
+    const answer = await send(route, { ids: cards.map(({ task }) => task.id), ...terms });
+    // All were as they were shown. So one with the wrong status has just been moved along with a relative.
+    const { ids } = answer;
+    const refused = answer.refused.filter(({ error }) => !ids.length || error.code !== 'wrong_status');
     if (!refused.length) return;
     const done = ids.length ? `done for ${counted(ids.length, 'task')}, but ` : '';
     const refusal = new Refusal(409, done + refused.map(({ error }) => error.message).join('; '));

@@ -255,7 +255,7 @@ function stack(tasks, own) {
       work && h('span.faint', {}, workOf(work)),
     ),
   );
-  const header = h('header', {}, h('h2', {}, 'Stack'), h('span.faint', {}, 'lands from the top down'));
+  const header = h('header', {}, h('h2', {}, 'Stack'), h('span.faint', {}, 'in the order of landing'));
   return rows.length > 0 && h('section.panel', { 'aria-label': 'Stack' }, header, h('ol.stack', {}, rows));
 }
 

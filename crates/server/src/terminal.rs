@@ -7,7 +7,7 @@ use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
 use serde::Serialize;
 
 /// The last letters of the sequences that are kept: moves within the text, erasing, and style.
-const COMMANDS: &[u8] = b"ABCDEFGJKm";
+const COMMANDS: &[u8] = b"ABCDEFGJKmsu";
 /// A sequence that is still open after this many bytes is not waited for.
 const MAX_OPEN_BYTES: usize = 256;
 
@@ -23,13 +23,21 @@ pub(crate) enum Part {
 /// sequence, and belong to the next piece.
 pub(crate) fn parse(bytes: &[u8]) -> (Vec<Part>, usize) {
     let (mut reading, mut parser) = (Reading::default(), Parser::<DefaultCharAccumulator>::new());
-    for byte in bytes {
-        reading.open += 1;
-        // A sequence that is never closed would otherwise swallow the rest of the log.
-        if *byte == b'\n' {
-            parser = Parser::default();
+    let mut chunks = bytes.utf8_chunks().peekable();
+    while let Some(chunk) = chunks.next() {
+        for byte in chunk.valid().bytes() {
+            reading.open += 1;
+            // A sequence that is never closed would otherwise swallow the rest of the log.
+            if byte == b'\n' {
+                parser = Parser::default();
+            }
+            parser.advance(&mut reading, byte);
         }
-        parser.advance(&mut reading, *byte);
+        // The parser would drop the letter after a bad byte. Those at the very end may yet become a letter.
+        reading.open += chunk.invalid().len();
+        if chunks.peek().is_some() {
+            "\u{fffd}".bytes().for_each(|byte| parser.advance(&mut reading, byte));
+        }
     }
     (reading.parts, if reading.open < MAX_OPEN_BYTES { reading.open } else { 0 })
 }
@@ -64,8 +72,12 @@ impl Perform for Reading {
         }
     }
 
-    fn esc_dispatch(&mut self, _: &[u8], _: bool, _: u8) {
+    fn esc_dispatch(&mut self, marks: &[u8], _: bool, last: u8) {
         self.open = 0;
+        // The older way to save the cursor's place, and to go back there.
+        if let ([], b'7' | b'8') = (marks, last) {
+            self.parts.push(Part::Command(if last == b'7' { 's' } else { 'u' }, Vec::new()));
+        }
     }
 
     fn osc_dispatch(&mut self, _: &[&[u8]], ends_with_a_bell: bool) {
@@ -99,6 +111,11 @@ mod tests {
         assert_eq!(json(b"\x1b[38:2::1:2:3;4:3m"), r#"[["m",[38,2,1,2,3,4]]]"#);
         let hostile = b"a\x1b]0;title\x07b\x1b]8;;http://x\x1b\\c\x1b[?1049h\x1b[6n\x1bcd";
         assert_eq!(json(hostile), r#"["abcd"]"#);
+    }
+
+    #[test]
+    fn a_byte_that_is_not_utf8_takes_no_letter_with_it() {
+        assert_eq!(json(b"na\xefve \xe9chec"), "[\"na\u{fffd}ve \u{fffd}chec\"]");
     }
 
     #[test]

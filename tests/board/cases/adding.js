@@ -1,11 +1,12 @@
 import assert from 'node:assert/strict';
 
 import { assertAllIsText, boardTest, button, confirm, holds, MARKUP, open, region, shows } from '../support/board.js';
+import { PROGRAM } from '../support/daemon.js';
 
 const AGENT = '[agents.a]\nkind = "command"\ncommand = ["sh", "-c", "cat > prompt"]';
 
 boardTest(
-  'a command and a prompt are added in a folder that is in use, with its variables',
+  'a command and a prompt are added in a folder that is in use, with the variables of its shell',
   async (scene) => {
     const { daemon, page } = scene;
     daemon.commitAll();
@@ -14,10 +15,10 @@ boardTest(
     await button(page, 'Add a task').click();
     await page.getByText('No folder is in use yet').waitFor();
 
-    await daemon.run('add', '--env', 'COLOUR=teal', '--shell', 'until [ -e never ]; do sleep 0.1; done');
+    daemon.shell(`COLOUR=teal ${PROGRAM} add --env TARGET=prod -- sleep 600`);
     await page.keyboard.press('n');
     const text = page.getByRole('textbox', { name: 'Command or prompt' });
-    await text.fill(`echo "$COLOUR" > seen # ${MARKUP}`);
+    await text.fill(`echo "$COLOUR$TARGET" > seen # ${MARKUP}`);
     await page.keyboard.press('Control+Enter');
     await holds(page, 'Finished', [3]);
     assert.equal(daemon.read('seen'), 'teal\n');

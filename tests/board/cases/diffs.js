@@ -1,6 +1,17 @@
 import assert from 'node:assert/strict';
 
-import { assertAllIsText, boardTest, button, confirm, open, region, SHOWN, shows, TEXT } from '../support/board.js';
+import {
+  assertAllIsText,
+  boardTest,
+  button,
+  confirm,
+  more,
+  open,
+  region,
+  SHOWN,
+  shows,
+  TEXT,
+} from '../support/board.js';
 
 const review = (daemon, line) => daemon.settle('--worktree', '--review', '--shell', line);
 const file = (page, name) => region(page, 'Diff').locator('details', { has: page.locator('.path', { hasText: name }) });
@@ -88,4 +99,24 @@ boardTest(
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
   },
   { device: { viewport: { width: 360, height: 740 }, hasTouch: true } },
+);
+
+boardTest(
+  'one huge line is closed at first, and a comment outlasts its line without moving to another',
+  async (scene) => {
+    const { daemon, page } = scene;
+    daemon.commitAll();
+    await review(daemon, `printf '%0900000d' 0 > bundle.js; echo "attempt $DOGWATCH_ATTEMPT" > notes`);
+    await open(scene, 'tasks/1');
+    await button(page, 'Comment on line 1').click();
+    await page.getByRole('textbox', { name: 'Comment' }).fill('Why this?');
+    await daemon.run('reject', '1', '--reason', 'again', '--retry');
+    await daemon.rest(1);
+    await shows(file(page, 'notes'), '+attempt 2');
+    await confirm(page, 'Keep');
+    await shows(region(page, 'Diff'), 'Reject sends 1 comment back:notes:1');
+    assert.equal(await page.locator('.comment').count(), 0);
+    await more(page, 'Approve and merge', 1);
+    await shows(page.getByRole('dialog'), 'drops 1 comment');
+  },
 );

@@ -86,3 +86,9 @@ boardTest(
   },
   { config: REPLAY },
 );
+
+boardTest('a bar that saves and restores the cursor moves in place too', async (scene) => {
+  await scene.daemon.run('add', '--', 'printf', String.raw`at \0337one\0338two\033[s 1%%\033[u 99%%\n`);
+  await open(scene, 'tasks/1');
+  await eventually(async () => assert.deepEqual(await linesOf(scene.page), ['at two 99%', '']));
+});

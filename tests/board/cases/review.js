@@ -49,7 +49,7 @@ boardTest('files that were changed behind an open dialog are not merged either',
   await button(page, 'Approve and merge task 1').click();
   daemon.write('../home/worktrees/1/file', 'unseen\n');
   await confirm(page, 'Approve and merge');
-  await page.getByRole('dialog').getByRole('alert').waitFor();
+  await shows(page.getByRole('dialog').getByRole('alert'), 'Its files have changed');
   assert.equal((await daemon.task(1)).status, 'review');
 });
 
@@ -116,11 +116,25 @@ boardTest('a stack is shown in its order, and its lowest work is reviewed first'
   await review(daemon, 'touch b', '--title', 'Middle', '--on', '1');
   await review(daemon, 'touch c', '--title', MARKUP, '--on', '2');
   await open(scene);
-  await shows(leadOf(page, 2), 'Review #1 first');
+  await shows(leadOf(page, 2), 'Decide #1 first');
   await page.goto(`${daemon.origin}/#/tasks/2`);
   await shows(region(page, 'Stack'), MARKUP);
   assert.deepEqual(await region(page, 'Stack').locator('.id').allTextContents(), ['#1', '#2', '#3']);
   await assertAllIsText(page);
-  await page.getByRole('link', { name: 'Review #1 first' }).click();
-  await button(page, 'Approve and merge task 1').waitFor();
+  await page.getByRole('link', { name: 'Decide #1 first' }).click();
+  await more(page, 'Approve', 1);
+  await confirm(page, 'Approve');
+  await shows(region(page, 'Status'), 'not merged');
+
+  await page.goto(`${daemon.origin}/#/tasks/2`);
+  await button(page, 'Approve and merge task 2').click();
+  await shows(page.getByRole('dialog'), 'lands first:#1 Lowest');
+  await confirm(page, 'Go back');
+  await more(page, 'Discard', 2);
+  await shows(page.getByRole('dialog'), 'builds on it', `#3 ${MARKUP}`);
+  await confirm(page, 'Discard');
+  await shows(region(page, 'Status'), 'Cancelled');
+  await more(page, 'Skip', 2);
+  await confirm(page, 'Skip');
+  await shows(region(page, 'Status'), 'Skipped');
 });

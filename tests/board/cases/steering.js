@@ -212,3 +212,29 @@ boardTest('a failed command is edited, and retried with a note', async (scene) =
   await shows(region(page, 'Timeline'), MARKUP);
   await assertAllIsText(page);
 });
+
+boardTest('a command that was changed behind its editor is not run', async (scene) => {
+  const { daemon, page } = scene;
+  await daemon.settle('--', 'sh', '-c', 'exit 3');
+  await open(scene);
+  await more(page, 'Edit and retry', 1);
+  assert.equal(await page.getByRole('textbox', { name: 'Command' }).inputValue(), "sh -c 'exit 3'");
+  await daemon.run('set', '1', '--shell', 'true');
+  await confirm(page, 'Retry');
+  await shows(page.getByRole('dialog').getByRole('alert'), 'has changed');
+  assert.deepEqual(await page.getByRole('dialog').getByRole('button').allTextContents(), ['Close']);
+});
+
+boardTest('a workflow and its failed steps are retried together', async (scene) => {
+  const { daemon, page } = scene;
+  const run = 'test -e mended';
+  daemon.write('flow.yaml', JSON.stringify({ steps: [{ run }, { run, needs: [] }] }));
+  await daemon.settle('--workflow', 'flow.yaml');
+  daemon.write('mended');
+  await open(scene, '?status=blocked');
+  await holds(page, 'Blocked', [1, 2, 3]);
+  for (const name of ['Select', 'Select all shown in Blocked', 'Retry 3']) await button(page, name).click();
+  await confirm(page, 'Retry');
+  await page.getByText('3 tasks retried').waitFor();
+  await daemon.run('wait', '1');
+});

@@ -44,8 +44,8 @@ pub struct Folder {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SubmitQuery {
-    /// For an operator, in place of `env`: this task's variables. If they have been erased, the
-    /// daemon's `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL` and `USER`.
+    /// For an operator, in place of `env`: this task's variables, but for those in its `pass_env`.
+    /// The daemon's `HOME`, `LANG`, `LOGNAME`, `PATH`, `SHELL` and `USER` fill any gap.
     #[schemars(with = "Option<stand_in::TaskId>")]
     pub env_of: Option<TaskId>,
 }

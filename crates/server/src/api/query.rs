@@ -90,7 +90,7 @@ pub struct LogQuery {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub framed: bool,
     /// Give a JSON list of what a terminal would do: texts, and commands such as `["m", [1, 31]]`. A
-    /// command is a control sequence's last letter, one of `ABCDEFGJKm`, with its numbers.
+    /// command is a control sequence's last letter, one of `ABCDEFGJKmsu`, with its numbers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub terminal: bool,
 }

@@ -1,5 +1,7 @@
 //! The groups and folders that tasks are in.
 
+use std::path::Path;
+
 use axum::Json;
 use axum::extract::State;
 use dispatch_state::{Filter, Snapshot, StateError, Task, View};
@@ -48,6 +50,9 @@ fn folder_of(view: &Snapshot, task: &Task, known: &[Folder]) -> Result<Option<Fo
     let Some(spec) = work.map(|work| work.spec()) else { return Ok(None) };
     let is_new = |path: &_| known.iter().all(|folder| folder.path != *path);
     let Some(path) = spec.cwd.filter(is_new) else { return Ok(None) };
+    if !Path::new(path.as_os_str()).is_dir() {
+        return Ok(None);
+    }
     let mut top = task.clone();
     while let Some(parent) = top.parent {
         top = view.task(parent)?;

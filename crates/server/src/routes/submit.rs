@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use dispatch_state::{Environment, TaskId, View};
+use dispatch_state::{TaskId, View};
 use runtime::OsText;
 
 use crate::api::{Receipt, Submission, SubmitQuery};
@@ -37,11 +37,15 @@ pub(super) async fn submit(
 
 fn variables_of(api: &Api, task: TaskId) -> Result<Vec<OsText>, ApiError> {
     let view = api.snapshot()?;
-    let variables = view.environment(&view.task(task)?)?.unwrap_or_else(|| {
-        let mut own = Environment::current();
-        own.retain(|name, _| BASIC_VARIABLES.iter().any(|basic| name == *basic));
-        own
-    });
+    let mut variables = view.environment(&view.task(task)?)?.unwrap_or_default();
+    // What was given by name was meant for that task alone.
+    let stored = variables.clone();
+    variables.retain(|name, _| !stored.is_passed(name));
+    for name in BASIC_VARIABLES {
+        if let (None, Some(value)) = (variables.get(name), std::env::var_os(name)) {
+            variables.set(name, value);
+        }
+    }
     let entry = |(name, value)| OsString::from_iter([name, "=".as_ref(), value]).into();
     Ok(variables.iter().map(entry).collect())
 }
