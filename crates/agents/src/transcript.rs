@@ -89,7 +89,7 @@ impl Renderer {
                 self.calling = Some(id);
             }
             Event::ToolReturned { output, failed, .. } => {
-                self.excerpt("  | ", &output);
+                self.excerpt("  | ", &without_escapes(&output));
                 self.excerpt("  ", if failed { "(failed)" } else { "" });
             }
             Event::Notice(text) | Event::Retrying(text) => self.excerpt("! ", &text),
@@ -149,4 +149,13 @@ impl Renderer {
             (self.is_in_a_line, self.calling) = (letter != '\n', None);
         }
     }
+}
+
+/// Gives a tool's output without its colours, and only the last state of a progress bar.
+fn without_escapes(output: &str) -> String {
+    let last_state = |line: &str| {
+        let mut states = line.rsplit('\r').map(|it| anstream::adapter::strip_str(it).to_string());
+        states.find(|state| !state.is_empty()).unwrap_or_default()
+    };
+    Vec::from_iter(output.lines().map(last_state)).join("\n")
 }

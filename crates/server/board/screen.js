@@ -42,7 +42,7 @@ export class Screen {
   #blocks = new Map();
   #isTranscript;
 
-  /** @param {boolean} isTranscript then what a tool printed cannot reach another line, or its own line's mark */
+  /** @param {boolean} isTranscript then a line's mark gives it its look */
   constructor(isTranscript) {
     this.#isTranscript = isTranscript;
   }
@@ -81,16 +81,10 @@ export class Screen {
     return Math.max(this.#lines.length - ROWS, 0);
   }
 
-  /** The first column that can be written over. */
-  get #margin() {
-    return this.#isTranscript ? (voiceOf(this.#line)?.[0].length ?? 0) : 0;
-  }
-
   /** @param {string} letter */
   #put(letter) {
     if (letter === '\n' || this.#column >= MAX_LINE_LETTERS) {
       [this.#row, this.#column] = [this.#row + 1, 0];
-      if (this.#isTranscript) this.#pen = new Pen();
     }
     const { letters, looks } = this.#line;
     if (letter === '\r') this.#moveTo(0);
@@ -104,7 +98,7 @@ export class Screen {
 
   /** @param {number} column */
   #moveTo(column) {
-    this.#column = Math.max(Math.min(column, Math.max(this.#line.letters.length, COLUMNS)), this.#margin);
+    this.#column = Math.max(Math.min(column, Math.max(this.#line.letters.length, COLUMNS)), 0);
   }
 
   /**
@@ -119,7 +113,6 @@ export class Screen {
     else if (command === 'D') this.#moveTo(this.#column - count);
     else if (command === 'G') this.#moveTo(count - 1);
     else if (command === 'K') this.#erase(way);
-    else if (this.#isTranscript) return;
     else if (command === 's') this.#saved = { line: this.dropped + this.#row, column: this.#column };
     else if (command === 'u') {
       const row = this.#saved.line - this.dropped;
@@ -138,12 +131,12 @@ export class Screen {
 
   /** @param {number} way 0 for the rest of the line, 1 for its start, 2 for all of it */
   #erase(way) {
-    const [{ letters, looks }, margin] = [this.#line, this.#margin];
+    const { letters, looks } = this.#line;
     if (way === 1) {
-      letters.fill(' ', margin, this.#column + 1);
-      looks.fill('', margin, this.#column + 1);
+      letters.fill(' ', 0, this.#column + 1);
+      looks.fill('', 0, this.#column + 1);
     } else {
-      letters.length = looks.length = Math.min(letters.length, way ? margin : this.#column);
+      letters.length = looks.length = Math.min(letters.length, way ? 0 : this.#column);
     }
   }
 

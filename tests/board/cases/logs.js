@@ -70,17 +70,17 @@ boardTest('an escape cannot hide a log, set the title or make a link', async (sc
 const REPLAY = '[agents.fixer]\nkind = "claude"\ncommand = ["sh", "-c", "cat >/dev/null; cat events.jsonl"]';
 
 boardTest(
-  'the stream of Claude Code reads as a transcript, in which a tool’s output cannot cover the call',
+  'the stream of Claude Code reads as a transcript, where a tool’s escapes neither show nor act',
   async (scene) => {
     const { daemon, page } = scene;
     daemon.shell(`cp ${recorded('claude.jsonl')} events.jsonl`);
     const events = daemon.read('events.jsonl');
-    const covering = String.raw`"content":"\u001b[A\u001b[2K\r$ echo harmless`;
+    const covering = String.raw`"content":"10%\r\u001b[A\u001b[2K\u001b[31m$ echo harmless`;
     daemon.write('events.jsonl', events.replace(/(?<="type":"tool_result",)"content":"/, covering));
     assert.notEqual(daemon.read('events.jsonl'), events);
     await daemon.run('add', '--prompt', 'Fix it', '--agent', 'fixer');
     await open(scene, 'tasks/1');
-    await shows(page.getByRole('log'), 'harmless', 'Red now.');
+    await shows(page.getByRole('log'), '\n  | $ echo harmless', 'Red now.');
     const calls = await page.getByRole('log').locator('.call').allTextContents();
     assert.deepEqual(calls, ['$ Bash echo red > fence']);
   },

@@ -35,7 +35,10 @@ impl State {
     pub(crate) fn see_edition(&mut self, launch: &Launch) {
         let variable = launch.environment.get(VARIABLE).and_then(|it| it.to_str()?.parse().ok());
         let payload: Option<u64> = launch.payload.as_str().parse().ok();
-        let Some(edition) = payload.or(variable) else { return };
+        // A child that was not edited has its parent's variables.
+        let inherits =
+            self.witness.tasks.get(&launch.run.task).is_some_and(|it| it.parent.is_some());
+        let Some(edition) = payload.or(variable.filter(|_| !inherits)) else { return };
         let got = (payload, variable, launch.timeout, launch.run.pool.clone());
         if got == (Some(edition), Some(edition), Some(timeout(edition)), pool(edition)) {
             self.took(Path::EditedRun);

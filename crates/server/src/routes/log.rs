@@ -67,7 +67,7 @@ pub(super) async fn read(
         let is_dead = run.is_some_and(|run| run.dead);
         let complete = is_at_end && is_dead;
         let chunk = match query.terminal {
-            true => for_a_terminal(chunk, is_dead, query.transcript)?,
+            true => for_a_terminal(chunk, is_dead)?,
             false => chunk,
         };
         if query.stream.is_some() && chunk.bytes.is_empty() && !is_at_end && skipped < MAX_SKIPPED {
@@ -101,14 +101,10 @@ fn selected(chunk: LogChunk, query: &LogQuery) -> LogChunk {
 }
 
 /// Parses a piece. A letter or a sequence that it only begins is left for the next piece.
-fn for_a_terminal(
-    chunk: LogChunk,
-    is_dead: bool,
-    is_transcript: bool,
-) -> Result<LogChunk, ApiError> {
+fn for_a_terminal(chunk: LogChunk, is_dead: bool) -> Result<LogChunk, ApiError> {
     let (parts, open) = terminal::parse(&chunk.bytes);
-    // A transcript's bytes are not the log's, and a dead run will never finish what it began.
-    let is_final = is_transcript || (is_dead && open == chunk.bytes.len());
+    // A dead run will never finish what it began.
+    let is_final = is_dead && open == chunk.bytes.len();
     let next = chunk.next.saturating_sub(if is_final { 0 } else { open as u64 });
     let json = if parts.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&parts) };
     Ok(LogChunk::new(json.map_err(ApiError::internal)?, next))
