@@ -8,6 +8,7 @@
 //! | `concurrent` | from 64 submitters, each of which awaits its own submissions |
 //! | `bulk` | through the queue's own bulk call |
 //! | `serial` | one awaited submission at a time |
+//! | `functions`, `function` | 64 durable functions at once, or one. `TASKS` is then the steps of them all |
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,6 +56,17 @@ impl Request {
         let (folder, case, tasks) = (next()?.into(), next()?, next()?.parse()?);
         std::fs::create_dir_all(&folder)?;
         Ok(Self { folder, case, tasks, setting: next().unwrap_or_else(|_| "stock".into()) })
+    }
+
+    /// How many durable functions the case has, and how many steps each of them.
+    #[allow(dead_code, reason = "a plain queue has no such case")]
+    pub fn functions(&self) -> Option<(u64, u64)> {
+        let count = match self.case.as_str() {
+            "functions" => SUBMITTERS,
+            "function" => 1,
+            _ => return None,
+        };
+        Some((count, self.tasks / count))
     }
 
     /// From the first submission until the last task is stored as done.

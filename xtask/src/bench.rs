@@ -5,6 +5,7 @@
 
 mod chart;
 mod commands;
+mod functions;
 mod handlers;
 mod history;
 mod machine;
@@ -37,6 +38,9 @@ pub(crate) struct Options {
     /// Use small sizes, for which the targets were not set
     #[arg(long)]
     quick: bool,
+    /// How many finished tasks the long history has
+    #[arg(long, value_name = "N")]
+    finished: Option<u64>,
     /// Use unoptimised builds, to try the harness itself
     #[arg(long)]
     debug: bool,
@@ -53,8 +57,14 @@ enum Case {
     Bulk,
     /// No-op handlers, one awaited submission at a time
     Serial,
+    /// 64 durable functions at once
+    Functions,
+    /// One long durable function, beside the disk's own rate
+    Function,
     /// A batch of `true` commands on 2 slots
     Commands,
+    /// The same commands, with one `add` each
+    Adds,
     /// From `add` to the command's start
     Latency,
     /// Tick, `status`, `list` and restart, with a long history and a short one
@@ -67,6 +77,8 @@ enum Case {
 
 struct Sizes {
     handlers: u64,
+    /// The steps of each of many functions, then of a lone one.
+    steps: [u64; 2],
     commands: u64,
     /// How many short timings make one sample, which is their median.
     repeats: usize,
@@ -80,6 +92,7 @@ struct Sizes {
 
 const FULL: Sizes = Sizes {
     handlers: 10_000,
+    steps: [20, 200],
     commands: 1_000,
     repeats: 21,
     histories: [1_000, 1_000_000],
@@ -90,6 +103,7 @@ const FULL: Sizes = Sizes {
 
 const QUICK: Sizes = Sizes {
     handlers: 500,
+    steps: [2, 20],
     commands: 50,
     repeats: 5,
     histories: [1_000, 10_000],
@@ -114,7 +128,8 @@ pub(crate) fn run(options: Options) -> Result {
     let scratch = TempDir::with_prefix_in("bench-", &workspace.target_directory)?;
     let file_system = machine::disk_under(scratch.path())?;
     let programs = Programs::gather(&workspace, &cases, options.debug, scratch.path())?;
-    let sizes = if options.quick { QUICK } else { FULL };
+    let mut sizes = if options.quick { QUICK } else { FULL };
+    sizes.histories[1] = options.finished.unwrap_or(sizes.histories[1]);
     let mut bench = Bench { sizes, programs, scratch, run: 0 };
 
     let (mut report, mut ledgers) = (Report::default(), Ledgers::default());
@@ -147,7 +162,9 @@ impl Case {
         match self {
             Self::Concurrent | Self::Bulk | Self::Serial => handlers::race(bench, self, report),
             Self::Queued => handlers::queued(bench, report),
+            Self::Functions | Self::Function => functions::race(bench, self, report),
             Self::Commands => commands::batch(bench, report),
+            Self::Adds => commands::one_by_one(bench, report),
             Self::Latency => commands::latency(bench, report),
             Self::History => history::measure(bench, ledgers, report),
             Self::Idle => residents::measure(bench, ledgers, report),

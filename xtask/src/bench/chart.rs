@@ -8,8 +8,8 @@ use super::report::{Report, Row, Side, thousands};
 
 const WIDTH: usize = 720;
 const LINE: usize = 22;
-const BARS_FROM: usize = 190;
-const LONGEST_BAR: f64 = 430.0;
+const BARS_FROM: usize = 215;
+const LONGEST_BAR: f64 = 405.0;
 const STYLE: &str = "text{font:13px system-ui,sans-serif;fill:#1f2328}.title{font-weight:600}\
     .page{fill:#fff}.ours{fill:#0969da}.peer{fill:#8c959f}\
     @media(prefers-color-scheme:dark){text{fill:#e6edf3}\

@@ -11,7 +11,7 @@ use super::programs::{Program, expect_count};
 use super::report::{Report, Row, Side, Target, Unit, median, thousands};
 use super::spooler::Spooler;
 use crate::Result;
-use crate::child::{finish, until};
+use crate::child::{confined, finish, until};
 
 const SLOTS: u64 = 2;
 /// Lets a command start, or a server fall idle, with no client of ours in its way.
@@ -24,14 +24,32 @@ pub(super) fn batch(bench: &Bench, report: &mut Report) -> Result {
         .sides([Side::Dogwatch, Side::Spooler, Side::Parallel, Side::Xargs])
         .target(Target::Within(Side::Spooler, 1.0))
         .target(Target::Faster(Side::Parallel, 3.0))
-        .target(Target::Within(Side::Xargs, 2.5));
+        .target(Target::Within(Side::Xargs, 1.7));
     bench.race(report, &row, |side, folder| {
         fs::write(folder.join("lines"), "true\n".repeat(count.try_into()?))?;
         let (elapsed, succeeded) = match side {
             Side::Spooler => through_spooler(folder)?,
             Side::Parallel => through_parallel(bench, folder)?,
             Side::Xargs => through_xargs(bench, folder)?,
-            _ => through_dogwatch(bench, folder)?,
+            _ => through_dogwatch(bench, folder, r#""$0" add --batch lines"#)?,
+        };
+        expect_count("commands succeeded", succeeded, count)?;
+        Ok(elapsed.as_secs_f64())
+    })
+}
+
+pub(super) fn one_by_one(bench: &Bench, report: &mut Report) -> Result {
+    let count = bench.sizes.commands;
+    let title = format!("{} `true` commands, one `add` each", thousands(count));
+    let row = Row::new(title, Unit::Seconds(count))
+        .sides([Side::Dogwatch, Side::Spooler])
+        .target(Target::Within(Side::Spooler, 1.5));
+    bench.race(report, &row, |side, folder| {
+        fs::write(folder.join("lines"), "true\n".repeat(count.try_into()?))?;
+        let adding = r#"while read -r line; do "$0" add -- "$line"; done <lines >ids"#;
+        let (elapsed, succeeded) = match side {
+            Side::Spooler => through_spooler(folder)?,
+            _ => through_dogwatch(bench, folder, adding)?,
         };
         expect_count("commands succeeded", succeeded, count)?;
         Ok(elapsed.as_secs_f64())
@@ -41,7 +59,7 @@ pub(super) fn batch(bench: &Bench, report: &mut Report) -> Result {
 pub(super) fn latency(bench: &Bench, report: &mut Report) -> Result {
     let row = Row::new("From `add` to the command's start, idle server", Unit::Milliseconds)
         .sides([Side::Dogwatch, Side::Spooler])
-        .target(Target::Within(Side::Spooler, 2.0));
+        .target(Target::Within(Side::Spooler, 1.3));
     bench.race(report, &row, |side, folder| {
         if side == Side::Spooler {
             let spooler = Spooler::start(folder, SLOTS)?;
@@ -77,10 +95,13 @@ fn time_to_start(
     Ok(median(&(0..bench.sizes.repeats).map(once).collect::<Result<Vec<_>>>()?))
 }
 
-fn through_dogwatch(bench: &Bench, folder: &Path) -> Result<(Duration, usize)> {
+/// `adding` is a script, in which `$0` is the program.
+fn through_dogwatch(bench: &Bench, folder: &Path, adding: &str) -> Result<(Duration, usize)> {
     let daemon = bench.daemon(folder, SLOTS)?;
+    let mut shell = confined("sh", folder);
+    shell.args(["-ec", adding]).arg(bench.programs.path(Program::Dogwatch)?);
     let started = Instant::now();
-    daemon.ask(&["add", "--batch", "lines"])?;
+    finish(shell.env("DOGWATCH_HOME", folder).env("DOGWATCH_AUTOSTART", "0"))?;
     daemon.ask(&["wait", "--all"])?;
     let measured = (started.elapsed(), daemon.count("done")?);
     daemon.shut_down().map(|()| measured)

@@ -16,16 +16,18 @@ pub(super) fn race(bench: &Bench, case: Case, report: &mut Report) -> Result {
         _ => "one awaited submission at a time",
     };
     let row = Row::new(format!("{} no-op handlers, {how}", thousands(tasks)), Unit::Seconds(tasks));
-    let row = if case == Case::Serial {
-        // Stock apalis-sqlite has no target here, and takes longer than all the others together.
-        row.sides([Side::Dogwatch, Side::Effectum, Side::EffectumWal, Side::ApalisNoIndex])
-            .target(Target::Faster(Side::Effectum, 2.0))
-    } else {
-        row.sides([Side::Dogwatch, Side::Effectum, Side::EffectumWal])
-            .sides([Side::Apalis, Side::ApalisNoIndex])
-            .target(Target::Faster(Side::Effectum, 3.0))
-            .target(Target::Faster(Side::Apalis, 1.0))
-            .target(Target::Faster(Side::ApalisNoIndex, 1.0))
+    let row = row.sides([Side::Dogwatch, Side::Effectum, Side::EffectumWal]);
+    let row = row.sides([Side::Honker, Side::HonkerSynced, Side::Persistent]);
+    // Stock apalis-sqlite takes longer than all the others together, so it has only one case.
+    let row = match case {
+        Case::Concurrent => row
+            .sides([Side::PersistentUnsynced, Side::ApalisNoIndex])
+            .target(Target::Faster(Side::Effectum, 5.0)),
+        Case::Bulk => row
+            .sides([Side::ApalisNoIndex, Side::Apalis])
+            .target(Target::Faster(Side::Effectum, 4.5))
+            .target(Target::Faster(Side::Honker, 1.7)),
+        _ => row.sides([Side::ApalisNoIndex]).target(Target::Faster(Side::Effectum, 2.0)),
     };
     bench.race(report, &row, |side, folder| ask(bench, side, folder, &case.name(), tasks))
 }
@@ -47,9 +49,12 @@ pub(super) fn ask(bench: &Bench, side: Side, folder: &Path, case: &str, tasks: u
     let setting = match side {
         Side::EffectumWal => "wal",
         Side::ApalisNoIndex => "no-index",
+        Side::HonkerSynced => "full-sync",
+        Side::PersistentUnsynced => "unsynced-acks",
         _ => "stock",
     };
     let mut program =
         bench.programs.command(Program::of(side).unwrap_or(Program::Library), folder)?;
-    Ok(read(program.arg(folder).args([case, &tasks.to_string(), setting]))?.parse()?)
+    let printed = read(program.arg(folder).args([case, &tasks.to_string(), setting]))?;
+    Ok(printed.lines().last().unwrap_or_default().parse()?)
 }

@@ -21,6 +21,9 @@ pub(super) enum Program {
     Library,
     Effectum,
     Apalis,
+    Honker,
+    Persistent,
+    Duroxide,
     Spooler,
     Parallel,
     Xargs,
@@ -46,6 +49,11 @@ impl Programs {
                 Program::Library => build(("benches/peers/dogwatch", "dispatcher")),
                 Program::Effectum => build(("benches/peers/effectum", "effectum")),
                 Program::Apalis => build(("benches/peers/apalis", "apalis-sqlite")),
+                Program::Honker => build(("benches/peers/honker", "honker")),
+                Program::Persistent => {
+                    build(("benches/peers/persistent-queue", "persistent-queue"))
+                }
+                Program::Duroxide => build(("benches/peers/duroxide", "duroxide")),
                 Program::Spooler => installed("tsp", "-V", "task-spooler", scratch),
                 Program::Parallel => installed("parallel", "--version", "parallel", scratch),
                 Program::Xargs => installed("xargs", "--version", "findutils", scratch),
@@ -97,10 +105,13 @@ impl Program {
         match side {
             Side::Effectum | Side::EffectumWal => Some(Self::Effectum),
             Side::Apalis | Side::ApalisNoIndex => Some(Self::Apalis),
+            Side::Honker | Side::HonkerSynced => Some(Self::Honker),
+            Side::Persistent | Side::PersistentUnsynced => Some(Self::Persistent),
+            Side::Duroxide => Some(Self::Duroxide),
             Side::Spooler => Some(Self::Spooler),
             Side::Parallel => Some(Self::Parallel),
             Side::Xargs => Some(Self::Xargs),
-            Side::Dogwatch | Side::Finished(_) | Side::Queued(_) => None,
+            Side::Dogwatch | Side::Disk | Side::Finished(_) | Side::Queued(_) => None,
         }
     }
 
@@ -109,7 +120,7 @@ impl Program {
             Self::Dogwatch => (
                 "Dogwatch, the program",
                 "Each submission, claim and result is synced before it is acknowledged or acted \
-                 on. Each run has a keeper and a log. A batch's lines go through `sh -c`.",
+                 on. Each run has a keeper and a log. A line with no shell syntax starts no shell.",
             ),
             Self::Library => (
                 "Dogwatch, the library",
@@ -127,6 +138,23 @@ impl Program {
                 "WAL. Its set-up turns **syncing off on one of the pool's connections**; the \
                  others sync each commit. No index: `LIdx` is dropped. Concurrency 64, fetching 64 \
                  at a time and every 5 ms when idle; `push_bulk` for bulk.",
+            ),
+            Self::Honker => (
+                "honker",
+                "Stock: WAL and `synchronous=NORMAL`, so **commits are not synced**. Full sync: \
+                 `synchronous=FULL`. One worker claims and acknowledges 64 at a time, and a \
+                 finished job is deleted; one transaction for bulk.",
+            ),
+            Self::Persistent => (
+                "persistent-queue",
+                "On redb. Stock: each push and acknowledgement is synced. No ack sync: pushes share \
+                 syncs, and **acknowledgements have none**. One consumer; no claim is stored, and \
+                 it has no bulk call.",
+            ),
+            Self::Duroxide => (
+                "duroxide",
+                "SQLite in WAL, where **commits are not synced**. One connection and a 10 ms poll, \
+                 which is its fastest.",
             ),
             Self::Spooler => (
                 "task-spooler",
@@ -147,11 +175,14 @@ pub(super) fn expect_count(what: &str, counted: usize, expected: u64) -> Result 
 }
 
 fn needs(case: Case) -> &'static [Program] {
-    use Program::{Apalis, Dogwatch, Effectum, Library, Parallel, Spooler, Xargs};
+    use Program::*;
     match case {
-        Case::Concurrent | Case::Bulk | Case::Serial => &[Library, Effectum, Apalis],
+        Case::Concurrent | Case::Bulk | Case::Serial => {
+            &[Library, Effectum, Apalis, Honker, Persistent]
+        }
+        Case::Functions | Case::Function => &[Library, Duroxide],
         Case::Commands => &[Dogwatch, Spooler, Parallel, Xargs],
-        Case::Latency => &[Dogwatch, Spooler],
+        Case::Latency | Case::Adds => &[Dogwatch, Spooler],
         Case::History | Case::Idle => &[Dogwatch, Library],
         Case::Queued => &[Library],
     }

@@ -3,6 +3,7 @@
 //! Beside the protocol's cases it has `fill`, which adds `TASKS` finished tasks to the folder's
 //! ledger, and `tick`, which times the watchdog there with `TASKS` live runs.
 
+mod functions;
 mod history;
 #[path = "../../protocol.rs"]
 mod protocol;
@@ -24,7 +25,10 @@ async fn main() -> Result {
     let elapsed = match request.case.as_str() {
         "fill" => history::fill(&state, request.tasks).await?,
         "tick" => history::tick(&state, request.tasks).await?,
-        _ => handle(state.clone(), &request).await?,
+        _ => match request.functions() {
+            Some((count, steps)) => functions::time(state.clone(), count, steps).await?,
+            None => handle(state.clone(), &request).await?,
+        },
     };
     state.close().await;
     protocol::answer(elapsed)
