@@ -154,7 +154,7 @@ impl Program {
             Self::Duroxide => (
                 "duroxide",
                 "SQLite in WAL, where **commits are not synced**. One connection and a 10 ms poll, \
-                 which is its fastest.",
+                 which suits many functions.",
             ),
             Self::Spooler => (
                 "task-spooler",

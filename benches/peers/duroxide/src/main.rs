@@ -1,4 +1,4 @@
-//! Orchestrations on duroxide whose activities only count, at its fastest settings. It syncs no commit.
+//! Orchestrations on duroxide whose activities only count, set up for many at once. It syncs no commit.
 //!
 //! Its five connections collide, so four are held out of the pool. It logs to standard output, so the
 //! answer is the last line there.

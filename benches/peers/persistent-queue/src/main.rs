@@ -3,6 +3,7 @@
 //!
 //! It has one consumer and no bulk call, and stores no claim.
 
+#[allow(dead_code, reason = "it has no number of workers")]
 #[path = "../../protocol.rs"]
 mod protocol;
 
