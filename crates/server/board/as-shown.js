@@ -8,7 +8,7 @@ import { nameOf, sentence } from './marks.js';
 
 /** @import { Child } from './dom.js' */
 /** @import { Question } from './dialog.js' */
-/** @import { Card, Task, TaskEvent } from './shapes.js' */
+/** @import { Card, Summary, Task, TaskEvent } from './shapes.js' */
 
 /** @typedef {<T>(route: string, body: object, method?: string) => Promise<T>} Send */
 /**
@@ -65,6 +65,15 @@ export async function subject({ task, ancestors, question }) {
     h('p.subject', {}, [...ancestors, ...(question ? [] : [task])].map(({ title }) => title).join(' › ')),
     whole.question && h('blockquote', { tabindex: 0 }, whole.question),
   ];
+}
+
+/**
+ * Names several tasks in a dialog.
+ * @param {Summary[]} tasks
+ */
+export function taskList(tasks) {
+  const entries = tasks.map(({ id, title }) => h('li', {}, h('span.id', {}, `#${id} `), title));
+  return h('ul.subjects', { tabindex: 0 }, entries);
 }
 
 /**

@@ -1,7 +1,7 @@
 // The verdicts on finished work. Each names its task and asks first, since cards move as the work does.
 
 import { get } from './api.js';
-import { confirm, subject } from './as-shown.js';
+import { confirm, subject, taskList } from './as-shown.js';
 import { commentsOn, forgetComments, reasonFrom } from './comments.js';
 import { textField } from './dialog.js';
 import { h } from './dom.js';
@@ -130,8 +130,7 @@ async function stackOf({ task }) {
  * @param {Summary[]} tasks
  */
 function others(heading, tasks) {
-  const entries = tasks.map(({ id, title }) => h('li', {}, h('span.id', {}, `#${id} `), title));
-  return tasks.length > 0 && [h('p.warning', {}, heading), h('ul.subjects', {}, entries)];
+  return tasks.length > 0 && [h('p.warning', {}, heading), taskList(tasks)];
 }
 
 /** @param {Card} card */

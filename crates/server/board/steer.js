@@ -2,7 +2,7 @@
 // lost, first names its tasks and asks.
 
 import { get, Refusal } from './api.js';
-import { atOnce, confirm, subject } from './as-shown.js';
+import { atOnce, confirm, subject, taskList } from './as-shown.js';
 import { textField } from './dialog.js';
 import { h } from './dom.js';
 import { commandLine, counted } from './format.js';
@@ -153,6 +153,5 @@ function named(cards) {
 /** @param {Card[]} cards */
 function subjects(cards) {
   if (cards.length === 1 && cards[0]) return subject(cards[0]);
-  const entries = cards.map(({ task }) => h('li', {}, h('span.id', {}, `#${task.id} `), task.title));
-  return h('ul.subjects', { tabindex: 0 }, entries);
+  return taskList(cards.map(({ task }) => task));
 }

@@ -68,7 +68,7 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
-    pub(super) fn of(row: &ledger::Task, work: Option<Payload>) -> Self {
+    pub(crate) fn of(row: &ledger::Task, work: Option<Payload>) -> Self {
         // A run's variables are never shown, since they may hold secrets.
         let RunSpec { cwd, cwd_is_implied, check, shell, mut sandbox, env: _, non_exhaustive: () } =
             work.as_ref().map(Payload::spec).unwrap_or_default();

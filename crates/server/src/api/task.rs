@@ -259,6 +259,15 @@ impl Task {
 }
 
 impl Summary {
+    /// With its worktree's work, for which it asks git, so it may block.
+    pub(crate) fn with_work(
+        service: &service::Service,
+        view: &impl View,
+        row: ledger::Task,
+    ) -> Result<Self, StateError> {
+        Ok(Self { work: super::WorkSummary::read(service, view, &row), ..Self::read(view, row)? })
+    }
+
     pub(crate) fn read(view: &impl View, row: ledger::Task) -> Result<Self, StateError> {
         Ok(Self {
             work: None,

@@ -8,12 +8,10 @@ use dispatch_state::{FailureKind, Kind, Reason, RunEnd, Snapshot, StateError, St
 use topology::{Outline, Outlines};
 
 use super::card_search::select;
-use super::tasks::standing;
+use super::tasks::{alone, deepest_step, look};
 use super::tree::present;
 use crate::api::question_of;
-use crate::api::{
-    Ancestor, Card, CardQuery, Cards, Headway, Progress, Summary, Usage, WorkSummary, time,
-};
+use crate::api::{Ancestor, Card, CardQuery, Cards, Headway, Progress, Summary, Usage, time};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::{Answer, ApiError};
@@ -57,7 +55,6 @@ fn card(view: &Snapshot, api: &Api, row: Task) -> Result<Card, StateError> {
     let recorded = (row.kind == Kind::Handler).then(|| view.recorded(row.id)).transpose()?;
     let runs = view.runs(&row)?;
     let below = view.below(row.id)?.into_iter().filter(|lower| lower.status != Status::Done);
-    let work = WorkSummary::read(&api.service, view, &row);
     Ok(Card {
         kind: row.kind,
         version: row.version,
@@ -78,16 +75,17 @@ fn card(view: &Snapshot, api: &Api, row: Task) -> Result<Card, StateError> {
         progress: progress(view, &api.outlines, &row)?,
         usage: Usage::if_any(view.usage(row.id)?),
         worktree_of: row.workspace(),
-        task: Summary { work, ..Summary::read(view, row)? },
+        task: Summary::with_work(&api.service, view, row)?,
     })
 }
 
 /// The cause comes from a later snapshot than the card, so it is left out if it no longer fits.
 async fn explain(api: &Api, card: &mut Card) -> Result<(), ApiError> {
     if !card.task.status.has_ended() {
-        let standing = standing(api, card.task.id).await?;
-        if standing.status == card.task.status {
-            (card.cause, card.step) = (Some(standing.cause), standing.step);
+        let (task, cause) = look(api, card.task.id).await?;
+        if task.status == card.task.status {
+            card.step = deepest_step(api, &task, &cause).await?;
+            card.cause = Some(alone(task, &cause).cause);
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use dispatch_state::{Filter, Snapshot, StateError, Task, View};
 use runtime::Payload;
 
 use super::{DEFAULT_PAGE, page};
-use crate::api::{Folder, Group, GroupQuery, Page};
+use crate::api::{Folder, Group, GroupQuery, Page, TaskOptions};
 use crate::caller::Operator;
 use crate::context::Api;
 use crate::error::Answer;
@@ -47,9 +47,9 @@ pub(super) async fn folders(State(api): State<Api>, _: Operator) -> Answer<Page<
 fn folder_of(view: &Snapshot, task: &Task, known: &[Folder]) -> Result<Option<Folder>, StateError> {
     // A workflow has no folder of its own, so its steps count.
     let work = Payload::of(view, task)?.filter(|_| !task.merges);
-    let Some(spec) = work.map(|work| work.spec()) else { return Ok(None) };
+    let TaskOptions { cwd, sandbox, .. } = TaskOptions::of(task, work);
     let is_new = |path: &_| known.iter().all(|folder| folder.path != *path);
-    let Some(path) = spec.cwd.filter(is_new) else { return Ok(None) };
+    let Some(path) = cwd.filter(is_new) else { return Ok(None) };
     if !Path::new(path.as_os_str()).is_dir() {
         return Ok(None);
     }
@@ -60,8 +60,6 @@ fn folder_of(view: &Snapshot, task: &Task, known: &[Folder]) -> Result<Option<Fo
             return Ok(None);
         }
     }
-    let mut sandbox = spec.sandbox;
-    sandbox.iter_mut().for_each(|it| it.handed_down = None);
     Ok(Some(Folder {
         path,
         task: top.id,

@@ -50,11 +50,7 @@ pub(super) async fn summaries(
     let service = api.service.clone();
     api.read(move |view| {
         let Page { items, more } = select(view, query)?;
-        let rows = items.into_iter().map(|id| {
-            let row = view.task(id)?;
-            let work = WorkSummary::read(&service, view, &row);
-            Summary::read(view, row).map(|summary| Summary { work, ..summary })
-        });
+        let rows = items.into_iter().map(|id| Summary::with_work(&service, view, view.task(id)?));
         Ok(Json(Page { items: rows.collect::<Result<_, _>>()?, more }))
     })
     .await
@@ -129,7 +125,7 @@ fn step_to_follow(task: &ledger::Task, cause: &Cause) -> Option<TaskId> {
     }
 }
 
-async fn look(api: &Api, id: TaskId) -> Result<(ledger::Task, Cause), ApiError> {
+pub(super) async fn look(api: &Api, id: TaskId) -> Result<(ledger::Task, Cause), ApiError> {
     // The cause comes from a snapshot of its own, so a status that changed meanwhile may not fit it.
     const MAX_LOOKS: usize = 8;
     let mut looks = 0;

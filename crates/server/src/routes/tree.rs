@@ -12,7 +12,7 @@ use dispatch_state::{
 use service::{gates_below, questions_below};
 use topology::{Outline, Outlines};
 
-use crate::api::{self, Summary, Tree, TreeRow, WorkSummary};
+use crate::api::{self, Summary, Tree, TreeRow};
 use crate::caller::Caller;
 use crate::context::Api;
 use crate::error::Answer;
@@ -38,10 +38,7 @@ pub(super) async fn tree(
             Walk { view, outlines: &context.outlines, rows: Vec::new(), rejections: Vec::new() };
         walk.visit(view.task(id)?, 0)?;
         let stack = if sees_all { stack(view, view.task(id)?)? } else { Vec::new() };
-        let stack = stack.into_iter().map(|row| {
-            let work = WorkSummary::read(&context.service, view, &row);
-            Summary::read(view, row).map(|summary| Summary { work, ..summary })
-        });
+        let stack = stack.into_iter().map(|row| Summary::with_work(&context.service, view, row));
         Ok(Json(Tree {
             rows: walk.rows,
             gates: gates_below(view, id)?,
