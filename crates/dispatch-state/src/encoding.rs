@@ -24,7 +24,7 @@ const _: () = assert!(FORMAT_VERSION < CONTINUES as u32, "the mark has seven bit
 
 thread_local! {
     /// The format of the row that this thread is decoding. serde has no other way to pass it down
-    /// to a nested field. Outside [`decode`] it is the current format.
+    /// to a nested field. Outside [`decode_as`] it is the current format.
     static ROW_FORMAT: Cell<u32> = const { Cell::new(FORMAT_VERSION) };
 }
 
@@ -45,19 +45,27 @@ pub(crate) fn encode(row: &impl Serialize, bytes: &mut Vec<u8>) -> postcard::Res
     postcard::serialize_with_flavor(row, Appending(bytes))
 }
 
-/// Decodes a row of the current format or any earlier one.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+/// Decodes a row of the current format or any earlier one. A row is large, so it is moved once, into
+/// whatever `keep` makes of it.
+#[inline]
+pub(crate) fn decode_as<T: DeserializeOwned, U, E>(
+    bytes: &[u8],
+    keep: impl FnOnce(T) -> U,
+    refuse: impl FnOnce(DecodeError) -> E,
+) -> Result<U, E> {
     let (format, fields) = split_mark(bytes);
     if format > FORMAT_VERSION {
-        return Err(DecodeError::NewerFormat(format));
+        return Err(refuse(DecodeError::NewerFormat(format)));
     }
     ROW_FORMAT.set(format);
     let mut deserializer = postcard::Deserializer::from_bytes(fields);
     let row = T::deserialize(&mut deserializer);
     ROW_FORMAT.set(FORMAT_VERSION);
-    match deserializer.finalize()? {
-        [_, ..] if row.is_ok() => Err(DecodeError::TrailingBytes),
-        _ => Ok(row?),
+    let is_at_the_end = matches!(deserializer.finalize(), Ok([]));
+    match row {
+        Ok(row) if is_at_the_end => Ok(keep(row)),
+        Ok(_) => Err(refuse(DecodeError::TrailingBytes)),
+        Err(error) => Err(refuse(error.into())),
     }
 }
 
@@ -135,6 +143,10 @@ mod tests {
     fn row(added: Option<&str>) -> Row {
         let parts = [5, 6].map(|size| Part::Only { added: added.map(Into::into), size }).into();
         Row { id: 0, parts, name: "name".into(), added: added.is_some() }
+    }
+
+    fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+        decode_as(bytes, |row| row, |error| error)
     }
 
     fn encoded(row: &Row) -> Vec<u8> {

@@ -7,7 +7,7 @@ use crate::schema::{Counters, Table, decode};
 use crate::store::key::{Key, KeyRange};
 use crate::store::keyring::{Keyring, MasterKey};
 use crate::store::overlay::{Overlay, Value};
-use crate::{Json, Moment, StateError};
+use crate::{Json, Moment, Refusal, StateError, encoding};
 
 /// Keeps [`View`](crate::View) to this crate's two types.
 pub trait Sealed {
@@ -45,7 +45,18 @@ impl<'a> Rows<'a> {
         table: Table,
         key: &Key,
     ) -> Result<Option<T>, StateError> {
-        self.bytes(table, key)?.map(|bytes| decode(table, &bytes)).transpose()
+        let Some(bytes) = self.bytes(table, key)? else { return Ok(None) };
+        encoding::decode_as(&bytes, Some, |error| table.damaged(error))
+    }
+
+    /// Reads a row that is refused as `missing` if there is none.
+    pub(crate) fn require<T: DeserializeOwned>(
+        self,
+        table: Table,
+        key: &Key,
+        missing: Refusal,
+    ) -> Result<T, StateError> {
+        decode(table, &self.bytes(table, key)?.ok_or(missing)?)
     }
 
     pub(crate) fn json(self, table: Table, key: &Key) -> Result<Option<Json>, StateError> {
@@ -84,6 +95,7 @@ impl<'a> Rows<'a> {
         range: &KeyRange,
         id: fn(u64) -> Id,
     ) -> Result<Vec<Id>, StateError> {
-        Ok(self.scan(table, range)?.into_iter().map(|(key, _)| id(key.last_number())).collect())
+        // From a slice, or the scan's memory would be shrunk to hold them, which costs more than new.
+        Ok(self.scan(table, range)?.iter().map(|(key, _)| id(key.last_number())).collect())
     }
 }

@@ -185,7 +185,7 @@ pub(crate) fn encode(row: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), St
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(table: Table, bytes: &[u8]) -> Result<T, StateError> {
-    encoding::decode(bytes).map_err(|error| table.damaged(error))
+    encoding::decode_as(bytes, std::convert::identity, |error| table.damaged(error))
 }
 
 impl Table {

@@ -28,12 +28,18 @@ pub trait View: Sealed {
 
     /// Reads a task.
     fn task(&self, task: TaskId) -> Read<Task> {
-        Ok(self.task_if_kept(task)?.ok_or(Refusal::NoSuchTask(task))?)
+        self.rows().require(Table::Tasks, &Key::of(task.get()), Refusal::NoSuchTask(task))
     }
 
     /// Reads a task, or returns `None` if it never existed or has been removed.
     fn task_if_kept(&self, task: TaskId) -> Read<Option<Task>> {
         self.rows().get(Table::Tasks, &Key::of(task.get()))
+    }
+
+    /// True if a task has this status. It costs much less than reading the task.
+    #[doc(hidden)]
+    fn has_status(&self, task: TaskId, status: Status) -> Read<bool> {
+        self.rows().has(Table::ByStatus, &Key::new().tag(status as u8).number(task.get()))
     }
 
     /// Finds the first task that was submitted with this key, and how many were.
@@ -230,7 +236,7 @@ pub trait View: Sealed {
 
     /// Reads a run.
     fn run(&self, run: RunId) -> Read<Run> {
-        Ok(self.rows().get(Table::Runs, &Key::of(run.get()))?.ok_or(Refusal::NoSuchRun(run))?)
+        self.rows().require(Table::Runs, &Key::of(run.get()), Refusal::NoSuchRun(run))
     }
 
     /// Reads the run that was given this token, whether or not it still holds its claim.
@@ -276,6 +282,12 @@ pub trait View: Sealed {
     fn live_runs(&self, after: Option<RunId>) -> Read<Vec<RunId>> {
         let range = KeyRange::all().beyond(after.map(|run| Key::of(run.get())));
         self.rows().ids(Table::LiveRuns, &range, RunId::new)
+    }
+
+    /// True if a run exists and is not confirmed dead. It costs much less than reading the run.
+    #[doc(hidden)]
+    fn is_live(&self, run: RunId) -> Read<bool> {
+        self.rows().has(Table::LiveRuns, &Key::of(run.get()))
     }
 
     /// Lists the live runs that have ended, and so must be stopped.

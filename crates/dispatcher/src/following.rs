@@ -91,7 +91,7 @@ impl Engine {
         let (engine, fenced) = (self.clone(), Arc::new(Notify::new()));
         minded.fences.insert(run, fenced.clone());
         minded.minders.spawn(async move {
-            // Boxed, or spawning would copy its kilobytes several times.
+            // Boxed, or spawning would copy it several times.
             Box::pin(engine.mind(run, just_claimed, &fenced)).await;
             run
         });

@@ -3,6 +3,7 @@
 //! The watchdog and restart recovery may act on the same run at any moment. Nothing here needs to
 //! exclude them: a launch is idempotent, a stop forbids a later launch, and recording is idempotent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dispatch_state::{
@@ -41,7 +42,8 @@ impl Engine {
         just_claimed: bool,
         fenced: &Notify,
     ) -> Result<Minding, DispatchError> {
-        let run = self.state.snapshot()?.run(run)?;
+        // All that is large here is kept on the heap, since a smaller future is cheaper to move.
+        let run = Arc::new(self.state.snapshot()?.run(run)?);
         if run.kind == Kind::External {
             return Ok(Minding::IsOver);
         }
@@ -53,31 +55,34 @@ impl Engine {
         let observation = if just_claimed && run.end.is_none() {
             Observation::NotStarted
         } else {
-            self.recovery.observe(&run).await
+            Box::pin(self.recovery.observe(&run)).await
         };
         match observation {
             news if news.is_news() => {
-                let report = Box::new((run.clone(), news, self.recovery.policy()));
+                let report = Box::new((run.clone(), news, self.recovery.shared_policy()));
                 let recorded = self.write(move |txn| {
                     let (run, news, policy) = *report;
                     recovery::record(txn, &run, news, &policy, Decider::Dispatcher)?;
-                    let run = txn.run(run.id)?;
+                    let is_dead = !txn.is_live(run.id)?;
                     // Here, since a caller that waits for the task may shut down before this future wakes.
-                    if let Some(failure) = run.failure.as_ref().filter(|_| run.dead) {
-                        log_failure(&run, failure, txn.task(run.task)?.status);
+                    if is_dead
+                        && !txn.has_status(run.task, Status::Done)?
+                        && let Some(failure) = txn.run(run.id)?.failure
+                    {
+                        log_failure(&run, &failure, txn.task(run.task)?.status);
                     }
-                    Ok(run.dead)
+                    Ok(is_dead)
                 });
                 if recorded.await? {
                     forget(runtime, &run).await;
                     return Ok(Minding::IsOver);
                 }
             }
-            Observation::NotStarted => match launch(runtime, self.prepare(&run)?).await {
+            Observation::NotStarted => match launch(runtime, Box::new(self.prepare(&run)?)).await {
                 Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
                 Err(failure) => {
                     let token = run.token;
-                    self.write(move |txn| txn.fail(token, failure)).await?;
+                    Box::pin(self.write(move |txn| txn.fail(token, failure))).await?;
                 }
             },
             Observation::Alive => until_changed(runtime, &run, fenced.notified()).await,
@@ -155,8 +160,8 @@ fn log_failure(run: &Run, failure: &Failure, status: Status) {
 }
 
 /// A launch that panics fails its run, which is then stopped like any other that failed to start.
-async fn launch(runtime: &dyn Runtime, launch: Launch) -> Result<(), Failure> {
-    let launched = catch_panic(async { runtime.launch(launch).await }).await;
+async fn launch(runtime: &dyn Runtime, launch: Box<Launch>) -> Result<(), Failure> {
+    let launched = catch_panic(async { runtime.launch(*launch).await }).await;
     launched.map_err(|message| Failure::structural(format!("its runtime panicked: {message}")))?
 }
 

@@ -142,15 +142,21 @@ impl Planner {
         // Each lane's first task, by rank. A lane that declines a slot is not asked again.
         let (mut heads, mut unseen, mut starts) = (BTreeMap::new(), lanes, 0);
         while free.count > 0 && starts < MAX_STARTS && !self.draining {
-            for lane in std::mem::take(&mut unseen) {
-                heads.extend(txn.next_ready(&lane)?.map(|task| (rank(&task), lane)));
+            let mut just_read = None;
+            for lane in unseen.drain(..) {
+                just_read = txn.next_ready(&lane)?;
+                heads.extend(just_read.as_ref().map(|task| (rank(task), lane)));
             }
-            let Some((_, lane)) = heads.pop_first() else { break };
-            let Some(task) = txn.next_ready(&lane)? else { continue };
-            if self.must_leave_memory(txn, &task)? {
+            let Some((first, lane)) = heads.pop_first() else { break };
+            // A start since an earlier look may have put an obstacle in its way.
+            if just_read.as_ref().is_none_or(|task| rank(task) != first) {
+                just_read = txn.next_ready(&lane)?;
+            }
+            let Some(task) = &just_read else { continue };
+            if self.must_leave_memory(txn, task)? {
                 continue;
             } else if task.slots() > free.count {
-                match self.decide(txn, &task, None)? {
+                match self.decide(txn, task, None)? {
                     // Slots are kept for it as they come free, or smaller tasks would starve it.
                     Decision::Start | Decision::Route(_) | Decision::Wait(Cause::Routing(_)) => {
                         break;
@@ -160,7 +166,7 @@ impl Planner {
                 }
             }
             let slots = free.first(task.slots().min(free.count));
-            match self.offer(txn, &task, Claim::new().slots(slots.clone()))? {
+            match self.offer(txn, task, Claim::new().slots(slots.clone()))? {
                 offer @ (Offer::Taken | Offer::Blocked) => {
                     if matches!(offer, Offer::Taken) {
                         free.take(&slots);

@@ -1,6 +1,6 @@
 //! What recovery does with the lock held. Both functions take the caller's `Txn`.
 
-use dispatch_state::{Decider, Failure, Reason, Run, StateError, TaskId, Txn, View};
+use dispatch_state::{Decider, Failure, Reason, Run, StateError, Status, TaskId, Txn, View};
 
 use crate::deadlock::cycle_of;
 use crate::scan::nominate;
@@ -85,7 +85,7 @@ fn rule_on_death(
     policy: &Policy,
     by: Decider,
 ) -> Result<Option<Verdict>, StateError> {
-    if !txn.task(task)?.interrupted {
+    if txn.has_status(task, Status::Done)? || !txn.task(task)?.interrupted {
         return Ok(None);
     }
     nominate(txn, task, policy, by)?.map(|candidate| decide(txn, &candidate, policy)).transpose()

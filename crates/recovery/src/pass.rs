@@ -16,7 +16,7 @@ const AT_ONCE: usize = 64;
 pub struct Recovery {
     pub(crate) state: DispatchState,
     pub(crate) supervisor: Arc<dyn Supervisor>,
-    policy: Arc<Mutex<Policy>>,
+    policy: Arc<Mutex<Arc<Policy>>>,
 }
 
 /// What one pass saw and did.
@@ -34,7 +34,7 @@ pub struct Report {
 impl Recovery {
     /// Recovery for this ledger's runs.
     pub fn new(state: DispatchState, supervisor: Arc<dyn Supervisor>, policy: Policy) -> Self {
-        Self { state, supervisor, policy: Arc::new(Mutex::new(policy)) }
+        Self { state, supervisor, policy: Arc::new(Mutex::new(Arc::new(policy))) }
     }
 
     /// The ledger.
@@ -44,12 +44,18 @@ impl Recovery {
 
     /// The policy in force.
     pub fn policy(&self) -> Policy {
+        Policy::clone(&self.shared_policy())
+    }
+
+    /// The policy in force, without a copy.
+    #[doc(hidden)]
+    pub fn shared_policy(&self) -> Arc<Policy> {
         self.policy.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Changes the policy for every later scan and decision.
     pub fn set_policy(&self, policy: Policy) {
-        *self.policy.lock().unwrap_or_else(PoisonError::into_inner) = policy;
+        *self.policy.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(policy);
     }
 
     /// Observes each live run that `concerns` this pass, and records what is news.

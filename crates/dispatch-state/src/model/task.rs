@@ -121,7 +121,7 @@ pub struct Task {
     pub(crate) refreshed_at: Option<Timestamp>,
     /// The variables that its submitter set by name. These names outlast its environment.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
-    pub(crate) named_variables: Vec<std::ffi::OsString>,
+    pub(crate) named_variables: Box<[std::ffi::OsString]>,
     /// The time before which it does not start.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub not_before: Option<Timestamp>,

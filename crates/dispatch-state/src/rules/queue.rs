@@ -6,8 +6,7 @@ use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::txn::TaskDraft;
 use crate::{
-    Failure, FailureKind, Kind, Lane, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
-    index,
+    Failure, FailureKind, Kind, Lane, Pause, StateError, Status, Task, TaskId, Txn, View, index,
 };
 
 /// How many tasks one call refiles, so that no section is long.
@@ -38,13 +37,14 @@ impl Txn<'_> {
     /// When the ledger fails.
     pub fn next_ready(&mut self, lane: &Lane) -> Result<Option<Task>, StateError> {
         for _ in 0..MAX_REFILED {
-            let Some((task, obstacle)) = self.first_readable(lane)? else { break };
-            match obstacle {
-                None => return Ok(Some(task)),
-                Some(_) if self.hold_on(&task)?.is_some() => self.refile(task.into())?,
+            let Some((task, is_held)) = self.first_readable(lane)? else { break };
+            if !is_held {
+                return Ok(Some(*task));
+            } else if self.hold_on(&task)?.is_none() {
                 // It is something that holds the whole lane.
-                Some(_) => break,
+                break;
             }
+            self.refile((*task).into())?;
         }
         Ok(None)
     }
@@ -176,18 +176,20 @@ impl Txn<'_> {
         Ok(!due.is_empty())
     }
 
-    /// The first task whose row, and the rows that it waits on, can be read; with its obstacle.
-    fn first_readable(&self, lane: &Lane) -> Result<Option<(Task, Option<Refusal>)>, StateError> {
+    /// The first task whose row, and the rows that it waits on, can be read; and whether it has an obstacle.
+    fn first_readable(&self, lane: &Lane) -> Result<Option<(Box<Task>, bool)>, StateError> {
         let read = |task| {
-            let read = self.task(task).and_then(|task| self.obstacle(&task).map(|it| (task, it)));
-            unless_damaged(read).transpose()
+            let task = Box::new(self.task(task)?);
+            self.obstacle(&task).map(|obstacle| (task, obstacle.is_some()))
         };
         for limit in [1, MAX_REFILED] {
             let ready = self.ready(lane, limit)?;
             if ready.is_empty() {
                 break;
             }
-            if let Some(task) = ready.into_iter().find_map(read) {
+            if let Some(task) =
+                ready.into_iter().find_map(|it| unless_damaged(read(it)).transpose())
+            {
                 return task.map(Some);
             }
         }

@@ -13,6 +13,8 @@ use crate::StateError;
 
 /// Two fill one of redb's pages. A longer row has a block to itself.
 pub(super) const BLOCK_BYTES: usize = 2000;
+/// What a block of a table with short rows holds.
+const USUAL_ROWS: usize = 32;
 const LENGTHS_BYTES: usize = 6;
 
 /// Each value that is not empty ends with this much of its checksum. redb checks its pages only
@@ -49,7 +51,8 @@ impl Block {
     ) -> Result<Self, StateError> {
         let malformed = || damaged_row(table, "its block is malformed");
         let (bytes, check) = bytes.split_last_chunk().ok_or_else(malformed)?;
-        let (mut rows, mut heads) = (Vec::<Row>::new(), Vec::new());
+        let (mut rows, mut heads) =
+            (Vec::<Row>::with_capacity(USUAL_ROWS), Vec::with_capacity(USUAL_ROWS));
         let mut position = 0;
         while position < bytes.len() {
             let row = row_at(bytes, position).ok_or_else(malformed)?;
@@ -152,8 +155,10 @@ fn row_at(bytes: &[u8], position: usize) -> Option<Row> {
 }
 
 fn check_of_heads(bytes: &[u8], heads: &[Range<usize>]) -> [u8; CHECK_BYTES] {
-    let heads: Vec<_> = heads.iter().map(|head| &bytes[head.clone()]).collect();
-    (checksum(0, &heads) as u32).to_le_bytes()
+    // One long part is hashed much faster than many short ones.
+    let mut joined = Vec::with_capacity(heads.iter().map(Range::len).sum());
+    heads.iter().for_each(|head| joined.extend_from_slice(&bytes[head.clone()]));
+    (checksum(0, &[&joined]) as u32).to_le_bytes()
 }
 
 fn check_of(key: &[u8], value: &[u8]) -> [u8; CHECK_BYTES] {

@@ -156,8 +156,7 @@ impl Ord for Key {
         // Two numbers that overlap cover the bytes, and compare without a call.
         let number = |bytes: Option<&[u8; 16]>| bytes.map(|bytes| u128::from_be_bytes(*bytes));
         (number(a.first_chunk()).cmp(&number(b.first_chunk())))
-            .then_with(|| number(a.last_chunk()).cmp(&number(b.last_chunk())))
-            .then(m.cmp(n))
+            .then_with(|| number(a.last_chunk()).cmp(&number(b.last_chunk())).then(m.cmp(n)))
     }
 }
 

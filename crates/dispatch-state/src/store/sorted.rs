@@ -9,9 +9,6 @@ use super::key::{Bounds, Key};
 /// A write after a clone copies one leaf, and the list of leaves.
 const MAX_LEAF_ENTRIES: usize = 64;
 
-/// How many of the last leaves are tried before all are searched.
-const RECENT_LEAVES: usize = 3;
-
 /// A key and its value.
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
@@ -22,13 +19,20 @@ pub(crate) struct Entry {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sorted {
-    /// None is empty.
-    leaves: Arc<Vec<Arc<Leaf>>>,
+    leaves: Arc<Vec<Leaf>>,
+}
+
+#[derive(Clone, Debug)]
+struct Leaf {
+    /// The first entry's key, so that a search of the leaves reads none of their entries.
+    first: Key,
+    /// At least one.
+    entries: Arc<Entries>,
 }
 
 /// It always has room for [`MAX_LEAF_ENTRIES`], so it never grows.
 #[derive(Debug)]
-struct Leaf(Vec<Entry>);
+struct Entries(Vec<Entry>);
 
 /// A leaf, and a place in it or just past its end.
 type Position = (usize, usize);
@@ -61,7 +65,7 @@ impl Sorted {
     /// The last entry whose key is not above this one.
     pub(crate) fn floor(&self, key: &Key) -> Option<&Entry> {
         let (leaf, place) = self.position(|other| other <= key);
-        self.leaves.get(leaf)?.0.get(place.checked_sub(1)?)
+        self.leaves.get(leaf)?.entries.0.get(place.checked_sub(1)?)
     }
 
     pub(crate) fn range(
@@ -72,12 +76,9 @@ impl Sorted {
         let end = self.position(|key| !key.is_above(to));
         let leaves = if start < end { start.0..end.0 + 1 } else { 0..0 };
         leaves.flat_map(move |index| {
-            let leaf = &self.leaves[index].0;
-            &leaf[if index == start.0 { start.1 } else { 0 }..if index == end.0 {
-                end.1
-            } else {
-                leaf.len()
-            }]
+            let entries = &self.leaves[index].entries.0;
+            let from = if index == start.0 { start.1 } else { 0 };
+            &entries[from..if index == end.0 { end.1 } else { entries.len() }]
         })
     }
 
@@ -85,59 +86,73 @@ impl Sorted {
     pub(crate) fn insert(&mut self, entry: Entry) -> Option<Entry> {
         let (index, place) = self.position(|key| key <= entry.key());
         let leaves = Arc::make_mut(&mut self.leaves);
-        let Some(Leaf(leaf)) = leaves.get_mut(index).map(Arc::make_mut) else {
-            leaves.push(Arc::new(Leaf::of([entry])));
+        let Some(leaf) = leaves.get_mut(index) else {
+            leaves.push(Leaf::of(Entries::of([entry])));
             return None;
         };
-        if let Some(same) = leaf[..place].last_mut().filter(|before| before.key() == entry.key()) {
-            return Some(std::mem::replace(same, entry));
+        let Entries(entries) = Arc::make_mut(&mut leaf.entries);
+        match entries[..place].last_mut() {
+            Some(same) if same.key() == entry.key() => return Some(std::mem::replace(same, entry)),
+            Some(_) => {}
+            None => leaf.first = entry.key().clone(),
         }
-        leaf.insert(place, entry);
-        if leaf.len() == MAX_LEAF_ENTRIES {
+        entries.insert(place, entry);
+        if entries.len() == MAX_LEAF_ENTRIES {
             // Most keys ascend, and then a leaf that is left full stays full.
-            let upper = Leaf::of(leaf.drain(place.max(MAX_LEAF_ENTRIES / 2)..));
-            leaves.insert(index + 1, Arc::new(upper));
+            let upper = Entries::of(entries.drain(place.max(MAX_LEAF_ENTRIES / 2)..));
+            leaves.insert(index + 1, Leaf::of(upper));
         }
         None
     }
 
     pub(crate) fn remove(&mut self, key: &Key) -> Option<Entry> {
         let (index, place) = self.position(|other| other <= key);
-        let place =
-            place.checked_sub(1).filter(|place| self.leaves[index].0[*place].key() == key)?;
+        let is_it = |place: &usize| self.leaves[index].entries.0[*place].key() == key;
+        let place = place.checked_sub(1).filter(is_it)?;
         let leaves = Arc::make_mut(&mut self.leaves);
-        let removed = Arc::make_mut(&mut leaves[index]).0.remove(place);
-        if leaves[index].0.is_empty() {
-            leaves.remove(index);
+        let leaf = &mut leaves[index];
+        let removed = Arc::make_mut(&mut leaf.entries).0.remove(place);
+        match leaf.entries.0.first() {
+            Some(first) => leaf.first = first.key().clone(),
+            None => drop(leaves.remove(index)),
         }
         Some(removed)
     }
 
     /// Just past the last entry that `is_before` holds of. The place is 0 only if there is none.
+    #[inline(always)]
     fn position(&self, is_before: impl Fn(&Key) -> bool) -> Position {
         let Some(last) = self.leaves.last() else { return (0, 0) };
-        // Nearly every key that is asked for is a recent one, and most that are added are the last.
-        if last.0.last().is_some_and(|entry| is_before(entry.key())) {
-            return (self.leaves.len() - 1, last.0.len());
-        }
-        let begins_before = |leaf: &Arc<Leaf>| is_before(leaf.0[0].key());
-        let leaf = match self.leaves.iter().rev().take(RECENT_LEAVES).position(begins_before) {
-            Some(from_end) => self.leaves.len() - 1 - from_end,
-            None => self.leaves.partition_point(begins_before).saturating_sub(1),
+        // Most keys that are asked for are recent ones.
+        let leaf = match is_before(&last.first) {
+            true => self.leaves.len() - 1,
+            false => self.leaves.partition_point(|leaf| is_before(&leaf.first)).saturating_sub(1),
         };
-        (leaf, self.leaves[leaf].0.partition_point(|entry| is_before(entry.key())))
+        // Keys are added at the end of a leaf, and a queue is taken from its start.
+        let place = match &self.leaves[leaf].entries.0[..] {
+            entries @ [.., last] if is_before(last.key()) => entries.len(),
+            [first, second, ..] if !is_before(second.key()) => is_before(first.key()).into(),
+            entries => entries.partition_point(|entry| is_before(entry.key())),
+        };
+        (leaf, place)
     }
 }
 
 impl Leaf {
-    fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut leaf = Vec::with_capacity(MAX_LEAF_ENTRIES);
-        leaf.extend(entries);
-        Self(leaf)
+    fn of(entries: Entries) -> Self {
+        Self { first: entries.0[0].key().clone(), entries: Arc::new(entries) }
     }
 }
 
-impl Clone for Leaf {
+impl Entries {
+    fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut all = Vec::with_capacity(MAX_LEAF_ENTRIES);
+        all.extend(entries);
+        Self(all)
+    }
+}
+
+impl Clone for Entries {
     fn clone(&self) -> Self {
         Self::of(self.0.iter().cloned())
     }

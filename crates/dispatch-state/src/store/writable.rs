@@ -8,8 +8,8 @@ use crate::StateError;
 /// Stands in a record for the length of a value, where the key was removed.
 const REMOVED: u32 = u32::MAX;
 
-/// Room for a few sections' writes. A record grows past it.
-const USUAL_RECORD_BYTES: usize = 16 << 10;
+/// Room for a busy group's writes. A record grows past it.
+const USUAL_RECORD_BYTES: usize = 96 << 10;
 
 /// The tables being written. Nobody else sees the writes until they are durable.
 pub(crate) struct Writable {
@@ -36,7 +36,7 @@ impl Writable {
         Self {
             overlay,
             undo_log: Vec::new(),
-            record: Vec::with_capacity(USUAL_RECORD_BYTES),
+            record: Vec::new(),
             read_only: read_only.map(|why| (why, false)),
         }
     }
@@ -67,6 +67,10 @@ impl Writable {
         let changes = self.undo_log.len();
         apply(&mut self.overlay, table, key.clone(), value, &mut self.undo_log)?;
         if self.undo_log.len() > changes {
+            // Most groups write nothing, and need none.
+            if self.record.capacity() == 0 {
+                self.record.reserve(USUAL_RECORD_BYTES);
+            }
             self.record.push(table.0);
             self.record.extend(key_length.to_le_bytes());
             self.record.extend(value_length.to_le_bytes());

@@ -8,7 +8,7 @@
 //! a fresh waker, and the clones that the waits do not account for are counted.
 
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -62,7 +62,7 @@ impl std::task::Wake for Bell {
 pub(super) async fn drive(
     shared: &Arc<Shared>,
     witness: &Witness,
-    handler: impl Future<Output = Outcome>,
+    handler: Pin<&mut impl Future<Output = Outcome>>,
 ) -> Option<Exit> {
     let handler = AssertUnwindSafe(handler).catch_unwind().map(|outcome| {
         let panicked = |said: &str| Failure::failed(format!("the handler panicked: {said}"));
@@ -237,7 +237,8 @@ async fn regain_a_slot(shared: &Shared, witness: &Witness, idling: Option<(Waiti
     if let Some((waiting, _)) = idling
         && let Some(regaining) = witness.engine.upgrade().map(|it| it.regain(&shared.run, waiting))
     {
-        regaining.await;
+        // Boxed, since it is rare, and would double the size of every run.
+        Box::pin(regaining).await;
     }
 }
 

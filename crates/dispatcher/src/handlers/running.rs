@@ -2,6 +2,7 @@
 //! blocking work has returned.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
@@ -200,9 +201,8 @@ impl Runtime for Running {
         let records = records.map_err(Failure::transient)?.unwrap_or_default();
         let mut runs = self.runs();
         // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
-        let stored = self.state.snapshot().and_then(|view| view.run(id));
-        let stored = stored.map_err(Failure::transient)?;
-        if !stored.dead && stored.start == self.state.start_id() {
+        let is_live = self.state.snapshot().and_then(|view| view.is_live(id));
+        if is_live.map_err(Failure::transient)? && launch.run.start == self.state.start_id() {
             runs.entry(id).or_insert_with(|| Some(self.start(launch, records)));
         }
         Ok(())
@@ -261,10 +261,13 @@ async fn bounded(
         job.cancelled.wait().await;
         sleep(GRACE).await;
     };
-    let mut exit = tokio::select! {
-        biased;
-        exit = drive(&job, &witness, registry.call(job.clone(), payload)) => exit,
-        () = graced => None,
+    let mut exit = {
+        let handler = pin!(registry.call(job.clone(), payload));
+        tokio::select! {
+            biased;
+            exit = drive(&job, &witness, handler) => exit,
+            () = graced => None,
+        }
     };
     drop(closer);
     let ended_at = Instant::now();
