@@ -15,6 +15,7 @@ mod home;
 mod table_file;
 mod terminal;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -56,11 +57,22 @@ Exit codes: 0 fine; 1 blocked, cancelled or refused; 2 bad usage or a bad file;
 fn main() -> ExitCode {
     service::keep_if_asked();
 
-    let parsed =
-        Arguments::from_arg_matches_mut(&mut help::grouped(Arguments::command()).get_matches());
+    let parse =
+        |syntax: clap::Command| Arguments::from_arg_matches_mut(&mut syntax.try_get_matches()?);
+    // Help and errors come from the whole syntax.
+    let narrow = std::env::args_os().nth(1).and_then(|word| syntax_of_only(&word));
+    let parsed = (narrow.and_then(|syntax| parse(syntax).ok()))
+        .map_or_else(|| parse(help::grouped(Arguments::command())), Ok);
     let Arguments { home, config, json, command } = parsed.unwrap_or_else(|error| error.exit());
     let output = Output::new(json);
     let exit = Home::locate(home, config)
         .and_then(|home| command.execute(home, output, Arguments::command));
     exit.unwrap_or_else(|error| output.report(&error)).into()
+}
+
+/// The syntax with just this command. Preparing the others would add a tenth to a client's time.
+fn syntax_of_only(name: &OsStr) -> Option<clap::Command> {
+    let mut whole = Arguments::command();
+    let command = std::mem::take(whole.find_subcommand_mut(name)?);
+    Some(clap::Command::new("dogwatch").args(whole.get_arguments().cloned()).subcommand(command))
 }

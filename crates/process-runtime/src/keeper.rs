@@ -67,14 +67,10 @@ fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
     let lineage = Lineage::of_this_keeper().inspect_err(|error| socket.answer(Err(error)))?;
     let keeper = KeeperState { socket, signals, lineage, listeners };
     let inherited_limits = linux::inherited_limits();
-    while let Some(orders) = keeper.next_orders()? {
-        let is_free = keeper.keep_run(&RunFolder::at(runs.join(&orders.key)), orders)?;
-        if !is_free || linux::inherited_limits() != inherited_limits {
-            break;
-        }
-        // The run's working folder may be on a disk that someone wants to unmount.
-        std::env::set_current_dir("/")?;
-    }
+    let is_unchanged = || linux::inherited_limits() == inherited_limits;
+    while let Some(orders) = keeper.next_orders()?
+        && keeper.keep_run(&RunFolder::at(runs.join(&orders.key)), orders, is_unchanged)?
+    {}
     Ok(())
 }
 
@@ -89,7 +85,12 @@ impl KeeperState {
     }
 
     /// Whether this keeper is free for another run afterwards.
-    fn keep_run(&self, folder: &RunFolder, orders: Orders) -> io::Result<bool> {
+    fn keep_run(
+        &self,
+        folder: &RunFolder,
+        orders: Orders,
+        is_unchanged: impl Fn() -> bool,
+    ) -> io::Result<bool> {
         let Orders { mut job, tethered_until, .. } = orders;
         // After a long freeze the run may be over, and the folder that held its marker removed.
         if self.socket.has_news() {
@@ -136,13 +137,16 @@ impl KeeperState {
         }
         recorder.state.finish()?;
         self.socket.report(finish.unwrap_or(FinishReport::SeeFolder));
+        // Done while the daemon syncs the result, so that the next run does not wait for it. The
+        // run's working folder may be on a disk that someone wants to unmount.
+        let is_as_new = is_lean && is_unchanged() && std::env::set_current_dir("/").is_ok();
 
         if tethered_until.is_none()
             && self.signals.await_input(self.socket.as_fd(), MAX_UNSYNCED)
             && self.socket.is_dismissed()
         {
             // A run with no record is searched for survivors, and this session would pass for its.
-            return Ok(finish.is_some() && is_lean && recorder.state.leave()?);
+            return Ok(finish.is_some() && is_as_new && recorder.state.leave()?);
         }
         folder.sync(&recorder.state).map(|()| false)
     }

@@ -23,6 +23,10 @@ const WRONG_TOKEN: &str = "that token is neither the operator's nor any run's";
 #[derive(Clone)]
 pub(crate) struct Identity(Option<Run>);
 
+/// The run that a request to change something comes from. The guard finds it.
+#[derive(Clone)]
+pub(crate) struct Acting(pub(crate) Run);
+
 /// An operator, or a run that holds its claim.
 pub(crate) struct Caller(service::Caller);
 
@@ -82,7 +86,7 @@ impl Identity {
             return Ok(self.0.clone());
         }
         let process = request.extensions().get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0);
-        Ok(api.service.acting_run(&service::Caller::of_process(process))?)
+        Ok(process.map(|pid| api.service.run_of_process(pid)).transpose()?.flatten())
     }
 
     pub(crate) fn is_a_remote_run(&self) -> bool {
@@ -101,8 +105,8 @@ impl FromRequestParts<Api> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &Api) -> Result<Self, ApiError> {
         let run = Identity::established(parts)?;
-        let process = parts.extensions.get::<ConnectInfo<Peer>>().and_then(|peer| peer.0.0);
-        Ok(Self(service::Caller::new(run, process)?))
+        let acting = parts.extensions.get::<Acting>().map(|Acting(run)| run.clone());
+        Ok(Self(service::Caller::new(run, acting)?))
     }
 }
 

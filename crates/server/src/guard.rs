@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use dispatch_state::{Actor, TaskId, Version};
 use futures_util::FutureExt;
 
-use crate::caller::Identity;
+use crate::caller::{Acting, Identity};
 use crate::context::Api;
 use crate::error::ApiError;
 use crate::tcp::Remote;
@@ -57,6 +57,9 @@ pub(crate) async fn admit(
     let identity = Identity::of(&request, &api)?;
     let actor = identity.actor(&request, &api)?;
     request.extensions_mut().insert(identity);
+    if let Some(run) = &actor {
+        request.extensions_mut().insert(Acting(run.clone()));
+    }
     let _in_hand = api.in_hand();
     if *api.closing.borrow() {
         return Err(ApiError::shutting_down());

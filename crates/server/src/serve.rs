@@ -10,6 +10,7 @@ use dispatcher::Dispatcher;
 use runtime::Archive;
 use service::{Folder, Retention, Service};
 use tokio::net::UnixListener;
+use tokio::task::JoinSet;
 use worktrees::Worktrees;
 
 use crate::caller::{Confined, Peer};
@@ -117,10 +118,11 @@ impl Server {
         let on_socket = async |listener: UnixListener, router: axum::Router| {
             let closing = api.clone();
             let service = router.into_make_service_with_connect_info::<Peer>();
-            // axum handles every error of its own, and always ends with `Ok`.
-            let _ = axum::serve(listener, service)
-                .with_graceful_shutdown(async move { closing.closed().await })
-                .await;
+            let serving = axum::serve(listener, service)
+                .with_graceful_shutdown(async move { closing.closed().await });
+            // On a worker, which can answer what it accepts without waking another thread. axum
+            // handles every error of its own, and always ends with `Ok`.
+            JoinSet::from_iter([serving.into_future()]).join_all().await;
         };
         let for_sandboxes = async {
             match api.service.folder_for_sandboxes().map(|folder| folder.listen()) {

@@ -12,22 +12,22 @@ use crate::{Service, ServiceError, Submission, Work};
 pub struct Caller {
     /// The run whose token the request bears. It confines the request to that run's task.
     run: Option<Run>,
-    /// The process at the other end of the socket, which may be inside a run.
-    process: Option<i32>,
+    /// The run that the request comes from, by its token or else by its process.
+    acting: Option<Run>,
 }
 
 impl Caller {
-    pub const OPERATOR: Self = Self { run: None, process: None };
+    pub const OPERATOR: Self = Self { run: None, acting: None };
 
     /// Makes a caller of the run whose token a request bears, if that run still holds its claim.
-    pub fn new(run: Option<Run>, process: Option<i32>) -> Result<Self> {
+    /// Without a token, the request may still come from a process `inside` a run.
+    pub fn new(run: Option<Run>, inside: Option<Run>) -> Result<Self> {
         run.iter().try_for_each(must_hold_its_claim)?;
-        Ok(Self { run, process })
+        Ok(Self { acting: run.clone().or(inside), run })
     }
 
-    /// Makes a caller of a process that bears no run's token.
-    pub fn of_process(process: Option<i32>) -> Self {
-        Self { run: None, process }
+    pub(crate) fn acting_run(&self) -> Option<&Run> {
+        self.acting.as_ref()
     }
 
     pub fn as_run(&self) -> Option<&Run> {
@@ -60,15 +60,12 @@ impl Service {
         )))
     }
 
-    /// Finds the run that a request comes from, by its token or else by its process.
+    /// Finds the run that a process of this machine is inside.
     #[doc(hidden)]
-    pub fn acting_run(&self, caller: &Caller) -> Result<Option<Run>> {
-        if caller.run.is_some() {
-            return Ok(caller.run.clone());
-        }
-        let found =
-            self.logs.as_ref().zip(caller.process).and_then(|(runs, pid)| runs.run_of_process(pid));
-        let Some((run, key)) = found else { return Ok(None) };
+    pub fn run_of_process(&self, pid: i32) -> Result<Option<Run>> {
+        let Some((run, key)) = self.logs.as_ref().and_then(|runs| runs.run_of_process(pid)) else {
+            return Ok(None);
+        };
         // The folder may be that of a ledger which was replaced.
         Ok(self.snapshot()?.run(run).ok().filter(|run| run.key() == key))
     }

@@ -122,7 +122,7 @@ impl Service {
         ledger::Schedule::check_name(&new.name)?;
         new.task.validate()?;
         new.task.attachment = None;
-        self.fill_in(&mut new.task, self.acting_run(caller)?.as_ref())?;
+        self.fill_in(&mut new.task, caller.acting_run())?;
         let digest = digest(new.clone())?;
 
         let NewSchedule { name, overlap, catch_up, replace, task: mut submission, .. } = new;

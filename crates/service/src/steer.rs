@@ -13,7 +13,7 @@ use crate::{Caller, Service, ServiceError};
 impl Service {
     pub async fn cancel_as(&self, caller: &Caller, tasks: Selection) -> Result<Steered> {
         self.must_reach_all(caller, &tasks)?;
-        let by = self.acting_run(caller)?.filter(|run| run.end.is_none()).map(|run| run.task);
+        let by = caller.acting_run().filter(|run| run.end.is_none()).map(|run| run.task);
         Ok(self.dispatcher.cancel_as(tasks, by).await?)
     }
 
@@ -50,7 +50,7 @@ impl Service {
         }
         // A run of one home may wait for tasks of another, where it has nothing to lend.
         let is_ours = |token: &Token| self.snapshot().is_ok_and(|view| view.run_of(*token).is_ok());
-        let own = self.acting_run(caller)?.map(|run| run.token);
+        let own = caller.acting_run().map(|run| run.token);
         Ok(match own.or_else(|| enclosing?.parse().ok().filter(is_ours)) {
             Some(token) if is_timed => self.dispatcher.wait_for_a_while_as(token, tasks).await?,
             Some(token) => self.dispatcher.wait_as(token, tasks).await?,

@@ -50,9 +50,9 @@ impl Service {
             let spec = new.spec().inheriting(&spec_of(&view, parent.insert(view.task(id)?))?);
             new.set_spec(spec);
         }
-        let acting = self.acting_run(caller)?;
-        let is_untrusted = self.hand_down_sandbox(&mut new, acting.as_ref())?;
-        self.fill_in(&mut new, acting.as_ref())?;
+        let acting = caller.acting_run();
+        let is_untrusted = self.hand_down_sandbox(&mut new, acting)?;
+        self.fill_in(&mut new, acting)?;
         if new.worktree && caller.remote_run().is_some() {
             return Err(not_on_a_cluster("ask for a worktree"));
         }
@@ -61,9 +61,9 @@ impl Service {
         if let Some(run) = caller.remote_run() {
             self.confine(&mut new, workflow.as_ref(), run)?;
         }
-        let caller = acting.as_ref().filter(|run| Some(run.task) == new.parent);
+        let caller = acting.filter(|run| Some(run.task) == new.parent);
         let call = caller.map(|run| digest(&mut new, run).map(|it| (run.id, it))).transpose()?;
-        if let Some(run) = acting.as_ref().filter(|_| is_untrusted) {
+        if let Some(run) = acting.filter(|_| is_untrusted) {
             self.keep_variables_inside(&mut new, run)?;
         }
         let (new, rows) = self.take_rows(new).await?;

@@ -150,7 +150,7 @@ impl Options {
         let leaves_input = !self.no_stdin && !attachment.as_ref().is_some_and(|it| it.lends_input);
         let submission = Submission { attachment, ..self.into_submission(client, output).await? };
         let call = Call::post("/tasks", &submission)?;
-        client.replace_a_limited_daemon(&own_limits()?).await?;
+        client.replace_a_limited_daemon(own_limits()?).await?;
         let receipt: Receipt = match client.ask(call.repeatable()).await {
             Err(Error::Refused { status, mut problem })
                 if problem.code == Problem::NOT_CONFIGURED =>

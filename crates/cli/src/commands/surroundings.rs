@@ -1,7 +1,9 @@
 //! What a task takes over from the process that submits it: folder, variables, umask and limits.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{self, Path, PathBuf};
+use std::sync::LazyLock;
 
 use process_runtime::ProcessLimits;
 use runtime::Command;
@@ -30,21 +32,22 @@ pub(super) fn folder(named: Option<&Path>) -> Result<PathBuf> {
     let checked = named.metadata().and_then(|found| match found.is_dir() {
         true if named.is_absolute() => path::absolute(named),
         true => path::absolute(current_folder()?.join(named)),
-        false => Err(std::io::Error::other("it is not a folder")),
+        false => Err(io::Error::other("it is not a folder")),
     });
     checked.map_err(|error| Error::Usage(format!("cannot run in `{}`: {error}", named.display())))
 }
 
 /// The path by which the user came here, as `pwd` prints it, so that a link in it can move later.
-fn current_folder() -> std::io::Result<PathBuf> {
+fn current_folder() -> io::Result<PathBuf> {
     let real = std::env::current_dir()?;
     let leads_here =
         |path: &PathBuf| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == real);
     Ok(std::env::var_os("PWD").map(PathBuf::from).filter(leads_here).unwrap_or(real))
 }
 
-pub(super) fn own_limits() -> Result<ProcessLimits> {
-    ProcessLimits::of(0).map_err(Error::cannot("read this process's limits"))
+pub(super) fn own_limits() -> Result<&'static ProcessLimits> {
+    static OWN: LazyLock<io::Result<ProcessLimits>> = LazyLock::new(|| ProcessLimits::of(0));
+    OWN.as_ref().map_err(Error::cannot("read this process's limits"))
 }
 
 /// As a variable, so that steps and children inherit it. A umask can be read only by setting it.

@@ -22,6 +22,12 @@ const RESOURCES: [(Resource, &str); 9] = [
 ];
 const IO_PRIORITY_OF_A_PROCESS: libc::c_int = 1;
 
+/// Read once, since it takes a file.
+static MACHINES_CPUS: LazyLock<libc::c_long> = LazyLock::new(|| {
+    // SAFETY: the call takes only a number.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }
+});
+
 /// What `nice`, `ionice`, `taskset` and `ulimit` set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessLimits {
@@ -37,12 +43,9 @@ impl ProcessLimits {
     /// Reads those of a process, or of this one for 0.
     pub fn of(pid: i32) -> io::Result<Self> {
         let allowed = sched_getaffinity(Pid::from_raw(pid))?;
-        // SAFETY: these calls take only numbers.
-        let (online, io) = unsafe {
-            let io = libc::syscall(libc::SYS_ioprio_get, IO_PRIORITY_OF_A_PROCESS, pid);
-            (libc::sysconf(libc::_SC_NPROCESSORS_CONF), io)
-        };
-        let is_pinned = i64::from(allowed.count()) < online;
+        // SAFETY: the call takes only numbers.
+        let io = unsafe { libc::syscall(libc::SYS_ioprio_get, IO_PRIORITY_OF_A_PROCESS, pid) };
+        let is_pinned = i64::from(allowed.count()) < *MACHINES_CPUS;
         let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| is_pinned && allowed.is_set(*cpu));
         Ok(Self {
             nice: getpriority_process(Pid::from_raw(pid))?,

@@ -53,8 +53,10 @@ pub(crate) fn random() -> io::Result<u128> {
 
 /// The limits and priorities that this process passes to its children, and that a child can change.
 pub(crate) fn inherited_limits() -> impl PartialEq {
-    let files = ["/proc/self/limits", "/proc/self/autogroup"].map(|file| std::fs::read(file).ok());
-    (files, ProcessLimits::of(0).ok())
+    use rustix::process::Resource::{Locks, Msgqueue, Nice, Rss, Rtprio, Rttime, Sigpending};
+    let rarer = [Locks, Msgqueue, Nice, Rss, Rtprio, Rttime, Sigpending];
+    let autogroup = std::fs::read("/proc/self/autogroup").ok();
+    (ProcessLimits::of(0).ok(), rarer.map(rustix::process::getrlimit), autogroup)
 }
 
 /// The CPU time that a process has had, to the nanosecond, unless it is gone.
@@ -92,16 +94,30 @@ pub(crate) fn reap() -> io::Result<Option<Reaped>> {
     if pid < 0 {
         return Err(io::Error::last_os_error());
     }
+    Ok((pid > 0).then(|| Reaped {
+        pid,
+        status: ExitStatus::from_raw(status),
+        cpu: cpu_of(&usage),
+        largest_size: u64::try_from(usage.ru_maxrss).unwrap_or(0) << 10,
+    }))
+}
+
+/// The CPU time of all the children that this process has reaped.
+pub(crate) fn reaped_cpu() -> Duration {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: the pointer is to our own variable, and zeros are a valid `rusage`.
+    cpu_of(&unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        usage.assume_init()
+    })
+}
+
+fn cpu_of(usage: &libc::rusage) -> Duration {
     let time = |it: libc::timeval| {
         Duration::from_secs(it.tv_sec.try_into().unwrap_or(0))
             + Duration::from_micros(it.tv_usec.try_into().unwrap_or(0))
     };
-    Ok((pid > 0).then(|| Reaped {
-        pid,
-        status: ExitStatus::from_raw(status),
-        cpu: time(usage.ru_utime) + time(usage.ru_stime),
-        largest_size: u64::try_from(usage.ru_maxrss).unwrap_or(0) << 10,
-    }))
+    time(usage.ru_utime) + time(usage.ru_stime)
 }
 
 /// Waits for the process of a pidfd to end.

@@ -95,7 +95,7 @@ impl Activity {
             members: Vec::new(),
             clocks: Vec::new(),
             newest_pid: linux::newest_pid().unwrap_or(0),
-            earlier_cpu: reaped_cpu(),
+            earlier_cpu: linux::reaped_cpu(),
             meters: Meters::new(),
             memory: MemoryWatch::default(),
         }
@@ -112,7 +112,7 @@ impl Activity {
         if self.has_slept(now) {
             return false;
         }
-        let gone = reaped_cpu().saturating_sub(self.earlier_cpu);
+        let gone = linux::reaped_cpu().saturating_sub(self.earlier_cpu);
         let members = self.find_members(now);
         self.memory.sample(now, &self.members);
         let has_worked = self.meters.measure(&members, gone, elapsed).is_work;
@@ -160,10 +160,6 @@ impl Activity {
         self.members = members.iter().map(|member| member.identity.pid).collect();
         members
     }
-}
-
-fn reaped_cpu() -> Duration {
-    Process::this().map_or(Duration::ZERO, |keeper| keeper.reaped_cpu)
 }
 
 /// A leaky bucket: use fills it, a trickle drains away, and an overflow is real work.
