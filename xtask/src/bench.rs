@@ -199,10 +199,11 @@ impl Bench {
     ) -> Result {
         for side in self.in_turn(row.sides.clone()) {
             if self.programs.has(side) {
-                let folder = self.folder()?;
+                // Kept until the end. After many files are removed, ext4 is slow to make new ones.
+                let folder = self.folder()?.keep();
                 // What the last side left unsynced must not be written at this one's expense.
-                rustix::fs::syncfs(fs::File::open(folder.path())?)?;
-                match measure(side, folder.path()) {
+                rustix::fs::syncfs(fs::File::open(&folder)?)?;
+                match measure(side, &folder) {
                     Ok(sample) => report.record(row, side, sample),
                     Err(error) => report.fail(&format!("{}, {side}", row.title), &*error),
                 }

@@ -153,8 +153,8 @@ impl Program {
             ),
             Self::Duroxide => (
                 "duroxide",
-                "SQLite in WAL, where **commits are not synced**. One connection and a 10 ms poll, \
-                 which suits many functions.",
+                "SQLite in WAL, where **commits are not synced**. One connection. Many functions \
+                 poll every 10 ms; a lone one polls without a pause, with one worker.",
             ),
             Self::Spooler => (
                 "task-spooler",

@@ -1,4 +1,4 @@
-//! Orchestrations on duroxide whose activities only count, set up for many at once. It syncs no commit.
+//! Orchestrations on duroxide whose activities only count. It syncs no commit.
 //!
 //! Its five connections collide, so four are held out of the pool. It logs to standard output, so the
 //! answer is the last line there.
@@ -19,6 +19,7 @@ use duroxide::{
 
 use protocol::{Request, Result};
 
+/// The fastest for many functions. A lone one is fastest with no pause, and one worker of each kind.
 const POLL: Duration = Duration::from_millis(10);
 const MAX_WAIT: Duration = Duration::from_secs(300);
 const CONNECTIONS_HELD_OUT: usize = 4;
@@ -35,7 +36,11 @@ async fn main() -> Result {
     }
     let activities = ActivityRegistry::builder().register("add", add).build();
     let orchestrations = OrchestrationRegistry::builder().register("count", count).build();
-    let options = RuntimeOptions { dispatcher_min_poll_interval: POLL, ..Default::default() };
+    let mut options = RuntimeOptions { dispatcher_min_poll_interval: POLL, ..Default::default() };
+    if functions == 1 {
+        options.dispatcher_min_poll_interval = Duration::ZERO;
+        (options.orchestration_concurrency, options.worker_concurrency) = (1, 1);
+    }
     let runtime =
         Runtime::start_with_options(store.clone(), activities, orchestrations, options).await;
 
