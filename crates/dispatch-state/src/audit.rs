@@ -211,10 +211,7 @@ impl<V: View> Audit<'_, V> {
             &name,
             "has an id that was never given out",
         );
-        let entry = event
-            .task
-            .map(|task| (Table::EventsByTask, Key::of(task.get()).number(event.id.get())));
-        self.indexed(&name, Vec::from_iter(entry))
+        self.indexed(&name, Vec::from_iter(index::of_event(&event)))
     }
 
     fn batch(&mut self, batch: Batch) -> Checked {

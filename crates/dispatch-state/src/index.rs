@@ -6,7 +6,7 @@
 use crate::model::task::Hold;
 use crate::schema::Table;
 use crate::store::key::Key;
-use crate::{Assignee, Kind, Lane, Pause, Run, Status, Step, Task, TaskId};
+use crate::{Assignee, Event, Kind, Lane, Pause, Run, Status, Step, Task, TaskId};
 
 pub(crate) type Entries = Vec<(Table, Key)>;
 
@@ -88,6 +88,11 @@ pub(crate) fn of_live_run(run: &Run) -> Entries {
     let above = run.limits_above.iter().map(|(key, workflow)| (key, *workflow));
     entries.extend(own.chain(above).map(|(key, task)| holder(key, run.id.get(), task)));
     entries
+}
+
+/// The entry that lists an event in its task's history.
+pub(crate) fn of_event(event: &Event) -> Option<(Table, Key)> {
+    event.task.map(|task| (Table::EventsByTask, Key::of(task.get()).number(event.id.get())))
 }
 
 /// The tallies that count a task, besides the one of all tasks.

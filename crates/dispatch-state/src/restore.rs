@@ -10,7 +10,6 @@ use tokio::task::spawn_blocking;
 use crate::rows::Sealed;
 use crate::schema::{Counters, Table};
 use crate::store::file::draft_beside;
-use crate::store::key::Key;
 use crate::{
     DispatchState, EventKind, Filter, OnLost, Pause, Reason, Refusal, RunId, Schedule, StateError,
     Status, TaskId, Txn, View, audit,
@@ -161,7 +160,7 @@ fn hold_back_what_has_run(txn: &mut Txn<'_>, later: &impl View) -> Result<(), St
             }
             Ok(Some(row)) if row.status == Status::Done => {
                 if let Some(output) = later.output(id)? {
-                    txn.put_bytes(Table::Outputs, Key::of(id.get()), output.as_str().as_bytes())?;
+                    txn.put_json(Table::Outputs, id.get(), &output)?;
                 }
                 txn.move_to(id, Status::Done).map(|_| false)?
             }
@@ -188,8 +187,7 @@ fn carry_over_schedule(txn: &mut Txn<'_>, later: Schedule) -> Result<(), StateEr
         (&row.expression, &row.zone) == (&later.expression, &later.zone) && due(row) <= due(&later)
     };
     let Some(row) = txn.schedule(&later.name)?.filter(is_behind) else { return Ok(()) };
-    let row = Schedule { next: later.next, waiting: later.waiting, ..row };
-    txn.put(Table::Schedules, Key::new().name(&row.name), &row)
+    txn.write_schedule(&Schedule { next: later.next, waiting: later.waiting, ..row })
 }
 
 fn max_counters(counters: Counters, used: Counters) -> Counters {

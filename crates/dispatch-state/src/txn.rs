@@ -14,8 +14,8 @@ use crate::store::key::Key;
 use crate::store::keyring::{Keyring, MasterKey};
 use crate::store::writable::Writable;
 use crate::{
-    Actor, Counts, Event, EventId, EventKind, Evidence, Moment, Run, RunId, StateError, Status,
-    Task, TaskId, Version, View,
+    Actor, Counts, Event, EventId, EventKind, Evidence, Json, Moment, Run, RunId, StateError,
+    Status, Task, TaskId, Version, View,
 };
 
 /// A transaction on the ledger, with the lock held. Every write is one of its methods, and it reads
@@ -167,6 +167,16 @@ impl<'t> Txn<'t> {
         self.tables.set(table.id(), key, Some(value))
     }
 
+    /// Stores JSON as its bare text, under the id of a task or a run.
+    pub(crate) fn put_json(
+        &mut self,
+        table: Table,
+        id: u64,
+        json: &Json,
+    ) -> Result<(), StateError> {
+        self.put_bytes(table, Key::of(id), json.as_str().as_bytes())
+    }
+
     pub(crate) fn remove(&mut self, table: Table, key: Key) -> Result<(), StateError> {
         self.tables.set(table.id(), key, None)
     }
@@ -232,11 +242,23 @@ impl<'t> Txn<'t> {
     ) -> Result<(), StateError> {
         self.counters.counts.shift(from, task.status, count);
         for key in index::tallies_of(task) {
-            let mut counts: Counts = self.rows().get(Table::Tallies, &key)?.unwrap_or_default();
-            counts.shift(from, task.status, count);
-            self.put(Table::Tallies, key, &counts)?;
+            self.recount(key, |counts| counts.shift(from, task.status, count))?;
         }
         Ok(())
+    }
+
+    /// Changes the tally of a group or a parent, and removes it once it counts no task.
+    pub(crate) fn recount(
+        &mut self,
+        key: Key,
+        change: impl FnOnce(&mut Counts),
+    ) -> Result<(), StateError> {
+        let mut counts: Counts = self.rows().get(Table::Tallies, &key)?.unwrap_or_default();
+        change(&mut counts);
+        match counts.total() {
+            0 => self.remove(Table::Tallies, key),
+            _ => self.put(Table::Tallies, key, &counts),
+        }
     }
 
     pub(crate) fn record(
@@ -251,9 +273,7 @@ impl<'t> Txn<'t> {
         let event =
             Event { id: EventId::new(id), at: self.now.wall, task, run, kind, evidence, by };
         self.put(Table::Events, Key::of(id), &event)?;
-        task.map_or(Ok(()), |task| {
-            self.put_bytes(Table::EventsByTask, Key::of(task.get()).number(id), &[])
-        })
+        index::of_event(&event).map_or(Ok(()), |(table, key)| self.put_bytes(table, key, &[]))
     }
 
     fn reindex(&mut self, old: Entries, mut new: Entries) -> Result<(), StateError> {

@@ -109,7 +109,7 @@ impl Txn<'_> {
         if let Some(payload) = new.payload.as_ref().filter(|_| new.kind == Kind::Command)
             && self.task(id)?.status == Status::Todo
         {
-            self.put_bytes(Table::Payloads, Key::of(id.get()), payload.as_str().as_bytes())?;
+            self.replace_payload(id, payload)?;
         }
         Ok(Submitted { id, count, created: false, reused: true })
     }

@@ -98,7 +98,7 @@ impl Txn<'_> {
     /// [`Refusal::NoSuchTask`].
     pub fn set_memo(&mut self, task: TaskId, memo: &Json) -> Result<(), StateError> {
         self.task(task)?;
-        self.put_bytes(Table::Memos, Key::of(task.get()), memo.as_str().as_bytes())
+        self.put_json(Table::Memos, task.get(), memo)
     }
 
     /// Takes a workflow with those of its children that have ended, blocked or reopened since it

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use crate::model::new_task::shortened;
 use crate::schema::Table;
-use crate::store::key::Key;
 use crate::{
     Assignee, Environment, EventKind, Filter, Json, Kind, NewTask, Policy, Reason, StateError,
     Status, Task, TaskId, Timestamp, Txn, View,
@@ -309,12 +308,8 @@ impl Txn<'_> {
 
     /// Replaces a task's payload, with no event and no check.
     #[doc(hidden)]
-    pub fn replace_payload(
-        &mut self,
-        task: TaskId,
-        payload: &crate::Json,
-    ) -> Result<(), StateError> {
-        self.put_bytes(Table::Payloads, Key::of(task.get()), payload.as_str().as_bytes())
+    pub fn replace_payload(&mut self, task: TaskId, payload: &Json) -> Result<(), StateError> {
+        self.put_json(Table::Payloads, task.get(), payload)
     }
 
     fn store_parts(&mut self, task: TaskId, edit: &Edit, before: &Edit) -> Result<(), StateError> {

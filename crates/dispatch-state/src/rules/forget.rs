@@ -10,7 +10,7 @@ use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::{Key, KeyRange};
 use crate::txn::TaskDraft;
-use crate::{Counts, EventId, Kind, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
+use crate::{EventId, Kind, Refusal, StateError, Task, TaskId, Timestamp, Txn, View};
 
 /// How many tasks, or events, one call removes or looks at.
 const CHUNK: usize = 256;
@@ -213,12 +213,7 @@ impl Txn<'_> {
 
         self.counters.counts.drop_one(task.status);
         for key in index::tallies_of(task) {
-            let mut counts: Counts = self.rows().get(Table::Tallies, &key)?.unwrap_or_default();
-            counts.drop_one(task.status);
-            match counts.total() {
-                0 => self.remove(Table::Tallies, key)?,
-                _ => self.put(Table::Tallies, key, &counts)?,
-            }
+            self.recount(key, |counts| counts.drop_one(task.status))?;
         }
         self.release_holdings(task.id)
     }

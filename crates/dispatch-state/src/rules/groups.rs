@@ -4,7 +4,7 @@ use crate::rows::Sealed;
 use crate::schema::Table;
 use crate::store::key::KeyRange;
 use crate::{
-    Counts, EventKind, Filter, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View, index,
+    EventKind, Filter, Reason, Refusal, StateError, Status, Task, TaskId, Txn, View, index,
 };
 
 /// How many failed fires one success looks at, and how many cancelled tasks are read at a time.
@@ -105,8 +105,12 @@ impl Txn<'_> {
             }
             pending.extend(self.children(next)?);
             let status = task.status;
-            self.recount(top.group.as_ref(), |counts| counts.drop_one(status))?;
-            self.recount(group, |counts| counts.shift(None, status, 1))?;
+            if let Some(old) = &top.group {
+                self.recount(index::group_key(old), |counts| counts.drop_one(status))?;
+            }
+            if let Some(new) = group {
+                self.recount(index::group_key(new), |counts| counts.shift(None, status, 1))?;
+            }
             task.group = group.cloned();
             self.refile(task)?;
             self.release(index::task_key(next))?;
@@ -115,20 +119,6 @@ impl Txn<'_> {
             }
         }
         Ok(())
-    }
-
-    fn recount(
-        &mut self,
-        group: Option<&String>,
-        change: impl FnOnce(&mut Counts),
-    ) -> Result<(), StateError> {
-        let Some(group) = group else { return Ok(()) };
-        let mut counts = self.group_counts(group)?;
-        change(&mut counts);
-        match counts.total() {
-            0 => self.remove(Table::Tallies, index::group_key(group)),
-            _ => self.put(Table::Tallies, index::group_key(group), &counts),
-        }
     }
 
     /// Frees the tasks for which a group had just one blocked task too many.

@@ -112,7 +112,7 @@ impl Txn<'_> {
         let row = self.in_review(task, "answered")?;
         let answer =
             self.question(task)?.ok_or_else(|| row.wrong_kind("answered"))?.accept(text)?;
-        self.put_bytes(Table::Outputs, Key::of(task.get()), to_json(&answer).as_str().as_bytes())?;
+        self.put_json(Table::Outputs, task.get(), &to_json(&answer))?;
         let told = crate::model::reason::clipped(self.secrets_of(&row).mask(&answer));
         self.pass_answer_on(&row, &answer)?;
         self.transition(row, EventKind::QuestionAnswered(told))

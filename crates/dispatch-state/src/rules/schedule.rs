@@ -87,7 +87,7 @@ impl Txn<'_> {
         template.made_by = self.maker;
         self.seal_template(&mut template)?;
         self.put(Table::Templates, key(&row.name), &template)?;
-        self.put(Table::Schedules, key(&row.name), &row).map(|()| row)
+        self.write_schedule(&row).map(|()| row)
     }
 
     /// Removes a schedule with its waiting occurrences, and returns its row. Its tasks go on.
@@ -110,7 +110,7 @@ impl Txn<'_> {
         if !std::mem::replace(&mut row.is_paused, true) {
             (row.next, row.waiting) = (None, Vec::new());
             self.record(None, EventKind::SchedulePaused(name.into()))?;
-            self.put(Table::Schedules, key(name), &row)?;
+            self.write_schedule(&row)?;
         }
         Ok(row)
     }
@@ -129,7 +129,7 @@ impl Txn<'_> {
         if std::mem::take(&mut row.is_paused) {
             row.next = calendar.after(self.now().wall);
             self.record(None, EventKind::ScheduleResumed(row.name.clone()))?;
-            self.put(Table::Schedules, key(&row.name), &row)?;
+            self.write_schedule(&row)?;
         }
         Ok(row)
     }
@@ -153,7 +153,7 @@ impl Txn<'_> {
         let due = Occurrence { at: self.now().wall, label };
         let task = self.submit_for(&row, &due, submit)?.id;
         self.note_fire(&mut row, due, FireOutcome::Added(task))?;
-        self.put(Table::Schedules, key(&row.name), &row).map(|()| task)
+        self.write_schedule(&row).map(|()| task)
     }
 
     /// Moves a schedule past all that is due, and has `submit` add at most one task. Call it again
@@ -195,7 +195,7 @@ impl Txn<'_> {
             };
             self.note_fire(&mut row, due, outcome)?;
         }
-        if row == before { Ok(()) } else { self.put(Table::Schedules, key(&row.name), &row) }
+        if row == before { Ok(()) } else { self.write_schedule(&row) }
     }
 
     /// Records, once, that a schedule is due and its calendar cannot be parsed. It stays due, and
@@ -209,7 +209,7 @@ impl Txn<'_> {
         let is_news = |due: &Occurrence| row.last.as_ref().is_none_or(|last| last.due != *due);
         let Some(due) = due.filter(is_news) else { return Ok(()) };
         self.note_fire(&mut row, due, FireOutcome::Failed(clipped(why)))?;
-        self.put(Table::Schedules, key(&row.name), &row)
+        self.write_schedule(&row)
     }
 
     /// Moves a template's environment to where it can be erased.
@@ -220,6 +220,11 @@ impl Txn<'_> {
         Ok(())
     }
 
+    pub(crate) fn write_schedule(&mut self, row: &Schedule) -> Result<(), StateError> {
+        self.put(Table::Schedules, key(&row.name), row)
+    }
+
+    /// Reads a schedule again, unless it has been replaced or removed since it was seen.
     fn same_schedule(&self, seen: &Schedule) -> Result<Option<Schedule>, StateError> {
         Ok(self.schedule(&seen.name)?.filter(|row| row.added == seen.added))
     }

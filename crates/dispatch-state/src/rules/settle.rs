@@ -51,7 +51,7 @@ impl Txn<'_> {
         check_output(output.as_ref())?;
         self.report(token, |txn, run| {
             if let Some(output) = output {
-                txn.put_bytes(Table::Reports, Key::of(run.id.get()), output.as_str().as_bytes())?;
+                txn.put_json(Table::Reports, run.id.get(), &output)?;
             }
             txn.shared.progress.beat(run.id, txn.now().watched);
             txn.record(Some(run.task), EventKind::RunReported.of_run(run.id))?;
@@ -209,10 +209,9 @@ impl Txn<'_> {
         mut task: TaskDraft,
         output: Option<Json>,
     ) -> Result<(), StateError> {
-        let key = Key::of(task.id.get());
         match output {
-            Some(output) => self.put_bytes(Table::Outputs, key, output.as_str().as_bytes())?,
-            None => self.remove(Table::Outputs, key)?,
+            Some(output) => self.put_json(Table::Outputs, task.id.get(), &output)?,
+            None => self.remove(Table::Outputs, Key::of(task.id.get()))?,
         }
         self.withdraw_questions(task.id, |_| true)?;
         (task.succeeded, task.feedback, task.session_failures) = (true, None, 0);

@@ -127,7 +127,7 @@ impl Txn<'_> {
             self.put_bytes(Table::Dependents, entry, &[])?;
         }
         if let Some(payload) = payload {
-            self.put_bytes(Table::Payloads, Key::of(task.id.get()), payload.as_str().as_bytes())?;
+            self.put_json(Table::Payloads, task.id.get(), payload)?;
         }
         self.record(Some(task.id), EventKind::TaskAdded)
     }

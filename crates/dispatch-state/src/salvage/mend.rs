@@ -392,11 +392,7 @@ impl Mender<'_> {
         }
         for (_, event) in reading.take::<Event>(Table::Events) {
             reading.put(Table::Events, Key::of(event.id.get()), &event)?;
-            entries.extend(
-                event
-                    .task
-                    .map(|task| (Table::EventsByTask, Key::of(task.get()).number(event.id.get()))),
-            );
+            entries.extend(index::of_event(&event));
             counters.events = counters.events.max(event.id.get());
         }
         for (key, park) in reading.take::<Park>(Table::Parks) {
