@@ -68,6 +68,10 @@ impl<'a> Rows<'a> {
         Ok(self.bytes(table, key)?.is_some())
     }
 
+    pub(crate) fn has_any(self, table: Table) -> Result<bool, StateError> {
+        Ok(self.first_key(table, KeyRange::all())?.is_some())
+    }
+
     pub(crate) fn values<T: DeserializeOwned>(
         self,
         table: Table,

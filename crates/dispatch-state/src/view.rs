@@ -149,7 +149,7 @@ pub trait View: Sealed {
                 &range.limit(if check_group { usize::MAX } else { limit }),
                 TaskId::new,
             )? {
-                if !check_group || filter.admits_group_of(&self.task(id)?) {
+                if !check_group || self.task(id)?.group == filter.group {
                     ids.push(id);
                 }
             }
@@ -420,7 +420,7 @@ pub trait View: Sealed {
     /// True if some task's children are still being cancelled or retried.
     #[doc(hidden)]
     fn has_cascades(&self) -> Read<bool> {
-        Ok(self.rows().first_key(Table::Cascades, KeyRange::all())?.is_some())
+        self.rows().has_any(Table::Cascades)
     }
 
     /// Lists the lanes that have ready tasks.
@@ -453,7 +453,7 @@ pub trait View: Sealed {
     /// return.
     #[doc(hidden)]
     fn has_joins(&self) -> Read<bool> {
-        Ok(self.rows().first_key(Table::Joins, KeyRange::all())?.is_some())
+        self.rows().has_any(Table::Joins)
     }
 
     /// True if [`Txn::take_join`](crate::Txn::take_join) has a change of this workflow's children

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::roughly;
-use crate::{Failure, Moment, RunId, Timestamp, Watched};
+use crate::{Failure, Moment, RunId, Watched};
 
 /// An account that is on hold because its provider refused a run, as for a usage limit. After a
 /// wait, one trial run at a time may start on it.
@@ -28,8 +28,7 @@ pub struct Park {
 impl Park {
     /// Returns how long it is until a trial run may start.
     pub fn wait(&self, now: Moment) -> Duration {
-        let until_reset = |reset: Timestamp| reset.as_millis().saturating_sub(now.wall.as_millis());
-        let reset = Duration::from_millis(self.failure.resets_at.map_or(0, until_reset));
+        let reset = self.failure.resets_at.map_or(Duration::ZERO, |reset| reset.since(now.wall));
         // It was near enough when it was stored, so the clock was wrong then.
         let reset = if reset > crate::rules::park::FARTHEST_RESET { Duration::ZERO } else { reset };
         reset.max(self.back_off_ends.since(now.watched))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Assignee, Status, Task, TaskId};
+use crate::{Assignee, Status, TaskId};
 
 /// A queue of ready tasks. Tasks in one lane need the same things, so if its first cannot start,
 /// none can, and the other lanes are not held up.
@@ -96,10 +96,6 @@ impl Filter {
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = Some(limit);
         self
-    }
-
-    pub(crate) fn admits_group_of(&self, task: &Task) -> bool {
-        self.group.is_none() || self.group == task.group
     }
 }
 

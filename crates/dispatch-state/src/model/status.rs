@@ -52,9 +52,18 @@ impl Status {
     /// The statuses of tasks that have not ended.
     pub const OPEN: &[Self] = &[Self::Todo, Self::InProgress, Self::Review, Self::Blocked];
 
+    /// The statuses of tasks that are neither done nor skipped.
+    pub(crate) const UNFINISHED: &[Self] =
+        &[Self::Todo, Self::InProgress, Self::Review, Self::Blocked, Self::Cancelled];
+
     /// True for `done`, `cancelled` and `skipped`.
     pub fn has_ended(self) -> bool {
         !Self::OPEN.contains(&self)
+    }
+
+    /// True if a task with this status has ended or is blocked.
+    pub(crate) fn is_at_rest(self) -> bool {
+        self.has_ended() || self == Self::Blocked
     }
 
     /// True if tasks that depend on a task with this status may start.

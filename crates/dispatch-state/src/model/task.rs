@@ -354,7 +354,7 @@ impl Task {
     /// True if it has ended or is blocked, and its last run is dead, so that a join of it returns.
     #[doc(hidden)]
     pub fn is_joinable(&self) -> bool {
-        (self.status.has_ended() || self.status == Status::Blocked) && self.live_run.is_none()
+        self.status.is_at_rest() && self.live_run.is_none()
     }
 
     /// Returns the time by the calendar at which a `todo` task is to be looked at again.

@@ -46,14 +46,13 @@ impl Txn<'_> {
         let size = output.as_ref().map_or(0, |output| output.as_str().len());
         Refusal::check_limit("bytes in a workflow's output", size, MAX_JOINED_BYTES)?;
         let task = self.draft_coordinator(task, "finished without a run")?;
-        let (id, kind, status, action) = (task.id, task.kind, task.status, "finished");
-        if kind != Kind::Workflow {
-            return Err(Refusal::WrongKind { task: id, kind, action }.into());
+        if task.kind != Kind::Workflow {
+            return Err(task.wrong_kind("finished").into());
         }
-        if status != Status::InProgress {
-            return Err(Refusal::WrongStatus { task: id, status, action }.into());
+        if task.status != Status::InProgress {
+            return Err(task.wrong_status("finished").into());
         }
-        self.refuse_open_children(id)?;
+        self.refuse_open_children(task.id)?;
         self.succeed(task, output)
     }
 

@@ -324,8 +324,8 @@ impl Txn<'_> {
         let (blob, mut pending) = (self.store_once(description)?, vec![task]);
         self.hold_blob(task, blob)?;
         while let Some(next) = pending.pop() {
-            let unfinished = [Status::OPEN, &[Status::Cancelled]].concat();
-            pending.extend(self.task_ids(&Filter::new().parent(next).statuses(&unfinished))?);
+            let unfinished = Filter::new().parent(next).statuses(Status::UNFINISHED);
+            pending.extend(self.task_ids(&unfinished)?);
             let mut sharer = self.draft(next)?;
             sharer.workspace.iter_mut().for_each(|(_, description)| *description = blob);
             self.save(sharer)?;

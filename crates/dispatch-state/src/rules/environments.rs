@@ -98,7 +98,7 @@ impl Txn<'_> {
         }
         // No index knows yet what these need. And a commit can bring only one new master key.
         if self.is_sealing()?
-            || self.rows().first_key(Table::Batches, KeyRange::all())?.is_some()
+            || self.rows().has_any(Table::Batches)?
             || self.new_master_key.is_some()
         {
             return Ok(all.len());
@@ -190,8 +190,8 @@ impl Txn<'_> {
         while let Some(next) = pending.pop() {
             let mut row = self.draft(next)?;
             if row.environment == old.environment {
-                let unfinished = [Status::OPEN, &[Status::Cancelled]].concat();
-                pending.extend(self.task_ids(&Filter::new().parent(next).statuses(&unfinished))?);
+                let unfinished = Filter::new().parent(next).statuses(Status::UNFINISHED);
+                pending.extend(self.task_ids(&unfinished)?);
                 (row.environment, row.is_sealed) = (Some(number), true);
                 row.refreshed_at = row.status.has_ended().then_some(self.now().wall);
                 row.made_by = row.made_by.or(self.maker);

@@ -32,7 +32,7 @@ pub fn can_forget(view: &impl View, task: &Task, before: Timestamp) -> Result<bo
         || view.rows().has(Table::Condemned, &Key::of(task.id.get()))?
         || view.has_cascades()?
         || !view.waiting_behind(task.id, 1)?.is_empty()
-        || view.rows().first_key(Table::Batches, KeyRange::all())?.is_some()
+        || view.rows().has_any(Table::Batches)?
     {
         return Ok(false);
     }

@@ -67,8 +67,7 @@ impl Txn<'_> {
         of: Option<&(String, TaskId)>,
     ) -> Result<Vec<TaskId>, StateError> {
         let Some((group, last)) = of else { return Ok(Vec::new()) };
-        let unfinished = [Status::OPEN, &[Status::Cancelled]].concat();
-        let members = Filter::new().group(group).statuses(&unfinished).newest_first();
+        let members = Filter::new().group(group).statuses(Status::UNFINISHED).newest_first();
         self.task_ids(&members.beyond(TaskId::new(last.get() + 1)))
     }
 

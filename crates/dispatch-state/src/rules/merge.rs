@@ -61,8 +61,7 @@ impl Txn<'_> {
                 .wrong_status("called done, as it is a merge that has not landed")
                 .into());
         }
-        let is_at_rest = |status: Status| status.has_ended() || status == Status::Blocked;
-        if is_at_rest(merge.status) && !to.has_ended() && self.awaiting_merge(merge)?.is_none() {
+        if merge.status.is_at_rest() && !to.has_ended() && self.awaiting_merge(merge)?.is_none() {
             return Err(Refusal::MergeCalledOff(merge.id).into());
         }
         Ok(())

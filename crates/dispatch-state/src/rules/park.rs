@@ -42,7 +42,8 @@ impl Txn<'_> {
 
     /// Refuses a run on a parked account, unless it can be the trial run.
     pub(crate) fn admit_to_account(&mut self, run: &Run) -> Result<(), StateError> {
-        match self.park_of(run)? {
+        let Some(account) = &run.account else { return Ok(()) };
+        match self.park(account)? {
             Some(park) if park.wants_probe(self.now()) => {
                 self.write_park(&Park { probe: Some(run.id), ..park })
             }
@@ -151,10 +152,6 @@ impl Txn<'_> {
             ahead.is_some_and(|ahead| Duration::from_millis(ahead) <= FARTHEST_RESET)
         };
         Failure { resets_at: failure.resets_at.filter(is_near), ..failure.clone() }
-    }
-
-    fn park_of(&self, run: &Run) -> Result<Option<Park>, StateError> {
-        run.account.as_ref().map_or(Ok(None), |account| self.park(account))
     }
 
     fn write_park(&mut self, park: &Park) -> Result<(), StateError> {

@@ -259,7 +259,10 @@ impl Txn<'_> {
         self.attempt(|txn| {
             let mut previous = None;
             for subtask in subtasks {
-                let subtask = previous.into_iter().fold(subtask.parent(task), NewTask::after);
+                let mut subtask = subtask.parent(task);
+                if let Some(previous) = previous {
+                    subtask = subtask.after(previous);
+                }
                 previous = Some(txn.submit(subtask)?.id);
             }
             Ok(())

@@ -53,8 +53,8 @@ impl Txn<'_> {
         self.void_approvals_above(&task)?;
         self.pass_turn(&task, from)?;
         self.tell_group(&task, from)?;
-        if let Some(parent) = task.parent.filter(|_| is_at_rest(from) || is_at_rest(to)) {
-            match self.awaiting_merge(&task)?.filter(|_| is_at_rest(to)) {
+        if let Some(parent) = task.parent.filter(|_| from.is_at_rest() || to.is_at_rest()) {
+            match self.awaiting_merge(&task)?.filter(|_| to.is_at_rest()) {
                 Some(parent) => self.conclude_merge(parent, &task)?,
                 None => self.join(parent, &task)?,
             }
@@ -116,7 +116,7 @@ impl Txn<'_> {
             self.wake_for_child(self.task(parent)?, task)?;
         }
         let mut ended = task.clone();
-        while let Some(parent) = ended.parent.filter(|_| is_at_rest(ended.status)) {
+        while let Some(parent) = ended.parent.filter(|_| ended.status.is_at_rest()) {
             let parent = self.task(parent)?;
             if parent.kind == Kind::Workflow && parent.status == Status::InProgress {
                 return self.join(parent.id, &ended);
@@ -205,10 +205,6 @@ impl Txn<'_> {
         }
         Ok(())
     }
-}
-
-fn is_at_rest(status: Status) -> bool {
-    status.has_ended() || status == Status::Blocked
 }
 
 /// Returns the status that an event moves a task to, or refuses an illegal move.
