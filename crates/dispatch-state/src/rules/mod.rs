@@ -23,6 +23,7 @@ pub(crate) mod question;
 mod queue;
 mod record;
 mod recover;
+mod refresh;
 pub(crate) mod reopen;
 pub(crate) mod retry;
 pub(crate) mod schedule;
