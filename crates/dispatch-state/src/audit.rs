@@ -94,7 +94,8 @@ impl<V: View> Audit<'_, V> {
             // These fail if retention has taken something that it needs.
             unmet_dependency(self.view, &task)?;
             self.view.workspace(&task)?;
-            // One that waits for a person can still be given a new one.
+            // Only a task that may start needs its environment. A blocked one can be given a new
+            // one.
             let may_run =
                 matches!(task.status, Status::Todo | Status::InProgress) && task.live_run.is_none();
             let has_environment = self.view.environment(&task)?.is_some();
@@ -142,7 +143,8 @@ impl<V: View> Audit<'_, V> {
         let group = task.group.clone().unwrap_or_default();
         let (key, stands) = match hold {
             Hold::Dependency(on) => (index::task_key(on), !task.can_follow(&self.view.task(on)?)),
-            // Each sibling that moves lets the next one on, so one that is not so held is enough.
+            // A sibling that changes status releases the next held step. So the hold is sound while
+            // any sibling that can still move is not itself held.
             Hold::Turn(workflow) => {
                 let (key, steps) = (index::turn_key(workflow), self.view.child_counts(workflow)?);
                 let may_move = steps.open() - steps.of(Status::Blocked);
@@ -156,7 +158,8 @@ impl<V: View> Audit<'_, V> {
                         || may_move > held.len() as u64,
                 )
             }
-            // One that is ready, with the same limit, passes the room on as it leaves its lane.
+            // The hold is also sound while a task is ready in the same lane: if it has the same
+            // limit, it releases the next task when it leaves the lane.
             Hold::Limit(place, _) => {
                 let key = task.policy.limits.get(place).map_or("", |limit| &limit.key);
                 let holders = KeyRange::under(Key::new().name(key)).limit(1);

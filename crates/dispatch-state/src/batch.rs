@@ -137,7 +137,8 @@ impl DispatchState {
         Ok(submitted)
     }
 
-    /// Each section owns a clone of the stager, as it may run after this future is dropped.
+    /// Stages the chunks, one section each, and publishes the batch. Each section owns a clone of
+    /// the stager, as it may run after this future is dropped.
     async fn stage_and_publish(
         &self,
         like: NewTask,
@@ -205,7 +206,8 @@ impl Txn<'_> {
         Ok(submitted)
     }
 
-    /// Publishing checks all this again, but a replay or a refusal should not wait for that.
+    /// Starts to stage a batch. It makes publishing's checks early, so that a repeated or refused
+    /// submission is answered before any chunk is stored.
     fn begin_batch(&mut self, like: &NewTask) -> Result<Begun, StateError> {
         if let Some(earlier) = self.submitted_before(like)? {
             return Ok(Begun::Before(earlier));
@@ -234,7 +236,8 @@ impl Txn<'_> {
         Ok(submitted)
     }
 
-    /// Also gives the first task's row, unless the batch was submitted before.
+    /// Reserves a batch's ids. Also returns the first task's row, unless the batch was submitted
+    /// before.
     fn reserve_batch(
         &mut self,
         like: &NewTask,
@@ -265,7 +268,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// True if the item's key is another task's, which has been added since the submitter looked.
+    /// Applies an item's own options to its task. Returns true if the item's key already belongs to
+    /// another task, which was added since the submitter looked.
     fn give_options(&mut self, task: &mut Task, own: &ItemOptions) -> Result<bool, StateError> {
         let Task { kind, pool, assignee, policy, .. } = task.clone();
         let new = own.apply(NewTask { pool, assignee, policy, ..NewTask::new(kind, "") });

@@ -1,7 +1,7 @@
 //! The index entries of a row, as a pure function of that row.
 //!
-//! A write removes the old row's entries and adds the new row's, and an audit recomputes them all,
-//! so no rule touches an index by hand, but to drop the timer of a row that cannot be read.
+//! A write removes the old row's entries and adds the new row's, and an audit recomputes them all.
+//! So no rule touches an index by hand, except to drop the timer or alarm of an unreadable row.
 
 use crate::model::task::Hold;
 use crate::schema::Table;
@@ -100,7 +100,7 @@ pub(crate) fn tallies_of(task: &Task) -> impl Iterator<Item = Key> + use<> {
     task.group.as_deref().map(group_key).into_iter().chain(task.parent.map(task_key))
 }
 
-/// A group, where a group or a task could stand: in a tally's key or a hold's.
+/// The key of a group's tally, and of the tasks that its pause holds.
 pub(crate) fn group_key(group: &str) -> Key {
     Key::new().tag(0).name(group)
 }
@@ -110,12 +110,12 @@ pub(crate) fn group_keys(start: &str) -> Key {
     Key::new().tag(0).start_of_name(start)
 }
 
-/// A task, where a group or a task could stand.
+/// The key of a parent's tally, and of the tasks that are held until this one is done.
 pub(crate) fn task_key(task: TaskId) -> Key {
     Key::new().tag(1).number(task.get())
 }
 
-/// An agent, in a hold's key.
+/// The key of the tasks that an agent's pause holds.
 pub(crate) fn agent_key(agent: &str) -> Key {
     Key::new().tag(2).name(agent)
 }
@@ -205,7 +205,7 @@ pub(crate) fn rank(task: &Task) -> u64 {
     u64::from(i32::MAX.abs_diff(task.priority)) << 32 | u64::from(task.failed_trials)
 }
 
-/// The one place where a task waits, which is where whatever frees it will look.
+/// Returns the one queue that a task waits in, if any. Whatever frees the task looks there.
 fn queue(task: &Task) -> Option<(Table, Key)> {
     if let Some(timer) = task.timer {
         return Some((Table::Timers, Key::of(timer.as_millis())));

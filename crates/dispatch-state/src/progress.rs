@@ -52,7 +52,7 @@ struct Runs {
 pub(crate) struct Silence {
     /// The latest of any kind.
     pub(crate) at: Watched,
-    /// The latest that was no mere repetition.
+    /// The latest sign that did not merely repeat earlier output.
     pub(crate) new_at: Watched,
     mark: u64,
     repeats: u64,
@@ -66,16 +66,17 @@ struct Tracked {
     earlier_beat: Option<Watched>,
     is_stored: bool,
     unstoppable: u32,
-    /// The loop that it is in, and its count of repeats when they last began to count.
+    /// The loop that the run is in, and its count of repeats when that loop began or was last
+    /// excused.
     looping: Option<(Loop, u64)>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Wait {
     tasks: Arc<[TaskId]>,
-    /// How many of the first have been seen at rest.
+    /// How many tasks at the front of `tasks` have been seen at rest.
     passed: usize,
-    /// True once it would return, but for a slot.
+    /// True once the wait is over, and the run only needs a slot to go on.
     is_over: bool,
     terms: WaitTerms,
 }
@@ -126,7 +127,9 @@ impl Tracked {
         Self { signs, earlier_beat: None, is_stored: false, unstoppable: 0, looping: None }
     }
 
-    /// A run that lives by heartbeats gets a fresh start, and keeps only its alert.
+    /// Resumes tracking from a stored silence. If the last sign was a heartbeat, the silence starts
+    /// again from now, since later ones may have been missed. The old time is kept for the run's
+    /// alert.
     fn resumed(signs: Silence, now: Watched) -> Self {
         let earlier_beat = signs.was_a_beat.then_some(signs.new_at);
         let signs =
@@ -182,7 +185,7 @@ impl Progress {
         (tracked.signs.mark, tracked.signs.repeats) = (mark, repeats);
     }
 
-    /// Call this before [`mark`](Self::mark), with the same mark.
+    /// Notes the loop that a run is in. Call it before [`mark`](Self::mark), with the same mark.
     pub(crate) fn note_loop(
         &self,
         run: RunId,

@@ -99,7 +99,8 @@ impl<'a> Rows<'a> {
         range: &KeyRange,
         id: fn(u64) -> Id,
     ) -> Result<Vec<Id>, StateError> {
-        // From a slice, or the scan's memory would be shrunk to hold them, which costs more than new.
+        // `iter` and not `into_iter`, which would shrink the scan's buffer in place. That costs
+        // more than a new allocation.
         Ok(self.scan(table, range)?.iter().map(|(key, _)| id(key.last_number())).collect())
     }
 }

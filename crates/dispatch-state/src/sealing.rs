@@ -14,8 +14,10 @@ use crate::store::rewrite::Rewrite;
 use crate::txn::TaskDraft;
 use crate::{DispatchState, StateError, Task, TaskId, Txn, index};
 
-/// The key in [`Table::Meta`] of the last task that has been seen to, or of one of the two below.
+/// The key in [`Table::Meta`] of the cursor: the id of the last task whose environment has been
+/// encrypted, or else [`ALL_ROWS`] or [`WHOLE_FILE`].
 pub(crate) const SEALED_KEY: &[u8] = b"sealed";
+/// Every row is encrypted, but the file's journal and freed pages may still hold plain text.
 const ALL_ROWS: u64 = u64::MAX - 1;
 /// The file has never held plain text.
 pub(crate) const WHOLE_FILE: u64 = u64::MAX;
@@ -49,7 +51,7 @@ impl DispatchState {
 }
 
 impl Txn<'_> {
-    /// True while some task may need an environment, and no index says so.
+    /// True until every task is encrypted. Until then [`Table::Needs`] may lack entries.
     pub(crate) fn is_sealing(&self) -> Result<bool, StateError> {
         Ok(cursor(self)? < ALL_ROWS)
     }
@@ -65,10 +67,10 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// False once there is no more to do.
+    /// Encrypts the environments of the next chunk of tasks. Returns false once all are done.
     fn seal_a_chunk(&mut self) -> Result<bool, StateError> {
         let after = cursor(self)?;
-        // A batch's tasks are not among the rows yet.
+        // Unfold any batch first, since its tasks have no rows yet.
         if after >= ALL_ROWS || self.advance_batches()? {
             return Ok(after < ALL_ROWS);
         }

@@ -35,11 +35,11 @@ struct Handle {
 pub(crate) struct Shared {
     pub(crate) latest: RwLock<Latest>,
     pub(crate) medium: RwLock<Freezable>,
-    /// The file's, unless the ledger is on a test's disk.
+    /// The file's path. `None` if the ledger is on a test's disk.
     pub(crate) path: Option<PathBuf>,
     /// Held while an older ledger's environments are encrypted.
     pub(crate) sealing: tokio::sync::Mutex<()>,
-    /// Keys the numbers of the environments that this opening stores.
+    /// Salts the hashes that number the environments stored by this opening.
     pub(crate) salt: OnceLock<[u8; 16]>,
     pub(crate) is_disk_full: AtomicBool,
     pub(crate) is_refusing: AtomicBool,
@@ -111,7 +111,8 @@ impl DispatchState {
         T: Send + 'static,
         F: FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
     {
-        // Asked twice: a section might make the future and have it polled elsewhere, or the reverse.
+        // Checked both here and at the first poll: a section might make the future and have it
+        // polled elsewhere, or the reverse.
         let made_in_section = writer::in_section();
         let (state, actor) = (self.clone(), Actor::current());
         async move {

@@ -45,7 +45,7 @@ pub struct Txn<'t> {
 pub(crate) struct TaskDraft {
     stored_status: Status,
     stored_entries: Entries,
-    /// A row is large, and the rules pass a draft from hand to hand.
+    /// Boxed, because a row is large and the rules often move a draft.
     task: Box<Task>,
 }
 
@@ -115,7 +115,7 @@ impl<'t> Txn<'t> {
         section: impl FnOnce(&mut Self) -> Result<T, StateError>,
     ) -> Result<T, StateError> {
         (self.now, self.actor, self.maker) = (self.shared.now(), actor, actor.map(|it| it.task));
-        // Left by a neighbour that panicked.
+        // Clear any refusal that an earlier section left behind when it panicked.
         let _ = self.tables.take_refusal();
         self.tables.keep();
         self.attempt(|txn| {
@@ -199,7 +199,8 @@ impl<'t> Txn<'t> {
         if task.status != stored_status {
             self.tally(&task, Some(stored_status), 1)?;
         }
-        // It makes room under its limits by leaving its lane, or by giving up what it had kept.
+        // Wake the next task under each limit if this one leaves its lane or stops holding the
+        // limit.
         let leaves = |table| {
             let has_it = |entries: &Entries| entries.iter().any(|entry| entry.0 == table);
             has_it(&stored_entries) && !has_it(&index::of_task(&task))

@@ -578,7 +578,7 @@ pub trait View: Sealed {
         let lapsed = prefix.clone().number(self.now().wall.as_millis());
         let mut hours: Vec<(Timestamp, _)> =
             self.rows().values(Table::Spending, &KeyRange::under(prefix).beyond(Some(lapsed)))?;
-        // Any later one was spent under a clock that was far ahead.
+        // Leave out hours that lapse too far ahead. They were recorded while the clock was wrong.
         hours.retain(|(lapses, _)| {
             lapses.as_millis() - self.now().wall.as_millis() <= 50 * 3600 * 1000
         });

@@ -42,7 +42,7 @@ pub(crate) enum Request {
 /// Work on the file itself, which is done between two commits.
 type Upkeep = Box<dyn FnOnce(&mut Writer) + Send>;
 
-/// A caller's closure and its way back, with the result's type hidden.
+/// A caller's closure and the channel for its result, with the result's type erased.
 pub(crate) trait Section: Send {
     fn run(&mut self, txn: &mut Txn<'_>);
 
@@ -143,7 +143,8 @@ impl Writer {
         self.requests.try_recv().map(|request| self.serve_group(request, limit)).is_ok()
     }
 
-    /// Begins to keep the record of each commit, and gives the commit that they follow.
+    /// Starts to save each commit's record, for a copy to catch up with. Returns the commit to
+    /// copy.
     pub(crate) fn begin_rewrite(&mut self) -> Result<Arc<Committed>, StateError> {
         self.volume.records = Some(Vec::new());
         self.shared.latest()
@@ -286,7 +287,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives back what snapshots saw until now, so that it is freed after they are let in again.
+    /// Sets what new snapshots see. Returns the old value, so that it is freed outside the lock.
     fn publish(&self, latest: Latest) -> Latest {
         std::mem::replace(
             &mut self.shared.latest.write().unwrap_or_else(PoisonError::into_inner),
@@ -305,7 +306,8 @@ impl Drop for Writer {
     }
 }
 
-/// Gives the section in a request. A request to close shuts the queue to newcomers instead.
+/// Returns the request's section, if it is one. Upkeep is saved for after the commit, and a request
+/// to close shuts the queue to new requests.
 fn accept(
     request: Request,
     requests: &mut mpsc::Receiver<Request>,

@@ -28,7 +28,7 @@ pub struct Event {
     pub kind: EventKind,
     /// For a verdict or an alert, the evidence behind it.
     pub evidence: Option<Evidence>,
-    /// The run whose request it came of, if a run of another task, or no run, is its subject.
+    /// The run whose request caused the event. `None` if the event is about that same run.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub by: Option<Actor>,
 }

@@ -89,7 +89,8 @@ pub enum Finding {
         /// How long it has done so.
         quiet: Duration,
     },
-    /// The task is a workflow that holds a lock, and a step of it waits for one that cannot be freed before that.
+    /// The task is a workflow that holds a lock. One of its steps waits for another lock, which
+    /// cannot be freed until this one is.
     CrossedLocks {
         /// The task, and then each that the one before waits for.
         cycle: Vec<TaskId>,

@@ -29,7 +29,8 @@ impl Park {
     /// Returns how long it is until a trial run may start.
     pub fn wait(&self, now: Moment) -> Duration {
         let reset = self.failure.resets_at.map_or(Duration::ZERO, |reset| reset.since(now.wall));
-        // It was near enough when it was stored, so the clock was wrong then.
+        // Ignore a reset that is too far ahead. It was plausible when stored, so the clock has
+        // changed.
         let reset = if reset > crate::rules::park::FARTHEST_RESET { Duration::ZERO } else { reset };
         reset.max(self.back_off_ends.since(now.watched))
     }

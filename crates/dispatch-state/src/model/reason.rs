@@ -110,7 +110,8 @@ pub enum Reason {
         /// The child.
         task: TaskId,
     },
-    /// Damage to the ledger took this much of the task, so it may have run, or cannot run as it was meant to.
+    /// The ledger was damaged, and the text says what the task lost. It may have run, or may be
+    /// unable to run as intended.
     Damaged(String),
     /// The task's handler succeeded, but a child that it spawned and never joined is blocked.
     ChildFailed {
@@ -214,7 +215,8 @@ impl FailureKind {
 }
 
 impl Reason {
-    /// True if a later fire or a corrected file has taken the task's place, so that it is no failure of its group's.
+    /// True if a later fire or a corrected workflow file has replaced the task. It then does not
+    /// count as a failure of its group.
     pub fn has_a_successor(&self) -> bool {
         matches!(self, Self::Overtaken { .. } | Self::Outdated)
     }

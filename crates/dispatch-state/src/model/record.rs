@@ -83,7 +83,7 @@ pub enum StepKind {
 pub struct Recorded {
     /// How many records there are. They are numbered from 0.
     pub steps: u32,
-    /// How much of how much the handler last said that it had done.
+    /// The progress that the handler last reported: how much is done, and the total.
     pub progress: Option<(u64, u64)>,
     pub(crate) bytes: u64,
     /// The length of all the records' `seen` lists together.

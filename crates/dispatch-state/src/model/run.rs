@@ -82,7 +82,8 @@ pub struct Run {
     /// The slots that it has beside [`slot`](Self::slot), if its task takes several.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub more_slots: Vec<u32>,
-    /// Once it is being stopped, each limit of a workflow above it, with that workflow.
+    /// The limits that workflows above it hold, each with its workflow. They are set when the run
+    /// is fenced, and stay taken until it is dead.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub(crate) limits_above: Vec<(String, TaskId)>,
     /// Its [share of memory](crate::NewTask::memory), in bytes.

@@ -8,7 +8,7 @@ use crate::{Environment, Exit, Failure};
 
 /// A variable holds a secret if one of these is the last word of its name, or ends that word.
 const ENDINGS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
-/// Anything shorter is a setting, and would be found in ordinary words.
+/// Shorter values are not masked. They are usually settings, and would match ordinary words.
 const MIN_SECRET_BYTES: usize = 8;
 
 /// Names and values, longest value first, since one may hold another.

@@ -135,7 +135,8 @@ pub struct Task {
     /// True if its parent's recorded steps name it, so that a later run of the parent rejoins it.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub is_spawned: bool,
-    /// True if it has failed, and its parent has been told so and can be done without it.
+    /// True if the task has failed and its parent has been told. The parent can then finish without
+    /// it.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub is_written_off: bool,
     /// True for a gate that takes an answer in words.
@@ -144,7 +145,8 @@ pub struct Task {
     /// It starts after the tasks of this group, up to the one with this id.
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub after_group: Option<(String, TaskId)>,
-    /// Its latest run when its work was last edited. No later run reuses what that or an earlier one did.
+    /// The task's latest run at the time when its work was last edited. Later runs reuse nothing
+    /// from that run or an earlier one.
     #[doc(hidden)]
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub fresh_after: Option<RunId>,

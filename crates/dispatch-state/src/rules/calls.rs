@@ -37,7 +37,8 @@ impl Txn<'_> {
             (None, None) => self.find_by_content(new, &run, content),
             (Some(keyed), Some(_)) => {
                 let child = self.task(keyed.id)?;
-                // What has failed during this very run is its to deal with.
+                // Retry only a child that last changed before this run began. The run handles later
+                // failures itself.
                 let is_old = child.changed.watched <= run.claimed.watched;
                 match child.parent == Some(parent) && is_old {
                     true => self.reuse(new, parent, keyed.id, keyed.count).map(Some),
@@ -105,7 +106,8 @@ impl Txn<'_> {
                 self.retry(task)?;
             }
         }
-        // The same work, but its next run must attach to the client that asks now.
+        // Store the new payload: the work is the same, but its next run must attach to the client
+        // that asks now.
         if let Some(payload) = new.payload.as_ref().filter(|_| new.kind == Kind::Command)
             && self.task(id)?.status == Status::Todo
         {
@@ -128,7 +130,8 @@ impl Txn<'_> {
         Ok(earlier)
     }
 
-    /// What a task read from a pipe is no part of its content, and may differ this time.
+    /// True if a run of the task read piped input. Such a task is not reused, since that input is
+    /// not in its digest and may differ this time.
     fn has_consumed_input(&self, task: TaskId) -> Result<bool, StateError> {
         Ok(self.runs(&self.task(task)?)?.iter().any(|run| run.consumed_input))
     }

@@ -75,7 +75,8 @@ impl Txn<'_> {
             _ => Ok(()),
         };
         match self.attempt(step) {
-            // It would be met again by every call, and hold up all the rest.
+            // Drop a cascade that cannot be done. Otherwise every call would fail on it, and hold
+            // up the others.
             Err(StateError::Damaged(_) | StateError::Refused(_)) => Ok(true),
             done => done.map(|()| true),
         }

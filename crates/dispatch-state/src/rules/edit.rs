@@ -366,7 +366,8 @@ impl Txn<'_> {
             (task.fresh_after, task.made_by) = (task.last_run, self.maker.or(task.made_by));
         }
         self.refile(task)?;
-        // It may have been the one that was to pass the room or the turn on.
+        // Wake the next task under each old limit, and the workflow's next step. They may have been
+        // waiting for this task to leave its lane.
         old.policy.limits.iter().try_for_each(|limit| self.pass_room(&limit.key))?;
         if old.status == Status::Todo { self.pass_turn(old, old.status) } else { Ok(()) }
     }

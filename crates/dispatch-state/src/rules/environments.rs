@@ -57,7 +57,8 @@ fn unwrap_key(WrappedKey { nonce, mut key }: WrappedKey, master: &MasterKey) -> 
     key
 }
 
-/// Encrypts or decrypts, with SHAKE256 as the key stream. Rows have checksums already, and whoever can write the file has its key.
+/// Encrypts or decrypts, with SHAKE256 as the key stream. It does not authenticate: rows have
+/// checksums already, and whoever can write the file has its key.
 fn cipher(key: &[u8; 32], nonce: &[u8; 12], bytes: &mut [u8]) {
     let (mut shake, mut stream) = (Shake::v256(), vec![0; bytes.len()]);
     shake.update(key);
@@ -67,8 +68,8 @@ fn cipher(key: &[u8; 32], nonce: &[u8; 12], bytes: &mut [u8]) {
 }
 
 impl Task {
-    /// The time from which its environment is kept for [`GRACE`], which is never for an open task.
-    /// `None` if it has no more need of it.
+    /// Returns when the task's [`GRACE`] begins, after which its environment may be erased. That is
+    /// `u64::MAX` while the task is open or has a live run, and `None` if it needs no grace.
     pub(crate) fn needs_environment_from(&self) -> Option<u64> {
         if !self.status.has_ended() || self.live_run.is_some() {
             return Some(u64::MAX);
@@ -94,7 +95,8 @@ impl Txn<'_> {
         if self.rows().keyring.has_others(in_force) {
             self.write_counters()?;
         }
-        // No index knows yet what these need. And a commit can bring only one new master key.
+        // Erase nothing while old tasks or a batch's tasks are missing from the index of needs. Nor
+        // if this commit already has a new master key, since it can bring only one.
         if self.is_sealing()?
             || self.rows().has_any(Table::Batches)?
             || self.new_master_key.is_some()
@@ -125,8 +127,9 @@ impl Txn<'_> {
         Ok(all.len() - spare.len())
     }
 
-    /// Stores an environment unless an equal one is there, and returns its number. That outlasts
-    /// the environment, so it is salted with what is never stored, and confirms no guess.
+    /// Stores an environment unless an equal one is there, and returns its number. The number is a
+    /// hash that outlasts the environment, so it has a salt that is never stored. Otherwise it
+    /// could confirm a guess of the contents.
     pub(crate) fn seal(&mut self, environment: &Environment) -> Result<u64, StateError> {
         let (mut bytes, mut hasher) = (Vec::new(), DefaultHasher::new());
         encode(environment, &mut bytes)?;

@@ -113,7 +113,8 @@ impl Txn<'_> {
             return Ok(false);
         };
         match self.attempt(|txn| txn.remove_tree_chunk(TaskId::new(root.last_number()))) {
-            // It would be met again by every call, and hold up all the rest.
+            // Give up on a damaged tree. Otherwise every call would fail on it, and hold up the
+            // others.
             Err(StateError::Damaged(_)) => self.remove(Table::Condemned, root).map(|()| true),
             removed => removed.map(|()| true),
         }
@@ -183,7 +184,7 @@ impl Txn<'_> {
             Table::Questions,
         ];
         rows.extend(own.map(|table| (table, key.clone())));
-        // The key of one item of a batch is in no holdings.
+        // A batch item's own key is not among its submission's holdings, so it is removed here.
         if let Some(key) = &task.key
             && self.keyed(key)? == Some((task.id, 1))
         {

@@ -50,7 +50,8 @@ pub(crate) fn too_many_failures(
     Ok((blocked >= most.into()).then(|| Refusal::TooManyFailures { group: group.clone(), blocked }))
 }
 
-/// A parent answers for its children, and may be done without one that was cancelled.
+/// Returns a task's highest ancestor in the same group, or the task itself. Its status is the one
+/// that counts, since a parent may be done without a child that was cancelled.
 fn top_of_its_group(view: &(impl View + ?Sized), mut task: Task) -> Result<Task, StateError> {
     while let Some(parent) = task.parent.map(|parent| view.task(parent)).transpose()?
         && parent.group == task.group

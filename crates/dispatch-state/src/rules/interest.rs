@@ -36,7 +36,7 @@ impl Actor {
 }
 
 impl Txn<'_> {
-    /// Says that the rest of this section is nobody's request.
+    /// Clears the actor, so that the rest of this section is not attributed to any run.
     #[doc(hidden)]
     pub fn drop_actor(&mut self) {
         (self.actor, self.maker) = (None, None);

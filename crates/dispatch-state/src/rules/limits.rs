@@ -4,8 +4,9 @@
 //! to all of them at once: only the first of each lane goes back, and when that one leaves its lane,
 //! by starting or otherwise, the next one does.
 //!
-//! A workflow holds its limits while it is under way. A task that waits keeps its share of a limit, and lends it to its descendants. They are filed
-//! apart, or they would queue behind strangers for which there is no room.
+//! A workflow holds its limits while it is under way. A task that waits keeps its share of a limit,
+//! and lends it to its descendants. Those are filed apart, or they would queue behind unrelated
+//! tasks for which there is no room.
 
 use crate::model::task::Hold;
 use crate::rows::Sealed;
@@ -60,7 +61,8 @@ pub(crate) fn holder_in_the_way(
 }
 
 impl Txn<'_> {
-    /// Returns the first task of each lane that waits for this limit, if it now has room.
+    /// Moves the first task of each lane that waits for this limit back to its lane, if the limit
+    /// now has room for it.
     pub(crate) fn pass_room(&mut self, key: &str) -> Result<(), StateError> {
         let all = index::limit_key(key);
         let mut range = KeyRange::under(all.clone());
@@ -125,7 +127,8 @@ impl Txn<'_> {
     }
 }
 
-/// A suspended task goes on with an attempt that has been counted.
+/// True if a limit's rate allows no new attempt. A suspended task is exempt, since it continues an
+/// attempt that was already counted.
 fn is_over_its_rate(
     view: &(impl View + ?Sized),
     task: &Task,

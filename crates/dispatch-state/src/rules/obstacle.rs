@@ -87,7 +87,8 @@ pub(crate) fn unmet_dependency(
     groups::awaited_member(view, task)
 }
 
-/// A merge with no limit of its own runs alone in its pool.
+/// Returns the run that a merge must wait for. A merge with no limit of its own runs alone in its
+/// pool.
 fn earlier_merge(
     view: &(impl View + ?Sized),
     task: &Task,

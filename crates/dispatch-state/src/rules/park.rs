@@ -121,7 +121,8 @@ impl Txn<'_> {
         let strikes = match &before {
             None => 1,
             Some(park) if refused.is_a_trial => park.strikes.saturating_add(1),
-            // It started before the account was parked, so it is no new strike. It may know more.
+            // This run started before the account was parked, so it adds no strike. Its failure is
+            // stored, since it names a later reset or a lack of credit.
             Some(park) if failure.resets_at > park.failure.resets_at || has_run_out => park.strikes,
             Some(_) => return Ok(()),
         };

@@ -118,7 +118,8 @@ impl Txn<'_> {
         self.transition(row, EventKind::QuestionAnswered(told))
     }
 
-    /// Cancels such of a task's open questions as nothing would read the answers of.
+    /// Cancels each open question of a task for which `is_such` is true. Nothing would read its
+    /// answer.
     pub(super) fn withdraw_questions(
         &mut self,
         asker: TaskId,
@@ -135,7 +136,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// An agent's next run seldom asks again in the very same words, so it gets the answer as a note.
+    /// Leaves the answer as a note if the asker is an agent whose live run did not ask this
+    /// question. A later run seldom asks again in the same words, so it would miss the answer.
     fn pass_answer_on(&mut self, question: &Task, answer: &str) -> Result<(), StateError> {
         let Some(asker) = question.parent.map(|parent| self.task(parent)).transpose()? else {
             return Ok(());

@@ -13,9 +13,10 @@ use crate::{
 const MAX_REFILED: usize = 256;
 
 impl Txn<'_> {
-    /// Does a bounded part of the ledger's deferred work: back-offs, timeouts and times of
-    /// start that are due, trial runs that have lasted, and the rest of a large release, batch, cancel, retry or removal. Whoever
-    /// drives the ledger calls it until it returns false, and again at [`View::next_timer`] and [`View::next_alarm`].
+    /// Does a bounded part of the ledger's deferred work: back-offs, timeouts and times of start
+    /// that are due, trial runs that have lasted, and the rest of a large release, batch, cancel,
+    /// retry or removal. Whoever drives the ledger calls it until it returns false, and again at
+    /// [`View::next_timer`] and [`View::next_alarm`].
     ///
     /// # Errors
     /// When the ledger fails.
@@ -41,7 +42,8 @@ impl Txn<'_> {
             if !is_held {
                 return Ok(Some(*task));
             } else if self.hold_on(&task)?.is_none() {
-                // It is something that holds the whole lane.
+                // The obstacle is no hold, such as a pause of everything, so it stops the whole
+                // lane.
                 break;
             }
             self.refile((*task).into())?;

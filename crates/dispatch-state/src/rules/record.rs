@@ -185,7 +185,8 @@ impl Txn<'_> {
         Ok(())
     }
 
-    /// A signal that was taken goes with its record. One that was not stays for the next run.
+    /// Removes a handler's records, and the signals that they took. Other signals stay for the next
+    /// run.
     fn forget_steps(&mut self, task: TaskId) -> Result<(), StateError> {
         let (totals, mut taken) = (self.recorded(task)?, BTreeSet::new());
         for (number, record) in (0..).zip(self.records(task, 0, usize::MAX)?) {
@@ -217,7 +218,9 @@ impl Txn<'_> {
         if totals.steps > 0 { self.record(Some(task), EventKind::StepsForgotten) } else { Ok(()) }
     }
 
-    /// A task that gets further with each run is not failing, however often its process is killed.
+    /// Resets a task's counts of recoveries and transient failures, because this run has recorded a
+    /// new step. A task that gets further with each run is not failing, however often its process
+    /// is killed.
     fn note_headway(&mut self, run: &Run) -> Result<(), StateError> {
         if run.previous.is_none() {
             return Ok(());

@@ -44,14 +44,16 @@ impl Txn<'_> {
     ) -> Result<(), StateError> {
         let mut reopened = Vec::new();
         self.reopen_children(workflow, (after, CHUNK), wanted, &mut reopened)?;
-        // The first chunk has told the workflow, which would have to read all these marks at once.
+        // Keep one join mark for each chunk. The workflow already knows of the retry, and would
+        // otherwise read a mark for every child at once.
         for child in reopened.iter().skip(1) {
             self.remove(Table::Joins, Key::of(workflow.get()).number(child.get()))?;
         }
         self.conclude_all(reopened)
     }
 
-    /// Only at the end, or a child that ends at once could end its parent before its siblings reopen.
+    /// Concludes the reopened tasks whose own work has succeeded. This comes last, or a child that
+    /// ends at once could end its parent before its siblings reopen.
     fn conclude_all(&mut self, reopened: Vec<TaskId>) -> Result<(), StateError> {
         for task in reopened.into_iter().rev() {
             let task = self.draft(task)?;

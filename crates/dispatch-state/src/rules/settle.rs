@@ -125,7 +125,7 @@ impl Txn<'_> {
         if let Some(wake) = suspension {
             return self.suspend(task, Run { dead: true, ..run }, wake);
         }
-        // The next turn's exit will bring them again.
+        // Drop the subtasks if the agent gets another turn. That turn's exit brings them again.
         let subtasks = if task.has_unheard_notes() { Vec::new() } else { subtasks };
         let result = match result {
             Ok(output) => match self.accept(task.id, output.as_ref(), subtasks) {
@@ -269,7 +269,8 @@ impl Txn<'_> {
         })
     }
 
-    /// A run gives one result: after a reported success, any other is late.
+    /// Applies a worker's report, or records it as late. It is late if the run has ended or has
+    /// already reported success.
     fn report(
         &mut self,
         token: Token,

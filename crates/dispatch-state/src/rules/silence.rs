@@ -33,7 +33,8 @@ impl Txn<'_> {
     #[doc(hidden)]
     pub fn store_silence(&mut self, run: RunId) -> Result<(), StateError> {
         let crate::Run { dead: false, kind, .. } = self.run(run)? else { return Ok(()) };
-        // First, so that a heartbeat is either among these signs or comes to remove them.
+        // Set the flag before reading the signs. A heartbeat that races this is then either among
+        // them, or sees the flag and removes the row.
         self.shared.progress.set_stored(run, true);
         let mut signs = self.rows().progress.last_known(run, self.now().watched);
         signs.was_a_beat |= kind == crate::Kind::External;

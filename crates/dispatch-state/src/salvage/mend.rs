@@ -198,7 +198,7 @@ impl Mender<'_> {
         );
         while let Some(id) = pending.pop() {
             if let Some(task) = self.tasks.get(&id) {
-                // A pointer that has changed may have led to an old copy of its row.
+                // A damaged page pointer may have led to an old copy of this task's row.
                 let is_old = lacks_rows && statuses.get(&id).is_some_and(|it| *it != task.status);
                 if is_old && !task.status.has_ended() {
                     self.lost.entry(id).or_insert(MAY_HAVE_RUN.into());

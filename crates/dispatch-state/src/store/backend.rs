@@ -2,7 +2,8 @@
 //!
 //! redb writes while it opens a file, before it knows whether the file is sound. So a backend
 //! starts with its writes held back in memory, and they are let through only for a checkpoint, once
-//! the ledger has passed its checks. A file that fails them keeps every byte, and one on a full disk can be read.
+//! the ledger has passed its checks. A file that fails them keeps every byte, and one on a full
+//! disk can be read.
 
 use std::collections::VecDeque;
 use std::io;

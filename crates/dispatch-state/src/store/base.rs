@@ -33,7 +33,8 @@ struct Open {
     blocks: ReadOnlyTable<Bytes, Bytes>,
     /// From the first key to the last. Most that are asked for lie outside, and need no search.
     keys: Option<RangeInclusive<Key>>,
-    /// Newest first, each with the least key that it is known to be the first to reach.
+    /// Unpacked blocks, newest first. Each serves look-ups from the key beside it to its own last
+    /// key.
     recent: Mutex<VecDeque<(Key, Arc<Block>)>>,
 }
 

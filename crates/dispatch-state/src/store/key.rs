@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::{Bound, Deref};
 use std::sync::Arc;
 
-/// The most that fits in four words, beside a length and a tag.
+/// The longest key that is stored inline: four words, less its length and the enum's tag.
 const SHORT_BYTES: usize = 30;
 
 /// A key, or the first parts of one.

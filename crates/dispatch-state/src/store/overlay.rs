@@ -94,7 +94,7 @@ impl Overlay {
         undo.push(Undo { table, is_gap: false, before });
     }
 
-    /// Adds to `undo` only if there was such a row.
+    /// Removes a row. It adds to `undo` only if there was one.
     pub(crate) fn remove(
         &mut self,
         table: TableId,
@@ -154,7 +154,8 @@ impl Overlay {
         let layer = &self.layers[table.index()];
         let mut found = Vec::new();
         let Some(keys) = self.base.keys(table)? else { return Ok(found) };
-        // A queue's head is in a gap, and so is all of a table of passing entries. Neither is sought.
+        // Start past any gap that covers the first key, to spare a search of redb. Such a gap is
+        // usual: at a queue's head, and over a whole table of short-lived entries.
         let start = match range.bounds().0 {
             Bound::Included(from) | Bound::Excluded(from) => from.max(keys.start()),
             Bound::Unbounded => keys.start(),

@@ -73,7 +73,8 @@ impl Rows {
                 {
                     let (key, bytes) = entry.ok()?;
                     let (before, key) = (end.clone(), Key::from(key.value()));
-                    // A pointer that has changed may lead to an old page, or round in a circle.
+                    // Stop if the keys are out of order. A damaged page pointer may lead to an old
+                    // page, or into a loop.
                     if before
                         .as_ref()
                         .is_some_and(|before| (*before < key) == backwards || *before == key)

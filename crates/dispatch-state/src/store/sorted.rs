@@ -82,7 +82,7 @@ impl Sorted {
         })
     }
 
-    /// Gives the entry that it replaced.
+    /// Inserts an entry, and returns the one that it replaced.
     pub(crate) fn insert(&mut self, entry: Entry) -> Option<Entry> {
         let (index, place) = self.position(|key| key <= entry.key());
         let leaves = Arc::make_mut(&mut self.leaves);
