@@ -217,3 +217,8 @@ pub(crate) fn until_the_next_timer(view: &impl View) -> Result<Option<Duration>,
     let alarm = view.next_alarm()?.map(|due| due.since(view.now().wall));
     Ok(timer.into_iter().chain(alarm).min())
 }
+
+/// True if a write failed because of the disk, so that it may succeed when it is tried again.
+pub(crate) fn is_transient(error: &StateError) -> bool {
+    matches!(error, StateError::DiskFull | StateError::Storage(_) | StateError::OutcomeUnknown(_))
+}

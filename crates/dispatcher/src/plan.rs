@@ -71,9 +71,7 @@ impl Planner {
     ) -> Result<Offer, StateError> {
         match txn.attempt(|txn| self.act_on_decision(txn, task, claim)) {
             Err(StateError::Refused(refusal)) if refusal.is_a_wait() => Ok(Offer::Declined),
-            Err(StateError::Refused(refusal)) => {
-                txn.fail_to_start(task.id, Failure::structural(refusal)).map(|_| Offer::Blocked)
-            }
+            Err(StateError::Refused(refusal)) => block(txn, task, Failure::structural(refusal)),
             offer => offer,
         }
     }
@@ -104,11 +102,7 @@ impl Planner {
                 }
                 return Ok(Offer::Declined);
             }
-            Decision::Never(error) => {
-                return txn
-                    .fail_to_start(task.id, Failure::structural(error))
-                    .map(|_| Offer::Blocked);
-            }
+            Decision::Never(error) => return block(txn, task, Failure::structural(error)),
         };
         // A task that has waited for its router has not been asked this yet.
         if task.agent.is_none() && agent.is_some() && self.lack_of_memory(txn, task)?.is_some() {
@@ -117,9 +111,7 @@ impl Planner {
         let mut claim = claim.remote(self.settings.is_remote(task.pool.as_deref()));
         if let Some(agent) = &agent {
             if let Err(error) = self.confine(txn, task, agent)? {
-                return txn
-                    .fail_to_start(task.id, Failure::structural(error))
-                    .map(|_| Offer::Blocked);
+                return block(txn, task, Failure::structural(error));
             }
             claim = claim.account(self.settings.account_of(agent));
         }
@@ -208,4 +200,8 @@ impl Planner {
 /// The order in which tasks start: by priority, then by failed probes, then by age.
 pub(crate) fn rank(task: &Task) -> impl Ord + use<> {
     (Reverse(task.priority), task.failed_trials, task.id)
+}
+
+fn block(txn: &mut Txn<'_>, task: &Task, failure: Failure) -> Result<Offer, StateError> {
+    txn.fail_to_start(task.id, failure).map(|_| Offer::Blocked)
 }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::engine::{Engine, RETRY_AFTER};
+use crate::engine::{Engine, RETRY_AFTER, is_transient};
 use crate::plan::Planner;
 use crate::runtimes::Runtimes;
 
@@ -95,7 +95,8 @@ impl Engine {
             let engine = self.clone();
             consultations.spawn(async move {
                 // The call keeps its answer, so a failed write does not ask the router again.
-                while engine.consult(&inquiry, &call).await.is_err_and(|error| is_passing(&error)) {
+                while engine.consult(&inquiry, &call).await.is_err_and(|error| is_transient(&error))
+                {
                     sleep(RETRY_AFTER).await;
                 }
             });
@@ -154,8 +155,4 @@ impl Engine {
         };
         while !has_changed() && changes.changed().await.is_ok() {}
     }
-}
-
-fn is_passing(error: &StateError) -> bool {
-    matches!(error, StateError::DiskFull | StateError::Storage(_) | StateError::OutcomeUnknown(_))
 }

@@ -64,18 +64,6 @@ impl Dispatcher {
         self.retry_on_terms(selection.into(), false, None).await
     }
 
-    /// Retries tasks, and leaves a [note](View::notes) for their next runs.
-    ///
-    /// # Errors
-    /// When the ledger fails.
-    pub async fn retry_with_note(
-        &self,
-        selection: impl Into<Selection>,
-        note: impl Into<String>,
-    ) -> Result<Steered, DispatchError> {
-        self.retry_on_terms(selection.into(), false, Some(note.into())).await
-    }
-
     /// Retries tasks from their very start, as [`Txn::retry_afresh`] does.
     ///
     /// # Errors
@@ -87,6 +75,7 @@ impl Dispatcher {
         self.retry_on_terms(selection.into(), true, None).await
     }
 
+    /// Retries tasks, from their very start if `afresh`, and leaves `note` for their next runs.
     #[doc(hidden)]
     pub async fn retry_on_terms(
         &self,

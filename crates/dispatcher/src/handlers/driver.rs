@@ -13,9 +13,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use dispatch_state::{
-    Exit, Failure, FailureKind, StateError, View, WaitTerms, Waiting, Wake, panic_message,
-};
+use dispatch_state::{Exit, Failure, FailureKind, View, WaitTerms, Waiting, Wake, panic_message};
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -25,7 +23,7 @@ use super::call::Outcome;
 use super::recording::replay_fault;
 use super::running::Witness;
 use super::shared::Halt;
-use crate::engine::RETRY_AFTER;
+use crate::engine::{RETRY_AFTER, is_transient};
 
 /// How long an idle job stays in memory, if its wait may be over by then.
 const LINGER: Duration = Duration::from_secs(1);
@@ -112,8 +110,7 @@ pub(super) async fn conclude(shared: &Arc<Shared>, witness: &Witness, exit: Opti
             inner.notes.store(txn, &run)
         });
         match concluding.await {
-            Err(StateError::DiskFull | StateError::Storage(_) | StateError::OutcomeUnknown(_))
-                if !shared.cancelled.initialized() => {}
+            Err(error) if is_transient(&error) && !shared.cancelled.initialized() => {}
             _ => return,
         }
         shared.heartbeat();

@@ -15,7 +15,7 @@ use super::Shared;
 use super::replay::{Numbered, Replay};
 use super::shared::{Busy, Halt, IN_A_STEP, run_is_over};
 use super::waits::Wait;
-use crate::engine::{Engine, RETRY_AFTER};
+use crate::engine::{Engine, RETRY_AFTER, is_transient};
 
 const ADVICE: &str =
     "Mend the handler and retry the task, or retry it afresh to run every step again.";
@@ -215,9 +215,7 @@ impl Underway {
                     shared.cancel()
                 }
                 // The result may have been costly, so it is kept until the disk takes it.
-                Err(
-                    StateError::DiskFull | StateError::Storage(_) | StateError::OutcomeUnknown(_),
-                ) => {
+                Err(error) if is_transient(&error) => {
                     may_have_landed = true;
                     shared.heartbeat();
                     sleep(RETRY_AFTER).await;

@@ -12,9 +12,7 @@ use dispatch_state::{
 use runtime::RunSpec;
 use serde_json::{Map, Value};
 
-use super::frame::{Frame, MapFrame, Place, Setting, StepsFrame, abort, from_json, to_json};
-use super::library::document;
-use super::map::Items;
+use super::frame::{Frame, Place, Setting, StepsFrame, abort, from_json, to_json};
 use super::rewind::Rewinds;
 use super::spawn::Spawner;
 use super::steps::{CHECK_STEP, Flow};
@@ -131,7 +129,7 @@ impl Workflows {
             }
             Frame::Map(frame) => {
                 let (compiled, items) =
-                    (self.library.compiled(txn, frame.place)?, self.items_of(txn, frame)?);
+                    (self.library.compiled(txn, frame.place)?, self.library.items(txn, frame)?);
                 let step = &frame.place.within(&compiled)?.steps[frame.step];
                 let Body::Map { action, .. } = &step.body else { return Ok(false) };
                 let spawner = Spawner {
@@ -172,7 +170,8 @@ impl Workflows {
         let fits = match (was, frame.map(|json| from_json("a step", json)).transpose()?) {
             (Some(Frame::Steps(_)), Some(Frame::Steps(_))) | (Some(Frame::Broken(_)), _) => true,
             (Some(Frame::Map(was)), Some(Frame::Map(frame))) => {
-                is_bare || self.items_of(txn, was)?.list == self.items_of(txn, frame)?.list
+                is_bare
+                    || self.library.items(txn, was)?.list == self.library.items(txn, frame)?.list
             }
             (Some(_), _) => false,
             (None, _) => old.kind == new.kind() || (is_bare && old.status != Status::Review),
@@ -182,20 +181,6 @@ impl Workflows {
         }
         let remade = txn.remake(old.id, new)?;
         Ok(remade.kind != Kind::Workflow || self.remake_children(txn, old.id, has_a_new_file)?)
-    }
-
-    pub(super) fn items_of(
-        &self,
-        view: &impl View,
-        frame: MapFrame,
-    ) -> Result<Arc<Items>, StateError> {
-        self.library.maps.get_or_make(frame, || {
-            let compiled = self.library.compiled(view, frame.place)?;
-            match frame.place.within(&compiled)?.steps.get(frame.step).map(|step| &step.body) {
-                Some(Body::Map { items, .. }) => Items::new(items, document(view, frame.context)?),
-                _ => Err(abort("the stored workflow lacks this map")),
-            }
-        })
     }
 }
 

@@ -14,25 +14,25 @@ use serde::de::DeserializeOwned;
 
 use super::frame::{MapFrame, Place, abort, from_json};
 use super::map::Items;
-use crate::definition::{Bundle, Compiled, Names, Workflow};
+use crate::definition::{Body, Bundle, Compiled, Names, Workflow};
 
 const BUNDLES_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const MAPS_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub(super) struct Library {
-    pub(super) bundles: Shelf<u64, Compiled>,
-    pub(super) maps: Shelf<MapFrame, Items>,
-    pub(super) lengths: Shelf<MapFrame, u64>,
+    pub(super) bundles: Cache<u64, Compiled>,
+    pub(super) maps: Cache<MapFrame, Items>,
+    lengths: Cache<MapFrame, u64>,
 }
 
-pub(super) struct Shelf<K, V>(Mutex<LruCache<K, Arc<V>>>);
+pub(super) struct Cache<K, V>(Mutex<LruCache<K, Arc<V>>>);
 
 impl Library {
     pub(super) fn new() -> Self {
         Self {
-            bundles: Shelf(Mutex::new(LruCache::new(BUNDLES_KEPT))),
-            maps: Shelf(Mutex::new(LruCache::new(MAPS_KEPT))),
-            lengths: Shelf(Mutex::new(LruCache::new(MAPS_KEPT))),
+            bundles: Cache(Mutex::new(LruCache::new(BUNDLES_KEPT))),
+            maps: Cache(Mutex::new(LruCache::new(MAPS_KEPT))),
+            lengths: Cache(Mutex::new(LruCache::new(MAPS_KEPT))),
         }
     }
 
@@ -46,10 +46,33 @@ impl Library {
             document::<Bundle>(view, place.bundle)?.compile_stored(&Names::new()).map_err(abort)
         })
     }
+
+    /// Returns a map's evaluated list.
+    pub(super) fn items(
+        &self,
+        view: &impl View,
+        frame: MapFrame,
+    ) -> Result<Arc<Items>, StateError> {
+        self.maps.get_or_make(frame, || self.evaluate(view, frame))
+    }
+
+    /// Returns the length of a map's list, without keeping the list in memory.
+    pub(super) fn length(&self, view: &impl View, frame: MapFrame) -> Result<u64, StateError> {
+        let count = || self.evaluate(view, frame).map(|items| items.list.len() as u64);
+        Ok(*self.lengths.get_or_make(frame, count)?)
+    }
+
+    fn evaluate(&self, view: &impl View, frame: MapFrame) -> Result<Items, StateError> {
+        let compiled = self.compiled(view, frame.place)?;
+        match frame.place.within(&compiled)?.steps.get(frame.step).map(|step| &step.body) {
+            Some(Body::Map { items, .. }) => Items::new(items, document(view, frame.context)?),
+            _ => Err(abort("the stored workflow lacks this map")),
+        }
+    }
 }
 
-impl<K: Hash + Eq, V> Shelf<K, V> {
-    pub(super) fn get_or_make(
+impl<K: Hash + Eq, V> Cache<K, V> {
+    fn get_or_make(
         &self,
         key: K,
         make: impl FnOnce() -> Result<V, StateError>,

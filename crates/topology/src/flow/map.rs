@@ -38,7 +38,7 @@ pub(super) fn advance(
     else {
         return Err(abort("the stored workflow lacks this map"));
     };
-    let items = workflows.items_of(txn, *frame)?;
+    let items = workflows.library.items(txn, *frame)?;
 
     match step.on_failure {
         OnFailure::Block => {}

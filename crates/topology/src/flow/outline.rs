@@ -2,12 +2,10 @@
 
 use dispatch_state::{StateError, Status, Step as Position, Task, TaskId, View};
 
-use super::frame::{Frame, MapFrame, abort};
-use super::library::{Library, document};
-use super::map::Items;
+use super::frame::{Frame, abort};
+use super::library::Library;
 use super::rewind::Rewinds;
 use super::steps::CHECK_STEP;
-use crate::definition::Body;
 
 /// The whole plan of a task of kind `workflow`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,22 +65,9 @@ impl Outlines {
             Frame::Map(_) if task.status == Status::Done => {
                 Ok(Outline::Map(view.child_counts(task.id)?.total()))
             }
-            Frame::Map(frame) => self.length(view, frame).map(Outline::Map),
+            Frame::Map(frame) => self.0.length(view, frame).map(Outline::Map),
             Frame::Broken(message) => Err(abort(message)),
         }
-    }
-
-    fn length(&self, view: &impl View, frame: MapFrame) -> Result<u64, StateError> {
-        let length = self.0.lengths.get_or_make(frame, || {
-            let compiled = self.0.compiled(view, frame.place)?;
-            match frame.place.within(&compiled)?.steps.get(frame.step).map(|step| &step.body) {
-                Some(Body::Map { items, .. }) => {
-                    Ok(Items::new(items, document(view, frame.context)?)?.list.len() as u64)
-                }
-                _ => Err(abort("the stored workflow lacks this map")),
-            }
-        });
-        Ok(*length?)
     }
 }
 
