@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use dispatch_state::{
-    BatchItem, DispatchState, Kind, NewTask, Run, StateError, Status, Submitted, View,
+    BatchItem, DispatchState, Kind, NewTask, Run, StateError, Status, Submitted, Txn, View,
 };
 use runtime::LogChunk;
 use tokio::sync::mpsc;
@@ -145,6 +145,15 @@ impl Dispatcher {
         let mut stopped = self.engine.stopped.subscribe();
         let outcome = stopped.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         outcome.unwrap_or(Ok(()))
+    }
+
+    /// Runs a section under the lock, and starts whatever it has made possible.
+    #[doc(hidden)]
+    pub async fn write<T: Send + 'static>(
+        &self,
+        section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
+    ) -> Result<T, DispatchError> {
+        Ok(self.engine.write(section).await?)
     }
 
     pub(crate) fn spawn(engine: Arc<Engine>, to_ask: mpsc::Receiver<Asking>) -> Self {

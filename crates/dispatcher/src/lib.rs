@@ -79,6 +79,7 @@ mod pool_sizes;
 mod recheck;
 mod remote;
 mod retention;
+mod review;
 mod routing;
 mod runtimes;
 mod schedules;

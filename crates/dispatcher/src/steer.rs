@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dispatch_state::{
-    Environment, Filter, Kind, NewTask, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
+    Environment, Filter, Kind, Pause, Refusal, StateError, Status, Task, TaskId, Txn, View,
 };
 
-use crate::{DispatchError, Dispatcher, MERGE_POOL, Selection};
+use crate::{DispatchError, Dispatcher, Selection};
 
 /// How many tasks one section steers.
 const CHUNK_TASKS: usize = 256;
@@ -154,74 +154,6 @@ impl Dispatcher {
     /// As for [`Txn::move_to`].
     pub async fn move_to(&self, task: TaskId, status: Status) -> Result<Task, DispatchError> {
         Ok(self.engine.write(move |txn| txn.move_to(task, status)).await?)
-    }
-
-    /// Approves a task in review.
-    ///
-    /// # Errors
-    /// As for [`Txn::approve`].
-    pub async fn approve(&self, task: TaskId) -> Result<Task, DispatchError> {
-        Ok(self.engine.write(move |txn| txn.approve(task)).await?)
-    }
-
-    /// Approves a task, on condition that `merge` succeeds. Gives the id of the merge, which is the
-    /// task's child. It runs in the pool [`MERGE_POOL`] unless it names another, and those that name
-    /// no limit run one at a time, in the order of these calls.
-    ///
-    /// # Errors
-    /// As for [`Txn::merge`] and [`submit`](Self::submit).
-    pub async fn merge(&self, task: TaskId, merge: NewTask) -> Result<TaskId, DispatchError> {
-        let merge = self.admit_merge(merge)?;
-        Ok(self.engine.write(move |txn| txn.merge(task, merge)).await?)
-    }
-
-    /// Gives a merge its default pool, and refuses one that could never start.
-    #[doc(hidden)]
-    pub fn admit_merge(&self, mut merge: NewTask) -> Result<NewTask, DispatchError> {
-        if merge.requested_pool().is_none() {
-            merge = merge.pool(MERGE_POOL);
-        }
-        self.check(&merge).map(|()| merge)
-    }
-
-    /// Runs a section under the lock, and starts whatever it has made possible.
-    #[doc(hidden)]
-    pub async fn write<T: Send + 'static>(
-        &self,
-        section: impl FnOnce(&mut Txn<'_>) -> Result<T, StateError> + Send + 'static,
-    ) -> Result<T, DispatchError> {
-        Ok(self.engine.write(section).await?)
-    }
-
-    /// Rejects a task in review.
-    ///
-    /// # Errors
-    /// As for [`Txn::reject`].
-    pub async fn reject(
-        &self,
-        task: TaskId,
-        reason: impl Into<String>,
-    ) -> Result<Task, DispatchError> {
-        let reason = reason.into();
-        Ok(self.engine.write(move |txn| txn.reject(task, reason)).await?)
-    }
-
-    /// Rejects a task in review and retries it, in one write, so that it does its work again and is
-    /// told the reason. A gate is only rejected: it rewinds by itself, or else would only ask again.
-    ///
-    /// # Errors
-    /// As for [`Txn::reject`] and [`Txn::retry`].
-    pub async fn send_back(
-        &self,
-        task: TaskId,
-        reason: impl Into<String>,
-    ) -> Result<Task, DispatchError> {
-        let reason = reason.into();
-        let sent_back = self.engine.write(move |txn| match txn.reject(task, reason)? {
-            gate if gate.kind == Kind::Gate => Ok(gate),
-            _ => txn.retry(task),
-        });
-        Ok(sent_back.await?)
     }
 
     /// Starts nothing more of what `pause` covers, across restarts. False if it was in force already.

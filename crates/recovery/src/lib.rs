@@ -34,6 +34,7 @@
 mod concurrent;
 mod deadlock;
 mod decide;
+mod isolate;
 mod observe;
 mod pass;
 mod policy;
@@ -45,7 +46,8 @@ mod upkeep;
 mod verdict;
 
 pub use decide::{decide, record};
-pub use observe::{Observation, ask_runtime, catch_panic};
+pub use isolate::{ask_runtime, catch_panic};
+pub use observe::Observation;
 pub use pass::{Recovery, Report};
 pub use policy::{Policy, QuietCommands};
 #[doc(no_inline)]

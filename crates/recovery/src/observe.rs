@@ -1,15 +1,11 @@
 //! Looking at one run, outside the lock.
 
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Kind, Run, RunEnd, View, panic_message};
+use dispatch_state::{Exit, Kind, Run, RunEnd, View};
 use runtime::{Mark, Probe, Stop};
 
-use crate::Recovery;
+use crate::{Recovery, ask_runtime};
 
 /// A supervisor that takes longer than this to answer cannot tell.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -143,23 +139,4 @@ impl Recovery {
         matches!(run.end, Some(RunEnd::Succeeded | RunEnd::Failed))
             && reported_lately() == Some(true)
     }
-}
-
-/// Awaits a runtime's answer. If the runtime hangs or panics, the error says so, and the caller goes on.
-#[doc(hidden)]
-pub async fn ask_runtime<T>(limit: Duration, call: impl Future<Output = T>) -> Result<T, String> {
-    let answer = tokio::time::timeout(limit, catch_panic(call)).await;
-    let answer = answer.map_err(|_| "its runtime does not answer")?;
-    answer.map_err(|message| format!("its runtime panicked: {message}"))
-}
-
-/// Awaits a future, and turns its panic into an error that holds the panic's message.
-#[doc(hidden)]
-pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    let mut work = pin!(work);
-    poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context))) {
-        Ok(polled) => polled.map(Ok),
-        Err(panic) => Poll::Ready(Err(panic_message(&*panic).into())),
-    })
-    .await
 }

@@ -17,6 +17,7 @@ mod archive;
 mod command;
 #[cfg(feature = "testing")]
 pub mod conformance;
+mod launch;
 mod listener;
 mod log;
 mod mark;
@@ -37,6 +38,7 @@ pub use async_trait::async_trait;
 pub use command::{Attachment, Command, Stage};
 #[doc(no_inline)]
 pub use dispatch_state::OsText;
+pub use launch::{Briefing, Launch};
 pub use listener::{Conclusion, Ending, Heard, Listener, ListenerSpec, Listeners, Stream};
 pub use log::{LogChunk, Source};
 pub use mark::Mark;
@@ -45,7 +47,7 @@ pub use prompt::Prompt;
 pub use sandbox::Sandbox;
 #[doc(hidden)]
 pub use sandbox::{AgentFiles, HandedDown, Mount, Mounts, SandboxSetting, remove_scratch};
-pub use seams::{Briefing, Delay, Launch, Probe, Runtime, Stop, Supervisor};
+pub use seams::{Delay, Probe, Runtime, Stop, Supervisor};
 pub use shell::{FALLBACK_SHELL, ShellText, default_shell, shell_fault};
 #[cfg(feature = "sizes")]
 pub use size::{BadSize, Size};
