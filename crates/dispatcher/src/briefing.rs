@@ -17,7 +17,8 @@ pub(crate) fn add_history(
 ) -> Result<(), StateError> {
     let briefing = &mut launch.briefing;
     let mut notes = view.dated_notes(task)?;
-    // An agent hears later ones in mid-turn, or in another turn. A step's may be its workflow's.
+    // A prompt gets only the notes up to `heard` here, since later ones reach its agent in mid-turn
+    // or in another turn. A step gets all notes, since they may be its workflow's.
     notes.retain(|(event, _)| {
         run.kind != Kind::Prompt || task.step.is_some() || Some(*event) <= task.heard
     });
@@ -53,7 +54,8 @@ pub(crate) fn add_history(
     Ok(())
 }
 
-/// A run may have died before its agent took an answer in.
+/// Lists the questions asked since the task's last successful run, with their answers. They are
+/// repeated because a run may have died before its agent read an answer.
 fn answers(
     view: &impl View,
     task: &Task,

@@ -54,7 +54,7 @@ impl Planner {
         })
     }
 
-    /// Finds a pool's free slots. With them comes the cause of a task that waits for one.
+    /// Returns a pool's free slots, and the cause to report for a task that has to wait for one.
     pub(crate) fn free_slots(
         &self,
         view: &impl View,
@@ -103,7 +103,7 @@ impl Planner {
         }
     }
 
-    /// Says why an agent takes no task now, however few it has.
+    /// Says why an agent can take no task whatever its load: a pause, a parked account or a budget.
     pub(crate) fn held_back(
         &self,
         view: &impl View,
@@ -169,7 +169,7 @@ impl Planner {
         })
     }
 
-    /// A run that waits gives up its place under its agent's cap.
+    /// Compares an agent's load with its cap. Runs that wait for other tasks are not counted.
     fn load_unless_held_back(&self, view: &impl View, agent: &str) -> Result<Load, StateError> {
         let waiting = view.waiting_runs();
         let runs = view.agent_runs(agent)?.iter().filter(|run| !waiting.contains(run)).count();

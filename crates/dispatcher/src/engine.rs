@@ -78,7 +78,7 @@ impl Engine {
         if outcome.is_ok() {
             let _ = self.state.with_lock(|txn| txn.erase_environments()).await;
         }
-        // First, so that no request is accepted once the end has been told.
+        // Refuse writes first, so that no request is accepted after `stopped` has resolved.
         self.state.refuse_sections();
         self.planner.send_modify(|planner| planner.draining = true);
         self.stopped.send_modify(|stopped| _ = stopped.get_or_insert(outcome));
@@ -170,7 +170,8 @@ impl Engine {
         }
     }
 
-    /// Each erasure rewrites a row for every environment that is left, so with many it comes less often.
+    /// Erases the stored environments that are no longer needed, on a timer. Each pass rewrites a
+    /// row for every environment that is left, so the interval grows with their number.
     async fn erase_environments(&self) {
         let mut rest = ERASE_EVERY;
         loop {

@@ -24,7 +24,7 @@ const MAX_CONSIDERED: usize = 256;
 /// While this many runs wait, their places go only to what they wait for. Else a long queue of
 /// parents would all be started.
 const MAX_WAITING: usize = 64;
-/// For a run whose `stuck_after` is off.
+/// How long a run whose `stuck_after` is off waits to regain a slot before it goes on without one.
 const MAX_WAIT_FOR_A_SLOT: Duration = Duration::from_secs(30 * 60);
 
 /// How the slots of one pool are used.
@@ -183,7 +183,8 @@ impl Planner {
             || view.run(run.id)?.end.is_some())
     }
 
-    /// A pool that has shrunk to nothing must still let the runs that it has come to an end.
+    /// Returns the default pool's size, but at least 1, so that its runs can still end after it has
+    /// shrunk to 0.
     fn ordinary_slots(&self) -> u32 {
         self.settings.max_concurrent.max(1)
     }

@@ -64,7 +64,8 @@ impl Engine {
                     let (run, news, policy) = *report;
                     recovery::record(txn, &run, news, &policy, Decider::Dispatcher)?;
                     let is_dead = !txn.is_live(run.id)?;
-                    // Here, since a caller that waits for the task may shut down before this future wakes.
+                    // Log inside the section, since a caller that waits for the task may shut down
+                    // before this future wakes.
                     if is_dead
                         && !txn.has_status(run.task, Status::Done)?
                         && let Some(failure) = txn.run(run.id)?.failure
@@ -145,7 +146,8 @@ enum Minding {
     IsOver,
 }
 
-/// A process has a log of its own, and its failure may quote what it printed.
+/// Logs a run's failure. Only a handler's message is included: a process has a log of its own, and
+/// its failure may quote what it printed.
 fn log_failure(run: &Run, failure: &Failure, status: Status) {
     let (Run { task, attempt, .. }, kind) = (run, failure.kind.name());
     match status {
@@ -159,7 +161,8 @@ fn log_failure(run: &Run, failure: &Failure, status: Status) {
     }
 }
 
-/// A launch that panics fails its run, which is then stopped like any other that failed to start.
+/// Launches a run. A panic becomes a failure, and the run is then stopped like any that failed to
+/// start.
 async fn launch(runtime: &dyn Runtime, launch: Box<Launch>) -> Result<(), Failure> {
     let launched = catch_panic(async { runtime.launch(*launch).await }).await;
     launched.map_err(|message| Failure::structural(format!("its runtime panicked: {message}")))?

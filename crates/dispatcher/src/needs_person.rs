@@ -134,14 +134,14 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         Ok(unmet)
     }
 
-    /// One dependency that will not finish is enough.
+    /// Judges a task that is held if any one of these is, as by its dependencies.
     fn held_by_any(&self, others: Vec<TaskId>) -> Judged {
         self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
             Judged::Held(holders.into_iter().find_map(|holder| holder))
         })
     }
 
-    /// A parent goes on for as long as any child does.
+    /// Judges a task that is held only if all of these are, as a parent is by its children.
     fn held_by_all(&self, others: Vec<TaskId>) -> Judged {
         self.holders_of(others).map_or_else(Judged::DependsOn, |holders| {
             Judged::Held(
@@ -160,7 +160,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         )
     }
 
-    /// A step's turn comes unless the steps that are ahead of it all wait for a person.
+    /// Judges a step that waits for its turn. It is held only if all the steps ahead of it are.
     fn judge_turn(&self, workflow: TaskId) -> Result<Judged, StateError> {
         let workflow = self.view.task(workflow)?;
         if workflow.status == Status::Todo {
@@ -171,7 +171,8 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         Ok(self.held_by_all(self.view.task_ids(&ahead)?))
     }
 
-    /// Recovery never rules on a task with no run whose `stuck_after` is off.
+    /// True if a task with no run will never get a verdict from recovery, because its `stuck_after`
+    /// is off.
     fn is_stranded_for_good(&self, task: &Task) -> Result<bool, StateError> {
         Ok(self.policy.threshold(task).is_none()
             && !task.interrupted

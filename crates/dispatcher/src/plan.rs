@@ -104,7 +104,7 @@ impl Planner {
             }
             Decision::Never(error) => return block(txn, task, Failure::structural(error)),
         };
-        // A task that has waited for its router has not been asked this yet.
+        // `decide` does not check memory for a task that waits for its router, so check it now.
         if task.agent.is_none() && agent.is_some() && self.lack_of_memory(txn, task)?.is_some() {
             return Ok(Offer::Declined);
         }
@@ -179,7 +179,7 @@ impl Planner {
         Ok(inquiries)
     }
 
-    /// Asks only about as many tasks as could start.
+    /// Lists the inquiries for a lane's first tasks, and no more than could start.
     fn inquiries_in(
         &self,
         txn: &mut Txn<'_>,
@@ -197,7 +197,7 @@ impl Planner {
     }
 }
 
-/// The order in which tasks start: by priority, then by failed probes, then by age.
+/// The order in which tasks start: by priority, then by failed trial runs, then by age.
 pub(crate) fn rank(task: &Task) -> impl Ord + use<> {
     (Reverse(task.priority), task.failed_trials, task.id)
 }

@@ -47,7 +47,8 @@ impl Engine {
 }
 
 impl Planner {
-    /// Or a size would come back if the settings returned to what they once were.
+    /// Deletes the stored sizes of pools whose configured size has changed. Otherwise such a size
+    /// would apply again if the settings were changed back.
     pub(crate) fn forget_outdated_sizes(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let mut outdated = txn.pool_sizes()?.into_iter().filter(|it| !counts(it, &self.configured));
         outdated.try_for_each(|size| txn.forget_pool_size(size.pool.as_deref()))

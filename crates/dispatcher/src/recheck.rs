@@ -28,7 +28,7 @@ pub(crate) fn after_an_edit(
     }
     let (checks, others): (Vec<_>, Vec<_>) =
         open_children(txn, task)?.into_iter().partition(|it| it.title == title(task));
-    // First, or the task would be done as soon as it waited for nothing.
+    // Add the new check before the old ones are cancelled, or the task would be done in between.
     if let Some(check) = Command::only_the_check(spec) {
         txn.check_again(task.id, child(task, &check, &others))?;
     }

@@ -42,7 +42,8 @@ impl RouterLoads {
 }
 
 impl Planner {
-    /// It is taken under the lock, as a claim is, so that no claim can take the same place.
+    /// Takes a place under an agent's cap for a router's question, if one is free. This happens
+    /// under the lock, so that no claim can take the same place.
     fn take_place(&self, txn: &mut Txn<'_>, agent: String) -> Result<Option<Place>, StateError> {
         if !matches!(self.load(txn, &agent)?, Load::Free(_)) {
             return Ok(None);
@@ -56,7 +57,8 @@ impl Planner {
 }
 
 impl Place {
-    /// Charges the agent. It gives the answer back, unless that is a limit, which is not the task's fault.
+    /// Charges the agent, and returns the answer to record. A usage limit or a lack of credit gives
+    /// `None`, since that is not the task's fault.
     fn settle(self, txn: &mut Txn<'_>, answer: Answer) -> Result<Option<Answer>, StateError> {
         let failure = answer.as_ref().err().map(|error| &*error.failure);
         txn.charge(
@@ -78,7 +80,8 @@ impl Drop for Place {
 }
 
 impl Engine {
-    /// Every pass names the same tasks until they are routed, and only the first opens a call.
+    /// Queues these inquiries for their routers. Every pass of the planner repeats them until they
+    /// are answered, so one that is already being asked is skipped.
     pub(crate) fn ask_routers(&self, inquiries: Vec<Inquiry>) {
         for inquiry in inquiries {
             let call = self.calls.join(&inquiry);
@@ -144,7 +147,8 @@ impl Engine {
         recording.await.map(drop)
     }
 
-    /// The answer would be dropped from then on, so the router need not finish.
+    /// Returns once the task's row has changed. Its router's answer is then stale, so the call can
+    /// be dropped.
     async fn until_changed(&self, task: &Task) {
         let mut changes = self.state.changes();
         let has_changed = || {

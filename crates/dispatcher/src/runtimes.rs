@@ -16,15 +16,15 @@ pub(crate) type ByKind = BTreeMap<Kind, Arc<dyn Runtime>>;
 pub(crate) struct Runtimes {
     pub(crate) local: ByKind,
     pub(crate) remote: ByKind,
-    /// Workflows have no runs, but they have a say in what their steps' runs give.
+    /// Advances workflows, and checks their steps' outputs against their schemas.
     pub(crate) workflows: Workflows,
     pub(crate) routers: crate::routing::RouterLoads,
     pub(crate) state: DispatchState,
 }
 
 impl Runtimes {
-    /// By the run's own row and not by its pool, which may have changed: any other runtime would
-    /// take the run for one that has not started.
+    /// Finds a run's runtime from the run's own row. Its pool's settings may have changed since,
+    /// and any other runtime would report the run as not started.
     pub(crate) fn of(&self, run: &Run) -> Result<&dyn Runtime, DispatchError> {
         self.for_kind(run.kind, run.is_remote())
     }
@@ -47,8 +47,8 @@ impl Runtimes {
         self.workflows.vet(&view, &view.task(run.task)?, output)
     }
 
-    /// Every exit passes through here, whoever probes, so none is settled without its schema's say,
-    /// and no plan for a split is taken for the work itself.
+    /// Checks a successful exit against its step's schema, and adds the subtasks of a split or a
+    /// repeated check. Every exit passes through here, whoever probes the run.
     fn vetted(&self, run: &Run, mut exit: Exit) -> Result<Exit, StateError> {
         // A report was vetted when it came, and a task with a check can make none. A suspension has no result.
         if run.reported || exit.suspension.is_some() {
@@ -71,7 +71,8 @@ impl Runtimes {
     }
 }
 
-/// A run from an earlier start may belong to a runtime that this start lacks, and may well be alive.
+/// Passes each call to the run's runtime. If this start lacks that runtime the answer is
+/// `CannotTell`, since the run may well be alive.
 #[async_trait]
 impl Supervisor for Runtimes {
     async fn probe(&self, run: &Run) -> Probe {

@@ -44,8 +44,12 @@ impl Selection {
         match self {
             Self::Tasks(tasks) => Ok(tasks.clone()),
             Self::Matching { group, .. } => {
-                let filter = Filter::new().statuses(self.statuses(by_default).unwrap_or_default());
-                view.task_ids(&group.iter().fold(filter, Filter::group))
+                let mut filter =
+                    Filter::new().statuses(self.statuses(by_default).unwrap_or_default());
+                if let Some(group) = group {
+                    filter = filter.group(group);
+                }
+                view.task_ids(&filter)
             }
         }
     }

@@ -49,7 +49,7 @@ impl Dispatcher {
         background.shutdown().await;
     }
 
-    /// Their minders stop them, as they do any run that has lost its claim.
+    /// Ends every handler's claim, and waits until their minders have stopped them.
     async fn cut_off_handlers(&self) -> Result<(), StateError> {
         let cutting = self.state().with_lock(|txn| {
             handler_runs(txn)?.into_iter().try_for_each(|run| txn.cut_off(run).map(drop))

@@ -180,7 +180,8 @@ impl Dispatcher {
         Ok(resumed.await?)
     }
 
-    /// The tasks were picked from a snapshot, so any that no longer has one of `statuses` is left.
+    /// Runs a command on each task, a chunk in each section. The tasks were picked from a snapshot,
+    /// so one that no longer has one of `statuses` is left alone.
     pub(crate) async fn steer(
         &self,
         tasks: Vec<TaskId>,
@@ -207,7 +208,8 @@ impl Dispatcher {
             };
             steered = self.engine.write(section).await?;
         }
-        // The ledger would get to it anyway, but the caller may look at once.
+        // Finish any cascade now and not in the background, since the caller may read the result at
+        // once.
         while self.state().snapshot()?.has_cascades()? {
             self.engine.write(|txn| txn.catch_up()).await?;
         }
@@ -215,8 +217,9 @@ impl Dispatcher {
     }
 }
 
-/// Parents first, or one that only waits for its children would be blocked when they were cancelled.
-/// Then newest first, so that a slot freed by one chunk is not filled from the next.
+/// Lists the tasks to cancel. Parents come first, or a parent that only waits for its children
+/// would be blocked when they were cancelled. Then the newest come first, so that a slot freed by
+/// one chunk is not filled from the next.
 fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskId>, StateError> {
     let mut tasks = selection.ids(view, Status::OPEN)?;
     tasks
@@ -253,7 +256,8 @@ pub(crate) fn set_priority(
     Ok(task)
 }
 
-/// In alert-only mode a task whose run was lost stays in progress, and it too can be retried.
+/// Retries a task. This also accepts one that is still in progress with an alert and no run, as a
+/// lost run leaves it in alert-only mode.
 pub(crate) fn retry(txn: &mut Txn<'_>, task: TaskId) -> Result<Task, StateError> {
     let row = txn.task(task)?;
     if row.live_run.is_none() && txn.alert(&row)?.is_some() {

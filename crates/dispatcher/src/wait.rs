@@ -130,7 +130,8 @@ impl Dispatcher {
                 caller.as_ref().filter(|_| waiting.is_none() || tasks.len() != selected)
             {
                 waiting = Some(self.state().waiting_for(run.id, &tasks, terms));
-                // No silence that was stored may outlast this, whether or not the run has ended.
+                // A waiting run is not silent, so drop its stored silence, even if the run has
+                // ended.
                 let id = run.id;
                 let _ = self.state().with_lock(move |txn| txn.forget_silence(id)).await;
                 continue;
@@ -208,7 +209,8 @@ impl Dispatcher {
     }
 }
 
-/// The tasks to wait for. The caller's own line waits for the caller, so it is never among them.
+/// Lists the tasks to wait for. The caller's task and its ancestors are left out, since they wait
+/// for the caller.
 fn select(
     view: &impl View,
     selection: &Selection,

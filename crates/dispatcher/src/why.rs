@@ -11,7 +11,7 @@ use crate::decision::Decision;
 use crate::plan::Planner;
 use crate::{Cause, DispatchError, Dispatcher};
 
-/// One runtime that hangs must not hang whoever asks.
+/// How long `why` waits for a probe, so that a hung runtime does not hang the caller.
 const MAX_PROBE: Duration = Duration::from_secs(5);
 
 impl Dispatcher {

@@ -64,8 +64,9 @@ impl Dispatcher {
         accepted(token, self.engine.write(move |txn| txn.fail(token, failure)).await?)
     }
 
-    /// A report ends the run, so a check would never have its say, and a schema has it here.
-    /// Payloads never change, so a snapshot is enough.
+    /// Validates a reported success, and returns the output to store. A task with a check is
+    /// refused, since the report would end the run before the check. A snapshot is enough, because
+    /// a payload cannot be edited while a run holds the claim.
     fn vet_report(
         &self,
         token: Token,

@@ -7,7 +7,7 @@ use runtime::{Mark, Probe, Stop};
 
 use crate::{Recovery, ask_runtime};
 
-/// A supervisor that takes longer than this to answer cannot tell.
+/// How long a supervisor may take to answer. After that the run is observed as `CannotTell`.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// How long a run that has reported a failure may take to exit, and one that has reported success
 /// may go without progress, before it is stopped.
@@ -105,7 +105,8 @@ impl Recovery {
         }
     }
 
-    /// The stored report is the intent to stop. The run keeps its claim, so its exit will count.
+    /// Stops a run that has reported success and gone quiet. The stored report is the intent to
+    /// stop. The run keeps its claim, so its exit will count.
     async fn stop_reported(&self, run: &Run) -> Observation {
         match self.supervisor.stop(run).await {
             Stop::CannotTell(why) => Observation::CannotTell(why),
@@ -114,7 +115,8 @@ impl Recovery {
         }
     }
 
-    /// An agent that keeps looking at its subtasks is in no loop.
+    /// True if the run's task has open children, or that cannot be read. An agent that polls its
+    /// subtasks does not count as looping.
     fn has_open_children(&self, run: &Run) -> bool {
         let counts = self.state.snapshot().and_then(|view| view.child_counts(run.task));
         counts.map_or(true, |counts| counts.open() > 0)
@@ -130,7 +132,8 @@ impl Recovery {
         run.reported && is_quiet() == Some(true)
     }
 
-    /// A run's report writes its task's row, so that row's age is the report's.
+    /// True if the run reported its result less than `WIND_DOWN` ago. A report writes its task's
+    /// row, so that row's age is the report's.
     fn is_winding_down(&self, run: &Run) -> bool {
         let reported_lately = || {
             let view = self.state.snapshot().ok()?;

@@ -64,8 +64,9 @@ impl Policy {
         }
     }
 
-    /// True if a stale run of this task is to be stopped. Silence proves little of a command, or of
-    /// a handler that has a timeout. One in blocking work would only go on, and lose its result.
+    /// True if a stale run of this task is to be stopped. Silence alone is no proof of a hang in a
+    /// command, or in a handler that has a timeout. A handler in blocking work cannot be stopped,
+    /// and would only lose its result.
     pub(crate) fn may_supersede(&self, task: &Task, is_unstoppable: bool) -> bool {
         self.auto_recover
             && match task.kind {

@@ -24,7 +24,7 @@ pub struct Candidate {
     pub(crate) task: TaskId,
     pub(crate) version: Version,
     pub(crate) scope: Scope,
-    /// With its last news.
+    /// The run that looked stale, and the time of its last news.
     pub(crate) stale_run: Option<(RunId, Watched)>,
     pub(crate) by: Decider,
 }

@@ -6,7 +6,7 @@ use dispatch_state::{Finding, Kind, RunId, StateError, TaskId, View};
 use crate::deadlock::cycle_of;
 use crate::{Policy, Recovery, Report};
 
-/// A crash loses at most this share of a run's `stuck_after`.
+/// Silence is stored often enough that a crash forgets at most `stuck_after / SLACK` of it.
 const SLACK: u32 = 20;
 
 impl Recovery {

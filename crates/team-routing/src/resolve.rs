@@ -92,7 +92,8 @@ fn least_busy<'a>(loads: &[(&'a String, Load)]) -> Option<(&'a String, usize)> {
     free.min_by_key(|(_, runs)| *runs)
 }
 
-/// A pick sticks, so it is made only once that member is free: it may be parked before then.
+/// Returns the first member that is not parked, but only if it is free. A pick is stored for good,
+/// and a busy member may be parked before it comes free.
 fn first_unparked<'a>(loads: &[(&'a String, Load)]) -> Option<&'a String> {
     let (member, load) = loads.iter().find(|(_, load)| *load != Load::Parked)?;
     (*load != Load::Full).then_some(*member)

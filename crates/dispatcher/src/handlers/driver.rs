@@ -139,7 +139,8 @@ async fn poll_to_an_end(
                 (Some(Halt::Fault(failure)), _) => return Some(Exit::new(Err(failure.clone()))),
                 (Some(_), _) => return None,
                 (None, Poll::Ready(mut outcome)) => {
-                    // A usage limit is waited out any number of times, and this one never passes.
+                    // A usage limit is retried without bound, but a replayed one would recur for
+                    // ever. So it counts as an ordinary failure.
                     if let Err(failure) = &mut outcome
                         && failure.kind == FailureKind::RateLimited
                         && inner.replay.is_only_replayed(failure)
@@ -176,7 +177,7 @@ async fn poll_to_an_end(
         let leaving = async {
             match leave_at {
                 Some(at) if at > Instant::now() => sleep_until(at).await,
-                // A wake that the runtime has put off comes first.
+                // Yield, so that any wake which tokio has deferred is seen before the job suspends.
                 _ => tokio::task::yield_now().await,
             }
         };
@@ -190,7 +191,8 @@ async fn poll_to_an_end(
             }
             () = leaving, if leave_at.is_some() => {
                 if let Some(wake) = close_if_idle(shared) {
-                    // Whatever else it awaited, the next run must find it.
+                    // If the handler may have awaited more than its waits, wake its task at once,
+                    // so that the next run can await that again.
                     let wake = if posture == Posture::Idle { wake } else { Wake::default() };
                     let mut exit = Exit::new(Ok(None));
                     exit.suspension = Some(Box::new(wake));

@@ -58,7 +58,8 @@ impl Begun {
             return Err(call.fault(fault).await);
         }
         let number = self.record.as_ref().map(|(number, _)| *number);
-        // So that the calls beside it are under way too before it can end, in every run alike.
+        // Yield first, so that concurrent calls have begun before this one can end, in the first
+        // run and in a replay alike.
         yield_once().await;
         let turn = poll_fn(|context| {
             let mut inner = self.shared.lock();

@@ -52,7 +52,8 @@ struct Started {
 /// Set once the future is dropped: to its exit, or to `None` if it was cut off.
 type Ending = SetOnce<Option<Exit>>;
 
-/// Goes with a handler's future, its calls and its blocking work, and is dropped after the last of them.
+/// Publishes a run's end when it is dropped. The handler's future, its calls and its blocking work
+/// each hold it, so that happens only after the last of them is gone.
 pub(super) struct Witness {
     ended: Arc<Ending>,
     exit: OnceLock<Exit>,
@@ -200,7 +201,8 @@ impl Runtime for Running {
         let records = previous.map(|_| self.state.snapshot().and_then(read)).transpose();
         let records = records.map_err(Failure::transient)?.unwrap_or_default();
         let mut runs = self.runs();
-        // Only the ledger knows of a run that has been forgotten. None is while `runs` is held.
+        // A forgotten run has no entry in `runs`, so ask the ledger whether this one is live. No
+        // run can be forgotten meanwhile, since `runs` is locked.
         let is_live = self.state.snapshot().and_then(|view| view.is_live(id));
         if is_live.map_err(Failure::transient)? && launch.run.start == self.state.start_id() {
             runs.entry(id).or_insert_with(|| Some(self.start(launch, records)));
@@ -271,7 +273,7 @@ async fn bounded(
     };
     drop(closer);
     let ended_at = Instant::now();
-    // Once it is cancelled, what it gives may be no more than its answer to that.
+    // Discard a cancelled handler's result, since it may only be a reaction to the cancelling.
     exit.take_if(|_| job.cancelled.initialized());
     conclude(&job, &witness, exit.as_ref()).await;
     if job.is_late.initialized() || deadline.is_some_and(|deadline| ended_at >= deadline) {

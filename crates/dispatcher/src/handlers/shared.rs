@@ -52,7 +52,8 @@ pub(super) struct Inner {
     pub(super) failed_children: Vec<TaskId>,
     /// True if the handler was last seen to await something that is no call, such as a timeout.
     pub(super) awaits_its_own: bool,
-    /// Those who await the run's cancelling, which is no reason to keep it in memory.
+    /// The wakers of the futures that await `Job::cancelled`. These do not keep an idle job in
+    /// memory.
     pub(super) listeners: BTreeMap<u64, Waker>,
     calls: u64,
 }
@@ -60,7 +61,7 @@ pub(super) struct Inner {
 /// One entry of [`Inner::listeners`].
 struct Listener<'a>(&'a Shared, u64);
 
-/// All that a run has told, beside its steps.
+/// A run's log, usage and progress.
 #[derive(Default)]
 pub(super) struct Notes {
     pub(super) text: String,
@@ -152,7 +153,8 @@ impl Shared {
         cancelled.await;
     }
 
-    /// Changes the notes, unless an earlier run has been here and told the same.
+    /// Changes the notes, unless the run is still replaying: an earlier run has then stored the
+    /// same.
     pub(super) fn note(&self, change: impl FnOnce(&mut Notes)) {
         self.heartbeat();
         let mut inner = self.lock();

@@ -44,8 +44,8 @@ impl<State> Job<State> {
     /// Runs `work` and records its result, unless an earlier run has. The result is durable before
     /// this returns. If the process dies before that, the work runs again.
     ///
-    /// `work` may not make durable calls itself. A failure is recorded too. If the handler then fails without making another call, the next
-    /// run does the work again.
+    /// `work` may not make durable calls itself. A failure is recorded too. If the handler then
+    /// fails without making another call, the next run does the work again.
     pub fn step<T, Work>(
         &self,
         name: impl Into<String>,

@@ -40,7 +40,8 @@ struct Taken {
 }
 
 impl Waits {
-    /// A signal that did not fit its call has failed a run, and is not offered again.
+    /// Starts with the signals of void records marked as taken. Such a signal did not fit its call
+    /// and failed a run, so it is not offered again.
     pub(super) fn of(records: &[Record]) -> Self {
         let mut waits = Self::default();
         for record in records.iter().filter(|it| it.is_void && it.step.kind == StepKind::Signal) {
@@ -180,7 +181,8 @@ impl Waits {
         self.signals.entry(name.into()).or_default().returned.insert(number);
     }
 
-    /// Signals are numbered from 1 with no gaps, so this is one less than the next to take.
+    /// Returns one less than the number of the next signal to take. Signals are numbered from 1
+    /// with no gaps.
     fn signals_before(&self, name: &str) -> u64 {
         let before = |taken: &Taken| taken.returned.first().map_or(taken.highest, |it| it - 1);
         self.signals.get(name).map_or(0, before)

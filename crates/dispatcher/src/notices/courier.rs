@@ -77,7 +77,8 @@ pub(super) async fn serve(
     }
 }
 
-/// Without its outbox the queue keeps no history from being removed, and later replays none.
+/// Deletes the outbox of a queue that is turned off, and waits for the next subscription. The queue
+/// then neither keeps history from being removed, nor replays it later.
 async fn remove_outbox(
     state: &DispatchState,
     queue: &Queue,
@@ -163,7 +164,7 @@ impl<'a> Courier<'a> {
         self.save().await
     }
 
-    /// Gives whether to read on.
+    /// Queues the notices in the next page of events. True if the page after it should be read too.
     fn read_page(&mut self) -> Result<bool, StateError> {
         if self.waiting.len() == MAX_WAITING {
             return Ok(false);

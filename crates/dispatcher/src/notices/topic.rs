@@ -63,9 +63,9 @@ impl Topic {
             ReviewRequested | TaskMoved { to: Status::Review, .. } => Some(Self::Review),
             QuestionAsked => Some(Self::Question),
             GroupEnded { .. } => Some(Self::Group),
-            // Its block has been told of.
+            // The task was blocked before, and that made a notice.
             TaskCancelled(Reason::Overtaken { .. }) => None,
-            // Its superseding has told of it.
+            // The `RunSuperseded` event has made a notice already.
             TaskRecovered { .. } if matches!(finding, Some(Finding::Superseded { .. })) => None,
             AlertRaised | RunSuperseded | TaskRecovered { .. } => Some(Self::Stuck),
             TaskDone | TaskApproved | TaskMerged | TaskSkipped | TaskCancelled(_) => {
@@ -93,7 +93,8 @@ pub(super) fn task_if_kept(
     task.map_or(Ok(None), |task| view.task_if_kept(task))
 }
 
-/// The step is told of, and not its workflow: it has the cause, and may block hours earlier.
+/// Decides whether a blocked task makes a notice. A step does and its workflow does not, since the
+/// step has the cause and may block hours earlier.
 fn worth_of_block(view: &impl View, task: &Task, reason: &Reason) -> Result<Worth, StateError> {
     if task.parent.map_or(Ok(false), |parent| view.has_news_of(parent, task.id))? {
         return Ok(Worth::Undecided);

@@ -15,7 +15,8 @@ use crate::{DispatchError, Dispatcher};
 const PAGE: usize = 64;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(3600);
-/// A process may live for only a few minutes.
+/// The longest wait before the first sweep. It is short, since a process may live for only a few
+/// minutes.
 const FIRST_REST: Duration = Duration::from_secs(60);
 
 impl Engine {

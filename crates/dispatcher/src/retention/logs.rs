@@ -7,7 +7,7 @@ use runtime::Archive;
 use super::{Sweep, Swept, cut_off, has_older};
 use crate::{DispatchError, Dispatcher};
 
-/// One at a time, logs are removed more slowly than a busy daemon makes them.
+/// How many logs are removed at once. One at a time would not keep up with a busy daemon.
 const LOGS_AT_ONCE: usize = 16;
 
 /// What the ledger says of a log.

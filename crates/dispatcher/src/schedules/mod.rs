@@ -138,7 +138,8 @@ impl Dispatcher {
 }
 
 impl Engine {
-    /// Commits do not wake it, so it costs dispatch nothing.
+    /// Fires schedules as they come due. Commits do not wake this loop, so it does not slow
+    /// dispatch.
     pub(crate) async fn keep_schedules(self: Arc<Self>) {
         let mut timer = self.state.timer();
         loop {
@@ -157,7 +158,8 @@ impl Engine {
         }
     }
 
-    /// Gives how long to rest. One bad schedule stops no other.
+    /// Fires every schedule that is due, and returns how long to sleep. One that fails stops no
+    /// other.
     async fn fire_what_is_due(&self) -> Result<Duration, StateError> {
         let mut rest = self.settings().watchdog_interval;
         let schedules = self.state.snapshot()?.schedules()?;
@@ -217,7 +219,7 @@ impl Engine {
         })
     }
 
-    /// Large files take long, and must not hold up the threads that dispatch.
+    /// Compiles a schedule's stored workflow on a blocking thread, since large files take long.
     async fn compile(&self, document: Json) -> Result<CheckedWorkflow, DispatchError> {
         let names = self.settings().names();
         let compile = move || -> Result<_, DispatchError> {

@@ -97,7 +97,7 @@ impl Timetable {
         Self::in_dialect(&schedule.expression, &schedule.zone, schedule.dialect)
     }
 
-    /// Cron knows only whole seconds.
+    /// Converts a time to this zone, rounded down to a second, since cron knows only whole seconds.
     fn local(&self, time: Timestamp) -> Option<ZonedDateTime> {
         let second = jiff::Timestamp::from_second((time.as_millis() / 1000).try_into().ok()?);
         Some(second.ok()?.to_zoned_datetime(self.zone.clone()))

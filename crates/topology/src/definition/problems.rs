@@ -105,7 +105,8 @@ impl Report {
         Self { is_of_stored_files: true, ..Self::default() }
     }
 
-    /// An error that an earlier release did not find. Files that are stored must still run.
+    /// Reports an error that an earlier release did not find, unless the files are stored: those
+    /// must still run.
     pub(super) fn objection(&mut self, place: Place, message: impl Into<String>) {
         if !self.is_of_stored_files {
             self.error(place, message);
@@ -125,7 +126,7 @@ impl Report {
         }
     }
 
-    /// Once true, a search for a suggestion is wasted.
+    /// True once no more errors are kept, so that callers can skip the search for a suggestion.
     pub(super) fn is_full(&self) -> bool {
         self.errors_seen >= MAX_PROBLEMS
     }

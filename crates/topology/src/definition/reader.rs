@@ -257,7 +257,8 @@ pub(super) fn is_name_character(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '-')
 }
 
-/// Knows what other workflow tools call some keys, which no spelling distance would find.
+/// Words the error for an unknown key. It also suggests our key for those of other workflow tools,
+/// which no spelling distance would find.
 fn unknown_key(name: &str, keys: &[String]) -> String {
     let ours = match name {
         "name" => "id",

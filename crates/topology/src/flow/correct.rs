@@ -219,7 +219,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    /// The check may be another now, or have more steps to vouch for.
+    /// Voids a check that has passed, since the edit may have changed the check or added steps.
     fn void_a_passed_check(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let latest =
             txn.step(self.task.id, &Step::new(CHECK_STEP))?.map(|id| txn.task(id)).transpose()?;

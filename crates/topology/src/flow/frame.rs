@@ -39,7 +39,7 @@ pub(super) struct StepsFrame {
     pub(super) check: Option<String>,
 }
 
-/// It is read for every item, so all that can be large is in a document.
+/// The frame of a map step. It is read for every item, so anything large is kept in a document.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct MapFrame {
     pub(super) place: Place,

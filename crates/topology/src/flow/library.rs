@@ -36,7 +36,8 @@ impl Library {
         }
     }
 
-    /// Names are not checked again: a step whose agent has gone is blocked when its turn comes.
+    /// Returns a stored bundle, compiled. Names are not checked again: a step whose agent has gone
+    /// is blocked when its turn comes.
     pub(super) fn compiled(
         &self,
         view: &impl View,

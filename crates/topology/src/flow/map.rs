@@ -111,7 +111,8 @@ fn first_failed(view: &impl View, map: &Task) -> Result<Option<Task>, StateError
     }
 }
 
-/// A child that someone else has added to the map is no item.
+/// Lists a map's items that have this status. A child that someone else has added to the map is
+/// left out.
 fn failed_items(
     view: &impl View,
     map: &Task,

@@ -119,8 +119,8 @@ impl Spawner<'_> {
         self.step.description.as_ref().unwrap_or(&self.step.id)
     }
 
-    /// A step that cannot be made still gets a task, which blocks and says why. So it shows in the
-    /// tree, and `on_failure` applies to it as to any other.
+    /// Runs `make`, and adds a placeholder task if that is refused. The placeholder blocks with the
+    /// error, so the step shows in the tree and `on_failure` applies to it.
     fn or_broken(
         &self,
         txn: &mut Txn<'_>,

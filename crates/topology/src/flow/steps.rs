@@ -139,7 +139,8 @@ impl Flow<'_> {
         self.rewinds.reasons_for(step, self.frame.setting.rejection.as_deref())
     }
 
-    /// Nothing is active and nothing can start.
+    /// Runs the check, or blocks or finishes the workflow, once no step is active and none can
+    /// start.
     fn come_to_rest(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         let mut waits_for_a_death = false;
         let mut failed = None;
@@ -251,7 +252,8 @@ impl Flow<'_> {
     }
 }
 
-/// Only a step that is done has an output: one that was reopened may have left an old one.
+/// Reads a step's output if the step is done. One that was reopened may still have an old output
+/// stored.
 pub(super) fn output_of(view: &impl View, step: &Task) -> Result<Option<Json>, StateError> {
     if step.status == Status::Done { view.output(step.id) } else { Ok(None) }
 }

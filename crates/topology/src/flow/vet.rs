@@ -91,7 +91,7 @@ fn outermost_fence(answer: &str) -> Option<&str> {
     body_of(answer.split_once("```")?.1.rsplit_once("```")?.0).filter(|_| !is_bare)
 }
 
-/// A fence's first line names its language.
+/// Drops a fence's first line, which names its language.
 fn body_of(fence: &str) -> Option<&str> {
     fence.split_once('\n').map(|(_, body)| body)
 }

@@ -76,7 +76,8 @@ fn defined(state: &State, value: &Value) -> Result<Value, Error> {
     Ok(value.clone())
 }
 
-/// The engine would write `True`, `None` and `['a']`, as Python does.
+/// Converts a value to text, as JSON unless it is text already. The engine would write `True`,
+/// `None` and `['a']`, as Python does.
 fn text(state: &State, value: &Value) -> Result<Value, Error> {
     if defined(state, value)?.as_str().is_some() {
         return Ok(value.clone());
@@ -88,7 +89,8 @@ fn text(state: &State, value: &Value) -> Result<Value, Error> {
     Ok(Value::from(text))
 }
 
-/// The engine's own would escape for HTML, and allocate any indent before it pays for it.
+/// Replaces the engine's `tojson`, which would escape for HTML, and allocate any indent before it
+/// pays for it.
 fn tojson(
     state: &State,
     value: &Value,

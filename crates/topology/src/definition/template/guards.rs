@@ -14,7 +14,8 @@ use super::engine::{BOUNDED, ENGINE, TEXT};
 use super::{Edit, Fault, NAME, Tokens, syntax_fault};
 use crate::definition::limits::{MAX_BLOCKS, MAX_BRACKETS, MAX_BRANCHES, MAX_EXPRESSION_TERMS};
 
-/// The compiler recurses, and its own limit neither covers chains nor fits a thread's stack.
+/// Refuses a template that is too long or too deep to compile. The compiler recurses, and its own
+/// limit neither covers chains nor fits a thread's stack.
 pub(super) fn check_size(tokens: &Tokens) -> Result<(), Fault> {
     let (mut terms, mut brackets, mut blocks, mut branches) = (0, 0_usize, 0_usize, 0);
     for (index, (token, range)) in tokens.iter().enumerate() {

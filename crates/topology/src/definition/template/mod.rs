@@ -244,7 +244,7 @@ fn compile(source: &str, parsed: &mut Parsed<Template>) -> Result<Form, Fault> {
     Ok(Form::Mixed(environment))
 }
 
-/// Insertions at one place keep their order.
+/// Applies edits to a source. Insertions at one place keep their order.
 fn apply(source: &str, mut edits: Vec<Edit>) -> String {
     edits.sort_by_key(|(range, _)| (range.start, range.end));
     let mut rewritten = String::new();
