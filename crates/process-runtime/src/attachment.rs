@@ -9,8 +9,7 @@
 //! | client | how far it has read the log |
 
 use std::convert::Infallible;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -18,10 +17,6 @@ use std::time::Duration;
 
 use runtime::Attachment;
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 
@@ -205,27 +200,15 @@ impl Client {
 }
 
 fn hand_over(socket: BorrowedFd<'_>, input: Option<BorrowedFd<'_>>) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    if input.is_some() {
-        rights.push(SendAncillaryMessage::ScmRights(input.as_slice()));
-    }
-    let word = [if input.is_some() { HERE_IS_INPUT } else { INPUT_IS_SPENT }];
-    sendmsg(socket, &[IoSlice::new(&word)], &mut rights, SendFlags::NOSIGNAL)?;
-    Ok(())
+    let word = if input.is_some() { HERE_IS_INPUT } else { INPUT_IS_SPENT };
+    linux::send_descriptors(socket, word, input.as_slice())
 }
 
 fn take_over(socket: &UnixStream) -> io::Result<LentInput> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut rights, mut word) = (RecvAncillaryBuffer::new(&mut space), [0]);
-    recvmsg(socket, &mut [IoSliceMut::new(&mut word)], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
-    let descriptor = rights.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    Ok(match (descriptor, word) {
-        (Some(descriptor), _) => LentInput::Descriptor(descriptor),
-        (None, [INPUT_IS_SPENT]) => LentInput::Spent,
-        (None, _) => LentInput::Gone,
+    let (word, descriptors) = linux::receive_descriptors(socket.as_fd())?;
+    Ok(match descriptors.into_iter().next() {
+        Some(descriptor) => LentInput::Descriptor(descriptor),
+        None if word == INPUT_IS_SPENT => LentInput::Spent,
+        None => LentInput::Gone,
     })
 }

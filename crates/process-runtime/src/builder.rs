@@ -6,8 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::boot::Boot;
 use crate::{ProcessRuntime, keeper, linux};
 
@@ -124,7 +122,7 @@ pub enum SetupError {
 }
 
 /// The settings that a run takes with it at launch.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) stop_grace: Duration,
     pub(crate) max_log_size: u64,

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::boot::Boot;
 use crate::builder::{Builder, Keeper, Limits};
-use crate::folder::{FULL_DISK_RETRY, GONE, RunFolder, is_disk_full};
+use crate::folder::{FULL_DISK_RETRY, RunFolder, is_disk_full, removed_log};
 use crate::keepers::Keepers;
 use crate::socket::{FinishReport, Orders, plain_success};
 use crate::stop::{Stops, Wait};
@@ -203,7 +203,7 @@ impl Runtime for ProcessRuntime {
         let is_over = run.dead;
         self.in_folder(run, move |_, folder| {
             match is_over && offset == 0 && !folder.is_marked()? {
-                true => Ok(LogChunk::cut(GONE, GONE.len() as u64)),
+                true => Ok(removed_log()),
                 false => folder.read_log(offset, limit),
             }
         })

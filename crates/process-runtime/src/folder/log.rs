@@ -13,9 +13,6 @@ use runtime::{LogChunk, Source};
 
 use super::{none_on, sources};
 
-/// What the log of a dead run reads as, once its folder has been removed.
-pub(crate) const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
-
 const PREFIX: &str = "log.";
 /// Half of the cap is the head, and the other half is this many files.
 const TAIL_SEGMENTS: u64 = 4;
@@ -158,6 +155,12 @@ impl<'a> LogWriter<'a> {
             self.segments.pop_back();
         }
     }
+}
+
+/// What the log of a dead run reads as, once its folder has been removed.
+pub(crate) fn removed_log() -> LogChunk {
+    const GONE: &[u8] = b"[dogwatch: this log is no longer kept]\n";
+    LogChunk::cut(GONE, GONE.len() as u64)
 }
 
 /// The mark of a cut is a chunk of its own, and comes whole however small `limit` is.

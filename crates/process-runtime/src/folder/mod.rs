@@ -17,7 +17,7 @@ use std::time::Duration;
 use dispatch_state::Exit;
 use runtime::{LogChunk, Probe};
 
-pub(crate) use log::{GONE, LogWriter};
+pub(crate) use log::{LogWriter, removed_log};
 pub(crate) use state::{ExitRecord, Header, StateFile};
 
 use crate::linux::{self, Handle};
@@ -192,8 +192,8 @@ pub(crate) fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-/// Turns the one error that is an answer into `None`.
-fn none_on<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
+/// Turns an error of the `expected` kind into `None`.
+pub(crate) fn none_on<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == expected => Ok(None),
         other => other.map(Some),

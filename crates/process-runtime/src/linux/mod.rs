@@ -5,6 +5,7 @@ mod handle;
 mod limits;
 pub(crate) mod locks;
 pub(crate) mod memory;
+mod passing;
 mod signals;
 mod spawn;
 mod table;
@@ -22,6 +23,7 @@ use tokio::io::unix::AsyncFd;
 pub(crate) use handle::{Handle, Identity};
 pub use limits::ProcessLimits;
 pub use memory::machine_memory;
+pub(crate) use passing::{receive_descriptors, send_descriptors};
 pub(crate) use signals::{Requests, Signals, signal_name};
 pub(crate) use spawn::spawn;
 pub(crate) use table::{

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use dispatch_state::atomic_file::{Draft, ORDINARY, sync_parent};
 use runtime::LogChunk;
 
-use crate::folder::{GONE, RunFolder};
+use crate::folder::{RunFolder, none_on, removed_log};
 
 const OUTCOME: &str = "outcome";
 const DRAFT: &str = "outcome.new";
@@ -37,7 +37,7 @@ impl Mirror {
     /// Reads a piece of the log, as [`runtime::Runtime::log`] does.
     pub fn log(&self, offset: u64, limit: usize, is_dead: bool) -> io::Result<LogChunk> {
         if is_dead && offset == 0 && !self.0.path().try_exists()? {
-            return Ok(LogChunk::cut(GONE, GONE.len() as u64));
+            return Ok(removed_log());
         }
         self.0.read_log(offset, limit)
     }
@@ -55,9 +55,6 @@ impl Mirror {
 
     /// Returns the record that [`conclude`](Self::conclude) has stored.
     pub fn outcome(&self) -> io::Result<Option<Vec<u8>>> {
-        match fs::read(self.0.path().join(OUTCOME)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => read.map(Some),
-        }
+        none_on(ErrorKind::NotFound, fs::read(self.0.path().join(OUTCOME)))
     }
 }

@@ -10,7 +10,7 @@ use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 use rustix::net::{RecvFlags, recv};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice, tee};
 
-use super::tree::descendants;
+use super::tree::all_descendants;
 use crate::attachment::Client;
 use crate::linux;
 
@@ -118,7 +118,7 @@ impl Input {
             return false;
         };
         let has_reader = |pipe: rustix::fs::Stat| {
-            let tree = descendants(linux::processes(|_| true).unwrap_or_default());
+            let tree = all_descendants();
             tree.iter().any(|process| linux::is_blocked_reading(process.identity.pid, pipe.st_ino))
         };
         stream.has_consumed

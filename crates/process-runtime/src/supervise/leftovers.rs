@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::activity::Meters;
-use super::tree::descendants;
+use super::tree::all_descendants;
 use crate::linux::{self, Process};
 
 /// Leftovers that keep working get this many grace periods.
@@ -70,7 +70,7 @@ impl Leftovers {
 
     pub(super) fn look(&mut self, now: Duration) -> Option<Unwanted> {
         let elapsed = now - std::mem::replace(&mut self.looked, now);
-        let mut all = descendants(linux::processes(|_| true).unwrap_or_default());
+        let mut all = all_descendants();
         let is_the_sandbox = |it: &Process| {
             self.bubblewrap.is_some_and(|pid| [it.identity.pid, it.parent].contains(&pid))
         };

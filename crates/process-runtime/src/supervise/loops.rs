@@ -9,7 +9,7 @@ use std::time::Duration;
 use dispatch_state::Loop;
 
 use super::Observer;
-use super::tree::descendants;
+use super::tree::all_descendants;
 use crate::linux::{self, Process};
 
 const MIN_GAP: Duration = Duration::from_millis(500);
@@ -36,7 +36,8 @@ struct Look {
 
 impl LoopWatch {
     pub(super) fn note_its_own_processes(&mut self) {
-        self.own.get_or_insert_with(|| tree().iter().map(|it| it.identity.pid).collect());
+        self.own
+            .get_or_insert_with(|| all_descendants().iter().map(|it| it.identity.pid).collect());
     }
 
     pub(super) fn look(
@@ -58,7 +59,7 @@ impl LoopWatch {
         if !self.last.as_ref().is_none_or(is_due) {
             return;
         }
-        let mut others = tree();
+        let mut others = all_descendants();
         others.retain(|it| {
             !it.is_dead && !self.own.as_ref().is_some_and(|own| own.contains(&it.identity.pid))
         });
@@ -90,8 +91,4 @@ fn shows_work(last: &Look, look: &Look, others: &[Process]) -> bool {
             _ => last.used.contains_key(&process.parent),
         }
     })
-}
-
-fn tree() -> Vec<Process> {
-    descendants(linux::processes(|_| true).unwrap_or_default())
 }

@@ -110,7 +110,7 @@ impl Tree {
     /// sooner, since those may be the commands of the leader's trap.
     pub(super) fn tell_latecomers(&mut self) {
         let Some(told) = self.told.take_if(|_| self.status.is_some()) else { return };
-        let members = descendants(linux::processes(|_| true).unwrap_or_default());
+        let members = all_descendants();
         let init = members.iter().find(|member| Some(member.parent) == self.bubblewrap());
         let heir = init.map_or(getpid().as_raw_pid(), |init| init.identity.pid);
         let is_orphan = |member: &&Process| member.parent == heir;
@@ -122,7 +122,7 @@ impl Tree {
     /// One sweep. It misses what is forked meanwhile, so a kill is repeated until nothing is left.
     pub(super) fn signal_all(&mut self, signal: Signal) {
         let this = getpid().as_raw_pid();
-        let members = descendants(linux::processes(|_| true).unwrap_or_default());
+        let members = all_descendants();
         self.told =
             self.status.is_none().then(|| members.iter().map(|it| it.identity.pid).collect());
         // A group dies at one stroke, which catches a process that forks and exits faster than we
@@ -153,6 +153,11 @@ impl Tree {
             }
         }
     }
+}
+
+/// Scans `/proc` for every process below this one. Returns none if `/proc` cannot be read.
+pub(super) fn all_descendants() -> Vec<Process> {
+    descendants(linux::processes(|_| true).unwrap_or_default())
 }
 
 /// Those of `processes` that descend from this one by way of the others.

@@ -9,8 +9,7 @@
 //! | init | whether it has started |
 //! | init | the leader's wait status, and then that of each process which outlives it |
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -21,14 +20,11 @@ use std::time::Duration;
 use dispatch_state::{Environment, Failure, OsText};
 use runtime::Command;
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
 use rustix::process::{DumpableBehavior, WaitOptions, set_dumpable_behavior, wait};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::linux;
 use crate::supervise::start::{self, Remarks};
 
 pub(crate) const FLAG: &str = "--init-dogwatch-sandbox";
@@ -65,10 +61,7 @@ impl Init {
     ) -> io::Result<(Result<Remarks, Failure>, Self)> {
         socket.set_read_timeout(Some(MAX_SET_UP))?;
         socket.set_write_timeout(Some(MAX_SET_UP))?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-        let mut streams = SendAncillaryBuffer::new(&mut space);
-        streams.push(SendAncillaryMessage::ScmRights(&stdio));
-        net::sendmsg(&socket, &[IoSlice::new(b"s")], &mut streams, SendFlags::NOSIGNAL)?;
+        linux::send_descriptors(socket.as_fd(), b's', &stdio)?;
         send(&socket, request)?;
         let answer = receive(&socket)?;
         socket.set_nonblocking(true)?;
@@ -95,7 +88,9 @@ pub(crate) fn serve() -> io::Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     rustix::thread::set_name(c"run-sandbox")?;
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let stdio = receive_streams(&socket)?;
+    let (_, streams) = linux::receive_descriptors(socket.as_fd())?;
+    let stdio = <[OwnedFd; 3]>::try_from(streams)
+        .map_err(|_| io::Error::from(io::ErrorKind::InvalidData))?;
     let Request { command, variables, failed_line } = receive(&socket)?;
     let environment =
         variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())).collect();
@@ -120,16 +115,6 @@ pub(crate) fn serve() -> io::Result<()> {
             Err(_) => return Ok(()),
         }
     }
-}
-
-fn receive_streams(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-    let mut streams = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut streams, RecvFlags::CMSG_CLOEXEC)?;
-    let Some(RecvAncillaryMessage::ScmRights(streams)) = streams.drain().next() else {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    };
-    Vec::from_iter(streams).try_into().map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
 fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
