@@ -6,6 +6,7 @@
 mod activity;
 mod bash;
 mod input;
+mod job;
 mod leftovers;
 mod listening;
 mod loops;
@@ -21,21 +22,19 @@ mod tether;
 mod tree;
 mod watch;
 
-use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dispatch_state::{Environment, Exit, Failure, FailureKind, Json};
+use dispatch_state::{Exit, Failure, FailureKind, Json};
 use runtime::{Command, Ending, Listeners, ShellText, Size, Source};
-use serde::{Deserialize, Serialize};
 
 use crate::attachment::{Client, LentInput};
 use crate::linux::{self, Identity, Signals};
 use input::Input;
+pub use job::Job;
 pub(crate) use listening::no_listeners;
 use sandbox::Confinement;
 use start::Started;
@@ -46,53 +45,6 @@ use watch::{Ended, Interruption, Watch};
 const OUTPUT_VARIABLE: &str = "DOGWATCH_OUTPUT";
 const STORE_THE_INPUT: &str =
     "`--stdin` stores input with the task, and `--no-stdin` gives it none";
-
-/// A command with all that a keeper needs to run it.
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    /// The command, whole, so that no run option is lost on its way to the keeper.
-    #[serde(with = "as_json")]
-    pub command: Command,
-    /// The task's environment, which the command's own variables go on top of.
-    pub environment: Environment,
-    /// See [`runtime::Launch::timeout`].
-    pub timeout: Option<Duration>,
-    /// See [`runtime::Launch::stuck_after`].
-    pub stuck_after: Option<Duration>,
-    /// How many bytes of memory its processes may hold together.
-    pub memory: Option<u64>,
-    /// How long the processes have between TERM and KILL.
-    pub stop_grace: Duration,
-    /// The size in bytes past which the log is cut.
-    pub max_log_size: u64,
-}
-
-impl Job {
-    fn secrets(&self) -> dispatch_state::Secrets {
-        let own = self.command.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        dispatch_state::Secrets::among(self.environment.texts().chain(own))
-    }
-
-    /// Sets one of the keeper's own variables, which the command cannot override.
-    pub(crate) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
-        self.command.env.remove(name);
-        self.environment.set(name, value);
-    }
-}
-
-/// Carries a command through postcard, which cannot read a struct whose defaults were left out.
-mod as_json {
-    use runtime::Command;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub(super) fn serialize<S: Serializer>(command: &Command, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(command.to_payload().as_str())
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Command, D::Error> {
-        serde_json::from_str(<&str>::deserialize(from)?).map_err(de::Error::custom)
-    }
-}
 
 /// The things that can stop a job from outside: signals, and perhaps a tether.
 pub(crate) struct StopSources<'a> {

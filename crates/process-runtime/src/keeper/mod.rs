@@ -1,19 +1,21 @@
 //! The keeper process: joins the supervision of a command to that run's folder, one run after another.
 
-use std::io::{self, Write};
+mod recorder;
+
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, FailureKind};
-use runtime::{Listeners, Mark, Source};
+use runtime::Listeners;
 
-use crate::folder::{ExitRecord, FULL_DISK_RETRY, Header, LogWriter, RunFolder, StateFile};
-use crate::linux::{self, Identity, Signals};
-use crate::socket::{Answer, FinishReport, Orders, SocketToDaemon, plain_success};
+use crate::folder::{Header, RunFolder};
+use crate::linux::{self, Signals};
+use crate::socket::{Answer, FinishReport, Orders, SocketToDaemon};
 use crate::supervise::{self, Observer, StopSources, Tether};
 use crate::survivors::{self, Lineage};
+use recorder::Recorder;
 
 pub(crate) const NAME: &str = "dogwatch-keeper";
 pub(crate) const FLAG: &str = "--keep-dogwatch-run";
@@ -112,24 +114,14 @@ impl KeeperState {
 
         let inputs = job.command.stdin.iter().chain(&job.command.stdin_base64);
         let given: usize = inputs.map(String::len).sum();
-        let answers_on_stdout = job.command.answers_on_stdout || job.command.listener.is_some();
-        let log = folder.log_writer(job.max_log_size);
-        let mut recorder = Recorder {
-            folder,
-            state,
-            log,
-            answers_on_stdout,
-            mark: Mark::default(),
-            is_mid_line: false,
-            lost: [0; 2],
-        };
+        let mut recorder = Recorder::new(folder, state, &job);
         let tether = tethered_until.map(|until| Tether::new(self.socket.as_fd(), until));
         let stop_sources = StopSources { signals: &self.signals, tether };
         let exit =
             supervise::run(job, &folder.output(), stop_sources, self.listeners, &mut recorder);
         let output = exit.as_ref().and_then(|exit| exit.result.as_ref().ok()?.as_ref());
         let handled = given + output.map_or(0, |output| output.as_str().len());
-        let is_lean = handled as u64 + recorder.log.length() <= MAX_BYTES_FOR_REUSE;
+        let is_lean = handled as u64 + recorder.logged() <= MAX_BYTES_FOR_REUSE;
         let finish = exit.and_then(|exit| recorder.record(exit, &self.signals));
         // A folder that was removed meanwhile would pass for that of a run which never started.
         if !folder.is_marked().unwrap_or(true) {
@@ -150,102 +142,4 @@ impl KeeperState {
         }
         folder.sync(&recorder.state).map(|()| false)
     }
-}
-
-/// Puts what the supervision sees into the run's folder.
-struct Recorder<'a> {
-    folder: &'a RunFolder,
-    state: StateFile,
-    log: LogWriter<'a>,
-    answers_on_stdout: bool,
-    mark: Mark,
-    is_mid_line: bool,
-    /// How many bytes the disk would not take: of standard output, and of the rest.
-    lost: [u64; 2],
-}
-
-impl Recorder<'_> {
-    /// Outlasts a full disk: the run stays alive until its result is stored, or is not wanted.
-    /// `None` if nothing was stored.
-    fn record(&self, mut exit: Exit, signals: &Signals) -> Option<FinishReport> {
-        self.own_up_to_losses(&mut exit);
-        while let Err(error) = self.try_to_record(&exit) {
-            let requests = signals.wait(FULL_DISK_RETRY);
-            if requests.stop || requests.abandon || !self.folder.path().exists() {
-                // The status alone fits in the room that was reserved for it.
-                if exit.result.is_ok() {
-                    let message = format!("its output could not be stored: {error}");
-                    exit.cut_off(Failure::new(FailureKind::Transient, message));
-                }
-                return self.try_to_record(&exit).ok().map(|()| FinishReport::SeeFolder);
-            }
-        }
-        let plain = exit.resources.filter(|used| exit == plain_success(*used));
-        Some(plain.map_or(FinishReport::SeeFolder, FinishReport::PlainSuccess))
-    }
-
-    /// A command's standard output is its work, so losing any fails it, as it would in a shell.
-    fn own_up_to_losses(&self, exit: &mut Exit) {
-        let [output, rest] = self.lost;
-        let loss = format!(
-            "{} bytes of its log were lost, since the disk would not take them",
-            output + rest
-        );
-        if output > 0 && !self.answers_on_stdout && exit.result.is_ok() {
-            exit.cut_off(Failure::failed(loss));
-        } else if output + rest > 0 {
-            exit.notes.push(loss);
-        }
-    }
-
-    fn try_to_record(&self, exit: &Exit) -> io::Result<()> {
-        if let (true, Ok(Some(answer))) = (self.answers_on_stdout, &exit.result) {
-            replace(&self.folder.output(), answer.as_str())?;
-        }
-        self.state.set_exit(ExitRecord::new(exit, self.log.length()))
-    }
-}
-
-impl Observer for Recorder<'_> {
-    fn started(&mut self, leader: Identity) {
-        let _ = self.state.set_leader(leader);
-    }
-
-    fn printed(&mut self, source: Source, bytes: &[u8]) {
-        let Some(last) = bytes.last() else { return };
-        let mut lost = 0;
-        if source == Source::Note && self.is_mid_line {
-            lost += self.log.append(source, b"\n");
-        }
-        self.lost[usize::from(source != Source::Stdout)] += lost + self.log.append(source, bytes);
-        self.is_mid_line = *last != b'\n';
-    }
-
-    fn logged(&self) -> u64 {
-        self.log.length()
-    }
-
-    fn worked(&mut self) {
-        self.mark = Mark { progress: self.mark.progress + 1, ..Mark::default() };
-        let _ = self.state.set_progress(self.mark.into());
-    }
-
-    fn looping(&mut self, pattern: dispatch_state::Loop) {
-        if self.mark.looping != Some(pattern) {
-            self.mark =
-                Mark { progress: self.mark.progress + 1, repeats: 0, looping: Some(pattern) };
-            let _ = self.state.set_progress(self.mark.into());
-        }
-    }
-
-    fn repeated(&mut self) {
-        self.mark.repeats += 1;
-        let _ = self.state.set_progress(self.mark.into());
-    }
-}
-
-/// Never writes through a link that the task left at `path`.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let _ = std::fs::remove_file(path);
-    std::fs::File::create_new(path)?.write_all(text.as_bytes())
 }
