@@ -37,9 +37,8 @@ pub(crate) fn files_for<'w>(
         return AgentFiles { programs, ..AgentFiles::default() };
     };
     let named = folder_variable.and_then(|name| {
-        let launchers =
-            around.set_by_launcher().rfind(|(set, _)| *set == name).map(|(_, value)| value);
-        launchers
+        around
+            .launcher_variable(name)
             .or_else(|| around.launch.environment.get(name)?.to_str())
             .filter(|it| !it.is_empty())
     });

@@ -29,6 +29,7 @@ mod agent;
 mod belongings;
 mod diagnosis;
 mod event;
+mod fields;
 mod heading;
 mod lines;
 mod listeners;
@@ -42,6 +43,7 @@ mod session;
 mod surroundings;
 mod transcript;
 mod turn;
+mod usage;
 
 pub use self::agent::{Agent, Permissions};
 pub use self::listeners::listener;

@@ -19,11 +19,17 @@ impl<'a> Surroundings<'a> {
         self.launcher.iter().filter_map(|word| word.to_str()?.split_once('='))
     }
 
+    /// The last value that the launcher gives this variable.
+    pub(crate) fn launcher_variable(&self, name: &str) -> Option<&'a str> {
+        self.set_by_launcher().rfind(|(set, _)| *set == name).map(|(_, value)| value)
+    }
+
+    /// The value that the program gets: the launcher's, else the prompt's, else the task's.
     pub(crate) fn variable(&self, name: &str) -> Option<&'a str> {
-        let launchers =
-            self.set_by_launcher().rfind(|(set, _)| *set == name).map(|(_, value)| value);
         let own = || self.prompt.env.get(name).map(String::as_str);
-        launchers.or_else(own).or_else(|| self.launch.environment.get(name)?.to_str())
+        self.launcher_variable(name)
+            .or_else(own)
+            .or_else(|| self.launch.environment.get(name)?.to_str())
     }
 
     pub(crate) fn folder(&self) -> PathBuf {

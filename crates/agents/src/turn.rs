@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{Loop, MAX_TEXT_BYTES, Recap, Secrets, Usage};
+use dispatch_state::{Loop, MAX_TEXT_BYTES, Recap, Secrets};
 
-use crate::event::{Category, Event, Fault, UsageReport};
+use crate::event::{Category, Event, Fault};
 use crate::heading::Heading;
 use crate::loops::Calls;
+use crate::usage::UsageMeter;
 
 /// A session's id becomes an argument, and tools' ids are kept.
 const MAX_ID_BYTES: usize = 128;
@@ -214,59 +215,4 @@ fn is_fit_for_an_argument(id: &str) -> bool {
     id.len() <= MAX_ID_BYTES
         && id.starts_with(|first: char| first.is_ascii_alphanumeric())
         && id.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-}
-
-/// Works out a run's own usage, from figures that count from different starts.
-#[derive(Default)]
-struct UsageMeter {
-    /// All that is known of a run that is cut short.
-    earlier_responses: Usage,
-    latest_response: (String, Usage),
-    turns: Usage,
-    session: Option<Usage>,
-    cost: Option<(u64, Option<u64>)>,
-}
-
-impl UsageMeter {
-    fn count(&mut self, spent: UsageReport) {
-        match spent {
-            UsageReport::Response(id, usage) => {
-                if id != self.latest_response.0 {
-                    self.earlier_responses = self.earlier_responses + self.latest_response.1;
-                }
-                self.latest_response = (id, usage);
-            }
-            UsageReport::Turn(usage) => self.turns = self.turns + usage,
-            UsageReport::Session(usage) => self.session = Some(usage),
-            UsageReport::Cost { micros, tokens } => self.cost = Some((micros, tokens)),
-        }
-    }
-
-    /// `before` is what earlier runs have been charged in this session.
-    fn own_usage(&self, before: Usage) -> Usage {
-        let responses = self.earlier_responses + self.latest_response.1;
-        let mut own = match self.session {
-            Some(total) => since(before, total).unwrap_or(total),
-            None if responses.tokens() > self.turns.tokens() => responses,
-            None => self.turns,
-        };
-        // Claude Code carries a session's cost over a resume if it had saved it, and not otherwise.
-        own.cost_micros = self
-            .cost
-            .map(|(micros, tokens)| {
-                let is_carried = tokens.is_none_or(|tokens| tokens > own.tokens());
-                let carried = before.cost_micros.filter(|_| is_carried).unwrap_or(0);
-                micros.checked_sub(carried).unwrap_or(micros)
-            })
-            .or(self.turns.cost_micros);
-        own
-    }
-}
-
-/// `None` if the count must have started again.
-fn since(before: Usage, mut total: Usage) -> Option<Usage> {
-    total.input_tokens = total.input_tokens.checked_sub(before.input_tokens)?;
-    total.cached_tokens = total.cached_tokens.checked_sub(before.cached_tokens)?;
-    total.output_tokens = total.output_tokens.checked_sub(before.output_tokens)?;
-    Some(total)
 }

@@ -3,8 +3,7 @@
 mod events;
 mod plain_text;
 
-use dispatch_state::Failure;
-use dispatch_state::Secrets;
+use dispatch_state::{Failure, Secrets};
 use runtime::{Listener, ListenerSpec};
 
 use crate::heading::Heading;

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Arguments, Description, Options, Purpose, claude, count, text, usage};
+use super::{Arguments, Description, Options, Purpose, claude};
 use crate::Permissions;
 use crate::event::{Category, Event, Fault, UsageReport};
+use crate::fields::{count, text, usage};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "acp",

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     Arguments, Description, MAX_REFUSED_ATTEMPTS, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose,
-    call, content, count, digest, list, text, usage,
 };
 use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
+use crate::fields::{call, content, count, digest, list, text, usage};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "claude",

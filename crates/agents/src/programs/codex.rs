@@ -4,12 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::{
-    Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose, call, content, count,
-    digest, list, text, usage,
-};
+use super::{Arguments, Description, MCP_SERVER, MCP_TOOL_SECONDS, Options, Purpose};
 use crate::belongings::Belongings;
 use crate::event::{Event, Fault, UsageReport};
+use crate::fields::{call, content, count, digest, list, text, usage};
 use crate::surroundings::Surroundings;
 
 pub(super) const DESCRIPTION: Description = Description {

@@ -2,12 +2,10 @@
 
 use serde_json::Value;
 
-use super::{
-    Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose, call, count, digest, text,
-    usage,
-};
+use super::{Arguments, Description, MAX_REFUSED_ATTEMPTS, Options, Purpose};
 use crate::belongings::Belongings;
 use crate::event::{Category, Event, Fault, UsageReport};
+use crate::fields::{call, count, digest, text, usage};
 
 pub(super) const DESCRIPTION: Description = Description {
     name: "gemini",

@@ -1,8 +1,5 @@
 //! The known agent programs. Each has one file, which holds its [`Description`].
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use dispatch_state::Usage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -201,58 +198,6 @@ fn without_lone_surrogates(json: &str) -> String {
         rest = &escape[length..];
     }
     mended + rest
-}
-
-/// A field of another type than expected reads as empty, so no change of format is fatal.
-fn text(field: &Value) -> String {
-    field.as_str().unwrap_or_default().to_owned()
-}
-
-fn count(field: &Value) -> u64 {
-    field.as_u64().unwrap_or(0)
-}
-
-fn list(field: &Value) -> impl Iterator<Item = &Value> {
-    field.as_array().into_iter().flatten()
-}
-
-fn usage(input: u64, cached: u64, output: u64) -> Usage {
-    let mut usage = Usage::default();
-    (usage.input_tokens, usage.cached_tokens, usage.output_tokens) = (input, cached, output);
-    usage
-}
-
-/// A tool's name, and the one argument that says most.
-fn call(name: &Value, arguments: &Value) -> String {
-    const TELLING: [&str; 7] =
-        ["command", "file_path", "pattern", "path", "url", "query", "description"];
-    match TELLING.iter().find_map(|key| arguments[key].as_str()) {
-        Some(argument) => format!("{} {argument}", text(name)),
-        None if arguments.is_null() => text(name),
-        None => format!("{} {arguments}", text(name)),
-    }
-}
-
-/// A digest of a call, without the model's own description of it.
-fn digest(name: &Value, arguments: &Value) -> Option<u64> {
-    let mut hasher = DefaultHasher::new();
-    name.as_str().hash(&mut hasher);
-    match arguments.as_object() {
-        Some(fields) => {
-            let mut telling =
-                Vec::from_iter(fields.iter().filter(|(name, _)| *name != "description"));
-            telling.sort_by_key(|(name, _)| *name);
-            telling.iter().for_each(|(name, value)| (name, value.to_string()).hash(&mut hasher));
-        }
-        None => arguments.to_string().hash(&mut hasher),
-    }
-    Some(hasher.finish())
-}
-
-/// A tool's result, which is text or a list of blocks.
-fn content(result: &Value) -> String {
-    let blocks = || list(result).filter_map(|block| block["text"].as_str()).collect::<Vec<_>>();
-    result.as_str().map_or_else(|| blocks().join("\n"), str::to_owned)
 }
 
 #[cfg(test)]
