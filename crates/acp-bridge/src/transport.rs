@@ -35,9 +35,18 @@ pub(crate) enum Closed {
 struct Reader {
     pipe: BufReader<ChildStdout>,
     open_requests: Arc<AtomicUsize>,
+    /// How many lines so far were not JSON-RPC.
     strays: u32,
+    /// The bytes of message and thought chunks since any other line.
     talk: usize,
-    window: (Instant, u32, usize),
+    window: Window,
+}
+
+/// What has been read since `start`.
+struct Window {
+    start: Instant,
+    lines: u32,
+    bytes: usize,
 }
 
 /// The stream never ends by itself. It tells `closed` why it has stopped, so that the cause is not lost.
@@ -53,7 +62,7 @@ pub(crate) fn lines(
         open_requests: open_requests.clone(),
         strays: 0,
         talk: 0,
-        window: (Instant::now(), 0, 0),
+        window: Window { start: Instant::now(), lines: 0, bytes: 0 },
     };
     let incoming = stream::unfold((reader, closed), async |(mut reader, closed)| {
         // Or a full pipe would be read faster than its messages are handled.
@@ -125,15 +134,16 @@ impl Reader {
     async fn next_line(&mut self) -> Result<String, Closed> {
         let (mut bytes, most) = (Vec::new(), MAX_LINE_MIB << 20);
         let length = (&mut self.pipe).take(most).read_until(b'\n', &mut bytes).await.unwrap_or(0);
-        if self.window.0.elapsed() > WINDOW {
-            self.window = (Instant::now(), 0, 0);
+        if self.window.start.elapsed() > WINDOW {
+            self.window = Window { start: Instant::now(), lines: 0, bytes: 0 };
         }
-        (self.window.1, self.window.2) = (self.window.1 + 1, self.window.2 + length);
+        self.window.lines += 1;
+        self.window.bytes += length;
         if length == 0 {
             Err(Closed::End)
         } else if length as u64 == most {
             Err(Closed::Breach(format!("it sent a line of over {MAX_LINE_MIB} MiB")))
-        } else if self.window.1 > MAX_MESSAGES || self.window.2 > MAX_MIB << 20 {
+        } else if self.window.lines > MAX_MESSAGES || self.window.bytes > MAX_MIB << 20 {
             Err(Closed::Breach(format!(
                 "it sent a flood: over {MAX_MESSAGES} lines or {MAX_MIB} MiB in a minute"
             )))

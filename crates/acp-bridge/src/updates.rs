@@ -26,8 +26,8 @@ pub(crate) struct Updates {
 
 /// A tool call, whose parts come in any number of updates.
 #[derive(Default)]
-pub(crate) struct Call {
-    pub(crate) fields: Map<String, Value>,
+struct Call {
+    fields: Map<String, Value>,
     /// Of its title and input, as they were last written.
     written: Option<u64>,
     input: Option<u64>,
@@ -190,7 +190,7 @@ impl Call {
     }
 }
 
-pub(crate) fn clipped(text: &str) -> &str {
+fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_KEPT_BYTES)]
 }
 

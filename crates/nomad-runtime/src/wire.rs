@@ -6,7 +6,7 @@
 use std::io;
 use std::time::Duration;
 
-use dispatch_state::Exit;
+use dispatch_state::{Exit, Failure};
 use runtime::{Command, OsText, Source};
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +96,13 @@ pub(crate) struct Orders {
     pub(crate) max_log_size: u64,
     pub(crate) report_every: Duration,
     pub(crate) lease: Option<Duration>,
+}
+
+impl Outcome {
+    /// The outcome of a run that failed before its command started.
+    pub(crate) fn failed(failure: Failure) -> Self {
+        Self::Exited(Box::new(Exit::new(Err(failure))))
+    }
 }
 
 impl Message {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use dispatch_state::{Exit, Failure, Holder, Run, RunEnd, StateError, View};
+use dispatch_state::{Failure, Holder, Run, RunEnd, StateError, View};
 use process_runtime::DEFAULT_MAX_LOG_SIZE;
 use runtime::{LogChunk, Source};
 use serde::de::IgnoredAny;
@@ -42,8 +42,7 @@ impl RemoteRun {
             return Ok(Answer::NotYet);
         }
         if let Some(failure) = run_state.unknown_option(&asker.node, known_options) {
-            let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
-            self.end_unstarted(run_state, outcome).await?;
+            self.end_unstarted(run_state, Outcome::failed(failure)).await?;
         }
         asker.lease = run_state.orders.as_ref().and_then(|orders| orders.lease);
         let allocation = asker.allocation.clone();

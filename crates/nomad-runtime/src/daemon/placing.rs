@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Duration;
 
-use dispatch_state::{Exit, Failure, Run};
+use dispatch_state::{Failure, Run};
 use runtime::Delay;
 
 use super::follower::FollowerState;
@@ -37,8 +37,7 @@ impl RemoteRun {
             (Ok(news), Stage::Placing(delay)) => *delay = news,
             (Ok(_), _) => {}
             (Err(failure), _) => {
-                let outcome = Outcome::Exited(Box::new(Exit::new(Err(failure))));
-                self.end_unstarted(&mut run_state, outcome).await?;
+                self.end_unstarted(&mut run_state, Outcome::failed(failure)).await?;
             }
         }
         Ok(())
