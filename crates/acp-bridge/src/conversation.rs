@@ -240,7 +240,7 @@ impl<H: Host> Conversation<'_, H> {
             .ok_or_else(|| Breakage::Protocol.because("its turn ended with no `stopReason`"))
     }
 
-    /// One at a time, so that a task never has two questions open.
+    /// Answers the agent's requests one at a time, so that a task never has two questions open.
     async fn serve(&self, mut requests: mpsc::UnboundedReceiver<(UntypedMessage, Responder)>) {
         while let Some((request, responder)) = requests.recv().await {
             let answer = self.answer(&request).await;
@@ -296,7 +296,8 @@ async fn steer(session: &Session, inbox: &mut Inbox) {
     }
 }
 
-/// An agent takes a leading `/` for a command of its own, and a person's words are none.
+/// Wraps text as a prompt. A leading `/` gets a prefix, since the agent would take it for a slash
+/// command.
 fn blocks(text: &str) -> [ContentBlock; 1] {
     let text =
         if text.trim_start().starts_with('/') { format!("Text: {text}") } else { text.into() };

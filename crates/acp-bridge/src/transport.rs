@@ -22,7 +22,7 @@ const MAX_OPEN_REQUESTS: usize = 64;
 const MAX_MESSAGES: u32 = 100_000;
 const MAX_MIB: usize = 256;
 const WINDOW: Duration = Duration::from_secs(60);
-/// So is this much talk with nothing between, however slowly it comes.
+/// This much text in chunks, with no other message between, is a flood however slowly it comes.
 const MAX_TALK_MIB: usize = 32;
 const MAX_QUOTE_BYTES: usize = 200;
 

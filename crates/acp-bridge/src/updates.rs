@@ -194,7 +194,7 @@ fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_KEPT_BYTES)]
 }
 
-/// What changes in a long output is often its end.
+/// Cuts the middle out of a long text. The end is kept, since that is often what changes.
 fn both_ends(text: &str) -> String {
     let (head, tail) = (
         text.floor_char_boundary(MAX_KEPT_BYTES / 2),
@@ -207,7 +207,7 @@ fn both_ends(text: &str) -> String {
     }
 }
 
-/// Of a large change, the files must still be known, since a permission rests on them.
+/// Reduces a large change to the paths of its files, on which a permission rests.
 fn only_paths(parts: &Value) -> Option<Value> {
     let path_of = |part: &Value| serde_json::json!({ "type": part["type"], "path": part["path"] });
     Some(parts.as_array()?.iter().map(path_of).collect())

@@ -76,7 +76,7 @@ pub(crate) enum UsageReport {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fault {
     pub(crate) message: String,
-    /// It counts for more than the status, and the status for more than the words.
+    /// In a diagnosis this outranks `http_status`, which outranks `message`.
     pub(crate) category: Option<Category>,
     pub(crate) http_status: Option<u64>,
     pub(crate) resets_at: Option<Timestamp>,

@@ -45,7 +45,7 @@ pub(crate) enum Outcome {
     /// The answer, or the event that held it, was too long to read.
     Unreadable,
     Failed(Fault),
-    /// It gave no final word. This is all that points to why.
+    /// The program ended in mid-turn. The fault holds whatever hints at why.
     BrokenOff(Fault),
     NeverOpened(Fault),
 }

@@ -56,7 +56,8 @@ impl RunFolders {
         Ok(runs)
     }
 
-    /// Nothing but a run's folder is ever named, whatever the caller says.
+    /// Returns the folder with this key. Any other name is refused, so that no caller can reach a
+    /// path outside the runs.
     fn folder(&self, key: &str) -> io::Result<RunFolder> {
         let not_a_key = || io::Error::new(ErrorKind::InvalidInput, format!("`{key}` names no run"));
         run_of(key).map(|_| RunFolder::at(self.0.join(key))).ok_or_else(not_a_key)
@@ -87,7 +88,8 @@ impl Archive for RunFolders {
         .await?
     }
 
-    /// No process can leave its keeper's tree, and a keeper has its run's state file open.
+    /// Walks up the process's parents to a keeper, and finds the run by the state file that it has
+    /// open. No process can leave its keeper's tree.
     fn run_of_process(&self, mut pid: i32) -> Option<(RunId, String)> {
         loop {
             let process = Process::read(pid).ok()??;

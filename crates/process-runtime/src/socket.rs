@@ -32,7 +32,7 @@ const FORMAT: u8 = 6;
 const MAX_ERROR_BYTES: u64 = 4096;
 
 const MARKED: u8 = b'm';
-const BEATEN: u8 = b'b';
+const ALREADY_TAKEN: u8 = b'b';
 const NO_ROOM: u8 = b'r';
 /// Followed by an error's text, up to the socket's end.
 const FAILED: u8 = b'f';
@@ -121,7 +121,7 @@ impl SocketToKeeper {
         let mut answer = [0];
         match (self.socket.read(&mut answer).await?, answer) {
             (1, [MARKED]) => Ok(Answer::Marked),
-            (1, [BEATEN]) => Ok(Answer::AlreadyTaken),
+            (1, [ALREADY_TAKEN]) => Ok(Answer::AlreadyTaken),
             (1, [NO_ROOM]) => Err(io::ErrorKind::StorageFull.into()),
             (1, [FAILED]) => {
                 let mut text = Vec::new();
@@ -196,7 +196,7 @@ impl SocketToDaemon {
     pub(crate) fn answer(&self, answer: Result<Answer, &io::Error>) {
         match answer {
             Ok(Answer::Marked) => self.write_bytes(&[MARKED]),
-            Ok(Answer::AlreadyTaken) => self.write_bytes(&[BEATEN]),
+            Ok(Answer::AlreadyTaken) => self.write_bytes(&[ALREADY_TAKEN]),
             Err(error) if is_disk_full(error) => self.write_bytes(&[NO_ROOM]),
             Err(error) => self.write_bytes(&[&[FAILED], error.to_string().as_bytes()].concat()),
         }
@@ -228,8 +228,8 @@ impl SocketToDaemon {
     }
 
     fn read_byte(&self) -> Option<u8> {
-        let mut read_byte = [0];
-        (&self.0).read_exact(&mut read_byte).ok().map(|()| read_byte[0])
+        let mut byte = [0];
+        (&self.0).read_exact(&mut byte).ok().map(|()| byte[0])
     }
 
     fn write_bytes(&self, bytes: &[u8]) {

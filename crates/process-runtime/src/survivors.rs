@@ -26,14 +26,15 @@ pub(crate) struct Lineage {
 }
 
 impl Lineage {
-    /// It belongs to no run until it has a mark.
+    /// Reads this keeper's lineage. It belongs to no run until it has a mark.
     pub(crate) fn of_this_keeper() -> io::Result<Self> {
         let keeper = Process::this()?.identity;
         let session_serial = linux::session_serial(keeper.pid);
         Ok(Self { boot: linux::boot_id()?, keeper, session_serial, mark: String::new() })
     }
 
-    /// The session is as good as new: nothing of the keeper's last run is left in it.
+    /// Returns the lineage for the next run. The session can be used again, since nothing of the
+    /// keeper's last run is left in it.
     pub(crate) fn with_new_mark(&self) -> io::Result<Self> {
         Ok(Self { boot: self.boot.clone(), mark: format!("{:032x}", linux::random()?), ..*self })
     }

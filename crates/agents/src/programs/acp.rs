@@ -31,7 +31,7 @@ pub(super) const DESCRIPTION: Description = Description {
 /// The protocol's code for a missing sign-in.
 const AUTH_REQUIRED: i64 = -32000;
 
-/// These are the bridge's. The agent's own command follows them.
+/// Writes the bridge's arguments. The agent's own command follows them.
 fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     let mut add = |flag: &str, value: &str| words.add([&format!("--{flag}={value}")]);
     options.model.iter().for_each(|model| add("model", model));

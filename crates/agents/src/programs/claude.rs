@@ -137,7 +137,8 @@ fn system(event: &Value) -> Option<Event> {
     }
 }
 
-/// Left alone it tries ten times, for up to nine minutes.
+/// Reads a retry, and fails the turn if the request was refused too often or is put off too long.
+/// Left alone, Claude Code tries ten times, for up to nine minutes.
 fn retry(event: &Value) -> Event {
     let (attempt, delay) =
         (count(&event["attempt"]), Duration::from_millis(count(&event["retry_delay_ms"])));
@@ -178,7 +179,8 @@ fn limit(limit: &Value) -> Option<Event> {
         .then_some(Event::FailureHint(fault))
 }
 
-/// Its category is truer than its status: a lack of credit comes with 400.
+/// Reads Claude Code's name for an error. That says more than the HTTP status: a lack of credit
+/// comes with 400.
 pub(super) fn category(error: &Value) -> Option<Category> {
     Some(match error.as_str()? {
         "rate_limit" => Category::Limit,

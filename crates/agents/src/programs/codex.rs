@@ -71,8 +71,8 @@ fn arguments(options: &Options, purpose: Purpose<'_>, words: &mut Arguments) {
     words.add(["-"]);
 }
 
-/// A flag overrides its config files, and would widen a stricter choice of its user's. The files of
-/// a cluster's node cannot be seen from here.
+/// True if Codex's config files choose the read-only sandbox, which our default flag would
+/// otherwise widen. False for a remote run, since a node's files cannot be seen from here.
 fn is_set_to_read_only(options: &Options, around: &Surroundings<'_>) -> bool {
     let home = around
         .variable("CODEX_HOME")

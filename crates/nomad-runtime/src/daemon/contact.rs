@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dispatch_state::{Holder, Watched};
 
-/// For a keeper to kill its tree.
+/// How long a keeper may take to kill its tree.
 pub(super) const TIME_TO_KILL: Duration = Duration::from_secs(2);
 
 /// After this many missed reports, nobody knows whether the work makes progress.
@@ -65,7 +65,7 @@ impl Contact {
         limit.saturating_sub(now.since(self.heard))
     }
 
-    /// After this long unheard, a person should know.
+    /// How long the relay may go unheard before an alert is raised.
     pub(super) fn alert_after(&self) -> Duration {
         self.patience().saturating_mul(SILENCES_TO_ALERT)
     }

@@ -34,7 +34,8 @@ use remote::RemoteRun;
 #[derive(Clone)]
 pub struct NomadRuntime(Arc<Owner>);
 
-/// Goes with the last handle. Background tasks end then, and each run lets go of what is shared.
+/// Dropped with the last handle. That ends the background tasks, and frees the runs, which hold
+/// `Shared` in a cycle.
 struct Owner {
     shared: Arc<Shared>,
     alive: watch::Sender<()>,

@@ -16,7 +16,7 @@ const PURGE_ATTEMPTS: u32 = 8;
 const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
 
 impl RemoteRun {
-    /// For a run that the ledger is done with.
+    /// Marks the run as over and purges its job, once the ledger is done with it.
     pub(super) async fn release(&self) {
         // An operator may have declared it dead.
         if let Ok(mut run_state) = self.run_state().await

@@ -24,9 +24,10 @@ pub(super) struct RemoteRun {
     /// across a call to Nomad.
     run_state: Mutex<RunState>,
     nomad: std::sync::Mutex<Option<Arc<Nomad>>>,
-    /// Whether nothing is asked of the dispatcher just now.
+    /// True while the run is alive or delayed, so that the dispatcher has nothing to do. `changed`
+    /// waits for this to be false.
     is_calm: watch::Sender<bool>,
-    /// Has the follower look at once.
+    /// Wakes the follower, so that it looks at once.
     pub(super) wake: Notify,
 }
 
@@ -117,7 +118,7 @@ impl RemoteRun {
         Ok(run_state)
     }
 
-    /// To be called after each change, with the lock still held.
+    /// Updates `is_calm`. Call it after each change, with the lock still held.
     pub(super) fn publish(&self, run_state: &RunState) {
         let is_calm = !matches!(run_state.stage, Stage::Over(_))
             && matches!(run_state.probe(self.now()), Probe::Alive { .. } | Probe::Delayed(_));
@@ -143,7 +144,8 @@ impl RemoteRun {
         Ok(())
     }
 
-    /// Nothing of the run may be left. A full disk does not hold the outcome back from the ledger.
+    /// Records the outcome of a run that has no process left. If the disk is full, the outcome
+    /// stays in memory and still reaches the ledger.
     pub(super) async fn end(&self, run_state: &mut RunState, outcome: Outcome) {
         let (mirror, record) = (self.shared.mirror(&self.key), serde_json::to_vec(&outcome));
         let storing = async { spawn_blocking(move || mirror.conclude(&record?)).await? };

@@ -37,7 +37,8 @@ impl Nomad {
         })
     }
 
-    /// Repeating this starts nothing more, unless the job has been collected. Then the permit does.
+    /// Registers the run's job. Repeating this starts no second copy, unless Nomad has collected
+    /// the job; that copy is then refused the permit.
     pub(crate) async fn register(&self, run: &Run) -> Result<(), CallError> {
         let job = job::for_run(run, &self.cluster, self.daemon_roots.as_deref());
         self.api.call(Method::POST, "jobs?", job.to_string().into()).await.map(|IgnoredAny| ())

@@ -155,7 +155,8 @@ impl Reporter {
     }
 }
 
-/// With no grace, since a retry may be running.
+/// Kills the run's processes and waits for their death. There is no grace, since a retry may be
+/// running.
 pub(super) async fn kill_what_is_left(run: &TetheredRun) -> io::Result<()> {
     run.renew(Moment::now());
     while !matches!(run.stop()?, Stop::Dead(_)) {

@@ -23,7 +23,7 @@ pub(crate) use state::{ExitRecord, Header, StateFile};
 use crate::linux::{self, Handle};
 use crate::supervise::output;
 
-/// Nothing tells of room on a disk, so a write that found none is tried again this often.
+/// How often a write is tried again on a full disk. No event says that there is room again.
 pub(crate) const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
 const STATE: &str = "state";

@@ -22,7 +22,8 @@ pub(crate) const FLAG: &str = "--keep-dogwatch-run";
 
 /// How long an exit record may wait for a daemon before it is synced.
 const MAX_UNSYNCED: Duration = Duration::from_secs(1);
-/// The memory that a larger run needed would stay with its keeper.
+/// A keeper exits after a run with more input, output and log than this, since it would otherwise
+/// keep the memory that the run needed.
 const MAX_BYTES_FOR_REUSE: u64 = 128 << 10;
 
 static AVAILABLE: AtomicBool = AtomicBool::new(false);
@@ -77,8 +78,8 @@ fn keep(runs: &Path, listeners: Listeners) -> io::Result<()> {
 }
 
 impl KeeperState {
-    /// The wait drops any stop that was meant for the last run. None can be meant for the next,
-    /// since only a run's state file leads to its keeper.
+    /// Waits for the next run's orders, and drops any stop signal that was meant for the last run.
+    /// None can be meant for the next, since only a run's state file leads to its keeper.
     fn next_orders(&self) -> io::Result<Option<Orders>> {
         if !self.signals.await_input(self.socket.as_fd(), Duration::MAX) {
             return Ok(None);
@@ -86,7 +87,7 @@ impl KeeperState {
         self.socket.orders().inspect_err(|error| self.socket.answer(Err(error)))
     }
 
-    /// Whether this keeper is free for another run afterwards.
+    /// Supervises one run. Returns true if this keeper can take another afterwards.
     fn keep_run(
         &self,
         folder: &RunFolder,

@@ -1,4 +1,5 @@
-//! Signals that cannot reach a stranger who was given a dead process's pid.
+//! Signals processes through pidfds, so that no signal reaches another process that has reused a
+//! pid.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -13,7 +13,7 @@ const MAX_SAMPLE_GAP: Duration = Duration::from_secs(5);
 /// For a run with a limit on its memory.
 const MEMORY_SAMPLE_GAP: Duration = Duration::from_millis(200);
 /// For a run without `stuck_after`.
-const DEFAULT_CENSUS_GAP: Duration = Duration::from_secs(600);
+const DEFAULT_FULL_SCAN_GAP: Duration = Duration::from_secs(600);
 
 /// Milliseconds. Starting `sleep` ten times a second costs 1 to 2% of a core, and the kernel's four
 /// counters can each round by 10 ms.
@@ -25,7 +25,7 @@ const TRANSFERRED: LeakyBucket = LeakyBucket::new(2 << 10, 8 << 10);
 
 pub(super) struct Activity {
     sample_gap: Duration,
-    census_gap: Duration,
+    full_scan_gap: Duration,
     sampled: Duration,
     /// When the tree last worked, or every process was last looked at.
     trusted: Duration,
@@ -81,14 +81,14 @@ impl Meters {
 
 impl Activity {
     pub(super) fn new(stuck_after: Option<Duration>, limits_memory: bool) -> Self {
-        let census_gap =
-            stuck_after.map_or(DEFAULT_CENSUS_GAP, |limit| limit / SAMPLES_A_THRESHOLD);
+        let full_scan_gap =
+            stuck_after.map_or(DEFAULT_FULL_SCAN_GAP, |limit| limit / SAMPLES_A_THRESHOLD);
         Self {
-            sample_gap: census_gap.clamp(
+            sample_gap: full_scan_gap.clamp(
                 MIN_SAMPLE_GAP,
                 if limits_memory { MEMORY_SAMPLE_GAP } else { MAX_SAMPLE_GAP },
             ),
-            census_gap,
+            full_scan_gap,
             sampled: Duration::ZERO,
             trusted: Duration::ZERO,
             is_complete: false,
@@ -122,8 +122,9 @@ impl Activity {
         has_worked
     }
 
-    /// A member that has not run at all has neither worked nor forked. So a quiet run costs two
-    /// system calls for each of its processes, however busy the machine is.
+    /// True if no member has used any CPU since the last sample, so that none has worked or forked.
+    /// A quiet run thus costs two system calls for each of its processes, however busy the machine
+    /// is.
     fn has_slept(&mut self, now: Duration) -> bool {
         let clocks = self.members.iter().map(|&pid| linux::cpu_clock(pid)).collect();
         let previous = std::mem::replace(&mut self.clocks, clocks);
@@ -134,7 +135,7 @@ impl Activity {
     }
 
     fn is_full_scan_due(&self, now: Duration) -> bool {
-        now - self.trusted >= self.census_gap
+        now - self.trusted >= self.full_scan_gap
     }
 
     /// Finds the tree's members among known ones and processes born since the last look. That

@@ -27,7 +27,8 @@ pub(super) enum Input {
         bytes: Vec<u8>,
         written: usize,
     },
-    /// The command shares the client's open file, and so its offset, which was this at first.
+    /// The command shares the client's open file, and so its offset. `start` is the offset before
+    /// the command ran.
     File {
         file: OwnedFd,
         start: Option<u64>,
@@ -52,7 +53,7 @@ pub(super) struct LentStream {
 }
 
 impl Input {
-    /// Each of these also returns the command's end.
+    /// Creates an empty input. Each constructor also returns the descriptor that the command reads.
     pub(super) fn empty() -> io::Result<(Self, OwnedFd)> {
         Ok((Self::Empty, File::open("/dev/null")?.into()))
     }

@@ -3,7 +3,7 @@
 use dispatch_state::{Failure, Recap};
 use runtime::{Listener, ListenerSpec, Listeners};
 
-/// As JSON. With a failed check's output beside it, it fits in an exit record.
+/// The largest recap, as JSON. With a failed check's output beside it, it fits in an exit record.
 const MAX_RECAP_BYTES: usize = 1100;
 
 /// For a keeper whose `main` brought none.
@@ -23,7 +23,8 @@ pub(super) fn make(
     })
 }
 
-/// Drops the start of the last words, and then a session that no program would name so.
+/// Shrinks a recap to [`MAX_RECAP_BYTES`]: drops the start of its last words, and then a session id
+/// that is too long to be real.
 pub(super) fn shrink_to_fit(mut recap: Recap) -> Recap {
     while serde_json::to_vec(&recap).is_ok_and(|json| json.len() > MAX_RECAP_BYTES) {
         match recap.last_words.take() {

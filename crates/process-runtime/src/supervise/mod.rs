@@ -158,7 +158,7 @@ impl Work<'_> {
             Capture::Answer(stdout) => output::answer(&stdout).map(Some),
             Capture::Nothing | Capture::Tail(_) => Ok(None),
         };
-        let result = result.map_err(|failure| self.blame_the_kernel(failure, &ended));
+        let result = result.map_err(|failure| self.explain_memory_kill(failure, &ended));
         self.exit.is_unfinished = ended.left_at_work.is_some();
         match (ended.cut_short_by, ended.left_at_work) {
             (None | Some(Interruption::Lingering), None) => result,
@@ -219,8 +219,9 @@ impl Work<'_> {
         Ok(ended)
     }
 
-    /// Only the kernel's log says whom it killed, and that is not for users to read.
-    fn blame_the_kernel(&self, failure: Failure, ended: &Ended) -> Failure {
+    /// Turns a failure into `OutOfMemory` if the kernel has probably killed the command. That is a
+    /// guess, since only the kernel's log names the victim, and users cannot read it.
+    fn explain_memory_kill(&self, failure: Failure, ended: &Ended) -> Failure {
         if !self.watch.was_killed_for_memory(ended) {
             return failure;
         }

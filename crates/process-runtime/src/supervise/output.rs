@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 
 use super::OUTPUT_VARIABLE;
 
-/// The outer error is ours and may pass; the inner one is the task's. A missing or blank file is
-/// no output.
+/// Reads the output file. The outer error is an I/O error, which may pass; the inner one means that
+/// the task wrote a bad file. A missing or blank file is no output.
 pub(crate) fn read(path: &Path) -> io::Result<Result<Option<Json>, Failure>> {
     let file = match open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Ok(None)),
@@ -25,7 +25,7 @@ pub(crate) fn read(path: &Path) -> io::Result<Result<Option<Json>, Failure>> {
     Ok(parse(&bytes))
 }
 
-/// Opens without waiting, as a FIFO would have us do.
+/// Opens a file for reading without blocking, in case the task has left a FIFO there.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())

@@ -79,8 +79,8 @@ impl Work<'_> {
         if let Some(interruption) = self.watch.interruption() {
             return Err(self.interrupted(interruption, fate));
         }
-        let (Stage { name, command, .. }, input) = (stage, Input::empty());
-        let input = input.map_err(start::cannot_open)?;
+        let Stage { name, command, .. } = stage;
+        let input = Input::empty().map_err(start::cannot_open)?;
         self.watch.limit_quiet(stage.quiet_limit);
         let ended = self.run_to_its_end(command, Part::Stage, input, Capture::Tail(Vec::new()));
         self.watch.limit_quiet(None);
@@ -103,7 +103,7 @@ impl Work<'_> {
         }
         // No success that the run has reported overrules a stage.
         self.exit.is_unfinished = true;
-        Err(self.blame_the_kernel(Failure::new(kind, message), &ended))
+        Err(self.explain_memory_kill(Failure::new(kind, message), &ended))
     }
 }
 

@@ -164,11 +164,12 @@ impl<'a> Spawner<'a> {
         self.variables.get(OsStr::new("PATH")).copied()
     }
 
-    /// The outer error is in what was asked, and the inner one the system's.
+    /// Starts the program. The outer error means a bad argument or variable, and the inner one that
+    /// the system could not start it.
     fn spawn(&self, program: &Path, argv: &[&OsStr]) -> Result<io::Result<Pid>, Failure> {
         let argv = argv.iter().map(|word| c_string(word, "an argument"));
         let argv = argv.collect::<Result<Vec<_>, _>>()?;
-        let environment = self.variables.iter().map(|(name, value)| variable((name, value)));
+        let environment = self.variables.iter().map(|(name, value)| variable(name, value));
         let environment = environment.collect::<Result<Vec<_>, _>>()?;
         let path = c_string(program.as_os_str(), "the program's path")?;
         // Only for the spawn: the keeper's own files must stay readable.
@@ -178,7 +179,8 @@ impl<'a> Spawner<'a> {
         Ok(leader)
     }
 
-    /// Only a privileged keeper can grant more than it has, so the leader is asked as well.
+    /// Describes a limit of the submitter's that the command did not get. A privileged keeper can
+    /// grant more than it has, so the leader's real limits are checked too.
     fn shortfall(&self, leader: Pid) -> Option<String> {
         let wanted = self.limits.as_ref()?;
         wanted.beyond(ProcessLimits::at_start())?;
@@ -187,7 +189,8 @@ impl<'a> Spawner<'a> {
     }
 }
 
-/// In sh this is no error: it puts the command in the background, and succeeds.
+/// Refuses `&>` under the fallback shell. Plain sh would put the command in the background, and
+/// report success.
 fn refuse_bash_in_sh(shell: Option<&str>, text: &OsStr) -> Result<(), Failure> {
     if shell == Some(FALLBACK_SHELL) && text.as_bytes().windows(2).any(|pair| pair == b"&>") {
         return Err(Failure::structural(
@@ -259,7 +262,7 @@ fn explain(program: &Path, error: &io::Error) -> Failure {
     })
 }
 
-fn variable((name, value): (&OsStr, &OsStr)) -> Result<CString, Failure> {
+fn variable(name: &OsStr, value: &OsStr) -> Result<CString, Failure> {
     let shown = name.display();
     if name.is_empty() || name.as_bytes()[1..].contains(&b'=') {
         return Err(Failure::structural(format!(

@@ -124,7 +124,9 @@ impl Streams {
             pipe.read(room.min(READ_BYTES));
         }
         for pipe in self.pipes.iter().filter(|pipe| !pipe.bytes.is_empty()) {
-            self.tail.iter_mut().for_each(|tail| extend_tail(tail, &pipe.bytes));
+            if let Some(tail) = &mut self.tail {
+                extend_tail(tail, &pipe.bytes);
+            }
             let heard = self.capture.take(pipe.stream, &pipe.bytes, observer);
             if heard == Heard::Progress && matches!(self.capture, Capture::Listener(_)) {
                 self.loops.note_its_own_processes();

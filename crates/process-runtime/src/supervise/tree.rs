@@ -65,7 +65,8 @@ impl Tree {
         self.init.as_ref()?.interest()
     }
 
-    /// Having no child proves that the tree is dead, so the usual run ends without a look at /proc.
+    /// Reaps the children that have ended. Having no child proves that the tree is dead, so the
+    /// usual run ends without a look at /proc.
     pub(super) fn reap(&mut self) -> Remaining {
         for _ in 0..MAX_REAPS_A_TURN {
             let reaped = linux::reap();
@@ -93,7 +94,7 @@ impl Tree {
         Remaining::MoreToReap
     }
 
-    /// The first is the leader's.
+    /// Records an exit status. The first one is the leader's.
     fn note_end(&mut self, status: ExitStatus) {
         match self.status {
             None => self.status = Some(status),

@@ -184,7 +184,7 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn until_dead(&mut self, started: Started, mut input: Input) -> Ended {
-        let Started { leader, init, mut streams, .. } = started;
+        let Started { leader, init, mut streams } = started;
         if let Ok(Some(process)) = Process::read(leader.as_raw_pid()) {
             self.observer.started(process.identity);
         }
@@ -280,7 +280,9 @@ impl<'a> Watch<'a> {
         self.used = (self.used.0 + tree.cpu, self.used.1.max(tree.largest_size));
         let (capture, last_output) = self.drain(streams);
         let verdict = unwanted.as_ref().map(Unwanted::verdict).transpose();
-        verdict.iter().flatten().for_each(|note| self.note(note.clone()));
+        if let Ok(Some(note)) = &verdict {
+            self.note(note.clone());
+        }
         if let Some(fate) = stray_failure {
             self.note(format!("a process that it left in the background {fate}"));
         }
@@ -302,7 +304,8 @@ impl<'a> Watch<'a> {
         self.hear(self.signals.take());
     }
 
-    /// The whole tree is told at once, since a shell runs its trap only when its child has ended.
+    /// Begins to stop the tree. With grace, every process gets TERM at once, since a shell runs its
+    /// trap only when its child has ended.
     fn stop(&self, tree: &mut Tree, with_grace: bool, is_done: bool) -> Phase {
         let mut kill_at = self.now;
         if with_grace {
@@ -361,8 +364,9 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// The monotonic clock already leaves out suspend and jumps of the wall clock. Oversleeping is
-    /// left out here, since it means that this process was frozen.
+    /// Waits for an event or for `nap`, and advances `now` by at most `nap`, since a longer wait
+    /// means that this process was frozen. The monotonic clock already leaves out suspend and jumps
+    /// of the wall clock.
     fn sleep(&mut self, streams: &Streams, input: &Input, tree: Option<PollFd<'_>>, nap: Duration) {
         let mut interests: Vec<_> = streams.interests().filter(|_| self.room() > 0).collect();
         input.add_interests(&self.client, &mut interests);

@@ -53,7 +53,8 @@ impl Request {
 }
 
 impl Init {
-    /// The outer error means that the sandbox never came up.
+    /// Asks the init to start a command. The outer error means that the sandbox never came up, and
+    /// the inner one that the command did not start.
     pub(super) fn order(
         socket: UnixStream,
         request: &Request,

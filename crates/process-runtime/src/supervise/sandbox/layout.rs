@@ -93,7 +93,7 @@ pub(super) struct Layout {
     shared_memory: PathBuf,
     home: Option<PathBuf>,
     dogwatch_home: Option<PathBuf>,
-    /// The variables that name a place which is another inside.
+    /// The variables to set inside, for paths that differ there.
     pub(super) variables: Vec<(String, PathBuf)>,
 }
 

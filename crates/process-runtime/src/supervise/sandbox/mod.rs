@@ -31,7 +31,8 @@ pub(super) use init::Init;
 pub(crate) use init::{FLAG as INIT_FLAG, serve as serve_as_init};
 use layout::Layout;
 
-/// It is never looked for on a `PATH`, which may hold a folder that a task can write.
+/// Where bubblewrap may be. `PATH` is never searched, since it may hold a folder that a task can
+/// write.
 const BUBBLEWRAP: [&str; 3] =
     ["/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
 /// There is no `--new-session`: a keeper has no terminal to guard, and knows a run's jobs by its session.
@@ -114,7 +115,10 @@ impl Confinement {
             Err(error) => Err(error),
         };
         // An init that has answered leaves by itself, and bubblewrap then reaps it.
-        let (_, mut said) = (failure.is_err().then(|| child.kill()), String::new());
+        if failure.is_err() {
+            let _ = child.kill();
+        }
+        let mut said = String::new();
         let _ = child.stderr.take().map(|mut errors| errors.read_to_string(&mut said));
         let _ = child.wait();
         Err(failure.unwrap_or_else(|error| {
@@ -135,9 +139,9 @@ impl Confinement {
                 Err(_) => Ok(()),
             };
         }
-        self.latest
-            .iter_mut()
-            .for_each(|scene| scene.output = String::from_utf8_lossy(last_output).into());
+        if let Some(scene) = &mut self.latest {
+            scene.output = String::from_utf8_lossy(last_output).into();
+        }
     }
 
     /// Says which flag may mend the failure of the latest command.
