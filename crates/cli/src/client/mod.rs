@@ -7,7 +7,7 @@ mod log;
 mod remote;
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use dispatch_state::TaskId;
 use http_client::{Bytes, Connection, Incoming, Method, Request, Response, header};
@@ -16,13 +16,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use server::api::{Daemon, ErrorBody, Problem, Shutdown, Task};
 
-pub(crate) use crate::home::{enclosing_run_token, is_inside_a_run_of};
 use dialer::{Dialer, NOTE_AFTER, Stage};
 pub(crate) use events::EventStream;
 pub(crate) use log::{LogCursor, Piece};
 
 use crate::error::{Error, Result};
-use crate::home::Home;
+use crate::home::{Home, enclosing_run_token};
 use crate::terminal;
 
 /// How often in a row a request is sent again, each time to a daemon that took it and then failed.
@@ -125,10 +124,7 @@ impl Client {
     }
 
     /// Sends a request if a daemon listens just now, and neither starts one nor waits for one.
-    pub(crate) async fn ask_if_running<T: serde::de::DeserializeOwned>(
-        &self,
-        call: Call,
-    ) -> Option<T> {
+    pub(crate) async fn ask_if_running<T: DeserializeOwned>(&self, call: Call) -> Option<T> {
         let response = exchange(self.dialer.dial().await.ok()?, &call, &self.dialer).await.ok()?;
         decode(&whole(response.into_body()).await.ok()?).ok()
     }
@@ -146,7 +142,7 @@ impl Client {
         }
         let request = Call::post("/shutdown", &Shutdown { drain: false, replace: true })?;
         if self.ask_if_running::<Daemon>(request).await.is_some() {
-            let began = std::time::Instant::now();
+            let began = Instant::now();
             while self.home().daemon_pid() == daemon && began.elapsed() < MAX_REPLACEMENT {
                 tokio::time::sleep(RESEND_DELAY / 10).await;
             }
@@ -190,7 +186,7 @@ impl Client {
         let mut resends = 0;
         loop {
             let connection = self.dialer.connect().await?;
-            let sent = std::time::Instant::now();
+            let sent = Instant::now();
             let trying = async { read(exchange(connection, call, &self.dialer).await?).await };
             let cause = match trying.await {
                 Ok(answer) => return Ok(answer),
@@ -206,6 +202,13 @@ impl Client {
             tokio::time::sleep(RESEND_DELAY * resends).await;
         }
     }
+}
+
+/// Makes an id by which the daemon recognises a request that is sent twice.
+/// It begins with the time, because the ledger stores ascending keys much faster.
+pub(crate) fn request_id() -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    format!("{now:016x}{:016x}", fastrand::u64(..))
 }
 
 impl From<http_client::Error> for SendError {

@@ -8,9 +8,8 @@ use clap::Args;
 use dispatch_state::EventId;
 use server::api::{Ask, Asked, Inbox, Message, Page, Span};
 
-use super::submission::request_id;
 use super::worker::Holder;
-use crate::client::{Call, Client};
+use crate::client::{Call, Client, request_id};
 use crate::error::{Error, Exit, Result};
 use crate::terminal;
 

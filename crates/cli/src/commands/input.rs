@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
+use dispatch_state::MAX_TEXT_BYTES;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::error::{Error, Result};
@@ -42,6 +43,13 @@ pub(super) fn read(what: &str, limit: usize) -> Result<Vec<u8>> {
         return Err(Error::Usage(format!("{what} is too large: the limit is {} MiB", limit >> 20)));
     }
     Ok(bytes)
+}
+
+/// Reads it as a prompt.
+pub(super) fn prompt() -> Result<String> {
+    const WHAT: &str = "the prompt on standard input";
+    String::from_utf8(read(WHAT, MAX_TEXT_BYTES)?)
+        .map_err(|_| Error::Usage(format!("{WHAT} is not UTF-8")))
 }
 
 fn has_data_now() -> bool {

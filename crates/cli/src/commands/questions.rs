@@ -8,9 +8,8 @@ use serde_json::value::RawValue;
 use server::api::{self, Asked, Reply, Task};
 
 use super::selection::task_id;
-use super::submission::request_id;
 use super::worker::Holder;
-use crate::client::{Call, Client};
+use crate::client::{Call, Client, request_id};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output};
 

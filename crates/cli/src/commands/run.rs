@@ -7,30 +7,22 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use dispatch_state::{Status, TaskId};
 use process_runtime::attachment::Offer;
-use server::api::{Event, EventQuery, MAX_PAGE, Page, Receipt};
+use server::api::Receipt;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::news::News;
 use super::run_output::{self, RunOutput};
 use super::submission::Options;
 use super::task_flags::MANY;
+use super::wait::REFRESH;
 use super::{log_reading, run_many, selection, standing, wait, workflow};
-use crate::client::{Call, Client, LogCursor, Piece, is_inside_a_run_of};
+use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
+use crate::home::is_inside_a_run_of;
 use crate::terminal::{LiveLine, Output, folded, took};
 
-pub(super) const REFRESH: Duration = Duration::from_millis(200);
 /// A run that takes longer to reach its node is worth a line.
 const USUAL_START: Duration = Duration::from_secs(5);
-
-/// The events that are worth a line of their own while a task runs.
-const NOTABLE: &[&str] = &[
-    "retry_scheduled",
-    "run_superseded",
-    "run_lost",
-    "task_recovered",
-    "alert_raised",
-    "run_adopted",
-];
 
 #[derive(Args)]
 #[group(skip)]
@@ -165,7 +157,7 @@ async fn follow_task(
         };
         tokio::select! {
             waited = log_reading::until_at_rest(id, cursor, client, print) => waited?,
-            Err(error) = narrate_task(id, &mut news, line) => return Err(error),
+            Err(error) = narrate_task(id, &mut news, client, line) => return Err(error),
         }
     };
     let task = client.task(id).await?;
@@ -206,12 +198,17 @@ async fn first_attempt(receipt: &Receipt, client: &Client) -> Result<u32> {
 }
 
 /// Off a terminal, a line is printed only when the task starts to wait for something else.
-async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Result<Infallible> {
+async fn narrate_task(
+    id: TaskId,
+    news: &mut News<'_>,
+    client: &Client,
+    line: &LiveLine,
+) -> Result<Infallible> {
     let (mut told, mut since) = (String::new(), Instant::now());
     loop {
         tokio::time::sleep(REFRESH).await;
         news.tell(line).await?;
-        let standing = standing::fetch(id, news.client).await?;
+        let standing = standing::fetch(id, client).await?;
         let sentence = folded(&standing::sentence(&standing));
         line.draw(&sentence, None);
         let is_a_wait = match standing.cause.kind.as_str() {
@@ -224,44 +221,5 @@ async fn narrate_task(id: TaskId, news: &mut News<'_>, line: &LiveLine) -> Resul
             line.note(sentence);
         }
         (told, since) = (standing.cause.kind, Instant::now());
-    }
-}
-
-/// The events since a submission, each read once: its task's or, if it has many, all.
-pub(super) struct News<'a> {
-    client: &'a Client,
-    query: EventQuery,
-}
-
-impl<'a> News<'a> {
-    pub(super) fn since(receipt: &Receipt, client: &'a Client) -> Self {
-        let query = EventQuery {
-            task: (receipt.count == 1).then_some(receipt.id),
-            after: Some(receipt.last_event),
-            limit: Some(MAX_PAGE),
-        };
-        Self { client, query }
-    }
-
-    pub(super) async fn read(&mut self, mut each: impl FnMut(Event)) -> Result<()> {
-        loop {
-            let page: Page<Event> = self.client.ask(Call::query("/events", &self.query)?).await?;
-            for event in page.items {
-                self.query.after = Some(event.id);
-                each(event);
-            }
-            if !page.more {
-                return Ok(());
-            }
-        }
-    }
-
-    async fn tell(&mut self, line: &LiveLine) -> Result<()> {
-        self.read(|event| {
-            if let Some(id) = event.task.filter(|_| NOTABLE.contains(&event.kind.as_str())) {
-                line.note(format_args!("task {id}: {}", folded(&event.message)));
-            }
-        })
-        .await
     }
 }

@@ -8,8 +8,9 @@ use runtime::Source;
 use server::api::{Receipt, Selection};
 
 use super::log_reading::{self, CUT, Reader};
-use super::run::{News, REFRESH};
-use super::{list, run_output, wait};
+use super::news::News;
+use super::wait::REFRESH;
+use super::{run_output, task_pages, wait};
 use crate::client::{Client, LogCursor, Piece};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, Pace, counted};
@@ -97,7 +98,7 @@ async fn narrate(receipt: &Receipt, client: &Client, line: &LiveLine) -> Result<
     // With keys, some of the tasks may have ended long ago.
     let mut open = match receipt.created && receipt.rows.is_empty() {
         true => HashSet::from_iter(ids),
-        false => list::among(&ids, vec![Status::Todo, Status::InProgress], client).await?,
+        false => task_pages::among(&ids, vec![Status::Todo, Status::InProgress], client).await?,
     };
     let (total, mut pace) = (receipt.count, Pace::new(open.len() as u64));
     let (mut blocked, mut told, mut refreshes) = (0, 0, 0);

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args};
 use dispatch_state::{MAX_BATCH_TASKS, Status, TaskId};
 use server::api::{Selection, StatusList, TaskQuery};
 
-use super::list;
+use super::task_pages;
 use crate::client::Client;
 use crate::error::{Error, Result};
 
@@ -55,7 +55,7 @@ impl Options {
             let all = all && group.is_none() && statuses.is_empty();
             return Ok(Selection { ids, group, statuses, all });
         }
-        let having = list::among(&ids, statuses, client).await?;
+        let having = task_pages::among(&ids, statuses, client).await?;
         ids.retain(|id| having.contains(id));
         match ids.is_empty() {
             true => Err(Error::Failed("none of those tasks has that status".into())),
@@ -67,7 +67,7 @@ impl Options {
     pub(super) async fn list(self, client: &Client) -> Result<Vec<TaskId>> {
         let Selection { ids, group, statuses, .. } = self.resolve(client).await?;
         let query = TaskQuery { group, status: StatusList(statuses), ..TaskQuery::default() };
-        if ids.is_empty() { list::ids(query, client).await } else { Ok(ids) }
+        if ids.is_empty() { task_pages::ids(query, client).await } else { Ok(ids) }
     }
 }
 

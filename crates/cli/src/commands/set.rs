@@ -11,7 +11,7 @@ use server::api::{Change, Edit, Task, Unset, Work};
 use super::selection::{self, expand};
 use super::surroundings::{folder, own_environment};
 use super::task_flags::{NAMES, SURROUNDINGS, Slots, TaskFlags, WORK};
-use super::{start_time, steer, submission};
+use super::{input, start_time, steer, submission};
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, Output};
@@ -121,7 +121,7 @@ impl Changes {
             _ if self.command.is_empty() => None,
             _ => Some(Work::Command(texts(self.command))),
         };
-        let prompt = |text: String| if text == "-" { submission::piped_prompt() } else { Ok(text) };
+        let prompt = |text: String| if text == "-" { input::prompt() } else { Ok(text) };
         change.prompt = self.prompt.map(prompt).transpose()?;
         (change.agent, change.inputs) = (self.flags.assignee(), self.flags.inputs());
         (change.group, change.retry, change.note) = (self.to_group, self.retry, self.note);

@@ -7,8 +7,9 @@ use dispatch_state::{Kind, Status};
 use serde_json::json;
 use server::api::{Daemon, MAX_PAGE, Overview, Page, Shutdown, StatusList, Task, TaskQuery};
 
-use crate::client::{Call, Client, is_inside_a_run_of};
+use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
+use crate::home::is_inside_a_run_of;
 use crate::terminal::{self, LiveLine, Output, counted};
 
 const POLL: Duration = Duration::from_millis(10);

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{ArgGroup, Args};
-use dispatch_state::{MAX_TEXT_BYTES, TaskId};
+use dispatch_state::TaskId;
 use runtime::{Attachment, OsText};
 use server::api::{PoolUse, Problem, Receipt, Submission, Work};
 use service::MAX_INPUT_BYTES;
@@ -17,7 +16,7 @@ use super::selection::{expand, task_id};
 use super::surroundings::{folder, own_environment, own_limits};
 use super::task_flags::{NAMES, SURROUNDINGS, Slots, TaskFlags, WHEN, WORK, WORKTREE, name_in};
 use super::{check, input, start_time, status};
-use crate::client::{Call, Client};
+use crate::client::{Call, Client, request_id};
 use crate::error::{Error, Result};
 use crate::terminal::{self, Output};
 use crate::{batch, table_file};
@@ -197,8 +196,8 @@ impl Options {
         } else if let Some(text) = &self.prompt {
             let agent = self.flags.assignee().unwrap_or_default();
             let text = match (text.as_str(), self.stdin) {
-                ("-", _) => piped_prompt()?,
-                (_, true) => format!("{text}\n\n{}", piped_prompt()?),
+                ("-", _) => input::prompt()?,
+                (_, true) => format!("{text}\n\n{}", input::prompt()?),
                 _ => text.clone(),
             };
             Work::Prompt { text, agent }
@@ -333,16 +332,4 @@ async fn how_to_configure(agent: Option<String>, client: &Client) -> Option<Stri
         Some(team) => format!("it is a team: use `--team {team}`"),
         None => status::HOW_TO_RELOAD.into(),
     })
-}
-
-pub(super) fn piped_prompt() -> Result<String> {
-    const WHAT: &str = "the prompt on standard input";
-    String::from_utf8(input::read(WHAT, MAX_TEXT_BYTES)?)
-        .map_err(|_| Error::Usage(format!("{WHAT} is not UTF-8")))
-}
-
-/// It begins with the time, because the ledger stores ascending keys much faster.
-pub(super) fn request_id() -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    format!("{now:016x}{:016x}", fastrand::u64(..))
 }

@@ -11,11 +11,13 @@ use server::api::{
 };
 
 use super::{gate, selection, standing, status};
-use crate::client::{Call, Client, enclosing_run_token};
+use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
+use crate::home::enclosing_run_token;
 use crate::terminal::{self, LiveLine, Output, Pace, counted, folded, unfolded};
 
-const REFRESH: Duration = Duration::from_millis(200);
+/// How often a command that follows work asks for its progress.
+pub(super) const REFRESH: Duration = Duration::from_millis(200);
 const ALERTS_EVERY: Duration = Duration::from_millis(500);
 /// How long past its timeout a wait gives the daemon to say what is still open.
 const ANSWER_GRACE: Duration = Duration::from_secs(2);

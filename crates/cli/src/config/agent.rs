@@ -7,9 +7,9 @@ use dispatcher::AgentLimits;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use super::key::offset;
 use super::mcp_flags;
 use super::names::{CommandLine, Name};
-use super::pool::offset;
 use super::values::{Amount, Count, Dollars, Interval};
 
 #[derive(Deserialize)]

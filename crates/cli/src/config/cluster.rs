@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use nomad_runtime::{Access, Cluster, Constraint, PassEnv};
 
 use super::Config;
-use super::pool::{ConstraintKeys, PoolSection, value};
+use super::key::value;
+use super::pool::{ConstraintKeys, PoolSection};
 
 impl Config {
     /// `listening` is where the daemon is to listen on TCP.

@@ -4,6 +4,7 @@ mod agent;
 #[cfg(feature = "nomad")]
 mod cluster;
 pub(crate) mod http;
+mod key;
 pub(crate) mod mcp_flags;
 mod names;
 mod notify;
@@ -187,7 +188,7 @@ impl Config {
     /// Nodes may know the daemon by a name, which it must then answer to.
     pub(crate) fn tcp_settings(&self) -> TcpSettings {
         let mut settings = self.http.settings();
-        let urls = self.pools.values().filter_map(|pool| pool::value(&pool.daemon_url));
+        let urls = self.pools.values().filter_map(|pool| key::value(&pool.daemon_url));
         let host = |url: &String| {
             url.trim().parse::<http_client::Uri>().ok()?.host()?.parse::<HostName>().ok()
         };

@@ -8,16 +8,15 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use dispatcher::Pool;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
+use super::key::{Key, offset, value};
 use super::values::{Interval, Slots, VariableName};
 
 /// Nomad's own least.
 const MIN_MEBIBYTES: u64 = 10;
 /// A shorter one would end runs over a hiccup.
 const MIN_LEASE: Duration = Duration::from_secs(5);
-
-type Key<T> = Option<Spanned<T>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `slots`")]
@@ -204,12 +203,4 @@ impl TryFrom<Value> for Mebibytes {
         let mebibytes = mebibytes.filter(|size| *size >= MIN_MEBIBYTES).map(u32::try_from);
         mebibytes.and_then(Result::ok).map(Self).ok_or("expected at least 10MiB, as in \"2GiB\"")
     }
-}
-
-pub(super) fn value<T>(key: &Key<T>) -> Option<&T> {
-    key.as_ref().map(Spanned::get_ref)
-}
-
-pub(super) fn offset<T>(key: &Key<T>) -> Option<usize> {
-    key.as_ref().map(|value| value.span().start)
 }

@@ -17,8 +17,7 @@ use server::api::{
 use tokio::sync::Mutex;
 
 use super::arguments::{GivingUp, Patience, Query, Subtask, Success, Unwanted, Which};
-use crate::client::{Call, Client};
-use crate::commands::submission::request_id;
+use crate::client::{Call, Client, request_id};
 use crate::error::{Error, Result};
 
 /// Agents' programs commonly give up on a tool after a minute.
