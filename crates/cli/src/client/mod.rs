@@ -14,7 +14,7 @@ use http_client::{Bytes, Connection, Incoming, Method, Request, Response, header
 use process_runtime::ProcessLimits;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use server::api::{Daemon, ErrorBody, Problem, Shutdown, Task};
+use server::api::{Daemon, ErrorBody, Overview, Problem, Shutdown, Task};
 
 use dialer::{Dialer, NOTE_AFTER, Stage};
 pub(crate) use events::EventStream;
@@ -106,6 +106,10 @@ impl Client {
 
     pub(crate) async fn task(&self, id: TaskId) -> Result<Task> {
         self.ask(Call::get(&format!("/tasks/{id}"))).await
+    }
+
+    pub(crate) async fn overview(&self) -> Result<Overview> {
+        self.ask(Call::get("/status")).await
     }
 
     /// From now on this client waits out a daemon's absence, and never undoes a `shutdown`.

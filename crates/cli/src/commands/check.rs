@@ -30,7 +30,7 @@ pub(super) fn check(options: Options, home: &Home, output: Output) -> Result {
             Ok((_, compiled)) => compiled,
             Err(problems) if output.json => {
                 let report = json!({ "ok": false, "problems": Vec::from_iter(problems.iter()) });
-                return Exit::BadUsage.after(output.show(&report, |_| String::new()));
+                return Exit::BadUsage.after(output.show_if_json(&report));
             }
             Err(problems) => return Err(Error::Workflow(problems)),
         };

@@ -80,13 +80,9 @@ fn open_in_editor(file: &Path) -> Result<()> {
 
 /// `None` if nothing differs, or the file was emptied.
 fn read_changes(file: &Path, before: &str, output: Output) -> Result<Option<Change>> {
-    let text =
-        config::read(file).map_err(Error::cannot("read the edited file"))?.replace("\r\n", "\n");
-    let parse = |text| {
-        toml::from_str::<Keys>(text)
-            .map_err(|error| Error::Usage(problem::explain(file, text, &error)))
-    };
-    let (old, mut new) = (parse(before)?, parse(&text)?);
+    let text = config::read_toml(file).map_err(Error::cannot("read the edited file"))?;
+    let old: Keys = config::parse(file, before)?;
+    let mut new: Keys = config::parse(file, &text)?;
     if new.is_empty() || new == old {
         return Ok(None);
     }

@@ -2,12 +2,12 @@
 
 use clap::Args;
 use dispatch_state::{EventId, TaskId};
-use server::api::{Event, EventQuery, MAX_PAGE, Overview, Page};
+use server::api::{Event, EventQuery, MAX_PAGE, Page};
 
 use super::selection::task_id;
 use crate::client::{Call, Client, EventStream};
 use crate::error::{Exit, Result};
-use crate::terminal::{self, Output, folded, inert, local_time};
+use crate::terminal::{self, JsonArray, Output, folded, inert, local_time};
 
 /// How much of the whole history is shown unasked.
 const RECENT: u64 = 100;
@@ -28,7 +28,7 @@ pub(crate) struct Options {
 pub(super) async fn events(options: Options, client: &Client, output: Output) -> Result {
     let mut query = EventQuery { task: options.id, after: options.after, limit: Some(MAX_PAGE) };
     if query.task.is_none() && query.after.is_none() && !output.json {
-        let overview: Overview = client.ask(Call::get("/status")).await?;
+        let overview = client.overview().await?;
         let skipped = overview.last_event.get().saturating_sub(RECENT);
         query.after = Some(EventId::new(skipped));
         if skipped > 0 {
@@ -47,20 +47,20 @@ pub(super) async fn events(options: Options, client: &Client, output: Output) ->
 
 /// With `--json`, one array.
 async fn history(mut query: EventQuery, client: &Client, output: Output) -> Result<()> {
-    let mut opening = "[";
+    let mut array = JsonArray::default();
     loop {
         let page: Page<Event> = client.ask(Call::query("/events", &query)?).await?;
         let mut text = String::new();
         for event in &page.items {
             query.after = Some(event.id);
             if output.json {
-                text.extend([std::mem::replace(&mut opening, ",\n"), &terminal::json(event)?]);
+                text.push_str(&array.item(event)?);
             } else {
                 text.extend([&line(event), "\n"]);
             }
         }
         if output.json && !page.more {
-            text.push_str(if opening == "[" { "[]\n" } else { "]\n" });
+            text.push_str(array.end());
         }
         terminal::write(text.as_bytes())?;
         if !page.more {

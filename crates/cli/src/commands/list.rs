@@ -10,7 +10,7 @@ use super::selection::task_id;
 use super::task_pages::{newest, walk};
 use crate::client::{Call, Client};
 use crate::error::{Exit, Result};
-use crate::terminal::{self, Output, Table, counted, duration, folded};
+use crate::terminal::{self, JsonArray, Output, Table, counted, duration, folded};
 
 const FIRST_PAGE: usize = 50;
 
@@ -97,13 +97,12 @@ async fn print_array(mut query: TaskQuery, limit: Option<usize>, client: &Client
         let (newest, _) = newest(query.clone(), limit, client).await?;
         query.beyond = newest.last().map(|oldest| TaskId::new(oldest.id.get() - 1));
     }
-    let mut opening = "[";
+    let mut array = JsonArray::default();
     walk("/tasks", query, limit.unwrap_or(usize::MAX), client, |task: Task| {
-        let before = std::mem::replace(&mut opening, ",\n");
-        terminal::write(format!("{before}{}", terminal::json(&task)?).as_bytes()).map(|()| task.id)
+        terminal::write(array.item(&task)?.as_bytes()).map(|()| task.id)
     })
     .await?;
-    terminal::write(if opening == "[" { b"[]\n" } else { b"]\n" })
+    terminal::write(array.end().as_bytes())
 }
 
 fn table(tasks: &[Summary]) -> Table {

@@ -77,6 +77,6 @@ impl Printer {
             return terminal::write(&quoted.as_bytes()[1..quoted.len() - 1]);
         }
         let object = json!({ "task": self.task, "attempt": self.attempt, "text": text });
-        self.output.show(&object, |_| String::new())
+        self.output.show_if_json(&object)
     }
 }

@@ -45,7 +45,7 @@ pub(super) async fn follow(
         }
     }
     let answer = json!({ "ids": tasks, "merged": merged, "tasks": standings });
-    exit.after(output.show(&answer, |_| String::new()))
+    exit.after(output.show_if_json(&answer))
 }
 
 /// Keeps the order given, but for a task that comes before one which it builds on.

@@ -52,7 +52,7 @@ pub(super) fn name(target: &PauseTarget) -> String {
 
 /// A name that is not in the config is not refused, since it may be an external worker's.
 async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
-    let Overview { agents, .. } = client.ask(Call::get("/status")).await?;
+    let Overview { agents, .. } = client.overview().await?;
     let known = || agents.iter().map(|agent| agent.name.as_str());
     if let Some(meant) = closest_name(name, known()).filter(|_| known().all(|known| known != name))
     {

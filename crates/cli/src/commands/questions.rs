@@ -84,7 +84,7 @@ pub(super) async fn ask(options: Ask, client: &Client, output: Output) -> Result
         ));
     }
     match output.json {
-        true => Exit::Fine.after(output.show(&asked, |_| String::new())),
+        true => Exit::Fine.after(output.show_if_json(&asked)),
         false => {
             Exit::Fine.after(terminal::write((asked.answer.unwrap_or_default() + "\n").as_bytes()))
         }

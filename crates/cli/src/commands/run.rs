@@ -163,7 +163,7 @@ async fn follow_task(
     let task = client.task(id).await?;
     let exit = Exit::from(waited.outcome);
     if output.json {
-        return exit.after(output.show(&task, |_| String::new()));
+        return exit.after(output.show_if_json(&task));
     }
     let is_exact = streams.as_mut().map_or(Ok(Ok(())), |streams| streams.finish(id))?;
     news.tell(line).await?;

@@ -78,9 +78,8 @@ pub(super) async fn apply(options: Options, client: &Client, output: Output) -> 
 /// Each schedule comes with the words that an error about it begins with.
 fn read(path: &Path) -> Result<Vec<(String, Add)>> {
     let unreadable = |error| Error::Usage(format!("{}: {error}", path.display()));
-    let text = config::read(path).map_err(unreadable)?.replace("\r\n", "\n");
-    let file: File = toml::from_str(&text)
-        .map_err(|error| Error::Usage(problem::explain(path, &text, &error)))?;
+    let text = config::read_toml(path).map_err(unreadable)?;
+    let file: File = config::parse(path, &text)?;
     let real = path.canonicalize().map_err(unreadable)?;
     let schedule = |(name, own): (Spanned<String>, Keys)| {
         let place = |offset: Option<usize>| {

@@ -43,7 +43,7 @@ pub(super) async fn show(options: Options, client: &Client, output: Output) -> R
     if output.json {
         let recorded =
             if task.steps > 0 { steps::fetch(task.id, 0, client).await? } else { Vec::new() };
-        return Exit::Fine.after(output.show(&Shown { task, recorded }, |_| String::new()));
+        return Exit::Fine.after(output.show_if_json(&Shown { task, recorded }));
     }
     let standing = standing::fetch(task.id, client).await?;
     let cause = match &standing.step {

@@ -7,7 +7,6 @@ use clap::Args;
 use serde_json::json;
 use server::api::{Daemon, PoolUse, Slots};
 
-use super::status;
 use crate::client::{Call, Client};
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{Output, inert};
@@ -32,8 +31,7 @@ pub(super) async fn slots(
             client.ask(Call::post("/slots", &Slots { pool, slots })?.repeatable()).await?
         }
         None => {
-            let found =
-                status::overview(client).await?.pools.into_iter().find(|it| it.name == pool);
+            let found = client.overview().await?.pools.into_iter().find(|it| it.name == pool);
             found.ok_or_else(|| {
                 Error::Failed(format!("there is no pool `{}`", pool.unwrap_or_default()))
             })?

@@ -79,10 +79,6 @@ pub(super) async fn status(options: Options, client: &Client, output: Output) ->
     ))
 }
 
-pub(super) async fn overview(client: &Client) -> Result<Overview> {
-    client.ask(Call::get("/status")).await
-}
-
 /// As in "3, taking 1.2 GiB; …".
 pub(super) fn disk_use(DiskUse { count, bytes, whole }: DiskUse) -> String {
     let (over, size) = (if whole { "" } else { "over " }, bytesize::ByteSize(bytes));

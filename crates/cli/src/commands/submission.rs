@@ -219,7 +219,7 @@ impl Options {
         let (pool, cwd) =
             (self.flags.pool.as_ref()?, self.flags.cwd.clone().filter(|cwd| cwd.is_absolute())?);
         let is_local = |known: &PoolUse| known.name.as_ref() == Some(pool) && !known.remote;
-        let overview = status::overview(client).await;
+        let overview = client.overview().await;
         (!overview.is_ok_and(|overview| overview.pools.iter().any(is_local))).then_some(cwd)
     }
 
@@ -325,7 +325,7 @@ pub(super) fn usage(verb: &str) -> String {
 
 /// For a submission that names something which the daemon does not have.
 async fn how_to_configure(agent: Option<String>, client: &Client) -> Option<String> {
-    let overview = status::overview(client).await.ok()?;
+    let overview = client.overview().await.ok()?;
     let is_an_agent = |name: &String| overview.agents.iter().any(|known| known.name == *name);
     let is_a_team = |name: &String| overview.agents.iter().any(|known| known.teams.contains(name));
     Some(match agent.filter(|name| is_a_team(name) && !is_an_agent(name)) {

@@ -131,7 +131,7 @@ async fn narrate(selection: &Selection, client: &Client, line: &LiveLine) -> Res
             line.draw(&(status::tally(&overview.counts) + &left), None);
         }
         while let [first, rest @ ..] = open {
-            let standing: Standing = client.ask(Call::get(&format!("/tasks/{first}/why"))).await?;
+            let standing = standing::fetch(*first, client).await?;
             if matches!(standing.status, Status::Todo | Status::InProgress) {
                 line.draw(&folded(&standing::sentence(&standing)), None);
                 break;

@@ -86,6 +86,6 @@ impl Holder {
     async fn report(&self, call: Call, client: &Client, output: Output) -> Result {
         let reported: Reported =
             client.ask(call.bearer(self.token()?.reveal()).repeatable()).await?;
-        Exit::Fine.after(output.show(&reported, |_| String::new()))
+        Exit::Fine.after(output.show_if_json(&reported))
     }
 }

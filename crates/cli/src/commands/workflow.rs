@@ -21,7 +21,7 @@ pub(super) async fn follow(id: TaskId, client: &Client, output: Output, line: &L
     if output.json {
         let exit = Exit::from(wait::at_rest(id, client).await?.outcome);
         let task = client.task(id).await?;
-        return exit.after(output.show(&task, |_| String::new()));
+        return exit.after(output.show_if_json(&task));
     }
     let mut narrator = Narrator { id, client, line, told: HashMap::new() };
     loop {

@@ -23,6 +23,7 @@ use std::time::Duration;
 use agents::Agent;
 use dispatcher::{QuietCommands, Settings};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use server::api::Patience;
 use server::{HostName, TcpSettings};
 use service::Retention;
@@ -105,16 +106,13 @@ impl Config {
         let Some(path) = home.config() else {
             return Ok(Self::default());
         };
-        let text = match read(&path) {
+        let text = match read_toml(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && home.named_config().is_none() => {
                 String::new()
             }
             text => text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?,
         };
-        // Or a script in a string of several lines would keep its carriage returns.
-        let text = text.replace("\r\n", "\n");
-        let mut config: Self = toml::from_str(&text)
-            .map_err(|error| Error::Usage(problem::explain(&path, &text, &error)))?;
+        let mut config: Self = parse(&path, &text)?;
         let of_agents = config.agents.values().filter_map(AgentSection::fault);
         let of_teams = config.teams.values().filter_map(|team| team.fault(&config.agents));
         let of_pools = config.pools.iter().filter_map(|(name, pool)| pool.fault(name));
@@ -219,7 +217,18 @@ impl Config {
     }
 }
 
-pub(crate) fn read(path: &Path) -> io::Result<String> {
+/// Reads a TOML file. CRLF becomes LF, or a script in a multi-line string would keep its carriage
+/// returns.
+pub(crate) fn read_toml(path: &Path) -> io::Result<String> {
+    Ok(read(path)?.replace("\r\n", "\n"))
+}
+
+/// Parses the text of the TOML file at `path`. An error names its line and column.
+pub(crate) fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| Error::Usage(problem::explain(path, text, &error)))
+}
+
+fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("too large: the limit is 1 MiB"));

@@ -5,7 +5,7 @@ use std::path::Path;
 use topology::definition::closest_name;
 
 /// As in ``config.toml:2:1: unknown key `intervall`; did you mean `interval`?``
-pub(crate) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
+pub(super) fn explain(path: &Path, text: &str, error: &toml::de::Error) -> String {
     let message = suggestion(error.message()).unwrap_or_else(|| unquoted(error.message().trim()));
     let is_pasted = error
         .span()

@@ -44,6 +44,11 @@ impl Output {
         write(text.as_bytes())
     }
 
+    /// Prints `value` as one line of JSON, and nothing for people.
+    pub(crate) fn show_if_json<T: Serialize>(self, value: &T) -> Result<()> {
+        self.show(value, |_| String::new())
+    }
+
     /// Tells of an error on standard error, and gives the exit that it calls for.
     pub(crate) fn report(self, error: &Error) -> Exit {
         match error {
@@ -56,6 +61,25 @@ impl Output {
             _ => note(error),
         }
         error.exit()
+    }
+}
+
+/// Formats a JSON array one item at a time, so that a long one is never held in memory.
+#[derive(Default)]
+pub(crate) struct JsonArray {
+    has_items: bool,
+}
+
+impl JsonArray {
+    /// The text that adds this item.
+    pub(crate) fn item(&mut self, item: &impl Serialize) -> Result<String> {
+        let before = if std::mem::replace(&mut self.has_items, true) { ",\n" } else { "[" };
+        Ok(format!("{before}{}", json(item)?))
+    }
+
+    /// The text that closes the array.
+    pub(crate) fn end(&self) -> &'static str {
+        if self.has_items { "]\n" } else { "[]\n" }
     }
 }
 

@@ -66,8 +66,7 @@ impl Tools {
         request: RequestContext<RoleServer>,
     ) -> Said {
         // A wait lends the run's slot and keeps it from going stale, so it must end with its call.
-        let waited = request.ct.run_until_cancelled(self.wait(patience)).await;
-        said(waited.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
+        said_unless_cancelled(request.ct.run_until_cancelled(self.wait(patience)).await)
     }
 
     /// Ask a person, and wait for the answer. If the outcome is `timed_out`, call it again with the same question: a person may take hours, and ending your turn withdraws the question.
@@ -77,8 +76,7 @@ impl Tools {
         Parameters(query): Parameters<Query>,
         request: RequestContext<RoleServer>,
     ) -> Said {
-        let asked = request.ct.run_until_cancelled(self.put_question(query)).await;
-        said(asked.unwrap_or_else(|| Err(Error::Failed("the call was cancelled".into()))))
+        said_unless_cancelled(request.ct.run_until_cancelled(self.put_question(query)).await)
     }
 
     /// Get a task's status, output and subtasks.
@@ -160,7 +158,7 @@ impl Tools {
         }
         let mut outcome = Outcome::Done;
         if !ids.is_empty() {
-            let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
+            let limit = time_limit(timeout_seconds);
             let wait = Wait {
                 select: Selection::of(ids.clone()),
                 timeout: Some(limit.into()),
@@ -185,7 +183,7 @@ impl Tools {
         let request_id = Some(
             self.open_questions.lock().await.entry(key.clone()).or_insert_with(request_id).clone(),
         );
-        let limit = Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into());
+        let limit = time_limit(timeout_seconds);
         let ask =
             Ask { question, choices, request_id, timeout: Some(limit.into()), for_this_run: false };
         let asked = self.ask::<Asked>(Call::post("/run/ask", &ask)?).await;
@@ -263,4 +261,12 @@ fn part_of(output: &serde_json::value::RawValue, offset: usize, room: usize) -> 
 
 fn said(result: Result<Value>) -> Said {
     result.map(|value| value.to_string()).map_err(|error| error.to_string())
+}
+
+fn said_unless_cancelled(result: Option<Result<Value>>) -> Said {
+    result.map_or_else(|| Err("the call was cancelled".into()), said)
+}
+
+fn time_limit(seconds: Option<u32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_WAIT_SECONDS).into())
 }
