@@ -46,7 +46,7 @@ pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Re
         return Err(Error::Usage(format!("there is no file `{}`", options.file.display())));
     }
     home.prepare()?;
-    let Some(_tenancy) = daemon::occupy(home, daemon::HANDOVER)? else {
+    let Some(_home_lock) = daemon::occupy(home, daemon::HANDOVER)? else {
         return Err(Error::Failed(
             "a daemon is running on this home; end it with `dogwatch shutdown --drain` first"
                 .into(),

@@ -135,10 +135,6 @@ fn room(home: &Path) -> Finding {
     }
 }
 
-pub(super) fn free_bytes(home: &Path) -> rustix::io::Result<u64> {
-    rustix::fs::statvfs(home).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-}
-
 /// The ledgers that `restore` and `salvage` have set aside. Nothing is ever erased in those.
 fn old_ledgers(home: &Home) -> Option<Finding> {
     let files = std::fs::read_dir(home.folder()).ok()?.flatten().map(|file| file.path());

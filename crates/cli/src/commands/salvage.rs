@@ -25,7 +25,7 @@ pub(super) async fn salvage(client: &Client, output: Output) -> Result {
         let leave = Shutdown { drain: false, replace: false };
         client.ask_if_running::<Daemon>(Call::post("/shutdown", &leave)?).await;
         let busy = || Error::Failed("a daemon is running on this home, and does not leave".into());
-        let _tenancy = daemon::occupy(home, MAX_WAIT)?.ok_or_else(busy)?;
+        let _home_lock = daemon::occupy(home, MAX_WAIT)?.ok_or_else(busy)?;
         // redb panics on some damaged pages. Each panic is caught, and is no news here.
         std::panic::set_hook(Box::new(|_| {}));
         let outcome = service::salvage(home.folder()).await;

@@ -31,7 +31,7 @@ pub(crate) struct Options {
 pub(super) struct Changes {
     /// Also retry them, if they are blocked or cancelled; a group then means its blocked tasks
     #[arg(long)]
-    pub(super) retry: bool,
+    retry: bool,
     /// Tell their next runs this: an agent in its prompt, a command in $DOGWATCH_NOTE
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,

@@ -25,58 +25,50 @@ pub(crate) struct Options {
 pub(super) async fn status(options: Options, client: &Client, output: Output) -> Result {
     let query = OverviewQuery { group: options.group, measure: Some(1), echoes: false };
     let overview: Overview = client.ask(Call::query("/status", &query)?).await?;
-    Exit::Fine.after(output.show(
-        &overview,
-        |Overview {
-             daemon,
-             counts,
-             pools,
-             agents,
-             pauses,
-             alerts,
-             held_up,
-             schedules,
-             notices,
-             worktrees,
-             ..
-         }| {
-            let draining = if daemon.draining { ", draining" } else { "" };
-            let mut lines = vec![
-                ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
-                ("home", client.home().folder().display().to_string()),
-            ];
-            lines.extend(daemon.config.iter().map(|file| {
-                let file = Path::new(file.as_os_str());
-                let absent = if file.exists() { "" } else { " (no such file)" };
-                ("config", format!("{}{absent}", file.display()))
-            }));
-            lines.extend(daemon.config_error.iter().map(|error| {
-                ("config", format!("refused, so the old one holds: {}", folded(error)))
-            }));
-            if daemon.disk_full
-                || super::doctor::free_bytes(client.home().folder())
-                    .is_ok_and(|free| free < 1 << 20)
-            {
-                lines.push(("disk", "full; tasks cannot start or end until there is room".into()));
-            }
-            lines.push(("tasks", tally(counts)));
-            lines.extend(pools.iter().map(|pool| ("pool", super::slots::describe(pool))));
-            lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
-            lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
-            lines.extend(worktrees.map(|used| ("worktrees", disk_use(used))));
-            lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
-            lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
-            lines.extend(
-                alerts
-                    .iter()
-                    .map(|alert| ("alert", format!("task {}: {}", alert.task, alert.message))),
-            );
-            lines.extend(held_up.iter().take(MAX_HELD_UP).map(|HeldUp { task, by }| {
-                ("needs you", format!("task {task} waits for task {by}, which is cancelled"))
-            }));
-            fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
-        },
-    ))
+    Exit::Fine.after(output.show(&overview, |overview| describe(overview, client.home().folder())))
+}
+
+fn describe(overview: &Overview, home: &Path) -> String {
+    let Overview { daemon, counts, pools, agents, pauses, alerts, .. } = overview;
+    let Overview { held_up, schedules, notices, worktrees, .. } = overview;
+    let draining = if daemon.draining { ", draining" } else { "" };
+    let mut lines = vec![
+        ("daemon", format!("{}, pid {}{draining}", daemon.version, daemon.pid)),
+        ("home", home.display().to_string()),
+    ];
+    lines.extend(daemon.config.iter().map(|file| {
+        let file = Path::new(file.as_os_str());
+        let absent = if file.exists() { "" } else { " (no such file)" };
+        ("config", format!("{}{absent}", file.display()))
+    }));
+    lines.extend(
+        daemon
+            .config_error
+            .iter()
+            .map(|error| ("config", format!("refused, so the old one holds: {}", folded(error)))),
+    );
+    if daemon.disk_full || is_nearly_full(home) {
+        lines.push(("disk", "full; tasks cannot start or end until there is room".into()));
+    }
+    lines.push(("tasks", tally(counts)));
+    lines.extend(pools.iter().map(|pool| ("pool", super::slots::describe(pool))));
+    lines.extend(agents.iter().map(|agent| ("agent", load(agent))));
+    lines.extend((*schedules > 0).then(|| ("schedules", schedules.to_string())));
+    lines.extend(worktrees.map(|used| ("worktrees", disk_use(used))));
+    lines.extend(notices.iter().map(|notices| ("notices", backlog(notices))));
+    lines.extend(pauses.iter().map(|target| ("paused", pause::name(target))));
+    lines.extend(
+        alerts.iter().map(|alert| ("alert", format!("task {}: {}", alert.task, alert.message))),
+    );
+    lines.extend(held_up.iter().take(MAX_HELD_UP).map(|HeldUp { task, by }| {
+        ("needs you", format!("task {task} waits for task {by}, which is cancelled"))
+    }));
+    fields(&lines.into_iter().map(|(name, value)| (name, Some(value))).collect::<Vec<_>>())
+}
+
+fn is_nearly_full(home: &Path) -> bool {
+    rustix::fs::statvfs(home)
+        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 1 << 20)
 }
 
 /// As in "3, taking 1.2 GiB; …".

@@ -19,10 +19,10 @@ use super::start_time;
 pub(super) const WORK: &str = "The work";
 pub(super) const NAMES: &str = "Names";
 pub(super) const WHEN: &str = "When it starts";
-pub(super) const ROOM: &str = "What it needs";
+const ROOM: &str = "What it needs";
 pub(super) const MANY: &str = "Batches and tables";
 pub(super) const SURROUNDINGS: &str = "How it runs";
-pub(super) const OUTCOME: &str = "Success and failure";
+const OUTCOME: &str = "Success and failure";
 pub(super) const WORKTREE: &str = "Worktrees";
 
 #[derive(Args, Default)]

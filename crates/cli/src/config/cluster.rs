@@ -11,7 +11,7 @@ use super::pool::{ConstraintKeys, PoolSection};
 
 impl Config {
     /// `listening` is where the daemon is to listen on TCP.
-    pub(crate) fn clusters(
+    pub(super) fn clusters(
         &self,
         listening: Option<SocketAddr>,
     ) -> Result<Vec<(String, Cluster)>, String> {

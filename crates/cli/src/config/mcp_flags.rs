@@ -14,7 +14,7 @@ pub(crate) struct Allowances {
 
 /// Checks the `mcp` flags in an agent's config. Bad ones would otherwise leave the agent without
 /// tools, and nobody would be told.
-pub(crate) fn check(flags: &[String]) -> Result<(), String> {
+pub(super) fn check(flags: &[String]) -> Result<(), String> {
     let words = ["mcp"].into_iter().chain(flags.iter().map(String::as_str));
     Allowances::try_parse_from(words).map(drop).map_err(|_| {
         let flags = flags.join(" ");

@@ -87,7 +87,10 @@ pub(super) struct Mebibytes(pub(super) u32);
 
 impl PoolSection {
     pub(super) fn pool(&self) -> Pool {
-        let pool = self.env.iter().fold(self.slots.0.clone(), |pool, name| pool.variable(&name.0));
+        let mut pool = self.slots.0.clone();
+        if let Some(name) = &self.env {
+            pool = pool.variable(&name.0);
+        }
         if self.nomad_key().is_some() { pool.remote() } else { pool }
     }
 

@@ -62,7 +62,6 @@ impl TeamSection {
     }
 
     pub(super) fn team(&self, agents: &Agents, folder: &Path) -> Team {
-        let slow = |router: ProcessRouter| Router::Slow(Arc::new(router.cwd(folder)));
         let router = match self.router.as_ref().map(Spanned::get_ref) {
             None | Some(RouterChoice::LeastBusy) => Router::LeastBusy,
             Some(RouterChoice::Ordered) => Router::Ordered,
@@ -73,7 +72,7 @@ impl TeamSection {
                 })
             }
             Some(RouterChoice::Command(program)) => {
-                slow(ProcessRouter::command(program.argv(folder)))
+                Router::Slow(Arc::new(ProcessRouter::command(program.argv(folder)).cwd(folder)))
             }
         };
         Team::new(self.members.get_ref().iter().map(Spanned::get_ref), router)
