@@ -25,17 +25,7 @@ pub(super) fn batch(bench: &Bench, report: &mut Report) -> Result {
         .target(Target::Within(Side::Spooler, 1.0))
         .target(Target::Faster(Side::Parallel, 3.0))
         .target(Target::Within(Side::Xargs, 1.7));
-    bench.race(report, &row, |side, folder| {
-        fs::write(folder.join("lines"), "true\n".repeat(count.try_into()?))?;
-        let (elapsed, succeeded) = match side {
-            Side::Spooler => through_spooler(folder)?,
-            Side::Parallel => through_parallel(bench, folder)?,
-            Side::Xargs => through_xargs(bench, folder)?,
-            _ => through_dogwatch(bench, folder, r#""$0" add --batch lines"#)?,
-        };
-        expect_count("commands succeeded", succeeded, count)?;
-        Ok(elapsed.as_secs_f64())
-    })
+    race(bench, report, &row, r#""$0" add --batch lines"#)
 }
 
 pub(super) fn one_by_one(bench: &Bench, report: &mut Report) -> Result {
@@ -44,16 +34,7 @@ pub(super) fn one_by_one(bench: &Bench, report: &mut Report) -> Result {
     let row = Row::new(title, Unit::Seconds(count))
         .sides([Side::Dogwatch, Side::Spooler])
         .target(Target::Within(Side::Spooler, 1.5));
-    bench.race(report, &row, |side, folder| {
-        fs::write(folder.join("lines"), "true\n".repeat(count.try_into()?))?;
-        let adding = r#"while read -r line; do "$0" add -- "$line"; done <lines >ids"#;
-        let (elapsed, succeeded) = match side {
-            Side::Spooler => through_spooler(folder)?,
-            _ => through_dogwatch(bench, folder, adding)?,
-        };
-        expect_count("commands succeeded", succeeded, count)?;
-        Ok(elapsed.as_secs_f64())
-    })
+    race(bench, report, &row, r#"while read -r line; do "$0" add -- "$line"; done <lines >ids"#)
 }
 
 pub(super) fn latency(bench: &Bench, report: &mut Report) -> Result {
@@ -76,6 +57,22 @@ pub(super) fn latency(bench: &Bench, report: &mut Report) -> Result {
             |id| daemon.ask(&["wait", id]).and_then(|_| daemon.ask(&["logs", id])),
         )?;
         daemon.shut_down().map(|()| seconds)
+    })
+}
+
+/// Has each side run the same commands. `adding` is the script that submits them to Dogwatch.
+fn race(bench: &Bench, report: &mut Report, row: &Row, adding: &str) -> Result {
+    let count = bench.sizes.commands;
+    bench.race(report, row, |side, folder| {
+        fs::write(folder.join("lines"), "true\n".repeat(count.try_into()?))?;
+        let (elapsed, succeeded) = match side {
+            Side::Spooler => through_spooler(folder)?,
+            Side::Parallel => through_parallel(bench, folder)?,
+            Side::Xargs => through_xargs(bench, folder)?,
+            _ => through_dogwatch(bench, folder, adding)?,
+        };
+        expect_count("commands succeeded", succeeded, count)?;
+        Ok(elapsed.as_secs_f64())
     })
 }
 

@@ -66,8 +66,10 @@ fn watch(bench: &Bench, daemon: &Daemon, report: &mut Report) -> Result {
     let largest = private.into_iter().max().unwrap_or(0);
 
     let mut record = |title: String, unit, limit: Option<f64>, sample| {
-        let row = Row::new(title, unit).sides([Side::Dogwatch]);
-        let row = limit.into_iter().map(Target::Under).fold(row, Row::target);
+        let mut row = Row::new(title, unit).sides([Side::Dogwatch]);
+        if let Some(limit) = limit {
+            row = row.target(Target::Under(limit));
+        }
         report.record(&row, Side::Dogwatch, sample);
     };
     let title = format!("Daemon's peak RSS, {} finished and {runs} running", thousands(finished));

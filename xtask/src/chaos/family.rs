@@ -24,7 +24,7 @@ pub(super) struct Member {
 }
 
 impl Family {
-    pub(super) fn found() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         Ok(Self(()))
     }

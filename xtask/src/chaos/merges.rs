@@ -23,6 +23,16 @@ const SHARED_FILES: usize = 24;
 const STALE_LOCK: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(180);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Daemon,
+    Keeper,
+    Gits,
+    DaemonAndGits,
+}
+
+const TARGETS: [Target; 4] = [Target::Daemon, Target::Keeper, Target::Gits, Target::DaemonAndGits];
+
 struct Site {
     home: Home,
     daemon: Option<Child>,
@@ -44,14 +54,14 @@ struct Storm {
 /// Returns what went wrong, and the folders to look at.
 pub(super) fn rage(program: &Path, seed: u64, kills: u32) -> Result<(Vec<String>, Vec<PathBuf>)> {
     let mut storm = Storm::new(program, seed)?;
-    let mut struck = [0; 4];
+    let mut struck = [0; TARGETS.len()];
     while struck.iter().sum::<u32>() < kills {
         let calm = Instant::now() + Duration::from_millis(storm.dice.u64(..900));
         while Instant::now() < calm {
             storm.step(true)?;
         }
-        let fault = storm.dice.usize(..struck.len());
-        struck[fault] += u32::from(storm.strike(fault)?);
+        let pick = storm.dice.usize(..struck.len());
+        struck[pick] += u32::from(storm.strike(TARGETS[pick])?);
     }
     let began = Instant::now();
     while storm.step(false)? > 0 {
@@ -76,7 +86,7 @@ impl Storm {
         let repository = sites[0].home.path("repository");
         println!("seed {seed}, merging in {}", repository.display());
         fs::create_dir(&repository)?;
-        let (dice, family) = (Rng::with_seed(seed), Family::found()?);
+        let (dice, family) = (Rng::with_seed(seed), Family::new()?);
         let (clients, edits) = (Vec::new(), [0; 2]);
         let storm = Self {
             sites,
@@ -192,16 +202,18 @@ impl Storm {
         }
     }
 
-    /// Kills a daemon, a keeper, a git, or a daemon with its gits. True if there was one to hit.
-    fn strike(&mut self, fault: usize) -> Result<bool> {
+    /// Kills a target in one of the two homes. True if there was one to hit.
+    fn strike(&mut self, target: Target) -> Result<bool> {
         let site = &mut self.sites[self.dice.usize(..2)];
         let Some(daemon) = &site.daemon else { return Ok(false) };
-        let mut victims = match fault {
-            0 => Vec::new(),
-            1 => self.family.keepers(Some(daemon))?.into_iter().map(|(_, it)| it).take(1).collect(),
-            _ => self.family.gits(daemon)?,
+        let mut victims = match target {
+            Target::Daemon => Vec::new(),
+            Target::Keeper => {
+                self.family.keepers(Some(daemon))?.into_iter().map(|(_, it)| it).take(1).collect()
+            }
+            Target::Gits | Target::DaemonAndGits => self.family.gits(daemon)?,
         };
-        if fault == 0 || (fault == 3 && !victims.is_empty()) {
+        if target == Target::Daemon || (target == Target::DaemonAndGits && !victims.is_empty()) {
             victims.insert(0, Member::of(daemon)?);
             site.daemon = None;
         }

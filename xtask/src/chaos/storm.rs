@@ -82,7 +82,7 @@ impl<'a> Storm<'a> {
             frozen: Vec::new(),
             struck: Struck::default(),
             interrupts: Interrupts::catch()?,
-            family: Family::found()?,
+            family: Family::new()?,
         })
     }
 
