@@ -9,7 +9,8 @@ use crate::Result;
 
 pub(crate) fn command() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // These describe xtask. `ring` watches them, and would be built again with all that uses it.
+    // Cargo's variables about xtask itself are removed. `ring`'s build script watches them, so it
+    // and all that uses it would be built again.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {

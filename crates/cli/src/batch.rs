@@ -70,7 +70,7 @@ fn command(line: &[u8]) -> Result<Option<OsText>, &'static str> {
     if UTF16_MARKS.iter().any(|mark| line.starts_with(mark)) {
         return Err("is UTF-16; save the file as UTF-8");
     }
-    // On any line, because files get joined with `cat`.
+    // A byte order mark is dropped from any line, because files get joined with `cat`.
     let mut line = line.strip_prefix(UTF8_MARK).unwrap_or(line);
     while let [rest @ .., b'\r' | b'\n'] = line {
         line = rest;

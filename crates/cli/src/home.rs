@@ -98,7 +98,8 @@ impl Home {
 
     /// That file, or else the one that is read if it exists.
     pub(crate) fn config(&self) -> Option<PathBuf> {
-        // Every run and notifier is given the default home by name, and means the same config.
+        // The default home has its config in the XDG folder even when it is named, since every run
+        // and notifier is given its home by name.
         let folder = match default_folder() {
             Some(default) if default == self.folder => xdg_folder("XDG_CONFIG_HOME", ".config"),
             _ => Some(self.folder.clone()),
@@ -193,11 +194,11 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
         .map_err(|error| Error::Usage(format!("cannot use `{}`: {error}", path.display())))
 }
 
-/// The XDG specification has a relative path ignored.
 fn default_folder() -> Option<PathBuf> {
     xdg_folder("XDG_STATE_HOME", ".local/state")
 }
 
+/// Our folder below an XDG base folder. A relative path in the variable is ignored, as XDG requires.
 fn xdg_folder(name: &str, default: &str) -> Option<PathBuf> {
     let set = variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("dogwatch"))

@@ -13,7 +13,7 @@ use server::api::Table;
 use crate::error::{Error, Result};
 
 const MAX_FILE_MIB: u64 = 256;
-/// In a tie, the last wins.
+/// The delimiters that are tried. If several split the header equally, the last wins.
 const DELIMITERS: [u8; 4] = *b"|\t;,";
 /// How many rows are looked at to tell a title from a header of one column.
 const SAMPLE_ROWS: usize = 20;
@@ -55,7 +55,7 @@ fn table(source: impl Read) -> Result<Table, Fault> {
         let line = text[..good].split('\n').count() as u64;
         return Err(Fault::Line(line, "is not UTF-8 text; save the file as CSV in UTF-8".into()));
     }
-    // On any line, because files get joined with `cat`.
+    // A byte order mark is dropped from any line, because files get joined with `cat`.
     let text =
         text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\n\u{feff}", "\n");
     let table = match text.trim_start().as_bytes() {

@@ -61,7 +61,7 @@ impl Family {
 }
 
 impl Drop for Family {
-    /// Each death hands us the next generation.
+    /// Kills one generation at a time, since the children of each dead process become ours.
     fn drop(&mut self) {
         while let Ok(children) = self.children()
             && children.iter().all(|child| child.signal(Signal::KILL).is_ok())

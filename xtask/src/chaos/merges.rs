@@ -177,7 +177,7 @@ impl Storm {
         Ok(())
     }
 
-    /// Git may refuse any of it, while a landing has the index.
+    /// Edits, stages and commits as a user would. Git may refuse while a landing has the index.
     fn work_by_hand(&mut self) -> Result {
         let next = self.edits[0] + 1;
         fs::write(self.repository.join("edited"), format!("{next}\n"))?;
@@ -190,7 +190,7 @@ impl Storm {
         Ok(())
     }
 
-    /// These say nothing of whose they are, so Dogwatch only names them.
+    /// Removes old ref locks, as a user would. They name no owner, so Dogwatch only reports them.
     fn remove_stale_locks(&mut self) {
         for lock in ["packed-refs.lock", "refs/heads/main.lock"]
             .map(|it| self.repository.join(".git").join(it))

@@ -21,7 +21,7 @@ pub(super) fn is_allowed() -> bool {
 
 /// Returns once the new daemon listens, or has given way to another.
 pub(super) async fn start(home: &Home) -> Result<()> {
-    // Here as well as in the daemon, whose notes nobody would see.
+    // The daemon prepares the home too, but nobody would see its note about a changed mode.
     home.prepare()?;
     let cannot_start = || Error::cannot("start the daemon");
     let mut daemon = Command::new(crate::executable::this_program())

@@ -122,7 +122,7 @@ impl Client {
         Ok(())
     }
 
-    /// The same, without asking for a daemon first.
+    /// Like [`follow`](Self::follow), but does not first make sure that a daemon runs.
     pub(crate) fn outlast_the_daemon(&self) {
         self.dialer.stage.set(Stage::Following);
     }
@@ -138,7 +138,8 @@ impl Client {
     pub(crate) async fn replace_a_limited_daemon(&self, own: &ProcessLimits) -> Result<()> {
         let daemon = self.home().daemon_pid().filter(|pid| *pid > 0);
         let limits = daemon.and_then(|pid| ProcessLimits::of(pid.try_into().ok()?).ok());
-        // Two callers that are each limited in a way of their own must not take turns.
+        // All of our limits must be at least the daemon's. Otherwise two callers with different
+        // limits would keep replacing each other's daemon.
         let is_limited =
             limits.is_some_and(|theirs| own.beyond(&theirs).is_some() && own.covers(&theirs));
         if !is_limited || !autostart::is_allowed() || enclosing_run_token().is_some() {

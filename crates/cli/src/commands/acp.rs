@@ -39,7 +39,7 @@ pub(crate) struct Options {
     command: Vec<OsString>,
 }
 
-/// It has no token when the agent is asked as a router.
+/// The bridge's way to the daemon. There is no token when the agent is asked as a router.
 struct Daemon<'a> {
     client: &'a Client,
     token: Option<String>,

@@ -39,7 +39,7 @@ pub(super) async fn backup(options: Backup, client: &Client, output: Output) -> 
     }))
 }
 
-/// This alone works on a home without its daemon, and takes the daemon's place to do so.
+/// Replaces the ledger directly. It holds the home's lock meanwhile, so no daemon may be running.
 pub(super) async fn restore(options: Restore, home: &Home, output: Output) -> Result {
     let backup = absolute(&options.file)?;
     if !backup.is_file() {

@@ -91,7 +91,7 @@ fn config_file(home: &Home, config: &Result<Config>) -> Finding {
         .map_or("there is no file, so the defaults hold".into(), |file| file.display().to_string()))
 }
 
-/// A run looks on its submitter's `PATH`, which is most likely this one.
+/// Looks for an agent's program on our `PATH`. A run uses its submitter's, most likely the same.
 fn program(name: &std::ffi::OsString) -> Finding {
     which::which(name).map(|path| path.display().to_string()).map_err(|_| {
         format!(
@@ -101,7 +101,7 @@ fn program(name: &std::ffi::OsString) -> Finding {
     })
 }
 
-/// The daemon goes by its own `NOMAD_*` variables, which are most likely these.
+/// Tries a pool's Nomad API with our `NOMAD_*` variables. The daemon uses its own, most likely the same.
 #[cfg(feature = "nomad")]
 async fn nomad(access: Result<nomad_runtime::Access, String>) -> Finding {
     let access = access?;

@@ -64,7 +64,7 @@ pub(super) async fn edit(
     })
 }
 
-/// Through a shell, as git does it, since the variable may hold flags.
+/// Runs the editor through a shell, as git does, since `$VISUAL` or `$EDITOR` may hold flags.
 fn open_in_editor(file: &Path) -> Result<()> {
     let mut named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
     let editor = named.find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
@@ -101,7 +101,7 @@ fn read_changes(file: &Path, before: &str, output: Output) -> Result<Option<Chan
     };
     let flags = Vec::from_iter(gone.filter_map(flag_for));
     new.retain(|key, value| old.get(key) != Some(value));
-    // As a flag of `set`, `--group` selects.
+    // For `set`, `--group` selects tasks, and `--to-group` is what changes their group.
     if let Some((key, group)) = new.remove_entry("group") {
         new.insert(toml::Spanned::new(key.span(), "to_group".into()), group);
     }

@@ -34,7 +34,7 @@ pub(super) async fn decide(id: TaskId, client: &Client) -> Result<bool> {
     Ok(true)
 }
 
-/// For when there is nobody to ask.
+/// Prints a gate's question and how to answer it, for when there is nobody to ask.
 pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
     terminal::note(format_args!("task {id} waits for review:"));
     terminal::passage(&question(id, client).await?);
@@ -42,7 +42,8 @@ pub(super) async fn explain(id: TaskId, client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// A plain approval would leave a worktree's work unmerged.
+/// Prints the commands that answer a task in review. For a task with a worktree it suggests
+/// `--merge`, since a plain approval would leave the work unmerged.
 pub(super) async fn say_how_to_answer(id: TaskId, client: &Client) {
     let task = client.task(id).await.ok();
     if let Some(choices) = task.as_ref().and_then(|task| task.choices.as_ref()) {

@@ -17,7 +17,8 @@ pub(super) fn may_have_data() -> bool {
         let is_null = std::fs::metadata("/dev/null").is_ok_and(|null| null.rdev() == own.rdev());
         return !is_null && !io::stdin().is_terminal();
     }
-    // Asked first: a writer that leaves in between has put its data there by the second question.
+    // Check for the end first, and then for data. In the other order, a writer could write and
+    // leave between the two checks, and its data would be missed.
     let stdin = io::stdin();
     let has_ended = own.is_file()
         || poll(&mut [PollFd::new(&stdin, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1);

@@ -78,7 +78,8 @@ pub(super) async fn logs(
     Ok(Exit::Fine)
 }
 
-/// Standard output that goes to a file or pipe is data. It gets no headings, and must be whole.
+/// Prints the logs of several tasks in turn. With `--stdout` to a file or pipe the output is data,
+/// so it gets no headings, and must be whole.
 async fn many(tasks: selection::Options, part: Part, client: &Client, output: Output) -> Result {
     let has_headings = !(output.json || (part.stdout && run_output::is_data()));
     let must_be_done = part.stdout && !tasks.has_a_status();
@@ -132,7 +133,7 @@ struct Printed {
 async fn print(task: &Task, part: Part, client: &Client, output: Output) -> Result<Printed> {
     let (id, Part { tail, follow, run, raw, stdout, stderr }) = (task.id, part);
     let only = stdout.then_some(Source::Stdout).or(stderr.then_some(Source::Stderr));
-    // A handler that was suspended goes on in another run, and those are one story.
+    // A suspended handler goes on in another run, so the logs of those runs are printed as one.
     let resumed =
         task.runs.iter().rev().skip(1).take_while(|it| run.is_none() && it.status == "suspended");
     let (first, earlier) = (resumed.clone().last().map(|run| run.attempt), resumed.count());

@@ -9,7 +9,7 @@ use crate::client::Client;
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{self, LiveLine, Output, inert, unfolded};
 
-/// Says how each merge came out, as it does. They are all queued already, and need no client.
+/// Waits for each merge, and says how it came out. All are queued already, and go on if we leave.
 pub(super) async fn follow(
     tasks: Vec<TaskId>,
     mut exit: Exit,
@@ -48,7 +48,7 @@ pub(super) async fn follow(
     exit.after(output.show_if_json(&answer))
 }
 
-/// Keeps the order given, but for a task that comes before one which it builds on.
+/// Orders tasks so that each comes after those whose work it builds on, and otherwise as given.
 pub(super) async fn lowest_first(mut ids: Vec<TaskId>, client: &Client) -> Vec<TaskId> {
     let mut place = 0;
     while let Some(&id) = ids.get(place).filter(|_| place + 1 < ids.len()) {

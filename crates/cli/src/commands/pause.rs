@@ -50,7 +50,8 @@ pub(super) fn name(target: &PauseTarget) -> String {
     }
 }
 
-/// A name that is not in the config is not refused, since it may be an external worker's.
+/// Warns if an agent's name looks like a typo. It is not refused, since it may be an external
+/// worker's.
 async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
     let Overview { agents, .. } = client.overview().await?;
     let known = || agents.iter().map(|agent| agent.name.as_str());
@@ -61,7 +62,7 @@ async fn warn_of_a_slip(name: &str, client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// It is not refused, since a group may be paused before it is filled.
+/// Warns if a group has no tasks. It is not refused, since a group may be paused before it is filled.
 async fn warn_of_an_empty_group(group: &str, client: &Client) -> Result<()> {
     let query = OverviewQuery { group: Some(group.into()), ..OverviewQuery::default() };
     let Overview { counts, .. } = client.ask(Call::query("/status", &query)?).await?;

@@ -116,7 +116,8 @@ fn offer(options: &Options, client: &Client, output: Output) -> Result<Option<Of
     offer.transpose().map_err(Error::cannot("listen for the command"))
 }
 
-/// A run lends a named pool's slot only to its descendants, so any other task may wait for it for ever.
+/// Warns if a task that was submitted from inside a run queues for a named pool. The run lends its
+/// slot only to its descendants, so the two could wait for each other for ever.
 async fn warn_once_queued(id: TaskId, client: &Client, line: &LiveLine) -> Result<Infallible> {
     loop {
         tokio::time::sleep(REFRESH).await;
@@ -188,7 +189,7 @@ async fn follow_task(
     is_exact.map(|()| exit).map_err(Error::Failed)
 }
 
-/// A task that was added before has earlier attempts, which are history.
+/// The first attempt whose log is printed. If the task existed already, earlier ones are left out.
 async fn first_attempt(receipt: &Receipt, client: &Client) -> Result<u32> {
     if receipt.created {
         return Ok(1);

@@ -133,7 +133,7 @@ pub(super) fn is_data() -> bool {
     !io::stdout().is_terminal() && !rustix::fs::fstat(io::stdout()).is_ok_and(is_device)
 }
 
-/// Such a file may have other writers.
+/// True if it was opened for appending. Such a file may have other writers, so it is never emptied.
 fn is_appended_to(file: &File) -> bool {
     rustix::fs::fcntl_getfl(file).is_ok_and(|flags| flags.contains(rustix::fs::OFlags::APPEND))
 }

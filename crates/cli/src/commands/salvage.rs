@@ -15,7 +15,8 @@ use crate::terminal::{Output, counted, inert};
 /// How long a daemon on a damaged ledger is given to leave.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
-/// It takes the daemon's place. One that is running is asked to leave, unless it finds no damage.
+/// Rebuilds the ledger directly, under the home's lock. A running daemon is asked to leave first,
+/// unless it finds no damage.
 pub(super) async fn salvage(client: &Client, output: Output) -> Result {
     let home = client.home();
     home.require_ledger()?;

@@ -221,7 +221,8 @@ fn one_of<T: Copy + Default + Send + Sync + 'static>(
     PossibleValuesParser::new(values.map(name)).map(move |word| read(word).unwrap_or_default())
 }
 
-/// These are still taken, so that the daemon can say why a schedule has no use for them.
+/// Hides the flags that a schedule has no use for. They are still parsed, so that the daemon can
+/// say why it refuses them.
 fn hide_if_useless(flag: Arg) -> Arg {
     match flag.get_id().as_str() {
         "batch" | "table" | "jobs" | "key" | "after" | "at" | "delay" | "parent" => flag.hide(true),

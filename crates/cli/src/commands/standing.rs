@@ -14,7 +14,7 @@ pub(super) fn sentence(standing: &Standing) -> String {
             format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
         }
         None => {
-            // A reason may run to many lines, after which this would be lost.
+            // A blocked task's work is left out: it would be lost after a reason of many lines.
             let work = standing.work.as_ref().filter(|_| standing.status != Status::Blocked);
             let work = work.map(|work| format!(" ({})", glance(work))).unwrap_or_default();
             format!("task {} {}{work}", standing.id, predicate(standing))

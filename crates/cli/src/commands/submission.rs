@@ -214,7 +214,9 @@ impl Options {
         })
     }
 
-    /// A cluster's folders are not this machine's. A run on one may not ask about pools.
+    /// Accepts an absolute `--cwd` that is missing here, unless its pool is known to be local: a
+    /// cluster's nodes have other folders. A run on a node may not list pools, so a refusal counts
+    /// as not known.
     async fn folder_on_a_node(&self, client: &Client) -> Option<PathBuf> {
         let (pool, cwd) =
             (self.flags.pool.as_ref()?, self.flags.cwd.clone().filter(|cwd| cwd.is_absolute())?);
@@ -306,7 +308,7 @@ pub(super) fn workflow(file: &Path, flags: &TaskFlags, output: Output) -> Result
     Ok(Work::Workflow { bundle, inputs: flags.inputs() })
 }
 
-/// clap's own would leave out the `--` that a command needs before it.
+/// The usage lines of `run` or `add`. clap's own would leave out the `--` that a command needs before it.
 pub(super) fn usage(verb: &str) -> String {
     let workflow =
         if verb == "run" { "FILE [--input K=V]..." } else { "--workflow FILE [--input K=V]..." };

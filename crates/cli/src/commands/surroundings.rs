@@ -50,7 +50,8 @@ pub(super) fn own_limits() -> Result<&'static ProcessLimits> {
     OWN.as_ref().map_err(Error::cannot("read this process's limits"))
 }
 
-/// As a variable, so that steps and children inherit it. A umask can be read only by setting it.
+/// This process's umask as a variable, so that steps and children inherit it.
+/// A umask can be read only by setting it.
 fn own_umask() -> (OsString, OsString) {
     let mask = umask(Mode::RWXG | Mode::RWXO);
     umask(mask);

@@ -71,7 +71,7 @@ fn values(key: &str, value: &Value) -> Option<Vec<String>> {
     let word = |value: &Value| match value {
         Value::String(text) => Some(text.clone()),
         Value::Array(_) | Value::Table(_) => None,
-        // It would be spelled anew, as `3.1` for `3.10`.
+        // A variable's value must be a string: the number `3.10` would become `3.1`.
         _ if key == "env" => None,
         Value::Boolean(_) if !is_a_map => None,
         other => Some(other.to_string()),

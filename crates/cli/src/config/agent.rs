@@ -212,6 +212,7 @@ impl TryFrom<Value> for Mcp {
     }
 }
 
+/// The command line of one of our own subcommands.
 /// On a node, the relay has put its own folder on the `PATH`.
 fn own_command(name: &str, flags: &[String], place: Place) -> Vec<String> {
     let program = if place == Place::Here {

@@ -82,7 +82,7 @@ impl Config {
     }
 }
 
-/// A run must find the daemon at the same place after a restart.
+/// The URL at which a pool's nodes reach the daemon. It must stay the same across a restart.
 fn daemon_url(pool: &PoolSection, listening: Option<SocketAddr>) -> Result<String, &'static str> {
     match (listening, value(&pool.daemon_url)) {
         (None, _) => {

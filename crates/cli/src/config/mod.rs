@@ -183,7 +183,7 @@ impl Config {
             .map(move |(name, agent)| (name.0.clone(), agent.get_ref().agent(&self.folder, place)))
     }
 
-    /// Nodes may know the daemon by a name, which it must then answer to.
+    /// The `[http]` settings, with the host of each pool's `daemon_url` added to the accepted ones.
     pub(crate) fn tcp_settings(&self) -> TcpSettings {
         let mut settings = self.http.settings();
         let urls = self.pools.values().filter_map(|pool| key::value(&pool.daemon_url));

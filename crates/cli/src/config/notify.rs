@@ -116,7 +116,7 @@ impl TryFrom<Value> for Headers {
             return Err("expected a table, as in { Authorization = \"Bearer …\" }".into());
         };
         let header = |(name, value): (String, Value)| {
-            // What is not text is refused as a value of several lines is.
+            // A value that is no string is replaced by an invalid one, so that it gets the same error.
             let value = value.as_str().unwrap_or("a\nb").to_owned();
             Webhook::parse_header(&name, &value).map_err(|fault| fault.to_string())?;
             Ok((name, value))

@@ -13,9 +13,9 @@ use toml::Value;
 use super::key::{Key, offset, value};
 use super::values::{Interval, Slots, VariableName};
 
-/// Nomad's own least.
+/// The least memory or disk that Nomad accepts.
 const MIN_MEBIBYTES: u64 = 10;
-/// A shorter one would end runs over a hiccup.
+/// A shorter lease would end runs over a brief network fault.
 const MIN_LEASE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]

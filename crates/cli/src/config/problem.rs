@@ -28,7 +28,8 @@ pub(crate) fn at(path: &Path, text: &str, offset: Option<usize>, message: &str) 
     }
 }
 
-/// Text that stands where a table belongs may be a secret, as in `notify = "https://…"`.
+/// Removes the quoted string from serde's "expected a table" error.
+/// That string may be a secret, as in `notify = "https://…"`.
 fn unquoted(message: &str) -> String {
     let found = message.strip_prefix("invalid type: string ");
     match found.and_then(|rest| rest.rsplit_once(", expected a table")) {

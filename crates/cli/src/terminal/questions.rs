@@ -9,7 +9,7 @@ use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 
 const POLL: Duration = Duration::from_millis(25);
 
-/// Not from the background, where a read would stop the process.
+/// True at a terminal, except in the background, where a read would stop the process.
 pub(crate) fn can_ask() -> bool {
     let is_in_background = tcgetpgrp(io::stdin()).is_ok_and(|group| group != getpgrp());
     io::stdin().is_terminal() && io::stderr().is_terminal() && !is_in_background

@@ -137,7 +137,8 @@ impl Tools {
         self.ask(Call::post("/tasks", &new)?).await
     }
 
-    /// Another agent may have fewer bounds than this one, so the user chooses which may be asked.
+    /// Picks the agent or team for a subtask: the task's own, or one that the user has allowed.
+    /// Any other agent might be less restricted than this one.
     fn address(&self, asked: Option<String>, own: &Task) -> Result<String> {
         let team = own.team.iter().map(|team| Assignee::Team(team.clone()).to_string());
         let allowed: Vec<_> =
@@ -221,7 +222,7 @@ impl Tools {
         self.ask(Call::get(&format!("/tasks/{id}"))).await
     }
 
-    /// All of a task would only fill the model's context.
+    /// Sums up a task in a few fields, since all of it would fill the model's context.
     async fn outline(&self, task: Task, offset: usize, room: usize) -> Result<Value> {
         let mut cause = None;
         if matches!(task.status, Status::Todo | Status::InProgress | Status::Review) {
