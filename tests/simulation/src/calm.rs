@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use crate::link::LONGEST_GRACE;
 use crate::scenario::{AGENTS, TICK};
 use crate::world::{State, World};
-use crate::{Fault, Promise, durable, operator};
+use crate::{Fault, Promise, durable, operator, upkeep};
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 /// Tokio rounds each timer up to a millisecond, and a recovery takes several.
@@ -70,6 +70,9 @@ impl Sweeper {
     /// Tells of all that is not at rest.
     async fn sweep(&mut self, world: &World) -> Vec<String> {
         let mut moving = Vec::new();
+        if !upkeep::remove_the_schedule(world).await {
+            moving.push("there is a schedule".into());
+        }
         let pauses =
             world.call(async |daemon| Ok(daemon.dispatcher.state().snapshot()?.pauses()?));
         for pause in pauses.await.and_then(Result::ok).unwrap_or_default() {
@@ -121,6 +124,10 @@ impl Sweeper {
             if !state.is_true_of(&task, cause) {
                 state
                     .breach(Promise::P6, format_args!("of task {id} it is not true that: {cause}"));
+                return false;
+            }
+            if let Cause::OverBudget(_) = cause {
+                state.wait_out_the_budget();
                 return false;
             }
             let still_for = self.still_for(&state, &task, cause);
@@ -221,7 +228,7 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
             Prospect::Follows
         }
         Cause::BackOff(left) if !left.is_zero() => Prospect::Follows,
-        Cause::AwaitingWorker | Cause::Parked { .. } => Prospect::Follows,
+        Cause::AwaitingWorker | Cause::Parked { .. } | Cause::Limit { .. } => Prospect::Follows,
         Cause::AgentBusy(_) if state.witness.has_undead_agent() => Prospect::Follows,
         // No other cause can be true for long now.
         _ => Prospect::ChangesWithin(2 * TICK),

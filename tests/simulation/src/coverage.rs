@@ -64,6 +64,7 @@ counted! {
         Reject = "an operator rejects",
         Answer = "an operator answers a question",
         AddChild = "an operator adds a child",
+        Merge = "an operator asks for a merge",
     }
 }
 
@@ -113,6 +114,16 @@ counted! {
         AnswerGiven = "a handler gets its answer",
         EditRefused = "an edit is refused, as when a claim came first",
         EditedRun = "a run gets an edit",
+        OverBudget = "a task waits for its agent's budget",
+        Fired = "a schedule adds a task",
+        FireSkipped = "a fire is skipped, as its last task still goes",
+        FireMissed = "a fire is missed",
+        Overtaken = "a later fire calls off a failed one",
+        Removed = "a finished task is removed",
+        Landed = "a merge lands",
+        MergeCalledOff = "a merge is called off",
+        MergeFailed = "a merge fails",
+        ManyTasks = "a seed has more than two tasks",
         Commit = "a commit is checked",
     }
 }

@@ -71,7 +71,10 @@ impl Job {
         if is_exposed && self.world.lock().strikes(Fault::UsageLimit, 1) {
             return self.meet_a_limit().await;
         }
-        self.delegate().await;
+        // A merge's check has no token with which to add children or to report.
+        if !self.run.merges {
+            self.delegate().await;
+        }
         let (span, fate) = {
             let mut state = self.world.lock();
             let longest = if state.one_in(3) { 5_000 } else { 600 };
@@ -191,6 +194,9 @@ impl Job {
     }
 
     async fn report(&self, result: Result<Option<Json>, Failure>) {
+        if self.run.merges {
+            return;
+        }
         let (token, had_ended) = (self.run.token, self.has_ended());
         let end = if result.is_ok() { RunEnd::Succeeded } else { RunEnd::Failed };
         {
@@ -224,6 +230,7 @@ impl Job {
             Some(Ok(())) => end.into_iter().for_each(|end| state.see_ack(Ack::Ended(run, end))),
             Some(Err(DispatchError::State(StateError::Refused(refusal)))) => match refusal {
                 Refusal::RunEnded { .. } => state.see_ack(Ack::LateReport(run)),
+                Refusal::BadToken if state.witness.is_removed(run) => {}
                 Refusal::BadToken => {
                     state.breach(Promise::P3, format_args!("run {run} is unknown"))
                 }

@@ -1,5 +1,5 @@
 //! Runs the real ledger, recovery, watchdog and dispatcher under seeded faults, and holds them to
-//! the six promises.
+//! their promises.
 //!
 //! Only the edges are simulated: the disk, the clock, and the machine that runs the work. A seed
 //! decides the workload, the faults and every delay, so it replays exactly. The checks must never
@@ -24,6 +24,7 @@ mod machine;
 mod operator;
 mod rival;
 mod scenario;
+mod upkeep;
 mod witness;
 mod workload;
 mod world;
@@ -83,7 +84,10 @@ fn run(seed: u64, trace: Option<String>) -> io::Result<Outcome> {
         world.spawn(workload::submit_for_a_while(world.clone()));
         world.spawn(job::claim_external_tasks(world.clone()));
         world.spawn(durable::send_signals(world.clone()));
+        world.spawn(upkeep::add_a_schedule(world.clone()));
+        world.spawn(upkeep::remove_history(world.clone()));
         world.spawn(operator::meddle(world.clone()));
+        world.spawn(operator::merge_what_is_ready(world.clone()));
         world.spawn(rival::watch(world.clone()));
         world.spawn(faults::strike(world.clone()));
         world.spawn(calm::see_everything_settle(world.clone()));

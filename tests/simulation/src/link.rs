@@ -60,7 +60,10 @@ impl Link {
 #[async_trait]
 impl Supervisor for Link {
     async fn probe(&self, run: &Run) -> Probe {
-        let looking = async { (self.machine.look(run.id), self.world.lock().look_at(run.id)) };
+        let looking = async {
+            let mut state = self.world.lock();
+            (state.probe_of(run), state.look_at(run.id))
+        };
         let Some((answer, look)) = self.ask(run, looking).await else {
             return Probe::CannotTell("unreachable".into());
         };
@@ -73,6 +76,9 @@ impl Supervisor for Link {
     async fn stop(&self, run: &Run) -> Stop {
         let stopping = async {
             self.world.lock().see_stop(run);
+            if let Some(exit) = self.world.lock().land(run) {
+                return Stop::Dead(Some(exit));
+            }
             if self.machine.would_stop_slowly(run.id) {
                 self.world.lock().struck(Fault::SlowStop);
             }

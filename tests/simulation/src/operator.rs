@@ -1,6 +1,6 @@
 //! A person who gives commands, sensible or not, and remembers which were acknowledged.
 
-use dispatch_state::{Kind, Pause, StateError, Status, Task, TaskId};
+use dispatch_state::{Kind, Limit, NewTask, Pause, StateError, Status, Task, TaskId, View};
 use dispatcher::DispatchError;
 
 use crate::scenario::{AGENTS, GROUP};
@@ -21,6 +21,8 @@ const COMMANDS: &[Fault] = &[
     Fault::Reject,
     Fault::Answer,
     Fault::AddChild,
+    Fault::Merge,
+    Fault::Merge,
 ];
 
 /// Gives commands until the storm ends, without waiting for one before the next.
@@ -32,6 +34,20 @@ pub(crate) async fn meddle(world: World) {
         };
         let operator = world.clone();
         world.spawn(async move { give(&operator, command, task).await });
+    }
+}
+
+/// Asks for the merge of work as it comes into review, since the other commands come too seldom to meet one.
+pub(crate) async fn merge_what_is_ready(world: World) {
+    while world.lock().scenario.has_worktrees && world.weather(..500).await {
+        let ready = {
+            let state = world.lock();
+            let mut tasks = state.witness.tasks.values();
+            tasks.find(|it| it.status == Status::Review && suits(Fault::Merge, it)).map(|it| it.id)
+        };
+        if let Some(task) = ready {
+            give(&world, Fault::Merge, task).await;
+        }
     }
 }
 
@@ -99,6 +115,8 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
         Fault::Cancel => Some(Order::Cancel(task)),
         Fault::Retry => Some(Order::Retry(task)),
         Fault::Move | Fault::Strand => Some(Order::Move(task, status)),
+        // A task that is done goes back to review for its merge.
+        Fault::Merge => Some(Order::Move(task, Status::Review)),
         _ => None,
     };
     let answer = world.call(async |daemon| {
@@ -115,6 +133,10 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
                 return Ok(changed.first().map(|_| Ack::Event(since, Order::Retry(task))));
             }
             Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
+            Fault::Merge => {
+                let merge = NewTask::new(Kind::Command, "merge").limit(Limit::lock("repository"));
+                dispatcher.write(move |txn| txn.merge(task, merge).and_then(|_| txn.task(task))).await?
+            }
             Fault::Approve => dispatcher.approve(task).await?,
             Fault::Answer => dispatcher.answer(task, format!("after event {since}")).await?,
             Fault::Reject => dispatcher.reject(task, "not like that").await?,
@@ -171,6 +193,7 @@ fn suits(command: Fault, task: &Task) -> bool {
         Fault::Answer => task.status == Status::Review && task.is_question,
         Fault::Retry => matches!(task.status, Status::Blocked | Status::Cancelled),
         Fault::Edit => edits::suits(task),
+        Fault::Merge => task.workspace() == Some(task.id) && task.can_be_merged(),
         Fault::Move => true,
         Fault::Strand => task.status != Status::InProgress,
         _ => !task.status.has_ended(),

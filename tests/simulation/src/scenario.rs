@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use dispatch_state::Overlap;
 use dispatcher::{AgentLimits, Pool, QuietCommands, Settings};
 use fastrand::Rng;
 use team_routing::{Router, Team};
@@ -32,6 +33,10 @@ pub(crate) struct Scenario {
     pub(crate) jitter_millis: u64,
     pub(crate) has_rival: bool,
     pub(crate) has_handlers: bool,
+    pub(crate) has_worktrees: bool,
+    pub(crate) removes_history: bool,
+    /// What its schedule does about overlap, if it has one.
+    pub(crate) overlap: Option<Overlap>,
     pub(crate) settings: Settings,
     share_an_account: bool,
 }
@@ -49,6 +54,7 @@ impl Scenario {
             let mut limits = AgentLimits::default();
             limits.max_concurrent = chance.bool().then_some(1);
             limits.account = share_an_account.then(|| SHARED_ACCOUNT.into());
+            limits.budget.runs = (chance.u8(..5) == 0).then(|| chance.u64(1..=2));
             settings.agents.insert(agent.into(), limits);
         }
         settings.teams.insert(TEAMS[0].into(), Team::new(AGENTS, Router::Ordered));
@@ -60,16 +66,19 @@ impl Scenario {
         if chance.u8(..4) > 0 {
             settings.recovery.quiet_commands = QuietCommands::Recover;
         }
-        // Most races need only two or three tasks, and many short seeds try more orders of them.
+        // Most races need only a few tasks, and many short seeds try more orders of them.
         let is_long = chance.u8(..10) == 0;
         Self {
             faults,
             storm: Duration::from_millis(chance.u64(2_000..if is_long { 10_000 } else { 5_000 })),
-            roots_left: if is_long { chance.u32(3..=6) } else { chance.u32(1..=2) },
+            roots_left: if is_long { chance.u32(4..=7) } else { chance.u32(2..=4) },
             children_left: if is_long { 5 } else { 2 },
             jitter_millis: [0, 3, 20, 150][chance.usize(..4)],
             has_rival: chance.u8(..3) == 0,
             has_handlers: chance.u8(..3) == 0,
+            has_worktrees: chance.u8(..4) == 0,
+            removes_history: chance.u8(..5) == 0,
+            overlap: [Overlap::Skip, Overlap::Queue, Overlap::Allow].get(chance.usize(..18)).copied(),
             settings,
             share_an_account,
         }

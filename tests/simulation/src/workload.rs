@@ -55,7 +55,7 @@ pub(crate) async fn submit_for_a_while(world: World) {
     while world.weather(..=longest_gap).await {
         let submitter = world.clone();
         world.spawn(async move { _ = submit(&submitter, None).await });
-        longest_gap += 1_000;
+        longest_gap += 500;
     }
 }
 
@@ -72,7 +72,9 @@ async fn submit(world: &World, parent: Option<TaskId>) -> Option<TaskId> {
         let left = if parent.is_some() { children_left } else { roots_left };
         *left = left.checked_sub(1).filter(|_| is_stormy)?;
         let is_keyed = state.one_in(3);
-        (state.fresh_title(), is_keyed, is_keyed && parent.is_none())
+        let title = state.fresh_title();
+        state.witness.submitting.insert(title.clone());
+        (title, is_keyed, is_keyed && parent.is_none())
     };
     // Another client submits something else under the same key, at once or much later.
     let twin = async {
@@ -87,6 +89,7 @@ async fn submit(world: &World, parent: Option<TaskId>) -> Option<TaskId> {
     };
 
     let mut state = world.lock();
+    state.witness.submitting.remove(&title);
     if answers.iter().all(|answer| matches!(answer, Answer::Refused)) {
         state.see_refusal(title.clone());
     }
@@ -157,7 +160,9 @@ async fn send(
 }
 
 fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Shape) {
+    let has_a_worktree = state.scenario.has_worktrees && parent.is_none() && !state.one_in(3);
     let (kind, shape) = match state.chance.u8(..if parent.is_some() { 9 } else { 12 }) {
+        _ if has_a_worktree => (Kind::Command, Shape::Single),
         // A probe shows little unless other tasks wait behind it.
         _ if state.arms(Fault::UsageLimit, 3) => (Kind::Prompt, Shape::Batch(3)),
         _ if state.scenario.has_handlers && state.one_in(if parent.is_some() { 6 } else { 2 }) => {
@@ -176,7 +181,10 @@ fn draw(state: &mut State, title: &str, parent: Option<TaskId>) -> (NewTask, Sha
     let mut task = task
         .environment(Environment::default())
         .retries(state.chance.u32(..=1))
-        .review(state.one_in(6));
+        .review(has_a_worktree || state.one_in(6));
+    if has_a_worktree {
+        task = task.workspace(Json::default());
+    }
     if kind == Kind::Prompt {
         task = task.assignee(match state.chance.usize(..=TEAMS.len() + 1) {
             0 => Assignee::Agent(AGENTS[0].into()),

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use dispatch_state::testing::TRIAL_TIME;
 use dispatch_state::{
-    Assignee, Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId,
+    Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId,
     Task, Timestamp,
 };
 
 use super::Order;
-use crate::scenario::{AGENTS, TICK};
+use super::budgets::agents_for;
+use crate::scenario::TICK;
 use crate::world::State;
 use crate::{Path, Promise};
 
@@ -77,16 +78,8 @@ impl State {
 
     /// Whether all who could take the task are held back, one by this park, which is not overdue.
     pub(super) fn waits_for_account(&self, task: &Task, park: &Park, at: Moment) -> bool {
-        let agents = match (&task.agent, &task.assignee) {
-            (Some(agent), _) => vec![agent.as_str()],
-            (None, Some(Assignee::Team(_))) => AGENTS.into(),
-            _ => return false,
-        };
+        let agents = agents_for(task);
         let Some(ours) = self.witness.parks.get(&park.account) else { return false };
-        let is_held = |agent: &&str| {
-            self.witness.parks.contains_key(self.scenario.account_of(agent))
-                || self.witness.is_in_force(&Pause::Agent((*agent).into()))
-        };
         // A daemon's death may take some of the time that it had watched.
         let watched = |since: Between| self.now() - since.latest.max(self.witness.started);
         let until_reset = |reset: Timestamp| {
@@ -100,8 +93,14 @@ impl State {
         };
         lasts
             && park.probe == ours.probe.map(|(run, _)| run)
-            && agents.iter().all(is_held)
+            && agents.iter().all(|agent| self.is_held_back(agent))
             && agents.iter().any(|agent| self.scenario.account_of(agent) == park.account)
+    }
+
+    pub(super) fn is_held_back(&self, agent: &str) -> bool {
+        self.witness.parks.contains_key(self.scenario.account_of(agent))
+            || self.witness.is_in_force(&Pause::Agent(agent.into()))
+            || self.is_over_budget(agent, self.clock.wall())
     }
 
     fn admits(&mut self, account: &str, run: RunId, claim: &Event) -> bool {

@@ -53,6 +53,13 @@ impl State {
             Cause::BackOff(_) => task.failures + task.transient_failures > 0,
             Cause::Paused(pause) => witness.is_in_force(pause),
             Cause::Parked { park, now: at, .. } => self.waits_for_account(task, park, *at),
+            Cause::OverBudget(overspent) => self.waits_for_budget(task, &overspent.agent),
+            Cause::Limit { key, task: holder, .. } => {
+                let has_it = |task: &Task| task.policy.limits.iter().any(|limit| limit.key == *key);
+                has_it(task)
+                    && witness.tasks.get(holder).is_some_and(has_it)
+                    && witness.undead().any(|it| it.run.task == *holder)
+            }
             Cause::Suspended { wake, .. } => witness.must_still_wait(task, wake),
             Cause::AwaitingWorker => task.kind == Kind::External,
             _ => false,

@@ -31,7 +31,7 @@ impl State {
         }
         let seen = ledger.snapshot().and_then(|view| {
             let is_unchanged = self.disk.syncs() == self.witness.syncs
-                && view.last_event().get() == self.witness.history.len() as u64;
+                && Some(view.last_event()) == self.witness.last_event;
             if was_current && is_unchanged { Ok(()) } else { self.read(&view, !was_current) }
         });
         self.witness.is_current = seen.is_ok();
@@ -72,7 +72,8 @@ impl State {
     fn read(&mut self, view: &impl View, from_the_start: bool) -> Result<(), StateError> {
         self.took(Path::Commit);
         self.witness.syncs = self.disk.syncs();
-        let tasks = view.tasks(&Filter::new())?.into_iter().map(|task| (task.id, task)).collect();
+        let mut tasks = view.tasks(&Filter::new())?.into_iter().map(|task| (task.id, task)).collect();
+        self.see_removals(&mut tasks);
         for (id, before) in std::mem::replace(&mut self.witness.tasks, tasks) {
             let now = self.witness.tasks.get(&id);
             if !now.is_some_and(|now| now.version > before.version || *now == before) {
@@ -80,13 +81,16 @@ impl State {
             }
         }
 
-        let known = self.witness.history.len();
-        let first = if from_the_start { 0 } else { known.saturating_sub(1) };
-        let events = view.events(None, EventId::new(first as u64), usize::MAX)?;
-        let Some(news) = events.strip_prefix(&self.witness.history[first..]) else {
+        let known = self.witness.last_event.replace(view.last_event()).map_or(0, EventId::get);
+        let after = if from_the_start { 0 } else { known.saturating_sub(1) };
+        let mut old = view.events(None, EventId::new(after), usize::MAX)?;
+        let news = old.split_off(old.partition_point(|event| event.id.get() <= known));
+        let witness = &self.witness;
+        let shown = witness.history.iter().filter(|it| it.id.get() > after && witness.must_keep(it));
+        if !shown.eq(old.iter().filter(|it| witness.must_keep(it))) {
             self.breach(Promise::P3, format_args!("some of the first {known} events are lost"));
             return Ok(());
-        };
+        }
         let fenced = self
             .witness
             .attempts
@@ -99,6 +103,7 @@ impl State {
             self.witness.history.push(event.clone());
         }
         self.see_standings();
+        self.see_schedule(view)?;
         self.see_records(view, &fenced)?;
         self.see_deaths(view)?;
         self.verify_refusals();
@@ -134,6 +139,14 @@ impl State {
 impl Witness {
     fn bears_out(&self, ack: &Ack) -> bool {
         match ack {
+            // What was written in the commit that removed it was never to be seen.
+            Ack::LateReport(run) if self.is_removed(*run) => true,
+            Ack::Row(task, _)
+            | Ack::Event(_, Order::Cancel(task) | Order::Retry(task) | Order::Move(task, _))
+                if self.removed.contains(task) =>
+            {
+                true
+            }
             Ack::Submitted(submitted, title) => {
                 let titled = self.tasks.values().filter(|task| task.title == *title);
                 titled.map(|task| task.id).eq(submitted.ids())

@@ -17,6 +17,11 @@ impl State {
         event: &Event,
         next: Option<&Event>,
     ) -> Result<(), StateError> {
+        match &event.kind {
+            EventKind::ScheduleAdded(_) => self.see_schedule_added(event),
+            EventKind::ScheduleFired { fire, .. } => self.see_fire(event, fire),
+            _ => {}
+        }
         let Some(task) = event.task.and_then(|task| self.witness.tasks.get(&task)).cloned() else {
             self.note(format_args!("  ledger: {event}"));
             self.see_account(event, next);
@@ -25,7 +30,7 @@ impl State {
         self.note(format_args!("  ledger: {}: {event}", Subject(&task, event.run)));
         let is_inherited = event.run.is_some_and(|run| self.witness.inherited.remove(&run));
         match (&event.kind, event.run) {
-            (EventKind::RunClaimed { .. }, Some(run)) => self.see_claim(view.run(run)?),
+            (EventKind::RunClaimed { .. }, Some(run)) => self.see_claim(view.run(run)?, event),
             (EventKind::RunSucceeded, Some(run)) => self.see_end(&task, run, RunEnd::Succeeded),
             (EventKind::RunFailed(failure), Some(run)) => {
                 if failure.kind == FailureKind::TimedOut {
@@ -60,17 +65,19 @@ impl State {
                     );
                 }
             }
+            (EventKind::TaskCancelled(Reason::Overtaken { .. }), _) => self.took(Path::Overtaken),
             (EventKind::TaskAdded, _) => self.see_step(&task),
             (EventKind::TaskMoved { .. }, _) => {
                 self.witness.finished.remove(&task.id);
                 self.witness.overridden.insert(task.id);
             }
             (EventKind::TaskRetried, _) => _ = self.witness.overridden.insert(task.id),
-            (EventKind::TaskBlocked(Reason::Rejected { .. }), _) => {
+            (EventKind::TaskBlocked(Reason::Rejected { .. } | Reason::MergeFailed(_)), _) => {
                 _ = self.witness.finished.remove(&task.id)
             }
             _ => {}
         }
+        self.see_merge(&task, event);
         self.see_cause(&task, event, next);
         self.see_account(event, next);
         self.count_failures(&task, &event.kind);
@@ -86,8 +93,11 @@ impl State {
         Ok(())
     }
 
-    fn see_claim(&mut self, run: Run) {
+    fn see_claim(&mut self, run: Run, event: &Event) {
         let (id, task) = (run.id, run.task);
+        if let Some(agent) = run.agent.as_ref().filter(|_| run.kind == Kind::Prompt) {
+            self.see_spending(agent, event);
+        }
         if let Some(earlier) = self.at_work(|attempt| attempt.run.task == task) {
             self.breach(
                 Promise::P1,
@@ -114,6 +124,9 @@ impl State {
                 Promise::P4,
                 format_args!("run {run} ended as {earlier:?}, and again as {end:?}"),
             );
+        }
+        if task.merges {
+            self.see_end_of_a_merge(run, end);
         }
         let truth = self.machine.look(run);
         let succeeded =

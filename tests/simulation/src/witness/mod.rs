@@ -2,10 +2,14 @@
 //! has shown, and holds each new commit and each call to the machine against it.
 
 mod accounts;
+mod budgets;
 mod causes;
 mod durability;
 mod events;
+mod fires;
+mod merges;
 mod orders;
+mod removals;
 mod runs;
 mod silence;
 mod steps;
@@ -16,7 +20,7 @@ use std::fmt;
 use std::time::Duration;
 
 use accounts::Parked;
-use dispatch_state::{Event, EventKind, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
+use dispatch_state::{Event, EventId, EventKind, Exit, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
 pub(crate) use durability::Ack;
 pub(crate) use orders::Order;
 use orders::Standing;
@@ -46,6 +50,8 @@ pub enum Promise {
     P5,
     /// Every open task is running, waits for a named cause, or is settled in time.
     P6,
+    /// A merge lands and is recorded, or does neither.
+    P8,
     /// The ledger passes its audit, limits hold, and nothing panics.
     Sound,
 }
@@ -60,6 +66,17 @@ pub(crate) struct Witness {
     /// The runs of earlier daemons that this one has not seen to yet.
     pub(crate) inherited: BTreeSet<RunId>,
     pub(crate) steps: steps::Steps,
+    /// Titles of the submissions whose clients have not given up yet.
+    pub(crate) submitting: BTreeSet<String>,
+    /// The tasks that a removal of history has been allowed to take, and those that are gone.
+    pub(crate) may_be_removed: BTreeSet<TaskId>,
+    pub(crate) removed: BTreeSet<TaskId>,
+    last_event: Option<EventId>,
+    /// For each agent, when each of its runs stops counting against its budget.
+    spent: BTreeMap<String, Vec<u64>>,
+    fires: fires::Fires,
+    /// The merges that have really moved their base.
+    landed: BTreeMap<RunId, Exit>,
     attempts: BTreeMap<RunId, Attempt>,
     conduct: BTreeMap<RunId, Conduct>,
     /// Tasks whose own run has succeeded, and that nobody has asked to run again.

@@ -117,7 +117,17 @@ impl Witness {
         {
             return true;
         }
+        // A merge is called off once its task no longer waits for it.
+        if task.merges && task.parent.and_then(|it| standing(&it)).is_some_and(|it| it.0 != Status::InProgress) {
+            return true;
+        }
         match reason {
+            Reason::Overtaken { by } => {
+                task.schedule().is_some()
+                    && task.id < *by
+                    && standing(&task.id).is_some_and(|it| it.0 == Status::Blocked)
+                    && standing(by).is_some_and(|it| matches!(it.0, Status::Done | Status::Review))
+            }
             Reason::Operator => self.orders.contains(&Order::Cancel(task.id)),
             Reason::Withdrawn { by } => task.is_spawned && task.parent == Some(*by),
             Reason::Rejected { .. } if task.is_question => true,
@@ -154,8 +164,8 @@ fn standing_after(event: &EventKind) -> Option<Standing> {
         | EventKind::TurnAdded(_)
         | EventKind::TaskRecovered { .. }
         | EventKind::RetryScheduled { .. } => Status::Todo,
-        EventKind::TaskStarted | EventKind::RunClaimed { .. } => Status::InProgress,
-        EventKind::TaskDone | EventKind::TaskApproved | EventKind::QuestionAnswered(_) => {
+        EventKind::TaskStarted | EventKind::RunClaimed { .. } | EventKind::MergeRequested(_) => Status::InProgress,
+        EventKind::TaskDone | EventKind::TaskMerged | EventKind::TaskApproved | EventKind::QuestionAnswered(_) => {
             Status::Done
         }
         EventKind::TaskSkipped => Status::Skipped,

@@ -54,7 +54,7 @@ impl State {
     }
 
     pub(crate) fn see_stop(&mut self, run: &Run) {
-        if self.witness.end_of(run.id).is_none() && !self.witness.has_reported(run.id) {
+        if self.witness.end_of(run.id).is_none() && !self.witness.has_reported(run.id) && !run.finishing {
             self.breach(
                 Promise::P5,
                 format_args!("run {} is stopped while it holds its claim", run.id),
@@ -87,6 +87,9 @@ impl State {
                 Promise::P1,
                 format_args!("run {run} is dead by the ledger, and still runs"),
             );
+        }
+        if self.witness.tasks.len() > 2 {
+            self.took(Path::ManyTasks);
         }
         self.note("everything is at rest");
         self.is_over = true;

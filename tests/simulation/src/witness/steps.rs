@@ -127,6 +127,7 @@ impl State {
         fenced: &BTreeSet<RunId>,
     ) -> Result<(), StateError> {
         let handlers = self.witness.tasks.values().filter(|task| task.kind == Kind::Handler);
+        let handlers = handlers.filter(|task| !self.witness.removed.contains(&task.id));
         for task in Vec::from_iter(handlers.map(|task| task.id)) {
             let read = self.witness.steps.of(task).read;
             if view.recorded(task)?.steps < read {
