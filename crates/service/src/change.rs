@@ -16,11 +16,12 @@ use serde_json::Value;
 use topology::Correction;
 use worktrees::Origin;
 
+use crate::environment::{environment, without_echo};
 use crate::error::Result;
 use crate::json::stand_in;
-use crate::new_task::{environment, ledger_time, prompt, runnable, shell_command};
+use crate::new_task::{ledger_time, prompt, runnable, shell_command};
 use crate::submit::JOBS;
-use crate::{Caller, Patience, Service, ServiceError, Span, Work, without_echo};
+use crate::{Caller, Patience, Service, ServiceError, Span, Work};
 
 /// New options for a task. What is absent stays as it is. Each means what it does in a submission.
 // It has no `Debug`, because environments hold secrets.

@@ -1,12 +1,13 @@
 //! Keeping the children of a confined task in its sandbox.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use dispatch_state::{Assignee, Run, Task, TaskId, View};
-use runtime::{OsText, RunSpec, Sandbox};
+use runtime::{RunSpec, Sandbox};
 
+use crate::environment::{entry_of, environment};
 use crate::error::Result;
-use crate::new_task::{environment, spec_of};
+use crate::new_task::spec_of;
 use crate::{Service, ServiceError, Submission, Work};
 
 impl Service {
@@ -64,14 +65,12 @@ impl Service {
             .environment_to_run(&view.task(run.task)?)?
             .filter(|_| !run.is_remote())
             .unwrap_or_default();
-        let inside =
-            |name: &std::ffi::OsStr| OsString::from_iter([Sandbox::INSIDE_PREFIX.as_ref(), name]);
-        let entry = |name: &std::ffi::OsStr, value| {
-            OsText::from(OsString::from_iter([name, "=".as_ref(), value]))
-        };
-        let outside = stored.iter().map(|(name, value)| entry(name, value));
+        let inside = |name: &OsStr| OsString::from_iter([Sandbox::INSIDE_PREFIX.as_ref(), name]);
+        let outside = stored.iter().map(|(name, value)| entry_of(name, value));
         new.env = Some(
-            outside.chain(given.iter().map(|(name, value)| entry(&inside(name), value))).collect(),
+            outside
+                .chain(given.iter().map(|(name, value)| entry_of(inside(name), value)))
+                .collect(),
         );
         let passed =
             stored.iter().filter(|(name, _)| stored.is_passed(name)).map(|(name, _)| name.into());

@@ -37,6 +37,7 @@ mod builder;
 mod caller;
 mod change;
 mod confinement;
+mod environment;
 mod error;
 mod folder;
 mod handle;
@@ -66,6 +67,7 @@ pub use backup::{restore, salvage};
 pub use builder::{Builder, Prepared};
 pub use caller::Caller;
 pub use change::{Change, Unset, is_a_lock};
+pub use environment::without_echo;
 pub use error::ServiceError;
 pub use folder::{Folder, FolderLock};
 pub use handle::Service;
@@ -83,10 +85,7 @@ pub use runtimes::keep_if_asked;
 pub use schedules::{Applied, ScheduleSet};
 pub use settings::Settings;
 pub use span::{BadSpan, Patience, Span};
-pub use submission::{
-    MAX_INPUT_BYTES, NewSchedule, RUN_VARIABLES, Receipt, Submission, Work, command_line,
-    without_echo,
-};
+pub use submission::{MAX_INPUT_BYTES, NewSchedule, Receipt, Submission, Work, command_line};
 pub use table::Table;
 #[doc(no_inline)]
 pub use {agents, dispatcher, process_runtime, worktrees};

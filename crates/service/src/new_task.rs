@@ -1,18 +1,16 @@
 //! Turning a submission into the ledger's new tasks, with its defaults.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use dispatch_state::{
-    Assignee, BatchItem, Environment, Json, Kind, Limit, MAX_TEXT_BYTES, NewTask, OnLost,
-    StateError, StuckAfter, Task, Timestamp, View,
+    Assignee, BatchItem, Json, Kind, Limit, MAX_TEXT_BYTES, NewTask, OnLost, StateError,
+    StuckAfter, Task, Timestamp, View,
 };
 use runtime::{Command, OsText, Payload, Prompt, RunSpec, ShellText};
 use topology::{CheckedWorkflow, NewWorkflow, RETRIES_WITH_CHECK};
 
+use crate::environment::environment;
 use crate::error::Result;
 use crate::origin::Start;
-use crate::{RUN_VARIABLES, ServiceError, Submission, Work, command_line};
+use crate::{ServiceError, Submission, Work, command_line};
 
 /// A title keeps 200 characters, so lines that share more bytes than this may be cut before they differ.
 const LONG_START: usize = 140;
@@ -200,22 +198,6 @@ fn payload(new: &Submission, command: Command) -> Result<Json> {
     let mut command = runnable(command)?;
     (command.stdin_base64, command.attachment) = (new.stdin_base64.clone(), new.attachment.clone());
     Ok(command.with_spec(new.spec()).to_payload())
-}
-
-/// An error names an entry by its place, because the entry itself may be a secret.
-pub(crate) fn environment(entries: &[OsText], passed: &[OsText]) -> Result<Environment> {
-    let mut environment = Environment::default();
-    for (place, entry) in entries.iter().map(OsText::as_bytes).enumerate() {
-        let equals =
-            entry.iter().skip(1).position(|byte| *byte == b'=').filter(|_| !entry.contains(&0));
-        let malformed = || ServiceError::Invalid(format!("env[{place}] is not NAME=value"));
-        let (name, value) = entry.split_at(equals.ok_or_else(malformed)? + 1);
-        if !RUN_VARIABLES.iter().any(|own| own.as_bytes() == name) {
-            environment.set(OsStr::from_bytes(name), OsStr::from_bytes(&value[1..]));
-        }
-    }
-    passed.iter().for_each(|name| environment.pass(name.as_os_str()));
-    Ok(environment)
 }
 
 fn title(new: &Submission, otherwise: String) -> String {

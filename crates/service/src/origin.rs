@@ -6,8 +6,8 @@ use dispatch_state::{Environment, NewTask, TaskId, View};
 use topology::RETRIES_WITH_CHECK;
 use worktrees::{Origin, Worktree};
 
+use crate::environment::environment;
 use crate::error::Result;
-use crate::new_task::environment;
 use crate::{Service, ServiceError, Submission, Work};
 
 /// What a new worktree starts from.

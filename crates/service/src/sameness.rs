@@ -8,10 +8,11 @@ use runtime::{Command, OsText, Payload};
 use sha2::{Digest, Sha256};
 use topology::CheckedWorkflow;
 
+use crate::environment::{RUN_VARIABLES, environment, name_in};
 use crate::error::Result;
-use crate::new_task::{environment, spec_of};
+use crate::new_task::spec_of;
 use crate::table::Row;
-use crate::{RUN_VARIABLES, ServiceError, Submission, Work};
+use crate::{ServiceError, Submission, Work};
 
 /// Variables that a shell keeps for itself.
 const OF_THE_SHELL: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
@@ -22,9 +23,7 @@ const OF_A_NODE: [&str; 6] = ["DOGWATCH_LIMITS", "HOME", "HOSTNAME", "PATH", "PW
 pub(crate) fn digest(new: &mut Submission, caller: &Run) -> Result<u128> {
     let is_remote = caller.is_remote();
     let counts = |entry: &&OsText| {
-        let name = String::from_utf8_lossy(
-            entry.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default(),
-        );
+        let name = String::from_utf8_lossy(name_in(entry));
         let is_the_nodes = is_remote && (name.starts_with("NOMAD_") || OF_A_NODE.contains(&&*name));
         !(is_the_nodes || RUN_VARIABLES.contains(&&*name) || OF_THE_SHELL.contains(&&*name))
     };

@@ -7,8 +7,9 @@ use dispatcher::{DispatchError, Timetable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::environment::environment;
 use crate::error::Result;
-use crate::new_task::{environment, task_of, workflow_of};
+use crate::new_task::{task_of, workflow_of};
 use crate::sameness::digest_of;
 use crate::{Caller, NewSchedule, Service, ServiceError};
 

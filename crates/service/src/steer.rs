@@ -2,11 +2,10 @@
 
 use dispatch_state::{Token, View};
 use dispatcher::{Rest, Selection, Steered};
-
 use runtime::OsText;
 
+use crate::environment::environment;
 use crate::error::Result;
-use crate::new_task::environment;
 use crate::{Caller, Service, ServiceError};
 
 #[doc(hidden)]

@@ -14,27 +14,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use topology::definition::{Bundle, rounded_integer};
 
+use crate::environment::{RUN_VARIABLES, without_echo};
 use crate::json::stand_in;
 use crate::{Patience, ServiceError, Span, Table};
-
-/// Variables that belong to one run. They are dropped from a submitted environment, so that a task
-/// added from inside a run does not pass for that run.
-#[doc(hidden)]
-pub const RUN_VARIABLES: &[&str] = &[
-    "DOGWATCH_ATTEMPT",
-    "DOGWATCH_BRANCH",
-    "DOGWATCH_CACERT",
-    "DOGWATCH_HOME",
-    "DOGWATCH_NODE",
-    "DOGWATCH_NOTE",
-    "DOGWATCH_OUTPUT",
-    "DOGWATCH_REJECTION",
-    "DOGWATCH_REPO",
-    "DOGWATCH_RUN_MARK",
-    "DOGWATCH_RUN_TOKEN",
-    "DOGWATCH_TASK",
-    "DOGWATCH_URL",
-];
 
 /// The most standard input that is stored with a task.
 pub const MAX_INPUT_BYTES: usize = 4 << 20;
@@ -442,12 +424,4 @@ fn without_rounding<'de, D: Deserializer<'de>>(
         )));
     }
     serde_json::from_str(text.get()).map_err(de::Error::custom)
-}
-
-/// A parser's own message would quote what it found, which may be a secret.
-#[doc(hidden)]
-pub fn without_echo<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    json: D,
-) -> Result<T, D::Error> {
-    T::deserialize(json).map_err(|_| de::Error::custom("env is not a list of NAME=value"))
 }

@@ -1,16 +1,15 @@
 //! Adding tasks.
 
-use std::ffi::OsString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dispatch_state::{
     BatchItem, EventId, Limit, NewTask, Run, StateError, Submitted, TaskId, View,
 };
 use dispatcher::{DispatchError, Pool};
-use runtime::OsText;
 use topology::CheckedWorkflow;
 
 use crate::caller::not_on_a_cluster;
+use crate::environment::entry_of;
 use crate::error::Result;
 use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
 use crate::sameness::{digest, first_that_differs, is_same_work};
@@ -191,10 +190,8 @@ impl Service {
         if let Some(place) = place.filter(|_| !new.pass_env.contains(&name.into())) {
             let view = self.snapshot()?;
             let submitted = view.environment(&view.task(run.task)?)?.unwrap_or_default();
-            let own = submitted
-                .get(name)
-                .map(|value| OsString::from_iter([name.as_ref(), "=".as_ref(), value]));
-            entries.splice(place..=place, own.map(OsText::from));
+            let own = submitted.get(name).map(|value| entry_of(name, value));
+            entries.splice(place..=place, own);
         }
         Ok(())
     }

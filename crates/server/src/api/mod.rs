@@ -38,8 +38,8 @@ pub(crate) use service::json::time;
 pub use service::json::{Event, Evidence};
 pub use service::{
     Applied, Approval, BadSpan, Change, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree,
-    LogsCleaned, NewSchedule, Patience, RUN_VARIABLES, Receipt, ScheduleSet, Span, Submission,
-    Table, Unset, Work, WorktreesCleaned, command_line,
+    LogsCleaned, NewSchedule, Patience, Receipt, ScheduleSet, Span, Submission, Table, Unset, Work,
+    WorktreesCleaned, command_line,
 };
 pub use steering::{
     Affected, Declaration, Edit, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,

@@ -13,6 +13,7 @@ use topology::definition::closest_name;
 
 use self::template::Template;
 use self::variables::variable_of;
+use crate::environment::name_in;
 use crate::error::Result;
 use crate::new_task::{prompt, runnable, shell_command};
 use crate::{ServiceError, Submission, Work};
@@ -176,22 +177,16 @@ impl<'a> Mould<'a> {
             }
             _ => return Err(ServiceError::invalid("that work takes no table")),
         };
-        let passed = new.env.iter().flatten().map(|entry| entry.as_os_str().to_string_lossy());
-        let is_named = |entry: &str| {
-            new.pass_env
-                .iter()
-                .any(|name| Some(name.as_bytes()) == entry.split('=').next().map(str::as_bytes))
-        };
-        passed
-            .filter(|entry| is_named(entry))
-            .try_for_each(|entry| variables::must_have_no_template(&entry, table))?;
+        for entry in new.env.iter().flatten() {
+            if new.pass_env.iter().any(|name| name.as_bytes() == name_in(entry)) {
+                variables::must_have_no_template(&entry.as_os_str().to_string_lossy(), table)?;
+            }
+        }
         let has_variables = text.is_none() || new.check.is_some();
         if has_variables {
             let is_set = |name: &str| {
-                let has_it = |entry: &runtime::OsText| {
-                    entry.as_bytes().split(|it| *it == b'=').next() == Some(name.as_bytes())
-                };
-                new.env.iter().flatten().any(has_it) || pool_variables.iter().any(|it| it == name)
+                new.env.iter().flatten().any(|entry| name_in(entry) == name.as_bytes())
+                    || pool_variables.iter().any(|it| it == name)
             };
             variables::must_replace_nothing(table, is_set)?;
             let mut scripts = script.iter().chain(&new.check);
