@@ -11,6 +11,20 @@ use crate::new_task::spec_of;
 use crate::{Service, ServiceError, Submission, Work};
 
 impl Service {
+    /// Returns what confines a task: `own`, the sandbox among its options, or else its worktree's.
+    #[doc(hidden)]
+    pub fn sandbox_of(
+        &self,
+        view: &impl View,
+        task: &Task,
+        own: Option<Sandbox>,
+    ) -> Result<Option<Sandbox>> {
+        if own.is_some() {
+            return Ok(own);
+        }
+        Ok(self.worktree_of(view, task)?.and_then(|tree| tree.sandbox()))
+    }
+
     /// Gives a child its parent's sandbox, and refuses one that asks for more. Returns true if a confined
     /// run is adding it, so that nothing in it can be trusted.
     pub(crate) fn hand_down_sandbox(
@@ -87,9 +101,7 @@ impl Service {
     ) -> Result<Option<(Task, RunSpec)>> {
         while let Some(task) = next.map(|id| view.task(id)).transpose()? {
             let mut spec = spec_of(view, &task)?;
-            if spec.sandbox.is_none() {
-                spec.sandbox = self.worktree_of(view, &task)?.and_then(|tree| tree.sandbox());
-            }
+            spec.sandbox = self.sandbox_of(view, &task, spec.sandbox.take())?;
             if spec.sandbox.is_some() {
                 return Ok(Some((task, spec)));
             }

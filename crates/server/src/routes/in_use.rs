@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use dispatch_state::{Filter, Snapshot, StateError, Task, View};
 use runtime::Payload;
+use service::Service;
 
 use super::{DEFAULT_PAGE, page};
 use crate::api::{Folder, Group, GroupQuery, Page, TaskOptions};
@@ -30,12 +31,13 @@ pub(super) async fn groups(
 }
 
 pub(super) async fn folders(State(api): State<Api>, _: Operator) -> Answer<Page<Folder>> {
+    let service = api.service.clone();
     api.read(move |view| {
         let mut folders = Vec::<Folder>::new();
         for task in view.tasks(&Filter::new().newest_first().limit(MAX_TASKS_SEARCHED))? {
             // A run's choice of folder or variables must not pass for a person's.
             if task.made_by.is_none() && folders.len() <= DEFAULT_PAGE {
-                let found = folder_of(view, &task, &folders)?;
+                let found = folder_of(&service, view, &task, &folders)?;
                 folders.extend(found);
             }
         }
@@ -44,7 +46,12 @@ pub(super) async fn folders(State(api): State<Api>, _: Operator) -> Answer<Page<
     .await
 }
 
-fn folder_of(view: &Snapshot, task: &Task, known: &[Folder]) -> Result<Option<Folder>, StateError> {
+fn folder_of(
+    service: &Service,
+    view: &Snapshot,
+    task: &Task,
+    known: &[Folder],
+) -> Result<Option<Folder>, StateError> {
     // A workflow has no folder of its own, so its steps count.
     let work = Payload::of(view, task)?.filter(|_| !task.merges);
     let TaskOptions { cwd, sandbox, .. } = TaskOptions::of(task, work);
@@ -65,6 +72,7 @@ fn folder_of(view: &Snapshot, task: &Task, known: &[Folder]) -> Result<Option<Fo
         task: top.id,
         has_environment: view.environment(&top)?.is_some(),
         worktree: top.workspace().is_some(),
-        sandbox,
+        // An embedder's workspace may not be a worktree, and then has no sandbox.
+        sandbox: service.sandbox_of(view, task, sandbox).ok().flatten(),
     }))
 }

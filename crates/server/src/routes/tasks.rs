@@ -75,8 +75,9 @@ fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let tree = api.service.worktree_of(view, &row).ok().flatten();
     let shown =
         |tree| Worktree { work: WorkSummary::read(&api.service, view, &row), ..Worktree::of(tree) };
-    let mut task = Task { worktree: tree.as_ref().map(shown), ..Task::read(view, row)? };
-    task.options.sandbox = task.options.sandbox.or_else(|| tree?.sandbox());
+    let mut task = Task { worktree: tree.as_ref().map(shown), ..Task::read(view, row.clone())? };
+    task.options.sandbox =
+        api.service.sandbox_of(view, &row, task.options.sandbox.take()).ok().flatten();
     Ok(task)
 }
 
