@@ -13,7 +13,6 @@ import {
   TEXT,
 } from '../support/board.js';
 
-const review = (daemon, line) => daemon.settle('--worktree', '--review', '--shell', line);
 const file = (page, name) => region(page, 'Diff').locator('details', { has: page.locator('.path', { hasText: name }) });
 
 boardTest('every file can be read behind a lock file of 6 MB, here and in the terminal', async (scene) => {
@@ -21,8 +20,7 @@ boardTest('every file can be read behind a lock file of 6 MB, here and in the te
   daemon.write('old.txt', 'a\nb\nc\nd\ne\nf\n');
   daemon.commitAll();
   const lock = "seq -f 'package-%060g' 90000 > Cargo.lock";
-  await review(
-    daemon,
+  await daemon.review(
     `${lock}; mkdir src; echo 'check(password)' > src/auth.py; mv old.txt 'z*.txt'; echo g >> z*.txt`,
   );
   await open(scene, 'tasks/1');
@@ -40,7 +38,7 @@ boardTest('the returns of a CRLF file are hidden, unless they are what has chang
   daemon.write('dos', 'kept\r\nold\r\n');
   daemon.write('turned', 'same\r\n');
   daemon.commitAll();
-  await review(daemon, String.raw`printf 'kept\r\nnew\r\n' > dos; echo same > turned`);
+  await daemon.review(String.raw`printf 'kept\r\nnew\r\n' > dos; echo same > turned`);
   await open(scene, 'tasks/1');
   await shows(file(page, 'turned'), String.raw`-same\r`);
   await shows(file(page, 'dos'), '+new');
@@ -50,7 +48,7 @@ boardTest('the returns of a CRLF file are hidden, unless they are what has chang
 boardTest('during a rebase the diff lists none of the base’s files', async (scene) => {
   const { daemon, page } = scene;
   daemon.commitAll();
-  await review(daemon, 'echo mine > file');
+  await daemon.review('echo mine > file');
   daemon.shell('echo theirs > file; touch unrelated; git add .; git commit -qm later');
   daemon.shell('! git -C ../home/worktrees/1 rebase main >/dev/null 2>&1');
   await open(scene, 'tasks/1');
@@ -61,7 +59,7 @@ boardTest('comments on lines outlast a reload, and are sent back together', asyn
   const { daemon, page } = scene;
   daemon.write('notes', 'kept\nold\n');
   daemon.commitAll();
-  await review(daemon, String.raw`printf 'kept\nnew\n' > notes; printf %s "$DOGWATCH_REJECTION" > "$HOME/work/told"`);
+  await daemon.review(String.raw`printf 'kept\nnew\n' > notes; printf %s "$DOGWATCH_REJECTION" > "$HOME/work/told"`);
   await open(scene, 'tasks/1');
   const text = page.getByRole('textbox', { name: 'Comment' });
   await button(page, 'Comment on line 2').click();
@@ -91,7 +89,7 @@ boardTest(
   async (scene) => {
     const { daemon, page } = scene;
     daemon.commitAll();
-    await review(daemon, 'seq 300 > long');
+    await daemon.review('seq 300 > long');
     await open(scene, 'tasks/1');
     await region(page, 'Diff').getByText('+300').last().scrollIntoViewIfNeeded();
     const { y } = await button(page, 'Approve and merge task 1').boundingBox();
@@ -106,7 +104,7 @@ boardTest(
   async (scene) => {
     const { daemon, page } = scene;
     daemon.commitAll();
-    await review(daemon, `printf '%0900000d' 0 > bundle.js; echo "attempt $DOGWATCH_ATTEMPT" > notes`);
+    await daemon.review(`printf '%0900000d' 0 > bundle.js; echo "attempt $DOGWATCH_ATTEMPT" > notes`);
     await open(scene, 'tasks/1');
     await button(page, 'Comment on line 1').click();
     await page.getByRole('textbox', { name: 'Comment' }).fill('Why this?');

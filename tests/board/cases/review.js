@@ -13,13 +13,12 @@ import {
   shows,
 } from '../support/board.js';
 
-const review = (daemon, line, ...options) => daemon.settle('--worktree', '--review', ...options, '--shell', line);
 const leadOf = (page, id) => page.locator(`[data-task="${id}"] .buttons > *`).first();
 
 boardTest('an attempt that nobody saw is not merged, and the dialog says what has changed', async (scene) => {
   const { daemon, page } = scene;
   daemon.commitAll();
-  await review(daemon, 'echo "attempt $DOGWATCH_ATTEMPT" > file');
+  await daemon.review('echo "attempt $DOGWATCH_ATTEMPT" > file');
   await open(scene, 'tasks/1');
   await shows(region(page, 'Diff'), '+attempt 1');
   await button(page, 'Approve and merge task 1').click();
@@ -43,7 +42,7 @@ boardTest('an attempt that nobody saw is not merged, and the dialog says what ha
 boardTest('files that were changed behind an open dialog are not merged either', async (scene) => {
   const { daemon, page } = scene;
   daemon.commitAll();
-  await review(daemon, 'echo seen > file');
+  await daemon.review('echo seen > file');
   await open(scene, 'tasks/1');
   await shows(region(page, 'Diff'), '+seen');
   await button(page, 'Approve and merge task 1').click();
@@ -59,7 +58,7 @@ boardTest(
     const { daemon, page } = scene;
     daemon.commitAll();
     for (const line of ['echo one > file', 'echo two > file', 'echo three > other', 'true', 'echo five > mine'])
-      await review(daemon, line);
+      await daemon.review(line);
     await open(scene);
     await shows(page.locator('[data-task="4"]'), 'hanged nothing');
     await shows(leadOf(page, 4), 'Approve');
@@ -87,7 +86,7 @@ boardTest('work is squashed, pushed or discarded', async (scene) => {
   daemon.commitAll();
   daemon.shell('git init -q --bare ../remote; git remote add origin "$PWD/../remote"; git push -qu origin main');
   const twice = 'for n in a b; do touch $n$DOGWATCH_TASK; git add .; git commit -qm $n; done';
-  for (let count = 0; count < 3; count++) await review(daemon, twice);
+  for (let count = 0; count < 3; count++) await daemon.review(twice);
   await open(scene);
   await button(page, 'Approve and merge task 1').click();
   await page.getByLabel('Squash it into one commit').check();
@@ -112,9 +111,9 @@ boardTest('work is squashed, pushed or discarded', async (scene) => {
 boardTest('a stack is shown in its order, and its lowest work is reviewed first', async (scene) => {
   const { daemon, page } = scene;
   daemon.commitAll();
-  await review(daemon, 'touch a', '--title', 'Lowest');
-  await review(daemon, 'touch b', '--title', 'Middle', '--on', '1');
-  await review(daemon, 'touch c', '--title', MARKUP, '--on', '2');
+  await daemon.review('touch a', '--title', 'Lowest');
+  await daemon.review('touch b', '--title', 'Middle', '--on', '1');
+  await daemon.review('touch c', '--title', MARKUP, '--on', '2');
   await open(scene);
   await shows(leadOf(page, 2), 'Decide #1 first');
   await page.goto(`${daemon.origin}/#/tasks/2`);

@@ -106,6 +106,15 @@ export class Daemon {
     await this.rest(await this.run('add', ...words));
   }
 
+  /**
+   * Runs a shell line in a worktree, and waits until it is in review.
+   * @param {string} line
+   * @param {string[]} options
+   */
+  review(line, ...options) {
+    return this.settle('--worktree', '--review', ...options, '--shell', line);
+  }
+
   /** @param {number | string} id */
   async rest(id) {
     await this.run('wait', `${id}`).catch((error) => assert.ok([1, 3].includes(error.code), error));
