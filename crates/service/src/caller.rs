@@ -17,7 +17,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub const OPERATOR: Self = Self { run: None, acting: None };
+    pub(crate) const OPERATOR: Self = Self { run: None, acting: None };
 
     /// Makes a caller of the run whose token a request bears, if that run still holds its claim.
     /// Without a token, the request may still come from a process `inside` a run.
@@ -28,10 +28,6 @@ impl Caller {
 
     pub(crate) fn acting_run(&self) -> Option<&Run> {
         self.acting.as_ref()
-    }
-
-    pub fn as_run(&self) -> Option<&Run> {
-        self.run.as_ref()
     }
 
     pub(crate) fn remote_run(&self) -> Option<&Run> {
@@ -45,7 +41,7 @@ impl Service {
     /// that is not confined to any task.
     #[doc(hidden)]
     pub fn must_reach(&self, caller: &Caller, task: Option<TaskId>) -> Result<()> {
-        let Some(run) = caller.as_run() else { return Ok(()) };
+        let Some(run) = &caller.run else { return Ok(()) };
         let view = self.snapshot()?;
         must_hold_its_claim(&view.run(run.id)?)?;
         if let Some(task) = task

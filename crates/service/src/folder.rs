@@ -53,7 +53,7 @@ impl Folder {
     }
 
     /// The folder that passes for this one inside a sandbox. It holds only a socket.
-    pub fn for_sandboxes(&self) -> Self {
+    pub(crate) fn for_sandboxes(&self) -> Self {
         Self(self.0.join(runtime::Sandbox::SOCKET_FOLDER))
     }
 

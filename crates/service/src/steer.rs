@@ -57,7 +57,7 @@ impl Service {
         })
     }
 
-    pub fn must_reach_all(&self, caller: &Caller, tasks: &Selection) -> Result<()> {
+    pub(crate) fn must_reach_all(&self, caller: &Caller, tasks: &Selection) -> Result<()> {
         match tasks {
             Selection::Tasks(ids) => {
                 ids.iter().try_for_each(|id| self.must_reach(caller, Some(*id)))

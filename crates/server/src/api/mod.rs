@@ -37,9 +37,8 @@ pub use schedule::{Fire, Schedule};
 pub(crate) use service::json::time;
 pub use service::json::{Event, Evidence};
 pub use service::{
-    Applied, Approval, BadSpan, Change, Clean, Cleaned, Explanation, HistoryCleaned, KeptWorktree,
-    LogsCleaned, NewSchedule, Patience, Receipt, ScheduleSet, Span, Submission, Table, Unset, Work,
-    WorktreesCleaned, command_line,
+    Applied, Approval, BadSpan, Change, Clean, Cleaned, Explanation, KeptWorktree, NewSchedule,
+    Patience, Receipt, ScheduleSet, Span, Submission, Table, Unset, Work, command_line,
 };
 pub use steering::{
     Affected, Declaration, Edit, Move, Outcome, PauseState, PauseTarget, Refresh, Refused,

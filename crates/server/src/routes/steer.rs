@@ -42,9 +42,7 @@ pub(super) async fn skip(
     _: Operator,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    let tasks = selection(tasks)?;
-    api.service.must_reach_all(&service::Caller::OPERATOR, &tasks)?;
-    Ok(affected(api.dispatcher().skip(tasks).await?))
+    Ok(affected(api.dispatcher().skip(selection(tasks)?).await?))
 }
 
 pub(super) async fn refresh(
