@@ -19,7 +19,7 @@ use worktrees::Origin;
 use crate::environment::{environment, without_echo};
 use crate::error::Result;
 use crate::json::stand_in;
-use crate::new_task::{ledger_time, prompt, runnable, shell_command};
+use crate::new_task::{is_title_of, ledger_time, prompt, runnable, shell_command, title_of_prompt};
 use crate::submit::JOBS;
 use crate::{Caller, Patience, Service, ServiceError, Span, Work};
 
@@ -407,10 +407,7 @@ impl Change {
             (_, None, None) => {}
             _ => return Err(ServiceError::invalid("its work is of another kind; add a new task")),
         }
-        let is_the_default = |old: &String| {
-            title == old || title.strip_suffix('…').is_some_and(|it| old.starts_with(it))
-        };
-        Ok(before.filter(is_the_default).and(work.as_ref().map(default_title)))
+        Ok(before.filter(|old| is_title_of(title, old)).and(work.as_ref().map(default_title)))
     }
 }
 
@@ -424,7 +421,7 @@ pub fn is_a_lock(limit: &Limit) -> bool {
 
 fn default_title(work: &Payload) -> String {
     match work {
-        Payload::Prompt(prompt) => prompt.text.trim().lines().next().unwrap_or_default().into(),
+        Payload::Prompt(prompt) => title_of_prompt(&prompt.text),
         Payload::Command(Command { argv, shell_text: Some(_), .. }) => {
             argv.last().map(|text| text.as_os_str().to_string_lossy().into()).unwrap_or_default()
         }

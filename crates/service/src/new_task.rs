@@ -151,8 +151,7 @@ fn of_its_kind(new: &Submission, workflow: Option<&CheckedWorkflow>) -> Result<N
         Work::External(name) => Ok(NewTask::new(Kind::External, title(new, name.clone()))),
         Work::Prompt { text, agent } => {
             let payload = prompt(text)?.with_spec(new.spec()).to_payload();
-            let first_line = text.trim().lines().next().unwrap_or_default();
-            let task = NewTask::new(Kind::Prompt, title(new, first_line.into()));
+            let task = NewTask::new(Kind::Prompt, title(new, title_of_prompt(text)));
             Ok(task.payload(payload).assignee(Assignee::from_address(agent)))
         }
         Work::Workflow { .. } => {
@@ -198,6 +197,16 @@ fn payload(new: &Submission, command: Command) -> Result<Json> {
     let mut command = runnable(command)?;
     (command.stdin_base64, command.attachment) = (new.stdin_base64.clone(), new.attachment.clone());
     Ok(command.with_spec(new.spec()).to_payload())
+}
+
+/// True if `title` is `text`, or what is left of it: a long title is stored cut.
+pub(crate) fn is_title_of(title: &str, text: &str) -> bool {
+    title == text || title.strip_suffix('…').is_some_and(|start| text.starts_with(start))
+}
+
+/// Returns a prompt's default title, which is its first line.
+pub(crate) fn title_of_prompt(text: &str) -> String {
+    text.trim().lines().next().unwrap_or_default().into()
 }
 
 fn title(new: &Submission, otherwise: String) -> String {

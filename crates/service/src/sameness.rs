@@ -10,7 +10,7 @@ use topology::CheckedWorkflow;
 
 use crate::environment::{RUN_VARIABLES, environment, name_in};
 use crate::error::Result;
-use crate::new_task::spec_of;
+use crate::new_task::{is_title_of, spec_of};
 use crate::table::Row;
 use crate::{ServiceError, Submission, Work};
 
@@ -65,7 +65,7 @@ pub(crate) fn is_same_work(
     let is_same = match (&new.work, &work, workflow) {
         (Work::External(title), ..) => {
             return Ok(task.kind == Kind::External
-                && is_titled(&task, new.title.as_ref().unwrap_or(title)));
+                && is_title_of(&task.title, new.title.as_ref().unwrap_or(title)));
         }
         (Work::Batch(lines), Some(Payload::Command(_)), _) => {
             let mut is_same = lines.len() as u64 == count;
@@ -124,12 +124,6 @@ pub(crate) fn first_that_differs<'a>(
         }
     }
     Ok(None)
-}
-
-/// A long title is stored cut.
-fn is_titled(task: &Task, title: &str) -> bool {
-    task.title == title
-        || task.title.strip_suffix('…').is_some_and(|start| title.starts_with(start))
 }
 
 fn runs_text(command: &Command, text: &OsText) -> bool {

@@ -85,7 +85,7 @@ impl LockedWorktree<'_> {
     /// True if the branch ends in a commit of this task's with this subject, which has not landed.
     fn is_our_last_commit(&self, subject: &str) -> Result<bool> {
         let head = self.head()?;
-        let last = self.git().args(["log", "-1", "--no-show-signature", "--format=%s"]).line()?;
+        let last = self.last_subject()?;
         Ok(last == subject
             && self.landed_below(&head)? != head
             && !self.git_file("MERGE_HEAD")?.exists())

@@ -108,7 +108,7 @@ impl LockedWorktree<'_> {
     /// folder that is a mount point cannot be renamed.
     pub(crate) fn pin_submodules(&self, top: &Path, mounts: &mut Vec<Mount>) -> Result<()> {
         for Entry { path, .. } in
-            Entry::list(self.git_in(top).pinned_to(top))?.iter().filter(|it| it.is_a_repository)
+            Entry::list(self.git_at(top))?.iter().filter(|it| it.is_a_repository)
         {
             let folder = top.join(path);
             std::fs::create_dir_all(&folder).map_err(WorktreeError::at(&folder))?;
@@ -126,7 +126,7 @@ impl LockedWorktree<'_> {
     /// Takes a repository that has only just appeared back out of the index.
     pub(crate) fn must_have_staged_no_repository(&self) -> Result<()> {
         let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", "HEAD"])?;
-        staged.retain(|change| change.is_a_repository() && !change.was_a_repository());
+        staged.retain(Change::is_a_new_repository);
         Self::undo_in_index(self.git(), &staged)?;
         self.refuse_repositories(staged.into_iter().map(|change| change.path).collect())
     }
@@ -134,7 +134,7 @@ impl LockedWorktree<'_> {
     /// Refuses to move to a commit with a new submodule, if the worktree has a repository there already.
     pub(crate) fn must_have_no_repository_planted_for(&self, commit: &str) -> Result<()> {
         let changes = Change::list(self.git().args(["diff-tree"]), ["HEAD", commit])?;
-        let new = changes.into_iter().filter(|it| it.is_a_repository() && !it.was_a_repository());
+        let new = changes.into_iter().filter(Change::is_a_new_repository);
         let is_planted =
             |path: &PathBuf| self.tree.folder().join(path).join(".git").symlink_metadata().is_ok();
         self.refuse_repositories(new.map(|change| change.path).filter(is_planted).collect())

@@ -67,6 +67,10 @@ impl Change {
         self.new_mode == GITLINK_MODE
     }
 
+    pub(crate) fn is_a_new_repository(&self) -> bool {
+        self.is_a_repository() && !self.was_a_repository()
+    }
+
     pub(crate) fn was_a_file(&self) -> bool {
         self.old_mode != ABSENT_MODE && !self.was_a_repository()
     }

@@ -57,8 +57,12 @@ impl LockedWorktree<'_> {
 
     /// Git in the worktree.
     pub(crate) fn git(&self) -> Git<'_> {
-        let folder = self.tree.folder();
-        self.git_in(&folder).pinned_to(&folder)
+        self.git_at(&self.tree.folder())
+    }
+
+    /// Git in the checkout at `top`, and never in a repository further up.
+    pub(crate) fn git_at(&self, top: &Path) -> Git<'_> {
+        self.git_in(top).pinned_to(top)
     }
 
     /// Git in the repository, for refs and commits.
@@ -119,6 +123,10 @@ impl LockedWorktree<'_> {
 
     pub(crate) fn head(&self) -> Result<String> {
         self.git().args(["rev-parse", "--verify", "HEAD"]).line()
+    }
+
+    pub(crate) fn last_subject(&self) -> Result<String> {
+        self.git().args(["log", "-1", "--no-show-signature", "--format=%s"]).line()
     }
 
     pub(crate) fn base_tip(&self) -> Result<String> {

@@ -71,8 +71,7 @@ impl<'a> MergeCheckout<'a> {
 
     /// A sparse checkout would not be exactly the commit.
     pub(crate) fn git(&self) -> Git<'_> {
-        let folder = self.folder();
-        let git = self.locked.git_in(&folder).pinned_to(&folder).holding(&self.lock);
+        let git = self.locked.git_at(&self.folder()).holding(&self.lock);
         git.setting("core.sparseCheckout=false")
     }
 

@@ -68,7 +68,7 @@ impl LockedWorktree<'_> {
         top: &Path,
         mounts: &mut Vec<Mount>,
     ) -> Result<String> {
-        let git = || self.git_in(top).pinned_to(top);
+        let git = || self.git_at(top);
         let (head, real) = (
             git().args(["rev-parse", "HEAD"]).line()?,
             git().args(["rev-parse", "--absolute-git-dir"]).printed_path()?,
@@ -235,8 +235,7 @@ impl LockedWorktree<'_> {
         let adds_one =
             |line: &str| line.split(' ').nth(1) == Some("160000") && !line.starts_with(":160000");
         let changes = Change::list(self.repository().args(["diff-tree"]), [head, staged])?;
-        Ok(!log.lines().any(adds_one)
-            && !changes.iter().any(|it| it.is_a_repository() && !it.was_a_repository()))
+        Ok(!log.lines().any(adds_one) && !changes.iter().any(Change::is_a_new_repository))
     }
 
     /// The user's own patterns are in their home, which the run cannot see.

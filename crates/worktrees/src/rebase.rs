@@ -211,8 +211,7 @@ impl LockedWorktree<'_> {
     }
 
     fn uncommit_unfinished_work(&self) -> Result<()> {
-        let subject = self.git().args(["log", "-1", "--no-show-signature", "--format=%s"]).line();
-        if subject.is_ok_and(|subject| subject == UNFINISHED) {
+        if self.last_subject().is_ok_and(|subject| subject == UNFINISHED) {
             self.git().args(["reset", "--quiet", "HEAD~", "--"]).run()?;
         }
         Ok(())

@@ -5,7 +5,6 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Files, Result, WorktreeError};
-use crate::git::Git;
 use crate::index::{Change, Entry};
 use crate::locked::LockedWorktree;
 use crate::not_work::Strays;
@@ -55,7 +54,7 @@ impl LockedWorktree<'_> {
     pub(crate) fn must_have_no_stray_repository(&self) -> Result<()> {
         let fork_point = self.fork_point(&self.head()?)?;
         let mut staged = Change::list(self.git().args(["diff-index"]), ["--cached", &fork_point])?;
-        staged.retain(|change| change.is_a_repository() && !change.was_a_repository());
+        staged.retain(Change::is_a_new_repository);
         let mut folders = self.untracked(Strays::LeftOut)?;
         folders.retain(|path| path.as_os_str().as_encoded_bytes().ends_with(b"/"));
         folders.extend(staged.iter().map(|change| change.path.clone()));
@@ -121,9 +120,5 @@ impl LockedWorktree<'_> {
 
     fn has_commit(&self, repository: &Path, commit: &str) -> bool {
         self.git_at(repository).args(["cat-file", "-e", commit]).bytes().is_ok()
-    }
-
-    fn git_at(&self, top: &Path) -> Git<'_> {
-        self.git_in(top).pinned_to(top)
     }
 }
