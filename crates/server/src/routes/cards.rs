@@ -8,7 +8,7 @@ use dispatch_state::{FailureKind, Kind, Reason, RunEnd, Snapshot, StateError, St
 use topology::{Outline, Outlines};
 
 use super::card_search::select;
-use super::tasks::{alone, deepest_step, look};
+use super::standing::{alone, deepest_step, look};
 use super::tree::present;
 use crate::api::question_of;
 use crate::api::{Ancestor, Card, CardQuery, Cards, Headway, Progress, Summary, Usage, time};

@@ -17,6 +17,7 @@ mod log;
 mod metrics;
 mod remote;
 mod schedules;
+mod standing;
 mod steer;
 mod submit;
 mod tasks;
@@ -65,7 +66,7 @@ fn guarded() -> Routes {
         .get("/v1/tasks/{id}", tasks::show, "get_task", "A task, with its runs and output")
         .patch("/v1/tasks/{id}", steer::change, "change_task", "Change a task's work or options")
         .get("/v1/tasks/{id}/card", cards::show, "get_card", "A task with its cause and ancestors")
-        .get("/v1/tasks/{id}/why", tasks::why, "explain", "What a task is doing or waiting for")
+        .get("/v1/tasks/{id}/why", standing::why, "explain", "What a task is doing or waiting for")
         .get("/v1/tasks/{id}/tree", tree::tree, "get_tree", "A task's steps and waiting gates")
         .get("/v1/tasks/{id}/log", log::read, "read_log", "A piece of one attempt's log")
         .get("/v1/tasks/{id}/diff", worktrees::diff, "get_diff", "The changes in its worktree")

@@ -7,8 +7,8 @@ use axum::extract::State;
 use dispatch_state::{Filter, Snapshot, Status, Task, TaskId, View};
 use dispatcher::{Cause, Rest, Selection};
 
+use super::standing::{alone, deepest_step, standing};
 use super::steer::{MAX_SELECTION_MIB, selection};
-use super::tasks::{alone, deepest_step, standing};
 use crate::api::{Outcome, Standing, Wait, Waited, WorkSummary};
 use crate::caller::Caller;
 use crate::context::Api;
