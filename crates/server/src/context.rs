@@ -105,7 +105,7 @@ impl Context {
         }
     }
 
-    /// A full disk only delays a drain.
+    /// Drains the dispatcher, and tries again after an error such as a full disk.
     pub(crate) async fn drain(&self) {
         while let Err(error) = self.dispatcher().drain().await {
             logger::warn!("cannot drain yet: {error}");

@@ -120,8 +120,8 @@ impl Service {
         Ok(queued.await?)
     }
 
-    /// Lists the merges that land a task, lowest first. One that `is_below` the approved task has not
-    /// been looked at, so it lands only as it was approved itself.
+    /// Lists the merges that land a task, lowest first. A task that `is_below` the approved one is
+    /// not under review now, so it lands only if its work is unchanged since its own approval.
     fn plan_merges(
         &self,
         id: TaskId,
@@ -181,7 +181,8 @@ impl Service {
         Ok(())
     }
 
-    /// The merge checks the work as the task did: in its folder and environment, and within its limits.
+    /// Builds a merge's task. It checks the work as the task did: in the same folder and
+    /// environment, and within the same limits.
     fn merge_task(
         &self,
         view: &impl View,

@@ -141,7 +141,8 @@ impl Service {
         self.edit_as(&Caller::OPERATOR, tasks.into(), change).await
     }
 
-    /// A run's token may change only a title or a priority, or it could get round a check or a pool.
+    /// Changes tasks for this caller. A run may change only a title or a priority, since any other
+    /// option could get it round a check or a pool.
     #[doc(hidden)]
     pub async fn edit_as(
         &self,
@@ -221,7 +222,7 @@ impl Change {
         ))
     }
 
-    /// The value that an option which can be unset is to have.
+    /// Returns an option's next value: the new one, or else the old one unless it is being unset.
     fn or_unset<T: Clone>(&self, option: Unset, new: Option<T>, old: &Option<T>) -> Option<T> {
         new.or_else(|| old.clone().filter(|_| !self.unset.contains(&option)))
     }
@@ -377,7 +378,7 @@ impl Change {
         Ok(())
     }
 
-    /// Gives the new title too, if the old one was only the old work's words.
+    /// Puts the new command or prompt in place. Returns a new title if the old one was the default.
     fn replace_work(
         &self,
         work: &mut Option<Payload>,

@@ -89,7 +89,8 @@ impl Service {
         self
     }
 
-    /// The loop's own clone does not hold the loop, so the loop ends with the last of the others.
+    /// Starts the retention loop, which ends when the last clone of the service is dropped. The
+    /// loop's own clone is made first, so it does not keep the loop alive.
     pub(crate) fn spawn_retention(mut self) -> Self {
         let (service, mut background) = (self.clone(), JoinSet::new());
         background.spawn(async move { service.enforce_retention().await });

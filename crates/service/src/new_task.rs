@@ -135,7 +135,7 @@ fn shared_start(lines: &[OsText]) -> Option<usize> {
     start.iter().rposition(u8::is_ascii_whitespace).filter(|length| *length > LONG_START)
 }
 
-/// A time before 1970 is long past.
+/// Converts a time to the ledger's form. One before 1970 becomes 1970.
 pub(crate) fn ledger_time(time: jiff::Timestamp) -> Timestamp {
     Timestamp::from_millis(time.as_millisecond().try_into().unwrap_or(0))
 }

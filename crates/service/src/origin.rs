@@ -38,7 +38,7 @@ impl Service {
         }
         self.worktrees()?;
         let is_a_prompt = matches!(new.work, Work::Prompt { .. });
-        // Without its work, which may be a million lines.
+        // The options are cloned without the work, which may be a million lines.
         let work = std::mem::replace(&mut new.work, Work::Batch(Vec::new()));
         let options = new.clone();
         new.work = work;
@@ -96,7 +96,8 @@ impl Service {
     }
 }
 
-/// Outside its parent's repository, a child that asked for a worktree would get none.
+/// Refuses a child that cannot share its parent's worktree: one in another repository, or one
+/// that asks for a start or a set-up of its own.
 fn must_fit(shared: &Worktree, new: &Submission, cwd: Option<&Path>) -> Result<()> {
     let fault = match cwd.filter(|cwd| shared.place_of(cwd).is_none()) {
         Some(cwd) => format!("`{}` is not in that repository", cwd.display()),

@@ -47,7 +47,7 @@ impl Service {
         };
         let secrets = environment.unwrap_or_default().secrets();
         question.text = secrets.mask(&question.text);
-        // Masked, it would be another answer than the asker expects.
+        // A choice cannot be masked, since the asker would not recognise it as the answer.
         if let Some(choice) = question.choices.iter().find(|it| secrets.mask(it) != **it) {
             let choice = secrets.mask(choice);
             return Err(ServiceError::Invalid(format!("the choice `{choice}` holds a secret")));

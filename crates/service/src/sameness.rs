@@ -130,7 +130,8 @@ fn runs_text(command: &Command, text: &OsText) -> bool {
     matches!(command.argv.as_slice(), [.., flag, last] if flag.as_bytes() == b"-c" && last == text)
 }
 
-/// What a run has read from a pipe is not kept, so new input cannot be shown to be the same.
+/// True if both have the same standard input. What a run has read from a pipe is not kept, so a
+/// new pipe then counts as other input.
 fn has_same_input(view: &impl View, task: &Task, old: &Command, new: &Submission) -> Result<bool> {
     let lends_anew = new.attachment.as_ref().is_some_and(|it| it.lends_input)
         && new.attachment != old.attachment;

@@ -165,7 +165,8 @@ fn apply(txn: &mut Txn<'_>, all: Vec<Prepared>, set: &ScheduleSet) -> Result<App
     Ok(applied)
 }
 
-/// Leaves out the variables that the submitter merely happens to have, which differ between shells.
+/// Makes a digest of a schedule. Only variables that were given by name count, since the others
+/// differ between shells.
 fn digest(mut new: NewSchedule) -> Result<u128> {
     let variables = environment(&new.task.env.take().unwrap_or_default(), &new.task.pass_env)?;
     new.task.request_id = None;

@@ -13,7 +13,7 @@ use crate::environment::entry_of;
 use crate::error::Result;
 use crate::new_task::{batch_items, spec_of, task_of, workflow_of};
 use crate::sameness::{digest, first_that_differs, is_same_work};
-use crate::table::{Row, must_be_no_schedules, take_rows};
+use crate::table::{Row, must_not_be_a_schedules_key, take_rows};
 use crate::{Caller, Receipt, Service, ServiceError, Submission, Work};
 
 /// What the key of a batch's own limit begins with.
@@ -37,7 +37,7 @@ impl Service {
             .iter()
             .chain(&new.on)
             .try_for_each(|task| self.must_reach(caller, Some(*task)))?;
-        new.key.as_deref().map_or(Ok(()), must_be_no_schedules)?;
+        new.key.as_deref().map_or(Ok(()), must_not_be_a_schedules_key)?;
         if let Some(group) = &new.after_group {
             self.must_reach(caller, None)?;
             self.must_have_group(group)?;

@@ -57,8 +57,8 @@ impl Service {
         })
     }
 
-    /// A worker whose answer was lost reports again. That is late, but it must not be told that it
-    /// failed if the run has ended just as it says.
+    /// Accepts a report that was refused as late, if the run has ended just as the report says. A
+    /// worker whose answer was lost sends its report again.
     fn unless_resent(
         &self,
         answer: Result<(), DispatchError>,

@@ -121,7 +121,8 @@ impl LockedWorktree<'_> {
         Ok(commit)
     }
 
-    /// A plain `git rebase BASE` also copies the commits of the task below, even rejected ones.
+    /// Refuses a branch that holds copies of a lower task's commits. A plain `git rebase BASE` makes
+    /// those, even of rejected work.
     fn must_hold_only_its_own_commits(&self, tip: &str) -> Result<()> {
         let start = self.commit_at(&self.tree.start_ref())?.filter(|_| !self.tree.below.is_empty());
         let Some(start) = start else { return Ok(()) };

@@ -167,7 +167,8 @@ impl LockedWorktree<'_> {
         Ok(())
     }
 
-    /// Work that went on from our branch under another name is taken back. That name stays as it is.
+    /// Puts the worktree back on its own branch, with any commits that a run made on top of that
+    /// under another name. The other branch stays as it is.
     fn return_to_branch(&self) -> Result<()> {
         let branch = self.tree.branch_ref();
         if self.git().args(["symbolic-ref", "--quiet", "HEAD"]).answer()?.as_ref() == Some(&branch)
@@ -188,7 +189,8 @@ impl LockedWorktree<'_> {
         self.git().args(["symbolic-ref", "HEAD", &branch]).run()
     }
 
-    /// Only files that had conflicts are searched, since a test's data may well hold such lines.
+    /// Refuses work with conflict markers. Only files that had conflicts are searched, since a
+    /// test's data may well hold such lines.
     fn must_have_no_markers(&mut self) -> Result<()> {
         if self.record.unresolved.is_empty() {
             return Ok(());

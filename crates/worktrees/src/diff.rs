@@ -144,7 +144,8 @@ impl LockedWorktree<'_> {
         Ok(self.commit_at(&format!("{to}^{{tree}}"))?.map(|to| CommitRange { from, to }))
     }
 
-    /// In the user's checkout, since a task's own `.gitattributes` could hide its changes as binary.
+    /// Returns the git that makes diffs. It runs in the user's checkout, since a task's own
+    /// `.gitattributes` could hide its changes as binary.
     fn reader(&self) -> Git<'_> {
         let checkout = self.tree.origin.repository();
         if checkout.exists() { self.git_in(checkout) } else { self.repository() }

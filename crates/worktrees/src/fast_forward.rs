@@ -75,7 +75,8 @@ impl LockedWorktree<'_> {
         }
     }
 
-    /// The origin is asked first: git cannot name a checkout whose git folder lies elsewhere.
+    /// Finds the checkout that has the base branch. The submitter's is tried first, since git cannot
+    /// name a checkout whose git folder lies elsewhere.
     fn checkout_of_base(&self) -> Result<Option<PathBuf>> {
         let (origin, base) = (self.tree.origin.repository(), self.tree.base_ref());
         let head = self.git_in(origin).args(["symbolic-ref", "--quiet", "HEAD"]).answer();
@@ -198,7 +199,8 @@ impl FastForward<'_> {
         Ok(changes.iter().zip(stamps).map(swap).collect())
     }
 
-    /// Git would overwrite an ignored file, which may be the only copy of someone's keys.
+    /// Refuses changes that would overwrite a file of the user's. Git itself would overwrite an
+    /// ignored one, which may be the only copy of someone's keys.
     fn must_overwrite_nothing(&self, changes: &[Change]) -> Result<()> {
         let going =
             BTreeSet::from_iter(changes.iter().filter(|it| it.was_a_file()).map(|it| &*it.path));
@@ -239,7 +241,8 @@ impl FastForward<'_> {
         }
     }
 
-    /// Filters run here, however slow they are, while the checkout is still whole.
+    /// Writes the new files aside. Filters run here, however slow they are, while the checkout is
+    /// still whole.
     fn write_files(&self, paths: &[&PathBuf]) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
@@ -286,7 +289,8 @@ impl FastForward<'_> {
         fs::rename(self.file("index.dogwatch"), &index).map_err(WorktreeError::at(&index))
     }
 
-    /// A link gives the lock its token at once, so it can always be proved ours.
+    /// Takes the checkout's `index.lock`. It is made as a hard link to a file that holds our token,
+    /// so it can always be proved ours.
     fn lock_index(&self) -> Result<()> {
         let (claim, lock, began) =
             (self.file("index.claim"), self.file("index.lock"), Instant::now());

@@ -171,7 +171,7 @@ impl LockedWorktree<'_> {
     }
 }
 
-/// With its time, by which git knows that a file may have changed just as it was staged.
+/// Copies an index with its time, by which git knows that a file may have changed just as it was staged.
 pub(crate) fn copy_index(index: &Path, copy: &Path) -> io::Result<()> {
     let written = index.metadata()?.modified()?;
     fs::copy(index, copy)?;

@@ -52,7 +52,8 @@ impl LockedWorktree<'_> {
         unregister(self.tree.origin.git_folder(), folder)
     }
 
-    /// True if it had to be made. Work that was cleaned away, and that the base lacks, gets its commits back.
+    /// Makes the branch if it is missing, and returns true if it starts empty. Work that was cleaned
+    /// away, and that the base lacks, gets its commits back.
     fn make_branch(&mut self) -> Result<bool> {
         if self.own_tip()?.is_some() {
             return Ok(false);
@@ -75,8 +76,8 @@ impl LockedWorktree<'_> {
         Ok(is_new)
     }
 
-    /// Another home may have made the usual one. Git keeps branches as files, so a branch named
-    /// `dogwatch` is in the way of all that begin with `dogwatch/`.
+    /// Picks a free name for the branch, since another home may have taken the usual one. Git keeps
+    /// branches as files, so a branch named `dogwatch` is in the way of all that begin with `dogwatch/`.
     fn choose_a_branch_name(&mut self) -> Result<()> {
         let (owner, mark) = (self.tree.owner, self.tree.origin.mark());
         let is_taken =

@@ -172,7 +172,8 @@ impl LockedWorktree<'_> {
             .is_ok()
     }
 
-    /// A branch with merge commits is not rebased, so its older commits get no signature.
+    /// Refuses unsigned commits if the user signs. A branch with merge commits is not rebased, so
+    /// its older commits get no signature.
     fn must_be_signed(&self, onto: &str, commit: &str) -> Result<()> {
         if !self.signs()? {
             return Ok(());

@@ -69,7 +69,7 @@ impl<'a> MergeCheckout<'a> {
         folder_in(&self.place)
     }
 
-    /// A sparse checkout would not be exactly the commit.
+    /// Git in the merge checkout. It is never sparse, since the check must see exactly the commit.
     pub(crate) fn git(&self) -> Git<'_> {
         let git = self.locked.git_at(&self.folder()).holding(&self.lock);
         git.setting("core.sparseCheckout=false")

@@ -95,7 +95,7 @@ pub(crate) fn bytes(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Whole and durable, or not at all. The caller holds the lock of the note's folder.
+/// Writes a note whole and durably, or not at all. The caller holds the lock of the note's folder.
 pub(crate) fn write(path: &Path, note: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec(note).map_err(|error| WorktreeError::at(path)(error.into()))?;
     write_bytes(path, &json)

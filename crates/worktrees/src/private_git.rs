@@ -238,7 +238,8 @@ impl LockedWorktree<'_> {
         Ok(!log.lines().any(adds_one) && !changes.iter().any(Change::is_a_new_repository))
     }
 
-    /// The user's own patterns are in their home, which the run cannot see.
+    /// Joins the user's patterns of ignored files with the repository's. The user's are in their
+    /// home, which the run cannot see.
     fn all_excludes(&self) -> Result<Vec<u8>> {
         let users = self.users_excludes()?.filter(|file| !file.starts_with(self.tree.folder()));
         let files = users.into_iter().chain([self.tree.origin.git_folder().join("info/exclude")]);

@@ -159,7 +159,7 @@ impl LockedWorktree<'_> {
         Ok(vec![heads.pop().map_or_else(|| self.base_tip(), Ok)?])
     }
 
-    /// A task that was moved to review or done after it failed has work that is in no commit yet.
+    /// Commits what a failed run has left. Its task may have been moved to review or done by hand.
     fn save_work_of_a_failed_run(&mut self) -> Result<()> {
         let subject =
             self.record.unsaved.clone().filter(|_| self.exists() && self.unsettled_runs() == 0);
@@ -241,7 +241,8 @@ impl LockedWorktree<'_> {
         Err(error)
     }
 
-    /// A git that was killed leaves its lock, and files that a reset would take for untracked.
+    /// Removes the lock of a git that was killed, and stages its files, which a reset would
+    /// otherwise leave behind as untracked.
     fn stage_leftovers(&self) -> Result<()> {
         notes::remove(&self.git_file("index.lock")?)?;
         self.stage_all()

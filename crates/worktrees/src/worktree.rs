@@ -84,7 +84,8 @@ impl Worktrees {
         Ok(owners)
     }
 
-    /// One whose record cannot be read counts, so that its fault comes to light.
+    /// True if the worktree has not been removed. One whose record cannot be read counts, so that
+    /// its fault comes to light.
     fn remains(&self, owner: TaskId) -> bool {
         match notes::read::<Record>(&self.record(owner)) {
             Ok(record) => record.is_some_and(|record| record.stage != Stage::Removed),

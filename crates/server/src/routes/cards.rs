@@ -79,7 +79,8 @@ fn card(view: &Snapshot, api: &Api, row: Task) -> Result<Card, StateError> {
     })
 }
 
-/// The cause comes from a later snapshot than the card, so it is left out if it no longer fits.
+/// Adds its cause to a card. That comes from a later snapshot, so it is left out if the status
+/// has changed since.
 async fn explain(api: &Api, card: &mut Card) -> Result<(), ApiError> {
     if !card.task.status.has_ended() {
         let (task, cause) = look(api, card.task.id).await?;

@@ -20,7 +20,7 @@ pub(super) fn is_an_echo(view: &Snapshot, task: &Task) -> Result<bool, StateErro
     }
 }
 
-/// Of the tasks in a circle that have an alert, the oldest stands for all.
+/// True if an older task has an alert for the same deadlock. The oldest stands for all.
 fn echoes_a_deadlock(view: &Snapshot, task: &Task) -> Result<bool, StateError> {
     let circle_of = |task: &Task| {
         Ok::<_, StateError>(match view.alert(task)?.map(|alert| alert.evidence.finding) {

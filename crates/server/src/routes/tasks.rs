@@ -63,7 +63,7 @@ pub(super) async fn current(api: &Api, id: TaskId) -> Answer<Task> {
     api.read(move |view| described(&shared, view, id).map(Json)).await
 }
 
-/// An embedder's workspace may be of another kind than a worktree, and is then not shown.
+/// Reads all that is shown of a task. An embedder's workspace that is not a worktree is left out.
 fn described(api: &Api, view: &Snapshot, id: TaskId) -> Result<Task, ApiError> {
     let row = view.task(id)?;
     let tree = api.service.worktree_of(view, &row).ok().flatten();

@@ -61,7 +61,8 @@ pub(super) async fn wait(
     Ok(Json(Waited { outcome: Outcome::TimedOut, tasks: open, reviews: Vec::new() }))
 }
 
-/// Retention may have removed a task since it came to rest. It then counts only for the outcome.
+/// Builds the answer to a wait that has ended. A task that retention has removed since then counts
+/// only for the outcome.
 fn at_rest(
     view: &Snapshot,
     rests: Vec<Rest>,

@@ -72,7 +72,7 @@ fn authority(text: &str) -> Option<Authority> {
     text.parse().ok().filter(|_| !text.contains('@'))
 }
 
-/// No stranger's DNS decides where such a name leads.
+/// True for `localhost` or an IP address, which nobody else's DNS can point at this server.
 fn is_ours_alone(authority: &Authority) -> bool {
     let host = authority.host();
     host.eq_ignore_ascii_case("localhost")

@@ -83,7 +83,7 @@ impl Service {
         Ok(cleaned)
     }
 
-    /// Erases now what the dispatcher would soon.
+    /// Erases the environments that no task needs, without waiting for the dispatcher to do it.
     pub(crate) async fn erase_environments(&self) -> Result<(), ServiceError> {
         let state = self.dispatcher.state();
         state.seal_old_environments().await?;
@@ -118,7 +118,8 @@ impl Service {
                 _ = settings.changed() => continue,
                 () = sleep(rest.unwrap_or_default()), if rest.is_some() => longest = LONGEST_REST,
             }
-            // As after a restore, whose old history is there to be looked at.
+            // Nothing is removed during a pause. A restored ledger starts paused, so that its old
+            // history can be looked at.
             if self.snapshot().is_ok_and(|view| view.is_paused(&Pause::All) == Ok(true)) {
                 continue;
             }

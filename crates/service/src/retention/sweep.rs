@@ -13,8 +13,9 @@ use crate::Service;
 use crate::error::Result;
 
 impl Service {
-    /// History goes last, since it says whose each log and worktree is. The last `unsettled` of
-    /// the calendar counts towards no age.
+    /// Removes the worktrees, logs and history that are past these ages. History goes last, since it
+    /// says whose each log and worktree is. `unsettled` is a recent jump of the calendar, which
+    /// counts towards no age.
     pub(super) async fn sweep(
         &self,
         mut ages: Retention,
@@ -51,7 +52,7 @@ impl Service {
         Ok(Cleaned { dry_run, worktrees, logs, history })
     }
 
-    /// Also lists the top-level tasks that still have a worktree, whose history must stay.
+    /// Removes old worktrees. Also lists the top-level tasks that still have one, whose history must stay.
     async fn sweep_worktrees(
         &self,
         ages: &Retention,

@@ -11,7 +11,7 @@ use super::{Clean, KeptWorktree, WorktreesCleaned};
 use crate::new_task::spec_of;
 use crate::{Explanation, Service, ServiceError};
 
-/// A fault with one worktree keeps that one, and stops no other.
+/// Removes each worktree that is no longer needed. An error keeps that worktree, and the rest go on.
 pub(super) fn clean_worktrees(
     service: &Service,
     worktrees: &Worktrees,
@@ -35,7 +35,7 @@ pub(super) fn clean_worktrees(
     Ok(cleaned)
 }
 
-/// Gives the reasons why it was not removed.
+/// Removes one worktree, or returns the reasons why it must stay.
 fn remove_worktree(
     service: &Service,
     id: TaskId,
@@ -65,12 +65,13 @@ fn remove_worktree(
     Ok(kept.iter().map(|reason| Explanation::new(reason.name(), reason)).collect())
 }
 
-/// The folder of each open task. One that is added from inside a worktree has it there, child or not.
+/// The folder of each open task. A task that was added from inside a worktree runs in it, even if
+/// it is no child of the worktree's task.
 #[derive(Default)]
 struct OpenFolders(BTreeMap<TaskId, Option<PathBuf>>);
 
 impl OpenFolders {
-    /// An open task that works in this folder. A payload never changes, so each is read only once.
+    /// Finds an open task that works in this folder. Each task's folder is read once in a sweep.
     fn task_in(&mut self, view: &impl View, top: &Path) -> Result<Option<TaskId>, StateError> {
         for id in view.task_ids(&Filter::new().statuses(Status::OPEN))? {
             let folder = match self.0.entry(id) {

@@ -50,7 +50,7 @@ pub(crate) struct Row {
 }
 
 /// What a submission's rows are made from.
-struct Mould<'a> {
+struct RowPattern<'a> {
     table: &'a Table,
     work: Payload,
     /// The columns' variables, if the work has a use for them.
@@ -118,14 +118,14 @@ impl Table {
 pub(crate) fn take_rows(new: &mut Submission, pool_variables: &[String]) -> Result<Vec<Row>> {
     let Some(table) = new.table.take() else { return Ok(Vec::new()) };
     table.validate()?;
-    let (mould, mut keys, mut bytes) =
-        (Mould::of(new, &table, pool_variables)?, BTreeMap::new(), 0);
-    let shared = mould.work.to_payload().as_str().len();
+    let (pattern, mut keys, mut bytes) =
+        (RowPattern::of(new, &table, pool_variables)?, BTreeMap::new(), 0);
+    let shared = pattern.work.to_payload().as_str().len();
     let row = |(number, cells): (usize, &Vec<String>)| {
         let fault = |fault| {
             ServiceError::Invalid(format!("{} of the table: {fault}", table.name_of_row(number)))
         };
-        let row = mould.row(cells).map_err(|error| fault(error.to_string()))?;
+        let row = pattern.row(cells).map_err(|error| fault(error.to_string()))?;
         if let Some(twin) = row.options.key.clone().and_then(|key| keys.insert(key, number)) {
             return Err(fault(format!("it has the key of {}", table.name_of_row(twin))));
         }
@@ -146,7 +146,7 @@ impl Row {
     }
 }
 
-impl<'a> Mould<'a> {
+impl<'a> RowPattern<'a> {
     fn of(new: &mut Submission, table: &'a Table, pool_variables: &[String]) -> Result<Self> {
         let take = |what, text: &mut Option<String>| {
             text.take_if(|text| text.contains("{{"))
@@ -249,7 +249,7 @@ impl<'a> Mould<'a> {
         options.slots = self.slots.map(|place| slots_in(&cells[place])).transpose()?;
         if let Some(key) = &options.key {
             dispatch_state::check_name("key", key).map_err(ServiceError::invalid)?;
-            must_be_no_schedules(key)?;
+            must_not_be_a_schedules_key(key)?;
         }
         let pairs =
             self.table.columns.iter().zip(cells).map(|(name, cell)| format!("{name}={cell}"));
@@ -264,7 +264,7 @@ impl<'a> Mould<'a> {
     }
 }
 
-pub(crate) fn must_be_no_schedules(key: &str) -> Result<()> {
+pub(crate) fn must_not_be_a_schedules_key(key: &str) -> Result<()> {
     match key.starts_with(Schedule::PREFIX) {
         true => {
             Err(ServiceError::invalid("keys that begin with `schedule:` are the schedules' own"))
