@@ -12,7 +12,7 @@ use agent_client_protocol::{
 };
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -157,9 +157,17 @@ impl<H: Host> Conversation<'_, H> {
             timeout(limit, Session::open(agent, self.options)).await.map_err(too_slow)??;
         lock(&self.updates).is_live = true;
         let (mut inbox, mut has_turned, mut refusals) = (Inbox::default(), false, 0);
+        // One for all turns, or a stop that came between two would be lost.
+        let mut stop = signal(SignalKind::terminate())
+            .map_err(|error| Breakage::Died.because(error.to_string()))?;
         loop {
             let reason = self
-                .turn(&session, &prompt, &mut inbox, std::mem::replace(&mut has_turned, true))
+                .turn(
+                    &session,
+                    &prompt,
+                    (&mut inbox, &mut stop),
+                    std::mem::replace(&mut has_turned, true),
+                )
                 .await?;
             let is_spent = self.options.tokens_left.is_some_and(|left| self.tokens.get() >= left);
             if self.has_refused.take() && reason == "cancelled" {
@@ -190,14 +198,12 @@ impl<H: Host> Conversation<'_, H> {
         &self,
         session: &Session,
         prompt: &str,
-        inbox: &mut Inbox,
+        (inbox, stop): (&mut Inbox, &mut Signal),
         is_a_message: bool,
     ) -> Result<String, Report> {
         if is_a_message {
             Report::Told { text: prompt.into() }.write();
         }
-        let mut stop = signal(SignalKind::terminate())
-            .map_err(|error| Breakage::Died.because(error.to_string()))?;
         let mut prompting =
             std::pin::pin!(session.request("session/prompt", json!({ "prompt": blocks(prompt) })));
         let ended = loop {
