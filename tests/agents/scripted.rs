@@ -163,6 +163,19 @@ fn a_run_that_is_lost_with_its_keeper_has_its_session_and_usage_read_from_its_lo
 }
 
 #[test]
+fn a_key_in_the_agents_own_command_is_masked_in_the_last_words_of_a_lost_run() {
+    let first = format!("say \"Use $API_KEY.\"; {}; kill -9 $PPID; sleep 600", until_exists("go"));
+    let scratch = fake(&[&first, "open; finish"]);
+    let command = "['env', 'API_KEY=0123456789', 'sh', '../work/fake']";
+    scratch.configure(format!("agents.fake = {{ kind = 'codex', command = {command} }}"));
+    let id = add(&scratch, &[]);
+    scratch.spawn(&["logs", "-f", &id]).await_stdout("Use 0123456789.");
+    scratch.write("go", "");
+    scratch.ok(&["wait", &id]);
+    assert!(scratch.read("told.2").contains("Use [API_KEY]."), "{}", scratch.read("told.2"));
+}
+
+#[test]
 fn a_session_that_cannot_be_resumed_does_not_use_up_the_corrective_retry() {
     let scratch =
         fake(&["open; say Sanding.; exit 1", "echo no such thread >&2; exit 1", "open; finish"]);

@@ -9,7 +9,7 @@ use crate::heading::Heading;
 use crate::message::Hang;
 use crate::programs::{Options, Program, Purpose};
 use crate::session::Session;
-use crate::surroundings::Surroundings;
+use crate::surroundings::{Surroundings, set_by};
 use crate::{belongings, listeners, message};
 
 /// The program that runs an agent's prompts, with its options.
@@ -130,6 +130,11 @@ impl Agent {
         self.launcher.first()
     }
 
+    /// Picks the secrets that its own command sets, as `env API_KEY=… codex` does.
+    pub(crate) fn launchers_secrets(&self) -> Secrets {
+        Secrets::among(set_by(&self.launcher))
+    }
+
     /// Builds a command that answers one question, with a listener that reads the answer and its usage.
     #[doc(hidden)]
     pub fn command_for_a_question(&self) -> Command {
@@ -140,7 +145,7 @@ impl Agent {
             std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
         );
-        let launchers = self.launcher.iter().filter_map(|word| word.to_str()?.split_once('='));
+        let launchers = set_by(&self.launcher);
         let secrets = Secrets::among(
             variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(launchers),
         );
@@ -185,7 +190,7 @@ impl Agent {
             Some(message::compose(launch, prompt, session.as_ref(), is_in_a_worktree, hang));
         let own = prompt.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let secrets =
-            Secrets::among(launch.environment.texts().chain(own).chain(around.set_by_launcher()));
+            Secrets::among(launch.environment.texts().chain(own).chain(set_by(&self.launcher)));
         let Some(program) = self.program else {
             command.listener = Some(listeners::for_plain_text(&secrets));
             return Ok(command);

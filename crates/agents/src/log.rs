@@ -1,6 +1,6 @@
 //! Reads the events back out of a run's log.
 
-use dispatch_state::{Recap, TaskId};
+use dispatch_state::{Recap, Secrets, TaskId};
 
 use crate::event::Event;
 use crate::heading::Heading;
@@ -14,8 +14,8 @@ pub(crate) struct LogReplay {
 }
 
 impl LogReplay {
-    pub(crate) fn of(task: TaskId) -> Self {
-        Self { log: Log::of(task), turn: Turn::default() }
+    pub(crate) fn of(task: TaskId, secrets: Secrets) -> Self {
+        Self { log: Log::of(task), turn: Turn::with_secrets(secrets) }
     }
 
     /// Whether more is worth reading.
@@ -33,7 +33,12 @@ impl LogReplay {
     }
 
     pub(crate) fn recap(self) -> Option<Recap> {
-        self.log.heading.map(|heading| self.turn.recap(&heading))
+        let mut recap = self.turn.recap(&self.log.heading?);
+        // The ledger masks the task's secrets only later, and would not know one that was cut in two.
+        if let Some(words) = recap.last_words.as_mut().filter(|words| words.starts_with('…')) {
+            words.drain('…'.len_utf8()..words.find(char::is_whitespace).unwrap_or(words.len()));
+        }
+        Some(recap)
     }
 }
 

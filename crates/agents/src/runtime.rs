@@ -53,7 +53,8 @@ impl AgentRuntime {
 
     /// Replays a dead run's whole log. This ends, since the log is capped and no longer grows.
     async fn read_log(&self, run: &Run) -> LogReplay {
-        let (mut replay, mut offset) = (LogReplay::of(run.task), 0);
+        let secrets = self.agent_of(run).map(|agent| agent.launchers_secrets()).unwrap_or_default();
+        let (mut replay, mut offset) = (LogReplay::of(run.task, secrets), 0);
         while let Ok(chunk) = self.commands.log(run, offset, LOG_PIECE_BYTES).await
             && !chunk.bytes.is_empty()
             && replay.feed(&chunk.bytes)

@@ -11,17 +11,15 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) launcher: &'a [OsString],
 }
 
-impl<'a> Surroundings<'a> {
-    /// The variables that the launcher sets, as `env NAME=value codex` does.
-    pub(crate) fn set_by_launcher(
-        &self,
-    ) -> impl DoubleEndedIterator<Item = (&'a str, &'a str)> + use<'a> {
-        self.launcher.iter().filter_map(|word| word.to_str()?.split_once('='))
-    }
+/// Lists the variables that a launcher sets, as `env NAME=value codex` does.
+pub(crate) fn set_by(launcher: &[OsString]) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+    launcher.iter().filter_map(|word| word.to_str()?.split_once('='))
+}
 
+impl<'a> Surroundings<'a> {
     /// The last value that the launcher gives this variable.
     pub(crate) fn launcher_variable(&self, name: &str) -> Option<&'a str> {
-        self.set_by_launcher().rfind(|(set, _)| *set == name).map(|(_, value)| value)
+        set_by(self.launcher).rfind(|(set, _)| *set == name).map(|(_, value)| value)
     }
 
     /// The value that the program gets: the launcher's, else the prompt's, else the task's.

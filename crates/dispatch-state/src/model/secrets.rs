@@ -6,8 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Environment, Exit, Failure};
 
-/// A variable holds a secret if one of these is the last word of its name, or ends that word.
-const ENDINGS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
+/// A name that has a word with one of these endings is taken for a secret's.
+const SECRET_WORDS: [&str; 13] = [
+    "AUTH",
+    "COOKIE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "DSN",
+    "KEY",
+    "KEYS",
+    "PASS",
+    "PASSPHRASE",
+    "PASSWD",
+    "PASSWORD",
+    "SECRET",
+    "TOKEN",
+];
 /// Shorter values are not masked. They are usually settings, and would match ordinary words.
 const MIN_SECRET_BYTES: usize = 8;
 
@@ -20,8 +34,9 @@ impl Secrets {
     /// Picks the secrets among these variables: by their names, and the passwords in URLs.
     pub fn among<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let secret_in = |name: &str, value: &'a str| {
-            let name = name.to_uppercase();
-            if name.ends_with("_PAT") || ENDINGS.iter().any(|end| name.ends_with(end)) {
+            // The value of one such as `TOKEN_FILE` or `SSH_AUTH_SOCK` only says where a secret is.
+            let is_a_place = value.starts_with('/') && !is_secret_word(name.rsplit('_').next()?);
+            if Self::is_named_as_one(name) && !is_a_place {
                 return Some(value.trim());
             }
             let authority = value.split_once("://")?.1.split('/').next()?;
@@ -33,6 +48,11 @@ impl Secrets {
             .collect();
         secrets.sort_by_key(|(_, value)| Reverse(value.len()));
         Self(secrets)
+    }
+
+    /// True if a variable of this name is taken to hold a secret, or to lead to one.
+    pub fn is_named_as_one(name: &str) -> bool {
+        name.split('_').any(is_secret_word) || name.to_uppercase().ends_with("_PWD")
     }
 
     /// Replaces each secret by its name. Call it before cutting the text, which could leave half a
@@ -70,5 +90,31 @@ impl Environment {
     #[doc(hidden)]
     pub fn secrets(&self) -> Secrets {
         Secrets::among(self.texts())
+    }
+}
+
+fn is_secret_word(word: &str) -> bool {
+    let word = word.to_uppercase();
+    ["PAT", "WEBHOOK"].contains(&&*word) || SECRET_WORDS.iter().any(|end| word.ends_with(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_known_by_any_word_of_its_name_and_the_path_to_one_is_none() {
+        let masked = |name, value| Secrets::among([(name, value)]).mask(value);
+        for name in
+            ["AWS_ACCESS_KEY_ID", "GPG_PASSPHRASE", "MYSQL_PWD", "SENTRY_DSN", "SLACK_WEBHOOK_URL"]
+        {
+            assert_eq!(masked(name, "0123456789"), format!("[{name}]"));
+        }
+        assert_eq!(
+            masked("AWS_SECRET_ACCESS_KEY", "/begins/with/a/slash"),
+            "[AWS_SECRET_ACCESS_KEY]"
+        );
+        assert_eq!(masked("TOKEN_FILE", "/run/secrets/token"), "/run/secrets/token");
+        assert_eq!(masked("PWD", "/srv/reports"), "/srv/reports");
     }
 }

@@ -36,7 +36,11 @@ impl Engine {
             let own = Payload::of(&view, task).ok()?.map(|it| it.spec().env).unwrap_or_default();
             let token = run.token.reveal();
             let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-            let variables = environment.texts().chain(own).chain([("DOGWATCH_RUN_TOKEN", &*token)]);
+            let variables = environment
+                .texts()
+                .chain(self.variables.texts())
+                .chain(own)
+                .chain([("DOGWATCH_RUN_TOKEN", &*token)]);
             let secrets = Secrets::among(variables);
             (run, secrets)
         };

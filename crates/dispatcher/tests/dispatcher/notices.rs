@@ -247,3 +247,18 @@ async fn flood_of_finished_tasks_is_sent_together_and_holds_up_no_urgent_notice(
     let events = notices.iter().flat_map(|notice| [&notice.event].into_iter().chain(&notice.more));
     assert!(events.map(|event| event.task.unwrap().get()).eq(1..=2500));
 }
+
+#[tokio::test]
+async fn a_secret_that_the_dispatcher_gives_every_run_is_masked_in_a_notices_log() {
+    let (mut phone, rig) = (Phone::on(&[Topic::Blocked]), Rig::new());
+    let leak = async |job: dispatcher::Job, (): ()| {
+        job.log("the token is 0123456789");
+        Err::<(), _>(dispatcher::Failure::structural("it broke"))
+    };
+    let builder = Dispatcher::builder(rig.state.clone()).settings(phone.settings());
+    let dispatcher = builder.variable("API_TOKEN", "0123456789").handler("leak", leak).start();
+
+    add(&dispatcher, dispatcher::Call::new("leak", &()).unwrap().into()).await;
+
+    assert_eq!(phone.take().await.log.as_deref(), Some("the token is [API_TOKEN]"));
+}

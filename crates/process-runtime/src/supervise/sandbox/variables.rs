@@ -8,22 +8,6 @@ use runtime::{AgentFiles, Sandbox};
 
 use super::layout::Layout;
 
-/// A name that has a word with one of these endings is taken for a secret's, whatever its value.
-const SECRET_WORDS: [&str; 13] = [
-    "AUTH",
-    "COOKIE",
-    "CREDENTIAL",
-    "CREDENTIALS",
-    "DSN",
-    "KEY",
-    "KEYS",
-    "PASS",
-    "PASSPHRASE",
-    "PASSWD",
-    "PASSWORD",
-    "SECRET",
-    "TOKEN",
-];
 /// These, and names that start with them, lead to the user's agents, session or settings.
 const OF_THE_SESSION: [&str; 12] = [
     "DBUS_",
@@ -70,11 +54,9 @@ pub(super) fn inside(
 }
 
 fn is_private(name: &str, value: &str) -> bool {
-    let upper = name.to_uppercase();
-    upper.split('_').any(|word| {
-        ["PAT", "WEBHOOK"].contains(&word) || SECRET_WORDS.iter().any(|end| word.ends_with(end))
-    }) || OF_THE_SESSION.iter().any(|start| name.starts_with(start))
-        || (upper.ends_with("_PWD") || Secrets::among([(name, value)]).mask(value) != value)
+    Secrets::is_named_as_one(name)
+        || OF_THE_SESSION.iter().any(|start| name.starts_with(start))
+        || Secrets::among([(name, value)]).mask(value) != value
 }
 
 #[cfg(test)]
