@@ -147,3 +147,17 @@ fn failed_fires_stop_being_blocked_once_a_later_one_has_succeeded() {
     assert_eq!(column(&scratch.json(&["list"]), "status"), ["cancelled", "blocked", "done"]);
     scratch.run(&["why", "1"]).prints("task 3");
 }
+
+#[test]
+fn a_sandboxs_paths_start_from_the_files_folder() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir -p jobs/out").exits(0);
+    let file =
+        "[schedules.one]\ncron = '@daily'\ntz = 'UTC'\ncommand = ['true']\nallow_write = ['out']";
+    scratch.write("jobs/jobs.toml", file);
+    scratch
+        .shell("dogwatch pause; dogwatch schedule apply jobs/jobs.toml; dogwatch schedule run one")
+        .exits(0);
+    let allowed = &scratch.task("1")["sandbox"]["allow_write"][0];
+    assert_eq!(allowed.as_str(), scratch.path("jobs/out").to_str());
+}

@@ -15,7 +15,8 @@ use crate::terminal::{self, Output};
 #[command(group(ArgGroup::new("landing").args(["merge", "push"])))]
 pub(crate) struct Approve {
     /// The tasks, or ranges of them, as in 190-195
-    #[arg(value_name = "ID", value_parser = id_range, required_unless_present = "push")]
+    #[arg(value_name = "ID", value_parser = id_range, value_delimiter = ',')]
+    #[arg(required_unless_present = "push")]
     ids: Vec<IdRange>,
     /// Put each task's work on its base branch, check that commit, and merge it
     #[arg(long)]

@@ -177,7 +177,7 @@ impl Changes {
         (change.after_group, change.at, change.delay) = (after_group, at, delay);
         (change.max_parallel, change.max_failures, change.env) = (jobs, max_failures, texts(env));
         (change.shell, change.check, change.setup) = (with_shell, check, setup);
-        (change.memory, change.sandbox) = (memory, confinement.into_sandbox());
+        (change.memory, change.sandbox) = (memory, confinement.into_sandbox()?);
         (change.retries, change.timeout) = (retries, timeout);
         (change.stuck_after, change.on_lost) = (stuck_after, on_lost);
         Ok(change)

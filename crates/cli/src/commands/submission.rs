@@ -105,6 +105,7 @@ impl Options {
             let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir());
             *path = in_home.map_or_else(|| root.join(&path), |(rest, home)| home.join(rest));
         }
+        self.flags.confinement.start_from(root);
         self.root = Some(root.into());
     }
 
@@ -277,7 +278,7 @@ impl Options {
             pool: flags.pool,
             slots,
             memory: flags.memory,
-            sandbox: flags.confinement.into_sandbox(),
+            sandbox: flags.confinement.into_sandbox()?,
             locks: flags.lock,
             max_parallel: flags.jobs,
             max_failures: flags.max_failures,
