@@ -111,7 +111,7 @@ pub async fn read_body(
 fn for_the_wire(request: Request<Bytes>) -> io::Result<Request<Bytes>> {
     let (mut head, body) = request.into_parts();
     let (user, host) = split_authority(&head.uri);
-    let credentials = user.map(|user| basic_credentials(user.into()));
+    let credentials = user.map(basic_credentials);
     let agent = concat!("dogwatch/", env!("CARGO_PKG_VERSION"));
     let defaults = [(HOST, host), (USER_AGENT, agent), (ACCEPT, "*/*")].into_iter();
     for (name, value) in defaults.chain(credentials.as_deref().map(|it| (AUTHORIZATION, it))) {
@@ -128,8 +128,9 @@ pub(crate) fn split_authority(url: &Uri) -> (Option<&str>, &str) {
     authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host))
 }
 
-/// The value of an authorization header for `user:password`, or for a user alone.
-pub(crate) fn basic_credentials(mut user: Vec<u8>) -> String {
+/// The value of an authorization header for a URL's `user:password`, or for a user alone.
+pub(crate) fn basic_credentials(user: &str) -> String {
+    let mut user = Vec::from_iter(percent_encoding::percent_decode_str(user));
     if !user.contains(&b':') {
         user.push(b':');
     }

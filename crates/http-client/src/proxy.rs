@@ -1,13 +1,12 @@
 //! Choosing a proxy from the environment, and opening a tunnel through it.
 
 use hyper::Uri;
-use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::Error;
 use crate::connection::{Stream, basic_credentials, split_authority};
 
-/// The first of these that holds a URL is used, whatever the server's scheme.
+/// The first of these that holds an HTTP proxy is used, whatever the server's scheme.
 const VARIABLES: [&str; 6] =
     ["ALL_PROXY", "all_proxy", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 const MAX_ANSWER_BYTES: usize = 64 << 10;
@@ -19,11 +18,11 @@ pub(crate) fn choose(host: &str, variable: impl Fn(&str) -> Option<String>) -> O
     if exempt.split(',').any(|pattern| matches(pattern.trim().trim_matches(['[', ']']), &host)) {
         return None;
     }
-    let url = VARIABLES.into_iter().filter_map(variable).find_map(|url| {
+    VARIABLES.into_iter().filter_map(variable).find_map(|url| {
         let scheme = if url.contains("://") { "" } else { "http://" };
-        format!("{scheme}{url}").parse::<Uri>().ok()
-    });
-    url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
+        let url = format!("{scheme}{url}").parse::<Uri>().ok();
+        url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
+    })
 }
 
 /// Asks the proxy at the other end of `stream` to connect it to `target`, a host and port.
@@ -34,7 +33,7 @@ pub(crate) async fn open_tunnel(
 ) -> Result<(), Error> {
     let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
     if let (Some(user), _) = split_authority(proxy) {
-        let credentials = basic_credentials(percent_decode_str(user).collect());
+        let credentials = basic_credentials(user);
         request += &format!("Proxy-Authorization: {credentials}\r\n");
     }
     stream.write_all((request + "\r\n").as_bytes()).await?;
@@ -55,4 +54,24 @@ fn matches(pattern: &str, host: &str) -> bool {
     pattern == host
         || pattern.starts_with(['*', '.']) && host.ends_with(pattern.trim_start_matches('*'))
         || pattern.ends_with(['*', '.']) && host.starts_with(pattern.trim_end_matches('*'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socks_proxy_does_not_hide_one_that_can_be_used() {
+        let variable = |name: &str| match name {
+            "ALL_PROXY" => Some("socks5://socks.example:1080".into()),
+            "HTTPS_PROXY" => Some("http://web.example:3128".into()),
+            _ => None,
+        };
+        assert_eq!(choose("hooks.example", variable).unwrap().host(), Some("web.example"));
+    }
+
+    #[test]
+    fn credentials_in_a_url_are_decoded() {
+        assert_eq!(basic_credentials("u:p%40ss"), basic_credentials("u:p@ss"));
+    }
 }
