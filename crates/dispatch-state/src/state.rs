@@ -213,12 +213,6 @@ impl DispatchState {
         self.0.shared.progress.note_loop(run, mark, pattern, is_excused);
     }
 
-    /// Marks a run as waiting for its descendants, until the returned guard is dropped.
-    #[doc(hidden)]
-    pub fn waiting(&self, run: RunId) -> Waiting {
-        self.waiting_for(run, &[], WaitTerms::default())
-    }
-
     /// Marks a run as waiting for these tasks, until the returned guard is dropped.
     #[doc(hidden)]
     pub fn waiting_for(&self, run: RunId, tasks: &[TaskId], terms: WaitTerms) -> Waiting {

@@ -199,7 +199,7 @@ impl Service {
         };
         // The check may need what a slot stands for, such as a port.
         let has_a_variable =
-            |pool: &&str| settings.pools.get(*pool).is_some_and(dispatcher::Pool::has_a_variable);
+            |pool: &&str| settings.pools.get(*pool).is_some_and(|it| it.variable_name().is_some());
         // Its keeper stops a check that is silent for half of this.
         let threshold = settings.recovery.threshold(task).map(|limit| StuckAfter::After(limit * 2));
         let merge = NewTask::new(Kind::Command, title)

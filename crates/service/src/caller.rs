@@ -26,6 +26,7 @@ impl Caller {
         Ok(Self { acting: run.clone().or(inside), run })
     }
 
+    /// The run that the request comes from. For one that only reads, a run is known by its token alone.
     pub(crate) fn acting_run(&self) -> Option<&Run> {
         self.acting.as_ref()
     }

@@ -187,3 +187,13 @@ fn a_confined_step_does_not_start_beside_an_unconfined_one() {
     crate::support::eventually("it is blocked", || scratch.ok(&["list"]).contains("blocked"));
     scratch.run(&["why", "4"]).prints("task 2 works in the same worktree with no sandbox");
 }
+
+#[test]
+fn a_folder_is_offered_with_the_sandbox_of_its_last_tasks_worktree() {
+    let scratch = repository("echo 'sandbox = { no_network = true }' > .dogwatch.toml");
+    scratch.run(&["run", "--worktree", "--review", "--", "touch", "file"]).exits(3);
+    let (_, folders) = scratch.http("GET /v1/folders", None, "");
+    let sandbox = &folders["items"][0]["sandbox"];
+    assert_eq!(sandbox["no_network"], true, "{folders}");
+    assert_eq!(*sandbox, scratch.task("1")["sandbox"]);
+}

@@ -56,9 +56,12 @@ impl Txn<'_> {
         to: Status,
         event: &EventKind,
     ) -> Result<(), StateError> {
-        if matches!(event, EventKind::TaskMoved { .. }) && to == Status::Done {
+        // From review, an approval would call it done.
+        if matches!(event, EventKind::TaskMoved { .. })
+            && matches!(to, Status::Done | Status::Review)
+        {
             return Err(merge
-                .wrong_status("called done, as it is a merge that has not landed")
+                .wrong_status("called done or put in review, as it is a merge that has not landed")
                 .into());
         }
         if merge.status.is_at_rest() && !to.has_ended() && self.awaiting_merge(merge)?.is_none() {
@@ -69,8 +72,12 @@ impl Txn<'_> {
 
     /// The task that waits for this merge, if it still does.
     pub(crate) fn awaiting_merge(&self, merge: &Task) -> Result<Option<Task>, StateError> {
-        let parent = merge.parent.filter(|_| merge.merges).map(|parent| self.task(parent));
-        Ok(parent.transpose()?.filter(|task| task.status == Status::InProgress && task.succeeded))
+        let Some(parent) = merge.parent.filter(|_| merge.merges) else { return Ok(None) };
+        // A later approval has a merge of its own, and may be of other work.
+        let later = self.tasks(&Filter::new().parent(parent).beyond(merge.id))?;
+        let task = self.task(parent)?;
+        let waits = task.status == Status::InProgress && task.succeeded;
+        Ok((waits && !later.iter().any(|child| child.merges)).then_some(task))
     }
 
     /// Gives a task the outcome of its merge, which has ended or blocked.

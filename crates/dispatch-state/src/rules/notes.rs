@@ -22,7 +22,9 @@ pub(crate) fn of(
             bearer.has_notes.then(|| view.events(Some(bearer.id), EventId::new(0), usize::MAX));
         for event in noted.transpose()?.into_iter().flatten() {
             match event.kind {
-                EventKind::TaskNoted(note) if event.at >= task.created_at => {
+                EventKind::TaskNoted(note)
+                    if bearer.id == task.id || event.at >= task.created_at =>
+                {
                     own.push((event.id, note))
                 }
                 EventKind::RunSucceeded | EventKind::ReviewRequested | EventKind::TaskDone => {
@@ -55,6 +57,10 @@ impl Txn<'_> {
     /// [`Refusal::NoSuchTask`], or [`Refusal::OverLimit`] past 8 KiB.
     pub fn leave_note(&mut self, task: TaskId, note: &str) -> Result<(), StateError> {
         Refusal::check_limit("bytes in a note", note.len(), MAX_NOTE_BYTES)?;
+        self.write_note(task, note)
+    }
+
+    pub(super) fn write_note(&mut self, task: TaskId, note: &str) -> Result<(), StateError> {
         let mut task = self.draft(task)?;
         task.has_notes = true;
         self.record(Some(task.id), EventKind::TaskNoted(self.secrets_of(&task).mask(note)))?;

@@ -150,11 +150,7 @@ impl Txn<'_> {
         let Some(run) = run.filter(|run| run.end.is_none()) else { return Ok(()) };
         let is_its_own = question.created_at > run.claimed.wall
             || self.awaited_by(run.id)?.is_some_and(|tasks| tasks.contains(&question.id));
-        let note = format!(
-            "You asked: {}\nThe answer is: {}",
-            question.title,
-            crate::model::reason::clipped(answer.into())
-        );
-        if is_its_own { Ok(()) } else { self.leave_note(asker.id, &note) }
+        let note = format!("You asked: {}\nThe answer is: {answer}", question.title);
+        if is_its_own { Ok(()) } else { self.write_note(asker.id, &note) }
     }
 }

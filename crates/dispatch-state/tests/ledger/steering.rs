@@ -172,3 +172,27 @@ fn a_finished_workflow_that_waits_for_a_late_child_ends_with_it() {
 
     assert_eq!(rig.status(flow), Status::Review);
 }
+
+#[test]
+fn a_merge_cannot_be_put_in_review_where_an_approval_would_call_it_landed() {
+    let mut rig = Rig::new();
+    let task = rig.add(command().review(true).workspace(Json::default()));
+    rig.succeed(task);
+    let merge = rig.write(move |txn| txn.merge(task, command()));
+
+    rig.refusal(move |txn| txn.move_to(merge, Status::Review));
+
+    assert_eq!((rig.status(merge), rig.task(task).landed), (Status::Todo, false));
+}
+
+#[test]
+fn the_merge_of_an_earlier_approval_cannot_be_retried_beside_a_later_one() {
+    let mut rig = Rig::new();
+    let task = rig.add(command().review(true).workspace(Json::default()));
+    rig.succeed(task);
+    let earlier = rig.write(move |txn| txn.merge(task, command()));
+    rig.write(move |txn| txn.cancel(earlier));
+    rig.write(move |txn| txn.merge(task, command()));
+
+    assert_eq!(rig.refusal(move |txn| txn.retry(earlier)), Refusal::MergeCalledOff(earlier));
+}

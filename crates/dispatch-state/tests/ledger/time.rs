@@ -141,7 +141,10 @@ fn a_run_is_not_quiet_until_its_last_wait_has_ended() {
     let task = rig.add(command());
     let run = rig.claim(task).id;
     let quiet = || rig.state.now().watched.since(rig.view().last_progress(run));
-    let (first, second) = (rig.state.waiting(run), rig.state.waiting(run));
+    let (first, second) = (
+        rig.state.waiting_for(run, &[], Default::default()),
+        rig.state.waiting_for(run, &[], Default::default()),
+    );
 
     drop(first);
     rig.clock.advance(HOUR);
@@ -150,4 +153,29 @@ fn a_run_is_not_quiet_until_its_last_wait_has_ended() {
     rig.clock.advance(SECOND);
 
     assert_eq!((quiet(), rig.view().waiting_runs()), (SECOND, vec![]));
+}
+
+#[test]
+fn a_note_is_kept_though_the_clock_has_gone_back_since_its_task_was_added() {
+    let mut rig = Rig::new();
+    let task = rig.add(command());
+    rig.clock.set_wall(rig.state.now().wall - HOUR);
+
+    rig.write(move |txn| txn.leave_note(task, "mind the gap"));
+
+    assert_eq!(rig.view().notes(&rig.task(task)).unwrap(), ["mind the gap"]);
+}
+
+#[test]
+fn a_long_answer_reaches_a_later_run_of_its_asker_whole() {
+    let mut rig = Rig::new();
+    let asker = rig.add(NewTask::new(Kind::Prompt, "asks"));
+    let asked = NewTask::new(Kind::Gate, "Which log?").parent(asker);
+    let question = rig.write(move |txn| txn.ask(asked, &Question::new("Which log?"))).id;
+    rig.pass(HOUR);
+    rig.claim(asker);
+
+    rig.write(move |txn| txn.answer(question, &"x".repeat(20_000), |_| Json::default()));
+
+    assert!(rig.view().notes(&rig.task(asker)).unwrap()[0].ends_with(&"x".repeat(20_000)));
 }

@@ -147,7 +147,7 @@ async fn quiet_parent_gets_only_an_alert_while_a_descendant_runs_and_none_while_
     let (rig, watchdog) = watched();
     let (above_a_run, waiting) = (rig.running(agent()).await, rig.running(agent()).await);
     rig.running(agent().parent(above_a_run.task).stuck_after(StuckAfter::Off)).await;
-    let wait = rig.state.waiting(waiting.id);
+    let wait = rig.state.waiting_for(waiting.id, &[], Default::default());
 
     rig.clock.advance(AGES);
     let verdicts = watchdog.tick().await.verdicts;
