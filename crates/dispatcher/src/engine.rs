@@ -212,6 +212,15 @@ impl Engine {
     }
 }
 
+impl Drop for Engine {
+    /// Ends the handlers. Their runtime may outlive the engine, since one that waits for a slot holds it.
+    fn drop(&mut self) {
+        if let Some(handlers) = &self.handlers {
+            handlers.abort();
+        }
+    }
+}
+
 /// Returns how long it is until a back-off, a timeout or a wait by the calendar ends.
 pub(crate) fn until_the_next_timer(view: &impl View) -> Result<Option<Duration>, StateError> {
     let timer = view.next_timer()?.map(|due| due.since(view.now().watched));

@@ -187,11 +187,6 @@ impl Settings {
 }
 
 impl Pool {
-    /// True if each run is told its slot's name in a variable.
-    pub fn has_a_variable(&self) -> bool {
-        self.variable.is_some()
-    }
-
     /// The variable in which each run is told its slot's name.
     pub fn variable_name(&self) -> Option<&str> {
         self.variable.as_deref()

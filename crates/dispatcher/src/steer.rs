@@ -101,7 +101,8 @@ impl Dispatcher {
     pub async fn skip(&self, selection: impl Into<Selection>) -> Result<Steered, DispatchError> {
         let (selection, view) = (selection.into(), self.state().snapshot()?);
         let statuses = selection.statuses(&[Status::Blocked]).map(Vec::from);
-        let (mut tasks, mut refused) = (BTreeSet::new(), Vec::new());
+        let (mut tasks, mut all_items, mut refused) =
+            (BTreeSet::new(), BTreeSet::new(), Vec::new());
         for task in selection.ids(&view, &[Status::Blocked])? {
             let Some(workflow) = view.task_if_kept(task)?.filter(|it| it.kind == Kind::Workflow)
             else {
@@ -109,13 +110,20 @@ impl Dispatcher {
                 continue;
             };
             let items = failed_items(&view, workflow)?;
+            all_items.extend(items.iter().copied());
             let is_named = items.is_empty() && statuses.is_none();
             refused.extend(is_named.then_some((task, Refusal::NothingToSkip(task))));
             tasks.extend(items);
         }
         drop(view);
-        let skip = |txn: &mut Txn<'_>, task| match txn.task(task)? {
-            row if matches!(row.status, Status::Done | Status::InProgress) => {
+        // One that has been retried since the snapshot is no longer what was meant.
+        let meant = Arc::new((all_items, statuses));
+        let is_meant = move |row: &Task| match &*meant {
+            (items, _) if items.contains(&row.id) => has_failed(row),
+            (_, statuses) => statuses.as_ref().is_none_or(|it| it.contains(&row.status)),
+        };
+        let skip = move |txn: &mut Txn<'_>, task| match txn.task(task)? {
+            row if matches!(row.status, Status::Done | Status::InProgress) || !is_meant(&row) => {
                 Err(row.wrong_status("skipped").into())
             }
             _ => txn.move_to(task, Status::Skipped),
@@ -231,8 +239,7 @@ fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskI
 fn failed_items(view: &impl View, workflow: Task) -> Result<Vec<TaskId>, StateError> {
     let (mut items, mut pending) = (Vec::new(), vec![workflow]);
     while let Some(task) = pending.pop() {
-        let has_failed = matches!(task.status, Status::Blocked | Status::Cancelled);
-        if task.step.is_some_and(|step| step.item.is_some()) && has_failed {
+        if has_failed(&task) && task.step.is_some_and(|step| step.item.is_some()) {
             items.push(task.id);
         } else if task.kind == Kind::Workflow && !task.status.has_ended() {
             let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
@@ -240,6 +247,10 @@ fn failed_items(view: &impl View, workflow: Task) -> Result<Vec<TaskId>, StateEr
         }
     }
     Ok(items)
+}
+
+fn has_failed(task: &Task) -> bool {
+    matches!(task.status, Status::Blocked | Status::Cancelled)
 }
 
 pub(crate) fn set_priority(

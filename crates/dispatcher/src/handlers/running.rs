@@ -107,6 +107,11 @@ impl Running {
         }
     }
 
+    /// Has every handler's future dropped, and does not wait for that.
+    pub(crate) fn abort(&self) {
+        self.abort_all();
+    }
+
     fn abort_all(&self) -> Vec<Arc<Ending>> {
         let abort = |started: &Started| {
             started.job.cancel();
@@ -185,6 +190,11 @@ impl Supervisor for Running {
 
     async fn stop(&self, run: &Run) -> Stop {
         let mut runs = self.runs();
+        // A run that has been forgotten must get no entry, since nothing would remove that.
+        let is_dead = || self.state.snapshot().and_then(|view| view.is_live(run.id)) == Ok(false);
+        if !runs.contains_key(&run.id) && is_dead() {
+            return Stop::Dead(None);
+        }
         let Some(started) = runs.entry(run.id).or_default() else { return Stop::Dead(None) };
         started.job.cancel();
         started.ended.get().cloned().map_or(Stop::Dying, Stop::Dead)
@@ -227,12 +237,6 @@ impl Runtime for Running {
         let bytes = bytes.map_err(std::io::Error::other)?;
         let next = offset + bytes.len() as u64;
         Ok(LogChunk::new(bytes, next))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.abort_all();
     }
 }
 

@@ -175,7 +175,7 @@ async fn probe_that_waits_for_a_subtask_on_its_own_account_does_not_hold_it_back
     let probe = rig.runtime.launched(1).await.run;
     let child = add(&dispatcher, prompt("ada").parent(parent)).await;
 
-    let _waiting = rig.state.waiting(probe.id);
+    let _waiting = rig.state.waiting_for(probe.id, &[], Default::default());
 
     rig.until_status(child, Status::InProgress).await;
 }

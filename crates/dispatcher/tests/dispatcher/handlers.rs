@@ -198,3 +198,33 @@ async fn run_lives_until_its_blocking_work_has_returned() {
     drop(release);
     assert_eq!(jobs.recv().await.unwrap().0.run().attempt, 2);
 }
+
+#[tokio::test]
+async fn handler_that_waits_to_get_its_slot_back_ends_when_its_dispatcher_is_dropped() {
+    let (rig, (started, mut runs)) = (Rig::new(), mpsc::unbounded_channel());
+    // The channel keeps it in memory while it sleeps, and closes with its future.
+    let nap = move |job: Job, (): ()| {
+        let (sender, receiver) = tokio::sync::oneshot::channel::<()>();
+        started.send((job.run().id, sender)).unwrap();
+        async move {
+            tokio::select! {
+                slept = job.sleep("nap", Duration::from_secs(1)) => slept,
+                _ = receiver => Ok(()),
+            }
+        }
+    };
+    let hang = async |_, (): ()| std::future::pending::<Result<(), Failure>>().await;
+    let dispatcher =
+        builder(&rig).settings(settings(1)).handler("nap", nap).handler("hang", hang).start();
+    add(&dispatcher, call("nap", Value::Null)).await;
+    let (run, mut napper) = runs.recv().await.unwrap();
+    rig.until_status(add(&dispatcher, call("hang", Value::Null)).await, Status::InProgress).await;
+    rig.clock.advance(Duration::from_secs(1));
+    while rig.view().awaited_by(run).unwrap().is_some() {
+        tokio::task::yield_now().await;
+    }
+
+    drop(dispatcher);
+
+    tokio::time::timeout(Duration::from_secs(20), napper.closed()).await.expect("it is dropped");
+}
