@@ -128,6 +128,8 @@ impl Sweeper {
             }
             if let Cause::OverBudget(_) = cause {
                 state.wait_out_the_budget();
+                // All that waited for the budget now queues afresh.
+                self.standings.clear();
                 return false;
             }
             let still_for = self.still_for(&state, &task, cause);

@@ -61,7 +61,7 @@ impl Link {
 impl Supervisor for Link {
     async fn probe(&self, run: &Run) -> Probe {
         let looking = async {
-            let mut state = self.world.lock();
+            let state = self.world.lock();
             (state.probe_of(run), state.look_at(run.id))
         };
         let Some((answer, look)) = self.ask(run, looking).await else {

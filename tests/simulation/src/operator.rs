@@ -135,7 +135,9 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
             Fault::Move | Fault::Strand => dispatcher.move_to(task, status).await?,
             Fault::Merge => {
                 let merge = NewTask::new(Kind::Command, "merge").limit(Limit::lock("repository"));
-                dispatcher.write(move |txn| txn.merge(task, merge).and_then(|_| txn.task(task))).await?
+                dispatcher
+                    .write(move |txn| txn.merge(task, merge).and_then(|_| txn.task(task)))
+                    .await?
             }
             Fault::Approve => dispatcher.approve(task).await?,
             Fault::Answer => dispatcher.answer(task, format!("after event {since}")).await?,

@@ -78,7 +78,9 @@ impl Scenario {
             has_handlers: chance.u8(..3) == 0,
             has_worktrees: chance.u8(..4) == 0,
             removes_history: chance.u8(..5) == 0,
-            overlap: [Overlap::Skip, Overlap::Queue, Overlap::Allow].get(chance.usize(..18)).copied(),
+            overlap: [Overlap::Skip, Overlap::Queue, Overlap::Allow]
+                .get(chance.usize(..18))
+                .copied(),
             settings,
             share_an_account,
         }

@@ -17,7 +17,8 @@ pub(crate) async fn add_a_schedule(world: World) {
         let Some(overlap) = state.scenario.overlap else { return };
         // After a jump of hours, `All` would make up for a hundred fires.
         let choices = if state.allows(Fault::ClockJump) { 2 } else { 3 };
-        let catch_up = [CatchUp::None, CatchUp::Latest, CatchUp::All][state.chance.usize(..choices)];
+        let catch_up =
+            [CatchUp::None, CatchUp::Latest, CatchUp::All][state.chance.usize(..choices)];
         let task = NewTask::new(Kind::Command, SCHEDULE).environment(Environment::default());
         NewSchedule::new(SCHEDULE, task).overlap(overlap).catch_up(catch_up)
     };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use dispatch_state::testing::TRIAL_TIME;
 use dispatch_state::{
-    Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId,
-    Task, Timestamp,
+    Clock, Event, EventKind, Failure, FailureKind, Moment, Park, Pause, Reason, RunId, Task,
+    Timestamp,
 };
 
 use super::Order;

@@ -14,7 +14,8 @@ impl State {
         if self.is_over_budget(agent, claim.at) {
             self.breach(Promise::Sound, format_args!("agent {agent} starts a run past its budget"));
         }
-        let (now, lapses) = (claim.at.as_millis(), self.witness.spent.entry(agent.into()).or_default());
+        let (now, lapses) =
+            (claim.at.as_millis(), self.witness.spent.entry(agent.into()).or_default());
         lapses.retain(|lapse| *lapse > now);
         lapses.push(now - now % HOUR_MILLIS + 24 * HOUR_MILLIS);
     }

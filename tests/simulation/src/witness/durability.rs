@@ -72,7 +72,8 @@ impl State {
     fn read(&mut self, view: &impl View, from_the_start: bool) -> Result<(), StateError> {
         self.took(Path::Commit);
         self.witness.syncs = self.disk.syncs();
-        let mut tasks = view.tasks(&Filter::new())?.into_iter().map(|task| (task.id, task)).collect();
+        let mut tasks =
+            view.tasks(&Filter::new())?.into_iter().map(|task| (task.id, task)).collect();
         self.see_removals(&mut tasks);
         for (id, before) in std::mem::replace(&mut self.witness.tasks, tasks) {
             let now = self.witness.tasks.get(&id);
@@ -86,8 +87,8 @@ impl State {
         let mut old = view.events(None, EventId::new(after), usize::MAX)?;
         let news = old.split_off(old.partition_point(|event| event.id.get() <= known));
         let witness = &self.witness;
-        let shown = witness.history.iter().filter(|it| it.id.get() > after && witness.must_keep(it));
-        if !shown.eq(old.iter().filter(|it| witness.must_keep(it))) {
+        let shown = witness.history.iter().filter(|it| it.id.get() > after && self.must_keep(it));
+        if !shown.eq(old.iter().filter(|it| self.must_keep(it))) {
             self.breach(Promise::P3, format_args!("some of the first {known} events are lost"));
             return Ok(());
         }

@@ -28,7 +28,10 @@ impl State {
     pub(super) fn see_fire(&mut self, event: &Event, Fire { due, outcome, .. }: &Fire) {
         let (mut first, last) = (second(due.at), second(due.at));
         let is_going = |task: TaskId| {
-            self.witness.standings.get(&task).is_some_and(|it| matches!(it.0, Status::Todo | Status::InProgress))
+            self.witness
+                .standings
+                .get(&task)
+                .is_some_and(|it| matches!(it.0, Status::Todo | Status::InProgress))
                 || self.at_work(|it| self.witness.is_in_scope(it.run.task, task)).is_some()
         };
         let is_right = match outcome {
@@ -65,7 +68,9 @@ impl State {
         let mut stretches = Vec::from_iter(fires.dealt_with.iter().copied().chain(waiting));
         stretches.sort_unstable();
         let follows = |from, (first, last): &(u64, u64)| (*first == from).then_some(last + 1);
-        if !fires.has_started_over && stretches.iter().try_fold(fires.added + 1, follows) != Some(next) {
+        if !fires.has_started_over
+            && stretches.iter().try_fold(fires.added + 1, follows) != Some(next)
+        {
             let detail = format!("before second {next}, fires are lost or doubled: {stretches:?}");
             self.breach(Promise::P3, detail);
         }

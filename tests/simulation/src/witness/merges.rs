@@ -43,12 +43,14 @@ impl State {
     pub(super) fn see_merge(&mut self, task: &Task, event: &Event) {
         let witness = &self.witness;
         let latest = witness.tasks.values().rfind(|it| it.merges && it.parent == Some(task.id));
-        let mut runs = witness.attempts.values().filter(|it| Some(it.run.task) == latest.map(|it| it.id));
+        let mut runs =
+            witness.attempts.values().filter(|it| Some(it.run.task) == latest.map(|it| it.id));
         let has_landed = runs.any(|it| witness.landed.contains_key(&it.run.id));
         match &event.kind {
-            EventKind::TaskMerged if !has_landed => {
-                self.breach(Promise::P8, format_args!("task {} is merged, and has not landed", task.id))
-            }
+            EventKind::TaskMerged if !has_landed => self.breach(
+                Promise::P8,
+                format_args!("task {} is merged, and has not landed", task.id),
+            ),
             EventKind::TaskBlocked(Reason::MergeFailed(_)) => self.took(Path::MergeFailed),
             EventKind::TaskCancelled(_) if task.merges => self.took(Path::MergeCalledOff),
             _ => {}

@@ -20,7 +20,9 @@ use std::fmt;
 use std::time::Duration;
 
 use accounts::Parked;
-use dispatch_state::{Event, EventId, EventKind, Exit, Kind, Reason, Run, RunEnd, RunId, Task, TaskId};
+use dispatch_state::{
+    Event, EventId, EventKind, Exit, Kind, Reason, Run, RunEnd, RunId, Task, TaskId,
+};
 pub(crate) use durability::Ack;
 pub(crate) use orders::Order;
 use orders::Standing;

@@ -118,7 +118,12 @@ impl Witness {
             return true;
         }
         // A merge is called off once its task no longer waits for it.
-        if task.merges && task.parent.and_then(|it| standing(&it)).is_some_and(|it| it.0 != Status::InProgress) {
+        let is_unawaited = |parent: TaskId| {
+            let own = self.history.iter().rev().filter(|event| event.task == Some(parent));
+            let mut moves = own.filter(|event| standing_after(&event.kind).is_some());
+            moves.next().is_some_and(|event| event.kind != EventKind::MergeRequested(task.id))
+        };
+        if task.merges && task.parent.is_some_and(is_unawaited) {
             return true;
         }
         match reason {
@@ -164,10 +169,13 @@ fn standing_after(event: &EventKind) -> Option<Standing> {
         | EventKind::TurnAdded(_)
         | EventKind::TaskRecovered { .. }
         | EventKind::RetryScheduled { .. } => Status::Todo,
-        EventKind::TaskStarted | EventKind::RunClaimed { .. } | EventKind::MergeRequested(_) => Status::InProgress,
-        EventKind::TaskDone | EventKind::TaskMerged | EventKind::TaskApproved | EventKind::QuestionAnswered(_) => {
-            Status::Done
+        EventKind::TaskStarted | EventKind::RunClaimed { .. } | EventKind::MergeRequested(_) => {
+            Status::InProgress
         }
+        EventKind::TaskDone
+        | EventKind::TaskMerged
+        | EventKind::TaskApproved
+        | EventKind::QuestionAnswered(_) => Status::Done,
         EventKind::TaskSkipped => Status::Skipped,
         EventKind::ReviewRequested | EventKind::QuestionAsked => Status::Review,
         EventKind::TaskMoved { to, .. } => *to,

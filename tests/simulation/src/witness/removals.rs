@@ -26,7 +26,9 @@ impl State {
                 && !tasks.values().any(|it| it.after.contains(&id) || it.parent == Some(id));
             // One that lost an edge to it must not be waiting for it.
             let waits = |it: &Task| !it.status.has_ended() && it.after.contains(&id);
-            let strands = |it: &Task| tasks.get(&it.id).is_some_and(|now| now.version.get() == it.version.get() + 1);
+            let strands = |it: &Task| {
+                tasks.get(&it.id).is_some_and(|now| now.version.get() == it.version.get() + 1)
+            };
             if !is_spare || witness.tasks.values().any(|it| waits(it) && strands(it)) {
                 self.breach(Promise::P3, format_args!("task {id} is gone, and was still needed"));
             }
@@ -36,15 +38,15 @@ impl State {
         }
         tasks.extend(gone.into_iter().map(|task| (task.id, task)));
     }
+
+    /// False for an event that a removal may have taken.
+    pub(super) fn must_keep(&self, event: &Event) -> bool {
+        event.task.map_or(!self.scenario.removes_history, |it| !self.witness.removed.contains(&it))
+    }
 }
 
 impl Witness {
     pub(crate) fn is_removed(&self, run: RunId) -> bool {
         self.attempts.get(&run).is_some_and(|it| self.removed.contains(&it.run.task))
-    }
-
-    /// False for an event that a removal may have taken.
-    pub(super) fn must_keep(&self, event: &Event) -> bool {
-        event.task.map_or(self.may_be_removed.is_empty(), |task| !self.removed.contains(&task))
     }
 }

@@ -54,7 +54,10 @@ impl State {
     }
 
     pub(crate) fn see_stop(&mut self, run: &Run) {
-        if self.witness.end_of(run.id).is_none() && !self.witness.has_reported(run.id) && !run.finishing {
+        if self.witness.end_of(run.id).is_none()
+            && !self.witness.has_reported(run.id)
+            && !run.finishing
+        {
             self.breach(
                 Promise::P5,
                 format_args!("run {} is stopped while it holds its claim", run.id),
