@@ -87,11 +87,14 @@ impl Group {
     async fn finish(&mut self, options: Options<'_>) -> io::Result<Output> {
         let (input, errors) = (self.0.stdin.take(), self.0.stderr.take());
         let (mut output, mut stdout, mut stderr) = (self.0.stdout.take(), vec![], VecDeque::new());
-        if let Stdout::CloseAfter(limit) = options.stdout
-            && let Some(pipe) = output.take()
-        {
-            pipe.take(limit).read_to_end(&mut stdout).await?;
-        }
+        let awaited = output.take_if(|_| matches!(options.stdout, Stdout::CloseAfter(_)));
+        let read_awaited = async {
+            let (Stdout::CloseAfter(limit), Some(pipe)) = (options.stdout, awaited) else {
+                return io::Result::Ok(None);
+            };
+            let mut bytes = Vec::new();
+            pipe.take(limit).read_to_end(&mut bytes).await.map(|_| Some(bytes))
+        };
         let feed = async { input?.write_all(options.input).await.ok() };
         // Each pipe is read to its end, so that the program never blocks on a full one.
         let keep_head = async {
@@ -113,11 +116,15 @@ impl Group {
                 sleep(DRAIN_FOR).await;
             }
         };
-        tokio::select! {
-            biased;
-            _ = async { tokio::join!(feed, keep_head, keep_tail) } => {}
-            () = after_exit => {}
-        }
+        let serve_the_rest = async {
+            tokio::select! {
+                biased;
+                _ = async { tokio::join!(feed, keep_head, keep_tail) } => {}
+                () = after_exit => {}
+            }
+        };
+        let (awaited, ()) = tokio::join!(read_awaited, serve_the_rest);
+        let stdout = awaited?.unwrap_or(stdout);
         Ok(Output { status: self.0.wait().await?, stdout, stderr: stderr.into() })
     }
 

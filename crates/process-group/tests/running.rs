@@ -27,6 +27,12 @@ async fn program_that_floods_both_pipes_and_ignores_its_input_runs_to_its_end() 
 }
 
 #[tokio::test]
+async fn output_that_is_read_to_its_end_may_come_after_input_and_a_flood_of_errors() {
+    let options = Options { input: b"in", stdout: Stdout::CloseAfter(9), ..Options::default() };
+    assert_eq!(run(&mut sh("seq 99999 >&2 && cat"), options).await.unwrap().stdout, b"in");
+}
+
+#[tokio::test]
 async fn endless_output_is_cut_off_even_by_a_blocking_call_inside_a_runtime() {
     let options = Options { stdout: Stdout::CloseAfter(4), ..Options::default() };
     assert_eq!(run_blocking(&mut sh("yes"), options).unwrap().stdout, b"y\ny\n");
