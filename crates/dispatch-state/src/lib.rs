@@ -72,7 +72,7 @@ pub use model::evidence::{Alert, Decider, Evidence, Finding, Loop};
 pub use model::ids::{EventId, RunId, StartId, TaskId, Version};
 pub use model::json::{Json, MAX_JOINED_BYTES, MAX_TEXT_BYTES};
 pub use model::limit::{BackOff, Limit};
-pub use model::new_task::{MAX_DEPENDENCIES, NewTask, Submitted, check_name};
+pub use model::new_task::{NewTask, Submitted, check_name};
 pub use model::os_text::OsText;
 pub use model::park::Park;
 pub use model::permit::{Holder, Permit};

@@ -1,9 +1,7 @@
 //! Running a task's check again, as its child: after subtasks that outlast its run, or once the
 //! check has been edited.
 
-use dispatch_state::{
-    Filter, Kind, MAX_DEPENDENCIES, NewTask, Reason, StateError, Status, Task, Txn, View,
-};
+use dispatch_state::{Filter, Kind, NewTask, Reason, StateError, Status, Task, Txn, View};
 use runtime::{Command, Payload, RunSpec};
 
 /// A last child that runs the check again, for a task whose run has ended with children open.
@@ -38,14 +36,14 @@ pub(crate) fn after_an_edit(
 }
 
 fn open_children(view: &impl View, task: &Task) -> Result<Vec<Task>, StateError> {
-    let open = Filter::new().parent(task.id).statuses(Status::OPEN).newest_first();
-    view.tasks(&open.limit(MAX_DEPENDENCIES))
+    view.tasks(&Filter::new().parent(task.id).statuses(Status::OPEN).newest_first())
 }
 
 fn child(task: &Task, check: &Command, awaited: &[Task]) -> NewTask {
-    let again =
-        NewTask::new(Kind::Command, title(task)).inheriting(task).payload(check.to_payload());
-    awaited.iter().fold(again, |again, other| again.after(other.id))
+    NewTask::new(Kind::Command, title(task))
+        .inheriting(task)
+        .payload(check.to_payload())
+        .after_siblings(awaited.iter().map(|other| other.id))
 }
 
 fn title(task: &Task) -> String {

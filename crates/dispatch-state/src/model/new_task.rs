@@ -16,9 +16,7 @@ pub(crate) const MAX_DEPTH: u32 = 128;
 const MAX_NAME_BYTES: usize = 512;
 const MAX_LIMITS: usize = 16;
 const MAX_TITLE_CHARS: usize = 200;
-/// The most dependencies that a task may have.
-#[doc(hidden)]
-pub const MAX_DEPENDENCIES: usize = 10_000;
+const MAX_DEPENDENCIES: usize = 10_000;
 /// Room for the longest prompt, escaped as JSON, and what goes with it.
 const MAX_PAYLOAD_BYTES: usize = 8 * MAX_TEXT_BYTES;
 
@@ -56,6 +54,9 @@ pub struct NewTask {
     pub(crate) after_group: Option<String>,
     #[serde(skip)]
     pub(crate) is_spawned: bool,
+    /// True if it may have any number of dependencies.
+    #[serde(skip)]
+    pub(crate) joins_siblings: bool,
     /// The parent's run that asks for it, and a digest of all that is asked.
     #[serde(skip)]
     pub(crate) call: Option<(RunId, u128)>,
@@ -102,6 +103,7 @@ impl NewTask {
             unique: None,
             after_group: None,
             is_spawned: false,
+            joins_siblings: false,
             call: None,
         }
     }
@@ -178,6 +180,14 @@ impl NewTask {
     /// Adds a dependency: the task starts only once `task` is done or skipped. May be repeated.
     pub fn after(mut self, task: TaskId) -> Self {
         self.after.push(task);
+        self
+    }
+
+    /// Adds a dependency on each of these, however many: a parent's children have no limit.
+    #[doc(hidden)]
+    pub fn after_siblings(mut self, siblings: impl IntoIterator<Item = TaskId>) -> Self {
+        self.after.extend(siblings);
+        self.joins_siblings = true;
         self
     }
 
@@ -366,6 +376,7 @@ impl NewTask {
             unique: _,
             after_group: _,
             is_spawned: _,
+            joins_siblings: _,
             call: _,
         } = &mut self;
         let Policy {
@@ -451,7 +462,9 @@ impl NewTask {
         }
         Refusal::check_limit("limits of a task", self.policy.limits.len(), MAX_LIMITS)?;
         self.policy.limits.iter().try_for_each(|limit| check_name("limit's key", &limit.key))?;
-        Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
+        if !self.joins_siblings {
+            Refusal::check_limit("dependencies of a task", self.after.len(), MAX_DEPENDENCIES)?;
+        }
         self.environment.iter().try_for_each(Environment::check_size)?;
         self.payload.iter().chain(&self.workspace).try_for_each(check_payload)
     }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dispatch_state::{Failure, FailureKind, Json, Status, TaskId, View};
+use dispatch_state::{
+    BatchItem, Failure, FailureKind, Filter, Json, Kind, NewTask, Status, TaskId, View,
+};
 use dispatcher::{AgentLimits, Dispatcher};
 use recovery::testing::Rig;
 use runtime::{Launch, Prompt};
@@ -98,4 +100,25 @@ async fn check_runs_again_after_the_subtasks_that_outlast_their_parents_run() {
     rig.runtime.exit(again.run.id, Err(Failure::new(FailureKind::CheckFailed, "a test fails")));
     rig.until_status(again.run.task, Status::Blocked).await;
     assert_eq!(rig.task(task).status, Status::InProgress);
+}
+
+#[tokio::test]
+async fn check_waits_for_more_subtasks_than_a_user_may_name_as_dependencies() {
+    const SUBTASKS: usize = 10_001;
+    let (rig, mut settings, mut work) = (Rig::new(), settings(1), Prompt::new("Delegate."));
+    settings.agents.insert("ada".into(), AgentLimits::default());
+    work.check = Some("make test".into());
+    let dispatcher = start(&rig, settings);
+    let task = add(&dispatcher, prompt("ada").payload(work.to_payload())).await;
+    let own = rig.runtime.launched(0).await.run;
+    let like = NewTask::new(Kind::External, "part").parent(task);
+    let items = vec![BatchItem::new("part", Json::from_text("0")); SUBTASKS];
+    dispatcher.submit_batch(like, items).await.unwrap();
+
+    rig.runtime.exit(own.id, answer("Delegated."));
+    rig.until(|view| view.run(own.id).unwrap().dead).await;
+
+    let newest = Filter::new().parent(task).newest_first().limit(1);
+    let check = rig.view().tasks(&newest).unwrap().remove(0);
+    assert_eq!((check.kind, check.after.len()), (Kind::Command, SUBTASKS));
 }
