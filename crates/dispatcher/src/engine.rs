@@ -216,7 +216,7 @@ impl Drop for Engine {
     /// Ends the handlers. Their runtime may outlive the engine, since one that waits for a slot holds it.
     fn drop(&mut self) {
         if let Some(handlers) = &self.handlers {
-            handlers.abort();
+            handlers.abort_all();
         }
     }
 }

@@ -85,22 +85,22 @@ struct Group(Child);
 
 impl Group {
     async fn finish(&mut self, options: Options<'_>) -> io::Result<Output> {
-        let (input, errors) = (self.0.stdin.take(), self.0.stderr.take());
-        let (mut output, mut stdout, mut stderr) = (self.0.stdout.take(), vec![], VecDeque::new());
-        let awaited = output.take_if(|_| matches!(options.stdout, Stdout::CloseAfter(_)));
-        let read_awaited = async {
-            let (Stdout::CloseAfter(limit), Some(pipe)) = (options.stdout, awaited) else {
-                return io::Result::Ok(None);
-            };
-            let mut bytes = Vec::new();
-            pipe.take(limit).read_to_end(&mut bytes).await.map(|_| Some(bytes))
-        };
+        let (input, output, errors) =
+            (self.0.stdin.take(), self.0.stdout.take(), self.0.stderr.take());
+        let (mut stdout, mut stderr) = (Vec::new(), VecDeque::new());
         let feed = async { input?.write_all(options.input).await.ok() };
-        // Each pipe is read to its end, so that the program never blocks on a full one.
+        // Each pipe is read to its end or closed, so that the program never blocks on a full one.
         let keep_head = async {
-            let (Stdout::Keep(limit), mut pipe) = (options.stdout, output?) else { return None };
-            (&mut pipe).take(limit).read_to_end(&mut stdout).await.ok()?;
-            tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await.ok()
+            let (Stdout::Keep(limit) | Stdout::CloseAfter(limit), Some(mut pipe)) =
+                (options.stdout, output)
+            else {
+                return Ok(());
+            };
+            (&mut pipe).take(limit).read_to_end(&mut stdout).await?;
+            if let Stdout::Keep(_) = options.stdout {
+                tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
+            }
+            io::Result::Ok(())
         };
         let keep_tail = async {
             let (mut pipe, mut piece) = (errors?, [0; 4096]);
@@ -116,15 +116,12 @@ impl Group {
                 sleep(DRAIN_FOR).await;
             }
         };
-        let serve_the_rest = async {
-            tokio::select! {
-                biased;
-                _ = async { tokio::join!(feed, keep_head, keep_tail) } => {}
-                () = after_exit => {}
-            }
-        };
-        let (awaited, ()) = tokio::join!(read_awaited, serve_the_rest);
-        let stdout = awaited?.unwrap_or(stdout);
+        let the_rest = async { _ = tokio::join!(feed, keep_tail) };
+        if let Stdout::CloseAfter(_) = options.stdout {
+            tokio::join!(keep_head, first_of(the_rest, after_exit)).0?;
+        } else {
+            first_of(async { _ = tokio::join!(keep_head, the_rest) }, after_exit).await;
+        }
         Ok(Output { status: self.0.wait().await?, stdout, stderr: stderr.into() })
     }
 
@@ -164,6 +161,14 @@ impl Group {
         if let Some(leader) = self.leader() {
             let _ = kill_process_group(leader, signal);
         }
+    }
+}
+
+async fn first_of(one: impl Future<Output = ()>, other: impl Future<Output = ()>) {
+    tokio::select! {
+        biased;
+        () = one => {}
+        () = other => {}
     }
 }
 

@@ -108,11 +108,7 @@ impl Running {
     }
 
     /// Has every handler's future dropped, and does not wait for that.
-    pub(crate) fn abort(&self) {
-        self.abort_all();
-    }
-
-    fn abort_all(&self) -> Vec<Arc<Ending>> {
+    pub(crate) fn abort_all(&self) -> Vec<Arc<Ending>> {
         let abort = |started: &Started| {
             started.job.cancel();
             started.task.abort();
