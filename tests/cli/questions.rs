@@ -97,6 +97,21 @@ fn a_question_shows_no_secret_and_its_asker_can_go_on_if_it_is_cancelled() {
 }
 
 #[test]
+fn a_secret_in_a_steps_own_variables_is_masked_in_its_question_and_its_report() {
+    let scratch = Scratch::new();
+    let run = r#"dogwatch ask "Use $MY_TOKEN?"; dogwatch fail --reason "bad $MY_TOKEN""#;
+    scratch
+        .write("flow.yaml", format!("steps: [{{ run: '{run}', env: {{ MY_TOKEN: swordfish }} }}]"));
+    scratch.add(&["--workflow", "flow.yaml"]);
+
+    eventually("a question", || scratch.run(&["answer", "1", "yes"]).code == Some(0));
+
+    scratch.run(&["wait", "1"]).exits(1);
+    scratch.run(&["show", "3"]).prints("Use [MY_TOKEN]?");
+    scratch.run(&["why", "2"]).prints("bad [MY_TOKEN]");
+}
+
+#[test]
 fn an_embedded_dispatcher_is_served_by_one_call_and_never_replaced() {
     let (scratch, tokio) = (Scratch::new(), tokio::runtime::Runtime::new().unwrap());
     let order = async |job: Job, item: String| {

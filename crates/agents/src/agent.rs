@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use dispatch_state::{Failure, RunId, Secrets, TaskId, Usage};
+use dispatch_state::{Environment, Failure, RunId, Secrets, TaskId, Usage};
 use runtime::{Command, Launch, OsText, Prompt};
 
 use crate::heading::Heading;
@@ -141,14 +141,7 @@ impl Agent {
         let mut command = Command::new(
             self.argv(Purpose::Question { with_events: true }).into_iter().map(OsText::from),
         );
-        let variables = Vec::from_iter(
-            std::env::vars_os()
-                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
-        );
-        let launchers = set_by(&self.launcher);
-        let secrets = Secrets::among(
-            variables.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(launchers),
-        );
+        let secrets = Environment::current().secrets().and_among(set_by(&self.launcher));
         command.listener = Some(match self.program {
             None => listeners::for_plain_text(&secrets),
             Some(program) => {
@@ -188,9 +181,7 @@ impl Agent {
         let is_in_a_worktree = self.program.is_some() && launch.workspace.is_some();
         command.stdin =
             Some(message::compose(launch, prompt, session.as_ref(), is_in_a_worktree, hang));
-        let own = prompt.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let secrets =
-            Secrets::among(launch.environment.texts().chain(own).chain(set_by(&self.launcher)));
+        let secrets = prompt.spec().secrets(&launch.environment).and_among(set_by(&self.launcher));
         let Some(program) = self.program else {
             command.listener = Some(listeners::for_plain_text(&secrets));
             return Ok(command);

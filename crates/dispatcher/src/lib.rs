@@ -83,6 +83,7 @@ mod review;
 mod routing;
 mod runtimes;
 mod schedules;
+mod secrets;
 mod selection;
 mod settings;
 mod shutdown;

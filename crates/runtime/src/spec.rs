@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use dispatch_state::{Environment, Secrets};
 use serde::{Deserialize, Serialize};
 
 /// Declares a struct with its own fields, followed by every run option as a public field.
@@ -92,6 +93,13 @@ with_run_options! {
 }
 
 impl RunSpec {
+    /// Picks the secrets of a run with these options, in its task's environment.
+    #[doc(hidden)]
+    pub fn secrets(&self, environment: &Environment) -> Secrets {
+        let own = self.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        environment.secrets().and_among(own)
+    }
+
     /// Fills in what a child takes from its parent. Steps, subtasks, repeated checks and merges all
     /// inherit through this function.
     ///

@@ -33,6 +33,12 @@ pub struct Secrets(Vec<(String, String)>);
 impl Secrets {
     /// Picks the secrets among these variables: by their names, and the passwords in URLs.
     pub fn among<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self::default().and_among(variables)
+    }
+
+    /// Adds the secrets among these variables.
+    #[must_use]
+    pub fn and_among<'a>(self, variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let secret_in = |name: &str, value: &'a str| {
             // The value of one such as `TOKEN_FILE` or `SSH_AUTH_SOCK` only says where a secret is.
             let is_a_place = value.starts_with('/') && !is_secret_word(name.rsplit('_').next()?);
@@ -45,6 +51,7 @@ impl Secrets {
         let mut secrets: Vec<_> = (variables.into_iter())
             .filter_map(|(name, value)| Some((name.to_owned(), secret_in(name, value)?.to_owned())))
             .filter(|(_, value)| value.len() >= MIN_SECRET_BYTES)
+            .chain(self.0)
             .collect();
         secrets.sort_by_key(|(_, value)| Reverse(value.len()));
         Self(secrets)

@@ -1,7 +1,6 @@
 //! The end of a task's log, fit to be sent elsewhere.
 
-use dispatch_state::{EventId, EventKind, Kind, Secrets, Task, View};
-use runtime::Payload;
+use dispatch_state::{EventId, EventKind, Kind, Task, View};
 
 use crate::engine::Engine;
 use crate::needs_person::with_ancestors;
@@ -31,17 +30,7 @@ impl Engine {
                     return None;
                 }
             }
-            let environment = view.environment_to_run(task).ok()?;
-            let environment = environment.unwrap_or_else(dispatch_state::Environment::current);
-            let own = Payload::of(&view, task).ok()?.map(|it| it.spec().env).unwrap_or_default();
-            let token = run.token.reveal();
-            let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-            let variables = environment
-                .texts()
-                .chain(self.variables.texts())
-                .chain(own)
-                .chain([("DOGWATCH_RUN_TOKEN", &*token)]);
-            let secrets = Secrets::among(variables);
+            let secrets = self.secrets_of(&view, &run).ok()?;
             (run, secrets)
         };
         let (runtime, mut end, mut offset) = (self.runtimes.of(&run).ok()?, Vec::new(), 0);

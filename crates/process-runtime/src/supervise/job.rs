@@ -29,8 +29,7 @@ pub struct Job {
 
 impl Job {
     pub(super) fn secrets(&self) -> Secrets {
-        let own = self.command.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Secrets::among(self.environment.texts().chain(own))
+        self.command.spec().secrets(&self.environment)
     }
 
     /// Sets one of the keeper's own variables, which the command cannot override.
