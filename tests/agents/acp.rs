@@ -79,6 +79,7 @@ fn a_run_that_waits_for_permission_is_not_stuck_and_a_rejection_denies_it() {
         (column(&scratch.task("1")["runs"], "status"), &scratch.task("1")["output"]),
         (vec![json!("succeeded")], &json!("Denied"))
     );
+    scratch.run(&["show", "1"]).prints("a tool call was not permitted: rm -r x");
 }
 
 /// The agent asks, is answered, is told something, and ends its turn. At each point the daemon is

@@ -67,10 +67,7 @@ pub(crate) async fn decide(
         Permissions::Ask | Permissions::Deny => None,
     };
     if granted.is_none() {
-        Report::Notice {
-            text: format!("not permitted: {}", call["title"].as_str().unwrap_or("a tool")),
-        }
-        .write();
+        Report::Denied { text: call["title"].as_str().unwrap_or("a tool").into() }.write();
     }
     let response = RequestPermissionResponse::new(
         match granted.or(find(Kind::RejectOnce)).or(find(Kind::RejectAlways)) {

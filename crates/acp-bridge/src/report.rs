@@ -40,6 +40,10 @@ pub(crate) enum Report {
     Notice {
         text: String,
     },
+    /// This tool call was not permitted.
+    Denied {
+        text: String,
+    },
     Usage {
         input: u64,
         cached: u64,

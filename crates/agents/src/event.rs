@@ -44,6 +44,8 @@ pub(crate) enum Event {
     OtherProgress,
     /// A warning, or any line that is no event.
     Notice(String),
+    /// The agent was not permitted to make this tool call.
+    Denied(String),
     /// A request has failed, and the program tries again.
     Retrying(String),
     /// Something about a failure that may follow. Any later work makes it void.
@@ -121,6 +123,7 @@ impl Event {
             self,
             Self::Busy(_)
                 | Self::Notice(_)
+                | Self::Denied(_)
                 | Self::Retrying(_)
                 | Self::FailureHint(_)
                 | Self::Error(_)

@@ -93,6 +93,7 @@ impl Renderer {
                 self.excerpt("  ", if failed { "(failed)" } else { "" });
             }
             Event::Notice(text) | Event::Retrying(text) => self.excerpt("! ", &text),
+            Event::Denied(call) => self.excerpt("! ", &format!("not permitted: {call}")),
             Event::Error(fault) => self.excerpt("! ", &fault.message),
             Event::Failed(fault) => self.excerpt("-- ", &format!("failed: {}", fault.message)),
             Event::Overlong => self.excerpt("! ", "an event that is too long to show"),

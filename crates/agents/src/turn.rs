@@ -32,6 +32,8 @@ pub(crate) struct Turn {
     calls: Calls,
     is_retrying: bool,
     warnings: String,
+    /// How many tool calls were not permitted, and the last of them.
+    denied: (u64, String),
     hint: Fault,
     has_erred: bool,
     end: Option<Result<(), Fault>>,
@@ -106,6 +108,9 @@ impl Turn {
                 let text = tail_of(&self.secrets.mask(&text));
                 self.warnings = tail_of(&format!("{}\n{text}", self.warnings));
             }
+            Event::Denied(call) => {
+                self.denied = (self.denied.0 + 1, tail_of(&self.secrets.mask(&call)))
+            }
             Event::Retrying(_) => self.is_retrying = true,
             Event::FailureHint(fault) => self.hint = fault.or(std::mem::take(&mut self.hint)),
             Event::ErrorUnlessAnswered(_) if self.is_speaking || self.has_erred => {}
@@ -173,6 +178,17 @@ impl Turn {
         recap.last_words =
             Some(tail_of(&self.secrets.mask(&self.message))).filter(|words| !words.is_empty());
         recap
+    }
+
+    /// Says which tool calls were not permitted. A program reports success all the same.
+    pub(crate) fn denials(&self) -> Option<String> {
+        match &self.denied {
+            (0, _) => None,
+            (1, call) => Some(format!("a tool call was not permitted: {call}")),
+            (count, call) => {
+                Some(format!("{count} tool calls were not permitted; the last: {call}"))
+            }
+        }
     }
 
     pub(crate) fn outcome(self, has_exited_well: bool) -> Outcome {

@@ -85,6 +85,8 @@ pub struct Conclusion {
     pub result: Result<Option<String>, Failure>,
     /// What is worth keeping, whatever the result.
     pub recap: Recap,
+    /// What a person should know even if the run succeeds. Each is logged, and kept with the run.
+    pub notes: Vec<String>,
 }
 
 impl ListenerSpec {
@@ -104,6 +106,6 @@ impl Ending {
 impl Conclusion {
     /// This result, with this recap.
     pub fn new(result: Result<Option<String>, Failure>, recap: Recap) -> Self {
-        Self { result, recap }
+        Self { result, recap, notes: Vec::new() }
     }
 }

@@ -37,6 +37,17 @@ fn it_works_with_tools_and_is_resumed_after_a_failed_check() {
 
 #[test]
 #[ignore = "needs the real program"]
+fn a_call_that_it_may_not_make_is_named_with_the_run() {
+    offline(|| {
+        let replies = vec![bash("make deploy"), Say("I may not.")];
+        let task = Bench::new("claude", "", replies).perform(&[], &["succeeded"]);
+        let note = task["runs"][0]["notes"][0].as_str().unwrap();
+        assert!(note.contains("not permitted") && note.contains("make deploy"), "{note}");
+    });
+}
+
+#[test]
+#[ignore = "needs the real program"]
 fn a_command_that_is_moved_to_the_background_is_waited_for() {
     offline(|| {
         let build = Call(

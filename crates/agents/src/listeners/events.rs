@@ -60,11 +60,14 @@ impl Listener for Events {
         self.output.finish(|line| _ = self.reader.read(Stream::Output, &line, log));
         self.error.finish(|line| _ = self.reader.read(Stream::Error, &line, log));
         let Reader { heading, turn, .. } = self.reader;
-        let recap = turn.recap(&heading);
+        let (recap, denials) = (turn.recap(&heading), turn.denials());
         let now = jiff::Timestamp::now()
             .to_zoned_datetime(reset::time_zone(heading.time_zone.as_deref()));
         let outcome = turn.outcome(ending.code == Some(0));
-        Conclusion::new(diagnosis::judge(outcome, &heading, ending, &now), recap)
+        let mut conclusion =
+            Conclusion::new(diagnosis::judge(outcome, &heading, ending, &now), recap);
+        conclusion.notes.extend(denials);
+        conclusion
     }
 }
 

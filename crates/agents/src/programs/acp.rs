@@ -64,6 +64,7 @@ fn events(event: &Value) -> Vec<Event> {
         "told" => Event::Told(words),
         "asked" => Event::Asked(words),
         "notice" => Event::Notice(words),
+        "denied" => Event::Denied(words),
         "usage" => {
             let [input, cached, output] =
                 ["input", "cached", "output"].map(|name| count(&event[name]));

@@ -221,12 +221,10 @@ fn spending(event: &Value) -> Vec<UsageReport> {
 
 fn result(event: &Value) -> Vec<Event> {
     let mut events = Vec::from_iter(spending(event).into_iter().map(Event::UsageReport));
-    events.extend(list(&event["permission_denials"]).map(|denial| {
-        Event::Notice(format!(
-            "not permitted: {}",
-            call(&denial["tool_name"], &denial["tool_input"])
-        ))
-    }));
+    events.extend(
+        list(&event["permission_denials"])
+            .map(|denial| Event::Denied(call(&denial["tool_name"], &denial["tool_input"]))),
+    );
     // The subtype can say success on a failure.
     let subtype = text(&event["subtype"]);
     if event["local_command"].is_string() && count(&event["num_turns"]) == 0 {

@@ -148,6 +148,7 @@ impl Work<'_> {
                 let mut rest = Vec::new();
                 let conclusion = listener.conclude(&Ending::new(self.exit.code, &fate), &mut rest);
                 self.watch.log(Source::Stdout, &rest);
+                conclusion.notes.into_iter().for_each(|note| self.watch.note(note));
                 self.exit.recap = Some(Box::new(listening::shrink_to_fit(conclusion.recap)));
                 let answer = |text: String| output::answer(text.as_bytes());
                 conclusion.result.and_then(|text| text.map(answer).transpose())
