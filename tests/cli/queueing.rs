@@ -85,6 +85,33 @@ fn slots_hold_across_a_restart_until_the_config_changes_them() {
 }
 
 #[test]
+fn a_step_that_is_retried_by_itself_waits_for_the_lock_of_every_workflow_above_it() {
+    for (flow, step) in [
+        ("steps: [workflow: inner.yaml]", "3"),
+        ("{ timeout: 1s, steps: [run: test -e fixed || sleep 600] }", "2"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("inner.yaml", "steps: [run: test -e fixed]");
+        scratch.write("flow.yaml", flow);
+        scratch.run(&["run", "--lock", "db", "flow.yaml"]).exits(1);
+        let holder = scratch.add(&["--lock", "db", "--shell", &until_exists("go")]);
+        scratch.await_status(&holder, "in_progress");
+
+        scratch.write("fixed", "");
+        scratch.ok(&["retry", step]);
+        scratch.run(&["why", step]).prints("waits for its turn in task 1");
+        scratch.ok(&["doctor"]);
+
+        scratch.write("go", "");
+        // A workflow that has timed out is not resumed by the retry of a step.
+        if scratch.run(&["wait", step]).code != Some(0) {
+            scratch.ok(&["retry", "1"]);
+        }
+        scratch.ok(&["wait", "1"]);
+    }
+}
+
+#[test]
 fn workflows_that_wait_for_each_others_locks_are_named() {
     let scratch = Scratch::with_config("watchdog.interval = '100ms'");
     for (own, other) in [("a", "b"), ("b", "a")] {

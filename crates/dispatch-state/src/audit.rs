@@ -152,11 +152,10 @@ impl<V: View> Audit<'_, V> {
                     .view
                     .rows()
                     .keys(Table::Held, &KeyRange::under(key.clone()).limit(PAGE_ROWS))?;
-                (
-                    key,
-                    self.view.task(workflow)?.status == Status::Todo
-                        || may_move > held.len() as u64,
-                )
+                let workflow = self.view.task(workflow)?;
+                let is_under_way =
+                    workflow.status == Status::InProgress && workflow.cancelling.is_none();
+                (key, !is_under_way || may_move > held.len() as u64)
             }
             // The hold is also sound while a task is ready in the same lane: if it has the same
             // limit, it releases the next task when it leaves the lane.

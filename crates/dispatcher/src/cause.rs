@@ -98,7 +98,7 @@ pub enum Cause {
         /// Its status.
         status: Status,
     },
-    /// It is a step of this workflow, which has not started or is at its `max_parallel`.
+    /// It is a step of this workflow, which is not under way or is at its `max_parallel`.
     Turn(TaskId),
     /// One of its limits is reached.
     #[non_exhaustive]

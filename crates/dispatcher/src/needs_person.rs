@@ -163,7 +163,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
     /// Judges a step that waits for its turn. It is held only if all the steps ahead of it are.
     fn judge_turn(&self, workflow: TaskId) -> Result<Judged, StateError> {
         let workflow = self.view.task(workflow)?;
-        if workflow.status == Status::Todo {
+        if workflow.status != Status::InProgress {
             return Ok(self.held_by_all(vec![workflow.id]));
         }
         let ahead =

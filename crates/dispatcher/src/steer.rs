@@ -25,7 +25,7 @@ pub struct Steered {
 
 impl Dispatcher {
     /// Cancels tasks with their descendants, and starts to stop their runs. With no status given,
-    /// a selection means its open tasks.
+    /// a selection means its open tasks. A workflow stays in progress until its tear-down steps have run.
     ///
     /// # Errors
     /// When the ledger fails.
@@ -48,8 +48,9 @@ impl Dispatcher {
         // One that was cancelled along with its parent still counts.
         let statuses =
             selection.statuses(Status::OPEN).map(|it| [it, &[Status::Cancelled]].concat());
-        let mut steered =
-            self.steer(tasks, statuses, move |txn, task| txn.cancel_as(task, caller)).await?;
+        let runtimes = self.engine.runtimes.clone();
+        let cancel = move |txn: &mut Txn<'_>, task| runtimes.workflows.cancel(txn, task, caller);
+        let mut steered = self.steer(tasks, statuses, cancel).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);
         Ok(steered)

@@ -98,7 +98,7 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
                 Needs::All([dependency].into_iter().chain(others.filter(is_unmet)).collect())
             }
             Some(Refusal::AwaitsTurn { workflow, .. })
-                if view.task(workflow)?.status == Status::Todo =>
+                if view.task(workflow)?.status != Status::InProgress =>
             {
                 Needs::All(vec![workflow])
             }

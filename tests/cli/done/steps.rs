@@ -1,7 +1,7 @@
 //! Workflows: outputs, tear-down, timeouts, and work that is sent back.
 
 use super::reason;
-use crate::support::Scratch;
+use crate::support::{Scratch, eventually, until_exists};
 
 /// Each step appends its name to `trail`.
 const TEAR_DOWN: &str = r#"
@@ -67,6 +67,82 @@ fn a_workflows_timeout_stops_its_steps_and_tears_down_once_they_are_dead() {
     scratch.ok(&["retry", "1"]);
     scratch.ok(&["wait", "1"]);
     assert_eq!(trail(&scratch), "next down");
+}
+
+/// A step that notes its start and its stop, and runs until `fixed` exists.
+const HELD: &str =
+    "trap 'echo stopped >> trail' TERM; echo held >> trail; test -e fixed || sleep 600";
+
+fn await_trail(scratch: &Scratch, wanted: &str) {
+    eventually(wanted, || scratch.read("trail").trim().replace('\n', " ") == wanted);
+}
+
+#[test]
+fn a_cancel_tears_down_from_the_inside_out_even_across_a_restart_and_a_retry_goes_on() {
+    let scratch = Scratch::new();
+    let down = format!("{}; echo inner >> trail", until_exists("go"));
+    scratch.write(
+        "inner.yaml",
+        format!("steps:\n- run: \"{HELD}\"\n- {{ if: always(), run: '{down}' }}"),
+    );
+    scratch.write(
+        "flow.yaml",
+        "steps:
+- { map: [1, 2], max_parallel: 1, workflow: inner.yaml }
+- { if: failure() or success(), run: echo other >> trail }
+- { if: always(), run: echo outer >> trail }
+- run: echo deploy >> trail",
+    );
+    scratch.write("trail", "");
+    scratch.add(&["--group", "g", "--workflow", "flow.yaml"]);
+    await_trail(&scratch, "held");
+
+    scratch.run(&["cancel", "--group", "g"]).exits(0).notes("task 1 runs its tear-down first");
+    scratch.ok(&["cancel", "1"]);
+    scratch.run(&["retry", "1"]).exits(1);
+    scratch.ok(&["shutdown"]);
+    scratch.ok(&["doctor"]);
+    assert_eq!(scratch.task("1")["status"], "in_progress");
+    scratch.write("go", "");
+
+    scratch.run(&["wait", "1"]).exits(1);
+    assert_eq!(scratch.task("1")["status"], "cancelled");
+    assert_eq!(trail(&scratch), "held stopped inner outer");
+
+    scratch.write("fixed", "");
+    scratch.ok(&["retry", "1"]);
+    scratch.ok(&["wait", "1"]);
+    assert_eq!(trail(&scratch), "held inner held inner other outer deploy");
+    scratch.ok(&["doctor"]);
+}
+
+#[test]
+fn a_nested_file_tears_down_when_a_step_beside_it_cancels_or_rewinds_the_workflow() {
+    let beside = [
+        ("{ id: end, needs: first, gate: Go?, on_failure: cancel }", "held stopped inner"),
+        (
+            "{ id: end, needs: first, gate: Go?, on_reject: { goto: first } }",
+            "held stopped inner held",
+        ),
+    ];
+    for (gate, wanted) in beside {
+        let scratch = Scratch::new();
+        scratch.write(
+            "inner.yaml",
+            format!("steps:\n- run: \"{HELD}\"\n- {{ if: always(), run: echo inner >> trail }}"),
+        );
+        scratch.write(
+            "flow.yaml",
+            format!("steps: [{{ id: first, run: 'true' }}, {{ workflow: inner.yaml }}, {gate}]"),
+        );
+        scratch.write("trail", "");
+        scratch.add(&["--workflow", "flow.yaml"]);
+        await_trail(&scratch, "held");
+        scratch.ok(&["reject", "1", "--reason", "no"]);
+        await_trail(&scratch, wanted);
+        scratch.ok(&["move", "1", "cancelled"]);
+        assert_eq!(scratch.task("1")["status"], "cancelled");
+    }
 }
 
 #[test]

@@ -233,6 +233,8 @@ pub enum EventKind {
         /// What its provider said.
         cause: String,
     },
+    /// A workflow will be cancelled with this reason, once its tear-down steps have run.
+    CancelBegun(Reason),
 }
 
 impl EventKind {
@@ -299,6 +301,7 @@ impl EventKind {
             Self::TurnAdded(_) => "turn_added",
             Self::AccountStuck { .. } => "account_stuck",
             Self::PassVoided => "pass_voided",
+            Self::CancelBegun(_) => "cancel_begun",
             Self::GroupEnded { .. } => "group_ended",
             Self::SchedulePaused(_) => "schedule_paused",
             Self::ScheduleResumed(_) => "schedule_resumed",
@@ -382,6 +385,7 @@ impl fmt::Display for EventKind {
             }
             Self::TaskNoted(note) => write!(f, "given a note: {note}"),
             Self::PassVoided => f.write_str("must pass its new check"),
+            Self::CancelBegun(reason) => write!(f, "tears down, and is then cancelled: {reason}"),
             Self::GroupEnded { group, counts } => {
                 let present = Status::ALL.iter().filter(|status| counts.of(**status) > 0);
                 let tally = Vec::from_iter(present.map(|it| format!("{} {it}", counts.of(*it))));

@@ -169,6 +169,10 @@ pub struct Task {
     #[doc(hidden)]
     #[serde(default, deserialize_with = "since::<2, _, _>")]
     pub has_its_own_edit: bool,
+    /// For a workflow that is tearing down, the reason with which it will then be cancelled.
+    #[doc(hidden)]
+    #[serde(default, deserialize_with = "since::<2, _, _>")]
+    pub cancelling: Option<Box<Reason>>,
 }
 
 /// A place to work, such as a git worktree, that a task shares with its descendants.
@@ -388,6 +392,13 @@ impl Task {
             && !self.merges
             && !self.is_written_off
             && !matches!(self.reason, Some(Reason::Withdrawn { .. } | Reason::Abandoned { .. }))
+    }
+
+    /// Returns the reason for cancelling it, if a run of the task `caller` or else a person asks.
+    #[doc(hidden)]
+    pub fn reason_to_cancel(&self, caller: Option<TaskId>) -> Reason {
+        let by_parent = caller.filter(|_| caller == self.parent);
+        by_parent.map_or(Reason::Operator, |by| Reason::Withdrawn { by })
     }
 
     /// Gives the task back to its team, if a router picked its agent.

@@ -80,6 +80,18 @@ impl Txn<'_> {
         self.transition(self.draft(task)?, EventKind::TaskCancelled(reason))
     }
 
+    /// Notes that a workflow is to be cancelled once it has torn down. Until then it cannot be
+    /// retried, and if it is a map, no more of its items start.
+    ///
+    /// # Errors
+    /// [`Refusal::WrongKind`] for a task that has runs.
+    pub fn begin_cancelling(&mut self, workflow: TaskId, reason: Reason) -> Result<(), StateError> {
+        let mut task = self.draft_coordinator(workflow, "torn down")?;
+        task.cancelling = Some(Box::new(reason.clone()));
+        self.save(task)?;
+        self.record(Some(workflow), EventKind::CancelBegun(reason)).map(drop)
+    }
+
     /// Gives a workflow in progress this much longer. It then gets news of itself, as it would of a
     /// child. Any change of its status removes the deadline.
     ///

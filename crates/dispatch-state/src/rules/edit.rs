@@ -369,7 +369,7 @@ impl Txn<'_> {
         // Wake the next task under each old limit, and the workflow's next step. They may have been
         // waiting for this task to leave its lane.
         old.policy.limits.iter().try_for_each(|limit| self.pass_room(&limit.key))?;
-        if old.status == Status::Todo { self.pass_turn(old, old.status) } else { Ok(()) }
+        if old.status == Status::Todo { self.pass_turn(old) } else { Ok(()) }
     }
 
     fn must_not_wait_for_itself(&self, task: &Task) -> Result<(), StateError> {

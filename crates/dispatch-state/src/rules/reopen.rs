@@ -67,6 +67,9 @@ impl Txn<'_> {
     /// Reopens a task and its unfinished descendants. A parent goes before its children, which need
     /// it open.
     fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
+        if task.cancelling.is_some() {
+            return Ok(());
+        }
         let (id, succeeded) = (task.id, task.succeeded);
         let failed_step = match task.reason {
             Some(Reason::StepFailed { task, .. }) => Some(task),

@@ -26,8 +26,7 @@ impl Txn<'_> {
         if task.status == Status::Cancelled {
             return Ok(task);
         }
-        let by_parent = caller.filter(|_| caller == task.parent);
-        let reason = by_parent.map_or(Reason::Operator, |by| Reason::Withdrawn { by });
+        let reason = task.reason_to_cancel(caller);
         let mut task = TaskDraft::from(task);
         // Its asker is told, and may have a default to go on with.
         task.is_written_off = task.is_question;

@@ -235,6 +235,7 @@ impl Task {
             has_notes: false,
             noted: None,
             has_its_own_edit: false,
+            cancelling: None,
             heard: None,
             has_another_turn: false,
             named_variables: new

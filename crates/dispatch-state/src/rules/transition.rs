@@ -51,7 +51,7 @@ impl Txn<'_> {
             self.release(task_key(task.id))?;
         }
         self.void_approvals_above(&task)?;
-        self.pass_turn(&task, from)?;
+        self.pass_turn(&task)?;
         self.tell_group(&task, from)?;
         if let Some(parent) = task.parent.filter(|_| from.is_at_rest() || to.is_at_rest()) {
             match self.awaiting_merge(&task)?.filter(|_| to.is_at_rest()) {
@@ -148,6 +148,10 @@ impl Txn<'_> {
         task.not_before.take_if(|_| matches!(to, Status::InProgress | Status::Review));
         if !matches!(event, EventKind::TaskSuspended | EventKind::TaskRecovered { .. }) {
             task.suspension = None;
+        }
+        // A workflow that is recovered and started again must still be cancelled.
+        if !matches!(event, EventKind::TaskRecovered { .. } | EventKind::TaskStarted) {
+            task.cancelling = None;
         }
         task.merging = matches!(event, EventKind::MergeRequested(_));
         task.landed |= *event == EventKind::TaskMerged;

@@ -1,7 +1,7 @@
-//! A step starts only while its workflow is under way and has room for it.
+//! A step starts only while its workflow has room for it, and while every workflow above it is under way.
 //!
-//! A workflow makes its steps when their turn has come, so this matters only once they are reopened:
-//! a retry puts a whole tree back in `todo` at once.
+//! A workflow makes its steps when their turn has come, so this matters mostly once they are reopened:
+//! a retry puts a whole tree back in `todo` at once, and a step may be retried by itself.
 
 use crate::index;
 use crate::model::task::Hold;
@@ -15,23 +15,39 @@ pub(crate) fn awaited_by<V: View + ?Sized>(
     view: &V,
     task: &Task,
 ) -> Result<Option<TaskId>, StateError> {
-    let Some(parent) = task.parent.filter(|_| task.step.is_some()) else { return Ok(None) };
-    let parent = view.task(parent)?;
-    let is_full = match parent.policy.max_parallel {
+    let Some((parent, step)) = task.parent.zip(task.step.as_ref()) else { return Ok(None) };
+    let mut workflow = view.task(parent)?;
+    if workflow.kind != Kind::Workflow {
+        return Ok(None);
+    }
+    let is_full = match workflow.policy.max_parallel {
         Some(most) => {
-            let steps = view.child_counts(parent.id)?;
+            let steps = view.child_counts(parent)?;
             steps.of(Status::InProgress) + steps.of(Status::Review) >= most.into()
         }
         None => false,
     };
-    Ok((parent.kind == Kind::Workflow && (parent.status == Status::Todo || is_full))
-        .then_some(parent.id))
+    if is_full || (step.item.is_some() && workflow.cancelling.is_some()) {
+        return Ok(Some(parent));
+    }
+    loop {
+        // A blocked workflow has let go of its locks, so its steps must not run.
+        let lacks_its_locks =
+            workflow.status == Status::Blocked && workflow.held_keys().next().is_some();
+        if workflow.status == Status::Todo || lacks_its_locks {
+            return Ok(Some(workflow.id));
+        }
+        match workflow.parent.filter(|_| workflow.step.is_some()) {
+            Some(outer) => workflow = view.task(outer)?,
+            None => return Ok(None),
+        }
+    }
 }
 
 impl Txn<'_> {
     /// Releases the steps that a task's change of status may have made room for.
-    pub(crate) fn pass_turn(&mut self, moved: &Task, from: Status) -> Result<(), StateError> {
-        if moved.kind == Kind::Workflow && from == Status::Todo {
+    pub(crate) fn pass_turn(&mut self, moved: &Task) -> Result<(), StateError> {
+        if moved.kind == Kind::Workflow && !moved.status.has_ended() {
             self.release(index::turn_key(moved.id))?;
         }
         let takes_room = matches!(moved.status, Status::InProgress | Status::Review);

@@ -310,6 +310,9 @@ fn steering(txn: &mut Txn<'_>) -> Done {
         .id;
     txn.claim(step, Claim::new().slots([8, 9]))?;
     txn.cancel(flow)?;
+    let flow = txn.submit(NewTask::new(Kind::Workflow, "tears down"))?.id;
+    txn.start(flow)?;
+    txn.begin_cancelling(flow, Reason::Operator)?;
 
     let nightly =
         NewTask::new(Kind::Command, "nightly").after_group("none").slots(2).max_failures(9);

@@ -134,14 +134,19 @@ impl<State> Job<State> {
         child: &Child<T>,
     ) -> impl Future<Output = Result<(), Failure>> + use<State, T> {
         let (begun, child) = (self.begin(StepKind::Cancel, &child.name), child.id);
-        let cancel = move |txn: &mut Txn<'_>, run: &Run| {
-            if !txn.task(child)?.status.has_ended() {
-                txn.cancel_as(child, Some(run.task))?;
-            }
-            txn.write_off(child).map(|()| (Ok(Json::default()), Some(child.get())))
-        };
         async move {
-            let (call, record) = once(begun, cancel).await?;
+            let (call, mut record) = begun.turn().await?;
+            if record.is_none() {
+                let runtimes = call.engine()?.runtimes.clone();
+                let cancel = move |txn: &mut Txn<'_>, run: &Run| {
+                    if !txn.task(child)?.status.has_ended() {
+                        runtimes.workflows.cancel(txn, child, Some(run.task))?;
+                    }
+                    txn.write_off(child).map(|()| Some((Ok(Json::default()), Some(child.get()))))
+                };
+                record = call.record_with(cancel).await?;
+            }
+            let record = record.ok_or_else(run_is_over)?;
             call.give(record).await
         }
     }

@@ -59,6 +59,6 @@ pub use names::closest_name;
 pub use numbers::rounded_integer;
 pub(crate) use output_schema::OutputSchema;
 pub use problems::{Problem, Problems, Severity};
-pub(crate) use template::{Bindings, Expression, Template};
+pub(crate) use template::{Bindings, Course, Expression, Template};
 pub use workflow::Compiled;
 pub(crate) use workflow::{Action, Body, Data, OnFailure, References, Rewind, Step, Workflow};

@@ -13,7 +13,6 @@ use runtime::RunSpec;
 use serde_json::{Map, Value};
 
 use super::frame::{Frame, Place, Setting, StepsFrame, abort, from_json, to_json};
-use super::rewind::Rewinds;
 use super::spawn::Spawner;
 use super::steps::{CHECK_STEP, Flow};
 use super::{WorkflowError, Workflows};
@@ -112,16 +111,7 @@ impl Workflows {
         match Frame::read(txn, workflow)? {
             Frame::Steps(frame) => {
                 let compiled = self.library.compiled(txn, frame.place)?;
-                let (definition, rewinds) =
-                    (frame.place.within(&compiled)?, Rewinds::read(txn, workflow)?);
-                let mut flow = Flow {
-                    workflows: self,
-                    compiled: &compiled,
-                    definition,
-                    task: &task,
-                    frame: &frame,
-                    rewinds,
-                };
+                let mut flow = Flow::read(self, txn, &task, &frame, &compiled)?;
                 children
                     .iter()
                     .try_for_each(|step| flow.remake_or_outdate(txn, step, has_a_new_file))?;
@@ -202,9 +192,9 @@ impl Flow<'_> {
             (Some(index), _)
                 if self.definition.steps[index].tears_down || self.needs_are_met(txn, index)? =>
             {
-                let (context, follows_a_failure) =
-                    (self.context_of(txn, index)?, self.rewinds.after_failure.contains(name));
-                self.spawner(index).task_of_step(txn, index, follows_a_failure, &context)?
+                let course = self.course(self.rewinds.after_failure.contains(name));
+                let context = self.context_of(txn, index)?;
+                self.spawner(index).task_of_step(txn, index, course, &context)?
             }
             (None, Some(line)) if name == CHECK_STEP && self.is_finished(txn)? => {
                 Some(self.task_of_check(line)?)
@@ -212,7 +202,7 @@ impl Flow<'_> {
             _ => None,
         };
         if !new.map_or(Ok(false), |new| self.workflows.remake(txn, step, new, has_a_new_file))? {
-            self.rewinds.void_step(txn, self.task.id, name, &Reason::Outdated)?;
+            self.rewinds.void_step(self.workflows, txn, self.task.id, name, &Reason::Outdated)?;
             self.rewinds.write(txn, self.task.id)?;
             txn.outdate(step.id)?;
         }
@@ -225,7 +215,13 @@ impl Flow<'_> {
             txn.step(self.task.id, &Step::new(CHECK_STEP))?.map(|id| txn.task(id)).transpose()?;
         let has_passed = latest.is_some_and(|check| check.status.satisfies_dependents());
         if has_passed && !self.task.succeeded && self.task.status != Status::Review {
-            self.rewinds.void_step(txn, self.task.id, CHECK_STEP, &Reason::Outdated)?;
+            self.rewinds.void_step(
+                self.workflows,
+                txn,
+                self.task.id,
+                CHECK_STEP,
+                &Reason::Outdated,
+            )?;
             self.rewinds.write(txn, self.task.id)?;
         }
         Ok(())

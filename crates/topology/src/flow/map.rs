@@ -48,7 +48,7 @@ pub(super) fn advance(
         OnFailure::Cancel => {
             if let Some(failed) = first_failed(txn, task)? {
                 write_off(txn, &failed)?;
-                return txn.call_off(task.id, failure_of(&failed)).map(drop);
+                return workflows.call_off(txn, task, failure_of(&failed));
             }
         }
     }

@@ -4,6 +4,7 @@
 //! function of the ledger that can be repeated at any time: after a child comes to rest, after a
 //! retry, or after a recovery. A step becomes a task only when its turn has come.
 
+mod cancel;
 mod correct;
 mod frame;
 mod library;
@@ -114,7 +115,10 @@ impl Workflows {
         };
         match Frame::read(txn, task.id)? {
             Frame::Steps(frame) => steps::advance(self, txn, &task, &frame, news),
-            Frame::Map(frame) => map::advance(self, txn, &task, &frame, slots),
+            Frame::Map(frame) => match &task.cancelling {
+                Some(reason) => self.halt_map(txn, &task, reason),
+                None => map::advance(self, txn, &task, &frame, slots),
+            },
             Frame::Broken(message) => Err(StateError::Aborted(message)),
         }
     }

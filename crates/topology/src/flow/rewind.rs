@@ -12,6 +12,7 @@ use dispatch_state::{
 use runtime::Briefing;
 use serde::{Deserialize, Serialize};
 
+use super::Workflows;
 use super::frame::{from_json, to_json};
 use crate::definition::{Body, Workflow};
 
@@ -62,6 +63,7 @@ impl Rewinds {
     /// Rewinds, if the failed step with this index is a rejected gate that still may. True if it did.
     pub(super) fn rewind(
         &mut self,
+        workflows: &Workflows,
         txn: &mut Txn<'_>,
         workflow: TaskId,
         definition: &Workflow,
@@ -84,7 +86,7 @@ impl Rewinds {
         *used += 1;
         for (index, step) in definition.steps.iter().enumerate() {
             if index == rewind.goto || definition.is_upstream(rewind.goto, index) {
-                self.void_step(txn, workflow, &step.id, rejected)?;
+                self.void_step(workflows, txn, workflow, &step.id, rejected)?;
             }
         }
         self.write(txn, workflow).map(|()| true)
@@ -93,6 +95,7 @@ impl Rewinds {
     /// Voids all these steps, once for each rejection of the workflow itself.
     pub(super) fn start_over_if_rejected<'a>(
         &mut self,
+        workflows: &Workflows,
         txn: &mut Txn<'_>,
         workflow: &Task,
         steps: impl Iterator<Item = &'a str>,
@@ -107,7 +110,7 @@ impl Rewinds {
         };
         (self.rejection, self.used) = (Some(latest.id), BTreeMap::new());
         for step in steps {
-            self.void_step(txn, workflow.id, step, rejected)?;
+            self.void_step(workflows, txn, workflow.id, step, rejected)?;
         }
         self.write(txn, workflow.id)
     }
@@ -133,13 +136,14 @@ impl Rewinds {
         if has_dying_run(view, *void)? {
             return Ok(true);
         }
-        // An operator may have reopened it.
+        // It may be tearing down, or an operator may have reopened it.
         Ok(!view.task(*void)?.status.has_ended())
     }
 
     /// Lets a step have a new task. Its present one is cancelled with this reason, if it is open.
     pub(super) fn void_step(
         &mut self,
+        workflows: &Workflows,
         txn: &mut Txn<'_>,
         workflow: TaskId,
         step: &str,
@@ -152,8 +156,9 @@ impl Rewinds {
             *reasons = Briefing::join_reasons([reasons.as_str(), comment]);
         }
         self.after_failure.remove(step);
-        if !txn.task(task)?.status.has_ended() {
-            txn.call_off(task, reason.clone())?;
+        let task = txn.task(task)?;
+        if !task.status.has_ended() {
+            workflows.call_off(txn, &task, reason.clone())?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::frame::{Context, Frame, MapFrame, Place, Setting, StepsFrame, abort, 
 use super::map::Items;
 use super::steps::CHECK_STEP;
 use super::work::{Instruction, Work};
-use crate::definition::{Action, Bindings, Body, Compiled, Data, OnFailure, Step};
+use crate::definition::{Action, Bindings, Body, Compiled, Course, Data, OnFailure, Step};
 
 /// The default retries of work with a check, which is there to catch what another try may get right.
 pub const RETRIES_WITH_CHECK: u32 = 2;
@@ -31,12 +31,12 @@ impl Spawner<'_> {
         &self,
         txn: &mut Txn<'_>,
         index: usize,
-        follows_a_failure: bool,
+        course: Course,
         context: impl FnOnce(&Txn<'_>) -> Result<Context, StateError>,
     ) -> Result<(), StateError> {
         self.or_broken(txn, Position::new(&*self.step.id), |txn, position| {
             let context = context(txn)?;
-            match self.task_of_step(txn, index, follows_a_failure, &context)? {
+            match self.task_of_step(txn, index, course, &context)? {
                 Some(task) => txn.submit(task).map(drop),
                 None => {
                     let skipped = self.child(kind_of(&self.step.body), self.title(), position);
@@ -52,10 +52,10 @@ impl Spawner<'_> {
         &self,
         txn: &mut Txn<'_>,
         index: usize,
-        follows_a_failure: bool,
+        course: Course,
         context: &Context,
     ) -> Result<Option<NewTask>, StateError> {
-        let bindings = context.bindings().after_a_failure(follows_a_failure);
+        let bindings = context.bindings().on_course(course);
         let (title, position) = (self.title(), Position::new(&*self.step.id));
         let wanted = self.step.condition.as_ref().map_or(Ok(true), |it| it.is_true(&bindings));
         if !wanted.map_err(abort)? {

@@ -33,14 +33,16 @@ pub(super) fn advance(
     news: News<'_>,
 ) -> Result<(), StateError> {
     let compiled = workflows.library.compiled(txn, frame.place)?;
-    let definition = frame.place.within(&compiled)?;
-    let mut rewinds = Rewinds::read(txn, task.id)?;
+    let mut flow = Flow::read(workflows, txn, task, frame, &compiled)?;
+    let definition = flow.definition;
     if let News::Unknown = news {
         let every_step = definition.steps.iter().map(|step| &*step.id).chain([CHECK_STEP]);
-        rewinds.start_over_if_rejected(txn, task, every_step)?;
+        flow.rewinds.start_over_if_rejected(workflows, txn, task, every_step)?;
     }
-    let mut flow = Flow { workflows, compiled: &compiled, definition, task, frame, rewinds };
     flow.keep_time(txn, news)?;
+    if let Some(reason) = &task.cancelling {
+        return flow.halt_for_cancel(txn, reason);
+    }
     if flow.rewinds.has_timed_out {
         return flow.halt_for_timeout(txn);
     }
@@ -62,7 +64,18 @@ pub(super) fn advance(
     flow.come_to_rest(txn)
 }
 
-impl Flow<'_> {
+impl<'a> Flow<'a> {
+    pub(super) fn read(
+        workflows: &'a Workflows,
+        view: &impl View,
+        task: &'a Task,
+        frame: &'a StepsFrame,
+        compiled: &'a Compiled,
+    ) -> Result<Self, StateError> {
+        let (definition, rewinds) = (frame.place.within(compiled)?, Rewinds::read(view, task.id)?);
+        Ok(Self { workflows, compiled, definition, task, frame, rewinds })
+    }
+
     /// Acts on these steps' failures, and starts what they let start. True if more news will come,
     /// or the workflow has ended.
     fn go_on_from(
@@ -74,7 +87,14 @@ impl Flow<'_> {
         let mut made_news = false;
         for index in changed.iter().copied() {
             let Some(failed) = self.current(txn, index)?.filter(has_failed) else { continue };
-            if self.rewinds.rewind(txn, self.task.id, self.definition, index, &failed)? {
+            if self.rewinds.rewind(
+                self.workflows,
+                txn,
+                self.task.id,
+                self.definition,
+                index,
+                &failed,
+            )? {
                 // Cancelling the gate is news, which comes back here.
                 return Ok(true);
             }
@@ -84,11 +104,8 @@ impl Flow<'_> {
             }
             let was_abandoned = matches!(failed.reason, Some(Reason::Abandoned { .. }));
             if steps[index].on_failure == OnFailure::Cancel && !was_abandoned {
-                return self.halt_for_failure(txn, &failed).map(|()| true);
+                return self.workflows.call_off(txn, self.task, failure_of(&failed)).map(|()| true);
             }
-        }
-        if let Some(failed) = self.failure_that_cancels(txn)? {
-            return self.halt_for_failure(txn, &failed).map(|()| true);
         }
         made_news |= self.tear_down(txn, false)?;
         for (index, step) in steps.iter().enumerate() {
@@ -109,7 +126,7 @@ impl Flow<'_> {
         follows_a_failure: bool,
     ) -> Result<(), StateError> {
         let context = |txn: &Txn<'_>| self.context_of(txn, index);
-        self.spawner(index).spawn_step(txn, index, follows_a_failure, context)
+        self.spawner(index).spawn_step(txn, index, self.course(follows_a_failure), context)
     }
 
     pub(super) fn spawner(&self, index: usize) -> Spawner<'_> {

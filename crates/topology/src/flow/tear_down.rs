@@ -1,4 +1,4 @@
-//! What a workflow does once it cannot succeed: its tear-down steps, its timeout, and its cancelling.
+//! What a workflow does once it cannot succeed: its tear-down steps, and its timeout.
 //!
 //! A tear-down step is one whose `if` calls `always()` or `failure()`. It has its turn once nothing
 //! before it can go on. It passes the failure on, so no ordinary step after it starts, and if the
@@ -8,8 +8,11 @@ use dispatch_state::{Failure, FailureKind, Filter, Reason, StateError, Status, T
 
 use super::rewind::has_dying_run;
 use super::steps::Flow;
-use super::{News, active_children, failure_of, has_failed};
-use crate::definition::OnFailure;
+use super::{News, active_children, has_failed};
+use crate::definition::Course;
+
+/// The statuses of a step that comes to rest by itself, or by a review.
+const ACTIVE: [Status; 3] = [Status::Todo, Status::InProgress, Status::Review];
 
 /// What a step means for those that need it. Of several needs, the greatest counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +36,12 @@ impl Flow<'_> {
             News::Of(_) => true,
             News::Unknown => false,
         };
-        if has_passed {
-            self.abandon_steps(txn, self.rewinds.has_timed_out)?;
+        if has_passed && self.rewinds.has_timed_out {
+            for step in self.active_steps(txn)? {
+                txn.call_off(step.id, Reason::Abandoned { by: self.task.id })?;
+            }
+        } else if has_passed {
+            self.abandon_ordinary_steps(txn)?;
         }
         self.rewinds.has_timed_out = has_passed;
         self.rewinds.write(txn, self.task.id)?;
@@ -49,41 +56,6 @@ impl Flow<'_> {
         let failure =
             Failure::new(FailureKind::TimedOut, format!("the workflow timed out after {limit:?}"));
         txn.block(self.task.id, Reason::Failed(failure)).map(drop)
-    }
-
-    /// Cancels the workflow for a step with `on_failure: cancel`, after any tear-down.
-    pub(super) fn halt_for_failure(
-        &mut self,
-        txn: &mut Txn<'_>,
-        failed: &Task,
-    ) -> Result<(), StateError> {
-        if self.has_tear_down() {
-            self.abandon_steps(txn, false)?;
-            if self.tear_down(txn, true)? || active_children(txn, self.task.id)? > 0 {
-                return Ok(());
-            }
-        }
-        txn.call_off(self.task.id, failure_of(failed)).map(drop)
-    }
-
-    /// The step for which the workflow is to be cancelled, while its tear-down goes on.
-    pub(super) fn failure_that_cancels(
-        &self,
-        view: &impl View,
-    ) -> Result<Option<Task>, StateError> {
-        if view.child_counts(self.task.id)?.of(Status::Cancelled) == 0 || !self.has_tear_down() {
-            return Ok(None);
-        }
-        for (index, step) in self.definition.steps.iter().enumerate() {
-            if step.on_failure == OnFailure::Cancel
-                && let Some(task) = self.current(view, index)?
-                && has_failed(&task)
-                && !matches!(task.reason, Some(Reason::Abandoned { .. }))
-            {
-                return Ok(Some(task));
-            }
-        }
-        Ok(None)
     }
 
     /// Gives tear-down steps their turn, or takes it back. True if more news will come of that.
@@ -111,6 +83,7 @@ impl Flow<'_> {
                 before == Standing::Failed || (is_halting && before == Standing::Passed);
             if self.rewinds.after_failure.contains(&step.id) && !follows_a_failure {
                 self.rewinds.void_step(
+                    self.workflows,
                     txn,
                     workflow,
                     &step.id,
@@ -119,9 +92,7 @@ impl Flow<'_> {
                 has_changed = true;
             }
             standings[index] = match self.current(txn, index)? {
-                Some(task) if !task.status.has_ended() && task.status != Status::Blocked => {
-                    Standing::Pending
-                }
+                Some(task) if ACTIVE.contains(&task.status) => Standing::Pending,
                 // What it tears down must not be in use.
                 Some(task) if has_failed(&task) && has_dying_run(txn, task.id)? => {
                     waits_for_a_death = true;
@@ -153,15 +124,38 @@ impl Flow<'_> {
         self.definition.steps.iter().any(|step| step.tears_down)
     }
 
-    fn abandon_steps(&self, txn: &mut Txn<'_>, tear_down_too: bool) -> Result<(), StateError> {
-        let active = [Status::Todo, Status::InProgress, Status::Review];
-        for child in txn.tasks(&Filter::new().parent(self.task.id).statuses(&active))? {
-            let index = child.step.and_then(|step| self.definition.step_index(&step.name));
-            if tear_down_too || !index.is_some_and(|index| self.definition.steps[index].tears_down)
+    /// True if one of this file's own tear-down steps has yet to run, or to end.
+    pub(super) fn has_tear_down_left(&self, view: &impl View) -> Result<bool, StateError> {
+        for (index, step) in self.definition.steps.iter().enumerate() {
+            if step.tears_down
+                && self.current(view, index)?.is_none_or(|task| ACTIVE.contains(&task.status))
             {
-                txn.call_off(child.id, Reason::Abandoned { by: self.task.id })?;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns what `success()` and `failure()` are to say to a step. A cancel from outside is neither.
+    pub(super) fn course(&self, follows_a_failure: bool) -> Course {
+        match self.task.cancelling.as_deref() {
+            _ if !follows_a_failure => Course::Success,
+            None | Some(Reason::StepFailed { .. }) => Course::Failure,
+            Some(_) => Course::Cancel,
+        }
+    }
+
+    pub(super) fn abandon_ordinary_steps(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        for child in self.active_steps(txn)? {
+            let index = child.step.as_ref().and_then(|step| self.definition.step_index(&step.name));
+            if !index.is_some_and(|index| self.definition.steps[index].tears_down) {
+                self.workflows.call_off(txn, &child, Reason::Abandoned { by: self.task.id })?;
             }
         }
         Ok(())
+    }
+
+    fn active_steps(&self, view: &impl View) -> Result<Vec<Task>, StateError> {
+        view.tasks(&Filter::new().parent(self.task.id).statuses(&ACTIVE))
     }
 }

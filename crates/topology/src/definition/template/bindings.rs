@@ -17,7 +17,15 @@ pub(crate) struct Bindings {
     steps: Arc<BTreeMap<Value, Value>>,
     rejection: Value,
     item: Option<(usize, Value)>,
-    follows_a_failure: bool,
+    course: Course,
+}
+
+/// How a workflow has gone up to a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Course {
+    Success,
+    Failure,
+    Cancel,
 }
 
 impl Bindings {
@@ -34,7 +42,7 @@ impl Bindings {
             steps: Arc::default(),
             rejection: Value::from(()),
             item: None,
-            follows_a_failure: false,
+            course: Course::Success,
         }
     }
 
@@ -56,10 +64,10 @@ impl Bindings {
         self
     }
 
-    /// Sets what `failure()` gives, and `success()` does not.
+    /// Sets what `success()` and `failure()` give.
     #[must_use]
-    pub(crate) fn after_a_failure(self, follows_a_failure: bool) -> Self {
-        Self { follows_a_failure, ..self }
+    pub(crate) fn on_course(self, course: Course) -> Self {
+        Self { course, ..self }
     }
 
     /// Adds `item` and `index`, for one item of a map. `index` counts from 0.
@@ -78,12 +86,12 @@ struct Root(Bindings);
 
 impl Object for Root {
     fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
-        let Bindings { inputs, steps, rejection, item, follows_a_failure } = &self.0;
+        let Bindings { inputs, steps, rejection, item, course } = &self.0;
         let giving = |answer: bool| Some(Value::from_function(move || answer));
         match name.as_str()? {
             "always" => giving(true),
-            "failure" => giving(*follows_a_failure),
-            "success" => giving(!follows_a_failure),
+            "failure" => giving(*course == Course::Failure),
+            "success" => giving(*course == Course::Success),
             "inputs" => Some(inputs.clone()),
             "steps" => Some(Value::from_dyn_object(Arc::clone(steps))),
             "rejection" => Some(rejection.clone()),

@@ -16,7 +16,7 @@ use minijinja::machinery::{self, Token};
 use minijinja::{Environment, ErrorKind};
 use serde_json::Value;
 
-pub(crate) use self::bindings::Bindings;
+pub(crate) use self::bindings::{Bindings, Course};
 use self::engine::ENGINE;
 use self::json::Capped;
 use self::mentions::Masked;
