@@ -49,7 +49,19 @@ impl Dispatcher {
         let statuses =
             selection.statuses(Status::OPEN).map(|it| [it, &[Status::Cancelled]].concat());
         let runtimes = self.engine.runtimes.clone();
-        let cancel = move |txn: &mut Txn<'_>, task| runtimes.workflows.cancel(txn, task, caller);
+        let selected = Arc::new(BTreeSet::from_iter(tasks.iter().copied()));
+        let cancel = move |txn: &mut Txn<'_>, task| {
+            // A workflow that is selected too has stopped its own steps, and keeps its tear-down.
+            let row = txn.task(task)?;
+            let mut above = row.parent;
+            while let Some(outer) = above.map(|id| txn.task(id)).transpose()? {
+                if outer.is_tearing_down() && selected.contains(&outer.id) {
+                    return Ok(row);
+                }
+                above = outer.parent;
+            }
+            runtimes.workflows.cancel(txn, task, caller)
+        };
         let mut steered = self.steer(tasks, statuses, cancel).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);

@@ -98,7 +98,9 @@ fn a_cancel_tears_down_from_the_inside_out_even_across_a_restart_and_a_retry_goe
     await_trail(&scratch, "held");
 
     scratch.run(&["cancel", "--group", "g"]).exits(0).notes("task 1 runs its tear-down first");
-    scratch.ok(&["cancel", "1"]);
+    eventually("the tear-down", || scratch.ok(&["why", "1"]).contains("/step-2`"));
+    scratch.ok(&["cancel", "--all"]);
+    scratch.run(&["why", "1"]).prints("tearing down for a cancel");
     scratch.run(&["retry", "1"]).exits(1);
     scratch.ok(&["shutdown"]);
     scratch.ok(&["doctor"]);
@@ -114,6 +116,54 @@ fn a_cancel_tears_down_from_the_inside_out_even_across_a_restart_and_a_retry_goe
     scratch.ok(&["wait", "1"]);
     assert_eq!(trail(&scratch), "held inner held inner other outer deploy");
     scratch.ok(&["doctor"]);
+}
+
+#[test]
+fn a_tear_down_that_fails_after_a_cancel_needs_a_person_and_is_all_that_a_retry_repeats() {
+    for next in [["retry", "1"], ["retry", "5"], ["cancel", "1"]] {
+        let scratch = Scratch::new();
+        let down = "{ id: down, if: always(), run: echo down >> trail; test -e fixed }";
+        scratch.write("inner.yaml", format!("steps:\n- run: \"{HELD}\"\n- {down}"));
+        scratch.write("flow.yaml", "steps: [{ id: m, map: [1], workflow: inner.yaml }]");
+        scratch.write("trail", "");
+        scratch.add(&["--workflow", "flow.yaml"]);
+        await_trail(&scratch, "held");
+
+        scratch.ok(&["cancel", "1"]);
+        scratch.run(&["wait", "1"]).exits(1);
+        scratch.run(&["why", "1"]).prints("step `m[0]/down` (task 5) is blocked");
+        assert_eq!(trail(&scratch), "held stopped down");
+
+        scratch.write("fixed", "");
+        scratch.ok(&next);
+        scratch.await_status("1", "cancelled");
+        assert_eq!(trail(&scratch), if next[0] == "retry" { "down" } else { "" });
+        scratch.ok(&["doctor"]);
+    }
+}
+
+#[test]
+fn a_failure_in_a_nested_file_keeps_its_cause_and_is_a_failure_for_the_items_beside_it() {
+    let scratch = Scratch::new();
+    let test = format!(
+        "if [ $N = 2 ]; then {}; exit 7; fi; {HELD}",
+        "until grep -q held trail; do sleep 0.05; done"
+    );
+    scratch.write(
+        "inner.yaml",
+        format!(
+            "inputs: {{ n: {{}} }}\nenv: {{ N: '{{{{ inputs.n }}}}' }}
+steps: [{{ id: test, run: \"{test}\" }}, {{ if: failure(), run: echo alarm $N >> trail }}]"
+        ),
+    );
+    scratch.write(
+        "flow.yaml",
+        "steps: [{ map: [1, 2], on_failure: cancel, workflow: inner.yaml, with: { n: '{{ item }}' } }]",
+    );
+    scratch.write("trail", "");
+    scratch.run(&["run", "flow.yaml"]).exits(1);
+    scratch.run(&["why", "1"]).prints("status 7");
+    assert_eq!(trail(&scratch), "held alarm 2 stopped alarm 1");
 }
 
 #[test]

@@ -96,7 +96,7 @@ pub(crate) enum ClientCommand {
     Ui,
     /// Wait until each task has ended or needs a person
     Wait(wait::Options),
-    /// Call tasks off, and stop their runs
+    /// Call tasks off, and stop their runs; a workflow tears down first
     Cancel(selection::Options),
     /// Give blocked or cancelled tasks a fresh start
     Retry(steer::Retry),

@@ -11,7 +11,8 @@ use crate::terminal::{self, counted, unfolded};
 pub(super) fn sentence(standing: &Standing) -> String {
     match &standing.step {
         Some(step) => {
-            format!("task {} is {}: {}", standing.id, standing.status, step_sentence(step))
+            let aim = if standing.cancelling { ", tearing down for a cancel" } else { "" };
+            format!("task {} is {}{aim}: {}", standing.id, standing.status, step_sentence(step))
         }
         None => {
             // A blocked task's work is left out: it would be lost after a reason of many lines.

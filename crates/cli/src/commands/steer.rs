@@ -2,10 +2,7 @@
 
 use clap::Args;
 use dispatch_state::{Status, TaskId};
-use server::api::{
-    self, Affected, Declaration, MAX_PAGE, Page, Refresh, Selection, StatusList, Summary, Task,
-    TaskQuery,
-};
+use server::api::{self, Affected, Declaration, Refresh, Selection, Task};
 
 use super::selection::{self, task_id};
 use crate::client::{Call, Client};
@@ -60,23 +57,13 @@ pub(crate) struct DeclareDead {
 pub(super) async fn cancel(tasks: selection::Options, client: &Client, output: Output) -> Result {
     let call = Call::post("/cancel", &tasks.resolve(client).await?)?.repeatable();
     let affected: Affected = client.ask(call).await?;
-    let mut tearing_down = in_progress(client).await.unwrap_or_default();
-    tearing_down.retain(|id| affected.ids.contains(id));
-    for id in tearing_down.iter().filter(|_| !output.json) {
+    for id in affected.tearing_down.iter().filter(|_| !output.json).take(MAX_REFUSALS_SHOWN) {
         terminal::note(format_args!(
             "task {id} runs its tear-down first; `dogwatch move {id} cancelled` ends it at once"
         ));
     }
-    report(&affected, if tearing_down.is_empty() { "cancelled" } else { "being cancelled" }, output)
-}
-
-/// Lists the first tasks that are in progress, if the daemon lets this caller see them.
-async fn in_progress(client: &Client) -> Option<Vec<TaskId>> {
-    let status = StatusList(vec![Status::InProgress]);
-    let query = TaskQuery { status, limit: Some(MAX_PAGE), ..TaskQuery::default() };
-    let page: Page<Summary> =
-        client.ask_if_running(Call::query("/summaries", &query).ok()?).await?;
-    Some(page.items.iter().map(|task| task.id).collect())
+    let verb = if affected.tearing_down.is_empty() { "cancelled" } else { "being cancelled" };
+    report(&affected, verb, output)
 }
 
 pub(super) async fn skip(tasks: selection::Options, client: &Client, output: Output) -> Result {

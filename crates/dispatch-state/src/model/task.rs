@@ -394,6 +394,12 @@ impl Task {
             && !matches!(self.reason, Some(Reason::Withdrawn { .. } | Reason::Abandoned { .. }))
     }
 
+    /// True for a workflow that is being cancelled, unless its tear-down has failed.
+    #[doc(hidden)]
+    pub fn is_tearing_down(&self) -> bool {
+        self.cancelling.is_some() && self.status != Status::Blocked
+    }
+
     /// Returns the reason for cancelling it, if a run of the task `caller` or else a person asks.
     #[doc(hidden)]
     pub fn reason_to_cancel(&self, caller: Option<TaskId>) -> Reason {

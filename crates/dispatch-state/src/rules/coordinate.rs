@@ -80,8 +80,8 @@ impl Txn<'_> {
         self.transition(self.draft(task)?, EventKind::TaskCancelled(reason))
     }
 
-    /// Notes that a workflow is to be cancelled once it has torn down. Until then it cannot be
-    /// retried, and if it is a map, no more of its items start.
+    /// Notes that a workflow is to be cancelled once it has torn down. Until then a retry repeats
+    /// only a failed tear-down, and if it is a map, no more of its items start.
     ///
     /// # Errors
     /// [`Refusal::WrongKind`] for a task that has runs.

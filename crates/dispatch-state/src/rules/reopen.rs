@@ -67,7 +67,7 @@ impl Txn<'_> {
     /// Reopens a task and its unfinished descendants. A parent goes before its children, which need
     /// it open.
     fn reopen_tree(&mut self, task: Task, reopened: &mut Vec<TaskId>) -> Result<(), StateError> {
-        if task.cancelling.is_some() {
+        if task.is_tearing_down() {
             return Ok(());
         }
         let (id, succeeded) = (task.id, task.succeeded);
@@ -108,8 +108,12 @@ impl Txn<'_> {
         reopened: &mut Vec<TaskId>,
     ) -> Result<(), StateError> {
         let Wanted { failed_step, misses_children } = wanted;
-        let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
-        let children = Filter::new().parent(parent).statuses(&unfinished).beyond(after);
+        let unfinished: &[Status] = match self.task(parent)?.cancelling {
+            // Only its tear-down is tried again.
+            Some(_) => &[Status::Blocked],
+            None => &[Status::InProgress, Status::Blocked, Status::Cancelled],
+        };
+        let children = Filter::new().parent(parent).statuses(unfinished).beyond(after);
         let children = self.tasks(&children.limit(limit))?;
         if let Some(last) = children.last().filter(|_| children.len() == limit) {
             self.put(Table::Cascades, Key::of(parent.get()), &Cascade::Reopen(last.id, wanted))?;

@@ -149,10 +149,8 @@ impl Txn<'_> {
         if !matches!(event, EventKind::TaskSuspended | EventKind::TaskRecovered { .. }) {
             task.suspension = None;
         }
-        // A workflow that is recovered and started again must still be cancelled.
-        if !matches!(event, EventKind::TaskRecovered { .. } | EventKind::TaskStarted) {
-            task.cancelling = None;
-        }
+        // A cancel outlasts a recovery and a failed tear-down. Only an operator's move undoes it.
+        task.cancelling.take_if(|_| to.has_ended() || matches!(event, EventKind::TaskMoved { .. }));
         task.merging = matches!(event, EventKind::MergeRequested(_));
         task.landed |= *event == EventKind::TaskMerged;
         if to == Status::Todo {

@@ -27,7 +27,9 @@ pub(crate) fn awaited_by<V: View + ?Sized>(
         }
         None => false,
     };
-    if is_full || (step.item.is_some() && workflow.cancelling.is_some()) {
+    let is_unwanted =
+        step.item.is_some() && workflow.cancelling.is_some() && task.cancelling.is_none();
+    if is_full || is_unwanted {
         return Ok(Some(parent));
     }
     loop {

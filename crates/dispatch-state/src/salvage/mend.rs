@@ -440,7 +440,7 @@ fn link_runs(task: &mut Task, runs: &mut [Run]) -> bool {
 }
 
 fn stop(task: &mut Task, status: Status, reason: Reason) {
-    (task.status, task.reason, task.timer, task.cancelling) = (status, Some(reason), None, None);
+    (task.status, task.reason, task.timer) = (status, Some(reason), None);
     (task.succeeded, task.interrupted, task.merging) = (false, false, false);
     task.ended_at = status.has_ended().then_some(task.changed.wall);
 }

@@ -65,6 +65,10 @@ pub struct Affected {
     pub ids: Vec<TaskId>,
     /// The tasks that it was refused for. They stopped no other.
     pub refused: Vec<Refused>,
+    /// After a cancel, the workflows among `ids` that stay in progress until they have torn down.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<stand_in::TaskId>")]
+    pub tearing_down: Vec<TaskId>,
 }
 
 /// One task that a request was refused for.
@@ -202,6 +206,9 @@ pub struct Standing {
     pub status: Status,
     /// What it is doing or waiting for.
     pub cause: Explanation,
+    /// True for a workflow that will be cancelled once it has torn down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancelling: bool,
     /// For a workflow, the deepest step that the cause leads to. Its `title` is its path, as in
     /// `fix[2]/build`.
     pub step: Option<Box<Standing>>,

@@ -49,7 +49,8 @@ pub(super) async fn deepest_step(
 /// Says where a task stands, without its step or its work.
 pub(super) fn alone(task: ledger::Task, cause: &Cause) -> Standing {
     let cause = Explanation::new(cause.name(), &cause.told_of(&task));
-    Standing { id: task.id, title: task.title, status: task.status, cause, step: None, work: None }
+    let (id, status, cancelling) = (task.id, task.status, task.cancelling.is_some());
+    Standing { id, title: task.title, status, cause, cancelling, step: None, work: None }
 }
 
 /// Returns the step that a workflow's cause names. It is always a child, so a walk by this ends.

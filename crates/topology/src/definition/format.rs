@@ -88,7 +88,7 @@ struct Step {
     needs: TextOrList<Text>,
     /// What the step is for. It becomes the title of the step's task.
     description: Text,
-    /// An expression. If it is false, the step is skipped. With `always()` or `failure()` it is asked after a failure too.
+    /// An expression. If it is false, the step is skipped. With `always()` or `failure()` it is asked after a failure or a cancel too.
     r#if: Text,
     /// A shell script. It is never a template: pass data through `env`.
     run: Text,

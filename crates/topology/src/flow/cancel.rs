@@ -2,12 +2,14 @@
 //!
 //! An ended task can have no open child. So such a workflow stays in progress, marked as cancelling,
 //! while its steps are stopped and its tear-down steps run. Nested workflows tear down before it.
+//! If a tear-down fails, something is left behind, so the workflow is blocked for a person instead.
 
 use dispatch_state::{Filter, Kind, Reason, StateError, Status, Task, TaskId, Txn, View};
 
 use super::frame::Frame;
 use super::steps::Flow;
-use super::{News, Workflows, active_children};
+use super::{News, Workflows, active_children, failure_of, write_off};
+use crate::definition::OnFailure;
 
 impl Workflows {
     /// Cancels a task as [`Txn::cancel_as`] does, but first has a workflow run its tear-down steps.
@@ -52,10 +54,16 @@ impl Workflows {
         for item in txn.tasks(&children_in_progress(map.id))? {
             self.call_off(txn, &item, Reason::Abandoned { by: map.id })?;
         }
-        if txn.child_counts(map.id)?.of(Status::InProgress) == 0 {
-            txn.call_off(map.id, reason.clone())?;
+        if txn.child_counts(map.id)?.of(Status::InProgress) > 0 {
+            return Ok(());
         }
-        Ok(())
+        let mut left = txn.tasks(&Filter::new().parent(map.id).statuses(Status::OPEN))?;
+        left.retain(|item| item.cancelling.is_some());
+        match left.first() {
+            _ if left.iter().any(Task::is_tearing_down) => Ok(()),
+            Some(failed) => txn.block(map.id, failure_of(failed)).map(drop),
+            None => txn.call_off(map.id, reason.clone()).map(drop),
+        }
     }
 
     /// Starts a task's tear-down, if it has one to run. False if it can be cancelled at once.
@@ -65,7 +73,7 @@ impl Workflows {
         task: &Task,
         reason: &Reason,
     ) -> Result<bool, StateError> {
-        if task.cancelling.is_some() {
+        if task.is_tearing_down() {
             return Ok(true);
         }
         // A workflow that cannot be read can still be cancelled.
@@ -105,10 +113,21 @@ impl Flow<'_> {
         reason: &Reason,
     ) -> Result<(), StateError> {
         self.abandon_ordinary_steps(txn)?;
-        if !self.tear_down(txn, true)? && active_children(txn, self.task.id)? == 0 {
-            txn.call_off(self.task.id, reason.clone())?;
+        if self.tear_down(txn, true)? || active_children(txn, self.task.id)? > 0 {
+            return Ok(());
         }
-        Ok(())
+        for (index, step) in self.definition.steps.iter().enumerate() {
+            match self.current(txn, index)?.filter(|task| task.status == Status::Blocked) {
+                Some(task) if step.tears_down && step.on_failure != OnFailure::Block => {
+                    write_off(txn, &task)?;
+                }
+                Some(task) if step.tears_down || task.cancelling.is_some() => {
+                    return txn.block(self.task.id, failure_of(&task)).map(drop);
+                }
+                _ => {}
+            }
+        }
+        txn.call_off(self.task.id, reason.clone()).map(drop)
     }
 }
 

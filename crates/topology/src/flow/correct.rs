@@ -192,7 +192,7 @@ impl Flow<'_> {
             (Some(index), _)
                 if self.definition.steps[index].tears_down || self.needs_are_met(txn, index)? =>
             {
-                let course = self.course(self.rewinds.after_failure.contains(name));
+                let course = self.course(txn, self.rewinds.after_failure.contains(name))?;
                 let context = self.context_of(txn, index)?;
                 self.spawner(index).task_of_step(txn, index, course, &context)?
             }

@@ -149,10 +149,12 @@ fn has_failed(step: &Task) -> bool {
 
 /// Gives up on a blocked step, keeping its own reason. An ended parent can have no open child.
 fn write_off(txn: &mut Txn<'_>, step: &Task) -> Result<(), StateError> {
-    match (step.status, &step.reason) {
-        (Status::Blocked, Some(reason)) => txn.call_off(step.id, reason.clone()).map(drop),
-        _ => Ok(()),
+    let (Status::Blocked, Some(reason)) = (step.status, &step.reason) else { return Ok(()) };
+    // The step that a nested workflow names goes first, or it would lose its reason.
+    if let Reason::StepFailed { task, .. } = reason {
+        write_off(txn, &txn.task(*task)?)?;
     }
+    txn.call_off(step.id, reason.clone()).map(drop)
 }
 
 /// The reason of a parent that cannot go on without this step.

@@ -126,7 +126,8 @@ impl<'a> Flow<'a> {
         follows_a_failure: bool,
     ) -> Result<(), StateError> {
         let context = |txn: &Txn<'_>| self.context_of(txn, index);
-        self.spawner(index).spawn_step(txn, index, self.course(follows_a_failure), context)
+        let course = self.course(txn, follows_a_failure)?;
+        self.spawner(index).spawn_step(txn, index, course, context)
     }
 
     pub(super) fn spawner(&self, index: usize) -> Spawner<'_> {

@@ -19,6 +19,8 @@ const ACTIVE: [Status; 3] = [Status::Todo, Status::InProgress, Status::Review];
 enum Standing {
     Passed,
     Failed,
+    /// It has failed, and a run under it is not yet dead.
+    Dying,
     Pending,
 }
 
@@ -79,8 +81,11 @@ impl Flow<'_> {
             let step = &definition.steps[index];
             let before =
                 step.needs.iter().map(|need| standings[*need]).max().unwrap_or(Standing::Passed);
-            let follows_a_failure =
-                before == Standing::Failed || (is_halting && before == Standing::Passed);
+            let follows_a_failure = match before {
+                Standing::Passed => is_halting,
+                Standing::Failed | Standing::Dying => true,
+                Standing::Pending => false,
+            };
             if self.rewinds.after_failure.contains(&step.id) && !follows_a_failure {
                 self.rewinds.void_step(
                     self.workflows,
@@ -93,16 +98,17 @@ impl Flow<'_> {
             }
             standings[index] = match self.current(txn, index)? {
                 Some(task) if ACTIVE.contains(&task.status) => Standing::Pending,
-                // What it tears down must not be in use.
                 Some(task) if has_failed(&task) && has_dying_run(txn, task.id)? => {
                     waits_for_a_death = true;
-                    Standing::Pending
+                    let counts = is_halting || !self.lets_others_go_on(index, &task);
+                    if counts { Standing::Dying } else { Standing::Pending }
                 }
                 Some(task) if self.lets_others_go_on(index, &task) => Standing::Passed,
                 Some(_) => Standing::Failed,
                 None if !follows_a_failure => Standing::Pending,
-                None if !step.tears_down => Standing::Failed,
-                None if self.rewinds.is_dying(txn, &step.id)? => {
+                None if !step.tears_down => before.max(Standing::Failed),
+                // What it tears down must not be in use.
+                None if before == Standing::Dying || self.rewinds.is_dying(txn, &step.id)? => {
                     waits_for_a_death = true;
                     Standing::Pending
                 }
@@ -136,13 +142,26 @@ impl Flow<'_> {
         Ok(false)
     }
 
-    /// Returns what `success()` and `failure()` are to say to a step. A cancel from outside is neither.
-    pub(super) fn course(&self, follows_a_failure: bool) -> Course {
-        match self.task.cancelling.as_deref() {
-            _ if !follows_a_failure => Course::Success,
-            None | Some(Reason::StepFailed { .. }) => Course::Failure,
-            Some(_) => Course::Cancel,
+    /// Returns what `success()` and `failure()` are to say to a step. After a cancel, neither is
+    /// true, unless a step has failed too or the cancel comes of a failure in an outer workflow.
+    pub(super) fn course(
+        &self,
+        view: &impl View,
+        follows_a_failure: bool,
+    ) -> Result<Course, StateError> {
+        if !follows_a_failure {
+            return Ok(Course::Success);
         }
+        let mut cause = self.task.cancelling.clone();
+        while let Some(Reason::Abandoned { by }) = cause.as_deref() {
+            cause = view.task(*by)?.cancelling;
+        }
+        let has_failed = view.child_counts(self.task.id)?.of(Status::Blocked) > 0;
+        Ok(match cause.as_deref() {
+            None | Some(Reason::StepFailed { .. }) => Course::Failure,
+            Some(_) if has_failed => Course::Failure,
+            Some(_) => Course::Cancel,
+        })
     }
 
     pub(super) fn abandon_ordinary_steps(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
