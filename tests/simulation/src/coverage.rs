@@ -123,6 +123,7 @@ counted! {
         Landed = "a merge lands",
         MergeCalledOff = "a merge is called off",
         MergeFailed = "a merge fails",
+        TornDown = "a cancelled workflow has torn down",
         ManyTasks = "a seed has more than two tasks",
         Commit = "a commit is checked",
     }

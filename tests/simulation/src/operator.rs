@@ -104,12 +104,13 @@ pub(crate) async fn resume(world: &World, pause: Pause) {
 }
 
 async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
-    let (since, before, status, priority) = {
+    let (since, was_cancelled, status, priority) = {
         let mut state = world.lock();
         let any = Status::ALL[state.chance.usize(..Status::ALL.len())];
         let status = if command == Fault::Strand { Status::InProgress } else { any };
-        let before = state.witness.tasks.get(&task).map(|task| task.status);
-        (state.witness.history.len(), before, status, state.chance.i32(-1..=1))
+        let was_cancelled = (state.witness.tasks.get(&task))
+            .is_some_and(|task| task.status == Status::Cancelled || task.is_tearing_down());
+        (state.witness.history.len(), was_cancelled, status, state.chance.i32(-1..=1))
     };
     let order = match command {
         Fault::Cancel => Some(Order::Cancel(task)),
@@ -125,7 +126,7 @@ async fn steer(world: &World, command: Fault, task: TaskId) -> bool {
         let row = match command {
             Fault::Cancel => {
                 let changed = dispatcher.cancel(task).await?.changed;
-                let is_news = !changed.is_empty() && before != Some(Status::Cancelled);
+                let is_news = !changed.is_empty() && !was_cancelled;
                 return Ok(is_news.then_some(Ack::Event(since, Order::Cancel(task))));
             }
             Fault::Retry => {

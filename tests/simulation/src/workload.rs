@@ -18,6 +18,7 @@ use crate::{Fault, Path, Promise, durable};
 
 const INNER: &str = "steps: [{ id: inner, run: work }]";
 const INNER_MAP: &str = "steps: [{ id: each, map: '[1, 2]', run: work }]";
+const TIDY: &str = "steps: [{ id: use, run: work }, { id: down, if: always(), run: work }]";
 const WORKFLOWS: &[&str] = &[
     "steps: [{ id: first, run: work, retries: 1 }, { id: nest, workflow: inner.yaml }]",
     "steps: [{ id: left, run: work }, { id: right, needs: [], agent: 'team:asked', prompt: work }]",
@@ -32,6 +33,9 @@ const WORKFLOWS: &[&str] = &[
       - { id: draft, run: work }
       - { id: beside, agent: 'team:least-busy', prompt: work }
       - { id: ask, needs: [draft], gate: Good, on_reject: { goto: draft, max: 1 } }",
+    "steps:
+      - { id: use, map: '[1, 2]', on_failure: cancel, workflow: tidy.yaml }
+      - { id: down, if: always(), run: work }",
 ];
 
 #[derive(Clone)]
@@ -151,7 +155,12 @@ async fn send(
             dispatcher.submit_batch(task, vec![BatchItem::new(title, Json::default()); count]).await
         }
         Shape::Workflow(source) => {
-            let files = [("root.yaml", source), ("inner.yaml", INNER), ("map.yaml", INNER_MAP)];
+            let files = [
+                ("root.yaml", source),
+                ("inner.yaml", INNER),
+                ("map.yaml", INNER_MAP),
+                ("tidy.yaml", TIDY),
+            ];
             let bundle = Bundle::from_sources(&files, &Names::new());
             let bundle = bundle.map_err(|problems| DispatchError::Workflow(problems.into()))?;
             dispatcher.submit_workflow(task, NewWorkflow::new(bundle)).await

@@ -49,7 +49,7 @@ impl State {
             Cause::AgentBusy(team @ Assignee::Team(_)) => task.assignee.as_ref() == Some(team),
             Cause::AgentBusy(Assignee::Agent(agent)) => task.agent.as_ref() == Some(agent),
             Cause::Routing(team) => task.assignee == Some(Assignee::Team(team.clone())),
-            Cause::Turn(workflow) => task.step.is_some() && task.parent == Some(*workflow),
+            Cause::Turn(workflow) => task.step.is_some() && witness.is_in_scope(task.id, *workflow),
             Cause::BackOff(_) => task.failures + task.transient_failures > 0,
             Cause::Paused(pause) => witness.is_in_force(pause),
             Cause::Parked { park, now: at, .. } => self.waits_for_account(task, park, *at),

@@ -2,11 +2,12 @@
 //! still as it was when the event was written.
 
 use dispatch_state::{
-    Event, EventKind, FailureKind, Kind, Reason, Run, RunEnd, RunId, StateError, Task, View,
+    Event, EventKind, FailureKind, Kind, Reason, Run, RunEnd, RunId, StateError, Task, TaskId, View,
 };
 use runtime::Probe;
 
 use super::Attempt;
+use super::tear_downs::is_named;
 use crate::world::State;
 use crate::{Path, Promise};
 
@@ -190,9 +191,14 @@ impl State {
         let rewinds = |rejected| {
             task.parent == Some(rejected) || siblings.clone().any(|gate| gate.id == rejected)
         };
+        // A tear-down has another turn once an operator has brought back the work before it.
+        let is_in_its_workflow =
+            |other: &TaskId| task.parent.is_some_and(|it| self.witness.is_in_scope(*other, it));
         if self.witness.rejected().any(rewinds) {
             self.took(Path::Rewind);
-        } else {
+        } else if !(is_named(task, "down")
+            && self.witness.overridden.iter().any(is_in_its_workflow))
+        {
             self.breach(Promise::P1, format_args!("step `{step}` repeats as task {}", task.id));
         }
     }

@@ -13,6 +13,7 @@ mod removals;
 mod runs;
 mod silence;
 mod steps;
+mod tear_downs;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -86,6 +87,8 @@ pub(crate) struct Witness {
     /// Tasks that an operator has moved or retried.
     overridden: BTreeSet<TaskId>,
     standings: BTreeMap<TaskId, Standing>,
+    /// The workflows that are tearing down, with the reason for which each will be cancelled.
+    cancelling: BTreeMap<TaskId, dispatch_state::Reason>,
     /// How many retries each task has had cause to spend.
     failures: BTreeMap<TaskId, u32>,
     parks: BTreeMap<String, Parked>,

@@ -3,6 +3,7 @@
 use dispatch_state::{Event, EventKind, Kind, Pause, Reason, Status, Task, TaskId};
 
 use super::Witness;
+use super::tear_downs::is_named;
 use crate::Promise;
 use crate::world::State;
 
@@ -45,7 +46,9 @@ impl State {
                         EventKind::TaskCancelled(_) | EventKind::TaskMoved { .. }
                     )
             }),
-            EventKind::TaskCancelled(reason) => witness.may_cancel(task, reason),
+            EventKind::TaskCancelled(reason) | EventKind::CancelBegun(reason) => {
+                witness.may_cancel(task, reason)
+            }
             // A task that has only had an alert is retried by way of `blocked`.
             EventKind::TaskMoved { to, .. } => {
                 was_ordered(Order::Move(id, *to))
@@ -63,6 +66,7 @@ impl State {
                 format_args!("nothing called for this, of task {id}: {event}"),
             );
         }
+        self.see_tear_down(task, &event.kind);
         self.witness.standings.extend(standing_after(&event.kind).map(|standing| (id, standing)));
     }
 
@@ -93,7 +97,11 @@ impl Witness {
                 && standing_after(&event.kind).is_some_and(|it| it.0 == status)
         };
         match order {
-            Order::Cancel(task) => puts(task, Status::Cancelled),
+            Order::Cancel(task) => {
+                puts(task, Status::Cancelled)
+                    || (event.task == Some(*task)
+                        && matches!(event.kind, EventKind::CancelBegun(_)))
+            }
             Order::Move(task, status) => puts(task, *status),
             Order::Retry(task) => {
                 event.kind == EventKind::TaskRetried
@@ -111,6 +119,9 @@ impl Witness {
     fn may_cancel(&self, task: &Task, reason: &Reason) -> bool {
         let standing = |task: &TaskId| self.standings.get(task);
         let is_step = task.step.is_some();
+        if self.cancelling.get(&task.id) == Some(reason) {
+            return true;
+        }
         // A workflow or a handler may give up on a child that is blocked, which keeps its reason.
         if (is_step || task.is_spawned)
             && standing(&task.id) == Some(&(Status::Blocked, Some(reason.clone())))
@@ -134,10 +145,14 @@ impl Witness {
                     && standing(by).is_some_and(|it| matches!(it.0, Status::Done | Status::Review))
             }
             Reason::Operator => self.orders.contains(&Order::Cancel(task.id)),
-            Reason::Withdrawn { by } => task.is_spawned && task.parent == Some(*by),
+            Reason::Withdrawn { by } => {
+                (task.is_spawned || is_named(task, "down")) && task.parent == Some(*by)
+            }
             Reason::Rejected { .. } if task.is_question => true,
             Reason::Abandoned { by } => {
-                task.parent == Some(*by) && standing(by).is_some_and(|it| it.0.has_ended())
+                let stops_it = self.cancelling.contains_key(by) && !is_named(task, "down");
+                task.parent == Some(*by)
+                    && (stops_it || standing(by).is_some_and(|it| it.0.has_ended()))
             }
             Reason::StepFailed { task: step, .. } => {
                 task.kind == Kind::Workflow
