@@ -3,7 +3,7 @@
 use dispatch_state::{Decider, Failure, Reason, Run, StateError, Status, TaskId, Txn, View};
 
 use crate::deadlock::cycle_of;
-use crate::scan::nominate;
+use crate::scan::{nominate, stale_run};
 use crate::verdict::verdict;
 use crate::{Because, Candidate, Observation, Policy, Verdict};
 
@@ -28,6 +28,12 @@ pub fn decide(txn: &mut Txn<'_>, seen: &Candidate, policy: &Policy) -> Result<Ve
     let verdict = verdict(txn, &task, &scope, policy, seen.by)?;
     match &verdict {
         Verdict::Leave(_) => {}
+        // It was nominated for something else, so nobody has probed it. It may have exited.
+        Verdict::Supersede(_, evidence) | Verdict::Alert(evidence)
+            if seen.stale_run.is_none() && stale_run(&evidence.finding).is_some() =>
+        {
+            return Ok(Verdict::Leave(Because::NotStuck));
+        }
         Verdict::Supersede(run, evidence) => {
             txn.supersede(*run, evidence.clone())?;
             rule_on_death(txn, task.id, policy, seen.by)?;

@@ -59,11 +59,9 @@ pub(crate) fn nominate(
 ) -> Result<Option<Candidate>, StateError> {
     let task = view.task(task)?;
     let stale_run = match finding(view, &task, policy, by)? {
-        Some(
-            Finding::Stale { run, .. }
-            | Finding::Repeating { run, .. }
-            | Finding::Looping { run, .. },
-        ) => Some((run, view.last_news(run))),
+        Some(found) if stale_run(&found).is_some() => {
+            stale_run(&found).map(|run| (run, view.last_news(run)))
+        }
         Some(Finding::Deadlock { .. } | Finding::CrossedLocks { .. })
             if view.alert(&task)?.is_none() =>
         {
@@ -80,4 +78,14 @@ pub(crate) fn nominate(
         Verdict::Leave(_) => None,
         _ => Some(Candidate { task: task.id, version: task.version, scope, stale_run, by }),
     })
+}
+
+/// Returns the run that a finding accuses of making no progress.
+pub(crate) fn stale_run(finding: &Finding) -> Option<RunId> {
+    match finding {
+        Finding::Stale { run, .. }
+        | Finding::Repeating { run, .. }
+        | Finding::Looping { run, .. } => Some(*run),
+        _ => None,
+    }
 }

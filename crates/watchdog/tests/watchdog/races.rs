@@ -118,6 +118,24 @@ async fn stale_run_that_exits_after_the_scan_is_settled_not_superseded() {
 }
 
 #[tokio::test]
+async fn run_that_was_nominated_for_a_deadlock_is_not_called_stale_without_a_probe() {
+    let (rig, watchdog) = watched();
+    let (one, other) = (rig.running(agent()).await, rig.running(agent()).await);
+    let waits = [(&one, &other), (&other, &one)]
+        .map(|(run, awaited)| rig.state.waiting_for(run.id, &[awaited.task], Default::default()));
+    let (candidates, _) = watchdog.scan().await;
+
+    drop(waits);
+    rig.runtime.exit(one.id, Ok(None));
+    rig.clock.advance(AGES);
+
+    let left = [one.task, other.task].map(|task| (task, Verdict::Leave(Because::NotStuck)));
+    assert_eq!(watchdog.decide(candidates).await.verdicts, left);
+    watchdog.tick().await;
+    assert_eq!(rig.task(one.task).status, Status::Done);
+}
+
+#[tokio::test]
 async fn stale_run_that_stirs_after_the_scan_is_left_alone() {
     let (rig, watchdog) = watched();
     let (process, worker) =
