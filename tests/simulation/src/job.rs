@@ -71,6 +71,17 @@ impl Job {
         if is_exposed && self.world.lock().strikes(Fault::UsageLimit, 1) {
             return self.meet_a_limit().await;
         }
+        // A storm has room for few fires. Some end at once, so that a success can follow a failure.
+        let is_a_quick_fire = {
+            let mut state = self.world.lock();
+            let task = state.witness.tasks.get(&self.run.task);
+            task.is_some_and(|it| it.schedule().is_some()) && state.one_in(2)
+        };
+        if is_a_quick_fire && self.world.lock().strikes(Fault::FailedRun, 2) {
+            return self.exit(Err(Failure::new(FailureKind::Failed, "it failed"))).await;
+        } else if is_a_quick_fire {
+            return self.exit(Ok(Some(Json::from_text(self.run.id.to_string())))).await;
+        }
         // A merge's check has no token with which to add children or to report.
         if !self.run.merges {
             self.delegate().await;

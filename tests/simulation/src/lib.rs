@@ -87,7 +87,10 @@ fn run(seed: u64, trace: Option<String>) -> io::Result<Outcome> {
         world.spawn(upkeep::add_a_schedule(world.clone()));
         world.spawn(upkeep::remove_history(world.clone()));
         world.spawn(operator::meddle(world.clone()));
-        world.spawn(operator::merge_what_is_ready(world.clone()));
+        world.spawn(operator::attend(world.clone(), Fault::Answer, 2_000));
+        if world.lock().scenario.has_worktrees {
+            world.spawn(operator::attend(world.clone(), Fault::Merge, 500));
+        }
         world.spawn(rival::watch(world.clone()));
         world.spawn(faults::strike(world.clone()));
         world.spawn(calm::see_everything_settle(world.clone()));

@@ -37,16 +37,16 @@ pub(crate) async fn meddle(world: World) {
     }
 }
 
-/// Asks for the merge of work as it comes into review, since the other commands come too seldom to meet one.
-pub(crate) async fn merge_what_is_ready(world: World) {
-    while world.lock().scenario.has_worktrees && world.weather(..500).await {
+/// Gives a command to tasks in review as they come to suit it, since [`meddle`] comes too seldom to meet one.
+pub(crate) async fn attend(world: World, command: Fault, longest_gap: u64) {
+    while world.weather(..longest_gap).await {
         let ready = {
             let state = world.lock();
             let mut tasks = state.witness.tasks.values();
-            tasks.find(|it| it.status == Status::Review && suits(Fault::Merge, it)).map(|it| it.id)
+            tasks.find(|it| it.status == Status::Review && suits(command, it)).map(|it| it.id)
         };
         if let Some(task) = ready {
-            give(&world, Fault::Merge, task).await;
+            give(&world, command, task).await;
         }
     }
 }
