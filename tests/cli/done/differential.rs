@@ -42,8 +42,11 @@ fn a_script_does_the_same_through_run_as_it_does_directly() {
             bash(&scratch, &line).exits(0);
             files_and_streams(&scratch, &folder)
         };
-        let (direct, through) =
-            (outcome("direct", "bash -c"), outcome("through", "dogwatch run --shell"));
+        // Under `nohup`, the test itself ignores signals that a run does not.
+        let (direct, through) = (
+            outcome("direct", "env --default-signal bash -c"),
+            outcome("through", "dogwatch run --shell"),
+        );
         for name in direct.keys().chain(through.keys()) {
             let shown = |side: &BTreeMap<String, Vec<u8>>| {
                 side.get(name).map(|it| it[..it.len().min(400)].escape_ascii().to_string())
