@@ -79,13 +79,16 @@ impl Engine {
                     return Ok(Minding::IsOver);
                 }
             }
-            Observation::NotStarted => match launch(runtime, Box::new(self.prepare(&run)?)).await {
-                Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
-                Err(failure) => {
-                    let token = run.token;
-                    Box::pin(self.write(move |txn| txn.fail(token, failure))).await?;
+            Observation::NotStarted => {
+                let Some(prepared) = self.prepare(&run)? else { return Ok(Minding::Continues) };
+                match launch(runtime, prepared).await {
+                    Ok(()) => until_changed(runtime, &run, fenced.notified()).await,
+                    Err(failure) => {
+                        let token = run.token;
+                        Box::pin(self.write(move |txn| txn.fail(token, failure))).await?;
+                    }
                 }
-            },
+            }
             Observation::Alive => until_changed(runtime, &run, fenced.notified()).await,
             Observation::Dying => until_changed(runtime, &run, sleep(STOP_AGAIN_AFTER)).await,
             _ => sleep(RETRY_AFTER).await,
@@ -93,18 +96,23 @@ impl Engine {
         Ok(Minding::Continues)
     }
 
-    fn prepare(&self, run: &Run) -> Result<Launch, StateError> {
+    /// Reads all that a run is launched with. There is nothing if it was fenced while it was being
+    /// probed: its task may have been edited since, and must not start.
+    fn prepare(&self, run: &Run) -> Result<Option<Box<Launch>>, StateError> {
         let view = self.state.snapshot()?;
+        if view.run(run.id)?.end.is_some() {
+            return Ok(None);
+        }
         let task = view.task(run.task)?;
         let settings = self.settings();
 
-        let mut launch = Launch::new(run.clone(), view.payload(task.id)?);
+        let mut launch = Box::new(Launch::new(run.clone(), view.payload(task.id)?));
         launch.timeout = task.policy.timeout;
         launch.stuck_after = settings.recovery.threshold(&task);
         launch.briefing.feedback.clone_from(&task.feedback);
         launch.title.clone_from(&task.title);
         if run.kind == Kind::Handler {
-            return Ok(launch);
+            return Ok(Some(launch));
         }
 
         launch.workspace = view.workspace(&task)?;
@@ -137,7 +145,7 @@ impl Engine {
             give("DOGWATCH_NOTE", Briefing::join_reasons(notes));
         }
         launch.environment = environment;
-        Ok(launch)
+        Ok(Some(launch))
     }
 }
 
