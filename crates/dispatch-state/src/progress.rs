@@ -162,6 +162,15 @@ impl Progress {
         *by_run = kept.collect();
     }
 
+    /// Starts every run's silence again, after a time in which heartbeats and waits were refused.
+    /// The old time is kept for the run's alert.
+    pub(crate) fn forgive_silences(&self, now: Watched) {
+        for Tracked { signs, earlier_beat, .. } in self.lock().by_run.values_mut() {
+            earlier_beat.get_or_insert(signs.new_at);
+            (signs.at, signs.new_at) = (now, now);
+        }
+    }
+
     pub(crate) fn forget(&self, run: RunId) {
         self.lock().by_run.remove(&run);
     }

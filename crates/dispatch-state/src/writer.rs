@@ -264,7 +264,11 @@ impl Writer {
     fn reopen(&mut self) -> Result<Arc<Committed>, StateError> {
         // Held throughout, so that a new snapshot waits for the file instead of failing.
         let mut slot = self.shared.latest.write().unwrap_or_else(PoisonError::into_inner);
+        let was_unreadable = slot.is_err();
         *slot = self.volume.open().and_then(Committed::read).map(Arc::new);
+        if was_unreadable {
+            self.shared.progress.forgive_silences(self.shared.now().watched);
+        }
         drop(slot);
         self.reconcile()?;
         self.shared.changes.send_replace(());

@@ -253,3 +253,25 @@ fn a_task_that_comes_after_a_damaged_one_holds_up_no_other() {
     assert_eq!(rig.next_ready(POOL), Some(sound));
     rig.abandon();
 }
+
+#[test]
+fn time_in_which_the_file_could_not_be_read_is_not_a_runs_silence() {
+    let mut rig = Rig::new();
+    rig.grow_the_file();
+    let task = rig.add(command());
+    let run = rig.write(move |txn| txn.claim(task, Claim::new()));
+    // The sync fails, and there is then no room to write its sectors again.
+    let disk = rig.disk.clone();
+    rig.disk.inject(Fault::Sync);
+    rig.disk.before_next_sync(move || {
+        disk.clone().after_operations(0, move || disk.inject(Fault::Full));
+    });
+    assert!(rig.attempt(|txn| txn.submit(command())).is_err());
+    assert!(rig.state.snapshot().is_err());
+
+    rig.clock.advance(HOUR);
+    rig.disk.heal();
+    rig.add(command());
+
+    assert_eq!(rig.view().last_progress(run.id), rig.view().now().watched);
+}
