@@ -143,6 +143,17 @@ fn a_tear_down_that_fails_after_a_cancel_needs_a_person_and_is_all_that_a_retry_
 }
 
 #[test]
+fn a_cancelled_map_ends_when_its_last_item_is_moved_back_to_the_queue() {
+    let scratch = Scratch::new();
+    scratch.write("inner.yaml", "steps: [gate: Go?, { if: always(), gate: Gone? }]");
+    scratch.write("flow.yaml", "steps: [{ map: [1], workflow: inner.yaml }]");
+    scratch.run(&["run", "flow.yaml"]).exits(3);
+    scratch.ok(&["cancel", "1"]);
+    scratch.ok(&["move", "3", "todo"]);
+    scratch.await_status("1", "cancelled");
+}
+
+#[test]
 fn a_failure_in_a_nested_file_keeps_its_cause_and_is_a_failure_for_the_items_beside_it() {
     let scratch = Scratch::new();
     let test = format!(

@@ -18,6 +18,9 @@ impl Txn<'_> {
         let new_event = new_event.into();
         let from = task.status;
         let to = destination(&task, &new_event.kind)?;
+        // A workflow that is being cancelled waits for the steps in progress, so it must hear of any move.
+        let is_a_moved_step =
+            task.step.is_some() && matches!(new_event.kind, EventKind::TaskMoved { .. });
         if from.has_ended() && !to.has_ended() {
             self.refuse_condemned(task.id)?;
             task.parent.map(|parent| self.open_parent(parent)).transpose()?;
@@ -53,7 +56,8 @@ impl Txn<'_> {
         self.void_approvals_above(&task)?;
         self.pass_turn(&task)?;
         self.tell_group(&task, from)?;
-        if let Some(parent) = task.parent.filter(|_| from.is_at_rest() || to.is_at_rest()) {
+        let is_news = from.is_at_rest() || to.is_at_rest() || is_a_moved_step;
+        if let Some(parent) = task.parent.filter(|_| is_news) {
             match self.awaiting_merge(&task)?.filter(|_| to.is_at_rest()) {
                 Some(parent) => self.conclude_merge(parent, &task)?,
                 None => self.join(parent, &task)?,
