@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatch_state::{EventId, EventKind, Filter, Refusal, StateError, Status, Task, TaskId, View};
+use dispatch_state::{
+    EventId, EventKind, Filter, Refusal, StateError, Status, Task, TaskId, View, Wake,
+};
 
 use recovery::Policy;
 
@@ -101,6 +103,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
             Status::Blocked | Status::Review | Status::Cancelled => itself,
             Status::Todo => match self.view.obstacle(task)? {
                 Some(Refusal::AwaitsTurn { workflow, .. }) => self.judge_turn(workflow)?,
+                Some(Refusal::Suspended(_)) => self.judge_suspension(task),
                 Some(Refusal::TooManyFailures { group, .. }) => {
                     let blocked = Filter::new().group(group).statuses(&[Status::Blocked]).limit(1);
                     Judged::Held(
@@ -171,6 +174,16 @@ impl<'v, V: View> NeedsPerson<'v, V> {
         Ok(self.held_by_all(self.view.task_ids(&ahead)?))
     }
 
+    /// Judges a suspended handler. It is held if it waits only for children, and they all are. A review
+    /// or a question does not count, since a handler is written to wait for those.
+    fn judge_suspension(&self, handler: &Task) -> Judged {
+        let children = handler.suspension.as_deref().and_then(Wake::only_children);
+        match self.held_by_all(children.unwrap_or_default().to_vec()) {
+            Judged::Held(holder) => Judged::Held(holder.filter(|it| it.1 != Status::Review)),
+            unjudged => unjudged,
+        }
+    }
+
     /// True if a task with no run will never get a verdict from recovery, because its `stuck_after`
     /// is off.
     fn is_stranded_for_good(&self, task: &Task) -> Result<bool, StateError> {
@@ -193,6 +206,7 @@ impl<'v, V: View> NeedsPerson<'v, V> {
                 Some(
                     Refusal::DependencyUnmet { .. }
                         | Refusal::AwaitsTurn { .. }
+                        | Refusal::Suspended(_)
                         | Refusal::TooManyFailures { .. }
                 )
             ) {

@@ -6,7 +6,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use dispatch_state::{Filter, Refusal, RunId, StateError, Status, Task, TaskId, View};
+use dispatch_state::{Filter, Refusal, RunId, StateError, Status, Task, TaskId, View, Wake};
 
 use crate::Policy;
 
@@ -105,12 +105,10 @@ fn needs_of(view: &impl View, task: &Task, policy: &Policy) -> Result<Needs, Sta
             Some(Refusal::AwaitsTurn { workflow, .. }) => {
                 Needs::AnyOf(children(workflow, &[Status::InProgress, Status::Review])?)
             }
-            Some(Refusal::Suspended(_)) => match task.suspension.as_deref() {
-                Some(wake) if wake.at.is_none() && wake.signals.is_empty() && !wake.any_child => {
-                    Needs::AnyOf(wake.children.clone())
-                }
-                _ => NOTHING,
-            },
+            Some(Refusal::Suspended(_)) => {
+                let children = task.suspension.as_deref().and_then(Wake::only_children);
+                children.map_or(NOTHING, |children| Needs::AnyOf(children.to_vec()))
+            }
             Some(Refusal::LimitReached { key, .. }) => Needs::AnyOf(view.holders(&key)?),
             Some(_) => NOTHING,
             None => match tasks_of(slot_holders(view, task, policy)?)? {

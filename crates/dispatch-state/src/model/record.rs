@@ -142,6 +142,12 @@ impl Record {
 }
 
 impl Wake {
+    /// Returns the children that it names, if nothing else can wake the task.
+    #[doc(hidden)]
+    pub fn only_children(&self) -> Option<&[TaskId]> {
+        (self.at.is_none() && self.signals.is_empty() && !self.any_child).then_some(&self.children)
+    }
+
     /// True if there is nothing to wait for.
     pub fn is_due(&self) -> bool {
         *self == Self::default()

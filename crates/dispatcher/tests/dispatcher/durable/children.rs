@@ -46,6 +46,22 @@ async fn job_that_crashes_rejoins_a_child_that_is_still_at_work() {
 }
 
 #[tokio::test]
+async fn wait_for_a_job_returns_once_the_child_that_it_joins_needs_a_person() {
+    let bed = Bed::of(async |job| {
+        let behind = NewTask::new(Kind::External, "deploy").after(TaskId::new(1));
+        job.join(&job.spawn("deploy", behind).await?).await
+    });
+    let build = bed.dispatcher().submit(NewTask::new(Kind::External, "build")).await.unwrap().id;
+    let task = bed.start(plain).await;
+    bed.settle().await.unwrap();
+
+    bed.dispatcher().cancel(build).await.unwrap();
+
+    let rests = bed.dispatcher().wait(task).await.unwrap();
+    assert_eq!(rests[0].held_by, Some((build, Status::Cancelled)));
+}
+
+#[tokio::test]
 async fn childs_failure_is_a_value_that_the_job_can_go_past() {
     let bed = Bed::of(async |job| {
         let child = job.spawn("odd", DOUBLE.call(&1)?).await?;
