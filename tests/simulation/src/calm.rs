@@ -69,7 +69,7 @@ pub(crate) async fn see_everything_settle(world: World) {
 impl Sweeper {
     /// Tells of all that is not at rest.
     async fn sweep(&mut self, world: &World) -> Vec<String> {
-        let mut moving = Vec::new();
+        let (mut moving, mut resting) = (Vec::new(), Vec::new());
         if !upkeep::remove_the_schedule(world).await {
             moving.push("there is a schedule".into());
         }
@@ -85,7 +85,9 @@ impl Sweeper {
         };
         for task in open {
             match world.call(async |daemon| daemon.dispatcher.why(task).await).await {
-                Some(Ok(cause)) if self.is_at_rest(world, task, &cause).await => {}
+                Some(Ok(cause)) if self.is_at_rest(world, task, &cause).await => {
+                    resting.push((task, cause))
+                }
                 cause => moving.push(format!("task {task}: {cause:?}")),
             }
         }
@@ -96,6 +98,10 @@ impl Sweeper {
         let is_busy = state.daemon.as_ref().is_none_or(|it| it.dispatcher.state().queued() > 0);
         if is_busy || !state.witness.is_current || state.disk.syncs() != commits {
             moving.push("the ledger is busy or closed".into());
+        }
+        if !moving.is_empty() {
+            moving
+                .extend(resting.iter().map(|(task, cause)| format!("task {task} rests: {cause}")));
         }
         moving
     }
@@ -218,6 +224,10 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         {
             Prospect::Rests
         }
+        // The step that it waits for needs the turn of one that may be waiting for a person.
+        Cause::Waiting { task: Some(awaited), .. } if is_behind_an_idle_step(state, *awaited) => {
+            Prospect::Needs(Fault::Cancel)
+        }
         // What it waits for has a prospect of its own. If that is this very wait, nothing ever comes to rest.
         Cause::Waiting { .. } => Prospect::Follows,
         // No run that waits may keep a slot of the default pool.
@@ -235,4 +245,11 @@ fn prospect(state: &State, task: &Task, cause: &Cause) -> Prospect {
         // No other cause can be true for long now.
         _ => Prospect::ChangesWithin(2 * TICK),
     }
+}
+
+fn is_behind_an_idle_step(state: &State, step: TaskId) -> bool {
+    let tasks = &state.witness.tasks;
+    let queued = tasks.get(&step).filter(|it| it.status == Status::Todo && it.step.is_some());
+    let is_idle = |it: &Task| it.status == Status::InProgress && it.live_run.is_none();
+    queued.is_some_and(|step| tasks.values().any(|it| it.parent == step.parent && is_idle(it)))
 }

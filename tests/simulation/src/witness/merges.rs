@@ -42,9 +42,13 @@ impl State {
 
     pub(super) fn see_merge(&mut self, task: &Task, event: &Event) {
         let witness = &self.witness;
-        let latest = witness.tasks.values().rfind(|it| it.merges && it.parent == Some(task.id));
-        let mut runs =
-            witness.attempts.values().filter(|it| Some(it.run.task) == latest.map(|it| it.id));
+        // The rows may be further on, and have a later merge.
+        let mut earlier = witness.history.iter().rev().filter(|it| it.id < event.id);
+        let latest = earlier.find_map(|it| match it.kind {
+            EventKind::MergeRequested(merge) if it.task == Some(task.id) => Some(merge),
+            _ => None,
+        });
+        let mut runs = witness.attempts.values().filter(|it| Some(it.run.task) == latest);
         let has_landed = runs.any(|it| witness.landed.contains_key(&it.run.id));
         match &event.kind {
             EventKind::TaskMerged if !has_landed => self.breach(
