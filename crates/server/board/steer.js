@@ -24,7 +24,9 @@ export async function retry(cards) {
 
 /** @param {Card[]} cards */
 export async function cancel(cards) {
-  const note = cards.some((card) => card.progress) && h('p', {}, 'All that is open below is cancelled too. A workflow first runs its tear-down steps.');
+  const note =
+    cards.some((card) => card.progress) &&
+    h('p', {}, 'All that is open below is cancelled too. A workflow first runs its tear-down steps.');
   const isDone = await confirm(cards, {
     title: `Cancel ${named(cards)}?`,
     body: [await subjects(cards), note],
