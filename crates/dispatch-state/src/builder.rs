@@ -83,6 +83,7 @@ impl Builder {
             is_disk_full: volume.was_full.into(),
             is_refusing: false.into(),
             progress: Progress::default(),
+            secret_picker: Default::default(),
             stagers: Stagers::default(),
             observer: OnceLock::new(),
             changes: watch::Sender::new(()),

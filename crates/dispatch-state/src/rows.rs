@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use crate::progress::Progress;
+use crate::rules::secrets::SecretPicker;
 use crate::schema::{Counters, Table, decode};
 use crate::store::key::{Key, KeyRange};
 use crate::store::keyring::{Keyring, MasterKey};
@@ -21,6 +22,7 @@ pub struct Rows<'a> {
     pub(crate) source: &'a Overlay,
     pub(crate) counters: &'a Counters,
     pub(crate) progress: &'a Progress,
+    pub(crate) secret_picker: &'a SecretPicker,
     pub(crate) keyring: &'a Keyring,
     /// A master key that this group of sections has made, and that is not in the header yet.
     pub(crate) new_master_key: Option<&'a MasterKey>,

@@ -29,6 +29,7 @@ impl Sealed for Snapshot {
             source: &self.committed.durable.overlay,
             counters: &self.committed.counters,
             progress: &self.shared.progress,
+            secret_picker: &self.shared.secret_picker,
             keyring: &self.committed.durable.keyring,
             new_master_key: None,
             now: self.now,

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::batch::Stagers;
 use crate::progress::Progress;
+use crate::rules::secrets::SecretPicker;
 use crate::schema::{Committed, SCHEMA};
 use crate::store::freeze::Freezable;
 use crate::store::verify;
@@ -44,6 +45,7 @@ pub(crate) struct Shared {
     pub(crate) is_disk_full: AtomicBool,
     pub(crate) is_refusing: AtomicBool,
     pub(crate) progress: Progress,
+    pub(crate) secret_picker: SecretPicker,
     pub(crate) stagers: Stagers,
     pub(crate) observer: OnceLock<Box<dyn Observer>>,
     pub(crate) changes: watch::Sender<()>,

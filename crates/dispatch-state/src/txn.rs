@@ -294,6 +294,7 @@ impl Sealed for Txn<'_> {
             source: self.tables.overlay(),
             counters: &self.counters,
             progress: &self.shared.progress,
+            secret_picker: &self.shared.secret_picker,
             keyring: &self.keyring,
             new_master_key: self.new_master_key.as_ref(),
             now: self.now,

@@ -92,6 +92,17 @@ pub trait View: Sealed {
         }
     }
 
+    /// Picks the secrets among all the variables that a run has.
+    ///
+    /// # Errors
+    /// [`Refusal::EnvironmentErased`], since they are no longer known.
+    #[doc(hidden)]
+    fn secrets(&self, run: &Run) -> Read<crate::Secrets> {
+        let task = self.task(run.task)?;
+        self.environment_to_run(&task)?;
+        crate::rules::secrets::of(self, &task, Some(run.token))
+    }
+
     /// Reads the workspace that a task works in.
     fn workspace(&self, task: &Task) -> Read<Option<Workspace>> {
         let Some((owner, (_, number))) = task.workspace().zip(task.workspace) else {

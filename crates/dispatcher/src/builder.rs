@@ -125,6 +125,7 @@ impl Builder {
         if !self.handlers.is_empty() {
             mark_as_embedded(&self.state);
         }
+        crate::secrets::mask_all_variables(&self.state, self.variables.clone());
         let (askings, to_ask) = mpsc::channel(routing::MAX_WAITING);
         Dispatcher::spawn(Arc::new_cyclic(|engine| self.assemble(engine, askings)), to_ask)
     }

@@ -1,27 +1,14 @@
-//! The secrets that a run can know, which must be masked in whatever it says.
+//! Telling the ledger which variables a run gets, so that it can mask the secrets among them.
 
-use dispatch_state::{Environment, Run, Secrets, StateError, View};
+use dispatch_state::{DispatchState, Environment};
 use runtime::Payload;
 
-use crate::engine::Engine;
-use crate::{DispatchError, Dispatcher};
-
-impl Dispatcher {
-    /// Picks the secrets among all the variables that a run has.
-    #[doc(hidden)]
-    pub fn secrets_of(&self, run: &Run) -> Result<Secrets, DispatchError> {
-        Ok(self.engine.secrets_of(&self.state().snapshot()?, run)?)
-    }
-}
-
-impl Engine {
-    /// Picks the secrets among all the variables that a run has. Fails if they have been erased.
-    pub(crate) fn secrets_of(&self, view: &impl View, run: &Run) -> Result<Secrets, StateError> {
-        let task = view.task(run.task)?;
-        let environment = view.environment_to_run(&task)?.unwrap_or_else(Environment::current);
-        let spec = Payload::of(view, &task)?.map(|it| it.spec()).unwrap_or_default();
-        let token = run.token.reveal();
-        let ours = self.variables.texts().chain([("DOGWATCH_RUN_TOKEN", &*token)]);
-        Ok(spec.secrets(&environment).and_among(ours))
-    }
+/// Has the ledger mask a payload's own variables too, and the `variables` that every run gets. A task
+/// that was submitted with no environment has this process's.
+pub(crate) fn mask_all_variables(state: &DispatchState, variables: Environment) {
+    state.pick_secrets_with(move |kind, environment, payload| {
+        let payload = payload.and_then(|payload| Payload::decode(kind, &payload));
+        let spec = payload.map(|it| it.spec()).unwrap_or_default();
+        spec.secrets(&environment.unwrap_or_else(Environment::current)).and_among(variables.texts())
+    });
 }

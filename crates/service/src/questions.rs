@@ -41,7 +41,7 @@ impl Service {
         patience: Option<Duration>,
     ) -> Result<(Submitted, Option<String>)> {
         let digest = digest_of(&question)?;
-        let secrets = self.dispatcher.secrets_of(run)?;
+        let secrets = self.snapshot()?.secrets(run)?;
         question.text = secrets.mask(&question.text);
         // A choice cannot be masked, since the asker would not recognise it as the answer.
         if let Some(choice) = question.choices.iter().find(|it| secrets.mask(it) != **it) {

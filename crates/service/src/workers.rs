@@ -49,13 +49,12 @@ impl Service {
 
     /// Reports a run's failure. The same report may be repeated.
     pub async fn fail(&self, run: &Run, mut failure: Failure) -> Result<()> {
-        // Those of a run that has ended may be erased, but its report is not stored either.
-        match self.dispatcher.secrets_of(run) {
-            Err(error) if run.end.is_none() => return Err(error.into()),
-            secrets => secrets.unwrap_or_default().mask_failure(&mut failure),
-        }
         let answer = self.dispatcher.fail(run.token, failure.clone()).await;
-        self.unless_resent(answer, run, |_, ended| Ok(ended.failure == Some(failure)))
+        self.unless_resent(answer, run, |view, ended| {
+            // It was stored with its secrets masked.
+            view.secrets(&ended).unwrap_or_default().mask_failure(&mut failure);
+            Ok(ended.failure == Some(failure))
+        })
     }
 
     /// Accepts a report that was refused as late, if the run has ended just as the report says. A

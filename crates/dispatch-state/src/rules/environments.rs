@@ -17,7 +17,7 @@ use crate::store::key::{Key, KeyRange};
 use crate::store::keyring::{MasterKey, id_of};
 use crate::store::volume::{MASTER_KEY, master_key_id};
 use crate::txn::TaskDraft;
-use crate::{Environment, Refusal, Secrets, StateError, Status, Task, Txn, View};
+use crate::{Environment, Refusal, StateError, Status, Task, Txn};
 
 /// How long the environment of a cancelled or unmerged task is kept.
 const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -169,11 +169,6 @@ impl Txn<'_> {
             return Err(Refusal::EnvironmentErased(task.id).into());
         }
         Ok(())
-    }
-
-    /// The secrets in a task's environment. One that cannot be read has none.
-    pub(super) fn secrets_of(&self, task: &Task) -> Secrets {
-        self.environment(task).ok().flatten().map(|it| it.secrets()).unwrap_or_default()
     }
 
     fn change_master_key(&mut self) -> Result<MasterKey, StateError> {

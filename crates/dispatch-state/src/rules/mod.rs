@@ -27,6 +27,7 @@ mod refresh;
 pub(crate) mod reopen;
 pub(crate) mod retry;
 pub(crate) mod schedule;
+pub(crate) mod secrets;
 pub(crate) mod settle;
 pub(crate) mod silence;
 mod spend;

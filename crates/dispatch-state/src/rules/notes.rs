@@ -63,7 +63,8 @@ impl Txn<'_> {
     pub(super) fn write_note(&mut self, task: TaskId, note: &str) -> Result<(), StateError> {
         let mut task = self.draft(task)?;
         task.has_notes = true;
-        self.record(Some(task.id), EventKind::TaskNoted(self.secrets_of(&task).mask(note)))?;
+        let note = self.secrets_of(&task, None).mask(note);
+        self.record(Some(task.id), EventKind::TaskNoted(note))?;
         task.noted = Some(self.last_event());
         self.save(task).map(drop)
     }

@@ -113,7 +113,7 @@ impl Txn<'_> {
         let answer =
             self.question(task)?.ok_or_else(|| row.wrong_kind("answered"))?.accept(text)?;
         self.put_json(Table::Outputs, task.get(), &to_json(&answer))?;
-        let told = crate::model::reason::clipped(self.secrets_of(&row).mask(&answer));
+        let told = crate::model::reason::clipped(self.secrets_of(&row, None).mask(&answer));
         self.pass_answer_on(&row, &answer)?;
         self.transition(row, EventKind::QuestionAnswered(told))
     }

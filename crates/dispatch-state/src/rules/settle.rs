@@ -66,7 +66,7 @@ impl Txn<'_> {
     pub fn fail(&mut self, token: Token, mut failure: Failure) -> Result<Report, StateError> {
         self.report(token, |txn, run| {
             let task = txn.draft(run.task)?;
-            txn.secrets_of(&task).mask_failure(&mut failure);
+            txn.secrets_of(&task, Some(token)).mask_failure(&mut failure);
             txn.end_by_result(task, run, Err(failure))
         })
     }
@@ -99,7 +99,7 @@ impl Txn<'_> {
         }
         let task = self.draft(stored.task)?;
         if exit.result.is_err() || exit.recap.is_some() || !exit.notes.is_empty() {
-            self.secrets_of(&task).mask_exit(&mut exit);
+            self.secrets_of(&task, Some(stored.token)).mask_exit(&mut exit);
         }
         let is_as_reported = stored.reported && stored.end.is_none() && exit.is_success_of(&stored);
         let (suspension, resources) = (exit.suspension.take(), exit.resources);

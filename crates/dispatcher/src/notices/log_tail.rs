@@ -30,7 +30,7 @@ impl Engine {
                     return None;
                 }
             }
-            let secrets = self.secrets_of(&view, &run).ok()?;
+            let secrets = view.secrets(&run).ok()?;
             (run, secrets)
         };
         let (runtime, mut end, mut offset) = (self.runtimes.of(&run).ok()?, Vec::new(), 0);
