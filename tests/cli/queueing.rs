@@ -86,9 +86,9 @@ fn slots_hold_across_a_restart_until_the_config_changes_them() {
 
 #[test]
 fn a_step_that_is_retried_by_itself_waits_for_the_lock_of_every_workflow_above_it() {
-    for (flow, step) in [
-        ("steps: [workflow: inner.yaml]", "3"),
-        ("{ timeout: 1s, steps: [run: test -e fixed || sleep 600] }", "2"),
+    for (flow, step, has_timed_out) in [
+        ("steps: [workflow: inner.yaml]", "3", false),
+        ("{ timeout: 1s, steps: [run: test -e fixed || sleep 600] }", "2", true),
     ] {
         let scratch = Scratch::new();
         scratch.write("inner.yaml", "steps: [run: test -e fixed]");
@@ -104,7 +104,8 @@ fn a_step_that_is_retried_by_itself_waits_for_the_lock_of_every_workflow_above_i
 
         scratch.write("go", "");
         // A workflow that has timed out is not resumed by the retry of a step.
-        if scratch.run(&["wait", step]).code != Some(0) {
+        scratch.run(&["wait", step]).exits(has_timed_out.into());
+        if has_timed_out {
             scratch.ok(&["retry", "1"]);
         }
         scratch.ok(&["wait", "1"]);

@@ -21,6 +21,9 @@ pub struct Steered {
     pub changed: Vec<TaskId>,
     /// The tasks that it was refused for. They stopped no other.
     pub refused: Vec<(TaskId, Refusal)>,
+    /// After a cancel, the workflows among `changed` that stay in progress until they have torn down.
+    /// One that is nested in another of them is left out.
+    pub tearing_down: Vec<TaskId>,
 }
 
 impl Dispatcher {
@@ -65,6 +68,7 @@ impl Dispatcher {
         let mut steered = self.steer(tasks, statuses, cancel).await?;
         steered.changed.sort();
         steered.refused.sort_by_key(|(task, _)| *task);
+        steered.tearing_down = outermost_tearing_down(&self.state().snapshot()?, &steered.changed)?;
         Ok(steered)
     }
 
@@ -246,6 +250,18 @@ fn cancelling_order(view: &impl View, selection: &Selection) -> Result<Vec<TaskI
     tasks
         .sort_by_cached_key(|task| (view.task(*task).map_or(0, |task| task.depth), Reverse(*task)));
     Ok(tasks)
+}
+
+/// Lists the workflows among these sorted tasks that are tearing down, but not those nested in one.
+fn outermost_tearing_down(view: &impl View, tasks: &[TaskId]) -> Result<Vec<TaskId>, StateError> {
+    let mut outermost = Vec::new();
+    for id in tasks {
+        let Some(task) = view.task_if_kept(*id)?.filter(Task::is_tearing_down) else { continue };
+        if task.parent.is_none_or(|parent| tasks.binary_search(&parent).is_err()) {
+            outermost.push(task.id);
+        }
+    }
+    Ok(outermost)
 }
 
 /// Lists the failed items of the maps in a workflow. An item that is a workflow counts whole.

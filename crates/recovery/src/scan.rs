@@ -58,21 +58,18 @@ pub(crate) fn nominate(
     by: Decider,
 ) -> Result<Option<Candidate>, StateError> {
     let task = view.task(task)?;
-    let stale_run = match finding(view, &task, policy, by)? {
-        Some(found) if stale_run(&found).is_some() => {
-            stale_run(&found).map(|run| (run, view.last_news(run)))
-        }
-        Some(Finding::Deadlock { .. } | Finding::CrossedLocks { .. })
-            if view.alert(&task)?.is_none() =>
-        {
-            None
-        }
-        Some(Finding::Deadlock { .. } | Finding::CrossedLocks { .. }) => return Ok(None),
-        Some(_) if task.kind == Kind::Handler && !task.succeeded => None,
+    let Some(found) = finding(view, &task, policy, by)? else { return Ok(None) };
+    let stale_run = stale_run(&found).map(|run| (run, view.last_news(run)));
+    let is_worth_a_verdict = match found {
+        _ if stale_run.is_some() => true,
+        Finding::Deadlock { .. } | Finding::CrossedLocks { .. } => view.alert(&task)?.is_none(),
+        _ if task.kind == Kind::Handler && !task.succeeded => true,
         // Spares every healthy workflow a walk of its whole scope on every tick.
-        Some(_) if view.child_counts(task.id)?.open() == 0 => None,
-        _ => return Ok(None),
+        _ => view.child_counts(task.id)?.open() == 0,
     };
+    if !is_worth_a_verdict {
+        return Ok(None);
+    }
     let scope = topology::scope(view, task.id)?;
     Ok(match verdict(view, &task, &scope, policy, by)? {
         Verdict::Leave(_) => None,

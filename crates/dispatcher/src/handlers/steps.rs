@@ -11,7 +11,7 @@ use dispatch_state::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use topology::NewWorkflow;
+use topology::{NewWorkflow, Workflows};
 
 use super::recording::{Begun, Entry, Underway, value_of};
 use super::replay::Numbered;
@@ -135,18 +135,13 @@ impl<State> Job<State> {
     ) -> impl Future<Output = Result<(), Failure>> + use<State, T> {
         let (begun, child) = (self.begin(StepKind::Cancel, &child.name), child.id);
         async move {
-            let (call, mut record) = begun.turn().await?;
-            if record.is_none() {
-                let runtimes = call.engine()?.runtimes.clone();
-                let cancel = move |txn: &mut Txn<'_>, run: &Run| {
-                    if !txn.task(child)?.status.has_ended() {
-                        runtimes.workflows.cancel(txn, child, Some(run.task))?;
-                    }
-                    txn.write_off(child).map(|()| Some((Ok(Json::default()), Some(child.get()))))
-                };
-                record = call.record_with(cancel).await?;
-            }
-            let record = record.ok_or_else(run_is_over)?;
+            let cancel = move |txn: &mut Txn<'_>, run: &Run, workflows: &Workflows| {
+                if !txn.task(child)?.status.has_ended() {
+                    workflows.cancel(txn, child, Some(run.task))?;
+                }
+                txn.write_off(child).map(|()| (Ok(Json::default()), Some(child.get())))
+            };
+            let (call, record) = once(begun, cancel).await?;
             call.give(record).await
         }
     }
@@ -345,18 +340,20 @@ async fn first_half<T: DeserializeOwned>(
 ) -> Result<T, Failure> {
     match &begun.record {
         Some((_, record)) => value_of(record),
-        None => value_of(&once(begun, act).await?.1.1),
+        None => value_of(&once(begun, move |txn, run, _| act(txn, run)).await?.1.1),
     }
 }
 
 /// Carries out a call that is no more than one section, unless it has a record.
 async fn once(
     begun: Begun,
-    act: impl Fn(&mut Txn<'_>, &Run) -> Result<Entry, StateError> + Send + Sync + 'static,
+    act: impl Fn(&mut Txn<'_>, &Run, &Workflows) -> Result<Entry, StateError> + Send + Sync + 'static,
 ) -> Result<(Underway, Numbered), Failure> {
     let (call, mut record) = begun.turn().await?;
     if record.is_none() {
-        record = call.record_with(move |txn, run| act(txn, run).map(Some)).await?;
+        let runtimes = call.engine()?.runtimes.clone();
+        record =
+            call.record_with(move |txn, run| act(txn, run, &runtimes.workflows).map(Some)).await?;
     }
     Ok((call, record.ok_or_else(run_is_over)?))
 }

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use dispatch_state::{self as ledger, Filter, Pause, Status, TaskId, View};
+use dispatch_state::{Pause, View};
 use dispatcher::Steered;
 
 use super::tasks::current;
@@ -25,21 +25,7 @@ pub(super) async fn cancel(
     caller: Caller,
     Body(tasks): Selected,
 ) -> Answer<Affected> {
-    let Json(mut answer) = affected(api.service.cancel_as(&caller, selection(tasks)?).await?);
-    api.read(move |view| {
-        let is_named = |id: &TaskId| answer.ids.binary_search(id).is_ok();
-        for id in view.task_ids(&Filter::new().statuses(&[Status::InProgress]))? {
-            // A nested workflow is left out if the one around it is named.
-            let is_outermost = |task: ledger::Task| {
-                task.cancelling.is_some() && !task.parent.as_ref().is_some_and(is_named)
-            };
-            if is_named(&id) && is_outermost(view.task(id)?) {
-                answer.tearing_down.push(id);
-            }
-        }
-        Ok(Json(answer))
-    })
-    .await
+    Ok(affected(api.service.cancel_as(&caller, selection(tasks)?).await?))
 }
 
 pub(super) async fn retry(
@@ -171,5 +157,9 @@ pub(super) fn affected(steered: Steered) -> Json<Affected> {
     let refused = steered.refused.into_iter();
     let refused =
         refused.map(|(id, refusal)| Refused { id, error: ApiError::from(refusal).body.error });
-    Json(Affected { ids: steered.changed, refused: refused.collect(), tearing_down: Vec::new() })
+    Json(Affected {
+        ids: steered.changed,
+        refused: refused.collect(),
+        tearing_down: steered.tearing_down,
+    })
 }

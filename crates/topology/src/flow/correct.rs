@@ -202,7 +202,7 @@ impl Flow<'_> {
             _ => None,
         };
         if !new.map_or(Ok(false), |new| self.workflows.remake(txn, step, new, has_a_new_file))? {
-            self.rewinds.void_step(self.workflows, txn, self.task.id, name, &Reason::Outdated)?;
+            self.void_step(txn, name, &Reason::Outdated)?;
             self.rewinds.write(txn, self.task.id)?;
             txn.outdate(step.id)?;
         }
@@ -215,13 +215,7 @@ impl Flow<'_> {
             txn.step(self.task.id, &Step::new(CHECK_STEP))?.map(|id| txn.task(id)).transpose()?;
         let has_passed = latest.is_some_and(|check| check.status.satisfies_dependents());
         if has_passed && !self.task.succeeded && self.task.status != Status::Review {
-            self.rewinds.void_step(
-                self.workflows,
-                txn,
-                self.task.id,
-                CHECK_STEP,
-                &Reason::Outdated,
-            )?;
+            self.void_step(txn, CHECK_STEP, &Reason::Outdated)?;
             self.rewinds.write(txn, self.task.id)?;
         }
         Ok(())

@@ -12,9 +12,9 @@ use dispatch_state::{
 use runtime::Briefing;
 use serde::{Deserialize, Serialize};
 
-use super::Workflows;
 use super::frame::{from_json, to_json};
-use crate::definition::{Body, Workflow};
+use super::steps::{CHECK_STEP, Flow};
+use crate::definition::Body;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Rewinds {
@@ -60,61 +60,6 @@ impl Rewinds {
         txn.set_memo(workflow, &to_json(self)?)
     }
 
-    /// Rewinds, if the failed step with this index is a rejected gate that still may. True if it did.
-    pub(super) fn rewind(
-        &mut self,
-        workflows: &Workflows,
-        txn: &mut Txn<'_>,
-        workflow: TaskId,
-        definition: &Workflow,
-        index: usize,
-        failed: &Task,
-    ) -> Result<bool, StateError> {
-        let gate = &definition.steps[index];
-        let (
-            Body::Gate { on_reject: Some(rewind), .. },
-            Status::Blocked,
-            Some(rejected @ Reason::Rejected { .. }),
-        ) = (&gate.body, failed.status, &failed.reason)
-        else {
-            return Ok(false);
-        };
-        let used = self.used.entry(gate.id.clone()).or_default();
-        if *used >= rewind.max {
-            return Ok(false);
-        }
-        *used += 1;
-        for (index, step) in definition.steps.iter().enumerate() {
-            if index == rewind.goto || definition.is_upstream(rewind.goto, index) {
-                self.void_step(workflows, txn, workflow, &step.id, rejected)?;
-            }
-        }
-        self.write(txn, workflow).map(|()| true)
-    }
-
-    /// Voids all these steps, once for each rejection of the workflow itself.
-    pub(super) fn start_over_if_rejected<'a>(
-        &mut self,
-        workflows: &Workflows,
-        txn: &mut Txn<'_>,
-        workflow: &Task,
-        steps: impl Iterator<Item = &'a str>,
-    ) -> Result<(), StateError> {
-        let Some(rejected @ Reason::Rejected { .. }) = &workflow.feedback else { return Ok(()) };
-        let since =
-            txn.events(Some(workflow.id), self.rejection.unwrap_or(EventId::new(0)), usize::MAX)?;
-        let is_rejection =
-            |kind: &EventKind| matches!(kind, EventKind::TaskBlocked(Reason::Rejected { .. }));
-        let Some(latest) = since.iter().rfind(|event| is_rejection(&event.kind)) else {
-            return Ok(());
-        };
-        (self.rejection, self.used) = (Some(latest.id), BTreeMap::new());
-        for step in steps {
-            self.void_step(workflows, txn, workflow.id, step, rejected)?;
-        }
-        self.write(txn, workflow.id)
-    }
-
     pub(super) fn has_voided(&self, step: &str) -> bool {
         self.void.contains_key(step)
     }
@@ -139,26 +84,77 @@ impl Rewinds {
         // It may be tearing down, or an operator may have reopened it.
         Ok(!view.task(*void)?.status.has_ended())
     }
+}
+
+impl Flow<'_> {
+    /// Rewinds, if the failed step with this index is a rejected gate that still may. True if it did.
+    pub(super) fn rewind(
+        &mut self,
+        txn: &mut Txn<'_>,
+        index: usize,
+        failed: &Task,
+    ) -> Result<bool, StateError> {
+        let definition = self.definition;
+        let gate = &definition.steps[index];
+        let (
+            Body::Gate { on_reject: Some(rewind), .. },
+            Status::Blocked,
+            Some(rejected @ Reason::Rejected { .. }),
+        ) = (&gate.body, failed.status, &failed.reason)
+        else {
+            return Ok(false);
+        };
+        let used = self.rewinds.used.entry(gate.id.clone()).or_default();
+        if *used >= rewind.max {
+            return Ok(false);
+        }
+        *used += 1;
+        for (index, step) in definition.steps.iter().enumerate() {
+            if index == rewind.goto || definition.is_upstream(rewind.goto, index) {
+                self.void_step(txn, &step.id, rejected)?;
+            }
+        }
+        self.rewinds.write(txn, self.task.id).map(|()| true)
+    }
+
+    /// Voids every step, once for each rejection of the workflow itself.
+    pub(super) fn start_over_if_rejected(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        let (workflow, definition) = (self.task, self.definition);
+        let Some(rejected @ Reason::Rejected { .. }) = &workflow.feedback else { return Ok(()) };
+        let since = txn.events(
+            Some(workflow.id),
+            self.rewinds.rejection.unwrap_or(EventId::new(0)),
+            usize::MAX,
+        )?;
+        let is_rejection =
+            |kind: &EventKind| matches!(kind, EventKind::TaskBlocked(Reason::Rejected { .. }));
+        let Some(latest) = since.iter().rfind(|event| is_rejection(&event.kind)) else {
+            return Ok(());
+        };
+        (self.rewinds.rejection, self.rewinds.used) = (Some(latest.id), BTreeMap::new());
+        for step in definition.steps.iter().map(|step| &*step.id).chain([CHECK_STEP]) {
+            self.void_step(txn, step, rejected)?;
+        }
+        self.rewinds.write(txn, workflow.id)
+    }
 
     /// Lets a step have a new task. Its present one is cancelled with this reason, if it is open.
     pub(super) fn void_step(
         &mut self,
-        workflows: &Workflows,
         txn: &mut Txn<'_>,
-        workflow: TaskId,
         step: &str,
         reason: &Reason,
     ) -> Result<(), StateError> {
-        let Some(task) = txn.step(workflow, &Position::new(step))? else { return Ok(()) };
-        let (void, reasons) = self.void.entry(step.into()).or_insert((task, String::new()));
+        let Some(task) = txn.step(self.task.id, &Position::new(step))? else { return Ok(()) };
+        let (void, reasons) = self.rewinds.void.entry(step.into()).or_insert((task, String::new()));
         *void = task;
         if let Reason::Rejected { comment } = reason {
             *reasons = Briefing::join_reasons([reasons.as_str(), comment]);
         }
-        self.after_failure.remove(step);
+        self.rewinds.after_failure.remove(step);
         let task = txn.task(task)?;
         if !task.status.has_ended() {
-            workflows.call_off(txn, &task, reason.clone())?;
+            self.workflows.call_off(txn, &task, reason.clone())?;
         }
         Ok(())
     }

@@ -36,8 +36,7 @@ pub(super) fn advance(
     let mut flow = Flow::read(workflows, txn, task, frame, &compiled)?;
     let definition = flow.definition;
     if let News::Unknown = news {
-        let every_step = definition.steps.iter().map(|step| &*step.id).chain([CHECK_STEP]);
-        flow.rewinds.start_over_if_rejected(workflows, txn, task, every_step)?;
+        flow.start_over_if_rejected(txn)?;
     }
     flow.keep_time(txn, news)?;
     if let Some(reason) = &task.cancelling {
@@ -87,14 +86,7 @@ impl<'a> Flow<'a> {
         let mut made_news = false;
         for index in changed.iter().copied() {
             let Some(failed) = self.current(txn, index)?.filter(has_failed) else { continue };
-            if self.rewinds.rewind(
-                self.workflows,
-                txn,
-                self.task.id,
-                self.definition,
-                index,
-                &failed,
-            )? {
+            if self.rewind(txn, index, &failed)? {
                 // Cancelling the gate is news, which comes back here.
                 return Ok(true);
             }

@@ -87,13 +87,7 @@ impl Flow<'_> {
                 Standing::Pending => false,
             };
             if self.rewinds.after_failure.contains(&step.id) && !follows_a_failure {
-                self.rewinds.void_step(
-                    self.workflows,
-                    txn,
-                    workflow,
-                    &step.id,
-                    &Reason::Withdrawn { by: workflow },
-                )?;
+                self.void_step(txn, &step.id, &Reason::Withdrawn { by: workflow })?;
                 has_changed = true;
             }
             standings[index] = match self.current(txn, index)? {
