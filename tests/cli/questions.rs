@@ -99,7 +99,7 @@ fn a_question_shows_no_secret_and_its_asker_can_go_on_if_it_is_cancelled() {
 #[test]
 fn a_secret_in_a_steps_own_variables_is_masked_in_all_that_is_said_of_it() {
     let scratch = Scratch::new();
-    let run = r#"dogwatch ask "Use $MY_TOKEN?"; dogwatch fail --reason "bad $MY_TOKEN""#;
+    let run = r#"dogwatch ask "Use $MY_TOKEN? ($DOGWATCH_ATTEMPT)"; dogwatch fail --reason "bad $MY_TOKEN""#;
     scratch
         .write("flow.yaml", format!("steps: [{{ run: '{run}', env: {{ MY_TOKEN: swordfish }} }}]"));
     scratch.add(&["--workflow", "flow.yaml"]);
@@ -109,8 +109,11 @@ fn a_secret_in_a_steps_own_variables_is_masked_in_all_that_is_said_of_it() {
     scratch.run(&["show", "3"]).prints("Use [MY_TOKEN]?");
     scratch.run(&["why", "2"]).prints("bad [MY_TOKEN]");
     scratch.ok(&["retry", "2", "--note", "swordfish is renewed"]);
+    let reject = ["reject", "4", "--reason", "not swordfish"];
+    eventually("a question", || scratch.run(&reject).code == Some(0));
 
-    scratch.run(&["events"]).prints("use [MY_TOKEN]").prints("[MY_TOKEN] is renewed");
+    let events = scratch.run(&["events"]);
+    events.prints("use [MY_TOKEN]").prints("[MY_TOKEN] is renewed").prints("not [MY_TOKEN]");
 }
 
 #[test]

@@ -99,7 +99,9 @@ impl Txn<'_> {
     /// [`Refusal::NoSuchTask`], or [`Refusal::WrongStatus`] unless the task is in review.
     pub fn reject(&mut self, task: TaskId, comment: impl Into<String>) -> Result<Task, StateError> {
         let mut task = self.in_review(task, "rejected")?;
-        let reason = Reason::Rejected { comment: clipped(comment.into()) };
+        let reason = Reason::Rejected {
+            comment: clipped(self.secrets_of(&task, None).mask(&comment.into())),
+        };
         (task.succeeded, task.is_written_off) = (false, task.is_question);
         match task.is_question {
             true => self.transition(task, EventKind::TaskCancelled(reason)),
