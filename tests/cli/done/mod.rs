@@ -8,6 +8,7 @@ mod output;
 mod shell;
 mod steps;
 mod surroundings;
+mod tear_down;
 
 use crate::support::{Finished, Running, Scratch};
 
@@ -20,4 +21,11 @@ fn bash(scratch: &Scratch, script: &str) -> Finished {
 #[track_caller]
 fn reason(scratch: &Scratch, id: &str) -> String {
     scratch.task(id)["reason"]["message"].as_str().unwrap().to_owned()
+}
+
+/// Takes the words that steps have appended to the file `trail`.
+fn trail(scratch: &Scratch) -> String {
+    let trail = scratch.read("trail").trim().replace('\n', " ");
+    scratch.write("trail", "");
+    trail
 }

@@ -87,6 +87,12 @@ impl Txn<'_> {
             task.not_before = task.not_before.filter(|_| task.status != Status::Todo);
             (task.failures, task.transient_failures, task.failed_trials) = (0, 0, 0);
             (task.session_failures, task.recoveries) = (0, 0);
+            // It was only interrupted, by a workflow that is not being cancelled. So it goes on.
+            if let Some(Reason::Abandoned { by }) = task.cancelling.as_deref()
+                && self.task(*by)?.cancelling.is_none()
+            {
+                task.cancelling = None;
+            }
             let task = self.transition(task, EventKind::TaskRetried)?;
             if succeeded {
                 self.transition(task.into(), EventKind::TaskStarted)?;
@@ -108,12 +114,9 @@ impl Txn<'_> {
         reopened: &mut Vec<TaskId>,
     ) -> Result<(), StateError> {
         let Wanted { failed_step, misses_children } = wanted;
-        let unfinished: &[Status] = match self.task(parent)?.cancelling {
-            // Only its tear-down is tried again.
-            Some(_) => &[Status::Blocked],
-            None => &[Status::InProgress, Status::Blocked, Status::Cancelled],
-        };
-        let children = Filter::new().parent(parent).statuses(unfinished).beyond(after);
+        let is_cancelling = self.task(parent)?.cancelling.is_some();
+        let unfinished = [Status::InProgress, Status::Blocked, Status::Cancelled];
+        let children = Filter::new().parent(parent).statuses(&unfinished).beyond(after);
         let children = self.tasks(&children.limit(limit))?;
         if let Some(last) = children.last().filter(|_| children.len() == limit) {
             self.put(Table::Cascades, Key::of(parent.get()), &Cascade::Reopen(last.id, wanted))?;
@@ -122,6 +125,10 @@ impl Txn<'_> {
             // What an operator cancelled stays cancelled, unless it is what stopped its parent.
             let is_wanted = match child.reason {
                 Some(Reason::Outdated) => false,
+                // Only its tear-down is tried again.
+                _ if is_cancelling => {
+                    child.status == Status::Blocked || failed_step == Some(child.id)
+                }
                 _ if child.status != Status::Cancelled || failed_step == Some(child.id) => true,
                 _ if misses_children && child.is_missed_by_its_parent() => true,
                 Some(Reason::StepFailed { .. }) => {

@@ -153,7 +153,7 @@ impl Txn<'_> {
         if !matches!(event, EventKind::TaskSuspended | EventKind::TaskRecovered { .. }) {
             task.suspension = None;
         }
-        // A cancel outlasts a recovery and a failed tear-down. Only an operator's move undoes it.
+        // A cancel outlasts a recovery and a failed tear-down. An operator's move undoes it.
         task.cancelling.take_if(|_| to.has_ended() || matches!(event, EventKind::TaskMoved { .. }));
         task.merging = matches!(event, EventKind::MergeRequested(_));
         task.landed |= *event == EventKind::TaskMerged;

@@ -8,6 +8,7 @@ use dispatch_state::{Filter, Kind, Reason, StateError, Status, Task, TaskId, Txn
 
 use super::frame::Frame;
 use super::steps::Flow;
+use super::tear_down::tear_down_timed_out;
 use super::{News, Workflows, active_children, failure_of, write_off};
 use crate::definition::OnFailure;
 
@@ -112,22 +113,43 @@ impl Flow<'_> {
         txn: &mut Txn<'_>,
         reason: &Reason,
     ) -> Result<(), StateError> {
+        self.remember_a_failure(txn)?;
         self.abandon_ordinary_steps(txn)?;
         if self.tear_down(txn, true)? || active_children(txn, self.task.id)? > 0 {
             return Ok(());
         }
         for (index, step) in self.definition.steps.iter().enumerate() {
-            match self.current(txn, index)?.filter(|task| task.status == Status::Blocked) {
-                Some(task) if step.tears_down && step.on_failure != OnFailure::Block => {
-                    write_off(txn, &task)?;
+            let Some(task) = self.current_or_stuck(txn, index)? else { continue };
+            let may_fail = step.tears_down && step.on_failure != OnFailure::Block;
+            let leaves_something = match (task.status, &task.reason) {
+                (Status::Blocked, _) | (Status::Cancelled, Some(Reason::StepFailed { .. })) => {
+                    step.tears_down || task.cancelling.is_some()
                 }
-                Some(task) if step.tears_down || task.cancelling.is_some() => {
-                    return txn.block(self.task.id, failure_of(&task)).map(drop);
-                }
-                _ => {}
+                (_, reason) => *reason == Some(tear_down_timed_out()),
+            };
+            if may_fail {
+                write_off(txn, &task)?;
+            } else if leaves_something {
+                return txn.block(self.task.id, failure_of(&task)).map(drop);
             }
         }
         txn.call_off(self.task.id, reason.clone()).map(drop)
+    }
+
+    /// Notes in the memo if an ordinary step has failed, so that `failure()` stays true.
+    fn remember_a_failure(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        if self.rewinds.had_failed || txn.child_counts(self.task.id)?.of(Status::Blocked) == 0 {
+            return Ok(());
+        }
+        for (index, step) in self.definition.steps.iter().enumerate() {
+            let has_failed =
+                |task: Task| task.status == Status::Blocked && task.cancelling.is_none();
+            if !step.tears_down && self.current(txn, index)?.is_some_and(has_failed) {
+                self.rewinds.had_failed = true;
+                return self.rewinds.write(txn, self.task.id);
+            }
+        }
+        Ok(())
     }
 }
 

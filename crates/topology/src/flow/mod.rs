@@ -147,6 +147,11 @@ fn has_failed(step: &Task) -> bool {
     matches!(step.status, Status::Blocked | Status::Cancelled)
 }
 
+/// True for a step that its workflow has stopped. That is no failure of its own.
+fn was_interrupted(step: &Task) -> bool {
+    matches!(step.reason, Some(Reason::Abandoned { .. }))
+}
+
 /// Gives up on a blocked step, keeping its own reason. An ended parent can have no open child.
 fn write_off(txn: &mut Txn<'_>, step: &Task) -> Result<(), StateError> {
     let (Status::Blocked, Some(reason)) = (step.status, &step.reason) else { return Ok(()) };

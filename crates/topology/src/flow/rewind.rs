@@ -30,6 +30,10 @@ pub(super) struct Rewinds {
     /// Whether the workflow's timeout has passed since it last started.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) has_timed_out: bool,
+    /// Whether a step had failed when the present cancel began. A retry of the tear-down clears that
+    /// step's own status.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) had_failed: bool,
 }
 
 /// Lists the tasks that a step's task has replaced through rewinds, oldest first. Within a nested
@@ -136,6 +140,22 @@ impl Flow<'_> {
             self.void_step(txn, step, rejected)?;
         }
         self.rewinds.write(txn, workflow.id)
+    }
+
+    /// Returns the task that stands for a step, or else its void task if that is blocked, as after a
+    /// failed tear-down. The step cannot go on until a person has seen to it.
+    pub(super) fn current_or_stuck(
+        &self,
+        view: &impl View,
+        index: usize,
+    ) -> Result<Option<Task>, StateError> {
+        match (self.current(view, index)?, self.rewinds.void.get(&self.definition.steps[index].id))
+        {
+            (None, Some((void, _))) => {
+                Ok(Some(view.task(*void)?).filter(|it| it.status == Status::Blocked))
+            }
+            (current, _) => Ok(current),
+        }
     }
 
     /// Lets a step have a new task. Its present one is cancelled with this reason, if it is open.

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use dispatch_state::{
-    Json, NewTask, Reason, StateError, Status, Step as Position, Task, Txn, View,
-};
+use dispatch_state::{Json, NewTask, StateError, Status, Step as Position, Task, Txn, View};
 use serde_json::Value;
 
 use super::frame::{Context, StepsFrame, abort, exact_value, to_json};
 use super::rewind::Rewinds;
 use super::spawn::Spawner;
-use super::{News, Workflows, active_children, failure_of, has_failed, write_off};
+use super::{News, Workflows, active_children, failure_of, has_failed, was_interrupted, write_off};
 use crate::definition::{Body, Compiled, OnFailure, References, Workflow};
 
 /// The step that runs a workflow's own check. No id in a file can look like it.
@@ -41,6 +39,9 @@ pub(super) fn advance(
     flow.keep_time(txn, news)?;
     if let Some(reason) = &task.cancelling {
         return flow.halt_for_cancel(txn, reason);
+    }
+    if std::mem::take(&mut flow.rewinds.had_failed) {
+        flow.rewinds.write(txn, task.id)?;
     }
     if flow.rewinds.has_timed_out {
         return flow.halt_for_timeout(txn);
@@ -94,8 +95,7 @@ impl<'a> Flow<'a> {
                 made_news |= failed.status == Status::Blocked;
                 write_off(txn, &failed)?;
             }
-            let was_abandoned = matches!(failed.reason, Some(Reason::Abandoned { .. }));
-            if steps[index].on_failure == OnFailure::Cancel && !was_abandoned {
+            if steps[index].on_failure == OnFailure::Cancel && !was_interrupted(&failed) {
                 return self.workflows.call_off(txn, self.task, failure_of(&failed)).map(|()| true);
             }
         }
@@ -155,7 +155,7 @@ impl<'a> Flow<'a> {
         let mut waits_for_a_death = false;
         let mut failed = None;
         for index in 0..self.definition.steps.len() {
-            match self.current(txn, index)? {
+            match self.current_or_stuck(txn, index)? {
                 Some(step) if has_failed(&step) && !self.lets_others_go_on(index, &step) => {
                     failed = failed.or(Some(step))
                 }
@@ -199,7 +199,7 @@ impl<'a> Flow<'a> {
 
     pub(super) fn lets_others_go_on(&self, index: usize, task: &Task) -> bool {
         let step = &self.definition.steps[index];
-        let may_fail = step.on_failure == OnFailure::Continue;
+        let may_fail = step.on_failure == OnFailure::Continue && !was_interrupted(task);
         (task.status.satisfies_dependents() || (task.status == Status::Cancelled && may_fail))
             && !self.rewinds.after_failure.contains(&step.id)
     }

@@ -39,8 +39,12 @@ impl Flow<'_> {
             News::Unknown => false,
         };
         if has_passed && self.rewinds.has_timed_out {
+            let reason = match self.task.cancelling {
+                Some(_) => tear_down_timed_out(),
+                None => Reason::Abandoned { by: self.task.id },
+            };
             for step in self.active_steps(txn)? {
-                txn.call_off(step.id, Reason::Abandoned { by: self.task.id })?;
+                txn.call_off(step.id, reason.clone())?;
             }
         } else if has_passed {
             self.abandon_ordinary_steps(txn)?;
@@ -90,7 +94,7 @@ impl Flow<'_> {
                 self.void_step(txn, &step.id, &Reason::Withdrawn { by: workflow })?;
                 has_changed = true;
             }
-            standings[index] = match self.current(txn, index)? {
+            standings[index] = match self.current_or_stuck(txn, index)? {
                 Some(task) if ACTIVE.contains(&task.status) => Standing::Pending,
                 Some(task) if has_failed(&task) && has_dying_run(txn, task.id)? => {
                     waits_for_a_death = true;
@@ -150,7 +154,8 @@ impl Flow<'_> {
         while let Some(Reason::Abandoned { by }) = cause.as_deref() {
             cause = view.task(*by)?.cancelling;
         }
-        let has_failed = view.child_counts(self.task.id)?.of(Status::Blocked) > 0;
+        let has_failed =
+            self.rewinds.had_failed || view.child_counts(self.task.id)?.of(Status::Blocked) > 0;
         Ok(match cause.as_deref() {
             None | Some(Reason::StepFailed { .. }) => Course::Failure,
             Some(_) if has_failed => Course::Failure,
@@ -171,4 +176,9 @@ impl Flow<'_> {
     fn active_steps(&self, view: &impl View) -> Result<Vec<Task>, StateError> {
         view.tasks(&Filter::new().parent(self.task.id).statuses(&ACTIVE))
     }
+}
+
+/// The reason of a step that is stopped while it tears down for a cancel.
+pub(super) fn tear_down_timed_out() -> Reason {
+    Reason::Failed(Failure::new(FailureKind::TimedOut, "the workflow's tear-down timed out"))
 }

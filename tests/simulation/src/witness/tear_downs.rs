@@ -13,6 +13,14 @@ impl State {
             EventKind::CancelBegun(reason) => _ = witness.cancelling.insert(id, reason.clone()),
             EventKind::TaskCancelled(reason) => self.see_workflow_cancelled(task, reason),
             EventKind::TaskMoved { .. } => _ = witness.cancelling.remove(&id),
+            // One that was only interrupted goes on, unless its parent is still being cancelled.
+            EventKind::TaskRetried => {
+                if let Some(Reason::Abandoned { by }) = witness.cancelling.get(&id)
+                    && !witness.cancelling.contains_key(by)
+                {
+                    witness.cancelling.remove(&id);
+                }
+            }
             EventKind::TaskDone | EventKind::ReviewRequested
                 if witness.cancelling.contains_key(&id) =>
             {
