@@ -203,7 +203,8 @@ fn a_nested_file_tears_down_when_a_step_beside_it_cancels_or_rewinds_the_workflo
 /// Adds a workflow beside `inner.yaml`, whose work is held and whose tear-down fails until `fixed`.
 fn add_beside_a_failing_tear_down(flow: &str) -> Scratch {
     let scratch = Scratch::with_config("dispatch.max_concurrent = 4");
-    let down = "{ id: down, if: always(), run: echo down >> trail; test -e fixed }";
+    let down =
+        "{ id: down, if: always(), run: 'echo down >> trail; test -e fixed || ${ELSE:-false}' }";
     scratch.write("inner.yaml", format!("steps:\n- run: \"{HELD}\"\n- {down}"));
     scratch.write("flow.yaml", flow);
     scratch.write("trail", "");
@@ -237,6 +238,31 @@ fn a_step_that_was_only_interrupted_is_no_failure_that_the_file_allows() {
     scratch.run(&["wait", "1"]).exits(1);
     scratch.ok(&["retry", "1"]);
     scratch.run(&["wait", "1"]).exits(3);
+}
+
+#[test]
+fn a_nested_file_that_was_stopped_in_its_tear_down_is_no_failure_that_the_file_allows() {
+    for (timeout, cause, undo) in [
+        ("timeout: 5s", "tear-down timed out", &["cancel", "1"][..]),
+        ("", "step `n/down`", &["move", "1", "todo"]),
+    ] {
+        let step = "{ id: n, workflow: inner.yaml, on_failure: continue }";
+        let otherwise = if timeout.is_empty() { "exit 1" } else { "sleep 600" };
+        let flow = format!("{timeout}\nenv: {{ ELSE: {otherwise} }}\nsteps: [{step}]");
+        let scratch = add_beside_a_failing_tear_down(&flow);
+        await_trail(&scratch, "held");
+        scratch.ok(&["cancel", "1"]);
+        scratch.await_status("1", "blocked");
+        scratch.run(&["why", "1"]).prints(cause);
+        scratch.ok(undo);
+        scratch.run(&["wait", "1"]).exits(1);
+        trail(&scratch);
+
+        scratch.write("fixed", "");
+        scratch.ok(&["retry", "1"]);
+        scratch.ok(&["wait", "1"]);
+        assert_eq!(trail(&scratch), "held down");
+    }
 }
 
 #[test]

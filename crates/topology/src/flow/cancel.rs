@@ -133,6 +133,10 @@ impl Flow<'_> {
                 return txn.block(self.task.id, failure_of(&task)).map(drop);
             }
         }
+        if std::mem::take(&mut self.rewinds.has_cut_a_tear_down) {
+            self.rewinds.write(txn, self.task.id)?;
+            return txn.block(self.task.id, tear_down_timed_out()).map(drop);
+        }
         txn.call_off(self.task.id, reason.clone()).map(drop)
     }
 

@@ -147,9 +147,10 @@ fn has_failed(step: &Task) -> bool {
     matches!(step.status, Status::Blocked | Status::Cancelled)
 }
 
-/// True for a step that its workflow has stopped. That is no failure of its own.
+/// True for a step that its workflow has stopped, even if its tear-down then failed. `on_failure`
+/// does not apply to it, since its work has not had its chance.
 fn was_interrupted(step: &Task) -> bool {
-    matches!(step.reason, Some(Reason::Abandoned { .. }))
+    matches!(step.cancelling.as_deref().or(step.reason.as_ref()), Some(Reason::Abandoned { .. }))
 }
 
 /// Gives up on a blocked step, keeping its own reason. An ended parent can have no open child.

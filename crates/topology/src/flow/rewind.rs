@@ -34,6 +34,9 @@ pub(super) struct Rewinds {
     /// step's own status.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) had_failed: bool,
+    /// Whether the timeout has stopped a nested workflow's tear-down during the present cancel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_cut_a_tear_down: bool,
 }
 
 /// Lists the tasks that a step's task has replaced through rewinds, oldest first. Within a nested

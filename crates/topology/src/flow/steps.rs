@@ -40,7 +40,8 @@ pub(super) fn advance(
     if let Some(reason) = &task.cancelling {
         return flow.halt_for_cancel(txn, reason);
     }
-    if std::mem::take(&mut flow.rewinds.had_failed) {
+    if flow.rewinds.had_failed || flow.rewinds.has_cut_a_tear_down {
+        (flow.rewinds.had_failed, flow.rewinds.has_cut_a_tear_down) = (false, false);
         flow.rewinds.write(txn, task.id)?;
     }
     if flow.rewinds.has_timed_out {
@@ -91,11 +92,14 @@ impl<'a> Flow<'a> {
                 // Cancelling the gate is news, which comes back here.
                 return Ok(true);
             }
+            if was_interrupted(&failed) {
+                continue;
+            }
             if steps[index].on_failure != OnFailure::Block {
                 made_news |= failed.status == Status::Blocked;
                 write_off(txn, &failed)?;
             }
-            if steps[index].on_failure == OnFailure::Cancel && !was_interrupted(&failed) {
+            if steps[index].on_failure == OnFailure::Cancel {
                 return self.workflows.call_off(txn, self.task, failure_of(&failed)).map(|()| true);
             }
         }

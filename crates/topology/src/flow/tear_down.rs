@@ -39,19 +39,27 @@ impl Flow<'_> {
             News::Unknown => false,
         };
         if has_passed && self.rewinds.has_timed_out {
-            let reason = match self.task.cancelling {
-                Some(_) => tear_down_timed_out(),
-                None => Reason::Abandoned { by: self.task.id },
-            };
-            for step in self.active_steps(txn)? {
-                txn.call_off(step.id, reason.clone())?;
-            }
+            self.cut_the_tear_down(txn)?;
         } else if has_passed {
             self.abandon_ordinary_steps(txn)?;
         }
         self.rewinds.has_timed_out = has_passed;
         self.rewinds.write(txn, self.task.id)?;
         txn.set_deadline(self.task.id, limit)
+    }
+
+    /// Stops every step. During a cancel, it leaves word of that, or nobody would learn of it.
+    fn cut_the_tear_down(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
+        let is_cancelling = self.task.cancelling.is_some();
+        for step in self.active_steps(txn)? {
+            if is_cancelling && self.is_a_tear_down(&step) {
+                txn.call_off(step.id, tear_down_timed_out())?;
+            } else {
+                self.rewinds.has_cut_a_tear_down |= is_cancelling;
+                txn.call_off(step.id, Reason::Abandoned { by: self.task.id })?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn halt_for_timeout(&mut self, txn: &mut Txn<'_>) -> Result<(), StateError> {
@@ -165,12 +173,16 @@ impl Flow<'_> {
 
     pub(super) fn abandon_ordinary_steps(&self, txn: &mut Txn<'_>) -> Result<(), StateError> {
         for child in self.active_steps(txn)? {
-            let index = child.step.as_ref().and_then(|step| self.definition.step_index(&step.name));
-            if !index.is_some_and(|index| self.definition.steps[index].tears_down) {
+            if !self.is_a_tear_down(&child) {
                 self.workflows.call_off(txn, &child, Reason::Abandoned { by: self.task.id })?;
             }
         }
         Ok(())
+    }
+
+    fn is_a_tear_down(&self, child: &Task) -> bool {
+        let index = child.step.as_ref().and_then(|step| self.definition.step_index(&step.name));
+        index.is_some_and(|index| self.definition.steps[index].tears_down)
     }
 
     fn active_steps(&self, view: &impl View) -> Result<Vec<Task>, StateError> {
@@ -178,7 +190,7 @@ impl Flow<'_> {
     }
 }
 
-/// The reason of a step that is stopped while it tears down for a cancel.
+/// The reason for stopping a cancel's tear-down.
 pub(super) fn tear_down_timed_out() -> Reason {
     Reason::Failed(Failure::new(FailureKind::TimedOut, "the workflow's tear-down timed out"))
 }
