@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::scratch::{Daemon, Home, LOG};
 use crate::{Result, cargo};
@@ -82,10 +82,21 @@ fn sample(daemon: &Daemon) -> Result<Sample> {
     let (home, process) = (daemon.home(), daemon.process()?);
     Ok([
         process.status()?.vmrss.unwrap_or(0) as f64 * 1024.0 / MIB,
-        process.fd_count()? as f64,
+        files_held(daemon)? as f64,
         home.path("ledger.redb").metadata()?.len() as f64 / MIB,
         fs::read_dir(home.path("runs"))?.count() as f64,
     ])
+}
+
+/// Counts the files that the daemon keeps open, as the least of several looks. Removing logs opens
+/// 16 folders for a moment, which a single look would meet by chance.
+fn files_held(daemon: &Daemon) -> Result<usize> {
+    let (process, mut least) = (daemon.process()?, usize::MAX);
+    for _ in 0..5 {
+        least = least.min(process.fd_count()?);
+        std::thread::sleep(Duration::from_millis(40));
+    }
+    Ok(least)
 }
 
 fn highest(samples: impl IntoIterator<Item = Sample>) -> Sample {
