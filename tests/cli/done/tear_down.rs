@@ -115,12 +115,8 @@ fn a_cancel_tears_down_from_the_inside_out_even_across_a_restart_and_a_retry_goe
 #[test]
 fn a_tear_down_that_fails_after_a_cancel_needs_a_person_and_is_all_that_a_retry_repeats() {
     for next in [["retry", "1"], ["retry", "5"], ["cancel", "1"]] {
-        let scratch = Scratch::new();
-        let down = "{ id: down, if: always(), run: echo down >> trail; test -e fixed }";
-        scratch.write("inner.yaml", format!("steps:\n- run: \"{HELD}\"\n- {down}"));
-        scratch.write("flow.yaml", "steps: [{ id: m, map: [1], workflow: inner.yaml }]");
-        scratch.write("trail", "");
-        scratch.add(&["--workflow", "flow.yaml"]);
+        let scratch =
+            add_beside_a_failing_tear_down("steps: [{ id: m, map: [1], workflow: inner.yaml }]");
         await_trail(&scratch, "held");
 
         scratch.ok(&["cancel", "1"]);
